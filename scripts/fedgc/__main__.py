@@ -1,0 +1,5 @@
+import sys
+
+from fedgc.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""FedGC: training a client and its row of the server's matrix."""

@@ -1,0 +1,1 @@
+"""From a record to a state-space model with a block-diagonal C."""

@@ -1,0 +1,87 @@
+"""Random linear plants with chosen links, and records drawn from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import block_diag, solve_discrete_lyapunov
+
+from fedgc.arrays import Matrix, block_slices, spectral_radius
+from fedgc.compiled import linear_recursion
+from fedgc.errors import FedGCError
+
+_SMALLEST_POLE = 0.4
+_LARGEST_STATE_VARIANCE = 1e6
+_DRAWS = 1000
+
+
+@dataclass(frozen=True)
+class Plant:
+    """``h[t] = A h[t-1] + w[t]`` and ``y[t] = C h[t] + v[t]``, with Var w = Q and Var v = R."""
+
+    A: Matrix
+    C: Matrix
+    Q: Matrix
+    R: Matrix
+    state_dims: tuple[int, ...]
+    sensor_dims: tuple[int, ...]
+
+    @property
+    def state_covariance(self) -> Matrix:
+        return solve_discrete_lyapunov(self.A, self.Q)
+
+
+def random_plant(
+    rng: np.random.Generator,
+    state_dims: Sequence[int],
+    sensor_dims: Sequence[int],
+    links: Sequence[tuple[int, int]],
+    *,
+    link_norm: float = 0.3,
+    largest_pole: float = 0.9,
+    sensor_noise: float = 0.1,
+) -> Plant:
+    """Draw a stable plant in which only the (source, target) pairs in `links` are coupled.
+
+    States have innovations of variance 1, and sensors have noise of variance `sensor_noise`. Each
+    process's own poles have moduli between 0.4 and `largest_pole`.
+    """
+    states = block_slices(state_dims)
+    for _ in range(_DRAWS):
+        A = block_diag(*(_own_dynamics(rng, size, largest_pole) for size in state_dims))
+        for source, target in links:
+            block = rng.standard_normal((state_dims[target], state_dims[source]))
+            A[states[target], states[source]] = link_norm * block / np.linalg.norm(block, 2)
+        C = block_diag(*map(rng.standard_normal, zip(sensor_dims, state_dims, strict=True)))
+        Q, R = np.eye(len(A)), sensor_noise * np.eye(len(C))
+        plant = Plant(A, C, Q, R, tuple(state_dims), tuple(sensor_dims))
+        if spectral_radius(A) < 1 and plant.state_covariance.max() <= _LARGEST_STATE_VARIANCE:
+            return plant
+    raise FedGCError(
+        f"None of {_DRAWS} random plants with these links was stable. Weaken or remove links."
+    )
+
+
+def _own_dynamics(rng: np.random.Generator, size: int, largest_pole: float) -> Matrix:
+    """Real poles and damped oscillations, in a random orthonormal basis."""
+    modes: list[Matrix] = []
+    while (left := size - sum(map(len, modes))) > 0:
+        modulus = rng.uniform(_SMALLEST_POLE, largest_pole)
+        if left > 1 and rng.random() < 0.5:
+            angle = rng.uniform(0.1, 1.0)
+            cos, sin = np.cos(angle), np.sin(angle)
+            modes.append(modulus * np.array([[cos, -sin], [sin, cos]]))
+        else:
+            modes.append(np.array([[modulus]]))
+    basis = np.linalg.qr(rng.standard_normal((size, size))).Q
+    return basis @ block_diag(*modes) @ basis.T
+
+
+def simulate(plant: Plant, rows: int, rng: np.random.Generator) -> Matrix:
+    """A stationary record of shape (rows, sensors), with Gaussian noise."""
+    drive = rng.standard_normal((rows, len(plant.A)))
+    first = np.linalg.cholesky(plant.state_covariance) @ drive[0]
+    drive = drive @ np.linalg.cholesky(plant.Q).T
+    drive[0] = first
+    noise = rng.standard_normal((rows, len(plant.C))) * np.sqrt(np.diag(plant.R))
+    return linear_recursion(plant.A, drive) @ plant.C.T + noise

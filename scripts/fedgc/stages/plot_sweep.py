@@ -1,0 +1,18 @@
+"""Draw one sweep's grids of covariance and error."""
+
+import pandas as pd
+
+from fedgc.figures.blocks import covariance_figure, error_figure
+from fedgc.figures.style import dataset_title, save_figure
+from fedgc.stages.job import Job
+from fedgc.storage import write_table
+
+
+def run(job: Job) -> None:
+    curves = pd.concat(map(pd.read_parquet, job.inputs["curves"]))
+    curves = curves[curves["sweep"] == job.wildcards["sweep"]]
+    processes = list(curves["target"].unique())
+    title = dataset_title(job.wildcards["dataset"], job.settings["simulated"])
+    for role, draw in (("covariance", covariance_figure), ("error", error_figure)):
+        save_figure(draw(curves, processes, title), job.outputs[role], job.settings["plots"]["dpi"])
+    write_table(job.output("table"), curves)

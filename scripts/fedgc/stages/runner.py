@@ -1,0 +1,63 @@
+"""Running one stage: its log, and errors without a traceback for what users can mend."""
+
+import importlib
+import json
+import logging
+import os
+import sys
+import time
+from pathlib import Path
+
+from fedgc.errors import FedGCError
+from fedgc.planning.failures import ERROR_MARK
+from fedgc.stages.job import Job
+
+log = logging.getLogger("fedgc")
+
+
+def main(description: str, files: str, log_path: str) -> int:
+    """Call ``fedgc.stages.<stage>.run``. The first two arguments come from `planning.jobs`."""
+    described = json.loads(description)
+    paths = {
+        side: {role: [Path(path) for path in paths] for role, paths in roles.items()}
+        for side, roles in json.loads(files).items()
+    }
+    job = Job(described["wildcards"], described["settings"], paths["inputs"], paths["outputs"])
+    label = "/".join(job.wildcards[key] for key in ("dataset", "process") if key in job.wildcards)
+    os.environ["FEDGC_JOB_LABEL"] = label
+    _start_logging(log_path)
+    log.info("Job: %s", description)
+    started = time.perf_counter()
+    try:
+        importlib.import_module(f"fedgc.stages.{described['stage']}").run(job)
+    except (FedGCError, OSError) as error:
+        log.error("%s%s%s", ERROR_MARK, f"{label}: " if label else "", _explained(error))
+        return 1
+    except Exception:
+        log.exception("This is a fault in fedgc. Please report it with this log.")
+        return 1
+    log.info("Finished in %.1f s", time.perf_counter() - started)
+    return 0
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return f"{error}. Check the free space and the permissions, then run again."
+    return str(error)
+
+
+def _start_logging(path: str) -> None:
+    """Everything goes to the log, and warnings and errors to the terminal too."""
+    # On a full disk the log fails as well, which must not bury the real message.
+    logging.raiseExceptions = False
+    terminal = logging.StreamHandler(sys.stderr)
+    terminal.setLevel(logging.WARNING)
+    file = logging.FileHandler(path, "w", encoding="utf-8")
+    logging.basicConfig(format="%(message)s", handlers=[file, terminal])
+    logging.captureWarnings(True)
+    log.setLevel(logging.INFO)
+
+
+def warn_all(job: Job, warnings: list[str]) -> None:
+    for warning in warnings:
+        log.warning("Warning: %s: %s", job.wildcards.get("dataset", "fedgc"), warning)

@@ -1,0 +1,67 @@
+"""Train one process's share of FedGC, and propagate its uncertainty over the sweeps."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from fedgc.data.record import load_record
+from fedgc.federation.problem import Rates, client_problem, log_spaced_rounds
+from fedgc.federation.rates import check_bounded, stable_rates, stalling_warnings
+from fedgc.federation.training import train
+from fedgc.identification.model import Model
+from fedgc.stages.job import Job
+from fedgc.stages.runner import warn_all
+from fedgc.storage import read_arrays, replacing, write_arrays
+from fedgc.uncertainty.curves import curve_table
+from fedgc.uncertainty.sweeps import run_sweeps
+
+_CHECKPOINTS = 200
+
+
+def chosen_rates(training: Mapping[str, Any], stable: Rates) -> Rates:
+    """The rates of the `training` options, with the stable ones where they are None."""
+    given = {name: training[f"{name}_rate"] for name in ("client", "coupling", "server")}
+    return Rates(
+        **{name: getattr(stable, name) if rate is None else rate for name, rate in given.items()},
+        client_ridge=training["client_ridge"],
+        server_ridge=training["server_ridge"],
+    )
+
+
+def run(job: Job) -> None:
+    name, training = job.settings["process"], job.options("training")
+    levels, baseline = (job.settings["uncertainty"][key] for key in ("levels", "baseline"))
+    model = Model.from_arrays(read_arrays(job.input("model")))
+    process = model.processes.index(name)
+    record = load_record(job.input("record"), [name])
+    states = read_arrays(job.input("states"))["states"]
+    problem = client_problem(
+        model, process, record.values, states, record.segment, training["max_rounds"]
+    )
+    stable = stable_rates(problem, max(baseline, *levels))
+    rates = chosen_rates(training, stable)
+    is_automatic = training["client_rate"] is None
+    warnings = stalling_warnings(problem, name, record.columns) if is_automatic else []
+    warn_all(job, warnings)
+
+    checkpoints = log_spaced_rounds(len(problem.rounds), _CHECKPOINTS)
+    trained = train(problem, rates, checkpoints)
+    check_bounded([trained.theta, trained.A_hat], rates, stable)
+    with np.errstate(invalid="ignore", over="ignore"):
+        sweeps = run_sweeps(problem, rates, levels, baseline, checkpoints)
+    spreads = [v for run in sweeps["data_noise"] for v in (run.theta_variance, run.A_hat_variance)]
+    check_bounded(spreads, rates, stable)
+
+    with replacing(job.output("curves")) as partial:
+        curve_table(model, process, sweeps, levels, checkpoints).to_parquet(partial)
+    result = {
+        "process": name,
+        "theta": trained.theta[-1],
+        "A_hat": trained.A_hat[-1],
+        "rounds": len(problem.rounds),
+        **{key if "ridge" in key else f"{key}_rate": x for key, x in asdict(rates).items()},
+        "warnings": np.array(warnings, dtype=str),
+    }
+    write_arrays(job.output("parameters"), result)

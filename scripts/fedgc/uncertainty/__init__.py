@@ -1,0 +1,1 @@
+"""The mean and covariance of FedGC's parameters, round by round."""

@@ -1,0 +1,41 @@
+"""Simulated plants and FedGC problems for tests."""
+
+import numpy as np
+
+from fedgc.data.reading import ReadingSettings, read_record
+from fedgc.federation.problem import client_problem
+from fedgc.identification.identify import IdentificationSettings, identify
+from fedgc.identification.kalman import client_states
+from fedgc.simulation.plants import random_plant, simulate
+from support.shared_data import HAI_EXTRACT, HAI_PROCESSES, shared_file
+
+
+def identified(values, sensor_dims, **settings):
+    dims = {f"process {m}": d for m, d in enumerate(sensor_dims)}
+    return identify([values], dims, IdentificationSettings(**settings))
+
+
+def problems_of(values, sensor_dims, segment):
+    model = identified(values, sensor_dims).model
+    states = client_states(model, values, segment)
+    return [
+        client_problem(model, m, values[:, sensors], states, segment)
+        for m, sensors in enumerate(model.sensors)
+    ]
+
+
+def simulated_problems(rows=2000, segment_rows=150):
+    """Three clients of unequal sizes in a chain, on a record with breaks."""
+    rng = np.random.default_rng(0)
+    plant = random_plant(rng, [2, 3, 1], [5, 8, 4], [(0, 1), (1, 2)])
+    values = simulate(plant, rows, rng)
+    return problems_of(values / values.std(0), plant.sensor_dims, np.arange(rows) // segment_rows)
+
+
+def hai_record():
+    return read_record([shared_file(HAI_EXTRACT)], HAI_PROCESSES, ReadingSettings())[0]
+
+
+def hai_problems():
+    record = hai_record()
+    return problems_of(record.values, record.sensor_dims, record.segment)

@@ -1,0 +1,46 @@
+"""Running the workflow as a user does, in a folder of the test's own."""
+
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import yaml
+
+from support.shared_data import ROOT
+
+
+@dataclass
+class Run:
+    status: int
+    output: str
+
+    @property
+    def rules(self):
+        """The rule of each job that ran, or in a dry run would run."""
+        return sorted(re.findall(r"^(?:local)?rule (\w+):$", self.output, flags=re.MULTILINE))
+
+
+def snakemake_command(folder, *arguments, config=None, project=ROOT, cores=2):
+    command = [sys.executable, "-m", "snakemake", "--snakefile", str(project / "Snakefile")]
+    if config is not None:
+        (folder / "my.yaml").write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
+        command += ["--configfile", "my.yaml"]
+    return [*command, "--cores", str(cores), *map(str, arguments)]
+
+
+def snakemake(folder, *arguments, check=True, env=None, **options):
+    """`options` are the `config` mapping, the `project` to run and the `cores`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    done = subprocess.run(
+        snakemake_command(folder, *arguments, **options),
+        cwd=folder,
+        env={**os.environ, **(env or {})},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=900,
+    )
+    assert not check or done.returncode == 0, done.stdout
+    return Run(done.returncode, done.stdout)
