@@ -1,0 +1,6 @@
+run: [demo]
+seed: 0
+datasets:
+  demo: {preset: demo}
+  hai: {preset: hai}
+  swat: {preset: swat}

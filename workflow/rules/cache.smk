@@ -1,0 +1,28 @@
+# Cached twins of the costly rules, for the data sets that may go into the shared cache. Snakemake
+# caches whole rules, and anyone can read the entries, so private data needs rules apart.
+
+
+CACHING = workflow.workflow_settings.cache is not None
+SHAREABLE = any_of(name for name, dataset in DATASETS.items() if dataset.cache)
+
+# A cluster job parses this file again, and must find the rule that it was sent to run.
+if CACHING or workflow.remote_exec:
+
+    use rule normalise_record as normalise_record_cached with:
+        wildcard_constraints:
+            dataset=SHAREABLE,
+        cache: CACHING
+
+    use rule identify_model as identify_model_cached with:
+        wildcard_constraints:
+            dataset=SHAREABLE,
+        cache: CACHING
+
+    use rule train_process as train_process_cached with:
+        wildcard_constraints:
+            dataset=SHAREABLE,
+        cache: CACHING
+
+    ruleorder: normalise_record_cached > normalise_record
+    ruleorder: identify_model_cached > identify_model
+    ruleorder: train_process_cached > train_process

@@ -1,0 +1,165 @@
+# The configuration, and the helpers that the rules share. Nothing heavy is imported here.
+
+import json
+import os
+import re
+import sys
+import time
+from functools import cache, partial
+from pathlib import Path
+
+from snakemake.exceptions import WorkflowError
+from snakemake.logging import logger
+from snakemake.settings.types import DeploymentMethod
+
+# A checkout runs its own library, even if another copy is installed.
+LIBRARY = Path(str(workflow.current_basedir)).resolve().parents[1] / "scripts"
+if (LIBRARY / "fedgc").is_dir():
+    sys.path.insert(0, str(LIBRARY))
+
+from fedgc.errors import FedGCError
+from fedgc.locations import PACKAGE, PROJECT, WORKFLOW
+from fedgc.planning.failures import recent_errors
+from fedgc.planning.fingerprints import content_digest
+from fedgc.planning.jobs import describe_job, files_by_role
+from fedgc.planning.sources import sources_of
+from fedgc.settings.datasets import resolve
+
+
+configfile: str(PROJECT / "config" / "config.yaml")
+
+
+try:
+    CONFIGURATION = resolve(config)
+    DATASETS = CONFIGURATION.datasets
+    SOURCES = {name: sources_of(dataset) for name, dataset in DATASETS.items()}
+except FedGCError as error:
+    raise WorkflowError(str(error)) from None
+
+STARTED = time.time()
+SWEEPS = ("data_noise", "client_prior", "server_prior")
+ENVIRONMENT = str(WORKFLOW / "envs" / "fedgc.yaml")
+DOWNLOADS = {
+    path: download
+    for sources in SOURCES.values()
+    for path, download in sources.downloads.items()
+}
+
+# The command is part of every cache key, so the paths of this install stay out of it.
+USES_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
+os.environ.update(
+    FEDGC_PYTHON="python" if USES_CONDA else sys.executable,
+    FEDGC_LAUNCHER=str(PACKAGE / "launch.py"),
+)
+RUN_STAGE = (
+    '"$FEDGC_PYTHON" -P "$FEDGC_LAUNCHER" {params.job:q} {params.files:q} {log:q}'
+)
+
+job = partial(describe_job, CONFIGURATION)
+
+# Each rule file adds the files that a data set's target asks of it.
+RESULTS = []
+
+
+def results_of(name):
+    return [path.replace("{dataset}", name) for path in RESULTS]
+
+
+def any_of(names):
+    """A wildcard constraint that matches exactly these names."""
+    return "|".join(map(re.escape, names)) or "(?!)"
+
+
+def dataset_of(wildcards):
+    return DATASETS[wildcards.dataset]
+
+
+def is_simulated(wildcards):
+    return dataset_of(wildcards).simulated
+
+
+def for_each_process(pattern):
+    """An input function: the pattern's file for every process of the data set, in order."""
+    return lambda wildcards: [
+        pattern.format(dataset=wildcards.dataset, process=slug)
+        for slug in dataset_of(wildcards).slugs
+    ]
+
+
+def figure_files(name, caption, subcategory):
+    """A data set's figure as PDF and as PNG, which Snakemake's report shows with its caption."""
+    stem = f"results/{{dataset}}/figures/{name}"
+    shown = report(
+        f"{stem}.png",
+        caption=str(WORKFLOW / "report" / f"{caption}.rst"),
+        category="{dataset}",
+        subcategory=subcategory,
+        labels={"figure": name},
+    )
+    return [f"{stem}.pdf", shown]
+
+
+def memory(base_mb, per_input_mb=0):
+    """A request that follows the size of the input, and grows on each retry."""
+    return lambda wildcards, input, attempt: int(
+        attempt * (base_mb + per_input_mb * input.size_mb)
+    )
+
+
+def minutes(base, per_input_mb=0):
+    return lambda wildcards, input, attempt: int(
+        attempt * (base + per_input_mb * input.size_mb)
+    )
+
+
+def raw_files(wildcards):
+    sources = SOURCES[wildcards.dataset]
+    if dataset_of(wildcards).files:
+        for path in sources.files + sources.label_files:
+            warn_if_missing(wildcards.dataset, path)
+    return sources.files
+
+
+@cache
+def warn_if_missing(name, path):
+    if not Path(path).exists():
+        logger.warning(
+            f'datasets.{name}: no file matches "{path}". Check the spelling; '
+            f"paths are relative to the working folder, {Path.cwd()}."
+        )
+
+
+def raw_digests(wildcards):
+    """The contents of the user's own files. Those that rules make are tracked through the rules."""
+    sources = SOURCES[wildcards.dataset]
+    if is_simulated(wildcards):
+        return {}
+    return {
+        path: content_digest(Path(path))
+        for path in sources.files + sources.label_files
+        if not path.startswith("resources/downloads")
+    }
+
+
+def hai_download(wildcards, output):
+    """Snakemake does not track a params function that takes the output.
+
+    That suits a file whose path holds its checksum: no new mirror or code can change it.
+    """
+    return job("download_hai", **vars(DOWNLOADS[output.data]))(wildcards)
+
+
+def swat_download(wildcards, output):
+    attempts = CONFIGURATION.settings["download"]["attempts"]
+    return job("download_swat", attempts=attempts)(wildcards)
+
+
+wildcard_constraints:
+    dataset=any_of(DATASETS),
+    process="[a-z0-9-]+",
+    sweep=any_of(SWEEPS),
+
+
+onerror:
+    for message in recent_errors(STARTED):
+        logger.error(f"\nError: {message}")

@@ -1,0 +1,44 @@
+RESULTS += ["results/{dataset}/blocks.csv"]
+
+
+rule train_process:
+    input:
+        record="results/{dataset}/record.parquet",
+        model="results/{dataset}/model.npz",
+        states="results/{dataset}/states.npz",
+    output:
+        parameters="results/{dataset}/training/{process}.npz",
+        curves="results/{dataset}/training/{process}.parquet",
+    log:
+        "results/{dataset}/logs/train/{process}.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(600, 4),
+        runtime=minutes(10, 0.1),
+    params:
+        job=job("train", "training", "uncertainty"),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
+rule tabulate_blocks:
+    input:
+        curves=for_each_process("results/{dataset}/training/{process}.parquet"),
+    output:
+        blocks="results/{dataset}/blocks.csv",
+    log:
+        "results/{dataset}/logs/blocks.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(300, 10),
+    params:
+        job=job("tabulate_blocks"),
+        files=files_by_role,
+    shell:
+        RUN_STAGE

@@ -1,0 +1,48 @@
+RESULTS += ["results/{dataset}/figures/singular_values.png"]
+RESULTS += expand("results/{{dataset}}/figures/error_{sweep}.png", sweep=SWEEPS)
+
+
+rule plot_identification:
+    input:
+        model="results/{dataset}/model.npz",
+        summary="results/{dataset}/identification.json",
+    output:
+        spectrum=figure_files("singular_values", "singular_values", "Identification"),
+        spectrum_table="results/{dataset}/figures/singular_values.csv",
+        observation=figure_files("observation_matrix", "observation", "Identification"),
+        observation_table="results/{dataset}/figures/observation_matrix.csv",
+    log:
+        "results/{dataset}/logs/plot_identification.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(600),
+        runtime=minutes(10),
+    params:
+        job=job("plot_identification", "plots", simulated=is_simulated),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
+rule plot_sweep:
+    input:
+        curves=for_each_process("results/{dataset}/training/{process}.parquet"),
+    output:
+        covariance=figure_files("covariance_{sweep}", "covariance", "FedGC"),
+        error=figure_files("error_{sweep}", "error", "FedGC"),
+        table="results/{dataset}/figures/curves_{sweep}.csv",
+    log:
+        "results/{dataset}/logs/plot_{sweep}.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(700, 10),
+        runtime=minutes(10, 0.1),
+    params:
+        job=job("plot_sweep", "plots", simulated=is_simulated),
+        files=files_by_role,
+    shell:
+        RUN_STAGE

@@ -1,0 +1,23 @@
+RESULTS += ["results/{dataset}/model.npz"]
+
+
+rule identify_model:
+    input:
+        record="results/{dataset}/record.parquet",
+    output:
+        model="results/{dataset}/model.npz",
+        states="results/{dataset}/states.npz",
+        summary="results/{dataset}/identification.json",
+    log:
+        "results/{dataset}/logs/identify.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(700, 8),
+        runtime=minutes(10, 0.02),
+    params:
+        job=job("identify", "identification"),
+        files=files_by_role,
+    shell:
+        RUN_STAGE

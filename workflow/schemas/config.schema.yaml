@@ -1,0 +1,43 @@
+$schema: https://json-schema.org/draft/2020-12/schema
+description: The configuration of fedgc. Each file in sections/ adds one more top-level key.
+type: object
+additionalProperties: false
+properties:
+  run:
+    description: The data sets that a plain run builds.
+    type: array
+    items: {type: string}
+    uniqueItems: true
+    default: [demo]
+  seed:
+    description: A whole number that decides every simulated draw.
+    type: integer
+    minimum: 0
+    default: 0
+  datasets:
+    description: The data sets by name. Each name is a target, and a folder in results/.
+    type: object
+    additionalProperties:
+      type: object
+      additionalProperties: false
+      properties:
+        preset:
+          description: The processes, preprocessing and source of a built-in data set.
+          enum: [demo, hai, swat]
+        files:
+          description: Paths or glob patterns, relative to the working folder. They replace a preset's source.
+          type: array
+          items: {type: string, minLength: 1}
+          minItems: 1
+        processes:
+          description: Each process's columns, as names or glob patterns. They replace a preset's processes.
+          type: object
+          additionalProperties:
+            type: array
+            items: {type: string}
+            minItems: 1
+        cache:
+          description: >-
+            Whether --cache may store this data set, where anyone can read it. Unless set, only
+            simulated data and downloaded HAI are stored.
+          type: boolean

@@ -1,0 +1,9 @@
+description: The figures.
+x-order: 9
+properties:
+  dpi:
+    description: The resolution of the PNG files, in dots per inch.
+    type: integer
+    minimum: 30
+    maximum: 600
+    default: 130
