@@ -1,0 +1,1 @@
+"""Differential privacy: clipping, the Gaussian mechanism and its accounting."""
