@@ -109,6 +109,7 @@ def _dataset(name: str, entry: Mapping[str, Any], shared: Mapping[str, Any]) -> 
         preset=preset_name,
         files=files,
         processes=processes,
-        cache=settings.get("cache", is_public),
+        # Noise that anyone can read from the cache, or that two runs share, can be subtracted.
+        cache=settings.get("cache", is_public) and settings["privacy"]["epsilon"] is None,
         settings={key: value for key, value in settings.items() if key not in own_keys},
     )
