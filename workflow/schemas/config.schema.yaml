@@ -23,7 +23,7 @@ properties:
       properties:
         preset:
           description: The processes, preprocessing and source of a built-in data set.
-          enum: [demo, hai, swat]
+          enum: [demo, synthetic, hai, swat]
         files:
           description: Paths or glob patterns, relative to the working folder. They replace a preset's source.
           type: array

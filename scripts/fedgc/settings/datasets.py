@@ -32,7 +32,7 @@ class Dataset:
 
     @property
     def simulated(self) -> bool:
-        return self.preset == "demo" and not self.files
+        return self.preset in ("demo", "synthetic") and not self.files
 
 
 @dataclass(frozen=True)

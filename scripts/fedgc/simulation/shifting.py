@@ -1,0 +1,82 @@
+"""The paper's synthetic case: noiseless states around non-zero means that shift now and then."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from fedgc.arrays import Matrix, block_slices, spectral_radius
+from fedgc.compiled import linear_recursion
+from fedgc.errors import FedGCError
+from fedgc.simulation.plants import Plant, random_plant
+
+# Evenly spaced on a log axis, and the last mean has most of the record to settle in.
+_SHIFT_SHARES = (0.03, 0.1, 0.3)
+_LINK_NORM = 0.3
+_DYNAMICS, _LINKS, _MEANS, _NOISE = range(4)
+
+
+@dataclass(frozen=True)
+class ShiftingRecord:
+    """The plant's Q is only the filters' tuning: at the true Q = 0 they would ignore the data."""
+
+    plant: Plant
+    states: Matrix  # (rows, states)
+    values: Matrix  # (rows, sensors)
+
+
+def shift_rows(rows: int) -> list[int]:
+    """The first row of each new mean."""
+    return [round(share * rows) for share in _SHIFT_SHARES]
+
+
+def shifting_record(
+    seed: int,
+    processes: int,
+    links: Sequence[tuple[int, int]],
+    *,
+    rows: int,
+    states: int,
+    sensors: int,
+    sensor_noise: float,
+) -> ShiftingRecord:
+    """Simulate ``h[t] = A h[t-1] + b[t]`` and ``y[t] = C h[t] + v[t]``, with orthonormal C_mm.
+
+    A stable plant without noise comes to rest at zero, so an input b holds the first process, and
+    any other that nothing drives, at a mean of norm 1. Each process and link has its own stream
+    of draws: more sensors or more processes leave the dynamics of the others as they were.
+    """
+    if sensors < states:
+        raise FedGCError(
+            f"simulation.sensors is {sensors}, too few to show {states} states. "
+            "Raise it, or lower simulation.states."
+        )
+
+    def stream(*purpose: int) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=purpose))
+
+    own = [random_plant(stream(_DYNAMICS, m), [states], [sensors], []) for m in range(processes)]
+    blocks = block_slices([states] * processes)
+    A = block_diag(*(plant.A for plant in own))
+    for source, target in links:
+        link = stream(_LINKS, source, target).standard_normal((states, states))
+        A[blocks[target], blocks[source]] = _LINK_NORM * link / np.linalg.norm(link, 2)
+    if spectral_radius(A) >= 1:
+        raise FedGCError("simulation.links: a loop makes the plant unstable. Remove a link of it.")
+    C = block_diag(*(np.linalg.qr(plant.C).Q for plant in own))
+
+    stretch = np.searchsorted(shift_rows(rows), np.arange(rows), side="right")
+    drive = np.zeros((rows, len(A)))
+    for m in {0} | set(range(processes)) - {target for _, target in links}:
+        means = stream(_MEANS, m).standard_normal((len(_SHIFT_SHARES) + 1, states))
+        means /= np.linalg.norm(means, axis=1, keepdims=True)
+        drive[:, blocks[m]] = (means - means @ own[m].A.T)[stretch]
+    drive[0] = np.linalg.solve(np.eye(len(A)) - A, drive[0])
+    path = linear_recursion(A, drive)
+    noise = np.hstack(
+        [stream(_NOISE, m).standard_normal((rows, sensors)) for m in range(processes)]
+    )
+    Q, R = np.eye(len(A)), sensor_noise * np.eye(len(C))
+    plant = Plant(A, C, Q, R, (states,) * processes, (sensors,) * processes)
+    return ShiftingRecord(plant, path, path @ C.T + np.sqrt(sensor_noise) * noise)

@@ -1,0 +1,51 @@
+# The paper's simulated case. One rule stands in for reading and identification, and writes the
+# same files, so that every later step treats it like any other data set.
+
+
+SYNTHETIC = [
+    name
+    for name, dataset in DATASETS.items()
+    if dataset.simulated and dataset.preset == "synthetic"
+]
+
+
+rule simulate_synthetic:
+    output:
+        table="results/{dataset}/simulated.csv",
+        truth="results/{dataset}/truth.npz",
+        record="results/{dataset}/record.parquet",
+        card="results/{dataset}/data_card.json",
+        model="results/{dataset}/model.npz",
+        states="results/{dataset}/states.npz",
+        summary="results/{dataset}/identification.json",
+    log:
+        "results/{dataset}/logs/simulate.log",
+    wildcard_constraints:
+        dataset=any_of(SYNTHETIC),
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(800),
+        runtime=minutes(10),
+    params:
+        job=job(
+            "simulate_synthetic",
+            "simulation",
+            "seed",
+            processes=lambda wildcards: list(dataset_of(wildcards).processes),
+        ),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
+ruleorder: simulate_synthetic > simulate_plant
+ruleorder: simulate_synthetic > normalise_record
+ruleorder: simulate_synthetic > identify_model
+
+
+if CACHING or workflow.remote_exec:
+
+    ruleorder: simulate_synthetic > normalise_record_cached
+    ruleorder: simulate_synthetic > identify_model_cached
