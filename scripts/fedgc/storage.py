@@ -99,6 +99,5 @@ def read_table(path: Path, text: tuple[str, ...] = ("source", "target")) -> pd.D
         converters=dict.fromkeys(text, _from_spreadsheet_text),
         keep_default_na=False,
         na_values=[""],
-        float_precision="round_trip",
     )
     return table.rename(columns=_from_spreadsheet_text)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedgc.data.reading import ReadingSettings, read_record
-from fedgc.federation.problem import client_problem
+from fedgc.federation.problem import Parameters, client_problem, zero_parameters
 from fedgc.identification.identify import IdentificationSettings, identify
 from fedgc.identification.kalman import client_states
 from fedgc.simulation.plants import random_plant, simulate
@@ -39,3 +39,8 @@ def hai_record():
 def hai_problems():
     record = hai_record()
     return problems_of(record.values, record.sensor_dims, record.segment)
+
+
+def random_start(problem, rng):
+    zero = zero_parameters(problem)
+    return Parameters(rng.normal(zero.theta), rng.normal(zero.A_hat))

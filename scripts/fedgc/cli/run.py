@@ -11,6 +11,8 @@ _FLAGS_THAT_SIZE_A_RUN = ("-c", "--cores", "-j", "--jobs", "--profile", "-e", "-
 
 def main(arguments: list[str]) -> NoReturn:
     command = [sys.executable, "-P", "-m", "snakemake", "--snakefile", str(PROJECT / "Snakefile")]
+    # What an interrupted job left is never of use, so there is nothing to ask the user.
+    command.append("--rerun-incomplete")
     if not any(argument.startswith(_FLAGS_THAT_SIZE_A_RUN) for argument in arguments):
         command += ["--cores", "all"]
     # Replacing this process lets signals and the exit status pass unchanged.

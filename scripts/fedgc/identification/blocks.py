@@ -18,7 +18,7 @@ class Blocks:
     ----------
     blocks : each process's C_mm, with orthonormal columns
     rotated : C in the rotated basis before any entry is zeroed; states of nobody come last
-    kept_share : of the squared norm of `rotated` that lies in the blocks
+    kept_share : of the assigned states' squared norm in `rotated` that lies in the blocks
     unassigned : how many states went to nobody
     unseen : the processes that no state showed in, which got their first principal component
     """
@@ -76,7 +76,7 @@ def block_diagonalise(
         kept += float(np.sum(columns[own_rows] ** 2))
     whole = np.column_stack([*rotated, remaining])
     unseen = [m for m, states in enumerate(owned) if not states]
-    return Blocks(blocks, whole, kept / whole.shape[1], remaining.shape[1], unseen)
+    return Blocks(blocks, whole, kept / sum(map(len, owned)), remaining.shape[1], unseen)
 
 
 def _strongest_direction(block: Matrix) -> tuple[float, Matrix]:

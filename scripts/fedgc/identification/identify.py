@@ -16,7 +16,7 @@ from fedgc.identification.subspace import project, visible_states, window_covari
 _MOST_BLOCK_ROWS = 10
 _LARGEST_PAST = 1000
 _ROWS_PER_REGRESSOR = 20
-_LOW_KEPT_SHARE = 0.7
+_LOW_KEPT_SHARE = 0.8
 
 
 @dataclass(frozen=True)

@@ -89,11 +89,12 @@ def realise(subspace: Subspace, order: int) -> tuple[Matrix, Matrix]:
 
 
 def visible_states(subspace: Subspace, order: int) -> Matrix:
-    """C for the `order` states that show most in the sensors, out of twice as many.
+    """C for the `order` states that predict the sensors best, out of twice as many.
 
     N4SID ranks states by variance, so sampling noise in a strong process can outrank a weak true
-    state of another. The spare states let the true one in, and C then tells the two apart.
+    state of another. The spare states let the true one in, and the whitened C tells them apart.
     """
     _, C = realise(subspace, 2 * order)
-    C = C @ np.linalg.svd(C, full_matrices=False).Vh[:order].T
+    white = whitener(subspace.covariance[: len(C), : len(C)])
+    C = C @ np.linalg.svd(white @ C, full_matrices=False).Vh[:order].T
     return C * column_signs(C)

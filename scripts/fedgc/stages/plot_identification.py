@@ -25,7 +25,7 @@ def run(job: Job) -> None:
         "rotated towards the processes": arrays["C_rotated"],
         "block-diagonal": arrays["C"],
     }
-    title += f": the blocks keep {summary['kept_share']:.1%} of the rotated C's squared norm"
+    title += f": the blocks keep {summary['kept_share']:.1%} of their states' squared norm"
     figure = observation_figure(matrices, Model.from_arrays(arrays), title)
     save_figure(figure, job.outputs["observation"], dpi)
     table = observation_table(matrices, arrays["columns"].tolist())

@@ -4,6 +4,7 @@ import importlib
 import json
 import logging
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -26,6 +27,8 @@ def main(description: str, files: str, log_path: str) -> int:
     label = "/".join(job.wildcards[key] for key in ("dataset", "process") if key in job.wildcards)
     os.environ["FEDGC_JOB_LABEL"] = label
     _start_logging(log_path)
+    # A cancelled job unwinds, which removes its temporary files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     log.info("Job: %s", description)
     started = time.perf_counter()
     try:
