@@ -1,0 +1,1 @@
+"""The stages that measure and draw the generalisation error."""
