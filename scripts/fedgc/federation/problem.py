@@ -41,6 +41,19 @@ class Parameters:
     A_hat: Matrix
 
 
+@dataclass(frozen=True)
+class MessageNoise:
+    """What privacy does to the messages up to the server and down from it. The default is nothing.
+
+    Each entry gets noise of a variance, and clipping counts as a constant gain.
+    """
+
+    up_variance: float = 0.0
+    down_variance: float = 0.0
+    up_gain: float = 1.0
+    down_gain: float = 1.0
+
+
 def zero_parameters(problem: ClientProblem) -> Parameters:
     d, p = problem.C.shape
     return Parameters(np.zeros((p, d)), np.zeros((p, problem.other_states.shape[1])))

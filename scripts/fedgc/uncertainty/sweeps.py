@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fedgc.arrays import Indices
-from fedgc.federation.problem import ClientProblem, Rates
+from fedgc.federation.problem import ClientProblem, MessageNoise, Rates
 from fedgc.progress import progress
 from fedgc.uncertainty.propagation import propagate
 from fedgc.uncertainty.sources import Moments, Variances
@@ -18,6 +18,7 @@ def run_sweeps(
     levels: Sequence[float],
     baseline: float,
     checkpoints: Indices,
+    messages: MessageNoise | None = None,
 ) -> dict[str, list[Moments]]:
     """The moments at each level of each source, with the other two at `baseline`.
 
@@ -28,7 +29,10 @@ def run_sweeps(
     noisy = [replace(base, data_noise=level) for level in levels]
     raised = {prior: replace(base, **{prior: baseline + 1}) for prior in _PRIORS}
     needed = list(dict.fromkeys([base, *noisy, *raised.values()]))
-    runs = {v: propagate(problem, rates, v, checkpoints) for v in progress(needed, "sweeps")}
+    runs = {
+        variances: propagate(problem, rates, variances, checkpoints, messages=messages)
+        for variances in progress(needed, "sweeps")
+    }
     sweeps = {"data_noise": [runs[variances] for variances in noisy]}
     for prior, variances in raised.items():
         sweeps[prior] = [_between(runs[base], runs[variances], x - baseline) for x in levels]
