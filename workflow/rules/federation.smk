@@ -6,6 +6,11 @@ rule train_process:
         record="results/{dataset}/record.parquet",
         model="results/{dataset}/model.npz",
         states="results/{dataset}/states.npz",
+        released=lambda wildcards: (
+            []
+            if dataset_of(wildcards).settings["privacy"]["epsilon"] is None
+            else [f"results/{wildcards.dataset}/released_states.npz"]
+        ),
     output:
         parameters="results/{dataset}/training/{process}.npz",
         curves="results/{dataset}/training/{process}.parquet",
@@ -18,7 +23,7 @@ rule train_process:
         mem_mb=memory(600, 4),
         runtime=minutes(10, 0.1),
     params:
-        job=job("train", "training", "uncertainty"),
+        job=job("train", "training", "uncertainty", "privacy"),
         files=files_by_role,
     shell:
         RUN_STAGE

@@ -1,16 +1,19 @@
 """Train one process's share of FedGC, and propagate its uncertainty over the sweeps."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from fedgc.data.record import load_record
-from fedgc.federation.problem import Rates, client_problem, log_spaced_rounds
+from fedgc.federation.private import train_privately
+from fedgc.federation.problem import MessageNoise, Rates, client_problem, log_spaced_rounds
 from fedgc.federation.rates import check_bounded, stable_rates, stalling_warnings
 from fedgc.federation.training import train
 from fedgc.identification.model import Model
+from fedgc.privacy.accounting import budget_of
+from fedgc.privacy.channels import fedgc_channels
 from fedgc.stages.job import Job
 from fedgc.stages.runner import warn_all
 from fedgc.storage import read_arrays, replacing, write_arrays
@@ -40,6 +43,11 @@ def run(job: Job) -> None:
     problem = client_problem(
         model, process, record.values, states, record.segment, training["max_rounds"]
     )
+    budget = budget_of(job.settings["privacy"])
+    if budget:
+        released = read_arrays(job.input("released"))["states"]
+        others = np.ascontiguousarray(np.delete(released, model.states[process], axis=1))
+        problem = replace(problem, other_states=others)
     stable = stable_rates(problem, max(baseline, *levels))
     rates = chosen_rates(training, stable)
     is_automatic = training["client_rate"] is None
@@ -47,12 +55,20 @@ def run(job: Job) -> None:
     warn_all(job, warnings)
 
     checkpoints = log_spaced_rounds(len(problem.rounds), _CHECKPOINTS)
-    trained = train(problem, rates, checkpoints)
-    check_bounded([trained.theta, trained.A_hat], rates, stable)
+    if budget:
+        sizes = model.sensor_dims[process], model.state_dims[process]
+        channels = fedgc_channels(budget, *sizes, len(problem.rounds))
+        private = train_privately(problem, rates, checkpoints, channels)
+        trained, messages, shared = private.history, private.messages, private.cross_covariances
+    else:
+        trained, messages, shared = train(problem, rates, checkpoints), MessageNoise(), {}
+    # Strong noise makes the parameters large without any divergence.
+    size = 1 + messages.up_variance
+    check_bounded([trained.theta / size, trained.A_hat / size], rates, stable)
     with np.errstate(invalid="ignore", over="ignore"):
-        sweeps = run_sweeps(problem, rates, levels, baseline, checkpoints)
+        sweeps = run_sweeps(problem, rates, levels, baseline, checkpoints, messages)
     spreads = [v for run in sweeps["data_noise"] for v in (run.theta_variance, run.A_hat_variance)]
-    check_bounded(spreads, rates, stable)
+    check_bounded([spread / size for spread in spreads], rates, stable)
 
     with replacing(job.output("curves")) as partial:
         curve_table(model, process, sweeps, levels, checkpoints).to_parquet(partial)
@@ -62,6 +78,7 @@ def run(job: Job) -> None:
         "A_hat": trained.A_hat[-1],
         "rounds": len(problem.rounds),
         **{key if "ridge" in key else f"{key}_rate": x for key, x in asdict(rates).items()},
+        **shared,
         "warnings": np.array(warnings, dtype=str),
     }
     write_arrays(job.output("parameters"), result)
