@@ -27,12 +27,17 @@ def main(description: str, files: str, log_path: str) -> int:
     label = "/".join(job.wildcards[key] for key in ("dataset", "process") if key in job.wildcards)
     os.environ["FEDGC_JOB_LABEL"] = label
     _start_logging(log_path)
-    # A cancelled job unwinds, which removes its temporary files.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     log.info("Job: %s", description)
     started = time.perf_counter()
     try:
         importlib.import_module(f"fedgc.stages.{described['stage']}").run(job)
+    except KeyboardInterrupt:
+        # Snakemake would keep a cancelled job's outputs, and refuse to run until told to redo them.
+        for path in (path for paths in job.outputs.values() for path in paths if path.is_file()):
+            path.unlink()
+        log.warning("%s: cancelled.", label or described["stage"])
+        return 130
     except (FedGCError, OSError) as error:
         log.error("%s%s%s", ERROR_MARK, f"{label}: " if label else "", _explained(error))
         return 1

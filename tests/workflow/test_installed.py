@@ -1,0 +1,114 @@
+"""The demo from installed packages, and what a rerun of it does."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from support.results import stored_numbers
+from support.shared_data import ROOT
+from support.workflow import snakemake
+
+pytestmark = pytest.mark.xdist_group("installed")
+PIP = [sys.executable, "-m", "pip", "--quiet"]
+OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """A git repository of the working tree as it stands."""
+    copy = tmp_path_factory.mktemp("project") / "fedgc"
+    local = shutil.ignore_patterns(".*", "__pycache__", "results", "downloads", "swat", "tests")
+    shutil.copytree(ROOT, copy, ignore=local)
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "Copy"]):
+        subprocess.run(["git", *command], cwd=copy, check=True)
+    return copy
+
+
+def run_installed(requirement, folder, cores):
+    """Install where nothing can be written afterwards, and run the demo in an empty folder."""
+    site, work = folder / "site", folder / "work"
+    subprocess.run([*PIP, "install", *OFFLINE, "--target", site, requirement], check=True)
+    subprocess.run(["chmod", "-R", "a-w", site], check=True)
+    # Root writes whatever the permissions, unless it gives up that capability.
+    unprivileged = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    work.mkdir()
+    env = {**os.environ, "PYTHONPATH": str(site), "XDG_CACHE_HOME": str(folder / "cache")}
+    command = [*unprivileged, site / "bin/fedgc", "run", "--cores", str(cores)]
+    try:
+        subprocess.run(command, cwd=work, env=env, check=True)
+    finally:
+        subprocess.run(["chmod", "-R", "u+w", site], check=True)
+    assert not list(site.rglob("*.nbi"))
+    return work
+
+
+@pytest.fixture(scope="module")
+def demo(project, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    subprocess.run([*PIP, "wheel", *OFFLINE, "--wheel-dir", folder, project], check=True)
+    return run_installed(next(folder.glob("*.whl")), folder, cores=2)
+
+
+def test_the_demo_from_a_wheel_finds_the_simulated_links(demo):
+    results = demo / "results/demo"
+    blocks = pd.read_csv(results / "blocks.csv")
+    assert ",".join(blocks) == "source,target,sweep,level,trace_cov,error,rms_error,reference_norm"
+    assert len(blocks) == 6 * 3 * 4
+    np.testing.assert_allclose(blocks.rms_error**2, blocks.error**2 + blocks.trace_cov)
+    links = {("boiler", "turbine"), ("turbine", "condenser")}
+    norms = blocks.groupby(["source", "target"]).reference_norm.first()
+    assert set(norms.index[norms > 0.1]) == links
+    with np.load(results / "model.npz") as model:
+        assert model["state_dims"].tolist() == [2, 2, 2]
+        assert norms["boiler", "turbine"] == pytest.approx(np.linalg.norm(model["A"][2:4, :2]))
+    for suffix in ("pdf", "png"):
+        assert len(list(results.glob(f"figures/*_prior.{suffix}"))) >= 4
+
+
+def test_from_a_git_url_on_one_core_the_results_are_the_same(demo, project, tmp_path):
+    work = run_installed(f"git+{project.as_uri()}", tmp_path, cores=1)
+    assert stored_numbers(work / "results") == stored_numbers(demo / "results")
+    for figure in demo.glob("results/demo/figures/*.pdf"):
+        assert figure.read_bytes() == (work / figure.relative_to(demo)).read_bytes()
+
+
+def rerun(demo, **options):
+    return set(snakemake(demo, "--dry-run", **options).rules) - {"all"}
+
+
+def test_a_second_run_does_nothing(demo):
+    assert "Nothing to be done" in snakemake(demo).output
+
+
+def test_a_plot_setting_redraws_only_plots(demo):
+    rules = rerun(demo, config={"plots": {"dpi": 50}})
+    assert {"plot_sweep", "plot_identification"} <= rules
+    assert all(rule.startswith("plot_") for rule in rules - {"write_report"})
+
+
+def test_a_learning_rate_skips_identification(demo):
+    rules = rerun(demo, config={"training": {"server_rate": 1e-3}})
+    assert {"train_process", "tabulate_blocks", "plot_sweep"} <= rules
+    assert not rules & {"normalise_record", "identify_model", "plot_identification"}
+
+
+def test_editing_a_module_reruns_the_rules_that_import_it(demo, project, tmp_path):
+    edited = shutil.copytree(project, tmp_path / "edited")
+    with (edited / "scripts/fedgc/uncertainty/propagation.py").open("a") as module:
+        module.write("# edited\n")
+    rules = rerun(demo, project=edited)
+    assert "train_process" in rules
+    assert not rules & {"normalise_record", "identify_model", "plot_identification"}
+
+
+def test_a_mistyped_key_stops_the_run_with_a_suggestion(tmp_path):
+    run = snakemake(tmp_path, config={"plots": {"dip": 50, "dpii": 1}}, check=False)
+    assert run.status != 0
+    assert '"plots.dpii". Did you mean "dpi"?' in run.output
+    assert "Traceback" not in run.output
