@@ -41,7 +41,8 @@ def test_another_folder_gets_its_own_entries_from_the_cache(shared, tmp_path):
     snakemake(
         tmp_path, *TARGETS, "--cache", config=CONFIG, env={"SNAKEMAKE_OUTPUT_CACHE": str(cache)}
     )
-    assert {log.name for log in tmp_path.glob("results/**/*.log")} <= {"simulate.log"}
+    ran = {log.name for log in tmp_path.glob("results/**/*.log") if log.read_text()}
+    assert ran == {"simulate.log"}
     found = stored_numbers(tmp_path / "results")
     trained = [found[target.removeprefix("results/")] for target in TARGETS]
     assert len(set(trained)) == 4

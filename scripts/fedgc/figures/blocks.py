@@ -7,14 +7,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, NullLocator
 
-from fedgc.figures.style import line_style, literal, new_figure
+from fedgc.figures.style import label_log_axis, line_style, literal, new_figure
 
 SWEEP_NAMES = {
-    "data_noise": r"data noise $\Sigma_y$",
-    "client_prior": r"client prior $\Sigma_\theta$",
-    "server_prior": r"server prior $\Sigma_A$",
+    "data_noise": "data noise",
+    "client_prior": "client prior",
+    "server_prior": "server prior",
 }
 _PANEL_INCHES = (2.7, 2.0)
 
@@ -26,7 +25,7 @@ def covariance_figure(curves: pd.DataFrame, processes: Sequence[str], title: str
         for number, (_, curve) in enumerate(block.groupby("level")):
             axes.plot(curve["round"], curve["trace_cov"], **line_style(number))
 
-    figure = _grid(curves, processes, draw, _level_legend(curves))
+    figure = _grid(curves, processes, draw, level_legend(curves))
     figure.supylabel("trace of the covariance", fontsize=10)
     figure.suptitle(f"{title}: FedGC's covariance by {SWEEP_NAMES[curves['sweep'].iloc[0]]}")
     return figure
@@ -43,7 +42,7 @@ def error_figure(curves: pd.DataFrame, processes: Sequence[str], title: str) -> 
             axes.plot(curve["round"], curve["error"], color=style["color"], lw=0.5)
 
     legend = [
-        *_level_legend(curves),
+        *level_legend(curves),
         Line2D([], [], color="black", lw=1.4, label="root mean square error"),
         Line2D([], [], color="black", lw=0.5, label="error of the mean"),
         Line2D([], [], color="0.75", lw=4, label="guessing zero"),
@@ -54,7 +53,7 @@ def error_figure(curves: pd.DataFrame, processes: Sequence[str], title: str) -> 
     return figure
 
 
-def _level_legend(curves: pd.DataFrame) -> list[Line2D]:
+def level_legend(curves: pd.DataFrame) -> list[Line2D]:
     return [
         Line2D([], [], label=f"variance {level:g}", **line_style(number))
         for number, level in enumerate(np.unique(curves["level"]))
@@ -86,23 +85,14 @@ def _grid(
         axes = figure.add_subplot(grid[row, processes.index(source)], xscale="log", yscale="log")
         draw(axes, block)
         if source == target:
-            axes.set(title=f"θ of {literal(target, 28)}", facecolor="0.95")
-        else:
-            axes.set_title(f"{literal(source, 18)} → {literal(target, 18)}")
-        axes.set_xlabel("round", labelpad=1)
-        axes.xaxis.set_major_locator(LogLocator(numticks=7))
-        axes.xaxis.set_minor_locator(NullLocator())
-        _label_log_axis(axes)
+            axes.set_facecolor("0.95")
+        pair = f"{literal(source, 18)} → {literal(target, 18)}"
+        # Given positions spare matplotlib from measuring every tick label.
+        axes.set_title(f"θ of {literal(target, 28)}" if source == target else pair, y=1)
+        axes.set_xlabel("round")
+        axes.xaxis.set_label_coords(0.5, -0.19)
+        axes.yaxis.set_label_coords(0, 0)
+        label_log_axis(axes.xaxis)
+        label_log_axis(axes.yaxis)
     figure.legend(handles=legend, loc="lower center", ncols=4)
     return figure
-
-
-def _label_log_axis(axes: Axes) -> None:
-    """A few readable ticks, whether the curves span a tenth of a decade or twelve decades."""
-    low, high = axes.get_ylim()
-    axes.yaxis.set_minor_locator(NullLocator())
-    if high / low < 100:
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axes.yaxis.set_major_formatter("{x:.3g}")
-    else:
-        axes.yaxis.set_major_locator(LogLocator(numticks=6))

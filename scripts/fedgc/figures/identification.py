@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fedgc.arrays import Matrix, block_slices
-from fedgc.figures.style import line_style, literal, new_figure
+from fedgc.figures.style import label_log_axis, line_style, literal, new_figure
 from fedgc.identification.model import Model
 
 _SPECTRA = {
@@ -40,6 +40,7 @@ def singular_value_figure(fits: Sequence[Mapping[str, Any]], title: str) -> Figu
             axes.plot(index[kept], values[kept], "o", ms=4, color=style["color"])
         axes.set(yscale="log", xlabel="index", ylabel=label)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        label_log_axis(axes.yaxis)
     labels = [f"{literal(fit['name'])}: order {fit['order']}" for fit in fits]
     figure.legend(lines, labels, loc="outside lower center", ncols=3)
     figure.suptitle(f"{title}: decay of the singular values; filled ones are kept as states")

@@ -1,12 +1,15 @@
 """The look that all figures share, and saving them so that reruns give the same bytes."""
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from fedgc.storage import replacing
 
@@ -14,6 +17,7 @@ from fedgc.storage import replacing
 COLOURS = ("#0072B2", "#009E73", "#E69F00", "#D55E00", "#CC79A7", "#56B4E9", "#000000")
 _DASHES = ("-", "--", "-.", (0, (1, 1)), (0, (5, 1, 1, 1, 1, 1)))
 
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -37,6 +41,26 @@ def new_figure(width: float, height: float, layout: Any = "constrained") -> Figu
 
 def line_style(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
+
+
+def label_log_axis(axis: Axis) -> None:
+    """A few readable ticks, whether the axis spans a tenth of a decade or twenty decades.
+
+    The labels are plain text, because typesetting formulas is most of the time that a grid takes.
+    """
+    low, high = sorted(axis.get_view_interval())
+    decades = range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)
+    axis.set_minor_locator(NullLocator())
+    if len(decades) >= 3:
+        shown = decades[:: math.ceil(len(decades) / 6)]
+        labels = [f"10{str(power).translate(_SUPERSCRIPTS)}" for power in shown]
+        axis.set_ticks([10.0**power for power in shown], labels)
+        return
+    locator = LogLocator(subs=(1, 2, 5) if high < 50 * low else (1, 3))
+    ticks = [tick for tick in locator.tick_values(low, high) if low <= tick <= high]
+    if len(ticks) < 2:
+        ticks = [tick for tick in MaxNLocator(4).tick_values(low, high) if low <= tick <= high]
+    axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
 
 
 def literal(name: str, longest: int = 40) -> str:

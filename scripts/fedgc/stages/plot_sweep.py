@@ -2,10 +2,14 @@
 
 import pandas as pd
 
+from fedgc.figures.block_maps import covariance_map, error_map
 from fedgc.figures.blocks import covariance_figure, error_figure
 from fedgc.figures.style import dataset_title, save_figure
 from fedgc.stages.job import Job
 from fedgc.storage import write_table
+
+# Beyond this many processes, a panel for each block is too small to read.
+_LARGEST_GRID = 8
 
 
 def run(job: Job) -> None:
@@ -13,6 +17,9 @@ def run(job: Job) -> None:
     curves = curves[curves["sweep"] == job.wildcards["sweep"]]
     processes = list(curves["target"].unique())
     title = dataset_title(job.wildcards["dataset"], job.settings["simulated"])
-    for role, draw in (("covariance", covariance_figure), ("error", error_figure)):
+    figures = {"covariance": covariance_figure, "error": error_figure}
+    if len(processes) > _LARGEST_GRID:
+        figures = {"covariance": covariance_map, "error": error_map}
+    for role, draw in figures.items():
         save_figure(draw(curves, processes, title), job.outputs[role], job.settings["plots"]["dpi"])
     write_table(job.output("table"), curves)
