@@ -30,7 +30,7 @@ def snakemake_command(folder, *arguments, config=None, project=ROOT, cores=2):
     return [*command, "--cores", str(cores), *map(str, arguments)]
 
 
-def snakemake(folder, *arguments, check=True, env=None, **options):
+def snakemake(folder, *arguments, check=True, env=None, timeout=900, **options):
     """`options` are the `config` mapping, the `project` to run and the `cores`."""
     folder.mkdir(parents=True, exist_ok=True)
     done = subprocess.run(
@@ -40,7 +40,7 @@ def snakemake(folder, *arguments, check=True, env=None, **options):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=900,
+        timeout=timeout,
     )
     assert not check or done.returncode == 0, done.stdout
     return Run(done.returncode, done.stdout)

@@ -4,6 +4,7 @@ import importlib
 import json
 import logging
 import os
+import resource
 import signal
 import sys
 import time
@@ -44,8 +45,13 @@ def main(description: str, files: str, log_path: str) -> int:
     except Exception:
         log.exception("This is a fault in fedgc. Please report it with this log.")
         return 1
-    log.info("Finished in %.1f s", time.perf_counter() - started)
+    log.info("Finished in %.1f s, using %d MB", time.perf_counter() - started, _peak_memory_mb())
     return 0
+
+
+def _peak_memory_mb() -> float:
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 1e6
 
 
 def _explained(error: Exception) -> str:
