@@ -1,3 +1,6 @@
+include: "extensions.smk"
+
+
 # Only a data set with privacy on asks for these files. They must never get a cached twin.
 rule release_states:
     input:

@@ -1,0 +1,1 @@
+"""Studies of simulated plants beyond plain FedGC: privacy, nonlinear plants and forgetting."""
