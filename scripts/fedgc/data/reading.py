@@ -1,91 +1,168 @@
 """From a data set's files to its record and its data card."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from datetime import UTC
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from fedgc.data import limits
+from fedgc.data.clocks.parsing import Scale
+from fedgc.data.clocks.units import NO_TIME, SECOND, as_datetime
+from fedgc.data.degenerate import informative_columns, standardise
+from fedgc.data.formats.files import read_tables
+from fedgc.data.logs import Log, read_logs, sensors_of
+from fedgc.data.names import assign_columns, selected
+from fedgc.data.notes import Notes, listing
 from fedgc.data.record import Record
-from fedgc.data.tables import read_file
-from fedgc.errors import FedGCError, did_you_mean
+from fedgc.data.roles import find_roles, split_by_clocks
+from fedgc.data.settings import ReadingSettings
+from fedgc.data.timeline import Timeline, build_timeline
+from fedgc.data.tracks import merge_logs, on_one_clock
+from fedgc.errors import FedGCError
 
+__all__ = ["ReadingSettings", "read_record"]
 
-@dataclass(frozen=True)
-class ReadingSettings:
-    label_files: Sequence[str] = ()
-    ignore_columns: Sequence[str] = ()
-    min_cross_correlation: float = 0.0
+Processes = Mapping[str, Sequence[str]]
+
+# Below this size, reading everything is about as quick as a look at the first rows.
+_PREVIEW_FROM_BYTES = 10_000_000
 
 
 def read_record(
-    files: Sequence[Path], processes: Mapping[str, Sequence[str]], settings: ReadingSettings
+    files: Sequence[Path], processes: Processes, settings: ReadingSettings
 ) -> tuple[Record, dict[str, Any]]:
     """Read, clean and normalise. One process is enough, as at a site that sees only its own."""
-    tables = [read_file(path).assign(_file=number) for number, path in enumerate(files)]
-    for data, labels in zip(tables, settings.label_files, strict=False):
-        data["attack"] = read_file(Path(labels)).iloc[:, -1]
-    table = pd.concat(tables, ignore_index=True)
-    clock = next((c for c in table if c.lower() in ("time", "timestamp", "datetime")), None)
-    label = next((c for c in table if c.lower() in ("attack", "normal/attack")), None)
-    names = [c for c in table if c not in (clock, label, "_file")]
-    chosen = {
-        name: [c for c in names if any(c == p or fnmatchcase(c, p) for p in patterns)]
-        for name, patterns in processes.items()
-    }
-    for name, columns in chosen.items():
-        if not columns:
-            hint = did_you_mean(processes[name][0], names)
-            raise FedGCError(f"{files[0]}: no column matches process {name}.{hint}")
-    used = [column for columns in chosen.values() for column in columns]
-    dropped = {c: "in no process" for c in names if c not in used}
-    values = table[used].apply(
-        lambda c: c if c.dtype.kind in "if" else pd.to_numeric(c.astype(str).str.replace(",", "."))
+    where, notes = listing(files, 3), Notes()
+    _check_names_early(files, processes, settings, where)
+    logs, described = read_logs(files, settings, notes)
+    assigned = _assign(logs, processes, settings, where, notes)
+    timeline, scale = _timeline(logs, assigned, settings, where, notes)
+    rows = len(timeline.time)
+    _check_rows(timeline, limits.FEWEST_ROWS, where)
+    order = [name for columns in assigned.values() for name in columns if name in timeline.values]
+    data = standardise({name: timeline.values.pop(name) for name in order}, rows, notes)
+    _check_rows(timeline, len(data.names) + 2, where)
+    kept = informative_columns(
+        data, timeline.segment, assigned, settings.min_cross_correlation, notes
     )
-    normal = np.ones(len(table), dtype=bool)
-    if label:
-        normal = table[label].fillna(0).astype(str).str.strip().isin(["0", "0.0", "Normal"])
-    keep = np.asarray(normal & values.notna().all(axis=1))
-    time, step = None, np.arange(len(table))
-    if clock:
-        text = table[clock].astype(str).str.strip()
-        form = "%d/%m/%Y %I:%M:%S %p" if "/" in text[0] else "ISO8601"
-        time = pd.to_datetime(text, format=form).to_numpy("datetime64[us]")
-        step = np.rint((time - time[0]) / np.median(np.diff(time))).astype(np.int64)
-        time = time[keep]
-    values, step = values[keep], step[keep]
-    breaks = (np.diff(step) != 1) | (np.diff(table["_file"][keep]) != 0)
-    seen: dict[bytes, str] = {}
-    for column in used:
-        content = values[column].to_numpy(float).tobytes()
-        if any(fnmatchcase(column, pattern) for pattern in settings.ignore_columns):
-            dropped[column] = "listed in ignore_columns"
-        elif values[column].nunique() == 1:
-            dropped[column] = "constant"
-        elif seen.setdefault(content, column) != column:
-            dropped[column] = f"duplicate of {seen[content]}"
-    chosen = {name: [c for c in columns if c not in dropped] for name, columns in chosen.items()}
-    if settings.min_cross_correlation:
-        correlation = values[[c for c in used if c not in dropped]].corr().abs()
-        for name, columns in chosen.items():
-            best = correlation.loc[columns].drop(columns=columns).max(axis=1)
-            chosen[name] = list(best.index[best > settings.min_cross_correlation]) or [
-                best.idxmax()
-            ]
-            weak = [c for c in columns if c not in chosen[name]]
-            dropped |= dict.fromkeys(weak, "weakly correlated with the other processes")
-    kept = values[[c for columns in chosen.values() for c in columns]].to_numpy(float)
-    segment = np.concatenate([[0], np.cumsum(breaks)])
-    record = Record((kept - kept.mean(0)) / kept.std(0), chosen, segment, step - step[0], time)
+    chosen = _remaining(assigned, where, notes)
+    for place, column in enumerate(kept):
+        if place != column:
+            data.values[place] = data.values[column]
+    has_dates = scale not in (Scale.ROWS, Scale.ELAPSED)
+    time = timeline.time.astype("datetime64[us]") if has_dates else None
+    record = Record(data.values[: len(kept)].T, chosen, timeline.segment, timeline.step, time)
     return record, {
-        "rows_used": len(kept),
-        "segments": int(segment[-1]) + 1,
-        "start": None if time is None else pd.Timestamp(time[0]).isoformat(),
-        "end": None if time is None else pd.Timestamp(time[-1]).isoformat(),
+        "rows_used": rows,
+        "segments": int(timeline.segment[-1]) + 1,
+        "start": _spelled(timeline.time[0], scale) if has_dates else None,
+        "end": _spelled(timeline.time[-1], scale) if has_dates else None,
+        "seconds_between_rows": None if scale is Scale.ROWS else timeline.interval / SECOND,
         "processes": chosen,
-        "dropped": dropped,
-        "warnings": [],
+        "dropped": notes.dropped,
+        "files": described,
+        "rows_left_out": timeline.rows_left_out,
+        "values_held_forward": {
+            name: count for name, count in timeline.values_held.items() if name not in notes.dropped
+        },
+        "mean_and_deviation": {
+            data.names[c]: [float(data.mean[c]), float(data.deviation[c])] for c in kept
+        },
+        "decisions": list(dict.fromkeys(notes.decisions)),
+        "warnings": list(dict.fromkeys(notes.warnings)),
     }
+
+
+def _check_names_early(
+    files: Sequence[Path], processes: Processes, settings: ReadingSettings, where: str
+) -> None:
+    """Refuse a misspelt column or a broken file before minutes go into reading the others."""
+    if sum(path.stat().st_size for path in files if path.is_file()) < _PREVIEW_FROM_BYTES:
+        return
+    names: dict[str, None] = {}
+    for path in files:
+        for whole in read_tables(path, settings, Notes(), preview=True):
+            for table in split_by_clocks(whole, settings):
+                roles = find_roles(table, settings)
+                # A long table may first mention a tag on its last line.
+                if roles.tag or len(table.columns) <= 5:
+                    return
+                names |= dict.fromkeys([*table.columns, *sensors_of(table, roles).columns])
+    for process, patterns in processes.items():
+        assign_columns({process: patterns}, list(names), where)
+
+
+def _assign(
+    logs: list[Log], processes: Processes, settings: ReadingSettings, where: str, notes: Notes
+) -> dict[str, list[str]]:
+    names = list(dict.fromkeys(name for log in logs for name in log.table.columns))
+    assigned = assign_columns(processes, names, where)
+    owned = {name for columns in assigned.values() for name in columns}
+    notes.dropped |= {name: "in no process" for name in names if name not in owned}
+    for pattern in settings.ignore_columns:
+        ignored = selected([pattern], names)
+        notes.dropped |= dict.fromkeys(ignored, "listed in ignore_columns")
+    for setting in ("ignore_columns", "on_change"):
+        if unused := [p for p in getattr(settings, setting) or () if not selected([p], names)]:
+            notes.warnings.append(f"reading.{setting}: no column matches {listing(unused)}.")
+    if (count := len(owned - notes.dropped.keys())) > limits.SENSORS:
+        raise FedGCError(
+            f"{where}: the processes have {count:,} columns, and the limit is "
+            f"{limits.SENSORS:,}. Narrow their patterns."
+        )
+    return assigned
+
+
+def _timeline(
+    logs: list[Log], assigned: Processes, settings: ReadingSettings, where: str, notes: Notes
+) -> tuple[Timeline, Scale]:
+    names = [name for columns in _remaining(assigned, where, notes).values() for name in columns]
+    used = set(names)
+    needed = [log for log in logs if used & log.table.columns.keys() or log.attack.any()]
+    needed = [log for log in needed if (log.time != NO_TIME).any()]
+    if not needed:
+        raise FedGCError(
+            f"{where}: no row has a time. Name the clock in reading.clock_columns, "
+            "or set that to [] to take the rows as they come."
+        )
+    needed, scale = on_one_clock(needed, used)
+    tracks = merge_logs(needed, names, settings, notes)
+    _remaining(assigned, where, notes)
+    # The cells are numbers now, and a large file should not be in memory twice.
+    for log in logs:
+        log.table.columns.clear()
+    return build_timeline(needed, tracks, scale, assigned, settings, notes), scale
+
+
+def _remaining(assigned: Processes, where: str, notes: Notes) -> dict[str, list[str]]:
+    """Each process's columns that have not been dropped."""
+    for process, columns in assigned.items():
+        if all(name in notes.dropped for name in columns):
+            reasons = listing(f"{name} ({notes.dropped[name]})" for name in columns)
+            raise FedGCError(
+                f"{where}: process {process} has no usable column: "
+                f"{reasons or 'other processes claim all that it matches'}. "
+                "Give it other columns, or remove it from processes."
+            )
+    return {p: [name for name in own if name not in notes.dropped] for p, own in assigned.items()}
+
+
+def _check_rows(timeline: Timeline, needed: int, where: str) -> None:
+    if len(timeline.time) < needed:
+        losses = listing(f"{n:,} {reason}" for reason, n in timeline.rows_left_out.items())
+        raise FedGCError(
+            f"{where}: too few rows. {len(timeline.time):,} can be used, and at least {needed} are "
+            "needed. "
+            + (
+                f"Left out: {losses}. Check that the files cover the same period, and the "
+                "settings under reading."
+                if losses
+                else "Export a longer period."
+            )
+        )
+
+
+def _spelled(instant: np.int64, scale: Scale) -> str:
+    return as_datetime(instant).replace(tzinfo=None if scale is Scale.LOCAL else UTC).isoformat()

@@ -1,9 +1,11 @@
 """The normalised record that every later step reads, and its Parquet file."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +13,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from fedgc.arrays import Indices, Matrix, block_slices, split_segments
+from fedgc.data.arrow import from_numpy, to_numpy
 from fedgc.storage import FORMAT_VERSION, check_version, replacing
 
 
@@ -50,13 +53,19 @@ class Record:
 
 
 def save_record(path: Path, record: Record) -> None:
-    columns = {"_segment": record.segment, "_step": record.step}
-    clock = {} if record.time is None else {"_time": record.time}
-    sensors = dict(zip(record.columns, record.values.T, strict=True))
+    clock = {} if record.time is None else {"_time": record.time.astype("datetime64[us]")}
+    values = np.ascontiguousarray(record.values.T, dtype=np.float64)
+    sensors = dict(zip(map(_stored_name, record.columns), values, strict=True))
+    counts = {"_segment": record.segment.astype(np.int64), "_step": record.step.astype(np.int64)}
+    columns = {**clock, **counts, **sensors}
     about = {"format_version": FORMAT_VERSION, "processes": record.processes}
-    table = pa.table({**clock, **columns, **sensors}, metadata={"fedgc": json.dumps(about)})
+    table = pa.Table.from_arrays(
+        [from_numpy(column) for column in columns.values()],
+        names=list(columns),
+        metadata={"fedgc": json.dumps(about)},
+    )
     with replacing(path) as partial:
-        pq.write_table(table, partial, use_dictionary=False)
+        pq.write_table(table, partial, use_dictionary=False, write_statistics=False)
 
 
 def load_record(path: Path, processes: Sequence[str] | None = None) -> Record:
@@ -66,18 +75,23 @@ def load_record(path: Path, processes: Sequence[str] | None = None) -> Record:
         check_version(path, about["format_version"])
         chosen = {name: about["processes"][name] for name in processes or about["processes"]}
 
-        def column(name: str) -> NDArray[np.generic]:
-            return file.read([name], use_threads=False).column(name).to_numpy()
+        def column(name: str, dtype: type[np.generic]) -> NDArray[Any]:
+            return to_numpy(file.read([name], use_threads=False).column(name), dtype)
 
         names = [name for columns in chosen.values() for name in columns]
         values = np.empty((len(names), file.metadata.num_rows))
         for position, name in enumerate(names):
-            values[position] = column(name)
+            values[position] = column(_stored_name(name), np.float64)
         has_clock = "_time" in file.schema_arrow.names
         return Record(
             values=np.ascontiguousarray(values.T),
             processes=chosen,
-            segment=column("_segment").astype(np.int64),
-            step=column("_step").astype(np.int64),
-            time=column("_time").astype("datetime64[us]") if has_clock else None,
+            segment=column("_segment", np.int64),
+            step=column("_step", np.int64),
+            time=column("_time", np.int64).astype("datetime64[us]") if has_clock else None,
         )
+
+
+def _stored_name(sensor: str) -> str:
+    """One more underscore keeps a sensor apart from the record's own columns."""
+    return f"_{sensor}" if re.fullmatch(r"_+(time|segment|step)", sensor) else sensor

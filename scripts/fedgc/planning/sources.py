@@ -35,7 +35,7 @@ class Sources:
 def sources_of(dataset: Dataset) -> Sources:
     if dataset.files:
         labels = dataset.settings["reading"]["label_files"]
-        return Sources(_expanded(dataset.files), _expanded(labels))
+        return Sources(expanded(dataset.files), expanded(labels))
     if dataset.preset == "hai":
         return _hai_sources(dataset)
     if dataset.preset == "swat":
@@ -43,7 +43,7 @@ def sources_of(dataset: Dataset) -> Sources:
     return Sources([f"results/{dataset.name}/simulated.csv"])
 
 
-def _expanded(patterns: list[str]) -> list[str]:
+def expanded(patterns: list[str]) -> list[str]:
     """An existing name wins over a pattern. One that matches nothing stays, to be reported."""
     paths = []
     for pattern in (str(Path(pattern).expanduser()) for pattern in patterns):

@@ -1,11 +1,76 @@
 description: Reading and cleaning the files.
 x-order: 3
 properties:
-  label_files:
-    description: Files of attack labels, paired in order with the data files and aligned by row.
+  sheets:
+    description: A workbook's sheets to read, as names or glob patterns. If empty, the first with a table.
     type: array
     items: {type: string}
     default: []
+  decimal_mark:
+    description: How to read a number such as 1,234 or 1.234, if the file does not show it.
+    enum: [auto, point, comma]
+    default: auto
+  missing_values:
+    description: Words or numbers that stand for a bad value, beside the usual ones such as Bad and I/O Timeout.
+    type: array
+    items: {type: string}
+    default: []
+  clock_columns:
+    description: "The clock: auto, [column], [date column, time column], or [] to take the rows as they come."
+    anyOf: [{const: auto}, {type: array, items: {type: string}, maxItems: 2}]
+    default: auto
+  date_order:
+    description: How to read a date such as 01/02/24, if the files do not show it.
+    enum: [auto, day_first, month_first, year_first]
+    default: auto
+  time_zone:
+    description: The zone of times that have none, such as Europe/Berlin, or null to take them as they are.
+    type: [string, "null"]
+    default: null
+  label_columns:
+    description: "The columns that mark rows as attack: auto, a list of names, or [] to use every row."
+    anyOf: [{const: auto}, {type: array, items: {type: string}}]
+    default: auto
+  label_files:
+    description: Files of attack labels, paired in order with the first data files and aligned by row.
+    type: array
+    items: {type: string}
+    default: []
+  start:
+    description: The first row to use, as a time (2024-03-31 14:05:00) or a row's number, or null.
+    type: [integer, string, "null"]
+    minimum: 1
+    default: null
+  end:
+    description: The last row to use, as a time, a whole day or a row's number, or null.
+    type: [integer, string, "null"]
+    minimum: 1
+    default: null
+  exclude:
+    description: Periods to leave out, each as [start, end].
+    type: array
+    items:
+      description: Give each period as [start, end].
+      type: array
+      items: {type: [integer, string], minimum: 1}
+      minItems: 2
+      maxItems: 2
+    default: []
+  resample:
+    description: Take each tag's latest value at this interval (500ms, 10s, 5min, 1h), or null for the files' own.
+    type: [string, "null"]
+    pattern: '^\d+\.?\d* ?(ms|s|min|h|d)$'
+    default: null
+  max_hold:
+    description: The longest hole, in samples, that the last value fills. A longer one splits the record.
+    type: integer
+    minimum: 0
+    maximum: 1000000
+    default: 5
+  on_change:
+    description: "The tags that are logged only on change, and held however long: auto, or a list of names or patterns."
+    anyOf: [{const: auto}, {type: array, items: {type: string}}]
+    default: auto
   ignore_columns:
     description: Column names or glob patterns to leave out.
     type: array

@@ -1,0 +1,172 @@
+"""``fedgc init``: look at plant files, and write a commented configuration for them."""
+
+import argparse
+import shlex
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fedgc.data.degenerate import DELAYED_COPY
+from fedgc.data.grouping import Grouping, guess_processes
+from fedgc.data.names import selected
+from fedgc.data.notes import listing
+from fedgc.data.reading import ReadingSettings, read_record
+from fedgc.errors import FedGCError
+from fedgc.locations import PROJECT
+from fedgc.planning.sources import expanded
+from fedgc.settings.datasets import resolve
+from fedgc.settings.schema import config_schema, read_yaml
+from fedgc.storage import write_text
+
+_EVERYTHING = "all columns"
+# The settings that most plants come to need, with an example of each.
+_SUGGESTIONS = {
+    "start": '"2024-03-01 06:00:00"',
+    "exclude": '[["2024-03-09 22:00:00", "2024-03-10 04:00:00"]]',
+    "time_zone": "Europe/Berlin",
+    "resample": "10s",
+    "max_hold": "5",
+    "missing_values": "[-9999]",
+    "ignore_columns": '["*_SP"]',
+}
+
+
+def main(arguments: list[str]) -> int:
+    options = _parser().parse_intermixed_args(arguments)
+    output = options.output or Path(f"{options.name}.yaml")
+    files = expanded(options.files)
+    if any(output.resolve() == Path(file).resolve() for file in files):
+        raise FedGCError(f"{output} is one of the data files. Choose another --output.")
+    if output.exists() and not options.force:
+        raise FedGCError(f"{output} exists. Add --force to replace it, or choose another --output.")
+    given = dict(map(_setting, options.set))
+    settings = _checked(options.name, files, given)
+    try:
+        record, card = read_record([Path(file) for file in files], {_EVERYTHING: ["*"]}, settings)
+    except FedGCError as error:
+        hint = " Here, give a setting as --set KEY=VALUE." * ("reading." in str(error))
+        raise FedGCError(f"{error}{hint}") from None
+    # A delayed copy stays if it lands in another process than its original.
+    copies = [name for name, why in card["dropped"].items() if why.startswith(DELAYED_COPY)]
+    usable = [*record.columns, *copies]
+    if len(usable) < 2:
+        raise FedGCError(
+            f"{listing(files)}: only {usable[0]} can be used, and a link needs two processes. "
+            "Give the other processes' files too."
+        )
+    grouping = guess_processes(record, usable, [*record.columns, *card["dropped"]])
+    print("\n".join(_findings(card, grouping, usable)))
+    write_text(output, "\n".join(_configuration(options, given, grouping, usable)) + "\n")
+    print(
+        f"\nWrote {output}. Check its processes, then run:\n"
+        f"  fedgc run --configfile {shlex.quote(str(output))}"
+    )
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "fedgc init", description="Look at plant files and write a commented configuration."
+    )
+    add = parser.add_argument
+    add("files", nargs="+", metavar="FILE", help="a table, or a glob pattern in quotes")
+    add("--name", default="plant", help="the data set's name (default: plant)")
+    add("-o", "--output", type=Path, help="the file to write (default: NAME.yaml)")
+    add("--force", action="store_true", help="replace that file if it exists")
+    add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a setting under reading, such as date_order=day_first; may be repeated",
+    )
+    return parser
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise FedGCError(f"--set {text}: write it as KEY=VALUE, such as date_order=day_first.")
+    try:
+        return key.removeprefix("reading."), yaml.safe_load(value)
+    except (yaml.YAMLError, ValueError):
+        return key.removeprefix("reading."), value
+
+
+def _checked(name: str, files: list[str], given: dict[str, Any]) -> ReadingSettings:
+    """The settings as the workflow will see them, so that a mistake shows before the reading."""
+    entry = {"files": files, "processes": {"a": ["a"], "b": ["b"]}, "reading": given}
+    reading = resolve({"run": [name], "datasets": {name: entry}}).datasets[name].settings["reading"]
+    if name in read_yaml(PROJECT / "config" / "config.yaml")["datasets"]:
+        raise FedGCError(f'--name: "{name}" is a built-in data set. Choose another name.')
+    reading["label_files"] = expanded(reading["label_files"])
+    return ReadingSettings(**reading | {key: None for key in reading if reading[key] == "auto"})
+
+
+def _findings(card: dict[str, Any], grouping: Grouping, usable: list[str]) -> Iterator[str]:
+    for file in card["files"]:
+        form = [file[key] for key in ("format", "encoding", "separator", "layout") if key in file]
+        yield f"{file['file']}: {file['rows']:,} rows ({', '.join(form)})"
+        yield f"  clock:  {' + '.join(file['clock']) or 'none, so the rows are taken as they come'}"
+        yield f"  labels: {listing(file['labels']) or 'none'}"
+    pace = f", one every {card['seconds_between_rows']:g} s" if card["seconds_between_rows"] else ""
+    period = f", from {card['start']} to {card['end']}" if card["start"] else ""
+    yield f"Usable: {card['rows_used']:,} rows in {card['segments']:,} segment(s){pace}{period}"
+    for reason, count in card["rows_left_out"].items():
+        yield f"  left out: {count:,} rows {reason}"
+    dropped = {name: why for name, why in card["dropped"].items() if name not in usable}
+    for reason in dict.fromkeys(dropped.values()):
+        yield f"  left out: {listing(n for n, why in dropped.items() if why == reason)} ({reason})"
+    yield f"Processes, by {grouping.basis}:"
+    for process, patterns in grouping.processes.items():
+        yield f"  {process}: {listing(selected(patterns, usable))}"
+    if rest := _ungrouped(grouping, usable):
+        yield f"  in no process: {listing(rest)}"
+    yield from (f"Warning: {warning}" for warning in card["warnings"])
+
+
+def _ungrouped(grouping: Grouping, usable: list[str]) -> list[str]:
+    grouped = selected((p for own in grouping.processes.values() for p in own), usable)
+    return [name for name in usable if name not in grouped]
+
+
+def _configuration(
+    options: argparse.Namespace, given: dict[str, Any], grouping: Grouping, usable: list[str]
+) -> Iterator[str]:
+    yield "# Written by fedgc init. Run it with fedgc run --configfile and this file's name."
+    yield f"run: {_flow([options.name])}"
+    yield "datasets:"
+    yield f"  {_flow(options.name)}:"
+    yield "    # Paths or glob patterns, relative to the folder in which you run fedgc."
+    yield "    files:"
+    yield from (f"      - {_flow(file)}" for file in options.files)
+    yield from _comment(
+        f"A guess, by {grouping.basis}. Every result is about these groups, so check them. "
+        "Give column names or glob patterns.",
+        4,
+    )
+    yield "    processes:"
+    for process, patterns in grouping.processes.items():
+        yield f"      {_flow(process)}: {_flow(patterns)}"
+    if rest := _ungrouped(grouping, usable):
+        yield from _comment(f"In no process: {_flow(rest)}", 6)
+    yield "    reading:"
+    described = config_schema()["properties"]["reading"]["properties"]
+    lines = {key: f"# {key}: {example}" for key, example in _SUGGESTIONS.items()}
+    for key, line in (lines | {key: f"{key}: {_flow(v)}" for key, v in given.items()}).items():
+        yield from _comment(described[key]["description"], 6)
+        yield f"      {line}"
+
+
+def _comment(text: str, indent: int) -> list[str]:
+    start = " " * indent + "# "
+    return textwrap.wrap(text, 100, initial_indent=start, subsequent_indent=start)
+
+
+def _flow(value: Any) -> str:
+    """YAML on one line, quoted wherever text could be taken for anything else."""
+    text = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=float("inf"))
+    return text.strip()[1:-1]

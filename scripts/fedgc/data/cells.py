@@ -1,0 +1,80 @@
+"""What a single cell looks like. The patterns suit both Python's and Arrow's expressions."""
+
+import re
+from collections.abc import Iterable
+from enum import Enum, auto
+
+_EXPONENT = r"(?:[eE][-+]?\d+)?"
+GROUPING_SPACE = "[ '’\u00a0\u202f\u2009]"
+
+
+def _number(decimal: str, thousands: str) -> str:
+    # Groups of two are Indian: 12,34,567.
+    grouped = rf"[1-9]\d{{0,2}}(?:{thousands}\d{{2,3}})*{thousands}\d{{3}}"
+    return rf"[-+]?(?:(?:\d+|{grouped})(?:{decimal}\d*)?|{decimal}\d+){_EXPONENT}"
+
+
+POINT_NUMBER = _number(r"\.", f"(?:,|{GROUPING_SPACE})")
+COMMA_NUMBER = _number(",", rf"(?:\.|{GROUPING_SPACE})")
+UNIT = r"\s*[%°€$£][A-Za-z]?|\s+[A-Za-zµ][A-Za-z/²³]{0,4}(?:3/[a-z]+)?"
+
+BLANK_WORDS = frozenset(["", "nan", "na", "null", "none", "-", "--", "---", "–", "—", "\\n", "."])
+# What historians and spreadsheets write in place of a value that they know to be wrong.
+_BAD_WORDS = """
+    bad, bad input, bad data, bad quality, bad value, i/o timeout, timeout, comm fail, no data,
+    no result, no sample, no value, calc failed, scan off, shutdown, pt created, configure,
+    not connect, not connected, intf shut, arc off-line, out of serv, over range, under range,
+    invalid, error, err, failed, unknown, missing, uncertain, n/a, n.a., ?, ??, ???, inf, -inf,
+    +inf, infinity, -infinity, #n/a, #na, #nv, #value!, #div/0!, #ref!, #num!, #name?, #null!
+    """
+BAD_WORDS = frozenset(word.strip() for word in _BAD_WORDS.split(","))
+_STATE_PAIRS = """
+    off/on false/true no/yes inactive/active closed/open close/opened stopped/running stop/run
+    disabled/enabled manual/auto low/high aus/ein falsch/wahr faux/vrai
+    """
+STATES = {
+    word: float(level)
+    for pair in _STATE_PAIRS.split()
+    for level, word in enumerate(pair.split("/"))
+}
+
+_IS_POINT, _IS_COMMA = re.compile(POINT_NUMBER, re.ASCII), re.compile(COMMA_NUMBER, re.ASCII)
+_IS_NUMBER = re.compile(rf"['(−€$£]*(?:{POINT_NUMBER}|{COMMA_NUMBER})[-)]?(?:{UNIT})?", re.ASCII)
+_DATE = (
+    r"\d{1,4}[-/]\d{1,2}[-/]\d{1,4}|\d\d?\. ?\d\d?\. ?(?:\d\d){1,2}"
+    r"|\d{4}\.\d\d?\.\d\d?|\d{8}[T_ ]\d{4}"
+    r"|\d\d?\w{0,2}[-/. ]+[^\W\d]{3,9}[-/., ]+\d{2,4}|[^\W\d]{3,9}\.? +\d\d?\w{0,2},? +\d{2,4}"
+)
+_IS_TIME = re.compile(
+    rf"'?(?:[^\W\d]{{2,9}},? )??(?:{_DATE}|\d+:\d\d)(?:[-+:./\w ]|,(?= )|(?<=:\d\d),(?=\d+$))*"
+)
+
+
+class Kind(Enum):
+    EMPTY = auto()
+    NUMBER = auto()
+    TIME = auto()
+    WORD = auto()  # a state such as ON, or a word for a missing value
+    TEXT = auto()
+
+
+def kind_of(cell: str) -> Kind:
+    cell = cell.strip()
+    if not cell:
+        return Kind.EMPTY
+    if _IS_TIME.fullmatch(cell):
+        return Kind.TIME
+    if _IS_NUMBER.fullmatch(cell):
+        return Kind.NUMBER
+    word = cell.casefold()
+    return Kind.WORD if word in STATES or word in BAD_WORDS or word in BLANK_WORDS else Kind.TEXT
+
+
+def shown_decimal_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark that these cells prove, if just one: 0,5 proves it, and 1,234 does not."""
+    readings = {
+        (bool(_IS_POINT.fullmatch(cell)), bool(_IS_COMMA.fullmatch(cell)))
+        for cell in map(str.strip, cells)
+    }
+    point, comma = (True, False) in readings, (False, True) in readings
+    return None if point == comma else "." if point else ","

@@ -1,0 +1,184 @@
+"""From files to logs: tags with their instants and labels, the same for wide and long tables."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgc.arrays import Indices
+from fedgc.data.arrow import distinct
+from fedgc.data.cells import BAD_WORDS
+from fedgc.data.clocks.order import settle_dates
+from fedgc.data.clocks.parsing import Scale, read_clock
+from fedgc.data.clocks.units import NO_TIME
+from fedgc.data.clocks.zones import to_utc, without_repeated_hours, zone_named
+from fedgc.data.formats.files import read_tables
+from fedgc.data.formats.table import Table
+from fedgc.data.labels import attack_rows
+from fedgc.data.names import folded, tidy
+from fedgc.data.notes import Notes, listing
+from fedgc.data.roles import Roles, find_roles, is_value_name, split_by_clocks
+from fedgc.data.settings import ReadingSettings
+from fedgc.errors import FedGCError
+
+_OPC_GOOD, _OPC_UNCERTAIN = "192", 64
+
+
+@dataclass(frozen=True)
+class Log:
+    """Tags that were logged together, with the rows in the file's order.
+
+    Attributes
+    ----------
+    table : the tags' cells, without clock and labels
+    time : (rows,) microseconds, or NO_TIME
+    attack : (rows,) labelled as attack
+    bad : (rows,) marked as bad by a long table's quality column
+    """
+
+    table: Table
+    scale: Scale
+    time: Indices
+    attack: NDArray[np.bool_]
+    bad: NDArray[np.bool_]
+
+
+def read_logs(
+    files: Sequence[Path], settings: ReadingSettings, notes: Notes
+) -> tuple[list[Log], list[dict[str, Any]]]:
+    """The logs, and for the data card how each table was read."""
+    if len(settings.label_files) > len(files):
+        raise FedGCError(
+            f"reading.label_files lists {len(settings.label_files)} files for {len(files)} data "
+            "files. They are paired in order, so remove the extra ones."
+        )
+    parts: list[tuple[Table, Roles, NDArray[np.bool_]]] = []
+    described = []
+    for number, path in enumerate(files):
+        for whole in read_tables(path, settings, notes):
+            label_files = settings.label_files[number : number + 1]
+            marked = [_labels_from(Path(file), whole, settings, notes) for file in label_files]
+            for table in split_by_clocks(whole, settings):
+                roles = find_roles(table, settings)
+                attack = np.any([attack_rows(table, roles.labels, notes), *marked], axis=0)
+                parts.append((table, roles, attack))
+            described.append(_description(whole, roles, label_files))
+    clocks = [read_clock(table, roles.clock, settings) for table, roles, _ in parts]
+    logs: list[Log] = []
+    for (table, roles, attack), clock, time in zip(
+        parts, clocks, settle_dates(clocks, settings, notes), strict=True
+    ):
+        _note_timeless_rows(table, time, notes)
+        log = Log(table, clock.scale, time, attack, _bad_quality(table, roles.quality))
+        own = _by_tag(log, roles) if roles.tag else [replace(log, table=sensors_of(table, roles))]
+        logs += [_in_one_zone(log, settings, notes) for log in own]
+    return _named_alike(logs), described
+
+
+def sensors_of(table: Table, roles: Roles) -> Table:
+    """A wide table without its clock and labels. A lone "Value" takes the file's name."""
+    names = [name for name in table.columns if name not in (*roles.clock, *roles.labels)]
+    # Trailing separators and spacer columns leave columns with neither name nor cells.
+    names = [n for n in names if not n.startswith("column_") or table.sample(n)]
+    columns = {name: table.columns[name] for name in names}
+    if len(values := list(filter(is_value_name, names))) == 1 and len(names) <= 2:
+        stem = table.about.get("sheet") if ", sheet " in table.source else Path(table.source).stem
+        columns = {tidy(stem or "") if n == values[0] else n: cells for n, cells in columns.items()}
+    return replace(table, columns=columns)
+
+
+def _description(table: Table, roles: Roles, label_files: Sequence[str]) -> dict[str, Any]:
+    shape = f"long, with tags in {roles.tag} and values in {roles.value}" if roles.tag else "wide"
+    return {
+        "file": table.source,
+        **table.about,
+        "decimal_mark": {".": "point", ",": "comma", None: None}[table.decimal_mark],
+        "layout": shape,
+        "rows": len(table.lines),
+        "clock": roles.clock,
+        "labels": [*roles.labels, *label_files],
+    }
+
+
+def _labels_from(
+    path: Path, data: Table, settings: ReadingSettings, notes: Notes
+) -> NDArray[np.bool_]:
+    table = read_tables(path, replace(settings, sheets=()), notes)[0]
+    if len(table.lines) != len(data.lines):
+        raise FedGCError(
+            f"{path} has {len(table.lines):,} labels, and {data.source} has {len(data.lines):,} "
+            "rows. They are aligned by row: list reading.label_files in the order of files."
+        )
+    names = find_roles(table, ReadingSettings()).labels
+    return attack_rows(table, names or [n for n in table.columns if table.sample(n)][-1:], notes)
+
+
+def _note_timeless_rows(table: Table, time: Indices, notes: Notes) -> None:
+    rows = np.flatnonzero(time == NO_TIME)
+    if len(rows) and (lines := _lines_with_cells(table.take(rows))):
+        notes.warnings.append(
+            f"{table.source}: the clock is empty in lines {listing(lines)}, which were left out."
+        )
+
+
+def _lines_with_cells(table: Table) -> list[int]:
+    filled = [column.is_valid().to_pylist() for column in table.columns.values()]
+    return table.lines[np.any(filled, axis=0)].tolist()
+
+
+def _bad_quality(table: Table, name: str | None) -> NDArray[np.bool_]:
+    if name is None:
+        return np.zeros(len(table.lines), dtype=bool)
+    words, codes = distinct(table.columns[name])
+    is_bad = [
+        word.startswith("bad")
+        or word in BAD_WORDS
+        or (_OPC_GOOD in words and word.isdecimal() and int(word) < _OPC_UNCERTAIN)
+        for word in map(folded, words)
+    ]
+    return np.array(is_bad, dtype=bool)[codes]
+
+
+def _by_tag(log: Log, roles: Roles) -> Iterator[Log]:
+    assert roles.tag is not None
+    assert roles.value is not None
+    words, codes = distinct(log.table.columns[roles.tag])
+    spellings: dict[str, str] = {}
+    names = [spellings.setdefault(folded(word), tidy(word)) for word in words]
+    numbers = {name: number for number, name in enumerate(spellings.values())}
+    tags = np.array([numbers[name] for name in names], dtype=np.int64)[codes]
+    order = np.argsort(tags, kind="stable")
+    cells = log.table.only([roles.value]).take(order).columns[roles.value]
+    ends = np.cumsum(np.bincount(tags))
+    for name, start, stop in zip(numbers, [0, *ends[:-1]], ends, strict=True):
+        if name:
+            rows = order[start:stop]
+            table = replace(
+                log.table, columns={name: cells[start:stop]}, lines=log.table.lines[rows]
+            )
+            yield Log(table, log.scale, log.time[rows], log.attack[rows], log.bad[rows])
+
+
+def _in_one_zone(log: Log, settings: ReadingSettings, notes: Notes) -> Log:
+    if log.scale is not Scale.LOCAL:
+        return log
+    if settings.time_zone is None:
+        return replace(log, time=without_repeated_hours(log.table, log.time, notes))
+    time = to_utc(log.table, log.time, zone_named(settings.time_zone), notes)
+    return replace(log, scale=Scale.UTC, time=time)
+
+
+def _named_alike(logs: list[Log]) -> list[Log]:
+    """With each name as the first file spells it, unless letter case tells two columns apart."""
+    spellings: dict[str, str] = {}
+    result = []
+    for log in logs:
+        columns = {}
+        for name, cells in log.table.columns.items():
+            known = spellings.setdefault(name.casefold(), name)
+            columns[name if known in log.table.columns or known in columns else known] = cells
+        result.append(replace(log, table=replace(log.table, columns=columns)))
+    return result
