@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 
@@ -66,6 +68,13 @@ def test_the_curves_carry_the_noise(built):
 
 def test_nothing_reaches_the_cache(built):
     assert not list(built[1].iterdir())
+
+
+def test_turning_privacy_off_withdraws_the_statement(built, tmp_path):
+    folder = shutil.copytree(built[0].parent, tmp_path / "copy")
+    config = {"datasets": {"secret": {**CONFIG["datasets"]["secret"], "privacy": {}}}}
+    snakemake(folder, "results/secret/privacy.json", config=config)
+    assert read_json(folder / "results" / "secret" / "privacy.json")["total"] is None
 
 
 def test_the_studies_are_drawn_and_show_the_cost_of_privacy(built):

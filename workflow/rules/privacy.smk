@@ -1,7 +1,15 @@
 include: "extensions.smk"
 
 
-# Only a data set with privacy on asks for these files. They must never get a cached twin.
+RESULTS += ["results/{dataset}/privacy.json"]
+PRIVATE = [
+    name
+    for name, dataset in DATASETS.items()
+    if dataset.settings["privacy"]["epsilon"] is not None
+]
+
+
+# This rule must never get a cached twin: noise that others can read can be subtracted.
 rule release_states:
     input:
         record="results/{dataset}/record.parquet",
@@ -13,11 +21,7 @@ rule release_states:
     log:
         "results/{dataset}/logs/release_states.log",
     wildcard_constraints:
-        dataset=any_of(
-            name
-            for name, dataset in DATASETS.items()
-            if dataset.settings["privacy"]["epsilon"] is not None
-        ),
+        dataset=any_of(PRIVATE),
     conda:
         ENVIRONMENT
     threads: 1
@@ -32,6 +36,27 @@ rule release_states:
                 "max_rounds"
             ],
         ),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
+# Turning privacy off must not leave an earlier run's guarantee beside the new results.
+rule state_no_privacy:
+    output:
+        statement="results/{dataset}/privacy.json",
+    log:
+        "results/{dataset}/logs/state_no_privacy.log",
+    wildcard_constraints:
+        dataset=any_of(name for name in DATASETS if name not in PRIVATE),
+    localrule: True
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(200),
+    params:
+        job=job("state_no_privacy"),
         files=files_by_role,
     shell:
         RUN_STAGE
