@@ -1,1 +1,240 @@
+from fedgc.planning import paper as paper_plan
+
+
 include: "synthetic.smk"
+include: "shares.smk"
+
+
+PAPER_PRESETS = paper_plan.paper_datasets(CONFIGURATION)
+PAPER_CURVES = [f"results/paper/curves_{name}.parquet" for name in PAPER_PRESETS]
+
+# These are functions, so that a data set that is unfit for the paper stops no other target.
+synthetic_sections = lambda *sections: {
+    section: lambda wildcards, section=section: paper_plan.synthetic_section(
+        CONFIGURATION, section
+    )
+    for section in sections
+}
+in_paper_report = lambda path, caption, subcategory, label: report(
+    path,
+    caption=str(WORKFLOW / "report" / f"{caption}.rst"),
+    category="paper",
+    subcategory=subcategory,
+    labels={"artifact": label},
+)
+
+
+rule propagate_for_paper:
+    input:
+        record="results/{dataset}/record.parquet",
+        card="results/{dataset}/data_card.json",
+        model="results/{dataset}/model.npz",
+        states="results/{dataset}/states.npz",
+    output:
+        curves="results/paper/curves_{dataset}.parquet",
+    log:
+        "results/paper/logs/curves_{dataset}.log",
+    wildcard_constraints:
+        dataset=any_of(PAPER_PRESETS),
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(1000, 6),
+        runtime=minutes(30, 0.3),
+    params:
+        job=job(
+            "paper.curves",
+            "training",
+            "uncertainty",
+            "paper",
+            "seed",
+            preset=lambda wildcards: PAPER_PRESETS[wildcards.dataset],
+            official=lambda wildcards: paper_plan.official_source(
+                dataset_of(wildcards)
+            ),
+        ),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
+for number, (name, preset) in enumerate(PAPER_PRESETS.items()):
+
+    rule:
+        name:
+            f"plot_paper_{preset}_{number}"
+        input:
+            curves=f"results/paper/curves_{name}.parquet",
+        output:
+            pdf=paper_plan.figure_files({name: preset}, "pdf"),
+            png=[
+                in_paper_report(
+                    f"{figure.stem(name)}.png",
+                    f"paper_{figure.caption}",
+                    name,
+                    figure.label,
+                )
+                for figure in paper_plan.figures_of(preset)
+            ],
+            table=paper_plan.figure_files({name: preset}, "csv"),
+        log:
+            f"results/paper/logs/figures_{name}.log",
+        conda:
+            ENVIRONMENT
+        threads: 1
+        resources:
+            mem_mb=memory(1000, 20),
+            runtime=minutes(15),
+        params:
+            job=job("paper.figures", "plots", preset=preset),
+            files=files_by_role,
+        shell:
+            RUN_STAGE
+
+
+use rule split_variance as split_variance_for_paper with:
+    output:
+        figure=[
+            "results/paper/shares_{dataset}.pdf",
+            in_paper_report(
+                "results/paper/shares_{dataset}.png", "shares", "synthetic", "Shares"
+            ),
+        ],
+        table="results/paper/shares_{dataset}.csv",
+    log:
+        "results/paper/logs/shares_{dataset}.log",
+    wildcard_constraints:
+        dataset="synthetic",
+
+
+rule tabulate_scaling:
+    output:
+        sensors=in_paper_report(
+            "results/paper/table_2.csv", "paper_scaling", "tables", "Table 2"
+        ),
+        sensors_latex="results/paper/table_2.tex",
+        clients=in_paper_report(
+            "results/paper/table_3.csv", "paper_scaling", "tables", "Table 3"
+        ),
+        clients_latex="results/paper/table_3.tex",
+    log:
+        "results/paper/logs/tables.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(800),
+        runtime=minutes(15),
+    params:
+        job=job(
+            "paper.tables",
+            **synthetic_sections("simulation", "training", "uncertainty", "seed"),
+        ),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
+rule count_operations:
+    output:
+        operations="results/paper/operations.csv",
+    log:
+        "results/paper/logs/operations.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(600),
+        runtime=minutes(10),
+    params:
+        job=job("paper.operations"),
+        files=files_by_role,
+    shell:
+        "NUMBA_DISABLE_JIT=1 " + RUN_STAGE
+
+
+rule check_claims:
+    input:
+        record="results/synthetic/record.parquet",
+        card="results/synthetic/data_card.json",
+        model="results/synthetic/model.npz",
+        states="results/synthetic/states.npz",
+        curves=PAPER_CURVES,
+        sensors="results/paper/table_2.csv",
+        clients="results/paper/table_3.csv",
+        operations="results/paper/operations.csv",
+    output:
+        claims=in_paper_report(
+            "results/paper/claims.csv", "paper_claims", "tables", "Claims"
+        ),
+        claims_latex="results/paper/claims.tex",
+        steady=in_paper_report(
+            "results/paper/steady_state.csv", "paper_steady", "tables", "Steady state"
+        ),
+        steady_latex="results/paper/steady_state.tex",
+    log:
+        "results/paper/logs/claims.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(1200, 20),
+        runtime=minutes(20),
+    params:
+        job=job(
+            "paper.claims",
+            "paper",
+            presets=list(PAPER_PRESETS.values()),
+            **synthetic_sections("training", "uncertainty", "seed"),
+        ),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
+rule list_paper_contents:
+    input:
+        curves=PAPER_CURVES,
+        figures=paper_plan.figure_files(PAPER_PRESETS, "pdf", "png", "csv"),
+        simulated=[
+            *expand(
+                "results/paper/shares_synthetic.{kind}", kind=["pdf", "png", "csv"]
+            ),
+            *rules.tabulate_scaling.output,
+            *rules.count_operations.output,
+        ],
+        others=[*rules.check_claims.output, *globals().get("PAPER_EXTRAS", [])],
+        sources=[
+            path
+            for name in PAPER_PRESETS
+            for path in SOURCES[name].files + SOURCES[name].label_files
+        ],
+    output:
+        contents=in_paper_report(
+            "results/paper/contents.csv", "paper_contents", "tables", "Contents"
+        ),
+        provenance="results/paper/provenance.json",
+    log:
+        "results/paper/logs/contents.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(400),
+    params:
+        job=job(
+            "paper.contents",
+            presets=PAPER_PRESETS,
+            recorded=paper_plan.recorded_configuration(CONFIGURATION),
+            commit=lambda wildcards: paper_plan.commit(),
+        ),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
+rule paper:
+    input:
+        rules.list_paper_contents.output,

@@ -1,0 +1,45 @@
+"""A page of small panels by round, with a title above and one legend below."""
+
+import math
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, NullLocator
+
+from fedgc.figures.style import literal, new_figure
+
+_PANEL_WIDTH, _PANEL_HEIGHT = 3.0, 2.3
+_NARROWEST = 8.0
+_LEGEND_COLUMNS = 4
+
+
+def panel_page(
+    count: int, columns: int, title: str, legend: Sequence[Line2D]
+) -> tuple[Figure, list[Axes]]:
+    """Margins are fixed in inches: automatic layout would double the time that a page takes."""
+    rows = math.ceil(count / columns)
+    above = 0.55 + 0.2 * len(title.splitlines())
+    below = 0.65 + 0.2 * math.ceil(len(legend) / _LEGEND_COLUMNS)
+    width = max(columns * _PANEL_WIDTH + 0.3, _NARROWEST)
+    height = rows * _PANEL_HEIGHT - 0.6 + above + below
+    figure = new_figure(width, height, layout=None)
+    margins = {"left": 0.85 / width, "right": 1 - 0.2 / width, "bottom": below / height}
+    grid = figure.add_gridspec(
+        rows, columns, top=1 - above / height, wspace=0.4, hspace=0.5, **margins
+    )
+    panels = [figure.add_subplot(grid[index], xscale="log") for index in range(count)]
+    for axes in panels:
+        axes.set_xlabel("round", labelpad=1)
+        axes.xaxis.set(major_locator=LogLocator(numticks=7), minor_locator=NullLocator())
+    figure.suptitle(title, y=1 - 0.1 / height, fontsize=11)
+    figure.legend(handles=legend, loc="lower center", ncols=_LEGEND_COLUMNS)
+    return figure, panels
+
+
+def block_name(source: str, target: str) -> str:
+    """A link, or the client alone where the quantity is its own."""
+    if source == target:
+        return literal(target, 28)
+    return f"{literal(source, 16)} → {literal(target, 16)}"
