@@ -93,7 +93,7 @@ for number, (name, preset) in enumerate(PAPER_PRESETS.items()):
             RUN_STAGE
 
 
-use rule split_variance as split_variance_for_paper with:
+use rule plot_shares as plot_shares_for_paper with:
     output:
         figure=[
             "results/paper/shares_{dataset}.pdf",

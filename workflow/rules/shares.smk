@@ -1,7 +1,7 @@
 RESULTS += ["results/{dataset}/figures/shares.png"]
 
 
-rule split_variance:
+rule plot_shares:
     input:
         record="results/{dataset}/record.parquet",
         model="results/{dataset}/model.npz",
@@ -19,11 +19,15 @@ rule split_variance:
         runtime=minutes(10, 0.3),
     params:
         job=job(
-            "split_variance",
+            "plot_shares",
             "training",
             "uncertainty",
             "plots",
             simulated=is_simulated,
+            private=lambda wildcards: dataset_of(wildcards).settings["privacy"][
+                "epsilon"
+            ]
+            is not None,
         ),
         files=files_by_role,
     shell:

@@ -3,15 +3,14 @@
 from itertools import permutations
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-from fedgc.figures.panels import block_name, panel_page
-from fedgc.figures.style import line_style
+from fedgc.figures.blocks import level_legend
+from fedgc.figures.panels import block_name, label_panel, panel_page
+from fedgc.figures.style import label_log_axis, line_style
 
 Panel = tuple[str, str, str]
 Style = dict[str, Any]
@@ -55,13 +54,12 @@ def paper_figure(table: pd.DataFrame, title: str) -> Figure:
     figure, axes_list = panel_page(count, min(columns, count), title, _legend(table))
     for axes, (letter, rows) in zip(axes_list, table.groupby("panel", sort=False), strict=True):
         quantity, source, target = rows[["quantity", "source", "target"]].iloc[0]
-        axes.set_title(f"({letter}) {block_name(source, target)}")
         axes.set_yscale("log", nonpositive="mask")
-        axes.set_ylabel(_LABELS[quantity], labelpad=2)
         _draw_levels(axes, rows[rows["quantity"] == quantity])
         if quantity == "rms_error":
             _draw_error_guides(axes, rows)
-        _thin_out_ticks(axes)
+        label_panel(axes, f"({letter}) {block_name(source, target)}", _LABELS[quantity])
+        label_log_axis(axes.yaxis)
     return figure
 
 
@@ -115,16 +113,6 @@ def _draw_error_guides(axes: Axes, rows: pd.DataFrame) -> None:
         axes.text(0.98, 0.03, note, transform=axes.transAxes, ha="right", color="0.4", size=7)
 
 
-def _thin_out_ticks(axes: Axes) -> None:
-    decades = np.ptp(np.log10(axes.get_ylim()))
-    axes.yaxis.set_minor_locator(NullLocator())
-    if decades >= 2:
-        axes.yaxis.set_major_locator(LogLocator(numticks=6))
-    else:
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)) if decades > 1 else MaxNLocator(4))
-        axes.yaxis.set_major_formatter("{x:.3g}")
-
-
 def _legend(table: pd.DataFrame) -> list[Line2D]:
     drawn = table[table["quantity"].isin(_LABELS)].dropna(subset="ensemble")
     has_errors = (table["quantity"] == "error").any()
@@ -136,8 +124,7 @@ def _legend(table: pd.DataFrame) -> list[Line2D]:
         ("error of the mean", _THIN, has_errors),
         ("guessing zero", _ZERO, has_errors),
     ]
-    levels = enumerate(sorted(table["level"].unique()))
     return [
-        *(Line2D([], [], label=f"variance {x:g}", **line_style(number)) for number, x in levels),
+        *level_legend(table),
         *(Line2D([], [], label=k, **(_BLACK | style)) for k, style, shown in keys if shown),
     ]

@@ -126,9 +126,9 @@ def _sizes(
     done: int,
     column: str,
 ) -> Iterator[Row]:
-    problem = study.problems[process]
+    problem, rates = study.problems[process], study.rates[process]
     row = problem.rounds[done - 1]
-    matrices = covariances(problem, moments, variances.data_noise, row) if moments else None
+    matrices = covariances(problem, rates, moments, variances.data_noise, row) if moments else None
     for source, name, rows, columns in _parts(study.model, process):
         size = size_of(name, matrices[name][rows, columns]) if matrices else np.nan
         yield {"source": source, "round": done, "quantity": name, column: size}

@@ -65,7 +65,7 @@ def _costs(problem: ClientProblem) -> dict[str, int]:
     # The first call pays for lazy imports, and the difference leaves out the set-up.
     _, one, two = lines(1), lines(1), lines(2)
     (moments,) = propagate_joint(problem, rates, _UNIT, np.array([1]))
-    sent = covariances(problem, moments, _UNIT.data_noise, problem.rounds[0])
+    sent = covariances(problem, rates, moments, _UNIT.data_noise, problem.rounds[0])
     return {
         "fast_form_lines": two - one,
         "joint_form_entries": moments.P.size,

@@ -13,6 +13,7 @@ from fedgc.uncertainty.study import Study
 # The last rows of the paper's tables, at a variance of 1. The other rows give only magnitudes.
 _PRINTED = {"Table 2": (1.6722, 1.9733, 2.4601, 1.5882), "Table 3": (1.7233, 1.6456, 2.5835, 4.7)}
 _WINDOW = 20
+_ROUNDING = 1e-12
 _TRACES = ("Sigma_A", "Sigma_theta")
 
 
@@ -56,11 +57,12 @@ def aleatoric_claims(study: Study, curves: pd.DataFrame, shifts: Sequence[int]) 
         (decay(high) / decay(low)).median(),
         at_most=1 / SAME,
     )
+    left_at_high, left_at_low = (_left_of_priors(study, level) for level in (high, low))
     yield Claim(
         "Section 8.1",
         "Higher data noise makes the priors' part of the variance decay faster.",
         "That part of client 2's variance at the last round, at the highest noise over the lowest",
-        _left_of_priors(study, high) / _left_of_priors(study, low),
+        left_at_high / left_at_low if left_at_low > _ROUNDING else np.nan,
         at_most=1 / SAME,
     )
     link = study.model.processes

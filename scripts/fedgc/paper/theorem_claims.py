@@ -78,7 +78,7 @@ def _printed_series_factor(study: Study, noise: float) -> float:
     problem, rates = held(study.problems[1], 1), study.rates[1]
     if not (moments := steady_state(problem, rates, noise).moments):
         return np.nan
-    steady, split = covariances(problem, moments, noise, row=1), problem.C.size
+    steady, split = covariances(problem, rates, moments, noise, row=1), problem.C.size
     D = Round(problem, rates, noise, row=1).F[split:, split:]
     B = 2 * rates.server * kron(problem.other_states[0, :, None], problem.A)
     printed = solve_discrete_lyapunov(D, B @ steady["Sigma_h"] @ B.T)

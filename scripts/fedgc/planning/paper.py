@@ -101,7 +101,7 @@ def paper_datasets(configuration: Configuration) -> dict[str, str]:
 
 
 def synthetic_section(configuration: Configuration, section: str) -> Any:
-    """A section of the settings of the data set `synthetic`, which must still be the paper's case."""
+    """A section of the settings of `synthetic`, which must still be the paper's case."""
     dataset = configuration.datasets["synthetic"]
     names, settings = list(dataset.processes), dataset.settings
     is_the_case = dataset.preset == "synthetic" and dataset.simulated and len(names) == 2

@@ -7,7 +7,7 @@ answer is ``g = 2 Aᵀ (A (h_a - c) - Â h)``.
 import numpy as np
 
 from fedgc.arrays import Matrix
-from fedgc.federation.problem import ClientProblem
+from fedgc.federation.problem import ClientProblem, Rates
 from fedgc.uncertainty.joint import JointMoments, column_covariance, kron, unstack
 
 # Each is the covariance of a pair of variables; θ and Â are stacked by columns.
@@ -24,7 +24,7 @@ PAIRS = {
 
 
 def covariances(
-    problem: ClientProblem, moments: JointMoments, data_noise: float, row: int
+    problem: ClientProblem, rates: Rates, moments: JointMoments, data_noise: float, row: int
 ) -> dict[str, Matrix]:
     """Every covariance in `PAIRS`, after the round whose target is `row`."""
     (d, p), A, P = problem.C.shape, problem.A, moments.P
@@ -35,12 +35,23 @@ def covariances(
     Omega = moments.Omega[own]
 
     with_state = P[:, own] @ times_y.T + moments.Omega @ theta.T
-    Lambda, Gamma = with_state[own], with_state[server]
     # θ y is a product of two random factors, whose variance Isserlis's theorem gives.
     by_sensor = Omega.reshape(d, p, d)
     product = data_noise * column_covariance(P, problem)
     product += np.einsum("jak,kbj->ab", by_sensor, by_sensor)
-    Sigma_h = times_y @ Lambda + theta @ (Omega.T @ times_y.T + data_noise * theta.T) + product
+    Sigma_h = (
+        times_y @ with_state[own] + theta @ (Omega.T @ times_y.T + data_noise * theta.T) + product
+    )
+
+    # θ is not Gaussian: its last step held ``step ε uᵀ``, for y's noise ε and a noisy u.
+    step = 2 * rates.client * (problem.C @ A).T
+    with_u = data_noise * moments.with_regressor
+    skew = np.einsum("aj,jbi->iab", step, with_u[own].reshape(d, p, d)).reshape(p * d, p)
+    with_state += with_u @ step.T
+    with_state[own] += skew
+    skewed = times_y @ (with_u[own] @ step.T + skew)
+    Sigma_h += skewed + skewed.T + 2 * data_noise**3 * step @ step.T
+    Lambda, Gamma = with_state[own], with_state[server]
 
     shared = times_h @ Gamma @ A.T
     residual = A @ Sigma_h @ A.T + times_h @ P[server, server] @ times_h.T - shared - shared.T

@@ -20,6 +20,7 @@ class JointMoments:
     mean: Vector  # μ, (n,)
     P: Matrix  # Var x, (n, n)
     Omega: Matrix  # Cov(x, y) for that round's target y, (n, d)
+    with_regressor: Matrix  # Cov(x, u) for that round's regressor u, (n, d)
 
 
 def kron(left: Matrix, right: Matrix) -> Matrix:
@@ -75,20 +76,21 @@ class Round:
         self.b[self._own] = (u * self._drive).ravel()
         self.J_w[self._own] = kron(u, self._step_of_target)
 
-    def from_noise(self, mean: Vector, Omega: Matrix) -> Matrix:
-        """What the noise adds to P with the parameters at their mean: the J terms, and N."""
+    def from_noise(self, mean: Vector, Omega: Matrix) -> tuple[Matrix, Matrix]:
+        """What the noise adds to P at the parameters' mean (the J terms and N), and Cov(x', u)."""
         s, identity = self._s, np.eye(len(self._u))
         theta, _ = unstack(mean, self._problem)
         J_u = self._W @ theta
         J_u[self._own] += kron(identity, (self._drive + self._V @ mean)[:, None])
         # The same draw was the last round's target, so it is already in x.
-        carried = self.F @ Omega @ J_u.T
+        inherited = self.F @ Omega
+        carried = inherited @ J_u.T
         added = s * (J_u @ J_u.T + self.J_w @ self.J_w.T) + carried + carried.T
         G = self._K @ theta
         products = kron(identity, self._step_of_target @ self._step_of_target.T + G @ G.T)
         crossed = np.einsum("aj,bi->iajb", G, G).reshape(products.shape)
         added[self._own, self._own] += s * s * (products + crossed)
-        return added
+        return added, inherited + s * J_u
 
     def from_spread(self, P: Matrix) -> Matrix:
         """M: what the noise adds to P by multiplying the parameters' own spread."""
@@ -99,9 +101,9 @@ class Round:
         return added
 
     def advance(self, now: JointMoments) -> JointMoments:
-        added = self.from_noise(now.mean, now.Omega) + self.from_spread(now.P)
-        P = self.F @ now.P @ self.F.T + added
-        return JointMoments(self.F @ now.mean + self.b, P, self._s * self.J_w)
+        added, with_regressor = self.from_noise(now.mean, now.Omega)
+        P = self.F @ now.P @ self.F.T + added + self.from_spread(now.P)
+        return JointMoments(self.F @ now.mean + self.b, P, self._s * self.J_w, with_regressor)
 
 
 def propagate_joint(
@@ -111,7 +113,7 @@ def propagate_joint(
     (d, p), q = problem.C.shape, problem.other_states.shape[1]
     prior = np.repeat([variances.client_prior, variances.server_prior], [p * d, p * q])
     uncorrelated = np.zeros((len(prior), d))
-    now = JointMoments(np.zeros(len(prior)), np.diag(prior), uncorrelated)
+    now = JointMoments(np.zeros(len(prior)), np.diag(prior), uncorrelated, uncorrelated)
     history, done, last_row = [], 0, -1
     for stop in checkpoints:
         for row in problem.rounds[done:stop]:

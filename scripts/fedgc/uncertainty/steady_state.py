@@ -70,11 +70,12 @@ def _fixed_point(step: Round, data_noise: float) -> JointMoments | None:
     """
     mean = np.linalg.solve(np.eye(len(step.F)) - step.F, step.b)
     Omega = data_noise * step.J_w
-    P = part = solve_discrete_lyapunov(step.F, step.from_noise(mean, Omega))
+    added, with_regressor = step.from_noise(mean, Omega)
+    P = part = solve_discrete_lyapunov(step.F, added)
     first = np.trace(P)
     for _ in range(_MOST_PASSES):
         if np.trace(part) <= _TOLERANCE * first:
-            return JointMoments(mean, (P + P.T) / 2, Omega)
+            return JointMoments(mean, (P + P.T) / 2, Omega, with_regressor)
         if np.trace(part) > first / _TOLERANCE:
             break
         part = solve_discrete_lyapunov(step.F, step.from_spread(part))

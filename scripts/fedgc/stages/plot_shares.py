@@ -20,5 +20,7 @@ def run(job: Job) -> None:
     processes = progress(range(len(study.problems)), "shares")
     shares = pd.concat(share_table(study, process, checkpoints) for process in processes)
     title = dataset_title(job.wildcards["dataset"], job.settings["simulated"])
+    if job.settings["private"]:
+        title += ", as if trained without privacy"
     save_figure(share_figure(shares, title), job.outputs["figure"], job.settings["plots"]["dpi"])
     write_table(job.output("table"), shares)
