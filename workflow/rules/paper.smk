@@ -151,7 +151,7 @@ rule count_operations:
         job=job("paper.operations"),
         files=files_by_role,
     shell:
-        "NUMBA_DISABLE_JIT=1 " + RUN_STAGE
+        f"NUMBA_DISABLE_JIT=1 {RUN_STAGE}"
 
 
 rule check_claims:
@@ -203,8 +203,9 @@ rule list_paper_contents:
             ),
             *rules.tabulate_scaling.output,
             *rules.count_operations.output,
+            *PAPER_EXTRAS,
         ],
-        others=[*rules.check_claims.output, *globals().get("PAPER_EXTRAS", [])],
+        others=rules.check_claims.output,
         sources=[
             path
             for name in PAPER_PRESETS
