@@ -20,6 +20,7 @@ def config():
     return {
         "run": ["extract"],
         "paper": {"members": 60},
+        "extensions": {"rounds": 200},
         "plots": {"dpi": 30},
         "uncertainty": {"levels": [1e-6, 1]},
         "datasets": {

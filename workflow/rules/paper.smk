@@ -48,7 +48,7 @@ rule propagate_for_paper:
             "training",
             "uncertainty",
             "paper",
-            "seed",
+            **synthetic_sections("seed"),
             preset=lambda wildcards: PAPER_PRESETS[wildcards.dataset],
             official=lambda wildcards: paper_plan.official_source(
                 dataset_of(wildcards)

@@ -77,11 +77,15 @@ def factor(first: pd.Series, second: pd.Series) -> float:
 
 def agreement_claim(curves: pd.DataFrame) -> Claim:
     both = curves[curves["quantity"].isin(PAIRS)].dropna(subset="ensemble")
-    beyond = (both["value"] - both["ensemble"]).abs() - MONTE_CARLO_ERRORS * both["ensemble_error"]
+    larger = both[["value", "ensemble"]].max(axis=1)
+    # A variance's error is in proportion to it, so a sample that fell low understates its own.
+    is_variance = both["quantity"].map(lambda name: PAIRS[name][0] == PAIRS[name][1])
+    error = both["ensemble_error"] * (larger / both["ensemble"]).where(is_variance, 1)
+    beyond = (both["value"] - both["ensemble"]).abs() - MONTE_CARLO_ERRORS * error
     return Claim(
         "Section 6",
         "The recursions give the covariances of the training.",
         f"Largest relative gap to the ensemble beyond {MONTE_CARLO_ERRORS} Monte Carlo errors",
-        float((beyond.clip(lower=0) / both[["value", "ensemble"]].max(axis=1)).max()),
+        float((beyond.clip(lower=0) / larger).max()),
         at_most=CLOSURE_ERROR,
     )

@@ -26,7 +26,7 @@ from fedgc.uncertainty.study import SWEEPS, Study
 from fedgc.uncertainty.sweeps import run_sweeps
 
 KEYS = ["source", "target", "sweep", "level", "round", "quantity"]
-# The paper follows real plants for so many rounds. A whole record would take the ensemble hours.
+# The paper follows real plants for so many rounds. A whole record is too long for an ensemble.
 PAPER_ROUNDS = 1000
 _TRACES = ("Sigma_A", "Sigma_theta")
 _PROPAGATED_POINTS, _MEASURED_POINTS, _POINTS_AFTER_SHIFT = 200, 16, 12

@@ -37,7 +37,7 @@ _ANY_SYMBOL = re.compile("|".join(map(re.escape, sorted(_SYMBOLS, key=len, rever
 def latex_table(
     table: pd.DataFrame, caption: str, widths: Mapping[str, float] | None = None
 ) -> str:
-    """A table in which text stays text. Columns in `widths` wrap, at that share of the line."""
+    """A table in which text stays text. Columns in `widths` wrap, at that share of a line."""
 
     def alignment(column: str) -> str:
         if widths and column in widths:
@@ -58,6 +58,8 @@ def latex_table(
         r"\bottomrule",
         r"\end{longtable}",
     ]
+    if widths:
+        lines = [r"{\footnotesize", *lines, "}"]
     return "\n".join(lines) + "\n"
 
 

@@ -14,7 +14,7 @@ from fedgc.stages.job import Job
 from fedgc.stages.study import load_study
 from fedgc.storage import read_json, read_table, write_table, write_text
 
-_WIDTHS = {"place": 0.1, "claim": 0.2, "data": 0.1, "measure": 0.22}
+_WIDTHS = {"place": 0.09, "claim": 0.2, "data": 0.1, "measure": 0.2}
 
 
 def run(job: Job) -> None:

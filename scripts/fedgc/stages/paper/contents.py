@@ -66,7 +66,7 @@ def _contents(job: Job, command: str) -> Iterator[dict[str, object]]:
             yield {**row, "status": "made", "data": labels[name], "file": file}
         if not names:
             yield {**row, "status": "left out", "data": PLANTS[figure.preset], "command": command}
-    for role, data in (("simulated", labels["synthetic"]), ("others", None)):
+    for role, data in (("simulated", "simulated"), ("others", None)):
         # One row for a figure or a table, however many formats it comes in.
         for stem, paths in groupby(sorted(job.inputs[role]), key=lambda path: path.stem):
             file = min(paths, key=lambda path: path.suffix != ".pdf").name
