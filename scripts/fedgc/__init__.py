@@ -3,7 +3,24 @@
 The names in ``__all__`` are the public Python interface. Every submodule is private.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from fedgc.errors import FedGCError
 
+if TYPE_CHECKING:
+    from fedgc.edges.api import find_edges
+
 __version__ = "0.1.0"
-__all__ = ["FedGCError", "__version__"]
+__all__ = ["FedGCError", "__version__", "find_edges"]
+
+
+def __getattr__(name: str) -> Any:
+    # Every job imports this package, and few of them need pandas or the estimator.
+    if name == "find_edges":
+        return importlib.import_module("fedgc.edges.api").find_edges
+    raise AttributeError(f"module 'fedgc' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

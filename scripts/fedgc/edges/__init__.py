@@ -1,0 +1,1 @@
+"""The direct estimator: which process drives which, from one message a site."""

@@ -1,0 +1,95 @@
+"""Signs that the model does not fit, each in words that an engineer can act on."""
+
+import numpy as np
+from scipy.special import chdtrc
+
+from fedgc.arrays import Matrix, spectral_radius
+from fedgc.edges.history import History, corrected_moments, residual_weights
+from fedgc.edges.message import Message
+from fedgc.edges.series import whitening
+from fedgc.edges.strength import TargetFit
+
+_FEW_ROWS_PER_REGRESSOR = 20
+_FEW_ROWS = 100
+_LEVEL = 1e-4
+_NOTICEABLE_AUTOCORRELATION = 0.1
+_NOTICEABLE_COINCIDENCE = 0.3
+# A record should last this many times as long as its slowest disturbance.
+_SETTLING_TIMES = 20
+_ERROR_LAGS = 5
+_MOST_ROWS = 20_000
+
+
+def process_warnings(history: History, process: int, message: Message) -> list[str]:
+    name, warnings = message.process, []
+    if not message.knows_its_noise:
+        count = len(message.sensors)
+        cause = (
+            f"has too few sensors ({count})"
+            if count < 4
+            else "has too few sensors that measure the same thing"
+        )
+        warnings.append(
+            f"{name} {cause} to tell sensor noise from signal, so its links may look weaker "
+            "than they are, and a link that passes through it may look direct."
+        )
+    if history.processes[
+        process
+    ].order < message.order and history.rows < _FEW_ROWS_PER_REGRESSOR * len(history.values):
+        warnings.append(
+            f"There are too few rows for all of {name}'s states, so some were left out."
+        )
+    order = history.processes[process].order
+    own = corrected_moments(history, [(process, 1), (process, 0)], order)
+    if spectral_radius(residual_weights(own, order)[:order]) > max(
+        1 - _SETTLING_TIMES / history.rows, 0.95
+    ):
+        warnings.append(
+            f"{name} wanders and barely settles within this record (a near unit root), so "
+            "p-values and intervals are rough. A longer record would help."
+        )
+    return warnings
+
+
+def prediction_errors(history: History, fit: TargetFit) -> Matrix:
+    """The target's errors with unit covariance, (states, time), over enough rows to judge them."""
+    errors = fit.residual.T @ history.stacked(fit.terms, slice(_MOST_ROWS))
+    return whitening(errors @ errors.T, 1e-8 * errors.shape[1]).T @ errors
+
+
+def target_warnings(history: History, name: str, fit: TargetFit, errors: Matrix) -> list[str]:
+    warnings = []
+    rows, regressors = history.rows - history.removed, len(fit.residual) - fit.residual.shape[1]
+    if rows < max(_FEW_ROWS, _FEW_ROWS_PER_REGRESSOR * regressors):
+        warnings.append(
+            f"{history.rows:,} rows are few for predicting {name}, so a weak link may be missed "
+            "and the interval is rough."
+        )
+    # Sensor noise alone correlates the errors up to the longest lag, so later lags are judged.
+    reach = max(lag + len(history.processes[m].noise) for m, lag in fit.terms)
+    later = [errors[:, lag:] @ errors[:, :-lag].T for lag in range(reach, reach + _ERROR_LAGS)]
+    if errors.size and _stands_out(
+        np.array(later), errors.shape[1] / 2, _NOTICEABLE_AUTOCORRELATION
+    ):
+        warnings.append(
+            f"The errors in predicting {name} are not white: it has behaviour that the model "
+            "misses, such as switching or a longer delay."
+        )
+    return warnings
+
+
+def coincidence_warnings(names: tuple[str, str], source: Matrix, target: Matrix) -> list[str]:
+    """From both processes' `prediction_errors`."""
+    together = (source @ target.T)[None]
+    if not together.size or not _stands_out(together, source.shape[1], _NOTICEABLE_COINCIDENCE):
+        return []
+    return [
+        f"{' and '.join(sorted(names))} also move together within one sample: something left out "
+        "may drive both, or a link acts faster than the sampling."
+    ]
+
+
+def _stands_out(correlations: Matrix, rows: float, noticeable: float) -> bool:
+    """Whether these matrices of correlations are both beyond chance and large enough to matter."""
+    is_real = chdtrc(correlations.size, rows * np.sum(correlations**2)) < _LEVEL
+    return bool(is_real and np.linalg.svdvals(correlations).max() > noticeable)

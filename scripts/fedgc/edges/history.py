@@ -1,0 +1,220 @@
+"""All processes' states at every lag, and their second moments with and without the noise."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import chdtri
+
+from fedgc.arrays import Indices, Matrix, Vector, block_slices
+from fedgc.edges.message import Message
+from fedgc.edges.series import NEGLIGIBLE, Mask, innovations, lagged_product, regress, whitening
+
+# A process and a lag. Lag 0 is the present.
+Term = tuple[int, int]
+
+_CYCLE_LAGS = 2
+_CHUNK = 8192
+
+
+@dataclass(frozen=True)
+class States:
+    """The part of a message that can carry a link, in a basis of unit covariance."""
+
+    values: Matrix
+    noise: Matrix
+    noise_errors: Matrix
+    loadings: Matrix
+    unexplained: Vector  # each sensor's variance outside the states
+    basis: Matrix  # from the message's states to these
+
+    @property
+    def order(self) -> int:
+        return self.values.shape[1]
+
+    def shown(self, part: Matrix, whole: Matrix) -> Vector:
+        """For each sensor, the share that one covariance of the states is of another."""
+        of_part, of_whole = (
+            np.sum(self.loadings @ x * self.loadings, axis=1) for x in (part, whole)
+        )
+        return np.clip(of_part / (of_whole + self.unexplained), 0, 1)
+
+
+def usable_states(message: Message, plain: Matrix, depth: Indices, terms: int, most: int) -> States:
+    """Drop what only repeats the past, such as a noise-free cycle, and keep at most `most` states.
+
+    `plain` is the message's states less `terms` functions of time.
+    """
+    rows = len(plain)
+    covariance = plain.T @ plain / rows
+    scale = 1 - terms / rows
+    basis = whitening(covariance)
+    if basis.size and np.count_nonzero(depth >= _CYCLE_LAGS) > 4 * _CYCLE_LAGS * message.order:
+        residuals, has_past = innovations(plain, depth, _CYCLE_LAGS)
+        fresh = whitening(residuals.T @ residuals / has_past.sum())
+        if fresh.shape[1] < basis.shape[1]:
+            basis = fresh @ whitening(fresh.T @ covariance @ fresh)
+    if basis.size and message.knows_its_noise:
+        shares, rotation = np.linalg.eigh(scale * basis.T @ message.noise[0] @ basis)
+        basis = basis @ rotation
+        # Where a removed cycle was all the signal, only noise is left.
+        is_noise = shares * chdtri(rows, 1e-3) / rows > 1
+        is_noise[0] = False
+        basis = basis[:, ~is_noise]
+    basis = basis[:, :most]
+    return States(
+        plain @ basis,
+        scale * basis.T @ message.noise @ basis,
+        scale * basis.T @ message.noise_errors @ basis,
+        message.loadings @ (covariance - message.added_variance * np.eye(message.order)) @ basis,
+        np.maximum(1 - np.sum(message.loadings**2, axis=1), NEGLIGIBLE),
+        basis,
+    )
+
+
+@dataclass(frozen=True)
+class History:
+    """The regression's rows: those with `lags` rows of unbroken past.
+
+    Attributes
+    ----------
+    depth : for each row of the states, how many earlier rows its segment has
+    removed : the number of functions of time that were projected out
+    """
+
+    processes: list[States]
+    depth: Indices
+    lags: int
+    removed: int
+
+    @cached_property
+    def values(self) -> Matrix:
+        """(states, time), so that each lag of a process is a plain view."""
+        return np.vstack([process.values.T for process in self.processes])
+
+    @cached_property
+    def blocks(self) -> list[slice]:
+        return block_slices(process.order for process in self.processes)
+
+    @cached_property
+    def used(self) -> Mask:
+        return self.depth[self.lags :] >= self.lags
+
+    @cached_property
+    def rows(self) -> int:
+        return int(self.used.sum())
+
+    @cached_property
+    def moments(self) -> Matrix:
+        """Of ``[z[t], z[t-1], ..., z[t-lags]]``, without ever stacking them."""
+        z, width, count = self.values, len(self.values), self.lags + 1
+        sums = np.empty((count, count, width, width))
+        everywhere = np.full(z.shape[1], self.lags)
+        shallow = np.flatnonzero(self.depth < self.lags)
+        for lag in range(count):
+            reached = shallow[shallow >= lag]
+            sums[0, lag] = (
+                lagged_product(z.T, everywhere, lag) - z[:, reached] @ z[:, reached - lag].T
+            )
+        # One step down a block diagonal, each segment gains a first product and loses its last.
+        edges = np.diff(self.used.astype(np.int8), prepend=0, append=0)
+        first, stop = (np.flatnonzero(edges == sign) + self.lags for sign in (1, -1))
+        for i in range(1, count):
+            for j in range(i, count):
+                change = z[:, first - i] @ z[:, first - j].T - z[:, stop - i] @ z[:, stop - j].T
+                sums[i, j] = sums[i - 1, j - 1] + change
+            sums[i, :i] = sums[:i, i].transpose(0, 2, 1)
+        return sums.transpose(0, 2, 1, 3).reshape(count * width, -1) / self.rows
+
+    def width(self, terms: Iterable[Term]) -> int:
+        return sum(self.processes[process].order for process, _ in terms)
+
+    def index(self, terms: Iterable[Term]) -> Indices:
+        """Where the terms are in `moments`."""
+        width = len(self.values)
+        spans = [(self.blocks[process], lag * width) for process, lag in terms]
+        return np.array([i + at for s, at in spans for i in range(s.start, s.stop)], dtype=np.int64)
+
+    def observed(self, terms: Sequence[Term]) -> Matrix:
+        index = self.index(terms)
+        return self.moments[np.ix_(index, index)]
+
+    def noise(self, terms: Sequence[Term]) -> Matrix:
+        """The part of `observed` that is the sensors' noise."""
+        result = np.zeros((self.width(terms),) * 2)
+        for process, index, lags in self._by_process(terms):
+            result[np.ix_(index, index)] = _toeplitz(self.processes[process].noise, lags)
+        return result
+
+    def noise_errors(self, terms: Sequence[Term], left: Matrix, right: Matrix) -> Matrix:
+        """The independent terms of the error in ``leftᵀ noise(terms) right``."""
+        parts = [
+            left[index].T @ _toeplitz(self.processes[process].noise_errors, lags) @ right[index]
+            for process, index, lags in self._by_process(terms)
+        ]
+        return np.concatenate(parts)
+
+    def combine(self, terms: Sequence[Term], weights: Matrix) -> Matrix:
+        """The series ``weightsᵀ [terms]``, (columns, time), which is 0 on rows that are not used."""
+        series = np.empty((weights.shape[1], len(self.used)))
+        for start in range(0, len(self.used), _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            series[:, chunk] = weights.T @ self.stacked(terms, chunk)
+        return series
+
+    def stacked(self, terms: Sequence[Term], rows: slice = slice(None)) -> Matrix:
+        """The terms stacked, (columns, time), with 0 on rows that are not used."""
+        count = len(self.used)
+        lagged = [self.values[self.blocks[m], self.lags - lag :][:, :count] for m, lag in terms]
+        stack = np.vstack([part[:, rows] for part in lagged])
+        return stack if self.rows == count else stack * self.used[rows]
+
+    def _by_process(self, terms: Sequence[Term]) -> list[tuple[int, list[int], list[int]]]:
+        found: dict[int, tuple[list[int], list[int]]] = {}
+        spans = block_slices(self.processes[process].order for process, _ in terms)
+        for (process, lag), span in zip(terms, spans, strict=True):
+            index, lags = found.setdefault(process, ([], []))
+            index += range(span.start, span.stop)
+            lags.append(lag)
+        return [(process, *where) for process, where in found.items()]
+
+
+def _toeplitz(autocovariances: Matrix, lags: list[int]) -> Matrix:
+    """The covariance of a noise at these lags, from (..., lags, p, p). Later lags are 0."""
+    *batch, known, order, _ = autocovariances.shape
+    if len(lags) == 1:
+        return autocovariances[..., 0, :, :]
+    apart = np.abs(np.subtract.outer(lags, lags))
+    blocks = (
+        autocovariances[..., np.minimum(apart, known - 1), :, :] * (apart < known)[..., None, None]
+    )
+    return np.swapaxes(blocks, -3, -2).reshape(*batch, len(lags) * order, len(lags) * order)
+
+
+def feasible_noise(observed: Matrix, noise: Matrix, rows: int, regressors: int) -> Matrix:
+    """The noise, lowered wherever it would leave the first `regressors` next to no signal."""
+    past = slice(regressors)
+    largest = 1 - min(2 / np.sqrt(rows), 0.5)
+    steady = observed[past, past] + NEGLIGIBLE * np.eye(regressors)
+    try:
+        np.linalg.cholesky(largest * steady - noise[past, past])
+    except np.linalg.LinAlgError:
+        white = whitening(steady, 0.0)
+        shares, directions = np.linalg.eigh(white.T @ noise[past, past] @ white)
+        back = steady @ white @ directions
+        noise = noise.copy()
+        noise[past, past] -= (back * np.maximum(shares - largest, 0)) @ back.T
+    return noise
+
+
+def residual_weights(moments: Matrix, regressors: int) -> Matrix:
+    """Columns that take from each later variable what the first `regressors` predict of it."""
+    slopes = regress(moments[:regressors, :regressors], moments[:regressors, regressors:])
+    return np.vstack([-slopes, np.eye(len(moments) - regressors)])
+
+
+def corrected_moments(history: History, terms: Sequence[Term], regressors: int) -> Matrix:
+    """The terms' moments less their noise, safe to regress on the first `regressors` columns."""
+    observed = history.observed(terms)
+    return observed - feasible_noise(observed, history.noise(terms), history.rows, regressors)

@@ -1,0 +1,207 @@
+"""The server's work: from the sites' messages to a verdict on every ordered pair."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import permutations
+
+import numpy as np
+
+from fedgc.arrays import Indices
+from fedgc.edges import diagnostics
+from fedgc.edges.alignment import Aligned, align
+from fedgc.edges.cycles import remove_shared_patterns
+from fedgc.edges.history import History, usable_states
+from fedgc.edges.lags import ROWS_PER_REGRESSOR, choose_terms, lag_weights, likeliest_lag
+from fedgc.edges.message import Message
+from fedgc.edges.patterns import Patterns
+from fedgc.edges.settings import EdgeSettings
+from fedgc.edges.significance import Spectra, q_values, score_test, shift_test
+from fedgc.edges.strength import Effect, TargetFit, fit_target
+from fedgc.errors import FedGCError
+from fedgc.progress import progress
+
+_FEWEST_ROWS = 30
+_ROWS_PER_LAG = 15
+# The lag that a pair was tested at joins the target's model if its p-value is below this.
+_WORTH_MEASURING = 0.2
+_INTERVAL_LEVEL = 0.05
+_LARGEST_MOMENTS = 4000
+
+
+@dataclass(frozen=True)
+class Edge:
+    """One ordered pair. An untestable one has no `effect`, and its warnings say why."""
+
+    source: int
+    target: int
+    warnings: list[str]
+    effect: Effect | None = None
+    lag: int | None = None
+    p_value: float = np.nan
+    q_value: float = np.nan
+    detected: bool = False
+
+    @property
+    def status(self) -> str:
+        return "untestable" if self.effect is None else "doubtful" if self.warnings else "ok"
+
+
+@dataclass(frozen=True)
+class Findings:
+    """
+    Attributes
+    ----------
+    edges : every ordered pair, by source and then by target
+    process_warnings : for each message, what casts doubt on all its links
+    interval : seconds between rows, or None without a clock
+    history : None if nothing could be tested
+    """
+
+    edges: list[Edge]
+    process_warnings: list[list[str]]
+    warnings: list[str]
+    interval: float | None
+    patterns: Patterns = field(default_factory=Patterns)
+    history: History | None = None
+
+
+def combine(messages: Sequence[Message], settings: EdgeSettings) -> Findings:
+    """Test and measure each link, conditional on all other processes."""
+    names = [message.process for message in messages]
+    if len(names) < 2 or len(set(names)) < len(names):
+        raise FedGCError(
+            f"Links need two or more processes with different names, not {', '.join(names)}."
+        )
+    obstacles = {m: f"No sensor of {names[m]} varies." for m in range(len(names))}
+    active = [m for m, message in enumerate(messages) if message.order]
+    if len(active) < 2:
+        return _nothing_testable(
+            len(names), {m: obstacles[m] for m in obstacles if m not in active}
+        )
+    aligned = align([messages[m] for m in active])
+    if np.count_nonzero(aligned.depth) < (
+        needed := max(_FEWEST_ROWS, 2 * ROWS_PER_REGRESSOR * len(active))
+    ):
+        reason = (
+            f"Only {np.count_nonzero(aligned.depth)} rows follow another without a break, and a "
+            f"test needs {needed}."
+        )
+        return _nothing_testable(len(names), dict.fromkeys(obstacles, reason))
+    history, patterns = _history(messages, active, aligned, settings.max_lag)
+    for m in active:
+        obstacles[m] = f"{names[m]} only follows a fixed cycle or ramp, which no test can link."
+    obstacles = {m: why for m, why in obstacles.items() if not history.processes[m].order}
+    if len(names) - len(obstacles) < 2:
+        return _nothing_testable(len(names), obstacles)
+    edges, own_warnings = _all_edges(history, messages, obstacles)
+    edges = [replace(edge, warnings=edge.warnings + aligned.offsets) for edge in edges]
+    warnings = [*aligned.offsets, *aligned.warnings]
+    if history.lags < settings.max_lag:
+        warnings.append(f"The record allows delays of up to {history.lags} samples only.")
+    edges = _with_verdicts(edges, settings.fdr)
+    return Findings(edges, own_warnings, warnings, aligned.interval, patterns, history)
+
+
+def _nothing_testable(count: int, obstacles: dict[int, str]) -> Findings:
+    edges = [_untestable(*pair, obstacles) for pair in permutations(range(count), 2)]
+    return Findings(
+        edges, [[obstacles[m]] if m in obstacles else [] for m in range(count)], [], None
+    )
+
+
+def _untestable(source: int, target: int, obstacles: dict[int, str]) -> Edge:
+    reasons = [obstacles[m] for m in (source, target) if m in obstacles]
+    return Edge(source, target, list(dict.fromkeys(reasons)))
+
+
+def _history(
+    messages: Sequence[Message], active: list[int], aligned: Aligned, max_lag: int
+) -> tuple[History, Patterns]:
+    plain, patterns = remove_shared_patterns(aligned.states, aligned.step, aligned.depth)
+    by_process = dict(zip(active, plain, strict=True))
+    orders = np.array([message.order for message in messages])
+    lags = _affordable_lags(aligned.depth, min(max_lag, _LARGEST_MOMENTS // orders.sum()))
+    room = (np.count_nonzero(aligned.depth >= lags) - patterns.terms) // ROWS_PER_REGRESSOR
+    most = max([1, *(k for k in range(1, orders.max() + 1) if np.minimum(orders, k).sum() <= room)])
+    absent = np.zeros((len(aligned.depth), 0))
+    processes = [
+        usable_states(message, by_process.get(m, absent), aligned.depth, patterns.terms, most)
+        for m, message in enumerate(messages)
+    ]
+    return History(processes, aligned.depth, lags, patterns.terms), patterns
+
+
+def _affordable_lags(depth: Indices, most: int) -> int:
+    """Each lag costs a row at the start of every segment, and most rows should stay."""
+    pairs = int(np.count_nonzero(depth))
+    reaching = np.cumsum(np.bincount(np.minimum(depth, most))[::-1])[::-1]
+    return max(min(int(np.flatnonzero(reaching >= 0.6 * pairs)[-1]), pairs // _ROWS_PER_LAG), 1)
+
+
+def _all_edges(
+    history: History, messages: Sequence[Message], obstacles: dict[int, str]
+) -> tuple[list[Edge], list[list[str]]]:
+    names = [message.process for message in messages]
+    testable = [m for m in range(len(names)) if m not in obstacles]
+    spectra = Spectra(history)
+    tests, fits = {}, {}
+    for target in progress(testable, "testing links", unit="process"):
+        tests[target], fits[target] = _links_into(spectra, target, testable)
+    errors = {m: diagnostics.prediction_errors(history, fits[m]) for m in testable}
+    own = {m: diagnostics.process_warnings(history, m, messages[m]) for m in testable}
+    into = {m: diagnostics.target_warnings(history, names[m], fits[m], errors[m]) for m in testable}
+
+    def edge(source: int, target: int) -> Edge:
+        if source in obstacles or target in obstacles:
+            return _untestable(source, target, obstacles)
+        lag, p_value = tests[target][source]
+        if p_value is None:
+            reason = f"Other processes repeat all of {names[source]}, so its own part is unknown."
+            return Edge(source, target, [reason])
+        pair = (names[source], names[target])
+        together = diagnostics.coincidence_warnings(pair, errors[source], errors[target])
+        effect = fits[target].effects[source]
+        if p_value >= _INTERVAL_LEVEL:
+            effect = replace(effect, low=0.0)
+        warnings = [*own[source], *own[target], *into[target], *together]
+        return Edge(source, target, warnings, effect, lag, p_value)
+
+    return (
+        [edge(*pair) for pair in permutations(range(len(names)), 2)],
+        [[obstacles[m]] if m in obstacles else own[m] + into[m] for m in range(len(names))],
+    )
+
+
+def _links_into(
+    spectra: Spectra, target: int, testable: list[int]
+) -> tuple[dict[int, tuple[int, float | None]], TargetFit]:
+    """Each source's lag and p-value, and the target's fit with every likely link in it."""
+    history = spectra.history
+    chosen = choose_terms(history, target)
+    tests: dict[int, tuple[int, float | None]] = {}
+    likely = []
+    for source in (m for m in testable if m != target):
+        given = [term for term in chosen if term[0] != source]
+        lag = likeliest_lag(history, source, target, given)
+        if (p_value := score_test(history, target, given, (source, lag))) is not None:
+            p_value = max(p_value, shift_test(spectra, target, given, (source, lag)))
+            # Šidák's correction, for having looked at every lag.
+            survival = np.log1p(-p_value) if p_value < 1 else -np.inf
+            p_value = float(-np.expm1(survival / lag_weights(history.lags)[lag - 1]))
+            if p_value < _WORTH_MEASURING and (source, lag) not in chosen:
+                likely.append((source, lag))
+        tests[source] = lag, p_value
+    return tests, fit_target(history, target, chosen + likely)
+
+
+def _with_verdicts(edges: list[Edge], fdr: float) -> list[Edge]:
+    tested = [i for i, edge in enumerate(edges) if edge.effect]
+    adjusted = dict(
+        zip(tested, q_values(np.array([edges[i].p_value for i in tested])), strict=True)
+    )
+    return [
+        replace(edge, q_value=adjusted[i], detected=bool(adjusted[i] < fdr))
+        if edge.effect
+        else edge
+        for i, edge in enumerate(edges)
+    ]

@@ -1,0 +1,159 @@
+"""How strong each link into one target is, with its interval and the sensors that show it.
+
+With Q the covariance of the target's one-step prediction errors, and E what they would gain
+without the source, the strength is ``1 - det Q / det(Q + E)``. No change of basis alters it, and
+neither does a state that has no part in the link.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from fedgc.arrays import Indices, Matrix, Vector
+from fedgc.edges.history import History, Term, feasible_noise
+from fedgc.edges.series import NEGLIGIBLE, block_edges, regress
+
+_BLOCKS = 50
+_QUANTILE = 2.01  # Student's t at 97.5%, with the blocks' 49 degrees of freedom
+
+
+@dataclass(frozen=True)
+class Effect:
+    """
+    Attributes
+    ----------
+    coefficients : (target states, lags × source states), the link's blocks of A side by side
+    source_shares, target_shares : how much of the link each sensor shows, between 0 and 1
+    """
+
+    strength: float
+    low: float
+    high: float
+    lags: list[int]
+    coefficients: Matrix
+    source_shares: Vector
+    target_shares: Vector
+
+
+@dataclass(frozen=True)
+class TargetFit:
+    """`residual` is (terms and target, target): the weights that give the prediction errors."""
+
+    effects: dict[int, Effect]
+    terms: list[Term]
+    residual: Matrix
+
+
+def fit_target(history: History, target: int, chosen: Sequence[Term]) -> TargetFit:
+    """The noise-corrected regression on the `chosen` terms, and each source's effect in it."""
+    terms, regressors = [*chosen, (target, 0)], history.width(chosen)
+    observed = history.observed(terms)
+    noise = feasible_noise(observed, history.noise(terms), history.rows, regressors)
+    owner = np.repeat([m for m, _ in chosen], [history.width([term]) for term in chosen])
+    sources = {m: np.flatnonzero(owner == m) for m in sorted(set(owner.tolist()) - {target})}
+
+    whole = _regression(observed, noise, regressors)
+    left_out = [
+        _gains(
+            _regression(
+                moments, feasible_noise(moments, noise, history.rows, regressors), regressors
+            ),
+            sources,
+        )
+        for moments in _without_each_block(history, terms, observed)
+    ]
+    gains, replicates = _gains(whole, sources), np.array(left_out)
+    blocks = len(replicates)
+    bias = np.clip((blocks - 1) * (replicates.mean(axis=0) - gains), 0, gains)
+    variances = (blocks - 1) * np.sqrt(replicates).var(axis=0)
+    effects = {}
+    for i, (source, index) in enumerate(sources.items()):
+        noise_variance = _variance_from_noise(history, terms, whole, index)
+        # The root of the gain is nearly normal, even for a weak link.
+        error = np.sqrt(variances[i] + noise_variance / (4 * max(gains[i], NEGLIGIBLE)))
+        roots = np.sqrt(gains[i] - bias[i]) + _QUANTILE * error * np.array([0, -1, 1])
+        strength, low, high = -np.expm1(-(np.maximum(roots, 0) ** 2))
+        lags = [lag for m, lag in chosen if m == source]
+        shares = _sensor_shares(history, source, target, whole, index)
+        effects[source] = Effect(strength, low, high, lags, whole.slopes[index].T, *shares)
+    return TargetFit(effects, terms, whole.residual)
+
+
+@dataclass(frozen=True)
+class _Regression:
+    inverse: Matrix  # of the regressors' corrected moments
+    slopes: Matrix
+    residual: Matrix
+    Q: Matrix
+    noise: Matrix
+
+    def explained(self, index: Indices) -> Matrix:
+        """E, for the regressors at `index`."""
+        return self.slopes[index].T @ np.linalg.solve(
+            self.inverse[np.ix_(index, index)], self.slopes[index]
+        )
+
+
+def _regression(observed: Matrix, noise: Matrix, regressors: int) -> _Regression:
+    corrected, order = observed - noise, len(observed) - regressors
+    gram, cross = corrected[:regressors, :regressors], corrected[:regressors, regressors:]
+    solved = regress(gram, np.hstack([cross, np.eye(regressors)]))
+    residual = np.vstack([-solved[:, :order], np.eye(order)])
+    Q = residual.T @ observed @ residual + NEGLIGIBLE * np.eye(order)
+    return _Regression(solved[:, order:], solved[:, :order], residual, Q, noise)
+
+
+def _gains(fit: _Regression, sources: dict[int, Indices]) -> Vector:
+    """Each source's ``log det(Q + E) - log det Q``."""
+    without = np.array([fit.Q + fit.explained(index) for index in sources.values()])
+    return np.maximum(np.linalg.slogdet(without)[1] - np.linalg.slogdet(fit.Q)[1], 0)
+
+
+def _without_each_block(history: History, terms: Sequence[Term], observed: Matrix) -> list[Matrix]:
+    """The jackknife's moments. Blocks of time keep the dependence between neighbouring rows."""
+    used = np.flatnonzero(history.used)
+    moments = []
+    for first, stop in pairwise(block_edges(len(used), _BLOCKS)):
+        block = history.stacked(terms, slice(used[first], used[stop - 1] + 1))
+        moments.append((observed * len(used) - block @ block.T) / (len(used) - (stop - first)))
+    return moments
+
+
+def _variance_from_noise(
+    history: History, terms: Sequence[Term], fit: _Regression, index: Indices
+) -> float:
+    """The variance of a source's gain that comes from the sites' estimates of their noise."""
+    order = len(fit.Q)
+    dropped = fit.inverse[:, index] @ np.linalg.solve(
+        fit.inverse[np.ix_(index, index)], fit.slopes[index]
+    )
+    restricted = fit.residual + np.vstack([dropped, np.zeros((order, order))])
+    # More noise lowers both corrected residual covariances, whose difference is E. It changes Q
+    # through the slopes only.
+    carried = np.vstack(
+        [fit.inverse @ (fit.noise @ fit.residual)[:-order], np.zeros((order, order))]
+    )
+    change_Q = -2 * history.noise_errors(terms, fit.residual, carried)
+    change_E = history.noise_errors(terms, fit.residual, fit.residual)
+    change_E -= history.noise_errors(terms, restricted, restricted)
+    without = np.linalg.inv(fit.Q + fit.explained(index))
+    changes = (change_Q + change_E) * without - change_Q * np.linalg.inv(fit.Q)
+    return float(np.sum(changes.sum(axis=(1, 2)) ** 2))
+
+
+def _sensor_shares(
+    history: History, source: int, target: int, fit: _Regression, index: Indices
+) -> tuple[Vector, Vector]:
+    """Each sensor's squared partial correlation with the other end of the link."""
+    sender, receiver = history.processes[source], history.processes[target]
+    explained = fit.explained(index)
+    spread = np.linalg.inv(fit.inverse[np.ix_(index, index)])
+    effect = spread @ fit.slopes[index]
+    carried = effect @ np.linalg.solve(fit.Q + explained, effect.T)
+    at_each_lag = [
+        sender.shown(carried[span, span], spread[span, span] + sender.noise[0])
+        for span in (slice(i, i + sender.order) for i in range(0, len(index), sender.order))
+    ]
+    return np.max(at_each_lag, axis=0), receiver.shown(explained, fit.Q + explained)

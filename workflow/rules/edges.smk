@@ -1,0 +1,51 @@
+RESULTS += ["results/{dataset}/edges.csv"]
+
+
+rule write_message:
+    input:
+        record="results/{dataset}/record.parquet",
+    output:
+        message="results/{dataset}/messages/{process}.npz",
+    log:
+        "results/{dataset}/logs/site/{process}.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(400, 5),
+        runtime=minutes(10, 0.02),
+    params:
+        # A new FDR level or lag must not make a site send, and spend its privacy budget, again.
+        job=job(
+            "site_message",
+            "privacy",
+            states=lambda wildcards: {
+                key: dataset_of(wildcards).settings["edges"][key]
+                for key in ("order", "max_states")
+            },
+        ),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
+rule combine_messages:
+    input:
+        messages=for_each_process("results/{dataset}/messages/{process}.npz"),
+    output:
+        edges="results/{dataset}/edges.csv",
+        summary="results/{dataset}/edges.json",
+        ledger="results/{dataset}/ledger.csv",
+    log:
+        "results/{dataset}/logs/edges.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(800, 8),
+        runtime=minutes(10, 0.2),
+    params:
+        job=job("combine_messages", "edges"),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
