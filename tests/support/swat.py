@@ -72,3 +72,17 @@ def write_workbook(path, lines):
 
 def write_swat_workbook(path, rows):
     return write_workbook(path, swat_lines(rows))
+
+
+def swat_2019_lines(rows):
+    """July 2019: a title, other names with a row below them, zoned times, text and no labels."""
+    names = [f"{tag[:-3]} {tag[-3:]}" if "IT" in tag else f"{tag} Status" for tag in TAGS]
+    values = swat_values(rows)
+    yield ["", "P1"]
+    yield ["GMT +0", *names, "P1_STATE", "LS 201"]
+    yield ["timestamp", *["value"] * (len(names) + 2)]
+    for row, line in enumerate(values.tolist()):
+        time = datetime(2019, 7, 20, 4, 30) + timedelta(seconds=row)
+        switch = "Active" if line[5] > values[0, 5] else "Inactive"
+        state = 2 + (line[1] > values[0, 1])
+        yield [f"{time:%Y-%m-%dT%H:%M:%S}.00{row * 7919 % 99991:05}Z", *line, state, switch]

@@ -3,19 +3,22 @@
 import re
 from collections.abc import Iterable
 from enum import Enum, auto
+from functools import lru_cache
 
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 GROUPING_SPACE = "[ '’\u00a0\u202f\u2009]"
 
 
 def _number(decimal: str, thousands: str) -> str:
-    # Groups of two are Indian: 12,34,567.
-    grouped = rf"[1-9]\d{{0,2}}(?:{thousands}\d{{2,3}})*{thousands}\d{{3}}"
+    # One number has one kind of thousands mark. Groups of two are Indian: 12,34,567.
+    marks = (thousands, GROUPING_SPACE)
+    grouped = "|".join(rf"[1-9]\d{{0,2}}(?:{mark}\d{{2,3}})*{mark}\d{{3}}" for mark in marks)
     return rf"[-+]?(?:(?:\d+|{grouped})(?:{decimal}\d*)?|{decimal}\d+){_EXPONENT}"
 
 
-POINT_NUMBER = _number(r"\.", f"(?:,|{GROUPING_SPACE})")
-COMMA_NUMBER = _number(",", rf"(?:\.|{GROUPING_SPACE})")
+DECIMAL_MARKS: dict[str | None, str] = {"point": ".", "comma": ","}
+POINT_NUMBER = _number(r"\.", ",")
+COMMA_NUMBER = _number(",", r"\.")
 UNIT = r"\s*[%°€$£][A-Za-z]?|\s+[A-Za-zµ][A-Za-z/²³]{0,4}(?:3/[a-z]+)?"
 
 BLANK_WORDS = frozenset(["", "nan", "na", "null", "none", "-", "--", "---", "–", "—", "\\n", "."])
@@ -30,7 +33,7 @@ _BAD_WORDS = """
 BAD_WORDS = frozenset(word.strip() for word in _BAD_WORDS.split(","))
 _STATE_PAIRS = """
     off/on false/true no/yes inactive/active closed/open close/opened stopped/running stop/run
-    disabled/enabled manual/auto low/high aus/ein falsch/wahr faux/vrai
+    disabled/enabled aus/ein falsch/wahr faux/vrai
     """
 STATES = {
     word: float(level)
@@ -58,6 +61,7 @@ class Kind(Enum):
     TEXT = auto()
 
 
+@lru_cache(maxsize=16_384)
 def kind_of(cell: str) -> Kind:
     cell = cell.strip()
     if not cell:

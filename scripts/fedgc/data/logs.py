@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgc.arrays import Indices
+from fedgc.arrays import Indices, block_slices
+from fedgc.data import limits
 from fedgc.data.arrow import distinct
 from fedgc.data.cells import BAD_WORDS
 from fedgc.data.clocks.order import settle_dates
@@ -16,6 +17,7 @@ from fedgc.data.clocks.parsing import Scale, read_clock
 from fedgc.data.clocks.units import NO_TIME
 from fedgc.data.clocks.zones import to_utc, without_repeated_hours, zone_named
 from fedgc.data.formats.files import read_tables
+from fedgc.data.formats.layout import CLOCK_NAME
 from fedgc.data.formats.table import Table
 from fedgc.data.labels import attack_rows
 from fedgc.data.names import folded, tidy
@@ -72,15 +74,19 @@ def read_logs(
         parts, clocks, settle_dates(clocks, settings, notes), strict=True
     ):
         _note_timeless_rows(table, time, notes)
+        if not roles.clock and settings.clock_columns is None:
+            _note_unread_clock(table, notes)
         log = Log(table, clock.scale, time, attack, _bad_quality(table, roles.quality))
-        own = _by_tag(log, roles) if roles.tag else [replace(log, table=sensors_of(table, roles))]
+        wide = [replace(log, table=sensors_of(table, roles))]
+        own = _by_tag(log, roles.tag, roles.values) if roles.tag else wide
         logs += [_in_one_zone(log, settings, notes) for log in own]
     return _named_alike(logs), described
 
 
 def sensors_of(table: Table, roles: Roles) -> Table:
     """A wide table without its clock and labels. A lone "Value" takes the file's name."""
-    names = [name for name in table.columns if name not in (*roles.clock, *roles.labels)]
+    others = (*roles.clock, *roles.labels, *roles.unused_labels)
+    names = [name for name in table.columns if name not in others]
     # Trailing separators and spacer columns leave columns with neither name nor cells.
     names = [n for n in names if not n.startswith("column_") or table.sample(n)]
     columns = {name: table.columns[name] for name in names}
@@ -91,12 +97,12 @@ def sensors_of(table: Table, roles: Roles) -> Table:
 
 
 def _description(table: Table, roles: Roles, label_files: Sequence[str]) -> dict[str, Any]:
-    shape = f"long, with tags in {roles.tag} and values in {roles.value}" if roles.tag else "wide"
+    long = f"long, with tags in {roles.tag} and values in {listing(roles.values)}"
     return {
         "file": table.source,
         **table.about,
-        "decimal_mark": {".": "point", ",": "comma", None: None}[table.decimal_mark],
-        "layout": shape,
+        "decimal_mark": table.decimal_mark,
+        "layout": long if roles.tag else "wide",
         "rows": len(table.lines),
         "clock": roles.clock,
         "labels": [*roles.labels, *label_files],
@@ -117,16 +123,18 @@ def _labels_from(
 
 
 def _note_timeless_rows(table: Table, time: Indices, notes: Notes) -> None:
-    rows = np.flatnonzero(time == NO_TIME)
-    if len(rows) and (lines := _lines_with_cells(table.take(rows))):
+    if NO_TIME in time and len(lines := table.lines[(time == NO_TIME) & table.filled_rows()]):
         notes.warnings.append(
             f"{table.source}: the clock is empty in lines {listing(lines)}, which were left out."
         )
 
 
-def _lines_with_cells(table: Table) -> list[int]:
-    filled = [column.is_valid().to_pylist() for column in table.columns.values()]
-    return table.lines[np.any(filled, axis=0)].tolist()
+def _note_unread_clock(table: Table, notes: Notes) -> None:
+    if names := [name for name in table.columns if CLOCK_NAME.search(name)]:
+        notes.warnings.append(
+            f"{table.source}: {names[0]} was not recognised as a clock, so the rows were taken as "
+            "they come, oldest first. Name it in reading.clock_columns, or set that to []."
+        )
 
 
 def _bad_quality(table: Table, name: str | None) -> NDArray[np.bool_]:
@@ -142,23 +150,20 @@ def _bad_quality(table: Table, name: str | None) -> NDArray[np.bool_]:
     return np.array(is_bad, dtype=bool)[codes]
 
 
-def _by_tag(log: Log, roles: Roles) -> Iterator[Log]:
-    assert roles.tag is not None
-    assert roles.value is not None
-    words, codes = distinct(log.table.columns[roles.tag])
+def _by_tag(log: Log, tag: str, values: list[str]) -> Iterator[Log]:
+    words, codes = distinct(log.table.columns[tag])
     spellings: dict[str, str] = {}
     names = [spellings.setdefault(folded(word), tidy(word)) for word in words]
     numbers = {name: number for number, name in enumerate(spellings.values())}
+    limits.check_columns(log.table.source, len(numbers) * len(values))
     tags = np.array([numbers[name] for name in names], dtype=np.int64)[codes]
     order = np.argsort(tags, kind="stable")
-    cells = log.table.only([roles.value]).take(order).columns[roles.value]
-    ends = np.cumsum(np.bincount(tags))
-    for name, start, stop in zip(numbers, [0, *ends[:-1]], ends, strict=True):
+    cells = log.table.only(values).take(order).columns
+    for name, part in zip(numbers, block_slices(np.bincount(tags)), strict=True):
         if name:
-            rows = order[start:stop]
-            table = replace(
-                log.table, columns={name: cells[start:stop]}, lines=log.table.lines[rows]
-            )
+            rows = order[part]
+            columns = {name if len(cells) == 1 else f"{name}_{v}": cells[v][part] for v in cells}
+            table = replace(log.table, columns=columns, lines=log.table.lines[rows])
             yield Log(table, log.scale, log.time[rows], log.attack[rows], log.bad[rows])
 
 

@@ -51,10 +51,17 @@ def read_numbers(table: Table, name: str, settings: ReadingSettings) -> Vector |
 
 def _parse(table: Table, name: str, settings: ReadingSettings) -> Vector | None:
     text = pc.utf8_trim_whitespace(table.columns[name])
+    if (cells.DECIMAL_MARKS.get(settings.decimal_mark) or table.decimal_mark) == ".":
+        with suppress(pa.ArrowInvalid):
+            return to_numpy(text.cast(pa.float64()), np.float64, np.nan)
     point, comma = matches(text, cells.POINT_NUMBER), matches(text, cells.COMMA_NUMBER)
     values = np.full(len(text), np.nan)
     others = np.flatnonzero(~(point | comma) & to_mask(text.is_valid()))
     unread = _read_words(text, others, values, settings)
+    states = np.flatnonzero(np.isfinite(values))
+    # OFF among temperatures is not a temperature of 0.
+    if len(states) and ((point | comma) & ~matches(text, r"[01]([.,]0*)?")).any():
+        unread, values[states] = np.union1d(unread, states), np.nan
     if len(unread):
         text = _respelled(text, unread, plain=int((point | comma).sum()))
         point, comma = matches(text, cells.POINT_NUMBER), matches(text, cells.COMMA_NUMBER)

@@ -37,7 +37,8 @@ def read_record(
     where, notes = listing(files, 3), Notes()
     _check_names_early(files, processes, settings, where)
     logs, described = read_logs(files, settings, notes)
-    assigned = _assign(logs, processes, settings, where, notes)
+    spoken_for = [name for table in described for name in (*table["clock"], *table["labels"])]
+    assigned = _assign(logs, spoken_for, processes, settings, where, notes)
     timeline, scale = _timeline(logs, assigned, settings, where, notes)
     rows = len(timeline.time)
     _check_rows(timeline, limits.FEWEST_ROWS, where)
@@ -95,10 +96,20 @@ def _check_names_early(
 
 
 def _assign(
-    logs: list[Log], processes: Processes, settings: ReadingSettings, where: str, notes: Notes
+    logs: list[Log],
+    spoken_for: list[str],
+    processes: Processes,
+    settings: ReadingSettings,
+    where: str,
+    notes: Notes,
 ) -> dict[str, list[str]]:
     names = list(dict.fromkeys(name for log in logs for name in log.table.columns))
-    assigned = assign_columns(processes, names, where)
+    # A pattern that finds only the clock or a label is no misspelling, but it adds no sensor.
+    patterns = {
+        process: [p for p in own if not selected([p], spoken_for) or selected([p], names)]
+        for process, own in processes.items()
+    }
+    assigned = assign_columns(patterns, names, where)
     owned = {name for columns in assigned.values() for name in columns}
     notes.dropped |= {name: "in no process" for name in names if name not in owned}
     for pattern in settings.ignore_columns:
@@ -143,7 +154,7 @@ def _remaining(assigned: Processes, where: str, notes: Notes) -> dict[str, list[
             reasons = listing(f"{name} ({notes.dropped[name]})" for name in columns)
             raise FedGCError(
                 f"{where}: process {process} has no usable column: "
-                f"{reasons or 'other processes claim all that it matches'}. "
+                f"{reasons or 'what it matches is a clock, a label or in another process'}. "
                 "Give it other columns, or remove it from processes."
             )
     return {p: [name for name in own if name not in notes.dropped] for p, own in assigned.items()}

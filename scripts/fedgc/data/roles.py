@@ -8,6 +8,8 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from fedgc.arrays import Indices
+from fedgc.data.arrow import distinct
 from fedgc.data.cells import Kind, kind_of
 from fedgc.data.formats.layout import CLOCK_NAME
 from fedgc.data.formats.table import Table
@@ -21,22 +23,31 @@ _NUMERIC_CLOCK = re.compile(
     r"([\W_]+(utc|unix|epoch|excel|serial|[mun]?s|sec(ond)?s?|min(ute)?s?|h|hours?|days?))*\W*"
 )
 _TAG = re.compile(
-    r"(?i)_?(tag|variable|var|sensor|signal|point|item|parameter|channel|metric|field|name)"
-    r"[\W_]*(name|id|index|path)?"
+    r"(?i)_?(tag|variable|var|sensor|signal|point|item|parameter|channel|metric|field|name|id"
+    r"|device|asset|equipment|machine)[\W_]*(name|id|index|path)?"
 )
 _VALUE = re.compile(r"(?i)_?(tag|var|num(eric)?)?[\W_]*(v|val|value|reading|wert|valeur|valor)")
+_EPOCH_SECONDS_IN_1990 = 6.3e8
 _QUALITY = re.compile(r"(?i).*(quality|status)")
 
 
 @dataclass(frozen=True)
 class Roles:
-    """`clock` is empty, one column, or a date and a time. A long table has a tag and a value."""
+    """The columns that are not sensors.
+
+    Attributes
+    ----------
+    clock : none, one, or a date and a time
+    labels : those that are obeyed; `unused_labels` were turned off in the settings
+    tag, values, quality : a long table's; with several values, the tag names a piece of equipment
+    """
 
     clock: list[str]
     labels: list[str]
-    tag: str | None = None
-    value: str | None = None
-    quality: str | None = None
+    unused_labels: list[str]
+    tag: str | None
+    values: list[str]
+    quality: str | None
 
 
 def find_roles(table: Table, settings: ReadingSettings) -> Roles:
@@ -44,14 +55,15 @@ def find_roles(table: Table, settings: ReadingSettings) -> Roles:
         clock = _find_clock(table)
     else:
         clock = _named(table, settings.clock_columns, "reading.clock_columns")
-    rest = [name for name in table.columns if name not in clock]
-    tag, value = _tag_and_value(table, rest) if clock else (None, None)
-    if settings.label_columns is None:
-        labels = [name for name in rest if name != tag and is_label(table, name)]
-    else:
+    labels = found = [name for name in table.columns if name not in clock and is_label(table, name)]
+    if settings.label_columns is not None:
         labels = _named(table, settings.label_columns, "reading.label_columns")
-    quality = next(filter(_QUALITY.fullmatch, rest), None) if tag else None
-    return Roles(clock, labels, tag, value, quality)
+    rest = [name for name in table.columns if name not in (*clock, *labels, *found)]
+    tag, values = _long_columns(table, clock, rest) if clock else (None, [])
+    quality = next(filter(_QUALITY.fullmatch, rest), None) if len(values) == 1 else None
+    return Roles(
+        clock, labels, [name for name in found if name not in labels], tag, values, quality
+    )
 
 
 def split_by_clocks(table: Table, settings: ReadingSettings) -> list[Table]:
@@ -108,8 +120,9 @@ def _find_clock(table: Table) -> list[str]:
 
 def _is_numeric_clock(table: Table, name: str) -> bool:
     is_named = _NUMERIC_CLOCK.fullmatch(name) and name.casefold() != "ts"
+    has_hint = CLOCK_NAME.search(name) or re.fullmatch(r"(?i)ts?(\W.*)?", name)
     is_first = name == next(iter(table.columns))
-    if not (is_named or is_first) or _kind(table, name) is not Kind.NUMBER:
+    if not (is_named or has_hint or is_first) or _kind(table, name) is not Kind.NUMBER:
         return False
     if is_named:
         return True
@@ -117,30 +130,49 @@ def _is_numeric_clock(table: Table, name: str) -> bool:
         values = np.array([float(str(cell).replace(",", ".")) for cell in table.sample(name)])
     except ValueError:
         return False
+    if has_hint and values.min() > _EPOCH_SECONDS_IN_1990:
+        return True
     steps = np.diff(values)
     if len(steps) < 2 or not (usual := np.median(steps)):
         return False
     # Without a telling name, only even steps set a clock apart from a meter's total.
     is_even = np.mean(np.abs(steps / usual - 1) < 0.2) > 0.8
-    is_calendar = values.min() > 6e8 or (3e4 < values.min() < 6e4 and abs(usual) < 1)
-    has_hint = CLOCK_NAME.search(name) or re.fullmatch(r"(?i)ts?(\W.*)?", name)
-    return bool(is_even and (is_calendar or has_hint))
+    is_calendar = values.min() > _EPOCH_SECONDS_IN_1990 or (
+        3e4 < values.min() < 6e4 and abs(usual) < 1
+    )
+    return bool(is_even and (is_calendar or (has_hint and is_first)))
 
 
-def _tag_and_value(table: Table, names: list[str]) -> tuple[str | None, str | None]:
-    """By their names, or as the one column of text beside the one column of numbers."""
-    kinds = {name: _kind(table, name) for name in names if not is_label(table, name)}
+def _long_columns(table: Table, clock: list[str], names: list[str]) -> tuple[str | None, list[str]]:
+    """A long table's tags and values: by their names, or as the text that tells rows apart."""
+    kinds = {name: _kind(table, name) for name in names if not _QUALITY.fullmatch(name)}
     texts = [name for name, kind in kinds.items() if kind is Kind.TEXT]
-    numbers = [name for name, kind in kinds.items() if kind is Kind.NUMBER]
-    value = next(filter(is_value_name, kinds), numbers[0] if len(numbers) == 1 else None)
-    tags = [name for name in (*texts, *numbers) if _TAG.fullmatch(name) and name != value]
-    if value is None:
-        return None, None
-    if tags and (tags[0] in texts or is_value_name(value)):
-        return tags[0], value
-    full = [name for name in texts if not table.columns[name].null_count]
-    counts = {name: len(table.columns[name].unique()) for name in full if not _QUALITY.match(name)}
-    tag = max(counts, key=counts.__getitem__, default=None)
-    if tag and len(numbers) <= 2 and 1 < counts[tag] <= len(table.lines) / 2:
-        return tag, value
-    return None, None
+    numbers = [name for name, kind in kinds.items() if kind in (Kind.NUMBER, Kind.WORD)]
+    # A number called "id" counts rows more often than it names tags.
+    coded = [name for name in numbers if name.casefold() != "id"]
+    named_tags = [name for name in (*texts, *coded) if _TAG.fullmatch(name)]
+    named_values = list(filter(is_value_name, kinds))[:1]
+    if named_tags and named_values:
+        return named_tags[0], named_values
+    if not texts:
+        return None, []
+    instants = np.zeros(len(table.lines), dtype=np.int64)
+    for name in clock:
+        instants = np.unique(instants * len(instants) + _codes(table, name), return_inverse=True)[1]
+
+    def rows_per_instant(name: str) -> float:
+        codes = _codes(table, name)
+        if not 0 < codes.max() < len(codes) / 2:
+            return 1
+        # Tags that are logged at instants of their own show themselves by taking turns.
+        takes_turns = np.mean(codes[1:] != codes[:-1]) > 0.5
+        if takes_turns and (name in named_tags or len(numbers) == 1):
+            return codes.max() + 1
+        return len(np.unique(instants * len(codes) + codes)) / (instants.max() + 1)
+
+    tag = max(texts, key=rows_per_instant)
+    return (tag, named_values or numbers) if rows_per_instant(tag) > 1.5 else (None, [])
+
+
+def _codes(table: Table, name: str) -> Indices:
+    return distinct(table.columns[name])[1].astype(np.int64)

@@ -25,11 +25,10 @@ class SignalFinder:
         """What kind of noise-free signal the column is, if any. It has deviation 1."""
         tolerance = min(max(rounding, 1e-9), 0.01)
         if all(self._is_harmonic(values, lag, tolerance) for lag in self.middles):
-            lag, rows = max(self.middles.items(), key=lambda item: item[0])
-            is_straight = np.ptp(values[rows + lag] - values[rows]) <= 8 * tolerance
-            if not is_straight:
+            rises = [values[rows + lag] - values[rows] for lag, rows in self.middles.items()]
+            if max(map(np.ptp, rises)) > 8 * tolerance:
                 return "a noise-free sine wave"
-            if abs(values[rows[0] + lag] - values[rows[0]]) > 8 * tolerance:
+            if abs(rises[0][0]) > 8 * tolerance:
                 return "a noise-free ramp"
         stretch = values[self.longest]
         changes = np.flatnonzero(stretch[1:] != stretch[:-1]) + 1

@@ -82,7 +82,7 @@ def _refined(time: Indices, interval: float) -> float:
     """Jitter averages out of the gaps near the interval, and leaves a round number."""
     gaps = np.diff(time)
     near = gaps[np.abs(gaps / interval - 1) < 0.4]
-    if not len(near) or (near == interval).mean() > 0.5:
+    if not len(near) or (interval % 1000 == 0 and (near == interval).mean() > 0.5):
         return interval
     return float(f"{near.mean():.3g}")
 

@@ -14,7 +14,7 @@ from fedgc.errors import FedGCError
 
 HEAD_ROWS = 1000
 CLOCK_NAME = re.compile(r"(?i)time|date|stamp|epoch|unix|zeit|datum|fecha|hora|heure|\b(gmt|utc)\b")
-_BODY_ROWS = 30
+_BODY_ROWS = 20
 _UNITS = re.compile(
     r"(?i)[\[(].*[\])]|.*[%°].*|\S{1,4}/\S{1,3}|m?bar[ag]?|psi[ag]?|[km]?(pa|wh?)|kv|[mc]m|kg|rpm|hz"
     r"|deg ?[cf]|ppm|units?"

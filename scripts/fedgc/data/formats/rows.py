@@ -68,10 +68,7 @@ def lies_sideways(head: Sequence[Sequence[str]], rows: int) -> bool:
 
 
 def as_text(cells: Iterable[Any]) -> list[str]:
-    return [
-        str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
-        for cell in cells
-    ]
+    return [str(int(c) if type(c) is float and c.is_integer() else c) for c in cells]
 
 
 def _turned(rows: list[Row]) -> Iterator[Row]:
@@ -140,7 +137,8 @@ class _Sieve:
             return False
         anchor = self.layout.anchor
         own_kind = kind_of(cells[anchor]) if anchor < len(cells) else Kind.EMPTY
-        if own_kind is self.layout.kinds[anchor] and not _SUMMARY.fullmatch(filled[0]):
+        is_summary = own_kind is not Kind.TIME and _SUMMARY.fullmatch(filled[0])
+        if own_kind is self.layout.kinds[anchor] and not is_summary:
             return True
         key = _key(cells)
         if key not in self.above and len(set(key) & set(self.header) - {""}) > 1:
@@ -150,7 +148,7 @@ class _Sieve:
             )
         is_remark = kind_of(filled[0]) is Kind.TEXT and (
             filled[0].startswith(("#", "//"))
-            or _SUMMARY.fullmatch(filled[0])
+            or is_summary
             or not any(kind_of(cell) is Kind.NUMBER for cell in filled)
             or (not any(map(str.isdigit, filled[0])) and len(filled) == 2 < len(self.layout.names))
         )

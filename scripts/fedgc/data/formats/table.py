@@ -5,9 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from fedgc.arrays import Indices
-from fedgc.data.arrow import from_numpy
+from fedgc.data.arrow import from_numpy, to_mask
 
 _SAMPLE_CELLS = 50
 
@@ -39,6 +40,9 @@ class Table:
         """The column's first cells that are not empty."""
         column = self.columns[name]
         return (column.drop_null() if column.null_count else column)[:_SAMPLE_CELLS].to_pylist()
+
+    def filled_rows(self) -> NDArray[np.bool_]:
+        return np.any([to_mask(column.is_valid()) for column in self.columns.values()], axis=0)
 
     def only(self, names: list[str]) -> Self:
         return replace(self, columns={name: self.columns[name] for name in names})
