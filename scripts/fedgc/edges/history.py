@@ -156,7 +156,7 @@ class History:
         return np.concatenate(parts)
 
     def combine(self, terms: Sequence[Term], weights: Matrix) -> Matrix:
-        """The series ``weightsᵀ [terms]``, (columns, time), which is 0 on rows that are not used."""
+        """The series ``weightsᵀ [terms]``, (columns, time), with 0 on rows that are not used."""
         series = np.empty((weights.shape[1], len(self.used)))
         for start in range(0, len(self.used), _CHUNK):
             chunk = slice(start, start + _CHUNK)
