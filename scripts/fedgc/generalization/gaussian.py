@@ -4,6 +4,7 @@ With orthonormal C and ``A = U Σ Zᵀ``, the loss is a sum over the rows of ``�
 keeps those rows independent. Everything here is in terms of φ.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,8 +41,15 @@ class Risk:
         square = np.einsum("ai,aij,aj->", phi, self.curvature, phi)
         return float(self.constant - 2 * np.vdot(self.pull, phi) + square)
 
-    def expected(self, measure: Gaussian) -> float:
-        return self.at(measure.mean) + float(np.vdot(self.curvature, measure.covariance))
+
+def expected_risks(measures: Sequence[Gaussian], risks: Sequence[Risk]) -> Matrix:
+    """Each risk's mean under each measure, of shape (measures, risks)."""
+    moments = [
+        np.r_[1.0, m.mean.ravel(), (m.covariance + m.mean[:, :, None] * m.mean[:, None]).ravel()]
+        for m in measures
+    ]
+    weights = [np.r_[r.constant, -2 * r.pull.ravel(), r.curvature.ravel()] for r in risks]
+    return np.stack(moments) @ np.stack(weights).T
 
 
 def rotated(problem: ClientProblem, theta: Matrix) -> Matrix:
@@ -77,7 +85,7 @@ def gibbs_measure(risk: Risk, temperature: float) -> Gaussian:
     return Gaussian(mean, covariance, -float(np.log(eigenvalues).sum()))
 
 
-def relative_entropies(measures: list[Gaussian], reference: Gaussian) -> Vector:
+def relative_entropies(measures: Sequence[Gaussian], reference: Gaussian) -> Vector:
     """``D(measure ‖ reference)`` of each, in nats."""
     precision = np.linalg.inv(reference.covariance)
     shifts = np.stack([measure.mean for measure in measures]) - reference.mean

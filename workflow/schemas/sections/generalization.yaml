@@ -13,3 +13,11 @@ properties:
       slowest mode takes to fade to 5%, up to a quarter of a block.
     anyOf: [{const: auto}, {type: integer, minimum: 1}]
     default: auto
+  records:
+    description: >-
+      The records that each point of a curve averages over: new ones for the demo's simulated
+      plant, and otherwise up to this many stretches of the record.
+    type: integer
+    minimum: 3
+    maximum: 1000
+    default: 50

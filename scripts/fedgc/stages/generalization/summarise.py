@@ -2,39 +2,88 @@
 
 from typing import Any
 
+import numpy as np
+
+from fedgc.arrays import Indices, Matrix, rows_with_a_past
+from fedgc.data.record import Record, load_record
 from fedgc.errors import FedGCError
-from fedgc.generalization.holdout import hold_out
+from fedgc.federation.problem import ClientProblem, Rates
+from fedgc.federation.rates import stable_rates
+from fedgc.generalization.holdout import Fit, compare, held_out_risks, refit
+from fedgc.generalization.splits import Blocking, choose_blocking, held_out_splits
 from fedgc.generalization.wording import cannot_estimate, caveats, sentence, verdict
+from fedgc.identification.identify import IdentificationSettings
 from fedgc.identification.model import Model
-from fedgc.stages.generalization.clients import blocking_of, trained_clients
 from fedgc.stages.job import Job
+from fedgc.stages.train import chosen_rates
 from fedgc.storage import read_arrays, write_json
+
+Entry = tuple[str, dict[str, Any]]
 
 
 def run(job: Job) -> None:
+    record, notes = load_record(job.input("record")), []
+    try:
+        blocking, risks = _hold_out(job, record)
+    except FedGCError as reason:
+        entries = [_refusal(name, reason) for name in record.processes]
+    else:
+        notes = caveats(blocking, job.settings["private"])
+        entries = [
+            _entry(job, name, own, float(record.of_process(name).var(axis=0).sum()), blocking)
+            for name, own in zip(record.processes, risks, strict=True)
+        ]
+    sentences, clients = zip(*entries, strict=True)
+    write_json(
+        job.output("summary"), {"sentences": sentences, "caveats": notes, "clients": clients}
+    )
+
+
+def _hold_out(job: Job, record: Record) -> tuple[Blocking, Matrix]:
     model = Model.from_arrays(read_arrays(job.input("model")))
-    summary: dict[str, list[Any]] = {"sentences": [], "caveats": [], "clients": []}
-    for client in trained_clients(job, model):
-        try:
-            blocking = blocking_of(job, model, client)
-            result = hold_out(client.problem, client.rates, blocking)
-        except FedGCError as reason:
-            summary["sentences"].append(cannot_estimate(client.name, str(reason)))
-            summary["clients"].append({"process": client.name, "verdict": "not_estimated"})
-            continue
-        summary["sentences"].append(sentence(client.name, result, job.settings["simulated"]))
-        summary["caveats"] = caveats(blocking)
-        summary["clients"].append(
-            {
-                "process": client.name,
-                "verdict": verdict(result),
-                "train_risk": result.train_risk,
-                "test_risk": result.test_risk,
-                **result.error.columns("error"),
-                "alone_test_risk": result.alone_test_risk,
-                **result.federation_cost.columns("federation_cost"),
-                "variance": result.variance,
-                "gap": blocking.gap,
-            }
-        )
-    write_json(job.output("summary"), summary)
+    training, options = job.options("training"), job.options("generalization")
+    uncertainty = job.settings["uncertainty"]
+    rounds = rows_with_a_past(record.segment)[: training["max_rounds"]]
+    blocking = choose_blocking(model.A, len(rounds), options["folds"], options["gap"])
+
+    def fit(rows: Indices) -> Fit:
+        if job.settings["known_model"]:
+            return Fit(np.zeros(len(model.C)), model)
+        sensor_dims = dict(zip(record.processes, record.sensor_dims, strict=True))
+        settings = IdentificationSettings(**job.options("identification"))
+        return refit(record.values, rows, sensor_dims, settings)
+
+    def choose_rates(problem: ClientProblem) -> Rates:
+        largest_noise = max(uncertainty["baseline"], *uncertainty["levels"])
+        return chosen_rates(training, stable_rates(problem, largest_noise))
+
+    splits = held_out_splits(rounds, blocking)
+    try:
+        return blocking, held_out_risks(record.values, record.segment, splits, fit, choose_rates)
+    except np.linalg.LinAlgError:
+        raise FedGCError(
+            "No model could be fitted with a stretch of the record left out. Give a longer record."
+        ) from None
+
+
+def _entry(job: Job, name: str, risks: Matrix, variance: float, blocking: Blocking) -> Entry:
+    try:
+        result = compare(risks, variance)
+    except FedGCError as reason:
+        return _refusal(name, reason)
+    return sentence(name, result, job.settings["simulated"]), {
+        "process": name,
+        "verdict": verdict(result),
+        "train_risk": result.train_risk,
+        "test_risk": result.test_risk,
+        **result.error.columns("error"),
+        "block_errors": result.block_errors.tolist(),
+        "alone_test_risk": result.alone_test_risk,
+        **result.federation_cost.columns("federation_cost"),
+        "variance": result.variance,
+        "gap": blocking.gap,
+    }
+
+
+def _refusal(name: str, reason: FedGCError) -> Entry:
+    return cannot_estimate(name, str(reason)), {"process": name, "verdict": "not_estimated"}
