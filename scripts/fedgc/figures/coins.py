@@ -32,6 +32,7 @@ def coin_errors_figure(table: pd.DataFrame) -> Figure:
             axes.set(xlabel=f"{sweep}, at {curve[other].iloc[0]} {other}", ylabel=name)
             if sweep == "samples":
                 log_x_axis(axes)
+                axes.set_xticks(curve[sweep])
         panels[0].set_yscale("log")
     figure.suptitle(f"{_SYSTEM}: the exact generalisation error")
     shared_legend(figure)

@@ -36,7 +36,7 @@ def errors_figure(table: pd.DataFrame, title: str) -> Figure:
         by_samples.xaxis.set_major_locator(LogLocator(base=2, numticks=7))
         by_rounds.set_xlabel(rounds)
         risks.set(xlabel=rounds, ylabel="risk: test (thick), train (thin)")
-    figure.suptitle(f"{title}: θ's test less train risk, {_METHODS[table['method'].iloc[0]]}")
+    figure.suptitle(f"{title}\nθ's test less train risk, {_METHODS[table['method'].iloc[0]]}")
     shared_legend(figure, title="bands are 95% intervals")
     return figure
 
@@ -57,7 +57,7 @@ def terms_figure(table: pd.DataFrame, title: str) -> Figure:
         product.axhline(0, color="0.6", lw=0.6, zorder=0)
     samples = table.loc[table["sweep"] == "temperature", "samples"].iloc[0]
     method = _METHODS[table["method"].iloc[0]]
-    figure.suptitle(f"{title}: the error's terms at {samples} samples, {method}")
+    figure.suptitle(f"{title}\nThe error's terms at {samples} samples, {method}")
     shared_legend(figure)
     return figure
 

@@ -24,13 +24,12 @@ def run(job: Job) -> None:
     replicas = _replicas(job, model) if job.inputs.get("truth") else None
     options, tables = job.options("generalization"), []
     for name, problem, rates in _trained_clients(job, model):
-        samples = len(problem.rounds)
-        blocking = choose_blocking(model.A, samples, options["folds"], options["gap"])
         if replicas:
             method, records = "independent records", beginnings_of(replicas[name])
-            longest = min(samples, len(replicas[name][0].rounds))
+            longest = len(replicas[name][0].rounds)
         else:
-            method = "blocks of one record"
+            method, samples = "blocks of one record", len(problem.rounds)
+            blocking = choose_blocking(model.A, samples, options["folds"], options["gap"])
             records = windows_of(problem, blocking, options["records"])
             longest = samples // blocking.folds - blocking.gap
         table = client_curves(records, longest, rates, job.settings["prior_variance"])
