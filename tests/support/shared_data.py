@@ -13,6 +13,10 @@ HAI_PROCESSES = {"P1": ["P1_*"], "P2": ["P2_*"], "P3": ["P3_*"]}
 def shared_file(name):
     path = ROOT.parent / "shared" / "data" / name
     if not path.exists():
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop(f"needs the real record ../shared/data/{name}")
+        cannot_run(f"needs the real record ../shared/data/{name}")
     return path
+
+
+def cannot_run(reason):
+    """Skip, except in CI, where a test that silently does not run is a failure."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)

@@ -40,6 +40,9 @@ def error_figure(curves: pd.DataFrame, processes: Sequence[str], title: str) -> 
             style = line_style(number)
             axes.plot(curve["round"], curve["rms_error"], **style)
             axes.plot(curve["round"], curve["error"], color=style["color"], lw=0.5)
+        # On a narrower axis, a gain of a few per cent would look like learning.
+        low, high = axes.get_ylim()
+        axes.set_ylim(min(low, high / 10), 1.1 * high)
 
     legend = [
         *level_legend(curves),

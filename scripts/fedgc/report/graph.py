@@ -1,0 +1,69 @@
+"""Laying out the graph of links: processes on a circle, and a curved arrow for each link."""
+
+import cmath
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fedgc.report.links import Link
+
+NODE_RADIUS = 9
+_LONGEST_LABEL = 26
+_LETTER_WIDTH = 9
+_ARROW_LENGTH = 13
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    label: str
+    centre: complex
+    label_at: complex
+    anchor: str
+
+
+@dataclass(frozen=True)
+class Arrow:
+    link: Link
+    path: str
+    width: float
+
+
+@dataclass(frozen=True)
+class Graph:
+    """SVG coordinates as complex numbers, with the origin in the middle."""
+
+    nodes: list[Node]
+    arrows: list[Arrow]
+    width: float
+    height: float
+
+
+def lay_out(processes: Sequence[str], links: Sequence[Link]) -> Graph:
+    radius = max(110, 11 * len(processes))
+    nodes = {}
+    for number, name in enumerate(processes):
+        outward = -cmath.exp(2j * math.pi * number / len(processes))
+        label = name if len(name) <= _LONGEST_LABEL else f"{name[: _LONGEST_LABEL - 1]}…"
+        anchor = "middle" if abs(outward.real) < 0.05 else "start" if outward.real > 0 else "end"
+        nodes[name] = Node(name, label, radius * outward, (radius + 22) * outward, anchor)
+    strongest = max((link.strength for link in links), default=0) or 1
+    arrows = [
+        Arrow(
+            link,
+            _curve(nodes[link.source].centre, nodes[link.target].centre),
+            1.2 + 3.3 * math.sqrt(link.strength / strongest),
+        )
+        for link in links
+    ]
+    label_room = 30 + _LETTER_WIDTH * max(len(node.label) for node in nodes.values())
+    reach = max(abs(node.centre.imag) for node in nodes.values())
+    return Graph(list(nodes.values()), arrows, 2 * (radius + label_room), 2 * (reach + 45))
+
+
+def _curve(source: complex, target: complex) -> str:
+    """Bent to one side, so that the two directions of a feedback loop stay apart."""
+    control = (source + target) / 2 + 0.13j * (target - source)
+    start = source + (NODE_RADIUS + 3) * (control - source) / abs(control - source)
+    end = target + (NODE_RADIUS + _ARROW_LENGTH) * (control - target) / abs(control - target)
+    return "M{} Q{} {}".format(*(f"{z.real:.1f},{z.imag:.1f}" for z in (start, control, end)))

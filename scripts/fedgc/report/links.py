@@ -1,0 +1,85 @@
+"""Each ordered pair's result, and the words for it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Link:
+    """A row of edges.csv with its entry in edges.json. The numbers are NaN if it is untestable."""
+
+    source: str
+    target: str
+    strength: float
+    strength_low: float
+    strength_high: float
+    p_value: float
+    q_value: float
+    detected: bool
+    status: str
+    lag: int | None
+    source_sensors: list[str]
+    target_sensors: list[str]
+    warnings: list[str]
+
+    @property
+    def verdict(self) -> str:
+        if self.status == "untestable":
+            return "untestable"
+        found = "link" if self.detected else "no link found"
+        return found if self.status == "ok" else f"{found}, doubtful"
+
+
+def ranked_links(
+    rows: Sequence[Mapping[str, Any]], details: Sequence[Mapping[str, Any]]
+) -> list[Link]:
+    """The detected links first, the strongest at the top."""
+    by_pair = {(entry["source"], entry["target"]): entry for entry in details}
+    merged = [{**row, **by_pair[row["source"], row["target"]]} for row in rows]
+    links = [Link(**{key: entry[key] for key in Link.__dataclass_fields__}) for entry in merged]
+    return sorted(
+        links, key=lambda x: (not x.detected, 1 if math.isnan(x.strength) else -x.strength)
+    )
+
+
+def headline(links: Sequence[Link]) -> str:
+    tested = [link for link in links if link.status != "untestable"]
+    if not tested:
+        return "No pair of processes could be tested. The warnings below say why."
+    found = [link for link in tested if link.detected]
+    verb = "shows" if len(found) == 1 else "show"
+    sentences = [f"{len(found) or 'None'} of the {len(tested)} tested directions {verb} a link."]
+    if doubtful := sum(link.status == "doubtful" for link in found):
+        sentences.append(f"For {doubtful} of them the model fits poorly: read the warnings first.")
+    if untested := len(links) - len(tested):
+        sentences.append(f"{untested} more could not be tested.")
+    return " ".join(sentences)
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def percent(share: float) -> str:
+    if math.isnan(share):
+        return ""
+    return f"{share:.1%}" if share >= 0.01 else f"{share:.2%}"
+
+
+def probability(value: float) -> str:
+    if math.isnan(value):
+        return ""
+    return "< 0.0001" if value < 1e-4 else f"{value:.2g}"
+
+
+def duration(samples: float, seconds_each: float | None) -> str:
+    """A number of samples, and the time that they take where there is a clock."""
+    counted = f"{samples:.4g} sample{'' if samples == 1 else 's'}"
+    if not seconds_each:
+        return counted
+    seconds = samples * seconds_each
+    units = ((86400, "days"), (3600, "h"), (60, "min"))
+    size, unit = next(((size, unit) for size, unit in units if seconds >= 2 * size), (1, "s"))
+    return f"{counted} ({seconds / size:.3g} {unit})"
