@@ -1,6 +1,6 @@
 """Which process of a plant drives which, and how sure that is, without pooling raw data.
 
-The names in ``__all__`` are the public Python interface. Every submodule is private.
+The names in ``__all__`` are the public Python interface. Everything else is private.
 """
 
 import importlib
@@ -10,15 +10,18 @@ from fedgc.errors import FedGCError
 
 if TYPE_CHECKING:
     from fedgc.edges.api import find_edges
+    from fedgc.generalization import finite
 
 __version__ = "0.1.0"
-__all__ = ["FedGCError", "__version__", "find_edges"]
+__all__ = ["FedGCError", "__version__", "find_edges", "finite"]
 
 
 def __getattr__(name: str) -> Any:
     # Every job imports this package, and few of them need pandas or the estimator.
     if name == "find_edges":
         return importlib.import_module("fedgc.edges.api").find_edges
+    if name == "finite":
+        return importlib.import_module("fedgc.generalization.finite")
     raise AttributeError(f"module 'fedgc' has no attribute {name!r}")
 
 

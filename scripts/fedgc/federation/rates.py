@@ -1,6 +1,7 @@
 """Step sizes that keep FedGC stable, and what to say when the user's do not."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,16 @@ def stable_rates(problem: ClientProblem, largest_noise: float) -> Rates:
     stiffness = max(curvature * (peak + largest_noise * (len(B) + 2)), 1.0)
     server_stiffness = max(_squared_norms(problem, problem.other_states).max(), 1.0)
     return Rates(1 / (4 * stiffness), 1 / (4 * stiffness), 1 / (4 * server_stiffness))
+
+
+def chosen_rates(training: Mapping[str, Any], stable: Rates) -> Rates:
+    """The rates of the `training` options, with the stable ones where they are None."""
+    given = {name: training[f"{name}_rate"] for name in ("client", "coupling", "server")}
+    return Rates(
+        **{name: getattr(stable, name) if rate is None else rate for name, rate in given.items()},
+        client_ridge=training["client_ridge"],
+        server_ridge=training["server_ridge"],
+    )
 
 
 def stalling_warnings(problem: ClientProblem, process: str, columns: Sequence[str]) -> list[str]:

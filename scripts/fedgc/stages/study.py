@@ -4,10 +4,9 @@ import numpy as np
 
 from fedgc.data.record import load_record
 from fedgc.federation.problem import client_problem
-from fedgc.federation.rates import check_bounded, stable_rates
+from fedgc.federation.rates import check_bounded, chosen_rates, stable_rates
 from fedgc.identification.model import Model
 from fedgc.stages.job import Job
-from fedgc.stages.train import chosen_rates
 from fedgc.storage import read_arrays
 from fedgc.uncertainty.propagation import propagate
 from fedgc.uncertainty.sources import Variances

@@ -1,15 +1,13 @@
 """Train one process's share of FedGC, and propagate its uncertainty over the sweeps."""
 
-from collections.abc import Mapping
 from dataclasses import asdict, replace
-from typing import Any
 
 import numpy as np
 
 from fedgc.data.record import load_record
 from fedgc.federation.private import train_privately
-from fedgc.federation.problem import MessageNoise, Rates, client_problem, log_spaced_rounds
-from fedgc.federation.rates import check_bounded, stable_rates, stalling_warnings
+from fedgc.federation.problem import MessageNoise, client_problem, log_spaced_rounds
+from fedgc.federation.rates import check_bounded, chosen_rates, stable_rates, stalling_warnings
 from fedgc.federation.training import train
 from fedgc.identification.model import Model
 from fedgc.privacy.accounting import budget_of
@@ -21,16 +19,6 @@ from fedgc.uncertainty.curves import curve_table
 from fedgc.uncertainty.sweeps import run_sweeps
 
 _CHECKPOINTS = 200
-
-
-def chosen_rates(training: Mapping[str, Any], stable: Rates) -> Rates:
-    """The rates of the `training` options, with the stable ones where they are None."""
-    given = {name: training[f"{name}_rate"] for name in ("client", "coupling", "server")}
-    return Rates(
-        **{name: getattr(stable, name) if rate is None else rate for name, rate in given.items()},
-        client_ridge=training["client_ridge"],
-        server_ridge=training["server_ridge"],
-    )
 
 
 def run(job: Job) -> None:

@@ -8,14 +8,13 @@ from fedgc.arrays import Indices, Matrix, rows_with_a_past
 from fedgc.data.record import Record, load_record
 from fedgc.errors import FedGCError
 from fedgc.federation.problem import ClientProblem, Rates
-from fedgc.federation.rates import stable_rates
+from fedgc.federation.rates import chosen_rates, stable_rates
 from fedgc.generalization.holdout import Fit, compare, held_out_risks, refit
 from fedgc.generalization.splits import Blocking, choose_blocking, held_out_splits
 from fedgc.generalization.wording import cannot_estimate, caveats, sentence, verdict
 from fedgc.identification.identify import IdentificationSettings
 from fedgc.identification.model import Model
 from fedgc.stages.job import Job
-from fedgc.stages.train import chosen_rates
 from fedgc.storage import read_arrays, write_json
 
 Entry = tuple[str, dict[str, Any]]

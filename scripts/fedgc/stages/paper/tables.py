@@ -2,10 +2,10 @@
 
 from functools import partial
 
+from fedgc.federation.rates import chosen_rates
 from fedgc.paper.latex import latex_table
 from fedgc.paper.scaling import CLIENT_COUNTS, SENSOR_COUNTS, scaling_table, second_client
 from fedgc.stages.job import Job
-from fedgc.stages.train import chosen_rates
 from fedgc.storage import write_table, write_text
 
 
