@@ -56,7 +56,8 @@ SelectTypeParameters=CR_CPU_Memory
 SchedulerParameters=batch_sched_delay=0
 SlurmdParameters=config_overrides
 MinJobAge=3600
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000
+# More CPUs than there are, since the plugin takes ten seconds to notice each wave of jobs.
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=8 RealMemory=16000
 PartitionName=main Nodes=localhost Default=YES
 PartitionName=chosen Nodes=localhost
 CONF
@@ -76,4 +77,4 @@ done
 sinfo --noheader --format=%T | grep -qx idle || { tail "$state"/*.log; exit 1; }
 
 cd "$root"
-SLURM_PLUGINS=$state/plugins python -m pytest tests/cluster/on_slurm.py "$@"
+SLURM_PLUGINS=$state/plugins python -m pytest -n 2 tests/cluster/on_slurm.py "$@"

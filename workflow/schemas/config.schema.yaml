@@ -39,5 +39,5 @@ properties:
         cache:
           description: >-
             Whether --cache may store this data set, where anyone can read it. Unless set, only
-            simulated data and downloaded HAI are stored.
+            simulated data and downloaded HAI are stored. With privacy on, nothing is.
           type: boolean
