@@ -47,7 +47,7 @@ GROUPS = [
     },
     {"10": ["10FIC001", "10TI002", "10TI003"], "20": ["20FIC001", "20PI007"]},
     {"tank": ["tank1", "tank2"], "tanker": ["tanker1", "tanker2", "tanker3"]},
-    {"no": ["no [a]", "no [b]"], "yes": ["yes_1", "yes_2", "yes_3"]},
+    {"no": ["no a [m]", "no b [s]"], "yes": ["yes_1", "yes_2", "yes_3"]},
     {"#1": ["#1 'a'", '#1 "b"'], "é*[$]": ["é*[$] a|b", "é*[$] {c}", "é*[$] d: e"]},
     {name: [name] for name in ["pressure", "Flow [m3/h]", "level", "1e3x", "null"]},
 ]
@@ -110,6 +110,11 @@ def test_an_ambiguity_is_settled_on_the_command_line_and_kept(capsys):
     assert reading["date_order"] == "month_first"
 
 
+def test_a_path_that_snakemake_would_take_for_a_wildcard_is_refused(capsys):
+    assert main(["init", export(file="{monday}.csv")]) == 1
+    assert "{monday}.csv: Snakemake takes braces" in capsys.readouterr().err
+
+
 def test_every_suggested_setting_is_valid_once_uncommented():
     assert main(["init", export()]) == 0
     text = re.sub(r"# (\w+: )", r"\1", Path("plant.yaml").read_text())
@@ -119,9 +124,9 @@ def test_every_suggested_setting_is_valid_once_uncommented():
 
 @pytest.mark.xdist_group("reader")
 def test_odd_paths_and_names_stay_text_from_init_to_the_workflow(tmp_path):
-    folder = Path("""it's "März" $HOME; `touch hacked` {x} [1]""")
+    folder = Path("""it's "März" $HOME; `touch hacked` [1]""")
     folder.mkdir()
-    names = ["a;$(touch hacked)_1", "a;$(touch hacked)_2", "é'\"{b}_1", "é'\"{b}_2", "é'\"{b}_3"]
+    names = ["a;$(>hacked)_1", "a;$(>hacked)_2", "é'\"{b}_1", "é'\"{b}_2", "é'\"{b}_3"]
     name = "Süd's $plant; 1"
     assert (
         main(["init", export(names, file=folder / "a b.csv"), "--name", name, "-o", "my.yaml"]) == 0

@@ -2,6 +2,7 @@
 
 import csv
 import glob
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -49,6 +50,12 @@ def expanded(patterns: list[str]) -> list[str]:
     for pattern in (str(Path(pattern).expanduser()) for pattern in patterns):
         matches = [] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
         paths += sorted(matches) or [pattern]
+    for path in paths:
+        if re.search(r"\{.*\}", path):
+            raise FedGCError(
+                f"{path}: Snakemake takes braces in a path for a wildcard. "
+                "Rename the file, or link to it under another name."
+            )
     return list(dict.fromkeys(paths))
 
 
