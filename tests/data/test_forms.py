@@ -125,6 +125,11 @@ def _framed():
     return pd.DataFrame(VALUES, columns=NAMES, index=times(len(VALUES)))
 
 
+def with_clock(path, names, spell, order=1):
+    rows = [[*spell(time), *row] for time, row in zip(times(len(VALUES)), VALUES, strict=True)]
+    write_lines(path, [[*names, *NAMES], *rows[::order]])
+
+
 WRITERS = {
     "savetxt with a header": lambda p: np.savetxt(
         p, VALUES, header=" ".join(NAMES), encoding="utf-8"
@@ -142,6 +147,19 @@ WRITERS = {
     "a clock for each tag": lambda p: write_lines(
         p, [[c for v in line[1:] for c in (line[0], v)] for line in plant_lines(VALUES)]
     ),
+    "year, month and day, newest first": lambda p: with_clock(
+        p, ["Year", "Month", "Day", "Hour", "Minute", "Second"], lambda t: t.timetuple()[:6], -1
+    ),
+    "date as a number": lambda p: with_clock(
+        p, ["Date", "Time"], lambda t: [f"{t:%Y%m%d}", t.time()]
+    ),
+    "date and fraction of a day": lambda p: with_clock(
+        p,
+        ["Date", "Time"],
+        lambda t: [t.date(), (t.hour * 3600 + t.minute * 60 + t.second) / 86400],
+        -1,
+    ),
+    "two clocks": lambda p: with_clock(p, ["boiler_local", "UTC"], lambda t: [t, t]),
     "units in the cells": lambda p: write_lines(
         p, [[*line[:-1], line[-1] + " %" * bool(n)] for n, line in enumerate(plant_lines(VALUES))]
     ),
@@ -173,6 +191,22 @@ def test_a_long_table_with_quality_and_units(tmp_path):
     expected = VALUES.copy()
     expected[20, 0] = expected[19, 0]
     assert_holds(read(write_lines(tmp_path / "a.csv", lines)), expected)
+
+
+def test_a_wide_table_with_a_quality_column_for_each_tag(tmp_path):
+    lines = [["time", *(cell for name in NAMES for cell in (name, f"{name} Quality"))]]
+    for time, row in zip(times(len(VALUES)), VALUES, strict=True):
+        lines.append([time, *(cell for value in row for cell in (value, 192))])
+    lines[21][3:5] = [0, 24]
+    expected = VALUES.copy()
+    expected[20, 1] = expected[19, 1]
+    assert_holds(read(write_lines(tmp_path / "a.csv", lines)), expected)
+
+
+def test_a_header_of_tag_numbers(tmp_path):
+    names = ["101", "102", "103", "201", "202"]
+    lines = [line[1:] for line in plant_lines(VALUES, names=names)]
+    assert_holds(read(write_lines(tmp_path / "a.csv", lines), processes=EVERYTHING), VALUES, names)
 
 
 @pytest.mark.parametrize("offset", [0, 0.001])

@@ -142,6 +142,13 @@ def test_uneven_sampling_takes_the_latest_value_at_even_instants(write):
     assert "uneven" in result[1]["warnings"][0]
 
 
+@pytest.mark.parametrize("no_time", ["", "0001-01-01 00:00:00", "9999-12-31 23:59:59"])
+def test_a_row_without_a_time_is_left_out_with_a_warning(write, no_time):
+    result = read(write(clock=[*times(299), no_time]), time_zone="America/New_York")
+    assert_holds(result, VALUES[:-1])
+    assert "no time in lines 301" in result[1]["warnings"][0]
+
+
 def test_resampling(write):
     assert_holds(read(write(), resample="5s"), VALUES[::5])
 

@@ -45,11 +45,12 @@ _IS_POINT, _IS_COMMA = re.compile(POINT_NUMBER, re.ASCII), re.compile(COMMA_NUMB
 _IS_NUMBER = re.compile(rf"['(−€$£]*(?:{POINT_NUMBER}|{COMMA_NUMBER})[-)]?(?:{UNIT})?", re.ASCII)
 _DATE = (
     r"\d{1,4}[-/]\d{1,2}[-/]\d{1,4}|\d\d?\. ?\d\d?\. ?(?:\d\d){1,2}"
-    r"|\d{4}\.\d\d?\.\d\d?|\d{8}[T_ ]\d{4}"
+    r"|\d{4}\.\d\d?\.\d\d?|\d{8}[T_ ]\d\d:?\d\d|\d\d[A-Za-z]{3}\d{4}"
     r"|\d\d?\w{0,2}[-/. ]+[^\W\d]{3,9}[-/., ]+\d{2,4}|[^\W\d]{3,9}\.? +\d\d?\w{0,2},? +\d{2,4}"
 )
 _IS_TIME = re.compile(
-    rf"'?(?:[^\W\d]{{2,9}},? )??(?:{_DATE}|\d+:\d\d)(?:[-+:./\w ]|,(?= )|(?<=:\d\d),(?=\d+$))*"
+    rf"'?(?:[^\W\d]{{2,9}},? )??(?:{_DATE}|\d+:\d\d)"
+    r"(?:[-+:./\w \u00a0\u202f()\[\]]|,(?= )|(?<=:\d\d),(?=\d+$))*"
 )
 
 

@@ -1,9 +1,9 @@
 """From files to logs: tags with their instants and labels, the same for wide and long tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from fedgc.data.arrow import distinct
 from fedgc.data.cells import BAD_WORDS
 from fedgc.data.clocks.order import settle_dates
 from fedgc.data.clocks.parsing import Scale, read_clock
-from fedgc.data.clocks.units import NO_TIME
+from fedgc.data.clocks.units import DAY, NO_TIME
 from fedgc.data.clocks.zones import to_utc, without_repeated_hours, zone_named
 from fedgc.data.formats.files import read_tables
 from fedgc.data.formats.layout import CLOCK_NAME
@@ -27,6 +27,8 @@ from fedgc.data.settings import ReadingSettings
 from fedgc.errors import FedGCError
 
 _OPC_GOOD, _OPC_UNCERTAIN = "192", 64
+# Databases write the years 1 and 9999 for no date.
+_FURTHEST_TIME = 300 * 365 * DAY
 
 
 @dataclass(frozen=True)
@@ -38,14 +40,20 @@ class Log:
     table : the tags' cells, without clock and labels
     time : (rows,) microseconds, or NO_TIME
     attack : (rows,) labelled as attack
-    bad : (rows,) marked as bad by a long table's quality column
+    bad : (rows,) for each tag that has a quality column, the rows that it marks as bad
     """
 
     table: Table
     scale: Scale
     time: Indices
     attack: NDArray[np.bool_]
-    bad: NDArray[np.bool_]
+    bad: dict[str, NDArray[np.bool_]]
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """With only these tags, under their new names."""
+        columns = {new: self.table.columns[old] for old, new in names.items()}
+        bad = {new: self.bad[old] for old, new in names.items() if old in self.bad}
+        return replace(self, table=replace(self.table, columns=columns), bad=bad)
 
 
 def read_logs(
@@ -73,27 +81,34 @@ def read_logs(
     for (table, roles, attack), clock, time in zip(
         parts, clocks, settle_dates(clocks, settings, notes), strict=True
     ):
+        if clock.scale not in (Scale.ROWS, Scale.ELAPSED):
+            time = np.where(np.abs(time / _FURTHEST_TIME) < 1, time, NO_TIME)
         _note_timeless_rows(table, time, notes)
         if not roles.clock and settings.clock_columns is None:
             _note_unread_clock(table, notes)
-        log = Log(table, clock.scale, time, attack, _bad_quality(table, roles.quality))
-        wide = [replace(log, table=sensors_of(table, roles))]
-        own = _by_tag(log, roles.tag, roles.values) if roles.tag else wide
+        bad = {name: _bad_quality(table, column) for name, column in roles.quality.items()}
+        log = Log(table, clock.scale, time, attack, bad)
+        if roles.tag:
+            own = list(_by_tag(log, roles.tag, roles.values))
+        else:
+            own = [log.renamed(sensor_names(table, roles))]
         logs += [_in_one_zone(log, settings, notes) for log in own]
     return _named_alike(logs), described
 
 
-def sensors_of(table: Table, roles: Roles) -> Table:
-    """A wide table without its clock and labels. A lone "Value" takes the file's name."""
-    others = (*roles.clock, *roles.labels, *roles.unused_labels)
-    names = [name for name in table.columns if name not in others]
+def sensor_names(table: Table, roles: Roles) -> dict[str, str]:
+    """A wide table's sensors by their columns. A lone "Value" takes the name of its file."""
+    others = (*roles.clock, *roles.labels, *roles.spare, *roles.quality.values())
     # Trailing separators and spacer columns leave columns with neither name nor cells.
-    names = [n for n in names if not n.startswith("column_") or table.sample(n)]
-    columns = {name: table.columns[name] for name in names}
-    if len(values := list(filter(is_value_name, names))) == 1 and len(names) <= 2:
-        stem = table.about.get("sheet") if ", sheet " in table.source else Path(table.source).stem
-        columns = {tidy(stem or "") if n == values[0] else n: cells for n, cells in columns.items()}
-    return replace(table, columns=columns)
+    names = [
+        name
+        for name in table.columns
+        if name not in others and (not name.startswith("column_") or table.sample(name))
+    ]
+    if len(names) == 1 and is_value_name(names[0]):
+        stem = table.about["sheet"] if ", sheet " in table.source else Path(table.source).stem
+        return {names[0]: tidy(stem)}
+    return {name: name for name in names}
 
 
 def _description(table: Table, roles: Roles, label_files: Sequence[str]) -> dict[str, Any]:
@@ -106,6 +121,7 @@ def _description(table: Table, roles: Roles, label_files: Sequence[str]) -> dict
         "rows": len(table.lines),
         "clock": roles.clock,
         "labels": [*roles.labels, *label_files],
+        "quality_columns": list(roles.quality.values()),
     }
 
 
@@ -125,7 +141,7 @@ def _labels_from(
 def _note_timeless_rows(table: Table, time: Indices, notes: Notes) -> None:
     if NO_TIME in time and len(lines := table.lines[(time == NO_TIME) & table.filled_rows()]):
         notes.warnings.append(
-            f"{table.source}: the clock is empty in lines {listing(lines)}, which were left out."
+            f"{table.source}: there is no time in lines {listing(lines)}, which were left out."
         )
 
 
@@ -137,9 +153,7 @@ def _note_unread_clock(table: Table, notes: Notes) -> None:
         )
 
 
-def _bad_quality(table: Table, name: str | None) -> NDArray[np.bool_]:
-    if name is None:
-        return np.zeros(len(table.lines), dtype=bool)
+def _bad_quality(table: Table, name: str) -> NDArray[np.bool_]:
     words, codes = distinct(table.columns[name])
     is_bad = [
         word.startswith("bad")
@@ -162,9 +176,11 @@ def _by_tag(log: Log, tag: str, values: list[str]) -> Iterator[Log]:
     for name, part in zip(numbers, block_slices(np.bincount(tags)), strict=True):
         if name:
             rows = order[part]
-            columns = {name if len(cells) == 1 else f"{name}_{v}": cells[v][part] for v in cells}
+            columns = {value: column[part] for value, column in cells.items()}
             table = replace(log.table, columns=columns, lines=log.table.lines[rows])
-            yield Log(table, log.scale, log.time[rows], log.attack[rows], log.bad[rows])
+            bad = {value: marks[rows] for value, marks in log.bad.items()}
+            own = Log(table, log.scale, log.time[rows], log.attack[rows], bad)
+            yield own.renamed({v: name if len(values) == 1 else f"{name}_{v}" for v in values})
 
 
 def _in_one_zone(log: Log, settings: ReadingSettings, notes: Notes) -> Log:
@@ -181,9 +197,9 @@ def _named_alike(logs: list[Log]) -> list[Log]:
     spellings: dict[str, str] = {}
     result = []
     for log in logs:
-        columns = {}
-        for name, cells in log.table.columns.items():
+        names: dict[str, str] = {}
+        for name in log.table.columns:
             known = spellings.setdefault(name.casefold(), name)
-            columns[name if known in log.table.columns or known in columns else known] = cells
-        result.append(replace(log, table=replace(log.table, columns=columns)))
+            names[name] = name if known in log.table.columns or known in names.values() else known
+        result.append(log.renamed(names))
     return result

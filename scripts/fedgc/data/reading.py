@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from fedgc.data import limits
+from fedgc.data.cells import Kind
 from fedgc.data.clocks.parsing import Scale
 from fedgc.data.clocks.units import NO_TIME, SECOND, as_datetime
 from fedgc.data.degenerate import informative_columns, standardise
 from fedgc.data.formats.files import read_tables
-from fedgc.data.logs import Log, read_logs, sensors_of
+from fedgc.data.logs import Log, read_logs, sensor_names
 from fedgc.data.names import assign_columns, selected
 from fedgc.data.notes import Notes, listing
 from fedgc.data.record import Record
@@ -88,9 +89,10 @@ def _check_names_early(
             for table in split_by_clocks(whole, settings):
                 roles = find_roles(table, settings)
                 # A long table may first mention a tag on its last line.
-                if roles.tag or len(table.columns) <= 5:
+                kinds = [table.kind(name) for name in table.columns if name not in roles.labels]
+                if roles.tag or Kind.TEXT in kinds:
                     return
-                names |= dict.fromkeys([*table.columns, *sensors_of(table, roles).columns])
+                names |= dict.fromkeys([*table.columns, *sensor_names(table, roles).values()])
     for process, patterns in processes.items():
         assign_columns({process: patterns}, list(names), where)
 

@@ -190,7 +190,8 @@ def _report_losses(
         notes.warnings.append(
             f"{listing(stale)}: over a tenth of the values are held from earlier samples. If a tag "
             f"is sampled less often than every {spell_duration(grid.interval)}, it seems to lag, "
-            "which can look like a link: set reading.resample to its interval."
+            "which can look like a link: set reading.resample to its interval. To split the record "
+            "at every hole, set reading.max_hold to 0."
         )
     if lost > _NOTABLE_SHARE * (used + lost):
         notes.warnings.append(

@@ -101,8 +101,8 @@ def merge_logs(
 
 def _values(log: Log, name: str, settings: ReadingSettings) -> Vector | None:
     values = read_numbers(log.table, name, settings)
-    if values is not None:
-        values[log.bad] = BAD
+    if values is not None and name in log.bad:
+        values[log.bad[name]] = BAD
     return values
 
 

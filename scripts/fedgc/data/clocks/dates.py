@@ -16,7 +16,9 @@ _FILLERS = re.compile(
     r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\b(at|uhr|de)\b"
 )
 _HALF_DAY = re.compile(r"\b([ap])\.? ?m\b\.?")
-_OFFSET = re.compile(r"^\s*(?:utc|gmt)?\s*([-+])(\d\d?):?(\d\d)?\b(?:\s*(?:\[.*\]|[a-z]{3,4}$))?")
+_OFFSET = re.compile(
+    r"^\s*(?:utc|gmt)?\s*([-+])(\d\d?):?(\d\d)?\b(?:\s*(?:[\[(].*[\])]|[a-z]{3,4}$))?"
+)
 _ZONE_HOURS = {
     **{"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "bst": 1, "cet": 1, "cest": 2, "mez": 1},
     **{"mesz": 2, "eet": 2, "eest": 3, "sgt": 8, "jst": 9, "kst": 9, "aest": 10, "aedt": 11},

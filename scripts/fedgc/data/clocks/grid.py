@@ -51,6 +51,11 @@ def build_grid(
         time = logged[0] + step * round(interval)
         step, time = step[time <= logged[-1]], time[time <= logged[-1]]
     else:
+        if len(base) < len(logged):
+            notes.decisions.append(
+                "The tags are logged at different instants. Each row has their latest values at "
+                "an instant of the tag that is logged most often."
+            )
         step = _steps(base, interval)
         is_last = np.diff(step, append=step[-1] + 1) > 0
         step, time = step[is_last], base[is_last]

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fedgc.arrays import Indices, Vector
 from fedgc.data.arrow import distinct, from_numpy, matches, to_mask, to_numpy
-from fedgc.data.cells import BLANK_WORDS, Kind, kind_of
+from fedgc.data.cells import BLANK_WORDS, Kind
 from fedgc.data.clocks.dates import ORDERS, Day, read_day
 from fedgc.data.clocks.units import DAY, HOUR, MINUTE, NO_TIME, SECOND, UNITS
 from fedgc.data.formats.table import Table
@@ -63,9 +63,11 @@ def read_clock(table: Table, names: list[str], settings: ReadingSettings) -> Clo
         scale = {None: Scale.LOCAL, "UTC": Scale.UTC}.get(column.type.tz, Scale.OFFSET)
         instants = column.cast(pa.timestamp("us", column.type.tz), safe=False)
         return _plain(scale, to_numpy(instants, np.int64, NO_TIME))
+    if len(names) == 2 and table.kind(names[1]) is Kind.NUMBER:
+        return _from_date_and_number(table, names[0], names[1], settings)
     if len(names) > 1:
         return _from_text(table, names[0], _joined(table, names), settings)
-    if any(kind_of(str(cell)) is Kind.NUMBER for cell in table.sample(names[0])[:1]):
+    if table.kind(names[0]) is Kind.NUMBER:
         values = read_numbers(table, names[0], settings)
         if values is not None:
             return _from_numbers(table, names[0], values, settings)
@@ -79,14 +81,40 @@ def _plain(scale: Scale, time: Indices) -> Clock:
 
 
 def _joined(table: Table, names: list[str]) -> pa.ChunkedArray:
-    date, *rest = (table.columns[name].cast(pa.string()) for name in names)
+    date, *rest = (pc.utf8_trim_whitespace(table.columns[n].cast(pa.string())) for n in names)
+    if len(rest) > 1:
+        hour, minute, second = [*rest[2:], "0", "0", "0"][:3]
+        date = pc.binary_join_element_wise(date, *rest[:2], "-")
+        rest = [pc.binary_join_element_wise(hour, minute, second, ":")]
     date = pc.replace_substring_regex(date, r"(?i)[T ](00?:00|12:00(:00)? ?am)[:.0]*\s*$", "")
     # A report may give the date only where it changes.
     return pc.binary_join_element_wise(pc.fill_null_forward(date), *rest, " ")
 
 
+def _from_date_and_number(table: Table, date: str, name: str, settings: ReadingSettings) -> Clock:
+    """The number is an hour, a fraction of a day, or else a clock of its own."""
+    values = read_numbers(table, name, settings)
+    is_hour = name.casefold() == "hour"
+    if values is None or not (is_hour or (values[np.isfinite(values)] <= 1).all()):
+        return read_clock(table, [name], settings)
+    known = np.abs(values) <= 24
+    days = np.where(known, values, 0) / (24 if is_hour else 1)
+    within = _from_excel(days + _EXCEL_DAYS_TO_1970).astype(np.int64)
+    clock = read_clock(table, [date], settings)
+    readings = {
+        order: np.where(known & (time != NO_TIME), time + within, NO_TIME)
+        for order, time in clock.readings.items()
+    }
+    return replace(clock, readings=readings)
+
+
 def _from_numbers(table: Table, name: str, values: Vector, settings: ReadingSettings) -> Clock:
     known = np.isfinite(values)
+    # A logger that has not yet been told the time writes 0.
+    if 2 * (values[known] > 3e8).sum() > known.sum():
+        known &= values != 0
+    if not known.any():
+        return _plain(Scale.LOCAL, np.full(len(values), NO_TIME))
     low, high = values[known].min(), values[known].max()
     is_whole = (values[known] % 1 == 0).all()
     if is_whole and any(1990 * 10**n < low and high < 2100 * 10**n for n in (4, 8, 10)):

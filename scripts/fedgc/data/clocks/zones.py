@@ -76,6 +76,8 @@ def without_repeated_hours(table: Table, local: Indices, notes: Notes) -> Indice
     if not len(suspects) or (steps < 0).mean() > 0.01:
         return local
     interval = usual_interval(distinct_times([local]))
+    if interval > HOUR:
+        return local
     time = local.copy()
     for place in suspects[np.abs(np.abs(steps[suspects] - interval) - HOUR) < interval / 2 + 1]:
         before, after = local[rows[place]], local[rows[place + 1]]

@@ -15,6 +15,7 @@ from fedgc.errors import FedGCError
 HEAD_ROWS = 1000
 CLOCK_NAME = re.compile(r"(?i)time|date|stamp|epoch|unix|zeit|datum|fecha|hora|heure|\b(gmt|utc)\b")
 _BODY_ROWS = 20
+_FRACTION = re.compile(r"[.,]\d*[1-9]")
 _UNITS = re.compile(
     r"(?i)[\[(].*[\])]|.*[%°].*|\S{1,4}/\S{1,3}|m?bar[ag]?|psi[ag]?|[km]?(pa|wh?)|kv|[mc]m|kg|rpm|hz"
     r"|deg ?[cf]|ppm|units?"
@@ -110,7 +111,7 @@ def _find_header(head: Sequence[Sequence[str]], kinds: list[Kind]) -> tuple[int 
     for number, row in enumerate(head):
         own = [*map(kind_of, row), *[Kind.EMPTY] * len(kinds)]
         is_full = 2 * sum(own[column] is not Kind.EMPTY for column in filled) >= len(filled)
-        if _counts_columns(row) and not early_data and not candidates:
+        if _numbers_columns(row, head[-1]) and not early_data and not candidates:
             candidates.append(number)
         elif _is_data(own, kinds) and (candidates or not _names_numbered_tags(row, own)):
             if candidates:
@@ -124,10 +125,14 @@ def _find_header(head: Sequence[Sequence[str]], kinds: list[Kind]) -> tuple[int 
     return None, min(early_data, default=0)
 
 
-def _counts_columns(row: Sequence[str]) -> bool:
-    """The header 0, 1, 2, ... that a data frame without names is saved with."""
+def _numbers_columns(row: Sequence[str], later_row: Sequence[str]) -> bool:
+    """A header such as 0, 1, 2, or such as 101, 102, 201 above values with decimals."""
     cells = [cell.strip() for cell in row if cell.strip()]
-    return len(cells) > 2 and cells == [str(number) for number in range(len(cells))]
+    if len(cells) < 3 or not all(cell.isdecimal() and len(cell) < 10 for cell in cells):
+        return False
+    numbers = list(map(int, cells))
+    has_decimals = 2 * sum(bool(_FRACTION.search(cell)) for cell in later_row) > len(cells)
+    return numbers == list(range(len(cells))) or (numbers == sorted(set(numbers)) and has_decimals)
 
 
 def _is_data(own: list[Kind], kinds: list[Kind]) -> bool:
@@ -150,11 +155,11 @@ def _best_header(head: Sequence[Sequence[str]], candidates: list[int], kinds: li
         cells = {c.strip() for column, c in enumerate(head[number]) if column not in clocks} - {""}
         return sum(0.5 if _is_value(c) or _UNITS.fullmatch(c) else 1 for c in cells)
 
-    def promise(number: int) -> tuple[bool, bool, int]:
+    def promise(number: int) -> tuple[bool, bool, bool, int]:
         row = head[number]
         names_clock = any(CLOCK_NAME.search(row[column]) for column in clocks if column < len(row))
         is_set_off = any(not any(below) for below in head[number : candidates[-1]])
-        return not is_set_off, names_clock, -number
+        return not is_set_off, names_clock, not any(map(_is_value, row)), -number
 
     most = max(map(variety, candidates))
     return max((number for number in candidates if variety(number) >= 0.8 * most), key=promise)

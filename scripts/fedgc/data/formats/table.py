@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fedgc.arrays import Indices
 from fedgc.data.arrow import from_numpy, to_mask
+from fedgc.data.cells import Kind, kind_of
 
 _SAMPLE_CELLS = 50
 
@@ -40,6 +41,16 @@ class Table:
         """The column's first cells that are not empty."""
         column = self.columns[name]
         return (column.drop_null() if column.null_count else column)[:_SAMPLE_CELLS].to_pylist()
+
+    def kind(self, name: str) -> Kind:
+        """What the column's first cells mostly are."""
+        column = self.columns[name]
+        if column.null_count == len(column):
+            return Kind.EMPTY
+        if column.type != pa.string():
+            return Kind.NUMBER if column.type == pa.float64() else Kind.TIME
+        kinds = [kind_of(cell) for cell in self.sample(name)]
+        return max(Kind, key=kinds.count)
 
     def filled_rows(self) -> NDArray[np.bool_]:
         return np.any([to_mask(column.is_valid()) for column in self.columns.values()], axis=0)
