@@ -104,7 +104,7 @@ def test_snakemakes_report_has_the_captions(folder, config):
 
 
 def test_another_folder_gives_the_same_bytes(folder, config, tmp_path):
-    targets = ["results/paper/claims.csv", "results/paper/figure_01.pdf"]
+    targets = ["results/paper/table_2.csv", "results/paper/figure_01.pdf"]
     snakemake(tmp_path, *targets, config=config)
     again = [path for path in (tmp_path / "results/paper").iterdir() if path.is_file()]
     assert {".pdf", ".csv", ".tex"} <= {path.suffix for path in again}
