@@ -8,7 +8,7 @@ from scipy.special import gammainccinv, ndtri
 
 from fedgc.arrays import Indices, Matrix, Vector, block_slices
 from fedgc.edges.patterns import Patterns, without_patterns
-from fedgc.edges.series import innovations, whitening
+from fedgc.edges.series import white_innovations
 
 _FALSE_ALARM = 1e-3
 _FEWEST_ROWS = 48
@@ -60,8 +60,11 @@ def _level_starts(depth: Indices) -> tuple[int, ...]:
 
 def _surprises(values: Matrix, depth: Indices) -> Matrix:
     """Innovations of unit covariance: in them, a pattern stands out from a flat background."""
-    residuals, has_past = innovations(values, depth, 1)
-    return residuals @ whitening(residuals.T @ residuals / max(has_past.sum(), 1))
+    before, now = np.vsplit(white_innovations(values, depth, 1), 2)
+    errors = now.T @ values.T
+    errors[:, 1:] += before.T @ values[:-1].T
+    errors[:, depth == 0] = 0
+    return errors.T
 
 
 def _next_patterns(surprises: list[Matrix], position: Indices, known: Patterns) -> list[Patterns]:

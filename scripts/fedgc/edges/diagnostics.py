@@ -4,9 +4,9 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fedgc.arrays import Matrix, spectral_radius
-from fedgc.edges.history import History, corrected_moments, residual_weights
+from fedgc.edges.history import History, corrected_moments
 from fedgc.edges.message import Message
-from fedgc.edges.series import whitening
+from fedgc.edges.series import residual_weights, whitening
 from fedgc.edges.strength import TargetFit
 
 _FEW_ROWS_PER_REGRESSOR = 20
@@ -53,7 +53,7 @@ def process_warnings(history: History, process: int, message: Message) -> list[s
 
 def prediction_errors(history: History, fit: TargetFit) -> Matrix:
     """The target's errors with unit covariance, (states, time), over enough rows to judge them."""
-    errors = fit.residual.T @ history.stacked(fit.terms, slice(_MOST_ROWS))
+    errors = fit.residual.T @ next(history.pieces(fit.terms, [slice(_MOST_ROWS)]))
     return whitening(errors @ errors.T, 1e-8 * errors.shape[1]).T @ errors
 
 

@@ -1,6 +1,6 @@
 """All processes' states at every lag, and their second moments with and without the noise."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,13 +9,13 @@ from scipy.special import chdtri
 
 from fedgc.arrays import Indices, Matrix, Vector, block_slices
 from fedgc.edges.message import Message
-from fedgc.edges.series import NEGLIGIBLE, Mask, innovations, lagged_product, regress, whitening
+from fedgc.edges.series import NEGLIGIBLE, Mask, lagged_product, white_innovations, whitening
 
 # A process and a lag. Lag 0 is the present.
 Term = tuple[int, int]
 
 _CYCLE_LAGS = 2
-_CHUNK = 8192
+_CHUNK = 4096
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,9 @@ def usable_states(message: Message, plain: Matrix, depth: Indices, terms: int, m
     scale = 1 - terms / rows
     basis = whitening(covariance)
     if basis.size and np.count_nonzero(depth >= _CYCLE_LAGS) > 4 * _CYCLE_LAGS * message.order:
-        residuals, has_past = innovations(plain, depth, _CYCLE_LAGS)
-        fresh = whitening(residuals.T @ residuals / has_past.sum())
+        fresh = white_innovations(plain, depth, _CYCLE_LAGS)[-message.order :]
         if fresh.shape[1] < basis.shape[1]:
+            fresh = np.linalg.qr(fresh).Q
             basis = fresh @ whitening(fresh.T @ covariance @ fresh)
     if basis.size and message.knows_its_noise:
         shares, rotation = np.linalg.eigh(scale * basis.T @ message.noise[0] @ basis)
@@ -64,7 +64,7 @@ def usable_states(message: Message, plain: Matrix, depth: Indices, terms: int, m
         basis = basis[:, ~is_noise]
     basis = basis[:, :most]
     return States(
-        plain @ basis,
+        (basis.T @ plain.T).T,
         scale * basis.T @ message.noise @ basis,
         scale * basis.T @ message.noise_errors @ basis,
         message.loadings @ (covariance - message.added_variance * np.eye(message.order)) @ basis,
@@ -95,7 +95,7 @@ class History:
 
     @cached_property
     def blocks(self) -> list[slice]:
-        return block_slices(process.order for process in self.processes)
+        return block_slices(self.orders)
 
     @cached_property
     def used(self) -> Mask:
@@ -127,8 +127,21 @@ class History:
             sums[i, :i] = sums[:i, i].transpose(0, 2, 1)
         return sums.transpose(0, 2, 1, 3).reshape(count * width, -1) / self.rows
 
+    @cached_property
+    def orders(self) -> list[int]:
+        return [process.order for process in self.processes]
+
+    @cached_property
+    def noise_moments(self) -> Matrix:
+        """The part of `moments` that is the sensors' noise."""
+        result, lags = np.zeros_like(self.moments), list(range(self.lags + 1))
+        for m, process in enumerate(self.processes):
+            index = self.index((m, lag) for lag in lags)
+            result[index[:, None], index] = _toeplitz(process.noise, lags)
+        return result
+
     def width(self, terms: Iterable[Term]) -> int:
-        return sum(self.processes[process].order for process, _ in terms)
+        return sum(self.orders[process] for process, _ in terms)
 
     def index(self, terms: Iterable[Term]) -> Indices:
         """Where the terms are in `moments`."""
@@ -138,14 +151,11 @@ class History:
 
     def observed(self, terms: Sequence[Term]) -> Matrix:
         index = self.index(terms)
-        return self.moments[np.ix_(index, index)]
+        return self.moments[index[:, None], index]
 
     def noise(self, terms: Sequence[Term]) -> Matrix:
-        """The part of `observed` that is the sensors' noise."""
-        result = np.zeros((self.width(terms),) * 2)
-        for process, index, lags in self._by_process(terms):
-            result[np.ix_(index, index)] = _toeplitz(self.processes[process].noise, lags)
-        return result
+        index = self.index(terms)
+        return self.noise_moments[index[:, None], index]
 
     def noise_errors(self, terms: Sequence[Term], left: Matrix, right: Matrix) -> Matrix:
         """The independent terms of the error in ``leftᵀ noise(terms) right``."""
@@ -157,22 +167,23 @@ class History:
 
     def combine(self, terms: Sequence[Term], weights: Matrix) -> Matrix:
         """The series ``weightsᵀ [terms]``, (columns, time), with 0 on rows that are not used."""
-        series = np.empty((weights.shape[1], len(self.used)))
-        for start in range(0, len(self.used), _CHUNK):
-            chunk = slice(start, start + _CHUNK)
-            series[:, chunk] = weights.T @ self.stacked(terms, chunk)
-        return series
+        return np.hstack([weights.T @ piece for piece in self.pieces(terms, self.chunks)])
 
-    def stacked(self, terms: Sequence[Term], rows: slice = slice(None)) -> Matrix:
-        """The terms stacked, (columns, time), with 0 on rows that are not used."""
+    @cached_property
+    def chunks(self) -> list[slice]:
+        return [slice(start, start + _CHUNK) for start in range(0, len(self.used), _CHUNK)]
+
+    def pieces(self, terms: Sequence[Term], spans: Iterable[slice]) -> Iterator[Matrix]:
+        """The terms stacked, (columns, time), over each span, with 0 on rows that are not used."""
         count = len(self.used)
         lagged = [self.values[self.blocks[m], self.lags - lag :][:, :count] for m, lag in terms]
-        stack = np.vstack([part[:, rows] for part in lagged])
-        return stack if self.rows == count else stack * self.used[rows]
+        for span in spans:
+            stack = np.concatenate([part[:, span] for part in lagged])
+            yield stack if self.rows == count else stack * self.used[span]
 
     def _by_process(self, terms: Sequence[Term]) -> list[tuple[int, list[int], list[int]]]:
         found: dict[int, tuple[list[int], list[int]]] = {}
-        spans = block_slices(self.processes[process].order for process, _ in terms)
+        spans = block_slices(self.orders[process] for process, _ in terms)
         for (process, lag), span in zip(terms, spans, strict=True):
             index, lags = found.setdefault(process, ([], []))
             index += range(span.start, span.stop)
@@ -193,25 +204,23 @@ def _toeplitz(autocovariances: Matrix, lags: list[int]) -> Matrix:
 
 
 def feasible_noise(observed: Matrix, noise: Matrix, rows: int, regressors: int) -> Matrix:
-    """The noise, lowered wherever it would leave the first `regressors` next to no signal."""
-    past = slice(regressors)
+    """The noise, lowered wherever it would leave the first `regressors` next to no signal.
+
+    `observed` may be a stack of matrices.
+    """
+    past = (..., slice(regressors), slice(regressors))
     largest = 1 - min(2 / np.sqrt(rows), 0.5)
-    steady = observed[past, past] + NEGLIGIBLE * np.eye(regressors)
+    steady = observed[past] + NEGLIGIBLE * np.eye(regressors)
     try:
-        np.linalg.cholesky(largest * steady - noise[past, past])
+        np.linalg.cholesky(largest * steady - noise[past])
     except np.linalg.LinAlgError:
-        white = whitening(steady, 0.0)
-        shares, directions = np.linalg.eigh(white.T @ noise[past, past] @ white)
-        back = steady @ white @ directions
-        noise = noise.copy()
-        noise[past, past] -= (back * np.maximum(shares - largest, 0)) @ back.T
+        variances, axes = np.linalg.eigh(steady)
+        root = np.sqrt(np.maximum(variances, NEGLIGIBLE))[..., None, :]
+        shares, directions = np.linalg.eigh((axes / root).mT @ noise[past] @ (axes / root))
+        back = (axes * root) @ directions
+        noise = np.broadcast_to(noise, observed.shape).copy()
+        noise[past] -= (back * np.maximum(shares - largest, 0)[..., None, :]) @ back.mT
     return noise
-
-
-def residual_weights(moments: Matrix, regressors: int) -> Matrix:
-    """Columns that take from each later variable what the first `regressors` predict of it."""
-    slopes = regress(moments[:regressors, :regressors], moments[:regressors, regressors:])
-    return np.vstack([-slopes, np.eye(len(moments) - regressors)])
 
 
 def corrected_moments(history: History, terms: Sequence[Term], regressors: int) -> Matrix:

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fedgc.arrays import Vector
-from fedgc.edges.history import History, Term, corrected_moments, residual_weights
-from fedgc.edges.series import NEGLIGIBLE, whitening
+from fedgc.edges.history import History, Term, corrected_moments
+from fedgc.edges.series import REPEATED, residual_weights, whitening
 
 ROWS_PER_REGRESSOR = 5
 _FALSE_TERM_RATE = 1e-3
@@ -37,7 +37,7 @@ def screen(history: History, target: int, given: Sequence[Term], tried: Sequence
         index = starts[widths == width, None] + np.arange(width)
         shared = slopes.T[index] @ np.swapaxes(cross.T[index], 1, 2)
         spread = observed[own, own][index[:, :, None], index[:, None, :]]
-        spread += shared + np.swapaxes(shared, 1, 2) + 100 * NEGLIGIBLE * np.eye(width)
+        spread += shared + np.swapaxes(shared, 1, 2) + REPEATED * np.eye(width)
         solved = np.linalg.solve(spread, scores[index])
         statistics[widths == width] = np.sum(scores[index] * solved, axis=(1, 2))
     return np.maximum(statistics, 0) * (history.rows - history.removed - regressors)

@@ -9,6 +9,9 @@ Mask = NDArray[np.bool_]
 
 # Of a variance of 1, this much is rounding. A state may be 1e7 times its own innovation.
 NEGLIGIBLE = 1e-10
+# A series that others predict this closely cannot be told from them.
+REPEATED = 1e-8
+_CHUNK = 4096
 
 
 def rows_since_break(segment: Indices) -> Indices:
@@ -39,19 +42,28 @@ def regress(gram: Matrix, cross: Matrix) -> Matrix:
     return np.linalg.solve(gram + 0.01 * NEGLIGIBLE * np.eye(gram.shape[-1]), cross)
 
 
-def innovations(values: Matrix, depth: Indices, lags: int) -> tuple[Matrix, Mask]:
-    """What the last `lags` rows do not predict, and which rows have such a past. Others are 0."""
-    has_past = depth >= lags
-    width = values.shape[1]
-    now = values[lags:] * has_past[lags:, None]
-    past = np.empty((len(now), lags * width))
-    for lag in range(1, lags + 1):
-        past[:, (lag - 1) * width : lag * width] = values[lags - lag : len(values) - lag]
-    past[~has_past[lags:]] = 0
-    residuals = np.zeros_like(values)
-    rows = max(len(now), 1)
-    residuals[lags:] = now - past @ regress(past.T @ past / rows, past.T @ now / rows)
-    return residuals, has_past
+def past_and_present(values: Matrix, depth: Indices, lags: int) -> Matrix:
+    """The moments of ``[x[t-lags], ..., x[t]]``, over the rows that have such a past."""
+    sums = np.zeros(((lags + 1) * values.shape[1],) * 2)
+    for start in range(lags, len(values), _CHUNK):
+        stop = min(start + _CHUNK, len(values))
+        window = np.vstack([values[start - lag : stop - lag].T for lag in range(lags, -1, -1)])
+        window[:, depth[start:stop] < lags] = 0
+        sums += window @ window.T
+    return sums / max(int(np.count_nonzero(depth >= lags)), 1)
+
+
+def residual_weights(moments: Matrix, regressors: int) -> Matrix:
+    """Columns that take from each later variable what the first `regressors` predict of it."""
+    slopes = regress(moments[:regressors, :regressors], moments[:regressors, regressors:])
+    return np.vstack([-slopes, np.eye(len(moments) - regressors)])
+
+
+def white_innovations(values: Matrix, depth: Indices, lags: int) -> Matrix:
+    """The weights on ``[x[t-lags], ..., x[t]]`` that give prediction errors of unit covariance."""
+    moments = past_and_present(values, depth, lags)
+    weights = residual_weights(moments, lags * values.shape[1])
+    return weights @ whitening(weights.T @ moments @ weights)
 
 
 def block_edges(rows: int, blocks: int) -> Indices:

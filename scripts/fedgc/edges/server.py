@@ -15,7 +15,8 @@ from fedgc.edges.lags import ROWS_PER_REGRESSOR, choose_terms, lag_weights, like
 from fedgc.edges.message import Message
 from fedgc.edges.patterns import Patterns
 from fedgc.edges.settings import EdgeSettings
-from fedgc.edges.significance import Spectra, q_values, score_test, shift_test
+from fedgc.edges.shifts import Spectra, shift_test
+from fedgc.edges.significance import q_values, score_test
 from fedgc.edges.strength import Effect, TargetFit, fit_target
 from fedgc.errors import FedGCError
 from fedgc.progress import progress

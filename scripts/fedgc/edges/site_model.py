@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -170,10 +171,13 @@ def _with_noise(
     errors = np.empty((len(edges) - 1, *noise.shape))
     for lag in range(lags):
         has_past = sensors.depth >= lag
-        products = np.zeros_like(residuals)
-        np.multiply(residuals[lag:], residuals[: rows - lag], out=products[lag:])
-        products[~has_past] = 0
-        sums = np.add.reduceat(products, edges[:-1]) @ to_noise * is_noise
+        sums = np.zeros((len(edges) - 1, len(is_noise)))
+        for block, (start, stop) in enumerate(pairwise(np.maximum(edges, lag))):
+            now = (
+                residuals[start:stop] * has_past[start:stop, None] if lag else residuals[start:stop]
+            )
+            sums[block] = np.einsum("ti,ti->i", now, residuals[start - lag : stop - lag])
+        sums = sums @ to_noise * is_noise
         counts = np.add.reduceat(has_past, edges[:-1])
         total = max(counts.sum(), 1)
         noise[lag] = sums.sum(axis=0) / total

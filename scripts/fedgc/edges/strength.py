@@ -55,16 +55,10 @@ def fit_target(history: History, target: int, chosen: Sequence[Term]) -> TargetF
     sources = {m: np.flatnonzero(owner == m) for m in sorted(set(owner.tolist()) - {target})}
 
     whole = _regression(observed, noise, regressors)
-    left_out = [
-        _gains(
-            _regression(
-                moments, feasible_noise(moments, noise, history.rows, regressors), regressors
-            ),
-            sources,
-        )
-        for moments in _without_each_block(history, terms, observed)
-    ]
-    gains, replicates = _gains(whole, sources), np.array(left_out)
+    gains = _gains(whole, sources)
+    left_out = _without_each_block(history, terms, observed)
+    noises = feasible_noise(left_out, noise, history.rows, regressors)
+    replicates = _gains(_regression(left_out, noises, regressors), sources).T
     blocks = len(replicates)
     bias = np.clip((blocks - 1) * (replicates.mean(axis=0) - gains), 0, gains)
     variances = (blocks - 1) * np.sqrt(replicates).var(axis=0)
@@ -83,6 +77,8 @@ def fit_target(history: History, target: int, chosen: Sequence[Term]) -> TargetF
 
 @dataclass(frozen=True)
 class _Regression:
+    """One regression, or a stack of them along a first axis."""
+
     inverse: Matrix  # of the regressors' corrected moments
     slopes: Matrix
     residual: Matrix
@@ -91,34 +87,33 @@ class _Regression:
 
     def explained(self, index: Indices) -> Matrix:
         """E, for the regressors at `index`."""
-        return self.slopes[index].T @ np.linalg.solve(
-            self.inverse[np.ix_(index, index)], self.slopes[index]
-        )
+        slopes = self.slopes[..., index, :]
+        return slopes.mT @ np.linalg.solve(self.inverse[..., index[:, None], index], slopes)
 
 
 def _regression(observed: Matrix, noise: Matrix, regressors: int) -> _Regression:
-    corrected, order = observed - noise, len(observed) - regressors
-    gram, cross = corrected[:regressors, :regressors], corrected[:regressors, regressors:]
-    solved = regress(gram, np.hstack([cross, np.eye(regressors)]))
-    residual = np.vstack([-solved[:, :order], np.eye(order)])
-    Q = residual.T @ observed @ residual + NEGLIGIBLE * np.eye(order)
-    return _Regression(solved[:, order:], solved[:, :order], residual, Q, noise)
+    corrected, identity = observed - noise, np.eye(observed.shape[-1])
+    past, present = slice(regressors), slice(regressors, None)
+    inverse = regress(corrected[..., past, past], identity[past, past])
+    slopes = regress(corrected[..., past, past], corrected[..., past, present])
+    residual = identity[:, present] - identity[:, past] @ slopes
+    Q = residual.mT @ observed @ residual + NEGLIGIBLE * identity[present, present]
+    return _Regression(inverse, slopes, residual, Q, noise)
 
 
-def _gains(fit: _Regression, sources: dict[int, Indices]) -> Vector:
+def _gains(fit: _Regression, sources: dict[int, Indices]) -> Matrix:
     """Each source's ``log det(Q + E) - log det Q``."""
     without = np.array([fit.Q + fit.explained(index) for index in sources.values()])
     return np.maximum(np.linalg.slogdet(without)[1] - np.linalg.slogdet(fit.Q)[1], 0)
 
 
-def _without_each_block(history: History, terms: Sequence[Term], observed: Matrix) -> list[Matrix]:
+def _without_each_block(history: History, terms: Sequence[Term], observed: Matrix) -> Matrix:
     """The jackknife's moments. Blocks of time keep the dependence between neighbouring rows."""
     used = np.flatnonzero(history.used)
-    moments = []
-    for first, stop in pairwise(block_edges(len(used), _BLOCKS)):
-        block = history.stacked(terms, slice(used[first], used[stop - 1] + 1))
-        moments.append((observed * len(used) - block @ block.T) / (len(used) - (stop - first)))
-    return moments
+    edges = block_edges(len(used), _BLOCKS)
+    spans = [slice(used[first], used[stop - 1] + 1) for first, stop in pairwise(edges)]
+    sums = np.array([block @ block.T for block in history.pieces(terms, spans)])
+    return (observed * len(used) - sums) / (len(used) - np.diff(edges))[:, None, None]
 
 
 def _variance_from_noise(

@@ -1,0 +1,93 @@
+from fedgc.planning import calibration as calibration_plan
+
+CALIBRATION = CONFIGURATION.settings["calibration"]
+installed_peers = lambda wildcards: calibration_plan.installed_peers()
+stretches = lambda: calibration_plan.stretches_by_dataset(CONFIGURATION)
+
+
+rule calibration:
+    input:
+        "results/calibration/summary.md",
+
+
+rule calibrate_on_plants:
+    output:
+        outcomes="results/calibration/plants/{topology}.json",
+    log:
+        "results/calibration/logs/plants/{topology}.log",
+    wildcard_constraints:
+        topology=any_of(calibration_plan.TOPOLOGIES),
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(2000),
+        runtime=minutes(30 + CALIBRATION["systems"] / 4),
+    params:
+        job=job(
+            "calibration.plants",
+            "seed",
+            runs=CALIBRATION["systems"],
+            long_runs=CALIBRATION["long_systems"],
+            var_runs=CALIBRATION["var_runs"],
+            pcmci_runs=CALIBRATION["pcmci_runs"],
+            peers=installed_peers,
+        ),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
+rule calibrate_on_record:
+    input:
+        record="results/{dataset}/record.parquet",
+    output:
+        outcomes="results/calibration/records/{dataset}.json",
+    log:
+        "results/calibration/logs/records/{dataset}.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(1000, 6),
+        runtime=minutes(60),
+    params:
+        job=job(
+            "calibration.record",
+            "seed",
+            stretches=lambda wildcards: stretches()[wildcards.dataset],
+            runs=CALIBRATION["draws"],
+            var_runs=CALIBRATION["var_runs"],
+            pcmci_runs=CALIBRATION["pcmci_runs"],
+            peers=installed_peers,
+        ),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
+rule summarise_calibration:
+    input:
+        outcomes=lambda wildcards: [
+            *(
+                f"results/calibration/plants/{topology}.json"
+                for topology in calibration_plan.TOPOLOGIES
+            ),
+            *(f"results/calibration/records/{name}.json" for name in stretches()),
+        ],
+    output:
+        table="results/calibration/calibration.csv",
+        summary="results/calibration/summary.md",
+    log:
+        "results/calibration/logs/summarise.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=400,
+    params:
+        job=job("calibration.summarise", peers=installed_peers),
+        files=files_by_role,
+    shell:
+        RUN_STAGE

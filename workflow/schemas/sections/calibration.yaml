@@ -1,0 +1,43 @@
+description: The calibration target, which measures how often the edge test is wrong. See docs/calibration.md.
+x-study: true
+x-order: 22
+properties:
+  systems:
+    description: Simulated plants in each case.
+    type: integer
+    minimum: 1
+    default: 200
+  long_systems:
+    description: Simulated plants of 200,000 rows, for each topology and noise level.
+    type: integer
+    minimum: 0
+    default: 5
+  draws:
+    description: Draws of stretches from each real record.
+    type: integer
+    minimum: 1
+    default: 100
+  var_runs:
+    description: How many of a case's plants, or of a record's draws, the pooled VAR is run on too.
+    type: integer
+    minimum: 0
+    default: 20
+  pcmci_runs:
+    description: The same for PCMCI, which takes seconds to minutes a run.
+    type: integer
+    minimum: 0
+    default: 1
+  records:
+    description: >-
+      The real records to measure false links on. Each entry names a dataset, the rows of a
+      stretch, and optionally multiple_of, a number of rows by whose multiples the stretches differ.
+    type: array
+    items:
+      type: object
+      additionalProperties: false
+      required: [dataset, rows]
+      properties:
+        dataset: {type: string}
+        rows: {type: integer, minimum: 50}
+        multiple_of: {type: integer, minimum: 1}
+    default: []
