@@ -3,12 +3,23 @@ import pandas as pd
 import pytest
 
 from fedgc.figures.shares import share_figure
+from fedgc.uncertainty.curves import curve_table
 from fedgc.uncertainty.ensemble import ensemble_moments
-from fedgc.uncertainty.shares import share_table
+from fedgc.uncertainty.shares import from_known_start, share_table
 from fedgc.uncertainty.sources import Variances
+from fedgc.uncertainty.sweeps import run_sweeps
 from support.synthetic import synthetic_study
 
 CHECKPOINTS = np.array([3, 30, 100])
+
+
+def shares_of(study, process):
+    setting = study.problems[process], study.rates[process], study.levels, study.baseline
+    curves = [
+        curve_table(study.model, process, run(*setting, CHECKPOINTS), study.levels, CHECKPOINTS)
+        for run in (run_sweeps, from_known_start)
+    ]
+    return share_table(*curves)
 
 
 @pytest.mark.parametrize(
@@ -16,7 +27,7 @@ CHECKPOINTS = np.array([3, 30, 100])
 )
 def test_the_parts_are_those_of_trainings_with_one_kind_of_randomness(sweep, level):
     study = synthetic_study(rows=101, levels=(1e-6, 1e-4))
-    shares = share_table(study, 1, CHECKPOINTS).query("sweep == @sweep and level == @level")
+    shares = shares_of(study, 1).query("sweep == @sweep and level == @level")
     both = study.variances(sweep, level)
     alone = {
         "aleatoric": Variances(both.data_noise, 0, 0),
@@ -37,7 +48,7 @@ def test_the_parts_are_those_of_trainings_with_one_kind_of_randomness(sweep, lev
 @pytest.mark.parametrize(("clients", "panels"), [(2, 4), (7, 2)])
 def test_many_processes_are_drawn_summed(clients, panels):
     study = synthetic_study(rows=101, levels=(1e-2,), clients=clients)
-    shares = pd.concat(share_table(study, process, CHECKPOINTS) for process in range(clients))
+    shares = pd.concat(shares_of(study, process) for process in range(clients))
     figure = share_figure(shares, "plant")
     assert len(figure.axes) == panels
     links = shares.query("source != target and sweep == 'data_noise' and round == 100")

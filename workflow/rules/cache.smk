@@ -23,6 +23,12 @@ if CACHING or workflow.remote_exec:
             dataset=SHAREABLE,
         cache: CACHING
 
+    use rule summarise_generalization as summarise_generalization_cached with:
+        wildcard_constraints:
+            dataset=SHAREABLE,
+        cache: CACHING
+
+    ruleorder: summarise_generalization_cached > summarise_generalization
     ruleorder: normalise_record_cached > normalise_record
     ruleorder: identify_model_cached > identify_model
     ruleorder: train_process_cached > train_process

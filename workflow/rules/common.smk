@@ -78,6 +78,29 @@ def is_simulated(wildcards):
     return dataset_of(wildcards).simulated
 
 
+def is_simulated_as(preset):
+    return (
+        lambda wildcards: is_simulated(wildcards)
+        and dataset_of(wildcards).preset == preset
+    )
+
+
+def is_private(wildcards):
+    return dataset_of(wildcards).private
+
+
+def setting(section, key):
+    """For a job that needs one setting, and must not rerun for the rest of its section."""
+    return lambda wildcards: dataset_of(wildcards).settings[section][key]
+
+
+def only_if(condition, pattern):
+    """An input function: the pattern's file if the condition holds for the job, else none."""
+    return lambda wildcards: (
+        [pattern.format(**wildcards)] if condition(wildcards) else []
+    )
+
+
 def for_each_process(pattern):
     """An input function: the pattern's file for every process of the data set, in order."""
     return lambda wildcards: [
@@ -86,17 +109,19 @@ def for_each_process(pattern):
     ]
 
 
-def figure_files(name, caption, subcategory):
-    """A data set's figure as PDF and as PNG, which Snakemake's report shows with its caption."""
-    stem = f"results/{{dataset}}/figures/{name}"
-    shown = report(
-        f"{stem}.png",
-        caption=str(WORKFLOW / "report" / f"{caption}.rst"),
-        category="{dataset}",
-        subcategory=subcategory,
-        labels={"figure": name},
-    )
-    return [f"{stem}.pdf", shown]
+def in_report(path, caption, subcategory, label, category):
+    """An output that Snakemake's report shows, with a caption from workflow/report/."""
+    caption = str(WORKFLOW / "report" / f"{caption}.rst")
+    place = {"category": category, "subcategory": subcategory}
+    return report(path, caption=caption, labels={"artifact": label}, **place)
+
+
+def figure_files(
+    name, caption, subcategory, folder="results/{dataset}/figures", category="{dataset}"
+):
+    """A figure as PDF, and as PNG for Snakemake's report."""
+    shown = in_report(f"{folder}/{name}.png", caption, subcategory, name, category)
+    return [f"{folder}/{name}.pdf", shown]
 
 
 def memory(base_mb, per_input_mb=0):

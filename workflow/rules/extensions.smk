@@ -37,12 +37,12 @@ rule plot_extensions:
         **{
             name: [
                 f"{stem}.pdf",
-                report(
+                in_report(
                     f"{stem}.png",
-                    caption=str(WORKFLOW / "report" / f"extension_{name}.rst"),
-                    category="paper",
-                    subcategory="appendices",
-                    labels={"artifact": name.capitalize()},
+                    f"extension_{name}",
+                    "appendices",
+                    name.capitalize(),
+                    "paper",
                 ),
             ]
             for name, stem in EXTENSIONS.items()

@@ -6,14 +6,11 @@ rule train_process:
         record="results/{dataset}/record.parquet",
         model="results/{dataset}/model.npz",
         states="results/{dataset}/states.npz",
-        released=lambda wildcards: (
-            []
-            if dataset_of(wildcards).settings["privacy"]["epsilon"] is None
-            else [f"results/{wildcards.dataset}/released_states.npz"]
-        ),
+        released=only_if(is_private, "results/{dataset}/released_states.npz"),
     output:
         parameters="results/{dataset}/training/{process}.npz",
         curves="results/{dataset}/training/{process}.parquet",
+        shares="results/{dataset}/training/{process}.shares.parquet",
     log:
         "results/{dataset}/logs/train/{process}.log",
     conda:

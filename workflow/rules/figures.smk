@@ -1,4 +1,5 @@
 RESULTS += ["results/{dataset}/figures/singular_values.png"]
+RESULTS += ["results/{dataset}/figures/shares.png"]
 RESULTS += expand("results/{{dataset}}/figures/error_{sweep}.png", sweep=SWEEPS)
 
 
@@ -43,6 +44,27 @@ rule plot_sweep:
         runtime=minutes(10, 0.1),
     params:
         job=job("plot_sweep", "plots", simulated=is_simulated),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
+rule plot_shares:
+    input:
+        shares=for_each_process("results/{dataset}/training/{process}.shares.parquet"),
+    output:
+        figure=figure_files("shares", "shares", "FedGC"),
+        table="results/{dataset}/figures/shares.csv",
+    log:
+        "results/{dataset}/logs/plot_shares.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(700, 10),
+        runtime=minutes(10, 0.1),
+    params:
+        job=job("plot_shares", "plots", simulated=is_simulated),
         files=files_by_role,
     shell:
         RUN_STAGE

@@ -1,28 +1,15 @@
 RESULTS += ["results/{dataset}/generalization/summary.json"]
 
-# A figure of the generalization target as PDF and as PNG, which Snakemake's report shows.
-generalization_png = lambda folder, name, caption, category: report(
-    f"{folder}/{name}.png",
-    caption=str(WORKFLOW / "report" / f"{caption}.rst"),
-    category=category,
+dataset_figure = partial(
+    figure_files,
     subcategory="Generalisation",
-    labels={"figure": name},
+    folder="results/{dataset}/generalization",
 )
-generalization_figure = lambda folder, name, *about: [
-    f"{folder}/{name}.pdf",
-    generalization_png(folder, name, *about),
-]
-trains_privately = lambda wildcards: (
-    dataset_of(wildcards).settings["privacy"]["epsilon"] is not None
-)
-is_simulated_as = lambda preset, wildcards: (
-    is_simulated(wildcards) and dataset_of(wildcards).preset == preset
-)
-# Only the demo's plant can be drawn from again.
-if_demo = lambda name: lambda wildcards: (
-    [f"results/{wildcards.dataset}/{name}"]
-    if is_simulated_as("demo", wildcards)
-    else []
+finite_figure = partial(
+    figure_files,
+    subcategory="Generalisation",
+    folder="results/generalization",
+    category="Finite systems",
 )
 
 
@@ -57,9 +44,9 @@ rule summarise_generalization:
             "identification",
             "training",
             "uncertainty",
-            known_model=lambda wildcards: is_simulated_as("synthetic", wildcards),
+            known_model=is_simulated_as("synthetic"),
             simulated=is_simulated,
-            private=trains_privately,
+            private=is_private,
         ),
         files=files_by_role,
     shell:
@@ -72,8 +59,9 @@ rule measure_generalization:
         model="results/{dataset}/model.npz",
         states="results/{dataset}/states.npz",
         parameters=for_each_process("results/{dataset}/training/{process}.npz"),
-        truth=if_demo("truth.npz"),
-        raw=if_demo("simulated.csv"),
+        # Only the demo's plant can be drawn from again.
+        truth=only_if(is_simulated_as("demo"), "results/{dataset}/truth.npz"),
+        raw=only_if(is_simulated_as("demo"), "results/{dataset}/simulated.csv"),
     output:
         table="results/{dataset}/generalization/errors.csv",
     log:
@@ -89,9 +77,7 @@ rule measure_generalization:
             "generalization.measure",
             "generalization",
             "seed",
-            prior_variance=lambda wildcards: dataset_of(wildcards).settings[
-                "uncertainty"
-            ]["baseline"],
+            prior_variance=setting("uncertainty", "baseline"),
         ),
         files=files_by_role,
     shell:
@@ -102,18 +88,8 @@ rule plot_generalization:
     input:
         table="results/{dataset}/generalization/errors.csv",
     output:
-        errors=generalization_figure(
-            "results/{dataset}/generalization",
-            "errors",
-            "generalization_errors",
-            "{dataset}",
-        ),
-        terms=generalization_figure(
-            "results/{dataset}/generalization",
-            "terms",
-            "generalization_terms",
-            "{dataset}",
-        ),
+        errors=dataset_figure("errors", "generalization_errors"),
+        terms=dataset_figure("terms", "generalization_terms"),
     log:
         "results/{dataset}/logs/generalization/plot.log",
     conda:
@@ -127,7 +103,7 @@ rule plot_generalization:
             "generalization.plot",
             "plots",
             simulated=is_simulated,
-            private=trains_privately,
+            private=is_private,
         ),
         files=files_by_role,
     shell:
@@ -137,15 +113,9 @@ rule plot_generalization:
 rule study_finite_systems:
     output:
         table="results/generalization/errors.csv",
-        errors=generalization_figure(
-            "results/generalization", "errors", "finite_errors", "Finite systems"
-        ),
-        terms=generalization_figure(
-            "results/generalization", "terms", "finite_terms", "Finite systems"
-        ),
-        triangle=generalization_figure(
-            "results/generalization", "triangle", "finite_triangle", "Finite systems"
-        ),
+        errors=finite_figure("errors", "finite_errors"),
+        terms=finite_figure("terms", "finite_terms"),
+        triangle=finite_figure("triangle", "finite_triangle"),
     log:
         "results/generalization/logs/finite.log",
     conda:

@@ -1,10 +1,5 @@
 from fedgc.planning import paper as paper_plan
 
-
-include: "synthetic.smk"
-include: "shares.smk"
-
-
 PAPER_PRESETS = paper_plan.paper_datasets(CONFIGURATION)
 PAPER_CURVES = [f"results/paper/curves_{name}.parquet" for name in PAPER_PRESETS]
 
@@ -15,13 +10,7 @@ synthetic_sections = lambda *sections: {
     )
     for section in sections
 }
-in_paper_report = lambda path, caption, subcategory, label: report(
-    path,
-    caption=str(WORKFLOW / "report" / f"{caption}.rst"),
-    category="paper",
-    subcategory=subcategory,
-    labels={"artifact": label},
-)
+in_paper_report = partial(in_report, category="paper")
 
 
 rule propagate_for_paper:

@@ -1,12 +1,5 @@
-include: "extensions.smk"
-
-
 RESULTS += ["results/{dataset}/privacy.json"]
-PRIVATE = [
-    name
-    for name, dataset in DATASETS.items()
-    if dataset.settings["privacy"]["epsilon"] is not None
-]
+PRIVATE = [name for name, dataset in DATASETS.items() if dataset.private]
 
 
 # This rule must never get a cached twin: noise that others can read can be subtracted.
@@ -32,9 +25,7 @@ rule release_states:
         job=job(
             "release_states",
             "privacy",
-            max_rounds=lambda wildcards: dataset_of(wildcards).settings["training"][
-                "max_rounds"
-            ],
+            max_rounds=setting("training", "max_rounds"),
         ),
         files=files_by_role,
     shell:

@@ -31,6 +31,10 @@ class Dataset:
         return dict(zip(slugs(self.processes), self.processes, strict=True))
 
     @property
+    def private(self) -> bool:
+        return self.settings["privacy"]["epsilon"] is not None
+
+    @property
     def simulated(self) -> bool:
         return self.preset in ("demo", "synthetic") and not self.files
 

@@ -16,6 +16,7 @@ from fedgc.stages.job import Job
 from fedgc.stages.runner import warn_all
 from fedgc.storage import read_arrays, replacing, write_arrays
 from fedgc.uncertainty.curves import curve_table
+from fedgc.uncertainty.shares import from_known_start, share_table
 from fedgc.uncertainty.sweeps import run_sweeps
 
 _CHECKPOINTS = 200
@@ -58,8 +59,12 @@ def run(job: Job) -> None:
     spreads = [v for run in sweeps["data_noise"] for v in (run.theta_variance, run.A_hat_variance)]
     check_bounded([spread / size for spread in spreads], rates, stable)
 
-    with replacing(job.output("curves")) as partial:
-        curve_table(model, process, sweeps, levels, checkpoints).to_parquet(partial)
+    curves = curve_table(model, process, sweeps, levels, checkpoints)
+    noise_alone = from_known_start(problem, rates, levels, baseline, checkpoints, messages)
+    shares = share_table(curves, curve_table(model, process, noise_alone, levels, checkpoints))
+    for role, table in (("curves", curves), ("shares", shares)):
+        with replacing(job.output(role)) as partial:
+            table.to_parquet(partial)
     result = {
         "process": name,
         "theta": trained.theta[-1],

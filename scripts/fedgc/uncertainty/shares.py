@@ -1,37 +1,46 @@
-"""How much of each block's variance comes from the sensors' noise, and how much from the priors."""
+"""How much of each block's variance comes from noise, and how much from the priors.
+
+The covariance is affine in the priors. What is left when they are zero is aleatoric, and the rest,
+which a known start would remove, is epistemic.
+"""
+
+from collections.abc import Sequence
 
 import pandas as pd
 
 from fedgc.arrays import Indices
-from fedgc.uncertainty.curves import curve_table
+from fedgc.federation.problem import ClientProblem, MessageNoise, Rates
+from fedgc.progress import progress
 from fedgc.uncertainty.propagation import propagate
-from fedgc.uncertainty.sources import Variances
-from fedgc.uncertainty.study import Study
-from fedgc.uncertainty.sweeps import run_sweeps
+from fedgc.uncertainty.sources import Moments, Variances
 
 
-def share_table(study: Study, process: int, checkpoints: Indices) -> pd.DataFrame:
-    """Split each trace of `curve_table` in two.
-
-    The covariance is affine in the priors. What is left when they are zero is aleatoric, and the
-    rest, which a known start would remove, is epistemic.
-    """
-    problem, rates = study.problems[process], study.rates[process]
-    model, levels, baseline = study.model, study.levels, study.baseline
-    sweeps = run_sweeps(problem, rates, levels, baseline, checkpoints)
-    from_known_start = {
-        noise: propagate(problem, rates, Variances(noise, 0.0, 0.0), checkpoints)
-        for noise in {baseline, *levels}
+def from_known_start(
+    problem: ClientProblem,
+    rates: Rates,
+    levels: Sequence[float],
+    baseline: float,
+    checkpoints: Indices,
+    messages: MessageNoise | None = None,
+) -> dict[str, list[Moments]]:
+    """What `run_sweeps` would give if both priors had no variance."""
+    runs = {
+        noise: propagate(problem, rates, Variances(noise, 0.0, 0.0), checkpoints, messages=messages)
+        for noise in progress(sorted({baseline, *levels}), "shares")
     }
-    noise_alone = {
-        sweep: [from_known_start[level if sweep == "data_noise" else baseline] for level in levels]
-        for sweep in sweeps
+    at_baseline = [runs[baseline]] * len(levels)
+    return {
+        "data_noise": [runs[level] for level in levels],
+        "client_prior": at_baseline,
+        "server_prior": at_baseline,
     }
-    table = curve_table(model, process, sweeps, levels, checkpoints)
-    total = table["trace_cov"]
-    aleatoric = curve_table(model, process, noise_alone, levels, checkpoints)["trace_cov"]
+
+
+def share_table(curves: pd.DataFrame, known_start_curves: pd.DataFrame) -> pd.DataFrame:
+    """Split each trace in two, given the `curve_table` of the sweeps and of `from_known_start`."""
+    total = curves["trace_cov"]
     # Once the start is forgotten the two runs differ only by rounding, in either direction.
-    aleatoric = aleatoric.clip(upper=total)
-    return table[["source", "target", "sweep", "level", "round"]].assign(
+    aleatoric = known_start_curves["trace_cov"].clip(upper=total)
+    return curves[["source", "target", "sweep", "level", "round"]].assign(
         aleatoric=aleatoric, epistemic=total - aleatoric, aleatoric_share=aleatoric / total
     )
