@@ -81,6 +81,23 @@ def test_a_shared_pattern_is_no_link_and_hides_none(kind, sensors):
         assert links(table) == {("a", "b")}
 
 
+@pytest.mark.parametrize("repeats", [0.7, 2.4, 11.5])
+def test_a_slow_cycle_that_dwarfs_the_signal_is_no_link(repeats):
+    rng = np.random.default_rng(0)
+    angle = np.linspace(0, 2 * np.pi * repeats, 20_000)[:, None]
+    plant = {
+        name: drifting(rng, 20_000, 12, 0.95) + 30 * np.sin(angle + 6 * rng.random(12))
+        for name in "abc"
+    }
+    assert links(find_edges(plant)) == set()
+
+
+def test_a_link_that_may_pass_through_a_poorly_measured_process_is_doubtful():
+    plant = chain(rows=20_000, sensor_noise=1.0)
+    table = find_edges({**plant, "b": plant["b"][:, :2]}).set_index(["source", "target"])
+    assert "may only reflect b" in table.loc[("a", "c"), "warnings"]
+
+
 def test_independent_on_off_actuators_are_rarely_linked():
     rng = np.random.default_rng(5)
     p_values = []

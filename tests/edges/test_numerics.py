@@ -47,9 +47,8 @@ def test_a_site_reports_the_noise_of_its_states_and_how_well_it_knows_it(memory)
         error = np.trace(message.noise[lag] - memory**lag * weights.T @ weights)
         scores.append(error / np.linalg.norm(message.noise_errors[:, lag].trace(0, 1, 2)))
         assert lag == (memory > 0)
-    # Standard normal scores: each bound is over three of their standard errors wide.
-    assert abs(np.mean(scores)) < 0.5
-    assert 0.65 < np.std(scores) < 1.35
+    # The stated error must match the actual one, bias included, to three standard errors.
+    assert 0.65 < np.sqrt(np.mean(np.square(scores))) < 1.35
 
 
 @pytest.mark.parametrize(

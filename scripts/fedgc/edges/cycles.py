@@ -4,21 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import gammainccinv, ndtri
+from scipy.special import gammainccinv
 
-from fedgc.arrays import Indices, Matrix, Vector, block_slices
+from fedgc.arrays import Indices, Matrix, block_slices
 from fedgc.edges.patterns import Patterns, without_patterns
-from fedgc.edges.series import white_innovations
+from fedgc.edges.periods import FALSE_ALARM, LARGEST_SHARE_OF_ROWS, line_and_period, tallest_peak
+from fedgc.edges.series import NEGLIGIBLE, past_and_present, residual_weights, white_innovations
 
-_FALSE_ALARM = 1e-3
 _FEWEST_ROWS = 48
-_FEWEST_REPEATS = 3
 _MOST_LINES = 12
 _MOST_WAVES = 64
 _MOST_LEVELS = 20
 _SHORTEST_LEVEL = 200
-_LARGEST_SHARE_OF_ROWS = 0.35
-_FLOOR_BINS = 32
 
 
 def remove_shared_patterns(
@@ -30,15 +27,21 @@ def remove_shared_patterns(
     blocks = block_slices(part.shape[1] for part in series)
     patterns = Patterns(level_starts=_level_starts(depth))
     plain = without_patterns(values, position, patterns)
+    most_terms = LARGEST_SHARE_OF_ROWS * len(values)
     while len(values) >= _FEWEST_ROWS:
         surprises = [_surprises(plain[:, block], depth) for block in blocks]
         surprises = [part for part in surprises if part.size]
         found = _next_patterns(surprises, position, patterns) if surprises else []
-        affordable = [more for more in found if more.terms <= _LARGEST_SHARE_OF_ROWS * len(values)]
-        if not affordable:
+        found = [more for more in found if more.terms <= most_terms]
+        # The states predict a strong, slow sinusoid, which hides it from their innovations.
+        is_proven = bool(found)
+        found = found or _with_line(patterns, tallest_peak(plain, position), position)
+        if not found or found[0].terms > most_terms:
             break
-        patterns = affordable[0]
-        plain = without_patterns(values, position, patterns)
+        plainer = without_patterns(values, position, found[0])
+        if not (is_proven or _predicts_better(plain, plainer, depth, blocks)):
+            break
+        patterns, plain = found[0], plainer
     return [plain[:, block] for block in blocks], patterns
 
 
@@ -68,98 +71,39 @@ def _surprises(values: Matrix, depth: Indices) -> Matrix:
 
 
 def _next_patterns(surprises: list[Matrix], position: Indices, known: Patterns) -> list[Patterns]:
-    """The known patterns with one more kind that the data show, the preferred one first."""
-    size = _fast_length(int(position[-1]) + 1)
-    powers = [_power(part, position, size) for part in surprises]
-    widths = [part.shape[1] for part in surprises]
-    ratios = np.array([power / _floor(power, w) for power, w in zip(powers, widths, strict=True)])
-    found = []
-    if len(known.lines) < _MOST_LINES and (peak := _line(ratios, widths)):
-        process, index = peak
-        line = _refined(surprises[process], position, index / size, 1 / size)
-        if all(abs(line - other) > 0.5 / size for other in known.lines):
-            found.append(replace(known, lines=(*known.lines, line)))
-    if period := _period(ratios, widths, size, len(position), known.period):
+    """The known patterns with one more kind that the innovations show, the preferred one first."""
+    line, period = line_and_period(surprises, position, known.period)
+    found = _with_line(known, line, position)
+    if period:
         # A few lines are cheaper than a long period, and a period covers every harmonic.
-        cheap = period <= len(position) / 20
-        found.insert(0 if cheap else len(found), known.with_period(period, 1 / size))
+        is_cheap = period <= len(position) / 20
+        found.insert(0 if is_cheap else len(found), known.with_period(period, 1 / position[-1]))
     if waves := _waves(surprises, position, known.waves):
         found.append(replace(known, waves=waves))
     return found
 
 
-def _fast_length(size: int) -> int:
-    """The next length with only the factors 2, 3 and 5, for which the FFT is quick."""
-    odd = [3**i * 5**j for i in range(6) for j in range(4)]
-    return min(k << max(-(-size // k) - 1, 0).bit_length() for k in odd)
+def _with_line(known: Patterns, line: float | None, position: Indices) -> list[Patterns]:
+    if line is None or len(known.lines) >= _MOST_LINES:
+        return []
+    is_new = all(abs(line - other) * position[-1] > 0.1 for other in (0, *known.lines))
+    return [replace(known, lines=(*known.lines, line))] if is_new else []
 
 
-def _power(surprises: Matrix, position: Indices, size: int) -> Vector:
-    grid = np.zeros((surprises.shape[1], size), dtype=np.float32)
-    grid[:, position if position[-1] >= len(position) else slice(len(position))] = surprises.T
-    spectrum = np.fft.rfft(grid)
-    return np.sum(spectrum.real**2 + spectrum.imag**2, axis=0, dtype=float)
+def _predicts_better(before: Matrix, after: Matrix, depth: Indices, blocks: list[slice]) -> bool:
+    """Whether taking a sinusoid out leaves some series' innovations smaller beyond chance."""
 
+    def spread(values: Matrix) -> float:
+        moments, width = past_and_present(values, depth, 1), values.shape[1]
+        weights = residual_weights(moments, width)
+        return np.linalg.slogdet(weights.T @ moments @ weights + NEGLIGIBLE * np.eye(width))[1]
 
-def _floor(power: Vector, width: int) -> Vector:
-    """The background under each frequency, scaled so that noise has a mean ratio of `width`."""
-    bins = min(max(_FLOOR_BINS, len(power) // 500), len(power))
-    blocks = len(power) // bins
-    medians = np.median(power[: blocks * bins].reshape(blocks, bins), axis=1)
-    background = np.interp(np.arange(len(power)), bins * (np.arange(blocks) + 0.5), medians)
-    return np.maximum(background, 1e-3 * power.mean()) / gammainccinv(width, 0.5)
-
-
-def _line(ratios: Matrix, widths: list[int]) -> tuple[int, int] | None:
-    """The process and the frequency's index of the sharpest peak, if noise would not make it."""
-    # The floor is an estimate, which makes the ratios' tail heavier than a gamma's.
-    limits = 1.2 * gammainccinv(widths, _FALSE_ALARM / ratios.size)
-    excess = ratios[:, _FEWEST_REPEATS:] / limits[:, None]
-    process, index = np.unravel_index(excess.argmax(), excess.shape)
-    return (int(process), int(index) + _FEWEST_REPEATS) if excess.max() > 1 else None
-
-
-def _refined(surprises: Matrix, position: Indices, frequency: float, spacing: float) -> float:
-    """The top of the peak, by ever finer parabolas."""
-    for width in spacing * np.array([0.4, 0.2, 0.02]):
-        angles = 2 * np.pi * np.outer(frequency + width * np.array([-1, 0, 1]), position)
-        powers = (np.cos(angles) @ surprises) ** 2 + (np.sin(angles) @ surprises) ** 2
-        below, here, above = np.sqrt(powers.sum(axis=1))
-        curvature = max(2 * here - below - above, 1e-12)
-        frequency += width * np.clip((above - below) / (2 * curvature), -1, 1)
-    return float(frequency)
-
-
-def _period(ratios: Matrix, widths: list[int], size: int, rows: int, known: int) -> int | None:
-    """The multiple of the `known` period at which the innovations repeat most, beyond chance."""
-    # Capping the peaks keeps one sinusoid from passing for a period with many harmonics.
-    shape = np.array(widths)[:, None]
-    excess = (np.minimum(ratios, shape + 8 * np.sqrt(shape)) - shape).sum(axis=0)
-    longest = int(min(rows * _LARGEST_SHARE_OF_ROWS - 2, size / _FEWEST_REPEATS))
-    periods = np.arange(2 * known, longest + 1, known)
-    if not len(periods):
-        return None
-    # Summing the autocorrelation over the multiples of a period sums the power at its harmonics.
-    echo = np.fft.irfft((excess - excess.mean()) / excess.std(), size)[: size // 2] * np.sqrt(size)
-    repeats = (len(echo) - 1) // periods
-    sums = np.zeros(len(periods))
-    few = int(np.sqrt(len(echo)))
-    for i in np.flatnonzero(repeats > few):
-        sums[i] = echo[periods[i] :: periods[i]].sum()
-    sparse = int(np.count_nonzero(repeats > few))
-    for repeat in range(1, few + 1):
-        reach = np.searchsorted(periods, (len(echo) - 1) // repeat, side="right")
-        sums[sparse:reach] += echo[repeat * periods[sparse:reach]]
-    scores = sums / np.sqrt(2 * repeats)
-    # The sums are skewed like a χ², with one degree for each new harmonic and series.
-    freedom = (periods - known) * sum(widths)
-    cube = np.cbrt(1 + scores * np.sqrt(2 / freedom))
-    normal = (cube - 1 + 2 / (9 * freedom)) * np.sqrt(4.5 * freedom)
-    return (
-        int(periods[normal.argmax()])
-        if normal.max() > -ndtri(_FALSE_ALARM / len(periods))
-        else None
-    )
+    for block in blocks:
+        gain = np.count_nonzero(depth) * (spread(before[:, block]) - spread(after[:, block]))
+        limit = 2 * gammainccinv(2 * (block.stop - block.start), FALSE_ALARM / len(depth))
+        if gain > limit:
+            return True
+    return False
 
 
 def _waves(surprises: list[Matrix], position: Indices, known: int) -> int | None:
@@ -173,6 +117,6 @@ def _waves(surprises: list[Matrix], position: Indices, known: int) -> int | None
     basis = np.linalg.qr(np.cos(angles) * np.sqrt(counts)[:, None]).Q
     for part in surprises:
         held = basis.T @ (np.add.reduceat(part, edges) / np.sqrt(counts)[:, None])
-        if np.sum(held**2) > 2 * gammainccinv(held.size / 2, _FALSE_ALARM / len(surprises)):
+        if np.sum(held**2) > 2 * gammainccinv(held.size / 2, FALSE_ALARM / len(surprises)):
             return more
     return None

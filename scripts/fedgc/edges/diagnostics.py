@@ -1,5 +1,7 @@
 """Signs that the model does not fit, each in words that an engineer can act on."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import chdtrc
 
@@ -31,7 +33,7 @@ def process_warnings(history: History, process: int, message: Message) -> list[s
         )
         warnings.append(
             f"{name} {cause} to tell sensor noise from signal, so its links may look weaker "
-            "than they are, and a link that passes through it may look direct."
+            "than they are."
         )
     if history.processes[
         process
@@ -87,6 +89,22 @@ def coincidence_warnings(names: tuple[str, str], source: Matrix, target: Matrix)
         f"{' and '.join(sorted(names))} also move together within one sample: something left out "
         "may drive both, or a link acts faster than the sampling."
     ]
+
+
+def detour_warnings(
+    source: int, target: int, links: set[tuple[int, int]], messages: Sequence[Message]
+) -> list[str]:
+    """Where a third process whose noise is unknown could account for one of the `links`."""
+    suspects = [
+        message.process
+        for m, message in enumerate(messages)
+        if {(source, target), (m, target)} <= links
+        and {(source, m), (m, source)} & links
+        and not message.knows_its_noise
+    ]
+    if not suspects:
+        return []
+    return [f"This link may only reflect {' or '.join(suspects)}, whose sensor noise is unknown."]
 
 
 def _stands_out(correlations: Matrix, rows: float, noticeable: float) -> bool:

@@ -95,11 +95,14 @@ def combine(messages: Sequence[Message], settings: EdgeSettings) -> Findings:
     if len(names) - len(obstacles) < 2:
         return _nothing_testable(len(names), obstacles)
     edges, own_warnings = _all_edges(history, messages, obstacles)
-    edges = [replace(edge, warnings=edge.warnings + aligned.offsets) for edge in edges]
     warnings = [*aligned.offsets, *aligned.warnings]
     if history.lags < settings.max_lag:
         warnings.append(f"The record allows delays of up to {history.lags} samples only.")
     edges = _with_verdicts(edges, settings.fdr)
+    links = {(edge.source, edge.target) for edge in edges if edge.detected}
+    for i, edge in enumerate(edges):
+        detours = diagnostics.detour_warnings(edge.source, edge.target, links, messages)
+        edges[i] = replace(edge, warnings=[*edge.warnings, *detours, *aligned.offsets])
     return Findings(edges, own_warnings, warnings, aligned.interval, patterns, history)
 
 
@@ -162,8 +165,6 @@ def _all_edges(
         pair = (names[source], names[target])
         together = diagnostics.coincidence_warnings(pair, errors[source], errors[target])
         effect = fits[target].effects[source]
-        if p_value >= _INTERVAL_LEVEL:
-            effect = replace(effect, low=0.0)
         warnings = [*own[source], *own[target], *into[target], *together]
         return Edge(source, target, warnings, effect, lag, p_value)
 
@@ -192,7 +193,8 @@ def _links_into(
             if p_value < _WORTH_MEASURING and (source, lag) not in chosen:
                 likely.append((source, lag))
         tests[source] = lag, p_value
-    return tests, fit_target(history, target, chosen + likely)
+    evident = [m for m, (_, p) in tests.items() if p is not None and p < _INTERVAL_LEVEL]
+    return tests, fit_target(history, target, chosen + likely, evident)
 
 
 def _with_verdicts(edges: list[Edge], fdr: float) -> list[Edge]:

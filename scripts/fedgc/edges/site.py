@@ -8,7 +8,7 @@ import numpy as np
 from fedgc.arrays import Matrix, column_signs
 from fedgc.edges.cycles import remove_shared_patterns
 from fedgc.edges.message import Clock, Message
-from fedgc.edges.series import rows_since_break, whitening
+from fedgc.edges.series import rows_since_break
 from fedgc.edges.settings import EdgeSettings
 from fedgc.edges.site_model import (
     Sensors,
@@ -41,7 +41,10 @@ def fit_site(
     order = settings.order_of(process)
     orders = range(order or 1, (order or settings.max_states) + 1)
     model = _choose_model(sensors, clock, orders)
-    basis = whitening(model.weights.T @ sensors.covariance @ model.weights, 0.0)
+    # Unlike eigenvectors, a triangular whitening is unique and keeps the states in their order.
+    basis = np.linalg.inv(
+        np.linalg.cholesky(model.weights.T @ sensors.covariance @ model.weights)
+    ).T
     loadings = correlation[:, kept] @ model.weights @ basis
     basis = basis * (signs := column_signs(loadings))
     return Message(

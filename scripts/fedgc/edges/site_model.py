@@ -95,7 +95,7 @@ def coloured_noise_model(sensors: Sensors, orders: range) -> SiteModel | None:
 
 def principal_components(sensors: Sensors, most: int) -> SiteModel:
     """The model of last resort: the largest components, taken to be free of noise."""
-    weights = whitening(sensors.covariance, 0.0)[:, :most]
+    weights = whitening(sensors.covariance)[:, :most]
     order = weights.shape[1]
     return SiteModel(weights, np.zeros((1, order, order)), np.zeros((0, 1, order, order)))
 
@@ -117,7 +117,7 @@ def _fitting_factors(sensors: Sensors, orders: Iterable[int]) -> Iterable[Factor
     if rows < _ROWS_PER_SENSOR * count or count < 3 or _fits(sensors, _no_factors(sensors)):
         return
     for order in orders:
-        if spare_equations(count, order) < 0:
+        if order >= count or spare_equations(count, order) < 0:
             return
         if _fits(sensors, factors := fit_factors(sensors.covariance, order)):
             yield factors

@@ -5,7 +5,7 @@ without the source, the strength is ``1 - det Q / det(Q + E)``. No change of bas
 neither does a state that has no part in the link.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -46,8 +46,13 @@ class TargetFit:
     residual: Matrix
 
 
-def fit_target(history: History, target: int, chosen: Sequence[Term]) -> TargetFit:
-    """The noise-corrected regression on the `chosen` terms, and each source's effect in it."""
+def fit_target(
+    history: History, target: int, chosen: Sequence[Term], evident: Collection[int]
+) -> TargetFit:
+    """The noise-corrected regression on the `chosen` terms, and each source's effect in it.
+
+    Only the sources whose link the tests found `evident` get an interval that excludes zero.
+    """
     terms, regressors = [*chosen, (target, 0)], history.width(chosen)
     observed = history.observed(terms)
     noise = feasible_noise(observed, history.noise(terms), history.rows, regressors)
@@ -60,7 +65,9 @@ def fit_target(history: History, target: int, chosen: Sequence[Term]) -> TargetF
     noises = feasible_noise(left_out, noise, history.rows, regressors)
     replicates = _gains(_regression(left_out, noises, regressors), sources).T
     blocks = len(replicates)
-    bias = np.clip((blocks - 1) * (replicates.mean(axis=0) - gains), 0, gains)
+    # One rare event can inflate the jackknife's bias, which must not wipe out an evident link.
+    largest_bias = gains * [0.5 if source in evident else 1 for source in sources]
+    bias = np.clip((blocks - 1) * (replicates.mean(axis=0) - gains), 0, largest_bias)
     variances = (blocks - 1) * np.sqrt(replicates).var(axis=0)
     effects = {}
     for i, (source, index) in enumerate(sources.items()):
@@ -69,6 +76,7 @@ def fit_target(history: History, target: int, chosen: Sequence[Term]) -> TargetF
         error = np.sqrt(variances[i] + noise_variance / (4 * max(gains[i], NEGLIGIBLE)))
         roots = np.sqrt(gains[i] - bias[i]) + _QUANTILE * error * np.array([0, -1, 1])
         strength, low, high = -np.expm1(-(np.maximum(roots, 0) ** 2))
+        low = low if source in evident else 0.0
         lags = [lag for m, lag in chosen if m == source]
         shares = _sensor_shares(history, source, target, whole, index)
         effects[source] = Effect(strength, low, high, lags, whole.slopes[index].T, *shares)
