@@ -81,7 +81,9 @@ def informative_columns(
         return [number for number, name in enumerate(data.names) if name not in notes.dropped]
 
     notes.dropped |= dict(_combinations(data, correlation, kept()))
-    for copy, original, delay in _delayed_copies(data, segment, kept()):
+    copies = list(_delayed_copies(data, segment, kept()))
+    # Those within a process go first, so that none of them is also said to stay.
+    for copy, original, delay in sorted(copies, key=lambda c: owners[c[0]] != owners[c[1]]):
         if data.names[copy] in notes.dropped:
             continue
         fact = f"{DELAYED_COPY} {data.names[original]}, {delay} sample{'s' * (delay > 1)} later"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from fedgc.data import limits
 from fedgc.data.cells import Kind
@@ -146,6 +147,7 @@ def _timeline(
     # The cells are numbers now, and a large file should not be in memory twice.
     for log in logs:
         log.table.columns.clear()
+    pa.default_memory_pool().release_unused()
     return build_timeline(needed, tracks, scale, assigned, settings, notes), scale
 
 

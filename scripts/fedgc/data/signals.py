@@ -31,6 +31,9 @@ class SignalFinder:
             if abs(rises[0][0]) > 8 * tolerance:
                 return "a noise-free ramp"
         stretch = values[self.longest]
+        # A wave comes back to its first value, which few measurements ever do.
+        if np.count_nonzero(np.abs(stretch - stretch[0]) < 1e-9) < _FEWEST_CYCLES:
+            return None
         changes = np.flatnonzero(stretch[1:] != stretch[:-1]) + 1
         if len(changes) < 2 * _FEWEST_CYCLES - 1:
             return None

@@ -168,7 +168,8 @@ def _parse(
     for block in blocks:
         if b"\0" in block:
             raise pa.ArrowInvalid("padding with zeros")
-        parts.append(csv.read_csv(pa.BufferReader(block), *options))
+        # NumPy can reuse what the system's allocator gets back, and Arrow's own is slower here.
+        parts.append(csv.read_csv(pa.BufferReader(block), *options, pa.system_memory_pool()))
         limits.check_cells(source, sum(map(len, parts)), len(types), "Export a shorter period.")
     return pa.concat_tables(parts)
 
