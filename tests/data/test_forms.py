@@ -1,5 +1,6 @@
 """However a table is saved, the same values are read back."""
 
+import re
 import zipfile
 from datetime import timedelta
 
@@ -160,6 +161,13 @@ WRITERS = {
         -1,
     ),
     "two clocks": lambda p: with_clock(p, ["boiler_local", "UTC"], lambda t: [t, t]),
+    "signs as in a ledger": lambda p: write_lines(
+        p,
+        [
+            [re.sub("^-(.*)", ["(\\1)", "\\1-", "−\\1"][n % 3], c) for c in line]
+            for n, line in enumerate(plant_lines(VALUES))
+        ],
+    ),
     "units in the cells": lambda p: write_lines(
         p, [[*line[:-1], line[-1] + " %" * bool(n)] for n, line in enumerate(plant_lines(VALUES))]
     ),

@@ -113,7 +113,8 @@ def test_the_swat_copy_with_duplicate_rows_and_empty_tags_keeps_its_normal_run(t
     path = write_lines(tmp_path / "normal.csv", [header, *rows[450:], *rows[:450], *rows[5:450]])
     _, card = read_as("swat", path)
     assert card["rows_used"] == ROWS - len(swat.attack_rows(ROWS))
-    assert all(card["dropped"][tag].startswith("missing in") for tag in swat.SPACED_TAGS)
+    for tag in set(swat.SPACED_TAGS) - set(swat.CONSTANT_PUMPS):
+        assert card["dropped"][tag].startswith("missing in")
 
 
 def test_swat_2019(tmp_path):

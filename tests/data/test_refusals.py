@@ -1,5 +1,6 @@
 """Bad input gets a message with the file, the place, the cause and the cure."""
 
+import bz2
 import gzip
 import io
 import zipfile
@@ -42,6 +43,8 @@ CONTENTS = {
     "no rows of numbers": TEXT.split(b"\n")[0],
     r"cut off or damaged \(Compressed": gzip.compress(TEXT)[:-200],
     r"cut off or damaged \(File is not a zip": zipped(TEXT)[:-200],
+    r"cut off or damaged \(a part is missing": zipped(TEXT)[:100] + zipped(TEXT)[200:],
+    r"cut off or damaged \(Invalid data": bz2.compress(TEXT)[:20] + bytes(500),
     "Parquet file that is cut off": pd.DataFrame(VALUES, columns=NAMES).to_parquet()[:-200],
     "not a workbook that can be read": b"\xd0\xcf\x11\xe0" + bytes(600),
     "too few rows. 10 can be used, and at least 30": b"\n".join(TEXT.split(b"\n")[:11]),

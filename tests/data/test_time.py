@@ -220,6 +220,18 @@ def test_a_mostly_empty_column_goes_and_the_rows_stay(write, empty):
     assert result[1]["dropped"][NAMES[0]] in ("missing in 67% of the rows", "empty")
 
 
+def test_holes_in_a_constant_column_cost_no_rows(write):
+    spare = np.where(np.arange(300) // 20 == 4, np.nan, 1.0)
+    assert_holds(read(write(np.c_[VALUES, spare], None, [*NAMES, "boiler_spare"])), VALUES)
+
+
+def test_a_long_table_may_hold_its_label_as_a_tag(tmp_path):
+    header, *rows = plant_lines(np.c_[VALUES, np.arange(300) < 10], names=[*NAMES, "Attack"])
+    cells = [[row[0], *pair] for row in rows for pair in zip(header[1:], row[1:], strict=True)]
+    path = write_lines(tmp_path / "a.csv", [["time", "tag", "value"], *cells])
+    assert_holds(read(path, processes={"all": ["*"]}), VALUES[10:])
+
+
 def test_a_few_conflicting_rows_are_holes_and_many_are_refused(write):
     clock = times(300)
     result = read(write(np.r_[VALUES, VALUES[[50]] + 100], [*clock, clock[50]]))

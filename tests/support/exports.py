@@ -4,6 +4,7 @@ import bz2
 import csv
 import gzip
 import io
+import lzma
 import zipfile
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone
@@ -96,7 +97,7 @@ CLOCKS = {
 MARKS = [(".", ""), (",", ""), (".", ","), (",", "."), (",", "\u00a0"), (".", "'")]
 STATES = [("0", "1"), ("OFF", "ON"), ("Inactive", "Active"), ("false", "TRUE")]
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
-PACKINGS = ["none", "gz", "bz2", "zip", "xlsx"]
+PACKINGS = ["none", "gz", "bz2", "xz", "zip", "xlsx"]
 QUIRKS = [
     *("title", "units", "sep line", "trailing separator", "empty rows", "empty column"),
     *("repeated header", "spaces", "upper case", "quotes", "newest first", "shuffled"),
@@ -133,7 +134,9 @@ class Form:
                 archive.writestr("README.txt", "Exported for you.")
                 archive.writestr("export/plant.csv", content)
         else:
-            pack = {"none": bytes, "gz": gzip.compress, "bz2": bz2.compress}[self.packing]
+            pack = {"none": bytes, "gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress}[
+                self.packing
+            ]
             path.write_bytes(pack(content))
         return path
 

@@ -48,13 +48,10 @@ def hold_forward(
     # A tag that is sampled more slowly than the grid counts its holes in its own samples.
     interval = max(grid.interval, usual_interval(when) if is_steady(when) else 0)
     hole = np.diff(when, append=grid.time[-1] + round(grid.interval))[latest]
-    source_row = np.searchsorted(grid.time, when[latest])
-    is_short = (hole < (max_hold + 1.5) * interval) & (
-        stretch[source_row.clip(max=len(stretch) - 1)] == stretch
-    )
-    is_known = (
-        is_fresh | is_short | (age < interval - grid.interval / 2) & (interval > grid.interval)
-    )
+    source_row = np.searchsorted(grid.time, when[latest]).clip(max=len(stretch) - 1)
+    is_short = (hole < (max_hold + 1.5) * interval) & (stretch[source_row] == stretch)
+    is_not_yet_due = (interval > 1.5 * grid.interval) & (age < interval - grid.interval / 2)
+    is_known = is_fresh | is_short | is_not_yet_due
     if on_change:
         is_known |= _still_holds(time, values, grid.time, when[latest])
     is_known &= latest >= 0

@@ -19,7 +19,7 @@ from fedgc.data.clocks.zones import to_utc, without_repeated_hours, zone_named
 from fedgc.data.formats.files import read_tables
 from fedgc.data.formats.layout import CLOCK_NAME
 from fedgc.data.formats.table import Table
-from fedgc.data.labels import attack_rows
+from fedgc.data.labels import attack_rows, is_label
 from fedgc.data.names import folded, tidy
 from fedgc.data.notes import Notes, listing
 from fedgc.data.roles import Roles, find_roles, is_value_name, split_by_clocks
@@ -89,7 +89,7 @@ def read_logs(
         bad = {name: _bad_quality(table, column) for name, column in roles.quality.items()}
         log = Log(table, clock.scale, time, attack, bad)
         if roles.tag:
-            own = list(_by_tag(log, roles.tag, roles.values))
+            own = [_labels_apart(g, settings, notes) for g in _by_tag(log, roles.tag, roles.values)]
         else:
             own = [log.renamed(sensor_names(table, roles))]
         logs += [_in_one_zone(log, settings, notes) for log in own]
@@ -181,6 +181,15 @@ def _by_tag(log: Log, tag: str, values: list[str]) -> Iterator[Log]:
             bad = {value: marks[rows] for value, marks in log.bad.items()}
             own = Log(table, log.scale, log.time[rows], log.attack[rows], bad)
             yield own.renamed({v: name if len(values) == 1 else f"{name}_{v}" for v in values})
+
+
+def _labels_apart(log: Log, settings: ReadingSettings, notes: Notes) -> Log:
+    """A long table may hold its label as one more tag."""
+    labels = [name for name in log.table.columns if is_label(log.table, name)]
+    if labels and settings.label_columns is None:
+        notes.decisions.append(f"{log.table.source}: the tag {labels[0]} was taken as a label.")
+        log = replace(log, attack=log.attack | attack_rows(log.table, labels, notes))
+    return log.renamed({name: name for name in log.table.columns if name not in labels})
 
 
 def _in_one_zone(log: Log, settings: ReadingSettings, notes: Notes) -> Log:

@@ -62,9 +62,8 @@ def build_timeline(
     reasons |= {"in a hole too long to hold": ~complete, "alone between two breaks": ~used}
     left_out = _counted(reasons, has_sample & ~between)
     filled = {name: int(used[column.filled].sum()) for name, column in held.items()}
-    _report_losses(
-        held, filled, int(used.sum()), int((wanted & has_sample & ~used).sum()), grid, notes
-    )
+    lost = wanted & has_sample & ~used
+    _report_losses(held, filled, int(used.sum()), int(lost.sum()), grid, notes)
     rows = slice(None) if used.all() else used
     return Timeline(
         values={name: held.pop(name).values[rows] for name in list(held)},
@@ -87,7 +86,7 @@ def _grid(
             "Name it in reading.clock_columns, or remove reading.resample."
         )
     columns = [(track.time, values) for track in tracks for values in track.values.values()]
-    time, values = max(columns, key=lambda column: np.count_nonzero(column[1] == column[1]))
+    time, values = max(columns, key=lambda column: np.count_nonzero(~np.isnan(column[1])))
     busiest = logged if scale is Scale.ROWS else time[~np.isnan(values)]
     return build_grid(logged, busiest, resample, settings.max_hold, len(columns), notes)
 
@@ -145,6 +144,11 @@ def _complete_rows(
     """The wanted rows without a hole, once the emptiest columns are taken out of `held`."""
     holes = {name: np.isnan(column.values) & wanted for name, column in held.items()}
     counts = {name: np.count_nonzero(rows) for name, rows in holes.items()}
+    # A constant column goes in any case, so its holes must not cost rows.
+    for name in filter(counts.get, counts):
+        if len(known := held[name].values[wanted & ~holes[name]]) and np.ptp(known) == 0:
+            notes.dropped[name] = "constant"
+            del held[name]
     fullest = [
         min(own, key=counts.__getitem__)
         for columns in processes.values()

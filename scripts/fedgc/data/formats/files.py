@@ -24,7 +24,7 @@ from fedgc.errors import FedGCError, did_you_mean
 
 _COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh91AY": bz2.open,
+    b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
@@ -61,7 +61,10 @@ def read_tables(
     stream = Stream(str(path), lambda: path.open("rb"), path.stat().st_size)
     try:
         return list(_tables_in(stream, settings, notes, preview, depth=0))
-    except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile) as error:
+    except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        # gzip and bz2 report bad data as an OSError, but one without the system's number.
+        if getattr(error, "errno", None):
+            raise
         raise FedGCError(
             f"{path} is an archive that is cut off or damaged ({error}). Download or copy it again."
         ) from None
@@ -114,6 +117,8 @@ def _members(stream: Stream) -> dict[str, int]:
     """The sizes of an archive's files by name, without documents and hidden files."""
     with stream.open() as file, zipfile.ZipFile(file) as archive:
         entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+    if any(entry.header_offset < 0 for entry in entries):
+        raise zipfile.BadZipFile("a part is missing")
     limits.check_unpacked(stream.name, sum(entry.file_size for entry in entries))
     sizes = {e.filename: e.file_size for e in entries if not _NOT_DATA.search(e.filename)}
     if not sizes:
