@@ -9,7 +9,7 @@ datasets:
     preset: hai
     # files: [train1.csv.gz]
     processes:
-      P1: ["P1_*", "x100*"]
+      P1: ["P1_*|x100*"]
       P2: ["P2_*"]
       P3: ["P3_*"]
       P4: ["P4_*"]

@@ -98,6 +98,14 @@ def test_a_link_that_may_pass_through_a_poorly_measured_process_is_doubtful():
     assert "may only reflect b" in table.loc[("a", "c"), "warnings"]
 
 
+def test_noise_that_another_process_repeats_is_not_corrected_for():
+    plant = chain(sensor_noise=1.0)
+    plant["d"] = plant["a"][:, :6] + 0.1 * drifting(np.random.default_rng(0), 3000, 6)
+    table = find_edges(plant).set_index(["source", "target"])
+    assert "share what looked like sensor noise in a" in table.loc[("a", "b"), "warnings"]
+    assert table["strength_high"].drop(("b", "c")).max() < 0.2
+
+
 def test_independent_on_off_actuators_are_rarely_linked():
     rng = np.random.default_rng(5)
     p_values = []

@@ -1,7 +1,5 @@
 """Signs that the model does not fit, each in words that an engineer can act on."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy.special import chdtrc
 
@@ -34,6 +32,11 @@ def process_warnings(history: History, process: int, message: Message) -> list[s
         warnings.append(
             f"{name} {cause} to tell sensor noise from signal, so its links may look weaker "
             "than they are."
+        )
+    elif not history.processes[process].knows_its_noise:
+        warnings.append(
+            f"Other processes share what looked like sensor noise in {name}, so its noise is "
+            "unknown, and its links may look weaker than they are."
         )
     if history.processes[
         process
@@ -92,15 +95,13 @@ def coincidence_warnings(names: tuple[str, str], source: Matrix, target: Matrix)
 
 
 def detour_warnings(
-    source: int, target: int, links: set[tuple[int, int]], messages: Sequence[Message]
+    source: int, target: int, links: set[tuple[int, int]], unsure: dict[int, str]
 ) -> list[str]:
-    """Where a third process whose noise is unknown could account for one of the `links`."""
+    """Where a third process, `unsure` of its noise, could account for one of the `links`."""
     suspects = [
-        message.process
-        for m, message in enumerate(messages)
-        if {(source, target), (m, target)} <= links
-        and {(source, m), (m, source)} & links
-        and not message.knows_its_noise
+        name
+        for m, name in unsure.items()
+        if {(source, target), (m, target)} <= links and {(source, m), (m, source)} & links
     ]
     if not suspects:
         return []

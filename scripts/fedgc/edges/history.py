@@ -5,72 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import chdtri
 
-from fedgc.arrays import Indices, Matrix, Vector, block_slices
-from fedgc.edges.message import Message
-from fedgc.edges.series import NEGLIGIBLE, Mask, lagged_product, white_innovations, whitening
+from fedgc.arrays import Indices, Matrix, block_slices
+from fedgc.edges.series import NEGLIGIBLE, Mask, lagged_product, regress, whitening
+from fedgc.edges.states import States
 
 # A process and a lag. Lag 0 is the present.
 Term = tuple[int, int]
 
-_CYCLE_LAGS = 2
 _CHUNK = 4096
-
-
-@dataclass(frozen=True)
-class States:
-    """The part of a message that can carry a link, in a basis of unit covariance."""
-
-    values: Matrix
-    noise: Matrix
-    noise_errors: Matrix
-    loadings: Matrix
-    unexplained: Vector  # each sensor's variance outside the states
-    basis: Matrix  # from the message's states to these
-
-    @property
-    def order(self) -> int:
-        return self.values.shape[1]
-
-    def shown(self, part: Matrix, whole: Matrix) -> Vector:
-        """For each sensor, the share that one covariance of the states is of another."""
-        of_part, of_whole = (
-            np.sum(self.loadings @ x * self.loadings, axis=1) for x in (part, whole)
-        )
-        return np.clip(of_part / (of_whole + self.unexplained), 0, 1)
-
-
-def usable_states(message: Message, plain: Matrix, depth: Indices, terms: int, most: int) -> States:
-    """Drop what only repeats the past, such as a noise-free cycle, and keep at most `most` states.
-
-    `plain` is the message's states less `terms` functions of time.
-    """
-    rows = len(plain)
-    covariance = plain.T @ plain / rows
-    scale = 1 - terms / rows
-    basis = whitening(covariance)
-    if basis.size and np.count_nonzero(depth >= _CYCLE_LAGS) > 4 * _CYCLE_LAGS * message.order:
-        fresh = white_innovations(plain, depth, _CYCLE_LAGS)[-message.order :]
-        if fresh.shape[1] < basis.shape[1]:
-            fresh = np.linalg.qr(fresh).Q
-            basis = fresh @ whitening(fresh.T @ covariance @ fresh)
-    if basis.size and message.knows_its_noise:
-        shares, rotation = np.linalg.eigh(scale * basis.T @ message.noise[0] @ basis)
-        basis = basis @ rotation
-        # Where a removed cycle was all the signal, only noise is left.
-        is_noise = shares * chdtri(rows, 1e-3) / rows > 1
-        is_noise[0] = False
-        basis = basis[:, ~is_noise]
-    basis = basis[:, :most]
-    return States(
-        (basis.T @ plain.T).T,
-        scale * basis.T @ message.noise @ basis,
-        scale * basis.T @ message.noise_errors @ basis,
-        message.loadings @ (covariance - message.added_variance * np.eye(message.order)) @ basis,
-        np.maximum(1 - np.sum(message.loadings**2, axis=1), NEGLIGIBLE),
-        basis,
-    )
 
 
 @dataclass(frozen=True)
@@ -227,3 +170,23 @@ def corrected_moments(history: History, terms: Sequence[Term], regressors: int) 
     """The terms' moments less their noise, safe to regress on the first `regressors` columns."""
     observed = history.observed(terms)
     return observed - feasible_noise(observed, history.noise(terms), history.rows, regressors)
+
+
+def overstates_noise(history: History, process: int) -> bool:
+    """Whether the rest of the plant predicts what a site took for noise, beyond that site's doubt.
+
+    The site cannot see this: a part that only one of its sensors has may be another process's.
+    """
+    lags = range(min(history.lags, 2) + 1)
+    own = [(process, lag) for lag in lags]
+    terms = own + [(m, lag) for m in range(len(history.orders)) if m != process for lag in lags]
+    width, observed = history.width(own), history.observed(terms)
+    spare_rows = history.rows - history.removed - len(observed)
+    if not history.processes[process].knows_its_noise or spare_rows < len(observed):
+        return False
+    precision = regress(observed, np.eye(len(observed), width))[:width]
+    root = whitening(np.linalg.inv(precision), 0.0) * np.sqrt(1 - len(observed) / history.rows)
+    shares, directions = np.linalg.eigh(root.T @ history.noise(own) @ root)
+    worst = root @ directions[:, -1:]
+    doubt = np.linalg.norm(history.noise_errors(own, worst, worst)) + np.sqrt(width / spare_rows)
+    return bool(shares[-1] > 1 + 3 * doubt)

@@ -10,13 +10,14 @@ from fedgc.arrays import Indices
 from fedgc.edges import diagnostics
 from fedgc.edges.alignment import Aligned, align
 from fedgc.edges.cycles import remove_shared_patterns
-from fedgc.edges.history import History, usable_states
+from fedgc.edges.history import History, overstates_noise
 from fedgc.edges.lags import ROWS_PER_REGRESSOR, choose_terms, lag_weights, likeliest_lag
 from fedgc.edges.message import Message
 from fedgc.edges.patterns import Patterns
 from fedgc.edges.settings import EdgeSettings
 from fedgc.edges.shifts import Spectra, shift_test
-from fedgc.edges.significance import q_values, score_test
+from fedgc.edges.significance import is_repeated, q_values, score_test
+from fedgc.edges.states import usable_states
 from fedgc.edges.strength import Effect, TargetFit, fit_target
 from fedgc.errors import FedGCError
 from fedgc.progress import progress
@@ -100,8 +101,9 @@ def combine(messages: Sequence[Message], settings: EdgeSettings) -> Findings:
         warnings.append(f"The record allows delays of up to {history.lags} samples only.")
     edges = _with_verdicts(edges, settings.fdr)
     links = {(edge.source, edge.target) for edge in edges if edge.detected}
+    unsure = {m: names[m] for m in active if not history.processes[m].knows_its_noise}
     for i, edge in enumerate(edges):
-        detours = diagnostics.detour_warnings(edge.source, edge.target, links, messages)
+        detours = diagnostics.detour_warnings(edge.source, edge.target, links, unsure)
         edges[i] = replace(edge, warnings=[*edge.warnings, *detours, *aligned.offsets])
     return Findings(edges, own_warnings, warnings, aligned.interval, patterns, history)
 
@@ -132,7 +134,11 @@ def _history(
         usable_states(message, by_process.get(m, absent), aligned.depth, patterns.terms, most)
         for m, message in enumerate(messages)
     ]
-    return History(processes, aligned.depth, lags, patterns.terms), patterns
+    history = History(processes, aligned.depth, lags, patterns.terms)
+    if wrong := [m for m in active if processes[m].order and overstates_noise(history, m)]:
+        revised = [p.with_unknown_noise() if m in wrong else p for m, p in enumerate(processes)]
+        history = replace(history, processes=revised)
+    return history, patterns
 
 
 def _affordable_lags(depth: Indices, most: int) -> int:
@@ -158,15 +164,14 @@ def _all_edges(
     def edge(source: int, target: int) -> Edge:
         if source in obstacles or target in obstacles:
             return _untestable(source, target, obstacles)
-        lag, p_value = tests[target][source]
-        if p_value is None:
+        if source not in tests[target]:
             reason = f"Other processes repeat all of {names[source]}, so its own part is unknown."
             return Edge(source, target, [reason])
         pair = (names[source], names[target])
         together = diagnostics.coincidence_warnings(pair, errors[source], errors[target])
         effect = fits[target].effects[source]
         warnings = [*own[source], *own[target], *into[target], *together]
-        return Edge(source, target, warnings, effect, lag, p_value)
+        return Edge(source, target, warnings, effect, *tests[target][source])
 
     return (
         [edge(*pair) for pair in permutations(range(len(names)), 2)],
@@ -176,25 +181,25 @@ def _all_edges(
 
 def _links_into(
     spectra: Spectra, target: int, testable: list[int]
-) -> tuple[dict[int, tuple[int, float | None]], TargetFit]:
-    """Each source's lag and p-value, and the target's fit with every likely link in it."""
+) -> tuple[dict[int, tuple[int, float]], TargetFit]:
+    """Each testable source's lag and p-value, and the target's fit with every likely link."""
     history = spectra.history
-    chosen = choose_terms(history, target)
-    tests: dict[int, tuple[int, float | None]] = {}
-    likely = []
+    chosen, tests = choose_terms(history, target), {}
     for source in (m for m in testable if m != target):
         given = [term for term in chosen if term[0] != source]
+        if is_repeated(history, given, (source, 1)):
+            continue
         lag = likeliest_lag(history, source, target, given)
-        if (p_value := score_test(history, target, given, (source, lag))) is not None:
-            p_value = max(p_value, shift_test(spectra, target, given, (source, lag)))
-            # Šidák's correction, for having looked at every lag.
-            survival = np.log1p(-p_value) if p_value < 1 else -np.inf
-            p_value = float(-np.expm1(survival / lag_weights(history.lags)[lag - 1]))
-            if p_value < _WORTH_MEASURING and (source, lag) not in chosen:
-                likely.append((source, lag))
-        tests[source] = lag, p_value
-    evident = [m for m, (_, p) in tests.items() if p is not None and p < _INTERVAL_LEVEL]
-    return tests, fit_target(history, target, chosen + likely, evident)
+        p_value = max(
+            score_test(history, target, given, (source, lag)),
+            shift_test(spectra, target, given, (source, lag)),
+        )
+        # Šidák's correction, for having looked at every lag.
+        survival = np.log1p(-p_value) if p_value < 1 else -np.inf
+        tests[source] = lag, float(-np.expm1(survival / lag_weights(history.lags)[lag - 1]))
+    likely = [(m, lag) for m, (lag, p_value) in tests.items() if p_value < _WORTH_MEASURING]
+    evident = [m for m, (_, p_value) in tests.items() if p_value < _INTERVAL_LEVEL]
+    return tests, fit_target(history, target, list(dict.fromkeys(chosen + likely)), evident)
 
 
 def _with_verdicts(edges: list[Edge], fdr: float) -> list[Edge]:

@@ -17,8 +17,15 @@ _SMALLEST_LONG_RUN_VARIANCE = 0.3
 _CHUNK = 2048
 
 
-def score_test(history: History, target: int, given: Sequence[Term], tried: Term) -> float | None:
-    """The p-value of one more term, or None if the `given` terms already hold all of it."""
+def is_repeated(history: History, given: Sequence[Term], tried: Term) -> bool:
+    """Whether the `given` terms already hold all of a term, which leaves nothing to test."""
+    observed = history.observed([*given, tried])
+    fresh = residual_weights(observed, history.width(given))
+    return not whitening(fresh.T @ observed @ fresh, REPEATED).size
+
+
+def score_test(history: History, target: int, given: Sequence[Term], tried: Term) -> float:
+    """The p-value of one more term beside the `given` ones."""
     terms = [*given, tried, (target, 0)]
     regressors, width = history.width(given), history.width([tried])
     observed, corrected = history.observed(terms), corrected_moments(history, terms, regressors)
@@ -27,11 +34,7 @@ def score_test(history: History, target: int, given: Sequence[Term], tried: Term
         part @ whitening(part.T @ observed @ part, REPEATED)
         for part in (weights[:, :width], weights[:, width:])
     )
-    # Judged without the correction, which takes the noise of two copies to be independent.
-    fresh = residual_weights(observed, regressors)[:, :width]
-    if not (source.size and whitening(fresh.T @ observed @ fresh, REPEATED).size):
-        return None
-    if not residual.size:
+    if not (source.size and residual.size):
         return 1.0
     score = (source.T @ corrected @ residual).ravel()
     series = history.combine(terms, np.hstack([source, residual]))

@@ -51,7 +51,7 @@ def details(findings: Findings, messages: Sequence[Message], fdr: float) -> dict
             message.process: {
                 "sensors": len(message.sensors),
                 "order": history.processes[m].order if history else 0,
-                "noise_identified": message.knows_its_noise,
+                "noise_identified": (history.processes[m] if history else message).knows_its_noise,
                 "warnings": findings.process_warnings[m],
             }
             for m, message in enumerate(messages)
