@@ -73,9 +73,10 @@ def test_an_unstable_block_is_named():
         ({"order": 1}, "each of the 2 processes needs a state"),
         ({"order": 10}, "only 9 usable sensors"),
         ({"order": {"process 0": 2}}, "method: local"),
+        ({"block_rows": 500}, "Set it to 444 or less"),
     ],
 )
-def test_an_impossible_order_is_explained(settings, message):
+def test_an_impossible_size_is_explained(settings, message):
     with pytest.raises(FedGCError, match=message):
         identified(small_record(), [5, 4], **settings)
 

@@ -22,3 +22,4 @@ dependencies:
       - snakemake==9.27.2
       - tenacity==9.2.1
       - tqdm==4.70.2
+      - tzdata==2026.6

@@ -14,7 +14,9 @@ from fedgc.identification.order import choose_order
 from fedgc.identification.subspace import project, visible_states, window_covariance
 
 _MOST_BLOCK_ROWS = 10
+# Block rows × sensors, when chosen automatically and at the very most.
 _LARGEST_PAST = 1000
+_LARGEST_SET_PAST = 4000
 _ROWS_PER_REGRESSOR = 20
 _LOW_KEPT_SHARE = 0.8
 
@@ -105,6 +107,11 @@ def _fit_subspace(
     name: str, segments: Sequence[Matrix], processes: int, settings: IdentificationSettings
 ) -> SubspaceFit:
     block_rows = settings.block_rows or _automatic_block_rows(segments)
+    if block_rows > (most := _LARGEST_SET_PAST // segments[0].shape[1]):
+        raise FedGCError(
+            f"identification.block_rows is {block_rows}, which with {segments[0].shape[1]} sensors "
+            f"would take gigabytes. Set it to {most} or less, or to auto."
+        )
     subspace = project(segments, block_rows, settings.weighting)
     choice = choose_order(segments, subspace.singular_values, processes * settings.max_states)
     wanted = settings.order.get(name) if isinstance(settings.order, Mapping) else settings.order

@@ -54,6 +54,8 @@ def render(report: Report) -> str:
     highs = [link.strength_high for link in report.links if link.status != "untestable"]
     return environment.get_template("page.html").render(
         **vars(report),
+        # The page gets passed around, and levels in the plant's own units are the owner's to share.
+        card_without_values={k: v for k, v in report.card.items() if k != "mean_and_deviation"},
         found=found,
         headline=headline(report.links),
         graph=lay_out(list(report.card["processes"]), found),

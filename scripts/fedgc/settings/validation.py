@@ -38,7 +38,9 @@ def _as_meant(value: Any, schema: Schema) -> Any:
         return [_as_meant(item, items) for item in value]
     if value is None:
         return {} if kinds == {"object"} else None
-    if kinds == {"array"}:
+    if any(value == option.get("const") for option in options):
+        return value
+    if kinds - {"null"} == {"array"}:
         return _as_meant([value], schema)
     if isinstance(value, datetime.date):
         return value.isoformat()

@@ -1,0 +1,74 @@
+"""Files that must agree with each other, and the direction of imports."""
+
+import re
+
+import pytest
+import yaml
+
+from fedgc.settings.datasets import merged, resolve
+from support import reference
+from support.shared_data import ROOT
+
+LAYERS = [
+    {"settings", "planning"},
+    {"simulation", "data"},
+    {"identification"},
+    {"privacy"},
+    {"federation"},
+    {"uncertainty", "edges"},
+    {"generalization"},
+    {"paper", "extensions", "calibration"},
+    {"figures", "report"},
+    {"stages"},
+    {"cli"},
+]
+
+
+def text(name):
+    return (ROOT / name).read_text(encoding="utf-8")
+
+
+def test_imports_point_one_way():
+    rank = {package: number for number, layer in enumerate(LAYERS) for package in layer}
+    for module in ROOT.glob("scripts/fedgc/*/**/*.py"):
+        own = module.relative_to(ROOT / "scripts/fedgc").parts[0]
+        imported = re.findall(r"^\s*(?:from|import) fedgc\.(\w+)", text(module), re.MULTILINE)
+        assert not [name for name in imported if rank.get(name, -1) > rank[own]], module
+
+
+def test_the_default_configuration_and_its_reference_are_the_schemas():
+    hint = "run python tests/support/reference.py"
+    assert text("config/config.yaml") == reference.default_config(), hint
+    assert text("config/README.md") == reference.readme(), hint
+    assert (
+        resolve(yaml.safe_load(text("config/config.yaml"))).settings
+        == resolve({"run": []}).settings
+    )
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("config/*.yaml")), ids=lambda path: path.name)
+def test_an_example_configuration_is_valid(example):
+    assert resolve(
+        merged(yaml.safe_load(text("config/config.yaml")), yaml.safe_load(text(example)))
+    ).run
+
+
+def test_the_conda_environment_has_the_pinned_versions():
+    pins = {line.split(";")[0].strip() for line in text("workflow/envs/pins.txt").splitlines()}
+    packages = yaml.safe_load(text("workflow/envs/fedgc.yaml"))["dependencies"][-1]["pip"]
+    required = re.findall(
+        r'"([\w-]+)>', text("pyproject.toml").split("\ndependencies = [")[1].split("]")[0]
+    )
+    assert set(packages) <= pins
+    assert set(required) <= {package.split("==")[0] for package in packages}
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = re.findall(r"^python3 .*pytest.*$", text("README.md"), re.MULTILINE)
+    assert command in text(".ci/run")
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("[a-z]*/*.md")]:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", text(page)):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
