@@ -111,6 +111,11 @@ def test_privacy_adds_fresh_noise_and_its_budget_reaches_the_ledger():
     assert read_table("ledger.csv")[["epsilon", "delta"]].to_numpy().tolist() == [[500, 1e-7]] * 3
 
 
+def test_a_strict_budget_is_named_as_the_reason_for_finding_nothing():
+    send(FRAMES, "--epsilon", "1")
+    assert combined()["warnings"].str.contains("for privacy outweighs").all()
+
+
 def test_names_stay_text_in_the_tables(tmp_path):
     for name, frame in zip(["=1+1", "<script>"], FRAMES.values(), strict=False):
         send({name: frame})

@@ -6,7 +6,7 @@ from scipy.special import chdtrc
 from fedgc.arrays import Matrix, spectral_radius
 from fedgc.edges.history import History, corrected_moments
 from fedgc.edges.message import Message
-from fedgc.edges.series import residual_weights, whitening
+from fedgc.edges.series import REPEATED, residual_weights, whitening
 from fedgc.edges.strength import TargetFit
 
 _FEW_ROWS_PER_REGRESSOR = 20
@@ -38,17 +38,17 @@ def process_warnings(history: History, process: int, message: Message) -> list[s
             f"Other processes share what looked like sensor noise in {name}, so its noise is "
             "unknown, and its links may look weaker than they are."
         )
-    if history.processes[
-        process
-    ].order < message.order and history.rows < _FEW_ROWS_PER_REGRESSOR * len(history.values):
+    if message.added_variance > 1:
         warnings.append(
-            f"There are too few rows for all of {name}'s states, so some were left out."
+            f"The noise that {name} added for privacy outweighs its signal "
+            f"{message.added_variance:,.1f} to 1, so even a strong link may be missed."
         )
-    order = history.processes[process].order
+    order = history.orders[process]
+    if order < message.order and history.rows < _FEW_ROWS_PER_REGRESSOR * len(history.values):
+        warnings.append(f"There are too few rows for all of {name}'s states, so some are unused.")
     own = corrected_moments(history, [(process, 1), (process, 0)], order)
-    if spectral_radius(residual_weights(own, order)[:order]) > max(
-        1 - _SETTLING_TIMES / history.rows, 0.95
-    ):
+    slowest_pole = spectral_radius(residual_weights(own, order)[:order])
+    if slowest_pole > max(1 - _SETTLING_TIMES / history.rows, 0.95):
         warnings.append(
             f"{name} wanders and barely settles within this record (a near unit root), so "
             "p-values and intervals are rough. A longer record would help."
@@ -56,15 +56,21 @@ def process_warnings(history: History, process: int, message: Message) -> list[s
     return warnings
 
 
-def prediction_errors(history: History, fit: TargetFit) -> Matrix:
-    """The target's errors with unit covariance, (states, time), over enough rows to judge them."""
-    errors = fit.residual.T @ next(history.pieces(fit.terms, [slice(_MOST_ROWS)]))
-    return whitening(errors @ errors.T, 1e-8 * errors.shape[1]).T @ errors
+def surprises(history: History, fit: TargetFit) -> Matrix:
+    """The errors of plain least squares. Corrected ones would share their regressors' noise."""
+    weights = residual_weights(history.observed(fit.terms), history.width(fit.terms[:-1]))
+    return _white_errors(history, fit, weights)
 
 
-def target_warnings(history: History, name: str, fit: TargetFit, errors: Matrix) -> list[str]:
+def _white_errors(history: History, fit: TargetFit, weights: Matrix) -> Matrix:
+    """(states, time) with orthonormal rows, over enough of the record to judge them."""
+    errors = weights.T @ next(history.pieces(fit.terms, [slice(_MOST_ROWS)]))
+    return whitening(errors @ errors.T, REPEATED * errors.shape[1]).T @ errors
+
+
+def target_warnings(history: History, name: str, fit: TargetFit) -> list[str]:
     warnings = []
-    rows, regressors = history.rows - history.removed, len(fit.residual) - fit.residual.shape[1]
+    rows, regressors = history.rows - history.removed, history.width(fit.terms[:-1])
     if rows < max(_FEW_ROWS, _FEW_ROWS_PER_REGRESSOR * regressors):
         warnings.append(
             f"{history.rows:,} rows are few for predicting {name}, so a weak link may be missed "
@@ -72,10 +78,9 @@ def target_warnings(history: History, name: str, fit: TargetFit, errors: Matrix)
         )
     # Sensor noise alone correlates the errors up to the longest lag, so later lags are judged.
     reach = max(lag + len(history.processes[m].noise) for m, lag in fit.terms)
-    later = [errors[:, lag:] @ errors[:, :-lag].T for lag in range(reach, reach + _ERROR_LAGS)]
-    if errors.size and _stands_out(
-        np.array(later), errors.shape[1] / 2, _NOTICEABLE_AUTOCORRELATION
-    ):
+    errors = _white_errors(history, fit, fit.residual)
+    later = np.array([errors[:, k:] @ errors[:, :-k].T for k in range(reach, reach + _ERROR_LAGS)])
+    if errors.size and _stands_out(later, errors.shape[1] / 2, _NOTICEABLE_AUTOCORRELATION):
         warnings.append(
             f"The errors in predicting {name} are not white: it has behaviour that the model "
             "misses, such as switching or a longer delay."
@@ -84,7 +89,7 @@ def target_warnings(history: History, name: str, fit: TargetFit, errors: Matrix)
 
 
 def coincidence_warnings(names: tuple[str, str], source: Matrix, target: Matrix) -> list[str]:
-    """From both processes' `prediction_errors`."""
+    """From both processes' `surprises`."""
     together = (source @ target.T)[None]
     if not together.size or not _stands_out(together, source.shape[1], _NOTICEABLE_COINCIDENCE):
         return []

@@ -74,25 +74,21 @@ def combine(messages: Sequence[Message], settings: EdgeSettings) -> Findings:
         raise FedGCError(
             f"Links need two or more processes with different names, not {', '.join(names)}."
         )
-    obstacles = {m: f"No sensor of {names[m]} varies." for m in range(len(names))}
     active = [m for m, message in enumerate(messages) if message.order]
+    obstacles = {m: f"No sensor of {x} varies." for m, x in enumerate(names) if m not in active}
     if len(active) < 2:
-        return _nothing_testable(
-            len(names), {m: obstacles[m] for m in obstacles if m not in active}
-        )
+        return _nothing_testable(len(names), obstacles)
     aligned = align([messages[m] for m in active])
-    if np.count_nonzero(aligned.depth) < (
-        needed := max(_FEWEST_ROWS, 2 * ROWS_PER_REGRESSOR * len(active))
-    ):
-        reason = (
-            f"Only {np.count_nonzero(aligned.depth)} rows follow another without a break, and a "
-            f"test needs {needed}."
-        )
-        return _nothing_testable(len(names), dict.fromkeys(obstacles, reason))
+    usable = np.count_nonzero(aligned.depth)
+    if usable < (needed := max(_FEWEST_ROWS, 2 * ROWS_PER_REGRESSOR * len(active))):
+        reason = f"Only {usable} rows follow another without a break, and a test needs {needed}."
+        return _nothing_testable(len(names), dict.fromkeys(range(len(names)), reason))
     history, patterns = _history(messages, active, aligned, settings.max_lag)
-    for m in active:
-        obstacles[m] = f"{names[m]} only follows a fixed cycle or ramp, which no test can link."
-    obstacles = {m: why for m, why in obstacles.items() if not history.processes[m].order}
+    obstacles |= {
+        m: f"{names[m]} only follows a fixed cycle or ramp, which no test can link."
+        for m in active
+        if not history.orders[m]
+    }
     if len(names) - len(obstacles) < 2:
         return _nothing_testable(len(names), obstacles)
     edges, own_warnings = _all_edges(history, messages, obstacles)
@@ -157,9 +153,9 @@ def _all_edges(
     tests, fits = {}, {}
     for target in progress(testable, "testing links", unit="process"):
         tests[target], fits[target] = _links_into(spectra, target, testable)
-    errors = {m: diagnostics.prediction_errors(history, fits[m]) for m in testable}
+    errors = {m: diagnostics.surprises(history, fits[m]) for m in testable}
     own = {m: diagnostics.process_warnings(history, m, messages[m]) for m in testable}
-    into = {m: diagnostics.target_warnings(history, names[m], fits[m], errors[m]) for m in testable}
+    into = {m: diagnostics.target_warnings(history, names[m], fits[m]) for m in testable}
 
     def edge(source: int, target: int) -> Edge:
         if source in obstacles or target in obstacles:
