@@ -23,8 +23,8 @@ def covariance_map(curves: pd.DataFrame, processes: Sequence[str], title: str) -
 def error_map(curves: pd.DataFrame, processes: Sequence[str], title: str) -> Figure:
     blocks = curves.assign(value=curves["rms_error"] / curves["reference_norm"])
     figure, by_round = _maps(blocks, processes, "RMS error / error of guessing zero")
-    by_round.axhline(1, color="0.75", lw=4, zorder=1)
-    by_round.annotate("guessing zero", (1, 1), (0, -12), textcoords="offset points")
+    by_round.axhline(1, color="0.75", lw=4, zorder=1, label="guessing zero")
+    by_round.legend(loc="upper right")
     figure.suptitle(f"{title}: FedGC's error by {SWEEP_NAMES[curves['sweep'].iloc[0]]}")
     return figure
 

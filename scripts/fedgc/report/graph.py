@@ -62,8 +62,10 @@ def lay_out(processes: Sequence[str], links: Sequence[Link]) -> Graph:
 
 
 def _curve(source: complex, target: complex) -> str:
-    """Bent to one side, so that the two directions of a feedback loop stay apart."""
-    control = (source + target) / 2 + 0.13j * (target - source)
+    """Bent inwards, clear of the nodes between, and to one side, clear of the opposite link."""
+    middle, chord = (source + target) / 2, target - source
+    inwards = min(0.3 * abs(chord) / abs(source), 0.3)
+    control = (1 - inwards) * middle + 0.1j * chord
     start = source + (NODE_RADIUS + 3) * (control - source) / abs(control - source)
     end = target + (NODE_RADIUS + _ARROW_LENGTH) * (control - target) / abs(control - target)
     return "M{} Q{} {}".format(*(f"{z.real:.1f},{z.imag:.1f}" for z in (start, control, end)))

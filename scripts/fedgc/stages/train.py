@@ -19,7 +19,8 @@ from fedgc.uncertainty.curves import curve_table
 from fedgc.uncertainty.shares import from_known_start, share_table
 from fedgc.uncertainty.sweeps import run_sweeps
 
-_CHECKPOINTS = 200
+# The tables grow with the square of the processes, so a large plant keeps fewer rounds.
+_MOST_CHECKPOINTS, _FEWEST_CHECKPOINTS, _POINTS_PER_SETTING = 200, 30, 12_800
 
 
 def run(job: Job) -> None:
@@ -43,7 +44,8 @@ def run(job: Job) -> None:
     warnings = stalling_warnings(problem, name, record.columns) if is_automatic else []
     warn_all(job, warnings)
 
-    checkpoints = log_spaced_rounds(len(problem.rounds), _CHECKPOINTS)
+    count = max(_POINTS_PER_SETTING // len(model.processes) ** 2, _FEWEST_CHECKPOINTS)
+    checkpoints = log_spaced_rounds(len(problem.rounds), min(count, _MOST_CHECKPOINTS))
     if budget:
         sizes = model.sensor_dims[process], model.state_dims[process]
         channels = fedgc_channels(budget, *sizes, len(problem.rounds))
