@@ -42,7 +42,7 @@ rule combine_messages:
         ENVIRONMENT
     threads: 1
     resources:
-        mem_mb=memory(800, 8),
+        mem_mb=memory(1100, 12),
         runtime=minutes(10, 0.2),
     params:
         job=job("combine_messages", "edges"),

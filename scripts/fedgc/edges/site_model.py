@@ -61,14 +61,14 @@ def with_moments(values: Matrix, depth: Indices, covariance: Matrix) -> Sensors:
 
 def white_noise_model(sensors: Sensors, orders: range) -> SiteModel | None:
     """The fewest states that leave each sensor only noise without memory, if any do."""
-    dynamic = _dynamic_rank(sensors)
-    lowest = dynamic if len(orders) > 1 else 0
+    is_automatic = len(orders) > 1
+    lowest = _dynamic_rank(sensors) if is_automatic else 0
     for factors in _fitting_factors(sensors, [order for order in orders if order >= lowest]):
         left = sensors.memory(factors.residual_weights)
-        # A set order is the user's word on the states, so only memory in the noise can overrule it.
         if _is_noise(sensors.pairs * np.sum(left**2), left.size):
             return _with_noise(sensors, factors, factors.weights, np.ones(len(factors.noise)), 1)
-        if len(orders) > 1 and factors.weights.shape[1] > dynamic:
+        # Memory that outlasts a spare state is the sensors' own, and more states will not take it.
+        if factors.weights.shape[1] > lowest:
             break
     return None
 
