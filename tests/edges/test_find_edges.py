@@ -81,6 +81,24 @@ def test_a_shared_pattern_is_no_link_and_hides_none(kind, sensors):
         assert links(table) == {("a", "b")}
 
 
+@pytest.mark.parametrize("kind", ["faint random walk", "change of mode"])
+def test_a_drift_that_few_sensors_share_is_rarely_a_link(kind):
+    detected = []
+    for seed in range(12):
+        rng, rows = np.random.default_rng(seed), 4000
+        shared = {
+            "faint random walk": 0.03 * np.cumsum(rng.standard_normal(rows)),
+            "change of mode": 4.0 * (np.arange(rows) > rng.integers(1000, 3000)),
+        }[kind]
+        plant = {
+            name: np.column_stack([drifting(rng, rows, 2), shared]) @ rng.standard_normal((3, 4))
+            + 0.5 * rng.standard_normal((rows, 4))
+            for name in "abc"
+        }
+        detected += list(find_edges(plant)["detected"])
+    assert np.mean(detected) <= 0.1
+
+
 @pytest.mark.parametrize("repeats", [0.7, 2.4, 11.5])
 def test_a_slow_cycle_that_dwarfs_the_signal_is_no_link(repeats):
     rng = np.random.default_rng(0)

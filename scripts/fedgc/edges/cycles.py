@@ -14,6 +14,8 @@ from fedgc.edges.series import NEGLIGIBLE, past_and_present, residual_weights, w
 _FEWEST_ROWS = 48
 _MOST_LINES = 12
 _MOST_WAVES = 64
+# Drift that is only possible reaches down to periods of 50 rows, or 1/64 of a long record.
+_POSSIBLE_WAVES, _ROWS_PER_POSSIBLE_WAVE = 128, 25
 _MOST_LEVELS = 20
 _SHORTEST_LEVEL = 200
 
@@ -43,6 +45,35 @@ def remove_shared_patterns(
             break
         patterns, plain = found[0], plainer
     return [plain[:, block] for block in blocks], patterns
+
+
+def remove_possible_drift(
+    series: Sequence[Matrix], step: Indices, depth: Indices, found: Patterns
+) -> tuple[list[Matrix], Patterns]:
+    """Project out the `found` patterns, every slow wave, and a step wherever two series jump.
+
+    A drift can be too faint to prove in any one series, and still tie two of them together.
+    """
+    position = _without_long_gaps(step)
+    starts = sorted({*found.level_starts, *_shared_jumps(series, depth)})
+    waves = min(_POSSIBLE_WAVES, len(position) // _ROWS_PER_POSSIBLE_WAVE)
+    patterns = replace(found, level_starts=tuple(starts), waves=waves)
+    plain = without_patterns(np.hstack(series), position, patterns)
+    return [plain[:, block] for block in block_slices(part.shape[1] for part in series)], patterns
+
+
+def _shared_jumps(series: Sequence[Matrix], depth: Indices) -> list[int]:
+    """The rows at which two series both leap beyond chance, as at a change of operating mode."""
+    sizes = []
+    for part in series:
+        if (errors := _surprises(part, depth)).size:
+            limit = 2 * gammainccinv(errors.shape[1] / 2, np.sqrt(FALSE_ALARM / len(depth)))
+            sizes.append(np.sum(errors**2, axis=1) / limit)
+    if len(sizes) < 2:
+        return []
+    second = np.partition(sizes, -2, axis=0)[-2]
+    largest = np.argsort(-second, kind="stable")[: min(_MOST_LEVELS, len(depth) // _SHORTEST_LEVEL)]
+    return [int(row) for row in largest if second[row] > 1]
 
 
 def _without_long_gaps(step: Indices) -> Indices:

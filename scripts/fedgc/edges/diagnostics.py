@@ -31,7 +31,7 @@ def process_warnings(history: History, process: int, message: Message) -> list[s
         )
         warnings.append(
             f"{name} {cause} to tell sensor noise from signal, so its links may look weaker "
-            "than they are."
+            "than they are, or show in reverse too."
         )
     elif not history.processes[process].knows_its_noise:
         warnings.append(

@@ -6,11 +6,11 @@ from itertools import permutations
 
 import numpy as np
 
-from fedgc.arrays import Indices
+from fedgc.arrays import Indices, Matrix
 from fedgc.edges import diagnostics
 from fedgc.edges.alignment import Aligned, align
-from fedgc.edges.cycles import remove_shared_patterns
-from fedgc.edges.history import History, overstates_noise
+from fedgc.edges.cycles import remove_possible_drift, remove_shared_patterns
+from fedgc.edges.history import History, Term, overstates_noise
 from fedgc.edges.lags import ROWS_PER_REGRESSOR, choose_terms, lag_weights, likeliest_lag
 from fedgc.edges.message import Message
 from fedgc.edges.patterns import Patterns
@@ -83,7 +83,8 @@ def combine(messages: Sequence[Message], settings: EdgeSettings) -> Findings:
     if usable < (needed := max(_FEWEST_ROWS, 2 * ROWS_PER_REGRESSOR * len(active))):
         reason = f"Only {usable} rows follow another without a break, and a test needs {needed}."
         return _nothing_testable(len(names), dict.fromkeys(range(len(names)), reason))
-    history, patterns = _history(messages, active, aligned, settings.max_lag)
+    plain, patterns = remove_shared_patterns(aligned.states, aligned.step, aligned.depth)
+    history = _history(messages, active, aligned, plain, patterns, settings.max_lag)
     obstacles |= {
         m: f"{names[m]} only follows a fixed cycle or ramp, which no test can link."
         for m in active
@@ -91,7 +92,13 @@ def combine(messages: Sequence[Message], settings: EdgeSettings) -> Findings:
     }
     if len(names) - len(obstacles) < 2:
         return _nothing_testable(len(names), obstacles)
-    edges, own_warnings = _all_edges(history, messages, obstacles)
+    # A process that cannot tell its drift from its noise is helped in that by any other that
+    # shares the drift. Its links must also hold with all that could be drift taken out.
+    drift_free = None
+    if not all(history.processes[m].knows_its_noise for m in active if m not in obstacles):
+        removed = remove_possible_drift(aligned.states, aligned.step, aligned.depth, patterns)
+        drift_free = _history(messages, active, aligned, *removed, settings.max_lag)
+    edges, own_warnings = _all_edges(history, drift_free, messages, obstacles)
     warnings = [*aligned.offsets, *aligned.warnings]
     if history.lags < settings.max_lag:
         warnings.append(f"The record allows delays of up to {history.lags} samples only.")
@@ -117,9 +124,13 @@ def _untestable(source: int, target: int, obstacles: dict[int, str]) -> Edge:
 
 
 def _history(
-    messages: Sequence[Message], active: list[int], aligned: Aligned, max_lag: int
-) -> tuple[History, Patterns]:
-    plain, patterns = remove_shared_patterns(aligned.states, aligned.step, aligned.depth)
+    messages: Sequence[Message],
+    active: list[int],
+    aligned: Aligned,
+    plain: list[Matrix],
+    patterns: Patterns,
+    max_lag: int,
+) -> History:
     by_process = dict(zip(active, plain, strict=True))
     orders = np.array([message.order for message in messages])
     lags = _affordable_lags(aligned.depth, min(max_lag, _LARGEST_MOMENTS // orders.sum()))
@@ -134,7 +145,7 @@ def _history(
     if wrong := [m for m in active if processes[m].order and overstates_noise(history, m)]:
         revised = [p.with_unknown_noise() if m in wrong else p for m, p in enumerate(processes)]
         history = replace(history, processes=revised)
-    return history, patterns
+    return history
 
 
 def _affordable_lags(depth: Indices, most: int) -> int:
@@ -145,14 +156,17 @@ def _affordable_lags(depth: Indices, most: int) -> int:
 
 
 def _all_edges(
-    history: History, messages: Sequence[Message], obstacles: dict[int, str]
+    history: History,
+    drift_free: History | None,
+    messages: Sequence[Message],
+    obstacles: dict[int, str],
 ) -> tuple[list[Edge], list[list[str]]]:
     names = [message.process for message in messages]
     testable = [m for m in range(len(names)) if m not in obstacles]
     spectra = Spectra(history)
     tests, fits = {}, {}
     for target in progress(testable, "testing links", unit="process"):
-        tests[target], fits[target] = _links_into(spectra, target, testable)
+        tests[target], fits[target] = _links_into(spectra, drift_free, target, testable)
     errors = {m: diagnostics.surprises(history, fits[m]) for m in testable}
     own = {m: diagnostics.process_warnings(history, m, messages[m]) for m in testable}
     into = {m: diagnostics.target_warnings(history, names[m], fits[m]) for m in testable}
@@ -176,7 +190,7 @@ def _all_edges(
 
 
 def _links_into(
-    spectra: Spectra, target: int, testable: list[int]
+    spectra: Spectra, drift_free: History | None, target: int, testable: list[int]
 ) -> tuple[dict[int, tuple[int, float]], TargetFit]:
     """Each testable source's lag and p-value, and the target's fit with every likely link."""
     history = spectra.history
@@ -190,12 +204,23 @@ def _links_into(
             score_test(history, target, given, (source, lag)),
             shift_test(spectra, target, given, (source, lag)),
         )
+        if drift_free is not None:
+            p_value = max(p_value, _test_without_drift(drift_free, target, given, (source, lag)))
         # Šidák's correction, for having looked at every lag.
         survival = np.log1p(-p_value) if p_value < 1 else -np.inf
         tests[source] = lag, float(-np.expm1(survival / lag_weights(history.lags)[lag - 1]))
     likely = [(m, lag) for m, (lag, p_value) in tests.items() if p_value < _WORTH_MEASURING]
     evident = [m for m, (_, p_value) in tests.items() if p_value < _INTERVAL_LEVEL]
     return tests, fit_target(history, target, list(dict.fromkeys(chosen + likely)), evident)
+
+
+def _test_without_drift(drift_free: History, target: int, given: list[Term], tested: Term) -> float:
+    """Only ever a veto: taking out slow waves leaks the future, which makes false links too."""
+    given = [term for term in given if drift_free.orders[term[0]]]
+    is_left = drift_free.orders[target] and drift_free.orders[tested[0]]
+    if not is_left or is_repeated(drift_free, given, tested):
+        return 1.0
+    return score_test(drift_free, target, given, tested)
 
 
 def _with_verdicts(edges: list[Edge], fdr: float) -> list[Edge]:
