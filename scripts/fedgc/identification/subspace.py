@@ -73,8 +73,11 @@ def project(segments: Sequence[Matrix], block_rows: int, weighting: str) -> Subs
     projection = covariance[half:, :half] @ white_past.T
     if weighting == "cva":
         projection = whitener(covariance[half:, half:]) @ projection
-    _, singular_values, directions = np.linalg.svd(projection, full_matrices=False)
-    return Subspace(covariance, singular_values, directions @ white_past, half // block_rows)
+    # Only the large singular values matter, so the quicker eigenproblem is accurate enough.
+    squares, directions = np.linalg.eigh(projection.T @ projection)
+    singular_values = np.sqrt(np.maximum(squares[::-1], np.finfo(float).eps * squares[-1]))
+    state_map = directions[:, ::-1].T @ white_past
+    return Subspace(covariance, singular_values, state_map, half // block_rows)
 
 
 def realise(subspace: Subspace, order: int) -> tuple[Matrix, Matrix]:
