@@ -131,6 +131,14 @@ def memory(base_mb, per_input_mb=0):
     )
 
 
+def memory_to_read(wildcards, input, attempt):
+    """A workbook or an archive unpacks to several times what plain text of its size holds."""
+    is_text = all(
+        Path(path).suffix.lower() in (".csv", ".tsv", ".txt") for path in input
+    )
+    return memory(800, 8 if is_text else 25)(wildcards, input, attempt)
+
+
 def minutes(base, per_input_mb=0):
     return lambda wildcards, input, attempt: int(
         attempt * (base + per_input_mb * input.size_mb)

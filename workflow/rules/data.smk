@@ -74,7 +74,7 @@ rule normalise_record:
         ENVIRONMENT
     threads: 1
     resources:
-        mem_mb=memory(600, 25),
+        mem_mb=memory_to_read,
         runtime=minutes(10, 0.05),
     params:
         job=job(
