@@ -7,6 +7,7 @@ import numpy as np
 
 from fedgc.arrays import Matrix, Vector, column_signs
 from fedgc.errors import FedGCError
+from fedgc.progress import progress
 
 # Directions of the data that are this much weaker than the strongest are rounding, not signal.
 _RANK_TOLERANCE = 1e-10
@@ -42,9 +43,9 @@ def window_covariance(segments: Sequence[Matrix], length: int) -> tuple[Matrix, 
         )
     d = usable[0].shape[1]
     moments = np.zeros((length, length, d, d))
-    for segment in usable:
-        count = len(segment) - length + 1
-        for lag in range(length):
+    for lag in progress(range(length), "lagged covariances"):
+        for segment in usable:
+            count = len(segment) - length + 1
             moments[0, lag] += segment[:count].T @ segment[lag : lag + count]
     # One step down a block diagonal, each segment loses its first product and gains a last one.
     heads = np.stack([segment[: length - 1] for segment in usable], axis=1)
