@@ -11,6 +11,8 @@ NODE_RADIUS = 9
 _LONGEST_LABEL = 26
 _LETTER_WIDTH = 9
 _ARROW_LENGTH = 13
+# On a ring of more processes, an arrow that skips some would brush their nodes.
+_ROOMY_RING = 6
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,12 @@ def lay_out(processes: Sequence[str], links: Sequence[Link]) -> Graph:
         label = name if len(name) <= _LONGEST_LABEL else f"{name[: _LONGEST_LABEL - 1]}…"
         anchor = "middle" if abs(outward.real) < 0.05 else "start" if outward.real > 0 else "end"
         nodes[name] = Node(name, label, radius * outward, (radius + 22) * outward, anchor)
+    inwards = 0.3 if len(processes) > _ROOMY_RING else 0
     strongest = max((link.strength for link in links), default=0) or 1
     arrows = [
         Arrow(
             link,
-            _curve(nodes[link.source].centre, nodes[link.target].centre),
+            _curve(nodes[link.source].centre, nodes[link.target].centre, inwards),
             1.2 + 3.3 * math.sqrt(link.strength / strongest),
         )
         for link in links
@@ -61,11 +64,10 @@ def lay_out(processes: Sequence[str], links: Sequence[Link]) -> Graph:
     return Graph(list(nodes.values()), arrows, 2 * (radius + label_room), 2 * (reach + 45))
 
 
-def _curve(source: complex, target: complex) -> str:
+def _curve(source: complex, target: complex, inwards: float) -> str:
     """Bent inwards, clear of the nodes between, and to one side, clear of the opposite link."""
     middle, chord = (source + target) / 2, target - source
-    inwards = min(0.3 * abs(chord) / abs(source), 0.3)
-    control = (1 - inwards) * middle + 0.1j * chord
+    control = (1 - inwards * min(abs(chord) / abs(source), 1)) * middle + 0.1j * chord
     start = source + (NODE_RADIUS + 3) * (control - source) / abs(control - source)
     end = target + (NODE_RADIUS + _ARROW_LENGTH) * (control - target) / abs(control - target)
     return "M{} Q{} {}".format(*(f"{z.real:.1f},{z.imag:.1f}" for z in (start, control, end)))
