@@ -1,6 +1,5 @@
 # The configuration, and the helpers that the rules share. Nothing heavy is imported here.
 
-import json
 import os
 import re
 import sys
