@@ -5,23 +5,26 @@ import re
 import pytest
 import yaml
 
-from fedgc.settings.datasets import merged, resolve
+from fedgc.pipeline.settings.datasets import merged, resolve
 from support import reference
 from support.shared_data import ROOT
 
-LAYERS = [
-    {"settings", "planning"},
-    {"simulation", "data"},
-    {"identification"},
-    {"privacy"},
-    {"federation"},
-    {"uncertainty", "edges"},
-    {"generalization"},
-    {"paper", "extensions", "calibration"},
-    {"figures", "report"},
-    {"stages"},
-    {"cli"},
-]
+# Each package with those that it imports directly. What they import is open to it too.
+ARROWS = {
+    "core": [],
+    "simulation": ["core"],
+    "reading": ["core"],
+    "links": ["simulation", "reading"],
+    "study": ["simulation", "reading"],
+    "finite": ["core"],
+    "report": ["links", "study", "finite"],
+    "pipeline": ["report"],
+    "cli": ["pipeline"],
+}
+
+
+def open_to(package):
+    return {package}.union(*map(open_to, ARROWS[package]))
 
 
 def text(name):
@@ -29,11 +32,10 @@ def text(name):
 
 
 def test_imports_point_one_way():
-    rank = {package: number for number, layer in enumerate(LAYERS) for package in layer}
     for module in ROOT.glob("scripts/fedgc/*/**/*.py"):
         own = module.relative_to(ROOT / "scripts/fedgc").parts[0]
         imported = re.findall(r"^\s*(?:from|import) fedgc\.(\w+)", text(module), re.MULTILINE)
-        assert not [name for name in imported if rank.get(name, -1) > rank[own]], module
+        assert set(imported) <= open_to(own), module
 
 
 def test_the_default_configuration_and_its_reference_are_the_schemas():

@@ -6,11 +6,11 @@ The names in ``__all__`` are the public Python interface. Everything else is pri
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fedgc.errors import FedGCError
+from fedgc.core.errors import FedGCError
 
 if TYPE_CHECKING:
-    from fedgc.edges.api import find_edges
-    from fedgc.generalization import finite
+    from fedgc import finite
+    from fedgc.links.api import find_edges
 
 __version__ = "0.1.0"
 __all__ = ["FedGCError", "__version__", "find_edges", "finite"]
@@ -19,9 +19,9 @@ __all__ = ["FedGCError", "__version__", "find_edges", "finite"]
 def __getattr__(name: str) -> Any:
     # Every job imports this package, and few of them need pandas or the estimator.
     if name == "find_edges":
-        return importlib.import_module("fedgc.edges.api").find_edges
+        return importlib.import_module("fedgc.links.api").find_edges
     if name == "finite":
-        return importlib.import_module("fedgc.generalization.finite")
+        return importlib.import_module("fedgc.finite")
     raise AttributeError(f"module 'fedgc' has no attribute {name!r}")
 
 

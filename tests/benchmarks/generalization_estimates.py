@@ -4,8 +4,8 @@ import time
 
 import numpy as np
 
-from fedgc.generalization.holdout import Fit, held_out_risks
 from fedgc.simulation.plants import random_plant, simulate
+from fedgc.study.holdout.comparison import Fit, held_out_risks
 from support.holdout_study import (
     automatic_rates,
     curve_coverage,

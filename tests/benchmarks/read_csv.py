@@ -35,7 +35,7 @@ def cost_of(imports, call, repeats=5):
 
 def reading(path, processes):
     return (
-        "from pathlib import Path; from fedgc.data.reading import ReadingSettings, read_record",
+        "from pathlib import Path; from fedgc.reading.reader import ReadingSettings, read_record",
         f"read_record([Path({str(path)!r})], {processes!r}, ReadingSettings())",
     )
 

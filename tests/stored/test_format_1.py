@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from fedgc.cli.main import main
-from fedgc.data.record import load_record
-from fedgc.identification.model import Model
-from fedgc.storage import read_arrays, read_json
+from fedgc.core.storage import read_arrays, read_json
+from fedgc.reading.record import load_record
+from fedgc.study.identification.model import Model
 
 STORED = Path(__file__).with_name("format_1")
 

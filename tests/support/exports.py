@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta, timezone
 import numpy as np
 from scipy.signal import lfilter
 
-from fedgc.data.reading import ReadingSettings, read_record
+from fedgc.reading.reader import ReadingSettings, read_record
 from support.swat import write_workbook
 
 PROCESSES = {"boiler": ["boiler_*"], "turbine": ["turbine_*"]}

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from fedgc.generalization.finite import Client, Source, System
+from fedgc.finite import Client, Source, System
 
 
 def random_system(seed, *, sparse=False, ignores_data=False, ordered=True):

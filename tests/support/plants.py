@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fedgc.data.reading import ReadingSettings, read_record
-from fedgc.federation.problem import Parameters, client_problem, zero_parameters
-from fedgc.identification.identify import IdentificationSettings, identify
-from fedgc.identification.kalman import client_states
+from fedgc.reading.reader import ReadingSettings, read_record
 from fedgc.simulation.plants import random_plant, simulate
+from fedgc.study.identification.identify import IdentificationSettings, identify
+from fedgc.study.identification.kalman import client_states
+from fedgc.study.training.problem import Parameters, client_problem, zero_parameters
 from support.shared_data import HAI_EXTRACT, HAI_PROCESSES, shared_file
 
 

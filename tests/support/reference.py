@@ -7,8 +7,8 @@ import textwrap
 
 import yaml
 
-from fedgc.locations import PROJECT
-from fedgc.settings.schema import config_schema
+from fedgc.core.locations import PROJECT
+from fedgc.pipeline.settings.schema import config_schema
 
 TABLES_START = "## Every setting\n"
 

@@ -4,12 +4,12 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from fedgc.federation.problem import client_problem
-from fedgc.federation.rates import stable_rates
-from fedgc.identification.kalman import client_states
-from fedgc.identification.model import Model
 from fedgc.simulation.shifting import shifting_record
-from fedgc.uncertainty.study import Study
+from fedgc.study.identification.kalman import client_states
+from fedgc.study.identification.model import Model
+from fedgc.study.training.problem import client_problem
+from fedgc.study.training.rates import stable_rates
+from fedgc.study.uncertainty.all_clients import Study
 
 
 def synthetic_study(rows=301, levels=(1e-6, 1.0), clients=2, **rates):

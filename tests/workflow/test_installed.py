@@ -100,7 +100,7 @@ def test_a_learning_rate_skips_identification(demo):
 
 def test_editing_a_module_reruns_the_rules_that_import_it(demo, project, tmp_path):
     edited = shutil.copytree(project, tmp_path / "edited")
-    with (edited / "scripts/fedgc/uncertainty/propagation.py").open("a") as module:
+    with (edited / "scripts/fedgc/study/uncertainty/propagation.py").open("a") as module:
         module.write("# edited\n")
     rules = rerun(demo, project=edited)
     assert "train_process" in rules

@@ -1,4 +1,4 @@
-from fedgc.planning import calibration as calibration_plan
+from fedgc.pipeline.planning import calibration as calibration_plan
 
 CALIBRATION = CONFIGURATION.settings["calibration"]
 installed_peers = lambda wildcards: calibration_plan.installed_peers()
@@ -25,7 +25,7 @@ rule calibrate_on_plants:
         runtime=minutes(30 + CALIBRATION["systems"] / 4),
     params:
         job=job(
-            "calibration.plants",
+            "links.calibration.plants",
             "seed",
             runs=CALIBRATION["systems"],
             long_runs=CALIBRATION["long_systems"],
@@ -53,7 +53,7 @@ rule calibrate_on_record:
         runtime=minutes(60),
     params:
         job=job(
-            "calibration.record",
+            "links.calibration.record",
             "seed",
             stretches=lambda wildcards: stretches()[wildcards.dataset],
             runs=CALIBRATION["draws"],
@@ -87,7 +87,7 @@ rule summarise_calibration:
     resources:
         mem_mb=400,
     params:
-        job=job("calibration.summarise", peers=installed_peers),
+        job=job("links.calibration.summarise", peers=installed_peers),
         files=files_by_role,
     shell:
         RUN_STAGE

@@ -16,13 +16,13 @@ LIBRARY = Path(str(workflow.current_basedir)).resolve().parents[1] / "scripts"
 if (LIBRARY / "fedgc").is_dir():
     sys.path.insert(0, str(LIBRARY))
 
-from fedgc.errors import FedGCError
-from fedgc.locations import PACKAGE, PROJECT, WORKFLOW
-from fedgc.planning.failures import recent_errors
-from fedgc.planning.fingerprints import content_digest
-from fedgc.planning.jobs import describe_job, files_by_role
-from fedgc.planning.sources import sources_of
-from fedgc.settings.datasets import resolve
+from fedgc.core.errors import FedGCError
+from fedgc.core.locations import PACKAGE, PROJECT, WORKFLOW
+from fedgc.pipeline.planning.failures import recent_errors
+from fedgc.pipeline.planning.fingerprints import content_digest
+from fedgc.pipeline.planning.jobs import describe_job, files_by_role
+from fedgc.pipeline.planning.sources import sources_of
+from fedgc.pipeline.settings.datasets import resolve
 
 
 configfile: str(PROJECT / "config" / "config.yaml")
@@ -48,7 +48,7 @@ DOWNLOADS = {
 USES_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
 os.environ.update(
     FEDGC_PYTHON="python" if USES_CONDA else sys.executable,
-    FEDGC_LAUNCHER=str(PACKAGE / "launch.py"),
+    FEDGC_LAUNCHER=str(PACKAGE / "pipeline" / "launch.py"),
 )
 RUN_STAGE = (
     '"$FEDGC_PYTHON" -P "$FEDGC_LAUNCHER" {params.job:q} {params.files:q} {log:q}'
@@ -178,12 +178,12 @@ def hai_download(wildcards, output):
 
     That suits a file whose path holds its checksum: no new mirror or code can change it.
     """
-    return job("download_hai", **vars(DOWNLOADS[output.data]))(wildcards)
+    return job("reading.download_hai", **vars(DOWNLOADS[output.data]))(wildcards)
 
 
 def swat_download(wildcards, output):
     attempts = CONFIGURATION.settings["download"]["attempts"]
-    return job("download_swat", attempts=attempts)(wildcards)
+    return job("reading.download_swat", attempts=attempts)(wildcards)
 
 
 wildcard_constraints:

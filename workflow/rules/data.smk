@@ -51,7 +51,7 @@ rule simulate_plant:
         mem_mb=600,
     params:
         job=job(
-            "simulate",
+            "simulation.demo",
             "simulation",
             "seed",
             processes=lambda wildcards: list(dataset_of(wildcards).processes),
@@ -78,7 +78,7 @@ rule normalise_record:
         runtime=minutes(10, 0.05),
     params:
         job=job(
-            "normalise",
+            "reading.normalise",
             "reading",
             processes=lambda wildcards: dataset_of(wildcards).processes,
             simulated=is_simulated,

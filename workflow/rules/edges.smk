@@ -17,7 +17,7 @@ rule write_message:
     params:
         # A new FDR level or lag must not make a site send, and spend its privacy budget, again.
         job=job(
-            "site_message",
+            "links.site_message",
             "privacy",
             states=lambda wildcards: {
                 key: dataset_of(wildcards).settings["edges"][key]
@@ -45,7 +45,7 @@ rule combine_messages:
         mem_mb=memory(1100, 12),
         runtime=minutes(10, 0.2),
     params:
-        job=job("combine_messages", "edges"),
+        job=job("links.combine_messages", "edges"),
         files=files_by_role,
     shell:
         RUN_STAGE

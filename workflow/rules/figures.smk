@@ -21,7 +21,7 @@ rule plot_identification:
         mem_mb=memory(600),
         runtime=minutes(10),
     params:
-        job=job("plot_identification", "plots", simulated=is_simulated),
+        job=job("study.plot_identification", "plots", simulated=is_simulated),
         files=files_by_role,
     shell:
         RUN_STAGE
@@ -43,7 +43,7 @@ rule plot_sweep:
         mem_mb=memory(700, 10),
         runtime=minutes(10, 0.1),
     params:
-        job=job("plot_sweep", "plots", simulated=is_simulated),
+        job=job("study.plot_sweep", "plots", simulated=is_simulated),
         files=files_by_role,
     shell:
         RUN_STAGE
@@ -64,7 +64,7 @@ rule plot_shares:
         mem_mb=memory(700, 10),
         runtime=minutes(10, 0.1),
     params:
-        job=job("plot_shares", "plots", simulated=is_simulated),
+        job=job("study.plot_shares", "plots", simulated=is_simulated),
         files=files_by_role,
     shell:
         RUN_STAGE

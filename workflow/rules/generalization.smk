@@ -39,7 +39,7 @@ rule summarise_generalization:
         runtime=minutes(10, 0.1),
     params:
         job=job(
-            "generalization.summarise",
+            "study.holdout.summarise",
             "generalization",
             "identification",
             "training",
@@ -74,7 +74,7 @@ rule measure_generalization:
         runtime=minutes(15, 0.1),
     params:
         job=job(
-            "generalization.measure",
+            "study.holdout.measure",
             "generalization",
             "seed",
             prior_variance=setting("uncertainty", "baseline"),
@@ -100,7 +100,7 @@ rule plot_generalization:
         runtime=minutes(10),
     params:
         job=job(
-            "generalization.plot",
+            "study.holdout.plot",
             "plots",
             simulated=is_simulated,
             private=is_private,
@@ -125,7 +125,7 @@ rule study_finite_systems:
         mem_mb=memory(700),
         runtime=minutes(10),
     params:
-        job=job("generalization.coins", "plots"),
+        job=job("finite.coins", "plots"),
         files=files_by_role,
     shell:
         RUN_STAGE

@@ -17,7 +17,7 @@ rule identify_model:
         mem_mb=memory(700, 8),
         runtime=minutes(10, 0.02),
     params:
-        job=job("identify", "identification"),
+        job=job("study.identify", "identification"),
         files=files_by_role,
     shell:
         RUN_STAGE

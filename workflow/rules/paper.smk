@@ -1,4 +1,4 @@
-from fedgc.planning import paper as paper_plan
+from fedgc.pipeline.planning import paper as paper_plan
 
 PAPER_PRESETS = paper_plan.paper_datasets(CONFIGURATION)
 PAPER_CURVES = [f"results/paper/curves_{name}.parquet" for name in PAPER_PRESETS]
@@ -33,7 +33,7 @@ rule propagate_for_paper:
         runtime=minutes(30, 0.3),
     params:
         job=job(
-            "paper.curves",
+            "study.paper.propagate",
             "training",
             "uncertainty",
             "paper",
@@ -76,7 +76,7 @@ for number, (name, preset) in enumerate(PAPER_PRESETS.items()):
             mem_mb=memory(1000, 20),
             runtime=minutes(15),
         params:
-            job=job("paper.figures", "plots", preset=preset),
+            job=job("study.paper.figures", "plots", preset=preset),
             files=files_by_role,
         shell:
             RUN_STAGE
@@ -117,7 +117,7 @@ rule tabulate_scaling:
         runtime=minutes(15),
     params:
         job=job(
-            "paper.tables",
+            "study.paper.tables",
             **synthetic_sections("simulation", "training", "uncertainty", "seed"),
         ),
         files=files_by_role,
@@ -137,7 +137,7 @@ rule count_operations:
         mem_mb=memory(600),
         runtime=minutes(10),
     params:
-        job=job("paper.operations"),
+        job=job("study.paper.operations"),
         files=files_by_role,
     shell:
         f"NUMBA_DISABLE_JIT=1 {RUN_STAGE}"
@@ -172,7 +172,7 @@ rule check_claims:
         runtime=minutes(20),
     params:
         job=job(
-            "paper.claims",
+            "study.paper.claims",
             "paper",
             presets=list(PAPER_PRESETS.values()),
             **synthetic_sections("training", "uncertainty", "seed"),
@@ -215,7 +215,7 @@ rule list_paper_contents:
         mem_mb=memory(400),
     params:
         job=job(
-            "paper.contents",
+            "study.paper.contents",
             presets=PAPER_PRESETS,
             recorded=paper_plan.recorded_configuration(CONFIGURATION),
             commit=lambda wildcards: paper_plan.commit(),

@@ -30,7 +30,7 @@ rule simulate_synthetic:
         runtime=minutes(10),
     params:
         job=job(
-            "simulate_synthetic",
+            "simulation.synthetic",
             "simulation",
             "seed",
             processes=lambda wildcards: list(dataset_of(wildcards).processes),

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedgc.edges.alignment import same_rows
-from fedgc.edges.message import Message
-from fedgc.edges.message_file import load_message
-from fedgc.edges.settings import EdgeSettings
-from fedgc.errors import FedGCError
-from fedgc.stages.combine_messages import write_answer
+from fedgc.core.errors import FedGCError
+from fedgc.links.message import Message
+from fedgc.links.message_file import load_message
+from fedgc.links.server.alignment import same_rows
+from fedgc.links.settings import EdgeSettings
+from fedgc.pipeline.stages.links.combine_messages import write_answer
 
 
 def main(arguments: list[str]) -> int:

@@ -9,17 +9,17 @@ from typing import Any
 
 import yaml
 
-from fedgc.data.degenerate import DELAYED_COPY
-from fedgc.data.grouping import Grouping, guess_processes
-from fedgc.data.names import selected
-from fedgc.data.notes import listing
-from fedgc.data.reading import ReadingSettings, read_record
-from fedgc.errors import FedGCError
-from fedgc.locations import PROJECT
-from fedgc.planning.sources import expanded
-from fedgc.settings.datasets import resolve
-from fedgc.settings.schema import config_schema, read_yaml
-from fedgc.storage import write_text
+from fedgc.core.errors import FedGCError
+from fedgc.core.locations import PROJECT
+from fedgc.core.storage import write_text
+from fedgc.pipeline.planning.sources import expanded
+from fedgc.pipeline.settings.datasets import resolve
+from fedgc.pipeline.settings.schema import config_schema, read_yaml
+from fedgc.reading.cleaning.screening import DELAYED_COPY
+from fedgc.reading.grouping import Grouping, guess_processes
+from fedgc.reading.names import selected
+from fedgc.reading.notes import listing
+from fedgc.reading.reader import ReadingSettings, read_record
 
 _EVERYTHING = "all columns"
 # The settings that most plants come to need, with an example of each.

@@ -5,7 +5,7 @@ import logging
 import sys
 
 from fedgc import __version__
-from fedgc.errors import FedGCError, did_you_mean
+from fedgc.core.errors import FedGCError, did_you_mean
 
 # Each is a module of this package with main(arguments) -> exit status.
 COMMANDS = {

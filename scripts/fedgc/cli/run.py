@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from fedgc.locations import PROJECT
+from fedgc.core.locations import PROJECT
 
 _FLAGS_THAT_SIZE_A_RUN = (
     *("-c", "--cores", "-j", "--jobs"),

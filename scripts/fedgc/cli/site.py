@@ -7,17 +7,17 @@ from typing import Any
 
 import yaml
 
-from fedgc.data.reading import ReadingSettings, read_record
-from fedgc.edges.message_file import save_message
-from fedgc.edges.settings import EdgeSettings
-from fedgc.errors import FedGCError
-from fedgc.locations import PROJECT
-from fedgc.planning.sources import expanded
-from fedgc.privacy.accounting import budget_of
-from fedgc.settings.datasets import merged, resolve, slugs
-from fedgc.settings.schema import read_yaml
-from fedgc.stages.job import Job
-from fedgc.stages.site_message import message_of
+from fedgc.core.errors import FedGCError
+from fedgc.core.locations import PROJECT
+from fedgc.core.privacy.accounting import budget_of
+from fedgc.links.message_file import save_message
+from fedgc.links.settings import EdgeSettings
+from fedgc.pipeline.planning.sources import expanded
+from fedgc.pipeline.settings.datasets import merged, resolve, slugs
+from fedgc.pipeline.settings.schema import read_yaml
+from fedgc.pipeline.stages.job import Job
+from fedgc.pipeline.stages.links.site_message import message_of
+from fedgc.reading.reader import ReadingSettings, read_record
 
 
 def main(arguments: list[str]) -> int:

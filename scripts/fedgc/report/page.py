@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from fedgc.locations import PACKAGE
+from fedgc.core.locations import PACKAGE
 from fedgc.report.graph import NODE_RADIUS, lay_out
 from fedgc.report.links import Link, duration, headline, listed, percent, probability
 

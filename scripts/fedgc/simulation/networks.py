@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 from scipy.linalg import block_diag, solve_discrete_lyapunov
 
-from fedgc.arrays import Matrix, block_slices, spectral_radius
-from fedgc.compiled import linear_recursion
+from fedgc.core.arrays import Matrix, block_slices, spectral_radius
+from fedgc.core.compiled import linear_recursion
 from fedgc.simulation.plants import Plant, random_plant
 
 _MOST_SENSORS = 30

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import block_diag
 
-from fedgc.arrays import Matrix, Vector, block_slices
+from fedgc.core.arrays import Matrix, Vector, block_slices
 from fedgc.simulation.plants import Plant
 
 

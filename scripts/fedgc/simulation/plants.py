@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import block_diag, solve_discrete_lyapunov
 
-from fedgc.arrays import Matrix, block_slices, spectral_radius
-from fedgc.compiled import linear_recursion
-from fedgc.errors import FedGCError
+from fedgc.core.arrays import Matrix, block_slices, spectral_radius
+from fedgc.core.compiled import linear_recursion
+from fedgc.core.errors import FedGCError
 
 _SMALLEST_POLE = 0.4
 _LARGEST_STATE_VARIANCE = 1e6

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import block_diag
 
-from fedgc.arrays import Matrix, block_slices, spectral_radius
-from fedgc.compiled import linear_recursion
-from fedgc.errors import FedGCError
+from fedgc.core.arrays import Matrix, block_slices, spectral_radius
+from fedgc.core.compiled import linear_recursion
+from fedgc.core.errors import FedGCError
 from fedgc.simulation.plants import Plant, random_plant
 
 # Evenly spaced on a log axis, and the last mean has most of the record to settle in.

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fedgc.federation.rates import stable_rates
-from fedgc.federation.training import train
-from fedgc.uncertainty.propagation import propagate
-from fedgc.uncertainty.sources import Variances
+from fedgc.study.training.descent import train
+from fedgc.study.training.rates import stable_rates
+from fedgc.study.uncertainty.propagation import propagate
+from fedgc.study.uncertainty.sources import Variances
 from support.plants import simulated_problems
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""What every part uses: arrays, errors, storage, progress, lagged moments and privacy."""

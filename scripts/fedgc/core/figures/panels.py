@@ -1,0 +1,50 @@
+"""A page of small panels by round, with a title above and one legend below."""
+
+import math
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from fedgc.core.figures.style import label_log_axis, literal, new_figure
+
+_PANEL_WIDTH, _PANEL_HEIGHT = 3.0, 2.3
+_NARROWEST = 8.0
+_LEGEND_COLUMNS = 4
+
+
+def panel_page(
+    count: int, columns: int, title: str, legend: Sequence[Line2D]
+) -> tuple[Figure, list[Axes]]:
+    """Margins are fixed in inches: automatic layout would double the time that a page takes."""
+    rows = math.ceil(count / columns)
+    above = 0.55 + 0.2 * len(title.splitlines())
+    below = 0.65 + 0.2 * math.ceil(len(legend) / _LEGEND_COLUMNS)
+    width = max(columns * _PANEL_WIDTH + 0.3, _NARROWEST)
+    height = rows * _PANEL_HEIGHT - 0.6 + above + below
+    figure = new_figure(width, height, layout=None)
+    margins = {"left": 1.05 / width, "right": 1 - 0.2 / width, "bottom": below / height}
+    grid = figure.add_gridspec(
+        rows, columns, top=1 - above / height, wspace=0.4, hspace=0.5, **margins
+    )
+    panels = [figure.add_subplot(grid[index], xscale="log") for index in range(count)]
+    figure.suptitle(title, y=1 - 0.1 / height, fontsize=11)
+    figure.legend(handles=legend, loc="lower center", ncols=_LEGEND_COLUMNS)
+    return figure, panels
+
+
+def label_panel(axes: Axes, title: str, quantity: str) -> None:
+    """Call it after drawing. Given positions spare matplotlib from measuring every tick label."""
+    axes.set_title(title, y=1)
+    axes.set(xlabel="round", ylabel=quantity)
+    axes.xaxis.set_label_coords(0.5, -0.19)
+    axes.yaxis.set_label_coords(-0.23, 0.5)
+    label_log_axis(axes.xaxis)
+
+
+def block_name(source: str, target: str) -> str:
+    """A link, or the client alone where the quantity is its own."""
+    if source == target:
+        return literal(target, 28)
+    return f"{literal(source, 16)} → {literal(target, 16)}"

@@ -1,0 +1,82 @@
+"""The look that all figures share, and saving them so that reruns give the same bytes."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+
+from fedgc.core.storage import replacing
+
+# Okabe and Ito's colours survive colour blindness; the dashes survive grey print.
+COLOURS = ("#0072B2", "#009E73", "#E69F00", "#D55E00", "#CC79A7", "#56B4E9", "#000000")
+_DASHES = ("-", "--", "-.", (0, (1, 1)), (0, (5, 1, 1, 1, 1, 1)))
+
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+_STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": cycler(color=COLOURS),
+    "legend.frameon": False,
+    "lines.linewidth": 1.4,
+    "pdf.fonttype": 42,
+    "svg.hashsalt": "fedgc",
+}
+_UNDATED: dict[str, dict[str, Any]] = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
+
+
+def new_figure(width: float, height: float, layout: Any = "constrained") -> Figure:
+    """A figure of this size in inches, in the project's style whatever the user's matplotlibrc."""
+    mpl.rcdefaults()
+    mpl.rcParams.update(_STYLE)
+    return Figure(figsize=(width, height), layout=layout)
+
+
+def line_style(index: int) -> dict[str, Any]:
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
+
+
+def label_log_axis(axis: Axis) -> None:
+    """A few readable ticks, whether the axis spans a tenth of a decade or twenty decades.
+
+    The labels are plain text, because typesetting formulas is most of the time that a grid takes.
+    """
+    low, high = sorted(axis.get_view_interval())
+    decades = range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)
+    axis.set_minor_locator(NullLocator())
+    if len(decades) >= 3:
+        shown = decades[:: math.ceil(len(decades) / 6)]
+        labels = [f"10{str(power).translate(_SUPERSCRIPTS)}" for power in shown]
+        axis.set_ticks([10.0**power for power in shown], labels)
+        return
+    locator = LogLocator(subs=(1, 2, 5) if high < 50 * low else (1, 3))
+    ticks = [tick for tick in locator.tick_values(low, high) if low <= tick <= high]
+    if len(ticks) < 2:
+        ticks = [tick for tick in MaxNLocator(4).tick_values(low, high) if low <= tick <= high]
+    axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
+
+
+def literal(name: str, longest: int = 40) -> str:
+    """A user's name as plain text: matplotlib reads what is between dollar signs as a formula."""
+    shortened = name if len(name) <= longest else f"{name[: longest - 1]}…"
+    return shortened.replace("$", r"\$")
+
+
+def dataset_title(name: str, simulated: bool) -> str:
+    return f"{literal(name)} (simulated)" if simulated else literal(name)
+
+
+def save_figure(figure: Figure, paths: Iterable[Path], dpi: int) -> None:
+    """Save in the format of each path's suffix."""
+    for path in paths:
+        with replacing(path) as partial:
+            figure.savefig(partial, dpi=dpi, metadata=_UNDATED.get(path.suffix))
+        # Laying out costs as much as drawing, and once is enough.
+        figure.set_layout_engine("none")

@@ -1,0 +1,103 @@
+"""Writing stored files whole or not at all, with their format version."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fedgc.core.errors import FedGCError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT_VERSION = 1
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary name, which becomes `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The process id keeps two writers apart; the suffix tells libraries the format.
+    partial = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def check_version(path: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise FedGCError(
+            f"{path} has format version {version}, and this fedgc reads up to {FORMAT_VERSION}. "
+            "Upgrade fedgc."
+        )
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="\n")
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    versioned = {"format_version": FORMAT_VERSION, **content}
+    write_text(path, json.dumps(versioned, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    content = json.loads(path.read_text(encoding="utf-8"))
+    check_version(path, content["format_version"])
+    return content
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    """Write an npz file that opens without pickle."""
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.savez(file, allow_pickle=False, format_version=FORMAT_VERSION, **arrays)
+
+
+def read_arrays(path: Path) -> dict[str, Any]:
+    with np.load(path, allow_pickle=False) as stored:
+        arrays = dict(stored)
+    check_version(path, int(arrays.pop("format_version")))
+    return arrays
+
+
+def _as_spreadsheet_text(cell: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running a name such as =1+1."""
+    needs_mark = isinstance(cell, str) and cell.lstrip("'").startswith(_FORMULA_STARTS)
+    return f"'{cell}" if needs_mark else cell
+
+
+def _from_spreadsheet_text(cell: Any) -> Any:
+    is_marked = isinstance(cell, str) and cell.lstrip("'").startswith(_FORMULA_STARTS)
+    return cell.removeprefix("'") if is_marked else cell
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    """Write a CSV file in which text stays text when a spreadsheet opens it."""
+    safe = table.copy()
+    for column in table.select_dtypes(exclude=["number", "bool"]):
+        safe[column] = table[column].map(_as_spreadsheet_text)
+    with replacing(path) as partial:
+        safe.rename(columns=_as_spreadsheet_text).to_csv(partial, index=False, lineterminator="\n")
+
+
+def read_table(path: Path, text: tuple[str, ...] = ("source", "target")) -> pd.DataFrame:
+    """Undo `write_table`. The `text` columns stay text, even for a name such as 1 or NA."""
+    import pandas as pd
+
+    table = pd.read_csv(
+        path,
+        converters=dict.fromkeys(text, _from_spreadsheet_text),
+        keep_default_na=False,
+        na_values=[""],
+    )
+    return table.rename(columns=_from_spreadsheet_text)

@@ -1,0 +1,194 @@
+"""A client's generalisation error by its definition, and by its closed forms, in nats.
+
+P is the client's measure over models given all data, P̄ its mean over the data, Q the reference
+measure, and G the Gibbs measure of the client's own data set. A quantity that is infinite is
+``math.inf`` or its negative. One that would be ∞ - ∞ is None.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import logsumexp
+
+from fedgc.core.arrays import Matrix
+from fedgc.core.errors import FedGCError
+from fedgc.finite.composition import Algorithm
+from fedgc.finite.gibbs import log_gibbs, log_reference
+
+_FORBIDDEN = (
+    "P ≪ Q fails: the reference forbids models {} that the client chooses. The divergences from "
+    "the Gibbs measure are infinite, and neither closed form is defined."
+)
+_RULED_OUT = (
+    "P̄ ≪ P fails: some data rule out models {} that other data allow. The lautum information is "
+    "infinite, and the first form is not defined."
+)
+_UNUSED = (
+    "Q ≪ P̄ fails: the reference allows models {} that the client never chooses. That leaves the "
+    "closed forms as they are."
+)
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """
+    Attributes
+    ----------
+    error : `test_risk` on a fresh data set less `train_risk`, both in expectation
+    first_form : ``λ (mutual + lautum + mismatch)``
+    second_form : ``λ (fresh_divergence - own_divergence)``
+    mutual, lautum : the information I and L between the model and all clients' data
+    mismatch : J, the mean of ``log(P / G)`` with model and data independent, less its true mean
+    own_divergence, fresh_divergence : the mean ``D(P ‖ G)``, for G of the own and of fresh data
+    marginal_divergence : the mean ``D(P̄ ‖ G)``. The Pythagorean identity is
+        ``error / λ + own_divergence = marginal_divergence + mutual``.
+    violations : a sentence for each absolute continuity that the theorems assume and that fails
+    """
+
+    error: float
+    train_risk: float
+    test_risk: float
+    first_form: float | None
+    second_form: float | None
+    mutual: float
+    lautum: float
+    mismatch: float | None
+    own_divergence: float
+    fresh_divergence: float
+    marginal_divergence: float
+    violations: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class HypothesisTests:
+    """Two likelihood-ratio tests, which accept that the model came from P at a log ratio ≥ γ.
+
+    Each pair is the probability of accepting when that is true, and under the alternative.
+
+    Attributes
+    ----------
+    independence : against a model drawn from P̄, whatever the data
+    mismatch : against a model drawn from G. Its acceptance region is A_γ.
+    region_if_independent : the probability of A_γ for a model drawn from P̄
+    least_log_ratio, greatest_log_ratio : of ``log(P / G)``, over the models that P̄ allows
+    mismatch_bounds : a lower and an upper bound on J, or None unless P ≪ Q
+    """
+
+    independence: tuple[float, float]
+    mismatch: tuple[float, float]
+    region_if_independent: float
+    least_log_ratio: float
+    greatest_log_ratio: float
+    mismatch_bounds: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class _Measures:
+    """Logs by row and model, for the models that occur at all."""
+
+    data: Matrix
+    P: Matrix
+    marginal: Matrix
+    gibbs: Matrix
+    risks: Matrix
+    violations: tuple[str, ...]
+
+    def mean(self, measure: Matrix, values: Matrix) -> float:
+        """Over the data and the measure. An infinite value counts however unlikely it is."""
+        logs, values = np.broadcast_arrays(self.data + measure, values)
+        logs, values = logs[logs > -np.inf], values[logs > -np.inf]
+        infinite = values[np.isinf(values)]
+        return float(infinite[0] if len(infinite) else np.sum(np.exp(logs) * values))
+
+    def chance(self, measure: Matrix, region: NDArray[np.bool_]) -> float:
+        return min(float(np.exp(self.data + measure)[region].sum()), 1.0)
+
+    def averaged(self, values: Matrix) -> Matrix:
+        """Over the data, for each model. A model that Q forbids stays at -∞."""
+        finite = np.isfinite(values[0])
+        return np.where(finite, np.exp(self.data[:, 0]) @ np.where(finite, values, 0), -np.inf)
+
+
+def analyse(
+    algorithm: Algorithm, temperature: float = 1.0, reference: ArrayLike | None = None
+) -> Analysis:
+    """The error and its terms, at λ = `temperature` and for Q = `reference`, or a uniform Q."""
+    m = _measures(algorithm, temperature, reference)
+    train_risk, test_risk = m.mean(m.P, m.risks), m.mean(m.marginal, m.risks)
+    to_gibbs = _log_ratio(m.P, m.gibbs)
+    own = m.mean(m.P, to_gibbs)
+    fresh = m.mean(m.P, _log_ratio(m.P, m.averaged(m.gibbs)))
+    mutual, lautum = m.mean(m.P, m.P - m.marginal), m.mean(m.marginal, m.marginal - m.P)
+    mismatch = m.mean(m.marginal, to_gibbs) - own if own < math.inf else None
+    terms = None if mismatch is None or lautum == math.inf else mutual + lautum + mismatch
+    return Analysis(
+        error=test_risk - train_risk,
+        train_risk=train_risk,
+        test_risk=test_risk,
+        first_form=None if terms is None else temperature * terms,
+        second_form=temperature * (fresh - own) if own < math.inf else None,
+        mutual=mutual,
+        lautum=lautum,
+        mismatch=mismatch,
+        own_divergence=own,
+        fresh_divergence=fresh,
+        marginal_divergence=m.mean(m.marginal, m.marginal - m.gibbs),
+        violations=m.violations,
+    )
+
+
+def hypothesis_tests(
+    algorithm: Algorithm,
+    threshold: float,
+    temperature: float = 1.0,
+    reference: ArrayLike | None = None,
+) -> HypothesisTests:
+    """The independence test and the mismatch test at γ = `threshold`, and the bounds on J."""
+    if not 0 < threshold < math.inf:
+        raise FedGCError(f"threshold is {threshold:g}. Choose a finite γ above zero.")
+    m = _measures(algorithm, temperature, reference)
+    to_gibbs = _log_ratio(m.P, m.gibbs)
+    dependent, region = m.P - m.marginal >= threshold, to_gibbs >= threshold
+    least, greatest = float(to_gibbs.min()), float(to_gibbs.max())
+    above = np.where(region, greatest - threshold, 0.0)
+    below = np.where(region, 0.0, threshold - least)
+    lower = -m.mean(m.marginal, below) - m.mean(m.P, above)
+    upper = m.mean(m.marginal, above) + m.mean(m.P, below)
+    return HypothesisTests(
+        independence=(m.chance(m.P, dependent), m.chance(m.marginal, dependent)),
+        mismatch=(m.chance(m.P, region), m.chance(m.gibbs, region)),
+        region_if_independent=m.chance(m.marginal, region),
+        least_log_ratio=least,
+        greatest_log_ratio=greatest,
+        mismatch_bounds=(lower, upper) if greatest < math.inf else None,
+    )
+
+
+def _measures(algorithm: Algorithm, temperature: float, reference: ArrayLike | None) -> _Measures:
+    data, log_Q = algorithm.log_data[:, None], log_reference(reference, algorithm.risks.shape[1])
+    marginal = logsumexp(data + algorithm.log_models, axis=0)
+    used, allowed = marginal > -np.inf, log_Q > -np.inf
+    failures = {
+        _FORBIDDEN: used & ~allowed,
+        _RULED_OUT: used & np.isinf(algorithm.log_models).any(axis=0),
+        _UNUSED: allowed & ~used,
+    }
+    return _Measures(
+        data=data,
+        P=algorithm.log_models[:, used],
+        marginal=marginal[used],
+        gibbs=log_gibbs(algorithm.risks, temperature, log_Q)[:, used],
+        risks=algorithm.risks[:, used],
+        violations=tuple(
+            text.format(np.array2string(np.flatnonzero(models), threshold=8))
+            for text, models in failures.items()
+            if models.any()
+        ),
+    )
+
+
+def _log_ratio(numerator: Matrix, denominator: Matrix) -> Matrix:
+    """-∞ wherever the numerator's measure is zero, whatever the denominator's."""
+    return numerator - np.where(numerator > -np.inf, denominator, 0.0)

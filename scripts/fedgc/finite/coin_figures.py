@@ -1,0 +1,127 @@
+"""The exact errors of the finite systems: a column for each client, alike or unlike the other."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle
+
+from fedgc.core.figures.comparisons import curves_of, log_x_axis, shared_legend
+from fedgc.core.figures.style import COLOURS, line_style, new_figure
+
+_SYSTEM = "Two clients learn a coin's bias by FedAvg"
+_TERMS = {"mutual": "λ I (mutual)", "lautum": "λ L (lautum)", "mismatch": "λ J (mismatch)"}
+_LABEL_GAP = 0.17
+
+
+def coin_errors_figure(table: pd.DataFrame) -> Figure:
+    """Federating shrinks the error for all, but raises the test risk of clients that differ."""
+    figure = new_figure(11, 7)
+    for panels, client in _columns(figure, table, 3, sharey="row"):
+        for axes, sweep, column, name in (
+            (panels[0], "samples", "error", "generalisation error"),
+            (panels[1], "rounds", "error", "generalisation error"),
+            (panels[2], "samples", "test_risk", "test risk"),
+        ):
+            for training, style, curve in curves_of(client, sweep):
+                axes.plot(curve[sweep], curve[column], label=training, marker=".", **style)
+            other = "rounds" if sweep == "samples" else "samples"
+            axes.set(xlabel=f"{sweep}, at {curve[other].iloc[0]} {other}", ylabel=name)
+            if sweep == "samples":
+                log_x_axis(axes)
+                axes.set_xticks(curve[sweep])
+        panels[0].set_yscale("log")
+    figure.suptitle(f"{_SYSTEM}: the exact generalisation error")
+    shared_legend(figure)
+    return figure
+
+
+def coin_terms_figure(table: pd.DataFrame) -> Figure:
+    """Each term of the first closed form moves with λ, and their sum does not."""
+    figure = new_figure(11, 5.6)
+    for panels, client in _columns(figure, table, 2, sharey="all"):
+        for axes, (training, _, curve) in zip(
+            panels, curves_of(client, "temperature"), strict=True
+        ):
+            x = curve["temperature"]
+            for number, (term, label) in enumerate(_TERMS.items()):
+                axes.plot(x, x * curve[term], label=label, **line_style(number))
+            axes.plot(x, curve["first_form"], "ko", fillstyle="none", label="their sum")
+            axes.plot(x, curve["error"], color="black", lw=0.8, label="error by its definition")
+            log_x_axis(axes)
+            axes.set(xlabel="λ", ylabel=f"{training}: units of loss")
+            axes.set_yscale("symlog", linthresh=0.01)
+    figure.suptitle(f"{_SYSTEM}: the terms of the error, λ (I + L + J)")
+    shared_legend(figure)
+    return figure
+
+
+def triangle_figure(table: pd.DataFrame) -> Figure:
+    """The Pythagorean identity: two right triangles, whose squared sides are relative entropies."""
+    last = table[table["sweep"] == "rounds"].query("rounds == rounds.max()")
+    figure = new_figure(12.5, 6.2)
+    reach = np.sqrt(last["fresh_divergence"].max()) / 2
+    for panels, client in _columns(figure, last, 2):
+        for axes, (training, _, curve) in zip(panels, curves_of(client, "rounds"), strict=True):
+            _draw_triangles(axes, curve.iloc[0])
+            axes.set(aspect="equal", xlim=(-1.25 * reach, 1.25 * reach), xticks=[], yticks=[])
+            axes.set(ylim=(-1.1 * reach, 1.1 * reach), ylabel=training, frame_on=False)
+    at = last.iloc[0]
+    figure.suptitle(
+        f"{_SYSTEM}: I + D(mean P ‖ Gibbs) = D(P ‖ fresh Gibbs) = D(P ‖ own Gibbs) + error / λ\n"
+        f"Each side is the square root of its label, in nats. {at['samples']} samples, "
+        f"{at['rounds']} rounds, λ = {at['temperature']:g}."
+    )
+    return figure
+
+
+def triangle_corner(hypotenuse: float, left: float, right: float) -> tuple[float, float]:
+    """The apex over a base centred on the origin, from the three squared sides.
+
+    No right angle is assumed: the apex is on the base's circle only if the identity holds.
+    """
+    base = np.sqrt(hypotenuse)
+    along = (hypotenuse + left - right) / (2 * base)
+    return along - base / 2, np.sqrt(max(left - along**2, 0.0))
+
+
+def _draw_triangles(axes: Axes, terms: pd.Series) -> None:
+    fresh = terms["fresh_divergence"]
+    radius = np.sqrt(fresh) / 2
+    ends = np.array([[-radius, 0], [radius, 0]])
+    axes.add_patch(Circle((0, 0), radius, fill=False, color="0.8", lw=0.8))
+    axes.plot(*ends.T, color="black", marker="o", markersize=4)
+    axes.text(0, 0.03, f"D(P ‖ fresh) = {fresh:.2f}", ha="center", va="bottom", fontsize=8)
+    above = {"I": terms["mutual"], "D(mean P ‖ Gibbs)": terms["marginal_divergence"]}
+    below = {
+        "D(P ‖ own)": terms["own_divergence"],
+        "error / λ": terms["error"] / terms["temperature"],
+    }
+    for side, legs, colour in ((1, above, COLOURS[0]), (-1, below, COLOURS[3])):
+        apex = np.array(triangle_corner(fresh, *legs.values())) * [1, side]
+        axes.fill(*np.array([ends[0], apex, ends[1]]).T, facecolor=(colour, 0.12), edgecolor=colour)
+        for start, stop, (name, value) in zip(
+            (ends[0], apex), (apex, ends[1]), legs.items(), strict=True
+        ):
+            x, y = (stop - start) / np.linalg.norm(stop - start)
+            axes.annotate(
+                f"{name} = {value:.2f}",
+                (start + stop) / 2 + _LABEL_GAP * side * np.array([-y, x]),
+                rotation=np.degrees(np.arctan2(y, x)),
+                ha="center",
+                va="center",
+                fontsize=8,
+            )
+
+
+def _columns(
+    figure: Figure, table: pd.DataFrame, rows: int, **sharing: Any
+) -> Iterator[tuple[list[Axes], pd.DataFrame]]:
+    clients = table.groupby(["clients", "client", "bias"], sort=True)
+    grid = figure.subplots(rows, len(clients), **sharing)
+    for panels, ((kind, number, bias), client) in zip(grid.T, clients, strict=True):
+        panels[0].set_title(f"clients {kind}: client {number}, bias {bias:g}")
+        yield list(panels), client

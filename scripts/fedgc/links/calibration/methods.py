@@ -1,0 +1,76 @@
+"""Each method's p-value for every ordered pair, and its estimate of A."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from itertools import permutations
+
+import numpy as np
+
+from fedgc.core.arrays import Indices, Matrix, block_slices
+from fedgc.links.message import Message, SegmentClock
+from fedgc.links.server.combining import Findings, combine
+from fedgc.links.settings import EdgeSettings
+from fedgc.links.site.sending import fit_site
+
+PValues = dict[tuple[int, int], float]
+
+DIRECT, FEDGC, VAR, PCMCI = "direct estimator", "FedGC", "pooled VAR", "PCMCI"
+
+
+def direct(
+    sensors: Sequence[Matrix], clock: SegmentClock | None = None
+) -> tuple[Findings, list[Message]]:
+    """The estimator with its default settings."""
+    clock, settings = clock or SegmentClock.unbroken(len(sensors[0])), EdgeSettings()
+    messages = [
+        fit_site(str(m), values, list(map(str, range(values.shape[1]))), clock, settings)
+        for m, values in enumerate(sensors)
+    ]
+    return combine(messages, settings), messages
+
+
+def pooled_var(sensors: Sequence[Matrix], lags: int) -> PValues:
+    """statsmodels' VAR of all sensors, with a Wald test of each block.
+
+    Its own ``test_causality`` builds the covariance of every coefficient, which takes gigabytes at
+    100 sensors. That covariance is a Kronecker product, so the same statistic needs only blocks.
+    """
+    from scipy.special import chdtrc
+    from statsmodels.tsa.api import VAR as Autoregression
+
+    fit = Autoregression(np.hstack(sensors)).fit(lags)
+    inverse = np.linalg.pinv(fit.endog_lagged.T @ fit.endog_lagged, hermitian=True)
+    columns = _columns(sensors)
+    p_values = {}
+    for source, target in permutations(range(len(sensors)), 2):
+        rows = (1 + columns[source] + fit.neqs * np.arange(lags)[:, None]).ravel()
+        block = fit.params[np.ix_(rows, columns[target])]
+        left = np.linalg.lstsq(inverse[np.ix_(rows, rows)], block)[0]
+        right = np.linalg.lstsq(fit.sigma_u[np.ix_(columns[target], columns[target])], block.T)[0]
+        p_values[source, target] = float(chdtrc(block.size, np.sum(left * right.T)))
+    return p_values
+
+
+def pcmci(sensors: Sequence[Matrix], lags: int) -> PValues:
+    """tigramite's PCMCI on all sensors. A pair's p-value is its smallest, by Bonferroni."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # It warns of each optional library that it does not find.
+        from tigramite.data_processing import DataFrame
+        from tigramite.independence_tests.parcorr import ParCorr
+        from tigramite.pcmci import PCMCI as Search
+
+    search = Search(DataFrame(np.hstack(sensors)), ParCorr(), verbosity=0)
+    found = search.run_pcmci(tau_min=1, tau_max=lags, pc_alpha=0.05)["p_matrix"][:, :, 1:]
+    columns = _columns(sensors)
+    blocks = {
+        (source, target): found[np.ix_(columns[source], columns[target])]
+        for source, target in permutations(range(len(sensors)), 2)
+    }
+    return {pair: min(float(block.min()) * block.size, 1.0) for pair, block in blocks.items()}
+
+
+PEERS: dict[str, Callable[[Sequence[Matrix], int], PValues]] = {VAR: pooled_var, PCMCI: pcmci}
+
+
+def _columns(sensors: Sequence[Matrix]) -> list[Indices]:
+    return [np.arange(s.start, s.stop) for s in block_slices(part.shape[1] for part in sensors)]

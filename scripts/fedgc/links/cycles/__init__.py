@@ -1,0 +1,1 @@
+"""Functions of time that processes share without any link."""

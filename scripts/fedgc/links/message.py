@@ -1,0 +1,104 @@
+"""What a site sends to the server."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgc.core.arrays import Indices, Matrix
+
+
+@dataclass(frozen=True)
+class SegmentClock:
+    """When each row was sampled, told by segment so that it costs next to nothing to send.
+
+    Attributes
+    ----------
+    rows : (segments,) the length of each unbroken stretch
+    first_step : (segments,) where each starts, in sampling intervals
+    span : (segments, 2) the times of each one's first and last row, in microseconds since 1970;
+        None without a clock
+    """
+
+    rows: Indices
+    first_step: Indices
+    span: Indices | None = None
+
+    @classmethod
+    def of_rows(
+        cls, segment: Indices, step: Indices, time: NDArray[np.datetime64] | None = None
+    ) -> Self:
+        first = np.flatnonzero(np.diff(segment, prepend=segment[:1] - 1))
+        rows = np.diff(first, append=len(segment))
+        if time is None:
+            return cls(rows, step[first])
+        ends = time[np.column_stack([first, first + rows - 1])]
+        return cls(rows, step[first], ends.astype("datetime64[us]").astype(np.int64))
+
+    @classmethod
+    def unbroken(cls, rows: int) -> Self:
+        return cls(np.array([rows]), np.array([0]))
+
+    @property
+    def segment(self) -> Indices:
+        return np.repeat(np.arange(len(self.rows)), self.rows)
+
+    @property
+    def step(self) -> Indices:
+        return np.repeat(self.first_step, self.rows) + self._position
+
+    @property
+    def interval(self) -> float | None:
+        """Microseconds between rows, if the clock tells."""
+        if self.span is None or not (intervals := int(np.sum(self.rows - 1))):
+            return None
+        return float(np.diff(self.span).sum() / intervals)
+
+    @property
+    def time(self) -> Indices | None:
+        """Each row's time in microseconds, evenly spaced within its segment."""
+        if self.span is None:
+            return None
+        pace = np.diff(self.span)[:, 0] / np.maximum(self.rows - 1, 1)
+        elapsed = np.rint(np.repeat(pace, self.rows) * self._position).astype(np.int64)
+        return np.repeat(self.span[:, 0], self.rows) + elapsed
+
+    @property
+    def _position(self) -> Indices:
+        return np.arange(self.rows.sum()) - np.repeat(np.cumsum(self.rows) - self.rows, self.rows)
+
+
+@dataclass(frozen=True)
+class Message:
+    """One process's states ``z = h + e``, and what is known of their noise e.
+
+    Attributes
+    ----------
+    sensors : the names of the columns that vary
+    states : (rows, order), with unit covariance before any noise is added for privacy
+    noise : (lags, order, order), the autocovariances of e from lag 0
+    noise_errors : (terms, lags, order, order); the error of `noise` is a sum of these, each times
+        a standard normal. There are none if the sensors' noise could not be told from the states.
+    loadings : (sensors, order), the correlations of sensors and states
+    added_variance : of the noise added for privacy, which `noise` includes
+    """
+
+    process: str
+    sensors: list[str]
+    states: Matrix
+    clock: SegmentClock
+    noise: Matrix
+    noise_errors: Matrix
+    loadings: Matrix
+    added_variance: float = 0.0
+    epsilon: float | None = None
+    delta: float | None = None
+
+    @property
+    def order(self) -> int:
+        return self.states.shape[1]
+
+    @property
+    def knows_its_noise(self) -> bool:
+        return len(self.noise_errors) > 0

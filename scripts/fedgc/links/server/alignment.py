@@ -1,0 +1,108 @@
+"""Lining up the sites' rows by their clocks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedgc.core.arrays import Indices, Matrix
+from fedgc.core.errors import FedGCError
+from fedgc.core.lagged_moments import rows_since_break
+from fedgc.links.message import Message, SegmentClock
+
+_INTERVAL_TOLERANCE = 0.01
+_NOTICEABLE_OFFSET = 0.1
+
+
+@dataclass(frozen=True)
+class Aligned:
+    """The rows that every site has.
+
+    Attributes
+    ----------
+    states : each site's, (rows, order)
+    depth : (rows,) how many earlier rows follow each other unbroken at every site
+    interval : seconds between rows, or None without a clock
+    offsets : warnings about clocks that tick apart, which cast doubt on every link
+    """
+
+    states: list[Matrix]
+    step: Indices
+    depth: Indices
+    interval: float | None
+    offsets: list[str]
+    warnings: list[str]
+
+
+def align(messages: Sequence[Message]) -> Aligned:
+    """Match rows by time, or by step if no site has a clock."""
+    clocks = [message.clock for message in messages]
+    interval = _common_interval(messages)
+    seconds = None if interval is None else interval / 1e6
+    # The same site leads whatever the order of the messages, since it settles ties.
+    lead = min(messages, key=lambda message: message.process)
+    if all(same_rows(clock, lead.clock) for clock in clocks):
+        depth = rows_since_break(lead.clock.segment)
+        return Aligned([m.states for m in messages], lead.clock.step, depth, seconds, [], [])
+    wanted = _moments(lead.clock)
+    matches, offsets, warnings, shared = [], [], [], np.ones(len(wanted), dtype=bool)
+    reach = (interval or 1) / 2
+    for message in messages:
+        own = _moments(message.clock)
+        order = np.argsort(own, kind="stable")
+        match = order[np.minimum(np.searchsorted(own[order], wanted - int(reach)), len(own) - 1)]
+        offset = np.abs(own[match] - wanted)
+        shared &= (is_near := offset <= reach)
+        matches.append(match)
+        if is_near.any() and (apart := np.median(offset[is_near])) > 2 * _NOTICEABLE_OFFSET * reach:
+            offsets.append(
+                f"{message.process} and {lead.process} sample {apart / 1e6:g} s apart, so what "
+                "happens to both at once can look like a link from the one that samples later."
+            )
+    if not shared.any() and interval:
+        spans = "; ".join(f"{m.process} {_span(m.clock)}" for m in messages)
+        raise FedGCError(
+            f"There is no time at which every site has a row: {spans}. Export the same period at "
+            "each site, and check that the clocks use the same time zone."
+        )
+    matches = [match[shared] for match in matches]
+    broken = np.zeros(int(shared.sum()), dtype=bool)
+    for match, clock in zip(matches, clocks, strict=True):
+        broken[1:] |= (np.diff(match) != 1) | (np.diff(clock.segment[match]) != 0)
+    if len(broken) < 0.9 * (most := max(len(message.states) for message in messages)):
+        warnings.append(f"The sites share only {len(broken):,} of up to {most:,} rows.")
+    states = [message.states[match] for message, match in zip(messages, matches, strict=True)]
+    depth = rows_since_break(np.cumsum(broken))
+    return Aligned(states, lead.clock.step[shared], depth, seconds, offsets, warnings)
+
+
+def same_rows(one: SegmentClock, other: SegmentClock) -> bool:
+    fields = zip(vars(one).values(), vars(other).values(), strict=True)
+    return all(np.array_equal(mine, theirs) for mine, theirs in fields)
+
+
+def _moments(clock: SegmentClock) -> Indices:
+    return clock.step if (time := clock.time) is None else time
+
+
+def _span(clock: SegmentClock) -> str:
+    assert clock.span is not None
+    first, last = np.array([clock.span.min(), clock.span.max()], dtype="datetime64[us]")
+    return f"runs from {first.astype('datetime64[s]')} to {last.astype('datetime64[s]')}"
+
+
+def _common_interval(messages: Sequence[Message]) -> float | None:
+    clockless = [message.process for message in messages if message.clock.span is None]
+    if 0 < len(clockless) < len(messages):
+        raise FedGCError(
+            f"{', '.join(clockless)} has no clock while other processes do, so the rows cannot be "
+            "lined up. Give every process's data a time column."
+        )
+    known = {m.process: interval for m in messages if (interval := m.clock.interval)}
+    if known and max(known.values()) > (1 + _INTERVAL_TOLERANCE) * min(known.values()):
+        listed = ", ".join(f"{name} every {us / 1e6:g} s" for name, us in known.items())
+        raise FedGCError(
+            f"The processes are sampled at different intervals: {listed}. "
+            "Resample each one's data to the longest of these."
+        )
+    return float(np.median(list(known.values()))) if known else None

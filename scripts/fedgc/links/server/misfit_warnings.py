@@ -1,0 +1,119 @@
+"""Signs that the model does not fit, each in words that an engineer can act on."""
+
+import numpy as np
+from scipy.special import chdtrc
+
+from fedgc.core.arrays import Matrix, spectral_radius
+from fedgc.core.lagged_moments import REPEATED, residual_weights, whitening
+from fedgc.links.message import Message
+from fedgc.links.server.lagged_states import LaggedStates, corrected_moments
+from fedgc.links.server.strength import TargetFit
+
+_FEW_ROWS_PER_REGRESSOR = 20
+_FEW_ROWS = 100
+_LEVEL = 1e-4
+_NOTICEABLE_AUTOCORRELATION = 0.1
+_NOTICEABLE_COINCIDENCE = 0.3
+# A record should last this many times as long as its slowest disturbance.
+_SETTLING_TIMES = 20
+_ERROR_LAGS = 5
+_MOST_ROWS = 20_000
+
+
+def process_warnings(lagged: LaggedStates, process: int, message: Message) -> list[str]:
+    name, warnings = message.process, []
+    if not message.knows_its_noise:
+        count = len(message.sensors)
+        cause = (
+            f"has too few sensors ({count})"
+            if count < 4
+            else "has too few sensors that measure the same thing"
+        )
+        warnings.append(
+            f"{name} {cause} to tell sensor noise from signal, so its links may look weaker "
+            "than they are, or show in reverse too."
+        )
+    elif not lagged.processes[process].knows_its_noise:
+        warnings.append(
+            f"Other processes share what looked like sensor noise in {name}, so its noise is "
+            "unknown, and its links may look weaker than they are."
+        )
+    if message.added_variance > 1:
+        warnings.append(
+            f"The noise that {name} added for privacy outweighs its signal "
+            f"{message.added_variance:,.1f} to 1, so even a strong link may be missed."
+        )
+    order = lagged.orders[process]
+    if order < message.order and lagged.rows < _FEW_ROWS_PER_REGRESSOR * len(lagged.values):
+        warnings.append(f"There are too few rows for all of {name}'s states, so some are unused.")
+    own = corrected_moments(lagged, [(process, 1), (process, 0)], order)
+    slowest_pole = spectral_radius(residual_weights(own, order)[:order])
+    if slowest_pole > max(1 - _SETTLING_TIMES / lagged.rows, 0.95):
+        warnings.append(
+            f"{name} wanders and barely settles within this record (a near unit root), so "
+            "p-values and intervals are rough. A longer record would help."
+        )
+    return warnings
+
+
+def surprises(lagged: LaggedStates, fit: TargetFit) -> Matrix:
+    """The errors of plain least squares. Corrected ones would share their regressors' noise."""
+    weights = residual_weights(lagged.observed(fit.terms), lagged.width(fit.terms[:-1]))
+    return _white_errors(lagged, fit, weights)
+
+
+def _white_errors(lagged: LaggedStates, fit: TargetFit, weights: Matrix) -> Matrix:
+    """(states, time) with orthonormal rows, over enough of the record to judge them."""
+    errors = weights.T @ next(lagged.pieces(fit.terms, [slice(_MOST_ROWS)]))
+    return whitening(errors @ errors.T, REPEATED * errors.shape[1]).T @ errors
+
+
+def target_warnings(lagged: LaggedStates, name: str, fit: TargetFit) -> list[str]:
+    warnings = []
+    rows, regressors = lagged.rows - lagged.removed, lagged.width(fit.terms[:-1])
+    if rows < max(_FEW_ROWS, _FEW_ROWS_PER_REGRESSOR * regressors):
+        warnings.append(
+            f"{lagged.rows:,} rows are few for predicting {name}, so a weak link may be missed "
+            "and the interval is rough."
+        )
+    # Sensor noise alone correlates the errors up to the longest lag, so later lags are judged.
+    reach = max(lag + len(lagged.processes[m].noise) for m, lag in fit.terms)
+    errors = _white_errors(lagged, fit, fit.residual)
+    later = np.array([errors[:, k:] @ errors[:, :-k].T for k in range(reach, reach + _ERROR_LAGS)])
+    if errors.size and _stands_out(later, errors.shape[1] / 2, _NOTICEABLE_AUTOCORRELATION):
+        warnings.append(
+            f"The errors in predicting {name} are not white: it has behaviour that the model "
+            "misses, such as switching or a longer delay."
+        )
+    return warnings
+
+
+def coincidence_warnings(names: tuple[str, str], source: Matrix, target: Matrix) -> list[str]:
+    """From both processes' `surprises`."""
+    together = (source @ target.T)[None]
+    if not together.size or not _stands_out(together, source.shape[1], _NOTICEABLE_COINCIDENCE):
+        return []
+    return [
+        f"{' and '.join(sorted(names))} also move together within one sample: something left out "
+        "may drive both, or a link acts faster than the sampling."
+    ]
+
+
+def detour_warnings(
+    source: int, target: int, links: set[tuple[int, int]], unsure: dict[int, str]
+) -> list[str]:
+    """Where a third process, `unsure` of its noise, could account for one of the `links`."""
+    suspects = [
+        name
+        for m, name in unsure.items()
+        if {(source, target), (m, target)} <= links and {(source, m), (m, source)} & links
+    ]
+    if not suspects:
+        return []
+    return [f"This link may only reflect {' or '.join(suspects)}, whose sensor noise is unknown."]
+
+
+def _stands_out(correlations: Matrix, rows: float, noticeable: float) -> bool:
+    """Whether these matrices of correlations are both beyond chance and large enough to matter."""
+    is_real = chdtrc(correlations.size, rows * np.sum(correlations**2)) < _LEVEL
+    return bool(is_real and np.linalg.svdvals(correlations).max() > noticeable)

@@ -1,0 +1,82 @@
+"""The score test of one link, and false-discovery-rate control.
+
+It allows for the sensors' noise, without which a → b → c shows as a → c. On real plants it is too
+eager, so a link must pass the test in `shifts` too.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import chdtrc
+
+from fedgc.core.arrays import Matrix, Vector
+from fedgc.core.lagged_moments import REPEATED, residual_weights, whitening
+from fedgc.links.server.lagged_states import LaggedStates, Term, corrected_moments
+
+_SMALLEST_LONG_RUN_VARIANCE = 0.3
+_CHUNK = 2048
+
+
+def is_repeated(lagged: LaggedStates, given: Sequence[Term], tried: Term) -> bool:
+    """Whether the `given` terms already hold all of a term, which leaves nothing to test."""
+    observed = lagged.observed([*given, tried])
+    fresh = residual_weights(observed, lagged.width(given))
+    return not whitening(fresh.T @ observed @ fresh, REPEATED).size
+
+
+def score_test(lagged: LaggedStates, target: int, given: Sequence[Term], tried: Term) -> float:
+    """The p-value of one more term beside the `given` ones."""
+    terms = [*given, tried, (target, 0)]
+    regressors, width = lagged.width(given), lagged.width([tried])
+    observed, corrected = lagged.observed(terms), corrected_moments(lagged, terms, regressors)
+    weights = residual_weights(corrected, regressors)
+    source, residual = (
+        part @ whitening(part.T @ observed @ part, REPEATED)
+        for part in (weights[:, :width], weights[:, width:])
+    )
+    if not (source.size and residual.size):
+        return 1.0
+    score = (source.T @ corrected @ residual).ravel()
+    series = lagged.combine(terms, np.hstack([source, residual]))
+    memory = max(len(lagged.processes[process].noise) for process, _ in terms) - 1
+    reach = min(max(lag for _, lag in given) + memory, lagged.rows // 20)
+    spread = _long_run_covariance(series, source.shape[1], reach, lagged.rows)
+    errors = lagged.noise_errors(terms, source, residual).reshape(-1, len(score))
+    spread = spread / (lagged.rows - lagged.removed - regressors) + errors.T @ errors
+    return float(chdtrc(len(score), score @ np.linalg.solve(spread, score)))
+
+
+def _long_run_covariance(series: Matrix, sources: int, reach: int, rows: int) -> Matrix:
+    """Of the products of a white source x and a white residual u, which are `series` stacked.
+
+    It is built from their autocovariances, as for Gaussian series, and raised in each direction in
+    which the products themselves vary more, as when both are restless at the same hour of the day.
+    The products alone would give too noisy a covariance for a short record.
+    """
+    x, u = slice(sources), slice(sources, None)
+    size = sources * (len(series) - sources)
+    by_lag = np.zeros((reach, len(series), len(series)))
+    for lag in range(1, reach + 1):
+        by_lag[lag - 1] = series[:, lag:] @ series[:, :-lag].T / rows
+    later = np.einsum("kab,kij->aibj", by_lag[:, x, x], by_lag[:, u, u]).reshape(size, size)
+    crossed = np.einsum("kaj,kib->aibj", by_lag[:, x, u], by_lag[:, u, x]).reshape(size, size)
+    gaussian = np.eye(size) + later + later.T + crossed + crossed.T
+    sandwich = np.zeros((size, size))
+    for chunk in np.array_split(series, series.shape[1] // _CHUNK + 1, axis=1):
+        products = (chunk[x, None] * chunk[u]).reshape(size, -1)
+        sandwich += products @ products.T / rows
+    return _at_least(gaussian, _SMALLEST_LONG_RUN_VARIANCE) + _at_least(sandwich, 1) - np.eye(size)
+
+
+def _at_least(covariance: Matrix, floor: float) -> Matrix:
+    variances, directions = np.linalg.eigh(covariance)
+    return (directions * np.maximum(variances, floor)) @ directions.T
+
+
+def q_values(p_values: Vector) -> Vector:
+    """Benjamini and Hochberg's adjusted p-values."""
+    order = np.argsort(p_values)[::-1]
+    adjusted = np.empty(len(order))
+    ranks = np.arange(len(order), 0, -1)
+    adjusted[order] = np.minimum.accumulate(p_values[order] * len(order) / ranks)
+    return adjusted

@@ -1,0 +1,41 @@
+"""The settings of the direct estimator."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from fedgc.core.errors import FedGCError, did_you_mean
+
+MOST_STATES = 64
+_LONGEST_LAG = 500
+
+
+@dataclass(frozen=True)
+class EdgeSettings:
+    """The `edges` section of the configuration, in which `auto` is None."""
+
+    fdr: float = 0.05
+    max_lag: int = 12
+    order: int | Mapping[str, int] | None = None
+    max_states: int = 8
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.fdr, Real) and 0 < self.fdr < 1):
+            raise FedGCError(f"fdr is {self.fdr!r}. Set it between 0 and 1, such as 0.05.")
+        orders = self.order.values() if isinstance(self.order, Mapping) else [self.order]
+        for name, value, most in (
+            ("max_lag", self.max_lag, _LONGEST_LAG),
+            ("max_states", self.max_states, MOST_STATES),
+            *(("order", order, MOST_STATES) for order in orders if order is not None),
+        ):
+            if not (isinstance(value, Integral) and 1 <= value <= most):
+                raise FedGCError(f"{name} is {value!r}. Set it to a whole number from 1 to {most}.")
+
+    def order_of(self, process: str) -> int | None:
+        return self.order.get(process) if isinstance(self.order, Mapping) else self.order
+
+    def check_names(self, processes: Collection[str]) -> None:
+        for name in self.order if isinstance(self.order, Mapping) else ():
+            if name not in processes:
+                hint = did_you_mean(str(name), processes)
+                raise FedGCError(f'The edges order names "{name}", which is no process.{hint}')

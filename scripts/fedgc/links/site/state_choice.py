@@ -1,0 +1,196 @@
+"""A site's choice of states: how many, which mix of its sensors, and how noisy they are."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import chdtrc
+
+from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.core.lagged_moments import Mask, block_edges, lagged_product, whitening
+from fedgc.links.site.factor_analysis import Factors, fit_factors, spare_equations
+
+_LEVEL = 1e-3
+_ROWS_PER_SENSOR = 5
+_BLOCKS = 64
+_LONGEST_NOISE_MEMORY = 24
+# A sensor with this share of its variance to itself is no reading of the common states.
+_LONE_SHARE = 0.9
+
+
+@dataclass(frozen=True)
+class SiteModel:
+    """
+    Attributes
+    ----------
+    weights : (sensors, states); the states are ``y @ weights``
+    noise : (lags, states, states), the autocovariances of the states' noise from lag 0
+    noise_errors : (terms, lags, states, states); the error of `noise` is a sum of these, each
+        times a standard normal
+    """
+
+    weights: Matrix
+    noise: Matrix
+    noise_errors: Matrix
+
+
+@dataclass(frozen=True)
+class Sensors:
+    """Centred sensors of which none is a mix of the others, with their second moments."""
+
+    values: Matrix
+    depth: Indices
+    covariance: Matrix
+    lagged: Matrix
+
+    @property
+    def pairs(self) -> int:
+        return max(int(np.count_nonzero(self.depth)), 1)
+
+    def memory(self, weights: Matrix) -> Matrix:
+        """The lag-1 covariance of ``y @ weights``."""
+        return weights.T @ self.lagged @ weights
+
+
+def with_moments(values: Matrix, depth: Indices, covariance: Matrix) -> Sensors:
+    pairs = max(int(np.count_nonzero(depth)), 1)
+    return Sensors(values, depth, covariance, lagged_product(values, depth, 1) / pairs)
+
+
+def white_noise_model(sensors: Sensors, orders: range) -> SiteModel | None:
+    """The fewest states that leave each sensor only noise without memory, if any do."""
+    is_automatic = len(orders) > 1
+    lowest = _dynamic_rank(sensors) if is_automatic else 0
+    for factors in _fitting_factors(sensors, [order for order in orders if order >= lowest]):
+        left = sensors.memory(factors.residual_weights)
+        if _is_noise(sensors.pairs * np.sum(left**2), left.size):
+            return _with_noise(sensors, factors, factors.weights, np.ones(len(factors.noise)), 1)
+        # Memory that outlasts a spare state is the sensors' own, and more states will not take it.
+        if factors.weights.shape[1] > lowest:
+            break
+    return None
+
+
+def coloured_noise_model(sensors: Sensors, orders: range) -> SiteModel | None:
+    """Common states plus noise with a short memory. Sensors that stand alone become states."""
+    factors = next(iter(_fitting_factors(sensors, orders)), None)
+    if factors is None:
+        return None
+    variances = np.diag(sensors.covariance)
+    has_memory = ~_is_noise(sensors.pairs * (np.diag(sensors.lagged) / variances) ** 2, 1)
+    lone = has_memory & (factors.noise > _LONE_SHARE * variances)
+    order = factors.weights.shape[1]
+    if order + lone.sum() > orders[-1] or spare_equations(int((~lone).sum()), order) < 1:
+        return None
+    by_memory = np.argsort(np.diag(sensors.lagged))
+    alone = np.eye(len(lone))[:, by_memory[lone[by_memory]]]
+    weights = np.hstack([factors.weights * ~lone[:, None], alone])
+    lags = _noise_memory(sensors, factors, weights[:, :order])
+    if lags > _LONGEST_NOISE_MEMORY or np.linalg.matrix_rank(weights) < weights.shape[1]:
+        return None
+    return _with_noise(sensors, factors, weights, 1.0 * ~lone, lags)
+
+
+def principal_components(sensors: Sensors, most: int) -> SiteModel:
+    """The model of last resort: the largest components, taken to be free of noise."""
+    weights = whitening(sensors.covariance)[:, :most]
+    order = weights.shape[1]
+    return SiteModel(weights, np.zeros((1, order, order)), np.zeros((0, 1, order, order)))
+
+
+def _is_noise(statistic: ArrayLike, freedom: ArrayLike) -> Mask:
+    return chdtrc(freedom, statistic) > _LEVEL
+
+
+def _dynamic_rank(sensors: Sensors) -> int:
+    """The number of lag-1 canonical correlations that Bartlett's test tells from zero."""
+    correlations = np.linalg.svdvals(sensors.memory(whitening(sensors.covariance, 0.0)))
+    evidence = -sensors.pairs * np.log1p(-np.minimum(correlations**2, 1 - 1e-12))
+    left = np.arange(len(evidence), 0, -1)
+    return int(np.argmax([*_is_noise(np.cumsum(evidence[::-1])[::-1], left**2), True]))
+
+
+def _fitting_factors(sensors: Sensors, orders: Iterable[int]) -> Iterable[Factors]:
+    rows, count = sensors.values.shape
+    if rows < _ROWS_PER_SENSOR * count or count < 3 or _fits(sensors, _no_factors(sensors)):
+        return
+    for order in orders:
+        if order >= count or spare_equations(count, order) < 0:
+            return
+        if _fits(sensors, factors := fit_factors(sensors.covariance, order)):
+            yield factors
+
+
+def _no_factors(sensors: Sensors) -> Factors:
+    noise = np.diag(sensors.covariance)
+    misfit = np.log(noise).sum() - np.linalg.slogdet(sensors.covariance).logabsdet
+    return Factors(noise, np.zeros((len(noise), 0)), np.diag(noise**-0.5), float(misfit))
+
+
+def _fits(sensors: Sensors, factors: Factors) -> bool:
+    """The likelihood-ratio test, on the number of rows that the noise's memory leaves."""
+    (rows, count), order = sensors.values.shape, factors.weights.shape[1]
+    left = sensors.memory(factors.residual_weights)
+    squared = min(max(np.sum(left**2) / len(left) - len(left) / rows, 0.0), 0.9)
+    effective = (rows - (2 * count + 4 * order + 11) / 6) * (1 - squared) / (1 + squared)
+    return bool(_is_noise(effective * factors.misfit, max(spare_equations(count, order), 1)))
+
+
+def _noise_estimator(sensors: Sensors, factors: Factors) -> tuple[Matrix, Matrix]:
+    """Residuals v and a matrix M such that ``mean(v[t] v[t-k]) @ M`` is each noise's lag k."""
+    root = np.sqrt(np.diag(np.linalg.inv(sensors.covariance)))
+    rest = factors.residual_weights / root[:, None]
+    precision = rest @ rest.T
+    # No noise exceeds what the other sensors leave unexplained, which bounds its uncertainty.
+    information = precision**2 + 8 / len(sensors.values) * np.eye(len(root))
+    return sensors.values @ (root[:, None] * precision), np.linalg.inv(information) / root**2
+
+
+def _noise_memory(sensors: Sensors, factors: Factors, weights: Matrix) -> int:
+    """The number of lags, from 0, until the noise in the states has faded."""
+    residuals, to_noise = _noise_estimator(sensors, factors)
+    share = np.sum(weights**2, axis=1)
+    faded = max(0.03, 2 / np.sqrt(len(residuals))) * (factors.noise @ share)
+    for lag in range(1, _LONGEST_NOISE_MEMORY + 1):
+        products = np.diag(lagged_product(residuals, sensors.depth, lag)) / sensors.pairs
+        if abs(products @ to_noise @ share) < faded:
+            return lag + 1
+    return _LONGEST_NOISE_MEMORY + 1
+
+
+def _with_noise(
+    sensors: Sensors, factors: Factors, weights: Matrix, is_noise: Vector, lags: int
+) -> SiteModel:
+    """Carry each sensor's noise over to the states, with its spread between blocks of time."""
+    residuals, to_noise = _noise_estimator(sensors, factors)
+    rows = len(residuals)
+    edges = block_edges(rows, _BLOCKS)
+    noise = np.empty((lags, len(is_noise)))
+    errors = np.empty((len(edges) - 1, *noise.shape))
+    for lag in range(lags):
+        has_past = sensors.depth >= lag
+        sums = np.zeros((len(edges) - 1, len(is_noise)))
+        for block, (start, stop) in enumerate(pairwise(np.maximum(edges, lag))):
+            now = (
+                residuals[start:stop] * has_past[start:stop, None] if lag else residuals[start:stop]
+            )
+            sums[block] = np.einsum("ti,ti->i", now, residuals[start - lag : stop - lag])
+        sums = sums @ to_noise * is_noise
+        counts = np.add.reduceat(has_past, edges[:-1])
+        total = max(counts.sum(), 1)
+        noise[lag] = sums.sum(axis=0) / total
+        errors[:, lag] = (sums - np.outer(counts, noise[lag])) / total
+    noise[0] = factors.noise * is_noise
+    outer = weights[:, :, None] * weights[:, None, :]
+    return SiteModel(
+        weights, np.tensordot(noise, outer, 1), _fewest(np.tensordot(errors, outer, 1))
+    )
+
+
+def _fewest(terms: Matrix) -> Matrix:
+    """The same covariance from no more terms than its rank."""
+    _, sizes, directions = np.linalg.svd(terms.reshape(len(terms), -1), full_matrices=False)
+    kept = sizes > 1e-9 * sizes[0]
+    return (sizes[kept, None] * directions[kept]).reshape(-1, *terms.shape[1:])

@@ -1,0 +1,20 @@
+"""Run one stage with the library that this file is part of: ``python -P launch.py JOB FILES LOG``.
+
+A job's Python may be a conda environment without fedgc, or one with another copy of it. Loading
+by location guarantees that the code which runs is the code whose digest the workflow recorded.
+"""
+
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+
+if __name__ == "__main__":
+    spec = importlib.util.spec_from_file_location(
+        "fedgc", Path(__file__).parents[1] / "__init__.py"
+    )
+    assert spec is not None
+    assert spec.loader is not None
+    sys.modules["fedgc"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["fedgc"])
+    sys.exit(importlib.import_module("fedgc.pipeline.stages.runner").main(*sys.argv[1:]))

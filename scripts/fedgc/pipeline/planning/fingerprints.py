@@ -1,0 +1,104 @@
+"""Digests of what Snakemake does not watch: imported code, library versions and file contents."""
+
+import ast
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from fedgc.core.locations import PACKAGE
+
+_DISTRIBUTIONS = {"sklearn": "scikit-learn", "yaml": "PyYAML"}
+_DIGEST_MEMO = Path(".snakemake", "fedgc", "digests")
+
+
+@cache
+def code_fingerprint(*modules: str) -> dict[str, str]:
+    """A digest of these modules and all that they import, and the versions of the libraries."""
+    found: set[str] = set()
+    pending = list(modules)
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            pending.extend(_imports(name))
+    sources = {path for name in found if (path := _source(name))}
+    # Templates and other files beside a module are part of what it does.
+    sources |= {
+        path
+        for folder in {source.parent for source in sources}
+        for path in folder.iterdir()
+        if path.suffix in {".html", ".css", ".j2", ".mplstyle"}
+    }
+    digest = hashlib.sha256()
+    for path in sorted(sources):
+        digest.update(path.relative_to(PACKAGE).as_posix().encode() + b"\0" + path.read_bytes())
+    libraries = {name.partition(".")[0] for name in found} - {"fedgc", *sys.stdlib_module_names}
+    return {
+        "fedgc": digest.hexdigest()[:20],
+        **{name: _version(name) for name in sorted(libraries)},
+    }
+
+
+def content_digest(path: Path) -> str | None:
+    """The file's SHA-256, or None if it is missing. It is read again only after a change.
+
+    Snakemake goes by modification times, so it misses a file that is replaced by an older one.
+    """
+    if not path.is_file():
+        return None
+    status = path.stat()
+    stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+    memo = _DIGEST_MEMO / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
+    with suppress(OSError, ValueError):
+        known_stamp, digest = json.loads(memo.read_text())
+        if known_stamp == stamp:
+            return str(digest)
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    with suppress(OSError):
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        memo.write_text(json.dumps([stamp, digest]))
+    return digest
+
+
+@cache
+def _source(module: str) -> Path | None:
+    top, *parts = module.split(".")
+    base = PACKAGE.joinpath(*parts)
+    candidates = (base / "__init__.py", base.with_suffix(".py")) if top == "fedgc" else ()
+    return next((path for path in candidates if path.is_file()), None)
+
+
+@cache
+def _imports(module: str) -> list[str]:
+    """The module's package, and every name that it imports, inside functions too."""
+    if not (path := _source(module)):
+        return []
+    package = module.rpartition(".")[0]
+    return [package or module, *_imported_names(ast.parse(path.read_bytes()))]
+
+
+def _imported_names(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        assert node.module is not None and node.level == 0, "imports must be absolute"  # noqa: PT018
+        yield node.module
+        yield from (f"{node.module}.{alias.name}" for alias in node.names)
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            if not isinstance(child, ast.expr):
+                yield from _imported_names(child)
+
+
+@cache
+def _version(library: str) -> str:
+    try:
+        return metadata.version(_DISTRIBUTIONS.get(library, library))
+    except metadata.PackageNotFoundError:
+        return "absent"

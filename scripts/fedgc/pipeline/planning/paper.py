@@ -1,0 +1,166 @@
+"""The paper's figures by number, the data sets that they come from, and the checkout's commit."""
+
+import re
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from fedgc.core.errors import FedGCError
+from fedgc.core.locations import PROJECT
+from fedgc.pipeline.settings.datasets import Configuration, Dataset
+
+PLANTS = {"hai": "HAI", "swat": "SWaT"}
+# A little under HAI 21.03's train1, and SWaT's normal run without its start-up.
+_WHOLE_RECORD = {"hai": 200_000, "swat": 450_000}
+CONTENTS = {
+    "parameters": "the parameters' covariance and error",
+    "cross": "the cross-covariances",
+    "messages": "the messages' covariance",
+    "server": "the covariance of each block of Â",
+    "client": "the covariance of each client's θ",
+    "error": "the error of each block of Â",
+}
+# The paper's text has no caption for the first seven, and that of the others breaks off.
+_INFERRED = {2, 3, 10, 12, 13, 15, 16} | {7, 14, 23, 26}
+
+
+@dataclass(frozen=True)
+class PaperFigure:
+    number: int
+    preset: str
+    content: str
+    sweep: str
+
+    @property
+    def inferred(self) -> bool:
+        return self.number in _INFERRED
+
+    @property
+    def description(self) -> str:
+        return f"{CONTENTS[self.content]} by {self.sweep.replace('_', ' ')}"
+
+    @property
+    def label(self) -> str:
+        note = " (caption inferred)" if self.inferred else ""
+        return f"Figure {self.number}{note}: {self.description}"
+
+    @property
+    def caption(self) -> str:
+        """Which of the report's captions fits."""
+        return "traces" if self.content in ("server", "client") else self.content
+
+    def stem(self, dataset: str) -> str:
+        """Two data sets may share a preset, so a real one's name is part of the file's."""
+        suffix = "" if self.preset == "synthetic" else f"_{dataset}"
+        return f"results/paper/figure_{self.number:02}{suffix}"
+
+
+_NOISE, _SERVER, _CLIENT = _SWEEPS = ("data_noise", "server_prior", "client_prior")
+_GRIDS = ("server", "client", "error")
+FIGURES = [
+    PaperFigure(number, *figure)
+    for number, figure in enumerate(
+        [
+            *(("synthetic", c, s) for c in ("parameters", "cross", "messages") for s in _SWEEPS),
+            *(("hai", content, sweep) for sweep in _SWEEPS for content in _GRIDS),
+            *(("swat", content, _NOISE) for content in _GRIDS),
+            ("swat", "server", _SERVER),
+            ("swat", "error", _SERVER),
+            ("swat", "server", _CLIENT),
+            ("swat", "client", _SERVER),
+            ("swat", "client", _CLIENT),
+            ("swat", "error", _CLIENT),
+        ],
+        start=1,
+    )
+]
+
+
+def figures_of(preset: str) -> list[PaperFigure]:
+    return [figure for figure in FIGURES if figure.preset == preset]
+
+
+def figure_files(presets: Mapping[str, str], *suffixes: str) -> list[str]:
+    """Of the data sets given as name → preset."""
+    return [
+        f"{figure.stem(name)}.{suffix}"
+        for name, preset in presets.items()
+        for figure in figures_of(preset)
+        for suffix in suffixes
+    ]
+
+
+def paper_datasets(configuration: Configuration) -> dict[str, str]:
+    """The synthetic data set and the real ones under `run`, each with its preset."""
+    presets = {name: configuration.datasets[name].preset or "" for name in configuration.run}
+    real = {name: preset for name, preset in presets.items() if preset in PLANTS}
+    return {"synthetic": "synthetic", **real}
+
+
+def synthetic_section(configuration: Configuration, section: str) -> Any:
+    """A section of the settings of `synthetic`, which must still be the paper's case."""
+    dataset = configuration.datasets["synthetic"]
+    names, settings = list(dataset.processes), dataset.settings
+    is_the_case = dataset.preset == "synthetic" and dataset.simulated and len(names) == 2
+    if not is_the_case or settings["simulation"]["links"] != [names]:
+        raise FedGCError(
+            "datasets.synthetic: the paper needs two simulated clients, of which the first drives "
+            "the second. Give your variant another name, and leave this one's preset, files, "
+            "processes and simulation.links as they were."
+        )
+    if len(settings["uncertainty"]["levels"]) < 2:
+        raise FedGCError("uncertainty.levels: the paper compares levels. Give two or more.")
+    return settings[section]
+
+
+def official_source(dataset: Dataset) -> str | None:
+    """The name of the record, if it is a whole download that the manifest vouches for."""
+    download, training = dataset.settings["download"], dataset.settings["training"]
+    if dataset.preset != "hai" or dataset.files or download["checksums"] or training["max_rounds"]:
+        return None
+    return f"HAI {download['release']} {', '.join(download['parts'])}"
+
+
+def data_label(name: str, preset: str, official: str | None, rounds: int) -> str:
+    """What a figure or a claim says of its data."""
+    if preset == "synthetic":
+        return "synthetic (simulated)"
+    plant = PLANTS[preset]
+    is_short = rounds < _WHOLE_RECORD[preset]
+    origin = official or (f"an extract of {plant}" if is_short else f"unverified {plant} files")
+    return f"{name}: {origin}, {rounds:,} rounds"
+
+
+def recorded_configuration(configuration: Configuration) -> dict[str, Any]:
+    """Every setting of the paper's data sets, without a password that a mirror's address holds."""
+    chosen = {name: configuration.datasets[name] for name in paper_datasets(configuration)}
+    datasets = {
+        name: {"preset": d.preset, "files": d.files, "processes": d.processes, **d.settings}
+        for name, d in chosen.items()
+    }
+    return _without_logins({"run": configuration.run, "datasets": datasets})
+
+
+def _without_logins(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _without_logins(item) for key, item in value.items()}
+    return re.sub(r"^(https?://)[^/]*@", r"\1", value) if isinstance(value, str) else value
+
+
+@cache
+def commit() -> dict[str, Any] | None:
+    """The checkout's commit, and whether tracked files differ from it; None if installed."""
+
+    def git(*arguments: str) -> str:
+        command = ["git", "--no-optional-locks", "-C", str(PROJECT), *arguments]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+    # Without this, an install inside somebody else's repository would report that one's commit.
+    if (PROJECT / ".git").exists():
+        with suppress(OSError, subprocess.CalledProcessError):
+            changes = git("status", "--porcelain", "--untracked-files=no")
+            return {"id": git("rev-parse", "HEAD"), "modified": bool(changes)}
+    return None

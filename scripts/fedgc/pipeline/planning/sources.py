@@ -1,0 +1,114 @@
+"""Which files a data set is read from, and where those that are downloaded come from."""
+
+import csv
+import glob
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fedgc.core.errors import FedGCError, did_you_mean
+from fedgc.core.locations import PROJECT
+from fedgc.pipeline.settings.datasets import Dataset
+
+HAI_COMMIT = "2a814cebc9a66b06c9e5cd545e2d72e65d383737"
+# Files kept in git are verified by their blob id, and those in Git LFS by SHA-256.
+_HAI_BASES = {
+    "git-blob": f"https://raw.githubusercontent.com/icsdataset/hai/{HAI_COMMIT}",
+    "sha256": f"https://media.githubusercontent.com/media/icsdataset/hai/{HAI_COMMIT}",
+}
+_TABLE_SUFFIXES = {".xlsx", ".csv", ".tsv", ".gz", ".zip", ".parquet"}
+
+
+@dataclass(frozen=True)
+class Download:
+    url: str
+    checksum: str
+    attempts: int
+
+
+@dataclass(frozen=True)
+class Sources:
+    files: list[str]
+    label_files: list[str] = field(default_factory=list)
+    downloads: dict[str, Download] = field(default_factory=dict)
+
+
+def sources_of(dataset: Dataset) -> Sources:
+    if dataset.files:
+        labels = dataset.settings["reading"]["label_files"]
+        return Sources(expanded(dataset.files), expanded(labels))
+    if dataset.preset == "hai":
+        return _hai_sources(dataset)
+    if dataset.preset == "swat":
+        return _swat_sources(dataset)
+    return Sources([f"results/{dataset.name}/simulated.csv"])
+
+
+def expanded(patterns: list[str]) -> list[str]:
+    """An existing name wins over a pattern. One that matches nothing stays, to be reported."""
+    paths = []
+    for pattern in (str(Path(pattern).expanduser()) for pattern in patterns):
+        matches = [] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
+        paths += sorted(matches) or [pattern]
+    for path in paths:
+        if re.search(r"\{.*\}", path):
+            raise FedGCError(
+                f"{path}: Snakemake takes braces in a path for a wildcard. "
+                "Rename the file, or link to it under another name."
+            )
+    return list(dict.fromkeys(paths))
+
+
+def _hai_sources(dataset: Dataset) -> Sources:
+    settings = dataset.settings["download"]
+    with (PROJECT / "resources" / "hai_manifest.csv").open(encoding="utf-8") as file:
+        manifest = {
+            r["part"]: r for r in csv.DictReader(file) if r["release"] == settings["release"]
+        }
+    parts = [part for part in manifest if not part.startswith("label-")]
+    downloads = {}
+
+    def planned(part: str) -> str:
+        path = manifest[part]["path"]
+        base = settings["base_url"] or _HAI_BASES[manifest[part]["checksum"].partition(":")[0]]
+        checksum = settings["checksums"].get(part, manifest[part]["checksum"])
+        # With the checksum in the path, no other content can ever be taken for this file.
+        target = f"resources/downloads/hai/{checksum.partition(':')[2][:12]}/{path}"
+        downloads[target] = Download(f"{base.rstrip('/')}/{path}", checksum, settings["attempts"])
+        return target
+
+    for part in settings["parts"]:
+        if part not in parts:
+            raise FedGCError(
+                f'download.parts: HAI {settings["release"]} has no "{part}".'
+                f"{did_you_mean(part, parts)} It has {', '.join(parts)}."
+            )
+    # Labelled files come first: label files are paired with data files in order.
+    labelled = [part for part in settings["parts"] if f"label-{part}" in manifest]
+    ordered = [*labelled, *(part for part in settings["parts"] if part not in labelled)]
+    files = [planned(part) for part in ordered]
+    return Sources(files, [planned(f"label-{part}") for part in labelled], downloads)
+
+
+def _swat_sources(dataset: Dataset) -> Sources:
+    """The private download if one is set, else the user's copy, else the rule that explains."""
+    checksum = dataset.settings["download"]["swat_sha256"]
+    copies = [] if checksum else _local_swat_files()
+    if copies:
+        return Sources(copies)
+    return Sources([f"resources/downloads/swat/{(checksum or 'missing').lower()}/swat"])
+
+
+def _local_swat_files() -> list[str]:
+    tables = sorted(
+        path
+        for path in [*Path("resources").glob("*"), *Path("resources").glob("[sS][wW][aA][tT]*/*")]
+        if path.suffix.lower() in _TABLE_SUFFIXES
+        and not path.name.startswith(("~$", ".", "hai"))
+        and ("swat" in str(path).lower() or "normal" in path.name.lower())
+    )
+    # v1 is v0 without its first half hour, so reading both would double the record.
+    for word in ("normal_v1", "normal"):
+        if preferred := [path for path in tables if word in path.name.lower()]:
+            return [str(preferred[0])]
+    return [str(path) for path in tables]

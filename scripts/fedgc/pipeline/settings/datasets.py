@@ -1,0 +1,119 @@
+"""Each data set's settings: the defaults, then the global ones, its preset's, and its own."""
+
+import hashlib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fedgc.core.errors import FedGCError, did_you_mean
+from fedgc.core.locations import WORKFLOW
+from fedgc.pipeline.settings.schema import config_schema, defaults, read_yaml
+from fedgc.pipeline.settings.validation import validated
+
+RESERVED_NAMES = ("all", "paper", "calibration", "generalization")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    preset: str | None
+    files: list[str]
+    processes: dict[str, list[str]]
+    cache: bool
+    settings: dict[str, Any]
+
+    @property
+    def slugs(self) -> dict[str, str]:
+        """Process names by the slug that stands for them in paths."""
+        return dict(zip(slugs(self.processes), self.processes, strict=True))
+
+    @property
+    def private(self) -> bool:
+        return self.settings["privacy"]["epsilon"] is not None
+
+    @property
+    def simulated(self) -> bool:
+        return self.preset in ("demo", "synthetic") and not self.files
+
+
+@dataclass(frozen=True)
+class Configuration:
+    run: list[str]
+    settings: dict[str, Any]
+    datasets: dict[str, Dataset]
+
+
+def resolve(config: Mapping[str, Any]) -> Configuration:
+    """Validate a configuration and fill in every setting of every data set."""
+    settings = merged(defaults(config_schema()), validated(config))
+    run, entries = settings.pop("run"), settings.pop("datasets", {})
+    datasets = {name: _dataset(name, entry, settings) for name, entry in entries.items()}
+    for name in run:
+        if name not in datasets:
+            raise FedGCError(
+                f'run: there is no data set "{name}".{did_you_mean(name, datasets)} '
+                f"Define it under datasets, or choose from {', '.join(datasets)}."
+            )
+    return Configuration(run, settings, datasets)
+
+
+def merged(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(base)
+    for key, value in override.items():
+        both_nested = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        result[key] = merged(base[key], value) if both_nested else value
+    return result
+
+
+def slugs(names: Iterable[str]) -> list[str]:
+    """Distinct lower-case ASCII stand-ins for names; a digest tells look-alikes apart."""
+    plain = {name: _plain(name) for name in names}
+    uses = Counter(plain.values())
+    return [
+        slug
+        if slug and uses[slug] == 1
+        else f"{slug or 'process'}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+        for name, slug in plain.items()
+    ]
+
+
+def _plain(name: str) -> str:
+    letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    return re.sub(r"[^a-z0-9]+", "-", letters.lower())[:60].strip("-")
+
+
+def _dataset(name: str, entry: Mapping[str, Any], shared: Mapping[str, Any]) -> Dataset:
+    if name in RESERVED_NAMES:
+        raise FedGCError(f'datasets.{name}: "{name}" is a built-in target. Choose another name.')
+    if not re.fullmatch(r"[^-.\s/\\{}][^/\\{}\n]*(?<!\s)", name):
+        raise FedGCError(
+            f'datasets: "{name}" cannot name a folder and a target. Leave out slashes and braces, '
+            "a leading dot or hyphen, and spaces at either end."
+        )
+    preset_name = entry.get("preset")
+    preset = read_yaml(WORKFLOW / "presets" / f"{preset_name}.yaml") if preset_name else {}
+    settings = merged(merged(shared, preset), entry)
+    # The user's processes replace the preset's: merging could never leave one out.
+    processes = entry.get("processes", preset.get("processes", {}))
+    files = settings.get("files", [])
+    if not files and not preset_name:
+        raise FedGCError(f"datasets.{name} has no data. Give it files, or a preset.")
+    if len(processes) < 2:
+        raise FedGCError(
+            f"datasets.{name}.processes: a link needs two processes, and there is "
+            f"{'only one' if processes else 'none'}. List each process with its columns."
+        )
+    is_public = preset_name != "swat" and not files
+    own_keys = ("preset", "files", "processes", "cache")
+    return Dataset(
+        name=name,
+        preset=preset_name,
+        files=files,
+        processes=processes,
+        # Noise that anyone can read from the cache, or that two runs share, can be subtracted.
+        cache=settings.get("cache", is_public) and settings["privacy"]["epsilon"] is None,
+        settings={key: value for key, value in settings.items() if key not in own_keys},
+    )

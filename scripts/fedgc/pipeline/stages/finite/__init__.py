@@ -1,0 +1,1 @@
+"""The stage of the second paper."""

@@ -1,0 +1,1 @@
+"""The stages that fetch and read files."""

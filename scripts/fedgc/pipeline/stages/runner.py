@@ -1,0 +1,77 @@
+"""Running one stage: its log, and errors without a traceback for what users can mend."""
+
+import importlib
+import json
+import logging
+import os
+import resource
+import signal
+import sys
+import time
+from pathlib import Path
+
+from fedgc.core.errors import FedGCError
+from fedgc.pipeline.planning.failures import ERROR_MARK
+from fedgc.pipeline.stages.job import Job
+
+log = logging.getLogger("fedgc")
+
+
+def main(description: str, files: str, log_path: str) -> int:
+    """Call the stage's ``run``. The first two arguments come from `planning.jobs`."""
+    described = json.loads(description)
+    paths = {
+        side: {role: [Path(path) for path in paths] for role, paths in roles.items()}
+        for side, roles in json.loads(files).items()
+    }
+    job = Job(described["wildcards"], described["settings"], paths["inputs"], paths["outputs"])
+    label = "/".join(job.wildcards[key] for key in ("dataset", "process") if key in job.wildcards)
+    os.environ["FEDGC_JOB_LABEL"] = label
+    _start_logging(log_path)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    log.info("Job: %s", description)
+    started = time.perf_counter()
+    try:
+        importlib.import_module(f"fedgc.pipeline.stages.{described['stage']}").run(job)
+    except KeyboardInterrupt:
+        # Snakemake would keep a cancelled job's outputs, and refuse to run until told to redo them.
+        for path in (path for paths in job.outputs.values() for path in paths if path.is_file()):
+            path.unlink()
+        log.warning("%s: cancelled.", label or described["stage"])
+        return 130
+    except (FedGCError, OSError) as error:
+        log.error("%s%s%s", ERROR_MARK, f"{label}: " if label else "", _explained(error))
+        return 1
+    except Exception:
+        log.exception("This is a fault in fedgc. Please report it with this log.")
+        return 1
+    log.info("Finished in %.1f s, using %d MB", time.perf_counter() - started, _peak_memory_mb())
+    return 0
+
+
+def _peak_memory_mb() -> float:
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 1e6
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return f"{error}. Check the free space and the permissions, then run again."
+    return str(error)
+
+
+def _start_logging(path: str) -> None:
+    """Everything goes to the log, and warnings and errors to the terminal too."""
+    # On a full disk the log fails as well, which must not bury the real message.
+    logging.raiseExceptions = False
+    terminal = logging.StreamHandler(sys.stderr)
+    terminal.setLevel(logging.WARNING)
+    file = logging.FileHandler(path, "w", encoding="utf-8")
+    logging.basicConfig(format="%(message)s", handlers=[file, terminal])
+    logging.captureWarnings(True)
+    log.setLevel(logging.INFO)
+
+
+def warn_all(job: Job, warnings: list[str]) -> None:
+    for warning in warnings:
+        log.warning("Warning: %s: %s", job.wildcards.get("dataset", "fedgc"), warning)

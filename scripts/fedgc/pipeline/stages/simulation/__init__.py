@@ -1,0 +1,1 @@
+"""The stages that simulate a plant."""

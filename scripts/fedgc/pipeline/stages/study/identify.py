@@ -1,0 +1,54 @@
+"""Identify the reference model, and run each client's Kalman filter over the record."""
+
+from dataclasses import asdict
+
+from scipy.linalg import block_diag
+
+from fedgc.core.arrays import spectral_radius
+from fedgc.core.storage import write_arrays, write_json
+from fedgc.pipeline.stages.job import Job
+from fedgc.pipeline.stages.runner import warn_all
+from fedgc.reading.record import load_record
+from fedgc.study.identification.identify import IdentificationSettings, identify
+from fedgc.study.identification.kalman import client_states, kalman_gain
+
+
+def run(job: Job) -> None:
+    record = load_record(job.input("record"))
+    settings = IdentificationSettings(**job.options("identification"))
+    sensor_dims = dict(zip(record.processes, record.sensor_dims, strict=True))
+    result = identify(record.segments, sensor_dims, settings)
+    warn_all(job, result.warnings)
+    model = result.model
+    clients = {name: model.local(m) for m, name in enumerate(model.processes)}
+    arrays = {
+        **asdict(model),
+        "columns": record.columns,
+        "K": block_diag(*(kalman_gain(*client) for client in clients.values())),
+        "C_identified": block_diag(*(fit.C for fit in result.fits)),
+        "C_rotated": result.rotated_C,
+    }
+    write_arrays(job.output("model"), arrays)
+    states = client_states(model, record.values, record.segment)
+    write_arrays(job.output("states"), {"states": states})
+    summary = {
+        "method": settings.method,
+        "states": dict(zip(model.processes, model.state_dims, strict=True)),
+        "unassigned_states": result.unassigned_states,
+        "kept_share": result.kept_share,
+        "spectral_radius": spectral_radius(model.A),
+        "block_spectral_radius": {name: spectral_radius(A) for name, (A, *_) in clients.items()},
+        "warnings": result.warnings,
+        "fits": [
+            {
+                "name": fit.name,
+                "block_rows": fit.block_rows,
+                "order": fit.order,
+                "order_rule": fit.order_rule,
+                "singular_values": fit.singular_values.tolist(),
+                "correlations": fit.correlations.tolist(),
+            }
+            for fit in result.fits
+        ],
+    }
+    write_json(job.output("summary"), summary)

@@ -1,0 +1,88 @@
+"""List what was made and what was left out, and record where it all came from."""
+
+import hashlib
+import json
+import logging
+import platform
+import shlex
+from collections.abc import Iterable, Iterator
+from importlib import metadata
+from itertools import groupby
+from pathlib import Path
+
+import pandas as pd
+
+from fedgc import __version__
+from fedgc.core.locations import PACKAGE
+from fedgc.core.storage import write_json, write_table
+from fedgc.pipeline.planning.paper import FIGURES, PLANTS
+from fedgc.pipeline.stages.job import Job
+
+log = logging.getLogger("fedgc")
+
+_ARTIFACTS = ("figures", "simulated", "others")
+_LIBRARIES = ("matplotlib", "numba", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy")
+
+
+def run(job: Job) -> None:
+    presets = job.settings["presets"]
+    missing = [preset for preset in PLANTS if preset not in presets.values()]
+    run_with_all = json.dumps([*job.settings["recorded"]["run"], *missing])
+    command = f"snakemake --cores 2 paper --config {shlex.quote(f'run={run_with_all}')}"
+    columns = ["artifact", "status", "data", "content", "caption_inferred", "file", "command"]
+    write_table(job.output("contents"), pd.DataFrame(_contents(job, command), columns=columns))
+    if missing:
+        plants = " and ".join(PLANTS[preset] for preset in missing)
+        log.warning("The figures of %s are left out. To make them: %s", plants, command)
+
+    versions = {name: metadata.version(name) for name in (*_LIBRARIES, "snakemake")}
+    provenance = {
+        "seed": job.settings["recorded"]["datasets"]["synthetic"]["seed"],
+        "commit": job.settings["commit"],
+        "versions": {"fedgc": __version__, "python": platform.python_version(), **versions},
+        "library_sha256": _library_digest(),
+        "configuration": job.settings["recorded"],
+        "inputs": _digests(job.inputs["sources"]),
+        "artifacts": _digests(path for role in _ARTIFACTS for path in job.inputs[role]),
+    }
+    write_json(job.output("provenance"), provenance)
+
+
+def _contents(job: Job, command: str) -> Iterator[dict[str, object]]:
+    presets = job.settings["presets"]
+    labels = {
+        name: pd.read_parquet(path, columns=["data"])["data"].iloc[0]
+        for name, path in zip(presets, job.inputs["curves"], strict=True)
+    }
+    for figure in FIGURES:
+        row = {
+            "artifact": f"Figure {figure.number}",
+            "content": figure.description,
+            "caption_inferred": "yes" if figure.inferred else "no",
+        }
+        names = [name for name, preset in presets.items() if preset == figure.preset]
+        for name in names:
+            file = f"{Path(figure.stem(name)).name}.pdf"
+            yield {**row, "status": "made", "data": labels[name], "file": file}
+        if not names:
+            yield {**row, "status": "left out", "data": PLANTS[figure.preset], "command": command}
+    for role, data in (("simulated", "simulated"), ("others", None)):
+        # One row for a figure or a table, however many formats it comes in.
+        for stem, paths in groupby(sorted(job.inputs[role]), key=lambda path: path.stem):
+            file = min(paths, key=lambda path: path.suffix != ".pdf").name
+            artifact = stem.replace("_", " ").capitalize()
+            yield {"artifact": artifact, "status": "made", "data": data, "file": file}
+
+
+def _digests(paths: Iterable[Path]) -> dict[str, str]:
+    def digest(path: Path) -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    return {path.as_posix(): digest(path) for path in sorted(paths)}
+
+
+def _library_digest() -> str:
+    """It tells the code apart where there is no commit, as in an installed package."""
+    sources = _digests(PACKAGE.rglob("*.py"))
+    return hashlib.sha256("".join(sources.values()).encode()).hexdigest()

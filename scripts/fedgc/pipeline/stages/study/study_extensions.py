@@ -1,0 +1,18 @@
+"""Run the studies of privacy, nonlinear filters and forgetting."""
+
+import numpy as np
+
+from fedgc.core.progress import progress
+from fedgc.core.storage import write_table
+from fedgc.pipeline.stages.job import Job
+from fedgc.study.extensions.forgetting import forgetting_study
+from fedgc.study.extensions.nonlinear import nonlinear_study
+from fedgc.study.extensions.privacy_cost import privacy_study
+
+_STUDIES = {"privacy": privacy_study, "nonlinear": nonlinear_study, "forgetting": forgetting_study}
+
+
+def run(job: Job) -> None:
+    rounds, seed = job.settings["extensions"]["rounds"], job.settings["seed"]
+    for name, study in progress(_STUDIES.items(), "extensions"):
+        write_table(job.output(name), study(rounds, np.random.default_rng(seed)))

@@ -1,0 +1,1 @@
+"""From cells to even rows of numbers, without holes or columns that add nothing."""

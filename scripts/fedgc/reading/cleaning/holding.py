@@ -1,0 +1,81 @@
+"""Each tag's value at the instants of the grid: the latest one logged, never a later one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedgc.core.arrays import Indices, Vector
+from fedgc.reading.clocks.grid import Grid, is_steady
+from fedgc.reading.clocks.units import usual_interval
+
+
+@dataclass(frozen=True)
+class Held:
+    """`values` has NaN in the holes that remain, and `filled` lists the rows that were held."""
+
+    values: Vector
+    filled: Indices
+    on_change: bool = False
+
+
+def hold_forward(
+    time: Indices,
+    values: Vector,
+    grid: Grid,
+    stretch: Indices,
+    max_hold: int,
+    on_change: bool | None,
+) -> Held:
+    """Fill the holes of up to `max_hold` samples, or all of them if the tag logs on change.
+
+    Parameters
+    ----------
+    values : one for each of `time`; NaN where nothing was logged, and infinite where it is bad
+    stretch : (grid rows,) a short hole is filled only from a row with the same number
+    on_change : None to tell from the values
+    """
+    good = np.isfinite(values)
+    if good.all() and np.array_equal(time, grid.time):
+        return Held(values, np.empty(0, dtype=np.int64))
+    when, known = time[good], values[good]
+    if not len(known):
+        return Held(np.full(len(grid.time), np.nan), np.empty(0, dtype=np.int64))
+    if on_change is None:
+        on_change = _logs_on_change(time, values, grid.native_interval)
+    latest = np.searchsorted(when, grid.time, side="right") - 1
+    age = grid.time - when[latest]
+    is_fresh = (np.diff(latest, prepend=-1) > 0) & (age <= grid.interval)
+    # A tag that is sampled more slowly than the grid counts its holes in its own samples.
+    interval = max(grid.interval, usual_interval(when) if is_steady(when) else 0)
+    hole = np.diff(when, append=grid.time[-1] + round(grid.interval))[latest]
+    source_row = np.searchsorted(grid.time, when[latest]).clip(max=len(stretch) - 1)
+    is_short = (hole < (max_hold + 1.5) * interval) & (stretch[source_row] == stretch)
+    is_not_yet_due = (interval > 1.5 * grid.interval) & (age < interval - grid.interval / 2)
+    is_known = is_fresh | is_short | is_not_yet_due
+    if on_change:
+        is_known |= _still_holds(time, values, grid.time, when[latest])
+    is_known &= latest >= 0
+    return Held(
+        np.where(is_known, known[latest], np.nan), np.flatnonzero(is_known & ~is_fresh), on_change
+    )
+
+
+def _logs_on_change(time: Indices, values: Vector, interval: float) -> bool:
+    """Such a tag is silent after most samples, or never repeats a level though it has few."""
+    logged = ~np.isnan(values)
+    when, known = time[logged], values[logged]
+    silences = np.diff(when) > 1.5 * interval
+    never_repeats = (known[1:] != known[:-1]).all()
+    if silences.any() and never_repeats and len(known) >= 10 * len(np.unique(known)):
+        return True
+    return not is_steady(when) and 2 * silences.sum() >= len(silences)
+
+
+def _still_holds(time: Indices, values: Vector, at: Indices, since: Indices) -> Vector:
+    """A value holds until the tag turns bad, or for its longest silence after its file ends."""
+    turns_bad = np.append(time[np.isinf(values)], np.iinfo(np.int64).max)
+    when = time[~np.isnan(values)]
+    silence = np.diff(when).max(initial=0)
+    # A file of changes alone has no end of its own: its last row is just the last change.
+    end = time[-1] + silence if is_steady(time) and len(when) < len(time) else at[-1]
+    return (at < turns_bad[np.searchsorted(turns_bad, since, side="right")]) & (at <= end)

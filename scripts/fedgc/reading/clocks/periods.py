@@ -1,0 +1,60 @@
+"""The rows that the settings start, end and exclude leave out."""
+
+from datetime import datetime, timedelta
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgc.core.errors import FedGCError
+from fedgc.reading.clocks.grid import Grid
+from fedgc.reading.clocks.parsing import Scale
+from fedgc.reading.clocks.units import as_instant
+from fedgc.reading.clocks.zones import zone_named
+from fedgc.reading.settings import ReadingSettings
+
+
+def unwanted_rows(
+    grid: Grid, scale: Scale, settings: ReadingSettings
+) -> dict[str, NDArray[np.bool_]]:
+    """By reason. Both ends of a period belong to it."""
+
+    def beyond(bound: str | int | None, setting: str, is_end: bool) -> NDArray[np.bool_]:
+        if bound is None:
+            return np.zeros(len(grid.time), dtype=bool)
+        if isinstance(bound, int):
+            place, limit = np.arange(1, len(grid.time) + 1), bound
+        else:
+            place, limit = grid.time, _instant(bound, setting, is_end, scale, settings.time_zone)
+        return place > limit if is_end else place < limit
+
+    excluded = np.zeros(len(grid.time), dtype=bool)
+    for first, last in settings.exclude:
+        before, after = beyond(first, "exclude", False), beyond(last, "exclude", True)
+        if (before & after).any():
+            raise FedGCError(f"reading.exclude: {first} is after {last}. Give the start first.")
+        excluded |= ~before & ~after
+    return {
+        "before start": beyond(settings.start, "start", False),
+        "after end": beyond(settings.end, "end", True),
+        "in an excluded period": excluded,
+    }
+
+
+def _instant(text: str, setting: str, is_end: bool, scale: Scale, zone: str | None) -> int:
+    where = f'reading.{setting}: "{text}"'
+    if scale in (Scale.ROWS, Scale.ELAPSED):
+        raise FedGCError(f"{where} cannot be found, as the files have no dates. Give a row number.")
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        raise FedGCError(f"{where} is not a time like 2024-03-31 14:05:00.") from None
+    if is_end and len(text) <= len("2024-03-31"):
+        time += timedelta(days=1, microseconds=-1)
+    if time.tzinfo is None and zone:
+        time = time.replace(tzinfo=zone_named(zone))
+    if (time.tzinfo is None and scale is Scale.OFFSET) or (time.tzinfo and scale is Scale.LOCAL):
+        raise FedGCError(
+            f"{where} and the files' clock do not both have a zone. Write it as the files do, "
+            "or set reading.time_zone."
+        )
+    return as_instant(time)

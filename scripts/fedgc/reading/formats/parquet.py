@@ -1,0 +1,56 @@
+"""Parquet files."""
+
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fedgc.core.errors import FedGCError
+from fedgc.reading import limits
+from fedgc.reading.formats.layout import HEAD_ROWS, distinct_names
+from fedgc.reading.formats.stream import Stream
+from fedgc.reading.formats.table import Table
+from fedgc.reading.notes import Notes
+
+
+def read_parquet(stream: Stream, notes: Notes, preview: bool) -> Table:
+    stream.checked_size()
+    with stream.open() as file:
+        try:
+            stored = pq.ParquetFile(file, pre_buffer=False)
+            _check_size(stream.name, stored.metadata)
+            batches = stored.iter_batches(HEAD_ROWS if preview else 65_536, use_threads=False)
+            chosen = [batch for batch in [next(batches, None)] if batch] if preview else batches
+            cells = pa.Table.from_batches(chosen, stored.schema_arrow)
+        except (pa.ArrowException, OSError) as error:
+            raise FedGCError(
+                f"{stream.name} is a Parquet file that is cut off or damaged ({error}). "
+                "Download or copy it again."
+            ) from None
+    names = distinct_names(stream.name, cells.column_names, notes)
+    columns = dict(zip(names, map(_plain, cells.columns), strict=True))
+    return Table(stream.name, columns, np.arange(len(cells)) + 1, about={"format": "Parquet"})
+
+
+def _check_size(source: str, metadata: pq.FileMetaData) -> None:
+    limits.check_columns(source, metadata.num_columns)
+    limits.check_cells(source, metadata.num_rows, metadata.num_columns, "Export a shorter period.")
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    limits.check_unpacked(source, sum(group.total_byte_size for group in groups))
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Timestamps, numbers or text. Lists and the like become an empty column."""
+    kind = column.type
+    if pa.types.is_timestamp(kind):
+        return column
+    if pa.types.is_duration(kind):
+        seconds = [None if span is None else span.total_seconds() for span in column.to_pylist()]
+        return pa.chunked_array([seconds], pa.float64())
+    numeric = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    if any(test(kind) for test in numeric):
+        return column.cast(pa.float64(), safe=False)
+    with suppress(pa.ArrowException):
+        return column.cast(pa.string())
+    return pa.chunked_array([pa.nulls(len(column), pa.float64())])

@@ -1,0 +1,183 @@
+"""From a data set's files to its record and its data card."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fedgc.core.errors import FedGCError
+from fedgc.reading import limits
+from fedgc.reading.cleaning.screening import informative_columns, standardise
+from fedgc.reading.cleaning.timeline import Timeline, build_timeline
+from fedgc.reading.cleaning.tracks import merge_logs, on_one_clock
+from fedgc.reading.clocks.parsing import Scale
+from fedgc.reading.clocks.units import NO_TIME, SECOND, as_datetime
+from fedgc.reading.formats.cells import Kind
+from fedgc.reading.formats.files import read_tables
+from fedgc.reading.logs import Log, read_logs, sensor_names
+from fedgc.reading.names import assign_columns, selected
+from fedgc.reading.notes import Notes, listing
+from fedgc.reading.record import Record
+from fedgc.reading.roles import find_roles, split_by_clocks
+from fedgc.reading.settings import ReadingSettings
+
+__all__ = ["ReadingSettings", "read_record"]
+
+Processes = Mapping[str, Sequence[str]]
+
+# Below this size, reading everything is about as quick as a look at the first rows.
+_PREVIEW_FROM_BYTES = 10_000_000
+
+
+def read_record(
+    files: Sequence[Path], processes: Processes, settings: ReadingSettings
+) -> tuple[Record, dict[str, Any]]:
+    """Read, clean and normalise. One process is enough, as at a site that sees only its own."""
+    where, notes = listing(files, 3), Notes()
+    _check_names_early(files, processes, settings, where)
+    logs, described = read_logs(files, settings, notes)
+    spoken_for = [name for table in described for name in (*table["clock"], *table["labels"])]
+    assigned = _assign(logs, spoken_for, processes, settings, where, notes)
+    timeline, scale = _timeline(logs, assigned, settings, where, notes)
+    rows = len(timeline.time)
+    _check_rows(timeline, limits.FEWEST_ROWS, where)
+    order = [name for columns in assigned.values() for name in columns if name in timeline.values]
+    data = standardise({name: timeline.values.pop(name) for name in order}, rows, notes)
+    _check_rows(timeline, len(data.names) + 2, where)
+    kept = informative_columns(
+        data, timeline.segment, assigned, settings.min_cross_correlation, notes
+    )
+    chosen = _remaining(assigned, where, notes)
+    for place, column in enumerate(kept):
+        if place != column:
+            data.values[place] = data.values[column]
+    has_dates = scale not in (Scale.ROWS, Scale.ELAPSED)
+    time = timeline.time.astype("datetime64[us]") if has_dates else None
+    record = Record(data.values[: len(kept)].T, chosen, timeline.segment, timeline.step, time)
+    return record, {
+        "rows_used": rows,
+        "segments": int(timeline.segment[-1]) + 1,
+        "start": _spelled(timeline.time[0], scale) if has_dates else None,
+        "end": _spelled(timeline.time[-1], scale) if has_dates else None,
+        "seconds_between_rows": None if scale is Scale.ROWS else timeline.interval / SECOND,
+        "processes": chosen,
+        "dropped": notes.dropped,
+        "files": described,
+        "rows_left_out": timeline.rows_left_out,
+        "values_held_forward": {
+            name: count for name, count in timeline.values_held.items() if name not in notes.dropped
+        },
+        "mean_and_deviation": {
+            data.names[c]: [float(data.mean[c]), float(data.deviation[c])] for c in kept
+        },
+        "decisions": list(dict.fromkeys(notes.decisions)),
+        "warnings": list(dict.fromkeys(notes.warnings)),
+    }
+
+
+def _check_names_early(
+    files: Sequence[Path], processes: Processes, settings: ReadingSettings, where: str
+) -> None:
+    """Refuse a misspelt column or a broken file before minutes go into reading the others."""
+    if sum(path.stat().st_size for path in files if path.is_file()) < _PREVIEW_FROM_BYTES:
+        return
+    names: dict[str, None] = {}
+    for path in files:
+        for whole in read_tables(path, settings, Notes(), preview=True):
+            for table in split_by_clocks(whole, settings):
+                roles = find_roles(table, settings)
+                # A long table may first mention a tag on its last line.
+                kinds = [table.kind(name) for name in table.columns if name not in roles.labels]
+                if roles.tag or Kind.TEXT in kinds:
+                    return
+                names |= dict.fromkeys([*table.columns, *sensor_names(table, roles).values()])
+    for process, patterns in processes.items():
+        assign_columns({process: patterns}, list(names), where)
+
+
+def _assign(
+    logs: list[Log],
+    spoken_for: list[str],
+    processes: Processes,
+    settings: ReadingSettings,
+    where: str,
+    notes: Notes,
+) -> dict[str, list[str]]:
+    names = list(dict.fromkeys(name for log in logs for name in log.table.columns))
+    # A pattern that finds only the clock or a label is no misspelling, but it adds no sensor.
+    patterns = {
+        process: [p for p in own if not selected([p], spoken_for) or selected([p], names)]
+        for process, own in processes.items()
+    }
+    assigned = assign_columns(patterns, names, where)
+    owned = {name for columns in assigned.values() for name in columns}
+    notes.dropped |= {name: "in no process" for name in names if name not in owned}
+    for pattern in settings.ignore_columns:
+        ignored = selected([pattern], names)
+        notes.dropped |= dict.fromkeys(ignored, "listed in ignore_columns")
+    for setting in ("ignore_columns", "on_change"):
+        if unused := [p for p in getattr(settings, setting) or () if not selected([p], names)]:
+            notes.warnings.append(f"reading.{setting}: no column matches {listing(unused)}.")
+    if (count := len(owned - notes.dropped.keys())) > limits.SENSORS:
+        raise FedGCError(
+            f"{where}: the processes have {count:,} columns, and the limit is "
+            f"{limits.SENSORS:,}. Narrow their patterns."
+        )
+    return assigned
+
+
+def _timeline(
+    logs: list[Log], assigned: Processes, settings: ReadingSettings, where: str, notes: Notes
+) -> tuple[Timeline, Scale]:
+    names = [name for columns in _remaining(assigned, where, notes).values() for name in columns]
+    used = set(names)
+    needed = [log for log in logs if used & log.table.columns.keys() or log.attack.any()]
+    needed = [log for log in needed if (log.time != NO_TIME).any()]
+    if not needed:
+        raise FedGCError(
+            f"{where}: no row has a time. Name the clock in reading.clock_columns, "
+            "or set that to [] to take the rows as they come."
+        )
+    needed, scale = on_one_clock(needed, used)
+    tracks = merge_logs(needed, names, settings, notes)
+    _remaining(assigned, where, notes)
+    # The cells are numbers now, and a large file should not be in memory twice.
+    for log in logs:
+        log.table.columns.clear()
+    pa.default_memory_pool().release_unused()
+    return build_timeline(needed, tracks, scale, assigned, settings, notes), scale
+
+
+def _remaining(assigned: Processes, where: str, notes: Notes) -> dict[str, list[str]]:
+    """Each process's columns that have not been dropped."""
+    for process, columns in assigned.items():
+        if all(name in notes.dropped for name in columns):
+            reasons = listing(f"{name} ({notes.dropped[name]})" for name in columns)
+            raise FedGCError(
+                f"{where}: process {process} has no usable column: "
+                f"{reasons or 'what it matches is a clock, a label or in another process'}. "
+                "Give it other columns, or remove it from processes."
+            )
+    return {p: [name for name in own if name not in notes.dropped] for p, own in assigned.items()}
+
+
+def _check_rows(timeline: Timeline, needed: int, where: str) -> None:
+    if len(timeline.time) < needed:
+        losses = listing(f"{n:,} {reason}" for reason, n in timeline.rows_left_out.items())
+        raise FedGCError(
+            f"{where}: too few rows. {len(timeline.time):,} can be used, and at least {needed} are "
+            "needed. "
+            + (
+                f"Left out: {losses}. Check that the files cover the same period, and the "
+                "settings under reading."
+                if losses
+                else "Export a longer period."
+            )
+        )
+
+
+def _spelled(instant: np.int64, scale: Scale) -> str:
+    return as_datetime(instant).replace(tzinfo=None if scale is Scale.LOCAL else UTC).isoformat()

@@ -1,0 +1,97 @@
+"""The normalised record that every later step reads, and its Parquet file."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from fedgc.core.arrays import Indices, Matrix, block_slices, split_segments
+from fedgc.core.storage import FORMAT_VERSION, check_version, replacing
+from fedgc.reading.formats.arrow import from_numpy, to_numpy
+
+
+@dataclass(frozen=True)
+class Record:
+    """Evenly sampled rows without holes, in unbroken segments.
+
+    Attributes
+    ----------
+    values : (rows, sensors), each column with mean 0 and deviation 1, in the order of `processes`
+    processes : process name → its columns
+    segment : (rows,) the same number for as long as rows follow each other without a break
+    step : (rows,) sampling intervals since the first row, so that breaks keep their length
+    time : (rows,) datetime64[us], in UTC if the files gave a zone; None without a clock
+    """
+
+    values: Matrix
+    processes: dict[str, list[str]]
+    segment: Indices
+    step: Indices
+    time: NDArray[np.datetime64] | None
+
+    @property
+    def columns(self) -> list[str]:
+        return [column for columns in self.processes.values() for column in columns]
+
+    @property
+    def sensor_dims(self) -> list[int]:
+        return [len(columns) for columns in self.processes.values()]
+
+    @property
+    def segments(self) -> list[Matrix]:
+        return split_segments(self.values, self.segment)
+
+    def of_process(self, name: str) -> Matrix:
+        return self.values[:, block_slices(self.sensor_dims)[list(self.processes).index(name)]]
+
+
+def save_record(path: Path, record: Record) -> None:
+    clock = {} if record.time is None else {"_time": record.time.astype("datetime64[us]")}
+    values = np.ascontiguousarray(record.values.T, dtype=np.float64)
+    sensors = dict(zip(map(_stored_name, record.columns), values, strict=True))
+    counts = {"_segment": record.segment.astype(np.int64), "_step": record.step.astype(np.int64)}
+    columns = {**clock, **counts, **sensors}
+    about = {"format_version": FORMAT_VERSION, "processes": record.processes}
+    table = pa.Table.from_arrays(
+        [from_numpy(column) for column in columns.values()],
+        names=list(columns),
+        metadata={"fedgc": json.dumps(about)},
+    )
+    with replacing(path) as partial:
+        pq.write_table(table, partial, use_dictionary=False, write_statistics=False)
+
+
+def load_record(path: Path, processes: Sequence[str] | None = None) -> Record:
+    """Read the record. With `processes`, no other process's columns are read from the disk."""
+    with pq.ParquetFile(path) as file:
+        about = json.loads(file.schema_arrow.metadata[b"fedgc"])
+        check_version(path, about["format_version"])
+        chosen = {name: about["processes"][name] for name in processes or about["processes"]}
+
+        def column(name: str, dtype: type[np.generic]) -> NDArray[Any]:
+            return to_numpy(file.read([name], use_threads=False).column(name), dtype)
+
+        names = [name for columns in chosen.values() for name in columns]
+        values = np.empty((len(names), file.metadata.num_rows))
+        for position, name in enumerate(names):
+            values[position] = column(_stored_name(name), np.float64)
+        has_clock = "_time" in file.schema_arrow.names
+        return Record(
+            values=np.ascontiguousarray(values.T),
+            processes=chosen,
+            segment=column("_segment", np.int64),
+            step=column("_step", np.int64),
+            time=column("_time", np.int64).astype("datetime64[us]") if has_clock else None,
+        )
+
+
+def _stored_name(sensor: str) -> str:
+    """One more underscore keeps a sensor apart from the record's own columns."""
+    return f"_{sensor}" if re.fullmatch(r"_+(time|segment|step)", sensor) else sensor

@@ -1,0 +1,1 @@
+"""FedGC as in the first paper, from identification to its figures."""

@@ -1,0 +1,1 @@
+"""Each FedGC client's error on data that it was not trained on."""

@@ -1,0 +1,131 @@
+"""The paper's figures: lines from the recursion, and dots from an ensemble of real trainings."""
+
+from itertools import permutations
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from fedgc.core.figures.panels import block_name, label_panel, panel_page
+from fedgc.core.figures.style import label_log_axis, line_style
+from fedgc.study.uncertainty.block_grids import level_legend
+
+Panel = tuple[str, str, str]
+Style = dict[str, Any]
+
+_LABELS = {
+    "Sigma_A": r"Tr $\Sigma_A$",
+    "Sigma_theta": r"Tr $\Sigma_\theta$",
+    "Sigma_h": r"Tr $\Sigma_h$",
+    "Var_g": r"Tr Var($g$)",
+    "Gamma": r"$\|\Gamma\|_F$",
+    "Lambda": r"$\|\Lambda\|_F$",
+    "Psi": r"$\|\Psi\|_F$",
+    "Omega": r"$\|\Omega\|_F$",
+    "rms_error": "error",
+}
+_WITH_ERROR = ("rms_error", "error", "reference_norm")
+_DOT: Style = {"linestyle": "", "marker": "o", "markersize": 3}
+_BOUND: Style = {"linestyle": "", "marker": "v", "markersize": 3.5, "fillstyle": "none", "mew": 0.5}
+_LIMIT: Style = {"linestyle": "", "marker": "<", "markersize": 5}
+_ZERO: Style = {"color": "0.75", "linewidth": 4}
+_BLACK: Style = {"color": "black"}
+_THIN: Style = {"linewidth": 0.5}
+
+
+def figure_table(curves: pd.DataFrame, content: str, sweep: str) -> pd.DataFrame:
+    """The rows of `paper.curves` that a figure shows, after the letter of their panel."""
+    panels = _panels(content, list(curves["target"].unique()))
+    blocks = curves[curves["sweep"] == sweep].groupby(["quantity", "source", "target"])
+    table = pd.concat(
+        blocks.get_group((shown, source, target)).assign(panel=_letter(index))
+        for index, (quantity, source, target) in enumerate(panels)
+        for shown in (_WITH_ERROR if quantity == "rms_error" else [quantity])
+    )
+    return table[["panel", *curves.columns]]
+
+
+def paper_figure(table: pd.DataFrame, title: str) -> Figure:
+    """Draw a `figure_table`."""
+    count = table["panel"].nunique()
+    # A large grid has a row for each target.
+    columns = table["target"].nunique() - 1 if count > 10 else 2 if count in (2, 4) else 3
+    figure, axes_list = panel_page(count, columns, title, _legend(table))
+    for axes, (letter, rows) in zip(axes_list, table.groupby("panel", sort=False), strict=True):
+        quantity, source, target = rows[["quantity", "source", "target"]].iloc[0]
+        axes.set_yscale("log", nonpositive="mask")
+        _draw_levels(axes, rows[rows["quantity"] == quantity])
+        if quantity == "rms_error":
+            _draw_error_guides(axes, rows)
+        label_panel(axes, f"({letter}) {block_name(source, target)}", _LABELS[quantity])
+        label_log_axis(axes.yaxis)
+    return figure
+
+
+def _panels(content: str, processes: list[str]) -> list[Panel]:
+    """The (quantity, source, target) of each panel, in the paper's order."""
+    links = [(source, target) for target, source in permutations(processes, 2)]
+    server = [("Sigma_A", *link) for link in links]
+    client = [("Sigma_theta", name, name) for name in processes]
+    error = [("rms_error", *link) for link in links]
+    link, own = (processes[0], processes[1]), (processes[1], processes[1])
+    return {
+        "parameters": [*server, *client, *error],
+        "cross": [("Gamma", *link), ("Lambda", *own), ("Psi", *link), ("Omega", *own)],
+        "messages": [("Var_g", *own), ("Sigma_h", *own)],
+        "server": server,
+        "client": client,
+        "error": error,
+    }[content]
+
+
+def _letter(index: int) -> str:
+    turn, place = divmod(index, 26)
+    return chr(ord("a") + place) * (turn + 1)
+
+
+def _is_resolved(rows: pd.DataFrame) -> pd.Series:
+    """Sampling noise alone gives a cross-covariance a norm of about its Monte Carlo error."""
+    return rows["ensemble"] > 2 * rows["ensemble_error"]
+
+
+def _draw_levels(axes: Axes, rows: pd.DataFrame) -> None:
+    for number, (_, curve) in enumerate(rows.groupby("level")):
+        style = line_style(number)
+        axes.plot(curve["round"], curve["value"], **style)
+        measured = curve.dropna(subset="ensemble")
+        resolved = _is_resolved(measured)
+        for points, marker in ((measured[resolved], _DOT), (measured[~resolved], _BOUND)):
+            axes.plot(points["round"], points["ensemble"], color=style["color"], **marker)
+        if "radius" in curve:
+            end = curve.iloc[-1]
+            axes.plot(1.4 * end["round"], end["steady"], color=style["color"], **_LIMIT)
+
+
+def _draw_error_guides(axes: Axes, rows: pd.DataFrame) -> None:
+    for number, (_, curve) in enumerate(rows[rows["quantity"] == "error"].groupby("level")):
+        axes.plot(curve["round"], curve["value"], color=line_style(number)["color"], **_THIN)
+    if norm := rows.loc[rows["quantity"] == "reference_norm", "value"].iloc[0]:
+        axes.axhline(norm, zorder=1, **_ZERO)
+    else:
+        note = "no link: guessing zero is exact"
+        axes.text(0.98, 0.03, note, transform=axes.transAxes, ha="right", color="0.4", size=7)
+
+
+def _legend(table: pd.DataFrame) -> list[Line2D]:
+    drawn = table[table["quantity"].isin(_LABELS)].dropna(subset="ensemble")
+    has_errors = (table["quantity"] == "error").any()
+    keys: list[tuple[str, Style, bool]] = [
+        ("ensemble", _DOT, True),
+        ("ensemble, within its own noise", _BOUND, not _is_resolved(drawn).all()),
+        ("steady state", _LIMIT, "radius" in table and table["steady"].notna().any()),
+        ("root mean square error", {}, has_errors),
+        ("error of the mean", _THIN, has_errors),
+        ("guessing zero", _ZERO, has_errors),
+    ]
+    return [
+        *level_legend(table),
+        *(Line2D([], [], label=k, **(_BLACK | style)) for k, style, shown in keys if shown),
+    ]

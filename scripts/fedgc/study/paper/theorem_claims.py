@@ -1,0 +1,179 @@
+"""The claims of section 7 and of appendix D, tested on the link from client 1 to client 2."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from statistics import NormalDist
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import solve_discrete_lyapunov
+
+from fedgc.core.arrays import Matrix
+from fedgc.core.progress import progress
+from fedgc.study.identification.kalman import filter_states, kalman_gain
+from fedgc.study.paper.claims import MONTE_CARLO_ERRORS, SAME, Claim, factor
+from fedgc.study.training.descent import train
+from fedgc.study.uncertainty.all_clients import Study
+from fedgc.study.uncertainty.covariances import covariances
+from fedgc.study.uncertainty.ensemble import sample_trace, training_variables
+from fedgc.study.uncertainty.joint import Round, kron
+from fedgc.study.uncertainty.propagation import propagate
+from fedgc.study.uncertainty.sources import Variances
+from fedgc.study.uncertainty.steady_state import SteadyState, contracts, held, steady_state
+
+_FORGOTTEN = 1e-14
+_LONGEST_RUN = 2_000_000
+_FALSE_ALARMS = 1e-3
+_THEOREMS = {"Theorem 7.4": ("Σ_A", "D"), "Theorem 7.5": ("Σ_θ", "H")}
+
+
+def steady_state_claims(study: Study) -> Iterator[Claim]:
+    problem, rates = study.problems[1], study.rates[1]
+    state = steady_state(problem, rates, study.baseline)
+    bare = steady_state(problem, replace(rates, client_ridge=0.0, server_ridge=0.0), 0.0)
+    radii = (state.server_radius, state.client_radius), (bare.server_radius, bare.client_radius)
+    cases = zip(_THEOREMS.items(), _prior_effects(study, state), *radii, strict=True)
+    for (place, (variance, gain)), effect, with_ridge, without in cases:
+        yield Claim(
+            place,
+            f"The steady {variance} is unique, and independent of the priors.",
+            "Largest factor between the fixed point and long runs from the extreme priors",
+            effect,
+            at_most=1.001,
+        )
+        for radius, how in ((without, "as printed, without ridge"), (with_ridge, "with ridge")):
+            margin = 1 - radius if contracts(radius) else min(1 - round(radius, 9), 0.0)
+            claim = f"The condition ρ({gain}) < 1 is met, {how}."
+            yield Claim(place, claim, f"1 − ρ({gain})", margin, at_least=1e-12)
+    yield Claim(
+        "Theorem 7.4",
+        "The printed series, which leaves out Γ, gives the steady Σ_A.",
+        "Largest factor between its trace, given the true Σ_h, and the fixed point's",
+        float(np.max([_printed_series_factor(study, noise) for noise in study.levels])),
+        at_most=SAME,
+    )
+
+
+def _prior_effects(study: Study, state: SteadyState) -> list[float]:
+    """For Σ_A and Σ_θ; untested if there is no steady state, or it is too far off to run to."""
+    if not state.moments or (rounds := _rounds_to_forget(state.radius)) > _LONGEST_RUN:
+        return [np.nan, np.nan]
+    problem, split = held(study.problems[1], rounds), study.problems[1].C.size
+    runs = [
+        propagate(problem, study.rates[1], Variances(study.baseline, x, x), np.array([rounds]))
+        for x in (min(study.levels), max(study.levels))
+    ]
+    limit = np.diag(state.moments.P)
+    return [
+        factor(pd.Series([run.A_hat_variance.sum() for run in runs]), limit[split:].sum()),
+        factor(pd.Series([run.theta_variance.sum() for run in runs]), limit[:split].sum()),
+    ]
+
+
+def _rounds_to_forget(radius: float) -> int:
+    return int(np.log(_FORGOTTEN) / (2 * np.log(radius))) + 1
+
+
+def _printed_series_factor(study: Study, noise: float) -> float:
+    problem, rates = held(study.problems[1], 1), study.rates[1]
+    if not (moments := steady_state(problem, rates, noise).moments):
+        return np.nan
+    steady, split = covariances(problem, rates, moments, noise, row=1), problem.C.size
+    D = Round(problem, rates, noise, row=1).F[split:, split:]
+    B = 2 * rates.server * kron(problem.other_states[0, :, None], problem.A)
+    printed = solve_discrete_lyapunov(D, B @ steady["Sigma_h"] @ B.T)
+    return factor(pd.Series([np.trace(printed)]), np.trace(steady["Sigma_A"]))
+
+
+def independence_claims(study: Study, members: int, rng: np.random.Generator) -> Iterator[Claim]:
+    """D.1 and D.2 under assumption A1, and when the Kalman filters see the noise as well."""
+    statements = {
+        "Lemma D.1": "Two clients' gradients from the server are uncorrelated",
+        "Proposition D.2": "Two clients' θ are uncorrelated",
+    }
+    for refilter, how in ((False, "with the Kalman states fixed (A1)"), (True, "without A1")):
+        ends = [_both_clients(study, refilter, rng) for _ in progress(range(members), "D.1, D.2")]
+        for (place, statement), draws in zip(
+            statements.items(), np.stack(ends, axis=2), strict=True
+        ):
+            first, second = draws
+            entries = first.shape[1]
+            between = np.corrcoef(first, second, rowvar=False)[:entries, entries:]
+            chance = NormalDist().inv_cdf(1 - _FALSE_ALARMS / (2 * between.size))
+            yield Claim(
+                place,
+                f"{statement}, {how}.",
+                f"Largest correlation of two entries in {members} trainings, highest data noise",
+                float(np.abs(between).max()),
+                at_most=float(np.tanh(chance / np.sqrt(members - 3))),
+            )
+
+
+def _both_clients(study: Study, refilter: bool, rng: np.random.Generator) -> Matrix:
+    """The last ∇_θ L_s and θ of one training, as (those two, two clients, entries)."""
+    deviation, last = np.sqrt(max(study.levels)), np.array([study.rounds])
+    clients = [
+        replace(problem, sensors=rng.normal(problem.sensors, deviation))
+        for problem in study.problems
+    ]
+    if refilter:
+        states = [
+            filter_states(client.A, client.C, kalman_gain(*study.model.local(m)), client.sensors)
+            for m, client in enumerate(clients)
+        ]
+        clients = [
+            replace(client, own_states=states[m], other_states=states[1 - m])
+            for m, client in enumerate(clients)
+        ]
+    ends = [
+        training_variables(client, train(client, rates, last), last)
+        for client, rates in zip(clients, study.rates, strict=True)
+    ]
+    gradients = [np.outer(end["y"], end["g"]).ravel() for end in ends]
+    return np.array([gradients, [end["theta"][0] for end in ends]])
+
+
+def data_variance_claim(study: Study, members: int, rng: np.random.Generator) -> Claim:
+    A, C, R = study.model.A, study.model.C, study.model.R
+    states = rng.standard_normal((members, len(A))) @ np.linalg.matrix_power(A, study.rounds).T
+    trace, error = sample_trace(rng.normal(states @ C.T, np.sqrt(np.diag(R))))
+    return Claim(
+        "Proposition D.3",
+        "Without process noise, Var(y) tends to R.",
+        f"Relative gap between the traces at the last round, over {members} random starts",
+        abs(trace / np.trace(R) - 1),
+        at_most=MONTE_CARLO_ERRORS * error / np.trace(R),
+    )
+
+
+def complexity_claims(study: Study, operations: pd.DataFrame) -> Iterator[Claim]:
+    """An exponent is log₂ of the growth in the `operation_table` when one size doubles."""
+    counts = operations.assign(all_lines=operations["clients"] * operations["fast_form_lines"])
+    pairs = counts.groupby("doubled")
+    exponents = np.log2(pairs.last() / pairs.first())
+    lines, sent = "lines that the fast form executes in a round", "numbers sent in a round"
+    for claim, size, column, counted, power in (
+        ("A client's round costs O(p d²): in d.", "sensors", "fast_form_lines", lines, 2),
+        ("A client's round costs O(p d²): in p.", "states", "fast_form_lines", lines, 1),
+        ("All clients together cost O(Σ p d²).", "clients", "all_lines", lines, 1),
+        ("A client's messages are O(p): in d.", "sensors", "message_numbers", sent, 0),
+        ("A client's messages are O(p): in p.", "states", "message_numbers", sent, 1),
+    ):
+        measure = f"Exponent in the {size} of the {counted}"
+        yield Claim("D.5", claim, measure, exponents.loc[size, column], at_most=power + 0.2)
+
+    problem, last = study.problems[1], np.array([study.rounds])
+    variances = study.variances("server_prior", max(study.levels))
+    blind = replace(problem, other_states=np.zeros_like(problem.other_states))
+    informed, alone = (
+        propagate(known, study.rates[1], variances, last).theta_variance.sum()
+        for known in (problem, blind)
+    )
+    yield Claim(
+        "D.5",
+        "Tracking the uncertainty needs no further messages.",
+        "Factor by which Tr Σ_θ is off if the client is not sent the others' states, "
+        "at the highest server prior",
+        factor(pd.Series([alone]), informed),
+        at_most=SAME,
+    )

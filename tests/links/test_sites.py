@@ -1,0 +1,180 @@
+"""fedgc site, fedgc combine and the workflow's jobs, as owners of separate files use them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fedgc import find_edges
+from fedgc.cli.main import main
+from fedgc.core.storage import read_json, read_table
+from fedgc.links.message_file import load_message
+from support.networks import CHAIN, chain, links
+from support.workflow import snakemake
+
+pytestmark = pytest.mark.xdist_group("edges")
+
+TIMES = pd.date_range("2024-01-01", periods=3000, freq="10s", name="time")
+FRAMES = {
+    name: pd.DataFrame(y, TIMES, [f"{name}_{i}" for i in range(8)]).round(6)
+    for name, y in chain().items()
+}
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def send(frames, *flags, index=True):
+    for name, frame in frames.items():
+        frame.to_csv("own.csv", index=index)
+        assert main(["site", name, "own.csv", *flags]) == 0
+
+
+def combined(*flags):
+    assert main(["combine", "a.npz", "b.npz", "c.npz", *flags]) == 0
+    return read_table("edges.csv")
+
+
+def test_the_workflow_the_commands_and_python_agree_and_the_server_needs_no_raw_data(tmp_path):
+    pd.concat(FRAMES.values(), axis=1).to_csv("plant.csv")
+    plant = {"files": ["plant.csv"], "processes": {name: [f"{name}_*"] for name in FRAMES}}
+    config, results = {"datasets": {"plant": plant}}, tmp_path / "results" / "plant"
+    snakemake(tmp_path, *(f"results/plant/messages/{name}.npz" for name in FRAMES), config=config)
+    for name in FRAMES:
+        assert main(["site", name, "plant.csv", "--configfile", "my.yaml"]) == 0
+    (tmp_path / "plant.csv").unlink()
+    (results / "record.parquet").unlink()
+
+    only_server = ("results/plant/edges.csv", "--allowed-rules", "combine_messages")
+    assert snakemake(tmp_path, *only_server, config=config).rules == ["combine_messages"]
+    table = read_table(results / "edges.csv")
+    assert links(table) == CHAIN
+    for other in (combined(), find_edges(FRAMES)):
+        pd.testing.assert_frame_equal(table.iloc[:, :-1], other.iloc[:, :-1], rtol=1e-6)
+    ledger = read_table(results / "ledger.csv").set_index("process")
+    assert ledger.loc["a", "message_bytes"] == (results / "messages" / "a.npz").stat().st_size
+    assert ledger.loc["a", ["fedgc_bytes", "raw_bytes"]].tolist() == [3000 * 4 * 8, 3000 * 8 * 8]
+
+
+def test_sites_are_lined_up_by_their_clocks(capsys):
+    a, b, c = FRAMES.values()
+    send({"a": a[400:], "b": b.drop(TIMES[1000:1200]), "c": c[:2700]})
+    assert links(combined()) == CHAIN
+    summary = read_json(Path("edges.json"))
+    assert summary["rows_used"] == 2700 - 400 - 200 - 2 * 12
+    assert {
+        edge["lag"] for edge in summary["edges"] if edge["source"] + edge["target"] == "ab"
+    } == {1}
+    assert "share only 2,100" in capsys.readouterr().err
+
+
+def test_clocks_that_tick_apart_make_the_links_doubtful():
+    send({**FRAMES, "b": FRAMES["b"].shift(freq="3s")})
+    table = combined()
+    assert links(table) == CHAIN
+    assert table["warnings"].str.contains("sample 3 s apart").all()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda frame: frame.shift(freq="30D"), "no time at which every site has a row"),
+        (lambda frame: frame[::2], "c every 20 s"),
+        (lambda frame: frame.reset_index(drop=True), "c has no clock"),
+    ],
+)
+def test_clocks_that_cannot_be_lined_up_are_refused(change, cause, capsys):
+    send({**FRAMES, "c": change(FRAMES["c"])})
+    assert main(["combine", "a.npz", "b.npz", "c.npz"]) == 1
+    assert cause in capsys.readouterr().err
+
+
+def test_without_clocks_the_rows_must_be_the_same(capsys):
+    send(FRAMES, index=False)
+    assert links(combined()) == CHAIN
+    send({"c": FRAMES["c"][1:]}, index=False)
+    assert main(["combine", "a.npz", "c.npz"]) == 1
+    assert "c has 2,999" in capsys.readouterr().err
+
+
+def test_privacy_adds_fresh_noise_and_its_budget_reaches_the_ledger():
+    send(FRAMES, "--epsilon", "500", "--delta", "1e-7")
+    first = load_message(Path("a.npz"))
+    send({"a": FRAMES["a"]}, "--epsilon", "500", "--delta", "1e-7")
+    difference = load_message(Path("a.npz")).states - first.states
+    assert np.var(difference) == pytest.approx(2 * first.added_variance, rel=0.15)
+    combined()
+    assert read_table("ledger.csv")[["epsilon", "delta"]].to_numpy().tolist() == [[500, 1e-7]] * 3
+
+
+def test_a_strict_budget_is_named_as_the_reason_for_finding_nothing():
+    send(FRAMES, "--epsilon", "1")
+    assert combined()["warnings"].str.contains("for privacy outweighs").all()
+
+
+def test_names_stay_text_in_the_tables(tmp_path):
+    for name, frame in zip(["=1+1", "<script>"], FRAMES.values(), strict=False):
+        send({name: frame})
+    assert main(["combine", "1-1.npz", "script.npz"]) == 0
+    for file in ("edges.csv", "ledger.csv"):
+        assert "\n'=1+1," in (tmp_path / file).read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["site", "own.csv", "own.csv"], "name first"),
+        (["site", "a", "own.csv", "-o", "own.csv"], "ends in .npz"),
+        (["site", "a", "own.csv", "--delta", "1e-6"], "--epsilon too"),
+        (["site", "a", "own.csv", "--configfile", "own.csv"], "settings by name"),
+        (["combine", "a.npz"], "two or more"),
+        (["combine", "a.npz", "a.npz"], "different names"),
+        (["combine", "a.npz", "own.csv"], "own.csv is not a usable message"),
+    ],
+)
+def test_a_slip_on_the_command_line_is_explained(arguments, cause, capsys):
+    send({"a": FRAMES["a"][:300]})
+    assert main(arguments) == 1
+    assert cause in capsys.readouterr().err
+
+
+def about(**changes):
+    def change(stored):
+        text = json.dumps({**json.loads(stored.tobytes()), **changes})
+        return np.frombuffer(text.encode(), dtype=np.uint8)
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        ("format_version", lambda version: version + 1, "Upgrade fedgc"),
+        ("states", None, "it has no states"),
+        ("states", lambda z: z * np.nan, "missing or huge"),
+        ("states", lambda z: z * 1e6, "not scaled"),
+        ("states", lambda z: z.astype(object), "Object arrays"),
+        ("states", lambda z: z[1:], "do not add up"),
+        ("noise", lambda noise: -noise, "not a covariance"),
+        ("noise", lambda noise: noise[0], "shape of noise"),
+        ("segment_times", lambda times: times[:, ::-1], "runs backwards"),
+        ("segment_rows", lambda rows: rows * 1.0, "wrong kind of number"),
+        ("about", about(process=7), "not text"),
+        ("about", about(sensors=["one"]), "shape of loadings"),
+        ("about", about(epsilon="none"), "epsilon is not valid"),
+        ("about", lambda text: text[:20], "not a usable message"),
+    ],
+)
+def test_a_damaged_message_is_refused(name, change, cause, capsys):
+    send({"a": FRAMES["a"][:300]})
+    arrays = dict(np.load("a.npz"))
+    stored = arrays.pop(name)
+    np.savez("b.npz", **arrays, **({name: change(stored)} if change else {}))
+    assert main(["combine", "a.npz", "b.npz"]) == 1
+    error = capsys.readouterr().err
+    assert "b.npz" in error
+    assert cause in error

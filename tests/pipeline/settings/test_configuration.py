@@ -1,0 +1,96 @@
+import dataclasses
+
+import pytest
+import yaml
+
+from fedgc.core.errors import FedGCError
+from fedgc.pipeline.settings.datasets import resolve, slugs
+from fedgc.study.identification.identify import IdentificationSettings
+
+PLANT = {"files": ["a.csv"], "processes": {"a": ["a*"], "b": ["b*"]}}
+
+
+def resolved(text):
+    return resolve({"run": [], **yaml.safe_load(text)})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("trainig: {}", 'Unknown key "trainig". Did you mean "training"?'),
+        ("training: {server_rat: 1}", '"training.server_rat". Did you mean "server_rate"?'),
+        ("datasets: {x: {prest: hai}}", '"datasets.x.prest". Did you mean "preset"?'),
+        ("datasets: {x: {preset: hai, order: 3}}", 'Did you mean "identification.order"?'),
+        ("identification: {method: locale}", 'Did you mean "local"?'),
+        ("training: {server_rate: -1}", "training.server_rate: -1.0 is not allowed"),
+        ("training: {server_rate: .nan}", "training.server_rate"),
+        ("{run: [plnat], datasets: {plant: {preset: hai}}}", 'Did you mean "plant"?'),
+        ("datasets: {paper: {preset: hai}}", "built-in target"),
+        ("datasets: {../up: {preset: hai}}", "cannot name a folder"),
+        ("datasets: {x: {files: a.csv, processes: {a: a}}}", "a link needs two processes"),
+        ("datasets: {x: {processes: {a: a, b: b}}}", "has no data"),
+    ],
+)
+def test_a_fault_is_named_with_its_cure(text, message):
+    with pytest.raises(FedGCError) as caught:
+        resolved(text)
+    assert message in str(caught.value)
+
+
+def test_values_are_read_as_the_user_meant_them():
+    configuration = resolved(
+        """
+        training: {server_rate: 1e-3, max_rounds: 1e3}
+        download: {release: 22.04}
+        plots:
+        datasets: {7: {files: a.csv, processes: {1: [101], 2: b}}}
+        """
+    )
+    dataset = configuration.datasets["7"]
+    assert (dataset.files, dataset.processes) == (["a.csv"], {"1": ["101"], "2": ["b"]})
+    assert dataset.settings["training"]["server_rate"] == 0.001
+    assert dataset.settings["training"]["max_rounds"] == 1000
+    assert dataset.settings["download"]["release"] == "22.04"
+
+
+def test_a_data_set_overrides_its_preset_and_the_global_settings():
+    datasets = resolved(
+        """
+        identification: {order: 9, weighting: cva}
+        datasets:
+          usual: {preset: swat}
+          own: {preset: swat, processes: {a: a, b: b}, identification: {order: 4}}
+        """
+    ).datasets
+    assert datasets["usual"].settings["identification"]["order"] == 9
+    assert datasets["own"].settings["identification"]["order"] == 4
+    assert datasets["own"].settings["identification"]["weighting"] == "cva"
+    assert datasets["own"].settings["reading"]["min_cross_correlation"] == 0.3
+    assert list(datasets["own"].processes) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("entry", "cached"),
+    [
+        ({"preset": "demo"}, True),
+        ({"preset": "hai"}, True),
+        ({"preset": "hai", "files": ["mine.csv"]}, False),
+        ({"preset": "swat"}, False),
+        (PLANT, False),
+        ({**PLANT, "cache": True}, True),
+    ],
+)
+def test_only_public_data_is_cached_unless_asked(entry, cached):
+    assert resolve({"run": [], "datasets": {"x": entry}}).datasets["x"].cache is cached
+
+
+def test_slugs_are_plain_and_distinct():
+    found = slugs(["Kessel Süd", "a b", "a-b", "A_B", "锅炉", "汽机", "../x"])
+    assert (found[0], found[-1]) == ("kessel-sud", "x")
+    assert len(set(found)) == 7
+
+
+def test_the_librarys_defaults_are_the_schemas():
+    schema = resolve({"run": []}).settings["identification"]
+    library = dataclasses.asdict(IdentificationSettings())
+    assert library == {key: None if value == "auto" else value for key, value in schema.items()}

@@ -1,0 +1,161 @@
+"""Bad input gets a message with the file, the place, the cause and the cure."""
+
+import bz2
+import gzip
+import io
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+import xlsxwriter
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fedgc.core.errors import FedGCError
+from fedgc.reading import limits, reader
+from fedgc.reading.formats import workbook
+from support.exports import NAMES, PROCESSES, Form, plant_lines, plant_values, read, write_lines
+from support.swat import write_swat_workbook
+
+VALUES = plant_values(100)
+TEXT = "\n".join(map(",".join, plant_lines(VALUES))).encode()
+
+
+def zipped(content):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("plant.csv", content)
+    return packed.getvalue()
+
+
+def with_line(number, line):
+    lines = TEXT.split(b"\n")
+    lines[number - 1] = line
+    return b"\n".join(lines)
+
+
+CONTENTS = {
+    "Git LFS pointer.*git lfs pull": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n",
+    "web page.*download the raw file": b"\n<!DOCTYPE html>\n<html><body>1,2,3</body></html>",
+    "is JSON": b'[{"time": 1, "a": 2}]',
+    "is empty": b"",
+    "binary file": bytes(range(256)) * 10,
+    "no rows of numbers": TEXT.split(b"\n")[0],
+    r"cut off or damaged \(Compressed": gzip.compress(TEXT)[:-200],
+    r"cut off or damaged \(File is not a zip": zipped(TEXT)[:-200],
+    r"cut off or damaged \(a part is missing": zipped(TEXT)[:100] + zipped(TEXT)[200:],
+    r"cut off or damaged \(Invalid data": bz2.compress(TEXT)[:20] + bytes(500),
+    "Parquet file that is cut off": pd.DataFrame(VALUES, columns=NAMES).to_parquet()[:-200],
+    "not a workbook that can be read": b"\xd0\xcf\x11\xe0" + bytes(600),
+    "too few rows. 10 can be used, and at least 30": b"\n".join(TEXT.split(b"\n")[:11]),
+    'line 9: boiler_flow is "1.2.3", not a number.*missing_values': with_line(
+        9, b"2024-03-04 23:59:07,1,1.2.3,1,1,1"
+    ),
+    'line 9: boiler_flow is "OFF", not a number': with_line(9, b"2024-03-04 23:59:07,1,OFF,1,1,1"),
+    "line 9 has 7 cells": with_line(9, b"2024-03-04 23:59:07,1,1,5,1,1,1"),
+    'line 9: the clock time is "2024-13-45': with_line(9, b"2024-13-45 23:59:07,1,1,1,1,1"),
+    'line 9: the clock time is "soon"': with_line(9, b"soon,1,1,1,1,1"),
+    "line 9: a quote is not closed": with_line(9, b'2024-03-04 23:59:07,1,"1,1,1,1'),
+    "line 9: a second header": with_line(9, ",".join(["time", *NAMES[::-1]]).encode()),
+    "line 9: a cell is longer than": with_line(9, b"2024-03-04 23:59:07,1,1,1,1," + b"x" * 200_000),
+    "line 1: the header has 6 names, but the rows have 11": TEXT.replace(b".", b","),
+    "has 20,001 columns, and the limit is 20,000": b"a," * 20_000 + b"a\n" + b"1," * 20_000 + b"1",
+    "line 1 is longer than the limit": gzip.compress(b"1" * 17_000_000, 1),
+}
+
+
+@pytest.mark.parametrize("message", CONTENTS)
+def test_content_that_is_not_a_table(tmp_path, message):
+    (tmp_path / "plant.csv").write_bytes(CONTENTS[message])
+    with pytest.raises(FedGCError, match=rf"plant\.csv.*{message}"):
+        read(tmp_path / "plant.csv")
+
+
+CHOICES = {
+    'no column matches "boiler_flw" in processes.boiler. Did you mean "boiler_flow"': {
+        "processes": {**PROCESSES, "boiler": ["boiler_pump", "boiler_flw"]}
+    },
+    r'no column matches "drum_\*"': {"processes": {**PROCESSES, "drum": ["drum_*"]}},
+    '"boiler_flow" is in two processes, boiler and flows': {
+        "processes": {**PROCESSES, "flows": ["*_flow"]}
+    },
+    r"process turbine has no usable column: turbine_speed \(listed in": {
+        "ignore_columns": ["turbine_*"]
+    },
+    'no column matches "tme" in reading.clock_columns. Did you mean "time"': {
+        "clock_columns": ["tme"]
+    },
+    'no zone "Europe/Berln". Did you mean "Europe/Berlin"': {"time_zone": "Europe/Berln"},
+    "too few rows. 0 can be used.*100 before start": {"start": "2030-01-01"},
+    'reading.end: "noon" is not a time': {"end": "noon"},
+    "do not both have a zone": {"end": "2024-03-05T00:00:00+01:00"},
+    "50 is after 20": {"exclude": [[50, 20]]},
+}
+
+
+@pytest.mark.parametrize("message", CHOICES)
+def test_settings_that_do_not_fit_the_file(tmp_path, message):
+    (tmp_path / "plant.csv").write_bytes(TEXT)
+    with pytest.raises(FedGCError, match=message):
+        read(tmp_path / "plant.csv", **CHOICES[message])
+
+
+def test_an_exact_name_wins_over_a_pattern_and_is_not_one(tmp_path):
+    names = ["a1", "a2", "Flow [m3/h]", "T", "t"]
+    path = write_lines(tmp_path / "a.csv", plant_lines(VALUES, names=names))
+    record, _ = read(path, processes={"rest": ["*"], "named": ["a2", "flow [m3/h]", "t"]})
+    assert record.processes == {"rest": ["a1", "T"], "named": ["a2", "Flow [m3/h]", "t"]}
+
+
+def test_a_missing_file_suggests_its_neighbour(tmp_path):
+    (tmp_path / "monday.csv").write_bytes(TEXT)
+    with pytest.raises(FedGCError, match=r'Did you mean "monday\.csv"'):
+        read(tmp_path / "mondy.csv")
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, zipped])
+def test_the_limit_on_unpacked_size(tmp_path, monkeypatch, pack):
+    monkeypatch.setattr(limits, "UNPACKED_BYTES", len(TEXT) - 1)
+    (tmp_path / "plant").write_bytes(pack(TEXT))
+    with pytest.raises(FedGCError, match="holds more than the limit"):
+        read(tmp_path / "plant")
+
+
+def test_a_stray_cell_in_a_workbooks_far_corner_is_refused_before_loading(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write("A1", 1)
+        sheet.write("XFD1048576", 1)
+    with pytest.raises(FedGCError, match=r"1,048,576 rows of 16,384 columns.*stray cells"):
+        read(tmp_path / "a.xlsx")
+
+
+def test_a_misspelt_column_in_a_large_workbook_is_refused_from_its_first_rows(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(reader, "_PREVIEW_FROM_BYTES", 0)
+    monkeypatch.setattr(workbook, "_PREVIEW_BYTES", 100_000)
+    monkeypatch.delattr(reader, "read_logs")
+    with pytest.raises(FedGCError, match='Did you mean "LIT101"'):
+        read(write_swat_workbook(tmp_path / "a.xlsx", 200), processes={"P1": ["LIT10l"]})
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(
+    st.sampled_from([Form(), Form("month first", ";", (",", "."), quirks=frozenset(["long"]))]),
+    st.lists(st.tuples(st.floats(0, 1), st.integers(0, 40), st.binary(max_size=3)), max_size=4),
+)
+def test_a_damaged_file_gives_a_sound_record_or_a_message(tmp_path_factory, form, damage):
+    path = form.write(tmp_path_factory.mktemp("damaged") / "a.csv", VALUES)
+    content = bytearray(path.read_bytes())
+    for share, length, replacement in damage:
+        start = int(share * len(content))
+        content[start : start + length] = replacement
+    path.write_bytes(content)
+    try:
+        record, _ = read(path)
+    except FedGCError as error:
+        assert "a.csv" in str(error)  # noqa: PT017
+    else:
+        assert np.isfinite(record.values).all()
+        assert (np.diff(record.step) > 0).all()

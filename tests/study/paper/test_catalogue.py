@@ -1,0 +1,99 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from fedgc.core.errors import FedGCError
+from fedgc.pipeline.planning import paper
+from fedgc.pipeline.settings.datasets import resolve
+from fedgc.study.paper.figures import figure_table, paper_figure
+from fedgc.study.paper.latex import latex_table
+from fedgc.study.paper.quantities import real_curves
+from support.synthetic import synthetic_study
+
+PRESETS = {name: {"preset": name} for name in ("demo", "synthetic", "hai", "swat")}
+
+
+def configured(run=(), **datasets):
+    return resolve({"run": list(run), "datasets": {**PRESETS, **datasets}})
+
+
+def test_the_numbers_follow_the_captions_that_the_paper_prints():
+    printed = {
+        1: ("synthetic", "parameters", "data_noise"),
+        5: ("synthetic", "cross", "server_prior"),
+        9: ("synthetic", "messages", "client_prior"),
+        11: ("hai", "client", "data_noise"),
+        18: ("hai", "error", "client_prior"),
+        21: ("swat", "error", "data_noise"),
+        22: ("swat", "server", "server_prior"),
+        24: ("swat", "server", "client_prior"),
+        25: ("swat", "client", "server_prior"),
+        27: ("swat", "error", "client_prior"),
+    }
+    ours = {f.number: (f.preset, f.content, f.sweep) for f in paper.FIGURES}
+    assert list(ours) == list(range(1, 28))
+    assert len(set(ours.values())) == 27
+    assert printed.items() <= ours.items()
+    assert not any(paper.FIGURES[number - 1].inferred for number in printed)
+
+
+def test_the_real_data_sets_are_known_by_their_preset_and_not_by_their_name():
+    own = {"preset": "swat", "files": ["a.csv"]}
+    configuration = configured(["demo", "hai", "mine"], hai={"preset": "demo"}, mine=own)
+    assert paper.paper_datasets(configuration) == {"synthetic": "synthetic", "mine": "swat"}
+
+
+@pytest.mark.parametrize(
+    ("entry", "rounds", "origin"),
+    [
+        ({}, 216_000, "HAI 21.03 train1"),
+        ({"files": ["a.csv"]}, 3095, "an extract of HAI"),
+        ({"files": ["a.csv"]}, 216_000, "unverified HAI files"),
+        ({"training": {"max_rounds": 500}}, 500, "an extract of HAI"),
+        ({"download": {"checksums": {"train1": "sha256:" + "0" * 64}}}, 3095, "an extract of HAI"),
+    ],
+)
+def test_only_a_verified_whole_download_goes_by_its_release(entry, rounds, origin):
+    dataset = configured(x={"preset": "hai", **entry}).datasets["x"]
+    label = paper.data_label("x", "hai", paper.official_source(dataset), rounds)
+    assert label == f"x: {origin}, {rounds:,} rounds"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"files": ["a.csv"]}, "needs two simulated clients"),
+        ({"preset": "demo"}, "needs two simulated clients"),
+        ({"simulation": {"links": []}}, "needs two simulated clients"),
+        ({"uncertainty": {"levels": [1]}}, "two or more"),
+    ],
+)
+def test_a_synthetic_data_set_that_is_not_the_papers_case_is_refused(change, message):
+    configuration = configured(synthetic={"preset": "synthetic", **change})
+    with pytest.raises(FedGCError, match=message):
+        paper.synthetic_section(configuration, "seed")
+
+
+def test_a_mirrors_password_is_not_recorded():
+    mirror = {"preset": "hai", "download": {"base_url": "https://me:secret@mirror.example/hai"}}
+    recorded = paper.recorded_configuration(configured(["hai"], hai=mirror))
+    assert recorded["datasets"]["hai"]["download"]["base_url"] == "https://mirror.example/hai"
+
+
+def test_five_processes_give_the_papers_twenty_panels_in_its_order():
+    curves = real_curves(synthetic_study(rows=101, clients=5), members=30, seed=0)
+    table = figure_table(curves, "error", "data_noise")
+    axes = paper_figure(table, "title").axes
+    titles = [panel.get_title() for panel in axes]
+    assert (len(titles), titles[0], titles[4]) == (20, "(a) c2 → c1", "(e) c1 → c2")
+    assert axes[0].get_subplotspec().get_geometry()[:2] == (5, 4)
+    shown = table.query("panel == 'e' and quantity == 'rms_error' and level == 1e-6")
+    np.testing.assert_array_equal(axes[4].lines[0].get_ydata(), shown["value"])
+
+
+def test_latex_keeps_text_as_text():
+    table = pd.DataFrame({"a_name": [r"50% & \input{x}", "Σ_θ ≤ 1"], "x": [1.234e-7, np.nan]})
+    lines = latex_table(table, "#1").splitlines()
+    assert lines[1] == r"\caption{\#1} \\"
+    assert lines[6] == r"50\% \& \textbackslash{}input\{x\} & $1.23 \times 10^{-7}$ \\"
+    assert lines[7] == r"$\Sigma_\theta$ $\le$ 1 & -- \\"

@@ -1,0 +1,136 @@
+"""Each check is shown data on which its claim is true, and data on which it is false."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fedgc.study.paper import real_claims, synthetic_claims, theorem_claims
+from fedgc.study.paper.claims import Claim, agreement_claim
+from fedgc.study.paper.operations import count_lines
+from fedgc.study.paper.quantities import synthetic_curves
+from fedgc.study.paper.scaling import scaling_table, second_client
+from fedgc.study.uncertainty.ensemble import ensemble_moments
+from fedgc.study.uncertainty.sources import Variances
+from support.synthetic import synthetic_study
+
+
+def verdicts(claims, containing=""):
+    return [claim.holds for claim in claims if containing in claim.claim]
+
+
+def invented_curves(variance, error, spread):
+    """Two processes whose traces and errors are the given functions of the round."""
+    rounds = np.unique(np.geomspace(1, 100_000, 100).round())
+    blocks = [("a", "b"), ("b", "a")]
+    values = {
+        **{("Sigma_A", *block): variance(rounds) for block in blocks},
+        **{("error", *block): error(rounds) for block in blocks},
+        **{("reference_norm", *block): 1.0 for block in blocks},
+        ("Sigma_theta", "a", "a"): variance(rounds),
+        ("Sigma_theta", "b", "b"): spread * variance(rounds),
+    }
+    return pd.concat(
+        pd.DataFrame({"round": rounds, "value": value}).assign(
+            quantity=quantity, source=source, target=target, sweep=sweep, level=1.0
+        )
+        for (quantity, source, target), value in values.items()
+        for sweep in ("data_noise", "client_prior", "server_prior")
+    )
+
+
+LIKE_HAI = invented_curves(lambda t: 1e-3 + np.exp(-t / 30), lambda t: 0.1 + t**-0.3, 1.2)
+LIKE_SWAT = invented_curves(lambda t: 1 / (1 + t / 1000), lambda t: 0.6 + 0.4 / t, 30)
+
+
+def test_the_verdict_follows_the_bound():
+    claim = Claim("place", "claim", "measure", 2.0, at_most=2.0)
+    assert (claim.holds, claim.criterion) == ("yes", "≤ 2")
+    assert replace(claim, value=2.1).holds == "no"
+    assert replace(claim, at_most=None, at_least=3.0).holds == "no"
+    assert replace(claim, value=np.nan).holds == "untested"
+
+
+def test_real_claims_hold_on_curves_drawn_as_the_paper_describes():
+    assert verdicts(real_claims.hai_claims(LIKE_HAI)) == ["yes"] * 7
+    assert verdicts(real_claims.swat_claims(LIKE_SWAT, LIKE_HAI)) == ["yes"] * 5
+
+
+def test_real_claims_fail_on_curves_that_do_the_opposite():
+    drifting = invented_curves(np.sqrt, lambda t: t**0.1, 30)
+    assert verdicts(real_claims.hai_claims(drifting)) == ["no"] * 7
+    assert verdicts(real_claims.swat_claims(LIKE_HAI, LIKE_SWAT)) == ["no"] * 5
+
+
+def test_real_claims_are_untested_without_the_data_or_the_rounds():
+    assert set(verdicts(real_claims.hai_claims(None))) == {"untested"}
+    assert verdicts(real_claims.swat_claims(LIKE_SWAT, None)) == ["yes"] + ["untested"] * 4
+    short = LIKE_HAI[LIKE_HAI["round"] < 600]
+    assert verdicts(real_claims.hai_claims(short), "stabilises") == ["untested"]
+
+
+@pytest.mark.parametrize(("ridge", "verdict"), [(1e-3, "no"), (3.0, "yes")])
+def test_the_priors_are_forgotten_in_time_only_under_a_strong_ridge(ridge, verdict):
+    study = synthetic_study(client_ridge=ridge, server_ridge=ridge / 10)
+    curves = synthetic_curves(study, [], members=200, seed=0)
+    assert verdicts(synthetic_claims.epistemic_claims(study, curves)) == [verdict] * 4
+    claims = list(synthetic_claims.aleatoric_claims(study, curves, []))
+    assert verdicts(claims, "reach their steady state") == [verdict]
+    assert verdicts(claims, "shift") == ["untested"] * 2
+    assert agreement_claim(curves).holds == "yes"
+    assert agreement_claim(curves.assign(value=1.5 * curves["value"])).holds == "no"
+
+
+def test_the_theorems_hold_with_ridge_and_their_conditions_fail_without():
+    claims = list(theorem_claims.steady_state_claims(synthetic_study(client_ridge=0.1)))
+    assert verdicts(claims, "unique") == verdicts(claims, "with ridge") == ["yes"] * 2
+    assert verdicts(claims, "without ridge") == ["no"] * 2
+    bare = synthetic_study(client_ridge=0.0, server_ridge=0.0)
+    assert verdicts(theorem_claims.steady_state_claims(bare), "unique") == ["untested"] * 2
+
+
+def test_independence_fails_when_two_clients_share_their_noise():
+    class SameForBoth:
+        def __init__(self):
+            self.calls = 0
+
+        def normal(self, mean, deviation):
+            self.calls += 1
+            return np.random.default_rng((self.calls + 1) // 2).normal(mean, deviation)
+
+    study = synthetic_study(rows=101)
+    independent = theorem_claims.independence_claims(study, 150, np.random.default_rng(0))
+    assert verdicts(independent, "fixed (A1)") == ["yes"] * 2
+    shared = theorem_claims.independence_claims(study, 150, SameForBoth())
+    assert verdicts(shared, "fixed (A1)") == ["no"] * 2
+
+
+def test_the_data_variance_reaches_R_only_in_a_stable_plant():
+    study, rng = synthetic_study(), np.random.default_rng(0)
+    assert theorem_claims.data_variance_claim(study, 500, rng).holds == "yes"
+    undamped = replace(study, model=replace(study.model, A=np.eye(4)))
+    assert theorem_claims.data_variance_claim(undamped, 500, rng).holds == "no"
+
+
+def test_a_scaling_table_holds_the_first_block_of_real_trainings():
+    problem = second_client(0, clients=4, sensors=8, states=2, rows=101, sensor_noise=1e-6)
+    used = []
+    table = scaling_table({"M = 4": problem}, lambda r: used.append(r) or r, [1e-2, 1.0], 1e-6)
+    rng, variances = np.random.default_rng(0), Variances(1e-6, 1e-6, 1.0)
+    runs = ensemble_moments(problem, used[0], variances, np.array([100]), 3000, rng)
+    assert table["M = 4"][1] == pytest.approx(runs.A_hat_variance[0, :2].sum(), rel=0.1)
+    varied = table.assign(a=table["M = 4"], b=table["M = 4"], c=20 * table["M = 4"])
+    claims = synthetic_claims.scaling_claims("Table 3", "clients", varied)
+    assert verdicts(claims, "stays") == ["no"]
+
+
+def test_counted_lines_grow_as_the_loops_do():
+    def square(size):
+        for _ in range(size):
+            for _ in range(size):
+                pass
+
+    assert count_lines(lambda: square(200)) / count_lines(lambda: square(100)) == pytest.approx(
+        4, rel=0.02
+    )

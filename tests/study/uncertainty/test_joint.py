@@ -1,0 +1,129 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fedgc.study.training.descent import train
+from fedgc.study.training.problem import Parameters
+from fedgc.study.training.rates import stable_rates
+from fedgc.study.uncertainty.covariances import PAIRS, covariances
+from fedgc.study.uncertainty.ensemble import (
+    ensemble_draws,
+    sample_covariance,
+    sample_trace,
+    training_variables,
+)
+from fedgc.study.uncertainty.joint import propagate_joint, unstack
+from fedgc.study.uncertainty.propagation import propagate
+from fedgc.study.uncertainty.sources import Variances
+from support.plants import hai_problems, simulated_problems
+from support.synthetic import synthetic_study
+
+ROWS = 70
+# The simulated record breaks after its 49th round.
+CHECKPOINTS = np.array([1, 2, 5, 12, 49, 50, 60])
+
+
+def with_any_C():
+    problem = simulated_problems(300, 50)[0]
+    return replace(problem, C=problem.C @ np.array([[1.5, 0.4], [0.0, 0.6]]))
+
+
+CLIENTS = {
+    "synthetic": lambda: synthetic_study().problems[1],
+    "simulated": lambda: simulated_problems(300, 50)[1],
+    "HAI P3": lambda: hai_problems()[2],
+    "any C": with_any_C,
+}
+
+
+def short(client):
+    whole = CLIENTS[client]()
+    problem = replace(whole, sensors=whole.sensors[:ROWS], rounds=whole.rounds[whole.rounds < ROWS])
+    rates = stable_rates(problem, 1.0)
+    return problem, replace(rates, coupling=0.6 * rates.client, server_ridge=0.02)
+
+
+def propagated(problem, rates, variances):
+    history = propagate_joint(problem, rates, variances, CHECKPOINTS)
+    rows = problem.rounds[CHECKPOINTS - 1]
+    return [
+        covariances(problem, rates, moments, variances.data_noise, row)
+        for moments, row in zip(history, rows, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("client", ["synthetic", "simulated", "HAI P3"])
+@pytest.mark.parametrize("noise", [0.0, 1e-2, 1.0])
+def test_agrees_with_the_fast_form(client, noise):
+    problem, rates = short(client)
+    variances = Variances(noise, 0.02, 0.3)
+    fast = propagate(problem, rates, variances, CHECKPOINTS)
+    for k, joint in enumerate(propagate_joint(problem, rates, variances, CHECKPOINTS)):
+        theta, A_hat = unstack(joint.mean, problem)
+        np.testing.assert_allclose(theta, fast.mean.theta[k], atol=1e-12)
+        np.testing.assert_allclose(A_hat, fast.mean.A_hat[k], atol=1e-12)
+        theta, A_hat = unstack(np.diag(joint.P), problem)
+        np.testing.assert_allclose(theta.sum(axis=0), fast.theta_variance[k], rtol=1e-10)
+        np.testing.assert_allclose(A_hat.sum(axis=0), fast.A_hat_variance[k], rtol=1e-10)
+
+
+def test_every_covariance_is_exact_without_data_noise():
+    """Training is then affine in its start, so unit starts give each covariance exactly."""
+    problem, rates = short("any C")
+    size = len(problem.A) * (len(problem.C) + problem.other_states.shape[1])
+
+    def variables(start):
+        run = train(problem, rates, CHECKPOINTS, Parameters(*unstack(start, problem)))
+        return training_variables(problem, run, CHECKPOINTS)
+
+    centre, moved = variables(np.zeros(size)), [variables(unit) for unit in np.eye(size)]
+    slopes = {name: np.stack([run[name] - centre[name] for run in moved], -1) for name in centre}
+    for k, ours in enumerate(propagated(problem, rates, Variances(0.0, 1.0, 1.0))):
+        for name, (first, second) in PAIRS.items():
+            exact = slopes[first][k] @ slopes[second][k].T
+            np.testing.assert_allclose(ours[name], exact, atol=1e-10, err_msg=name)
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize(("noise", "closure"), [(1e-2, 0.07), (1.0, 0.11)])
+def test_every_covariance_agrees_with_an_ensemble(client, noise, closure):
+    problem, rates = short(client)
+    variances = Variances(noise, 1e-6, 1e-6)
+    draws = ensemble_draws(problem, rates, variances, CHECKPOINTS, 5000, np.random.default_rng(0))
+    sharp = set()
+    for k, ours in enumerate(propagated(problem, rates, variances)):
+        for name, (first, second) in PAIRS.items():
+            theirs, error = sample_covariance(draws[first][k], draws[second][k])
+            size = np.linalg.norm(theirs)
+            assert np.linalg.norm(ours[name] - theirs) <= 3 * error + closure * size, (name, k)
+            if size > 3 * error + closure * size:
+                sharp.add(name)
+    assert sharp == set(PAIRS), "the ensemble is too small to tell a quantity from zero"
+
+
+def test_the_monte_carlo_errors_are_those_of_repeated_samples():
+    rng, mixing = np.random.default_rng(0), np.array([[1, 0, 0], [0.8, 2, 0], [0, 1, 0.5]])
+    truth = mixing @ mixing.T
+    samples = rng.standard_normal((500, 200, 3)) @ mixing.T
+    estimates, errors = zip(*(sample_covariance(x[:, :2], x[:, 1:]) for x in samples), strict=True)
+    gaps = np.linalg.norm(np.array(estimates) - truth[:2, 1:], axis=(1, 2))
+    assert np.mean(errors) == pytest.approx(np.sqrt(np.mean(gaps**2)), rel=0.1)
+    traces, errors = np.transpose([sample_trace(x) for x in samples])
+    assert traces.mean() == pytest.approx(np.trace(truth), rel=0.01)
+    assert errors.mean() == pytest.approx(traces.std(), rel=0.1)
+
+
+def test_the_first_rounds_product_terms_are_exact():
+    """From a known start nothing is approximated, so no closure error is allowed."""
+    problem, rates = short("any C")
+    variances, first, members = Variances(1.0, 0.0, 0.0), np.array([1]), 400_000
+    (moments,) = propagate_joint(problem, rates, variances, first)
+    ours = covariances(problem, rates, moments, 1.0, row=1)
+    u, y = np.random.default_rng(0).normal(problem.sensors[:2], size=(members, 2, 5)).swapaxes(0, 1)
+    B = problem.C @ problem.A
+    theta = 2 * rates.client * u[:, :, None] * ((y - B @ problem.own_states[0]) @ B)[:, None, :]
+    state = np.einsum("mia,mi->ma", theta, y)
+    for name, draws in (("Sigma_h", state), ("Lambda", theta.reshape(members, -1))):
+        theirs, error = sample_covariance(draws, state)
+        assert np.linalg.norm(ours[name] - theirs) <= 3 * error < 0.05 * np.linalg.norm(theirs)
