@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from fedgc.cli.main import main
+from fedgc.core.defaults import read_yaml
 from fedgc.pipeline.settings.datasets import resolve
-from fedgc.pipeline.settings.schema import read_yaml
 from fedgc.reading.reader import ReadingSettings, read_record
 from support import swat
 from support.exports import NAMES, plant_lines, plant_values, write_lines

@@ -70,7 +70,7 @@ def broken_states():
 def test_no_lag_spans_a_break(broken_states):
     lagged, segment = broken_states
     rows = [t for t in range(lagged.lags, 1200) if segment[t] == segment[t - lagged.lags]]
-    windows = np.array([lagged.values[:, t - np.arange(lagged.lags + 1)].T.ravel() for t in rows])
+    windows = np.array([lagged.values[:, t + np.arange(-lagged.lags, 1)].T.ravel() for t in rows])
     np.testing.assert_allclose(lagged.moments, windows.T @ windows / len(rows), atol=1e-12)
 
 

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fedgc.core.defaults import read_yaml
 from fedgc.core.errors import FedGCError
 from fedgc.core.locations import PROJECT, WORKFLOW
 from fedgc.pipeline.settings.datasets import resolve
-from fedgc.pipeline.settings.schema import config_schema, defaults, read_yaml
+from fedgc.pipeline.settings.schema import config_schema, defaults
 from fedgc.reading.reader import ReadingSettings
 from support import swat
 from support.exports import assert_holds, in_file_units, plant_lines, read, times, write_lines

@@ -23,6 +23,7 @@ from fedgc.pipeline.planning.fingerprints import content_digest
 from fedgc.pipeline.planning.jobs import describe_job, files_by_role
 from fedgc.pipeline.planning.sources import sources_of
 from fedgc.pipeline.settings.datasets import resolve
+from fedgc.study.sweep_names import SWEEPS
 
 
 configfile: str(PROJECT / "config" / "config.yaml")
@@ -36,7 +37,6 @@ except FedGCError as error:
     raise WorkflowError(str(error)) from None
 
 STARTED = time.time()
-SWEEPS = ("data_noise", "client_prior", "server_prior")
 ENVIRONMENT = str(WORKFLOW / "envs" / "fedgc.yaml")
 DOWNLOADS = {
     path: download

@@ -9,12 +9,13 @@ from typing import Any
 
 import yaml
 
+from fedgc.core.defaults import as_keywords, read_yaml
 from fedgc.core.errors import FedGCError
 from fedgc.core.locations import PROJECT
 from fedgc.core.storage import write_text
 from fedgc.pipeline.planning.sources import expanded
 from fedgc.pipeline.settings.datasets import resolve
-from fedgc.pipeline.settings.schema import config_schema, read_yaml
+from fedgc.pipeline.settings.schema import config_schema
 from fedgc.reading.cleaning.screening import DELAYED_COPY
 from fedgc.reading.grouping import Grouping, guess_processes
 from fedgc.reading.names import selected
@@ -103,7 +104,7 @@ def _checked(name: str, files: list[str], given: dict[str, Any]) -> ReadingSetti
     if name in read_yaml(PROJECT / "config" / "config.yaml")["datasets"]:
         raise FedGCError(f'--name: "{name}" is a built-in data set. Choose another name.')
     reading["label_files"] = expanded(reading["label_files"])
-    return ReadingSettings(**reading | {key: None for key in reading if reading[key] == "auto"})
+    return ReadingSettings(**as_keywords(reading))
 
 
 def _findings(card: dict[str, Any], grouping: Grouping, usable: list[str]) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from fedgc.core.defaults import as_keywords, read_yaml
 from fedgc.core.errors import FedGCError
 from fedgc.core.locations import PROJECT
 from fedgc.core.privacy.accounting import budget_of
@@ -14,8 +15,6 @@ from fedgc.links.message_file import save_message
 from fedgc.links.settings import EdgeSettings
 from fedgc.pipeline.planning.sources import expanded
 from fedgc.pipeline.settings.datasets import merged, resolve, slugs
-from fedgc.pipeline.settings.schema import read_yaml
-from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.links.site_message import message_of
 from fedgc.reading.reader import ReadingSettings, read_record
 
@@ -33,13 +32,12 @@ def main(arguments: list[str]) -> int:
     budget = budget_of({**settings["privacy"], **flags})
     if flags and budget is None:
         raise FedGCError("--delta alone adds no noise. Give --epsilon too.")
-    job = Job({}, settings, {}, {})
-    reading = job.options("reading")
+    reading = as_keywords(settings["reading"])
     reading["label_files"] = expanded(reading["label_files"])
     record, card = read_record(
         files, {name: options.columns or patterns}, ReadingSettings(**reading)
     )
-    message = message_of(record, EdgeSettings(**job.options("edges")), budget)
+    message = message_of(record, EdgeSettings(**as_keywords(settings["edges"])), budget)
     save_message(output, message)
 
     warnings = list(card["warnings"])

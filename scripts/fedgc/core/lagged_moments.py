@@ -1,9 +1,11 @@
-"""Second moments of time series in segments, which both the sites and the server use."""
+"""Second moments of time series in segments, and regression on them."""
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import chdtrc
 
-from fedgc.core.arrays import Indices, Matrix
+from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.core.progress import progress
 
 Mask = NDArray[np.bool_]
 
@@ -11,7 +13,6 @@ Mask = NDArray[np.bool_]
 NEGLIGIBLE = 1e-10
 # A series that others predict this closely cannot be told from them.
 REPEATED = 1e-8
-_CHUNK = 4096
 
 
 def rows_since_break(segment: Indices) -> Indices:
@@ -42,15 +43,34 @@ def regress(gram: Matrix, cross: Matrix) -> Matrix:
     return np.linalg.solve(gram + 0.01 * NEGLIGIBLE * np.eye(gram.shape[-1]), cross)
 
 
-def past_and_present(values: Matrix, depth: Indices, lags: int) -> Matrix:
-    """The moments of ``[x[t-lags], ..., x[t]]``, over the rows that have such a past."""
-    sums = np.zeros(((lags + 1) * values.shape[1],) * 2)
-    for start in range(lags, len(values), _CHUNK):
-        stop = min(start + _CHUNK, len(values))
-        window = np.vstack([values[start - lag : stop - lag].T for lag in range(lags, -1, -1)])
-        window[:, depth[start:stop] < lags] = 0
-        sums += window @ window.T
-    return sums / max(int(np.count_nonzero(depth >= lags)), 1)
+def window_moments(values: Matrix, depth: Indices, lags: int) -> Matrix:
+    """The moments of ``[x[t-lags], ..., x[t]]``, over the rows that have such a past.
+
+    This is ``H.T @ H / len(H)`` for the block Hankel matrix H, which is never built.
+    """
+    width, count = values.shape[1], lags + 1
+    sums = np.zeros((count, count, width, width))
+    edges = np.diff((depth >= lags).astype(np.int8), prepend=0, append=0)
+    first, stop = (np.flatnonzero(edges == sign) for sign in (1, -1))
+    shallow = lags + np.flatnonzero(depth[lags:] < lags)
+    for lag in progress(range(count if len(first) else 0), "lagged covariances", leave=False):
+        everywhere = values[lags:].T @ values[lags - lag : len(values) - lag]
+        sums[0, lag] = everywhere - values[shallow].T @ values[shallow - lag]
+    # One step down a block diagonal, each segment gains a first product and loses its last.
+    heads, tails = (values[ends - np.arange(1, count)[:, None]] for ends in (first, stop))
+    for i in range(1, count):
+        change = heads[i - 1].T @ heads[i - 1 :] - tails[i - 1].T @ tails[i - 1 :]
+        sums[i, i:] = sums[i - 1, i - 1 : -1] + change
+        sums[i, :i] = sums[:i, i].transpose(0, 2, 1)
+    oldest_first = sums[::-1, ::-1].transpose(0, 2, 1, 3).reshape(count * width, count * width)
+    return oldest_first / max(int(np.sum(stop - first)), 1)
+
+
+def bartlett_test(correlations: Vector, pairs: int) -> tuple[Vector, Vector]:
+    """Each canonical correlation's χ² evidence, and the p-value that it and all later are zero."""
+    size = len(correlations)
+    evidence = -np.log1p(-np.minimum(correlations**2, 1 - 1e-15)) * max(pairs - size - 1.5, 1)
+    return evidence, chdtrc(np.arange(size, 0, -1) ** 2, np.cumsum(evidence[::-1])[::-1])
 
 
 def residual_weights(moments: Matrix, regressors: int) -> Matrix:
@@ -61,7 +81,7 @@ def residual_weights(moments: Matrix, regressors: int) -> Matrix:
 
 def white_innovations(values: Matrix, depth: Indices, lags: int) -> Matrix:
     """The weights on ``[x[t-lags], ..., x[t]]`` that give prediction errors of unit covariance."""
-    moments = past_and_present(values, depth, lags)
+    moments = window_moments(values, depth, lags)
     weights = residual_weights(moments, lags * values.shape[1])
     return weights @ whitening(weights.T @ moments @ weights)
 

@@ -1,4 +1,7 @@
-"""Writing stored files whole or not at all, with their format version."""
+"""Writing stored files whole or not at all, with their format version.
+
+The Snakefile imports this, so the numerical libraries are loaded only where they are used.
+"""
 
 from __future__ import annotations
 
@@ -9,14 +12,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from fedgc.core.errors import FedGCError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -59,11 +60,15 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     """Write an npz file that opens without pickle."""
+    import numpy as np
+
     with replacing(path) as partial, partial.open("wb") as file:
         np.savez(file, allow_pickle=False, format_version=FORMAT_VERSION, **arrays)
 
 
 def read_arrays(path: Path) -> dict[str, Any]:
+    import numpy as np
+
     with np.load(path, allow_pickle=False) as stored:
         arrays = dict(stored)
     check_version(path, int(arrays.pop("format_version")))

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 
+from fedgc.core.defaults import default
 from fedgc.core.errors import FedGCError, did_you_mean
 
 MOST_STATES = 64
@@ -14,10 +15,10 @@ _LONGEST_LAG = 500
 class EdgeSettings:
     """The `edges` section of the configuration, in which `auto` is None."""
 
-    fdr: float = 0.05
-    max_lag: int = 12
-    order: int | Mapping[str, int] | None = None
-    max_states: int = 8
+    fdr: float = default("edges", "fdr")
+    max_lag: int = default("edges", "max_lag")
+    order: int | Mapping[str, int] | None = default("edges", "order")
+    max_states: int = default("edges", "max_states")
 
     def __post_init__(self) -> None:
         if not (isinstance(self.fdr, Real) and 0 < self.fdr < 1):

@@ -1,20 +1,20 @@
 """From a data set's files to its record and its data card."""
 
 from collections.abc import Mapping, Sequence
-from datetime import UTC
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
+from fedgc.core.arrays import Vector
 from fedgc.core.errors import FedGCError
 from fedgc.reading import limits
-from fedgc.reading.cleaning.screening import informative_columns, standardise
+from fedgc.reading.card import Origin, data_card
+from fedgc.reading.cleaning.screening import screened_record
 from fedgc.reading.cleaning.timeline import Timeline, build_timeline
 from fedgc.reading.cleaning.tracks import merge_logs, on_one_clock
 from fedgc.reading.clocks.parsing import Scale
-from fedgc.reading.clocks.units import NO_TIME, SECOND, as_datetime
+from fedgc.reading.clocks.units import NO_TIME, SECOND
 from fedgc.reading.formats.cells import Kind
 from fedgc.reading.formats.files import read_tables
 from fedgc.reading.logs import Log, read_logs, sensor_names
@@ -33,49 +33,39 @@ _PREVIEW_FROM_BYTES = 10_000_000
 
 
 def read_record(
-    files: Sequence[Path], processes: Processes, settings: ReadingSettings
+    files: Sequence[Path],
+    processes: Processes,
+    settings: ReadingSettings,
+    readings: dict[str, Vector] | None = None,
 ) -> tuple[Record, dict[str, Any]]:
-    """Read, clean and normalise. One process is enough, as at a site that sees only its own."""
+    """Read, clean and normalise. One process is enough, as at a site that sees only its own.
+
+    `readings` gains every column of the record exactly as it was, in the file's units.
+    """
     where, notes = listing(files, 3), Notes()
     _check_names_early(files, processes, settings, where)
     logs, described = read_logs(files, settings, notes)
     spoken_for = [name for table in described for name in (*table["clock"], *table["labels"])]
     assigned = _assign(logs, spoken_for, processes, settings, where, notes)
     timeline, scale = _timeline(logs, assigned, settings, where, notes)
-    rows = len(timeline.time)
     _check_rows(timeline, limits.FEWEST_ROWS, where)
-    order = [name for columns in assigned.values() for name in columns if name in timeline.values]
-    data = standardise({name: timeline.values.pop(name) for name in order}, rows, notes)
-    _check_rows(timeline, len(data.names) + 2, where)
-    kept = informative_columns(
-        data, timeline.segment, assigned, settings.min_cross_correlation, notes
-    )
-    chosen = _remaining(assigned, where, notes)
-    for place, column in enumerate(kept):
-        if place != column:
-            data.values[place] = data.values[column]
+    if readings is not None:
+        readings |= timeline.values
     has_dates = scale not in (Scale.ROWS, Scale.ELAPSED)
-    time = timeline.time.astype("datetime64[us]") if has_dates else None
-    record = Record(data.values[: len(kept)].T, chosen, timeline.segment, timeline.step, time)
-    return record, {
-        "rows_used": rows,
-        "segments": int(timeline.segment[-1]) + 1,
-        "start": _spelled(timeline.time[0], scale) if has_dates else None,
-        "end": _spelled(timeline.time[-1], scale) if has_dates else None,
-        "seconds_between_rows": None if scale is Scale.ROWS else timeline.interval / SECOND,
-        "processes": chosen,
-        "dropped": notes.dropped,
-        "files": described,
-        "rows_left_out": timeline.rows_left_out,
-        "values_held_forward": {
-            name: count for name, count in timeline.values_held.items() if name not in notes.dropped
-        },
-        "mean_and_deviation": {
-            data.names[c]: [float(data.mean[c]), float(data.deviation[c])] for c in kept
-        },
-        "decisions": list(dict.fromkeys(notes.decisions)),
-        "warnings": list(dict.fromkeys(notes.warnings)),
-    }
+    clock = timeline.segment, timeline.step, timeline.time.astype("M8[us]") if has_dates else None
+    record = screened_record(
+        timeline.values, assigned, clock, settings.min_cross_correlation, notes
+    )
+    _check_rows(timeline, len(record.columns) + 2, where)
+    _remaining(assigned, where, notes)
+    origin = Origin(
+        files=described,
+        seconds_between_rows=None if scale is Scale.ROWS else timeline.interval / SECOND,
+        in_utc=scale is not Scale.LOCAL,
+        rows_left_out=timeline.rows_left_out,
+        values_held=timeline.values_held,
+    )
+    return record, data_card(record, origin, notes)
 
 
 def _check_names_early(
@@ -177,7 +167,3 @@ def _check_rows(timeline: Timeline, needed: int, where: str) -> None:
                 else "Export a longer period."
             )
         )
-
-
-def _spelled(instant: np.int64, scale: Scale) -> str:
-    return as_datetime(instant).replace(tzinfo=None if scale is Scale.LOCAL else UTC).isoformat()

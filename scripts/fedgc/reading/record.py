@@ -3,18 +3,20 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from fedgc.core.arrays import Indices, Matrix, block_slices, split_segments
+from fedgc.core.arrays import Indices, Matrix, Vector, block_slices, split_segments
 from fedgc.core.storage import FORMAT_VERSION, check_version, replacing
 from fedgc.reading.formats.arrow import from_numpy, to_numpy
+
+_ASIDE = "_aside:"
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Record:
     segment : (rows,) the same number for as long as rows follow each other without a break
     step : (rows,) sampling intervals since the first row, so that breaks keep their length
     time : (rows,) datetime64[us], in UTC if the files gave a zone; None without a clock
+    scales : (sensors, 2) each column's mean and deviation in the file's units; None if unknown
+    set_aside : process → the columns that screening left out, in the file's units
     """
 
     values: Matrix
@@ -35,6 +39,8 @@ class Record:
     segment: Indices
     step: Indices
     time: NDArray[np.datetime64] | None
+    scales: Matrix | None = None
+    set_aside: dict[str, dict[str, Vector]] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[str]:
@@ -49,7 +55,20 @@ class Record:
         return split_segments(self.values, self.segment)
 
     def of_process(self, name: str) -> Matrix:
-        return self.values[:, block_slices(self.sensor_dims)[list(self.processes).index(name)]]
+        return self.values[:, self._block(name)]
+
+    def only(self, name: str) -> Self:
+        """What one process's owner has."""
+        return replace(
+            self,
+            values=self.of_process(name),
+            processes={name: self.processes[name]},
+            scales=None if self.scales is None else self.scales[self._block(name)],
+            set_aside={name: self.set_aside.get(name, {})},
+        )
+
+    def _block(self, name: str) -> slice:
+        return block_slices(self.sensor_dims)[list(self.processes).index(name)]
 
 
 def save_record(path: Path, record: Record) -> None:
@@ -57,8 +76,15 @@ def save_record(path: Path, record: Record) -> None:
     values = np.ascontiguousarray(record.values.T, dtype=np.float64)
     sensors = dict(zip(map(_stored_name, record.columns), values, strict=True))
     counts = {"_segment": record.segment.astype(np.int64), "_step": record.step.astype(np.int64)}
-    columns = {**clock, **counts, **sensors}
-    about = {"format_version": FORMAT_VERSION, "processes": record.processes}
+    aside = {_ASIDE + name: x for own in record.set_aside.values() for name, x in own.items()}
+    columns = {**clock, **counts, **sensors, **aside}
+    about = {
+        "format_version": FORMAT_VERSION,
+        "processes": record.processes,
+        "set_aside": {process: list(own) for process, own in record.set_aside.items()},
+    }
+    if record.scales is not None:
+        about["mean_and_deviation"] = dict(zip(record.columns, record.scales.tolist(), strict=True))
     table = pa.Table.from_arrays(
         [from_numpy(column) for column in columns.values()],
         names=list(columns),
@@ -81,17 +107,25 @@ def load_record(path: Path, processes: Sequence[str] | None = None) -> Record:
         names = [name for columns in chosen.values() for name in columns]
         values = np.empty((len(names), file.metadata.num_rows))
         for position, name in enumerate(names):
-            values[position] = column(_stored_name(name), np.float64)
+            values[position] = column(_stored_name(name, about["format_version"]), np.float64)
         has_clock = "_time" in file.schema_arrow.names
+        scales = about.get("mean_and_deviation")
         return Record(
             values=np.ascontiguousarray(values.T),
             processes=chosen,
             segment=column("_segment", np.int64),
             step=column("_step", np.int64),
             time=column("_time", np.int64).astype("datetime64[us]") if has_clock else None,
+            scales=np.array([scales[name] for name in names]) if scales else None,
+            set_aside={
+                process: {name: column(_ASIDE + name, np.float64) for name in own}
+                for process, own in about.get("set_aside", {}).items()
+                if process in chosen
+            },
         )
 
 
-def _stored_name(sensor: str) -> str:
+def _stored_name(sensor: str, version: int = FORMAT_VERSION) -> str:
     """One more underscore keeps a sensor apart from the record's own columns."""
-    return f"_{sensor}" if re.fullmatch(r"_+(time|segment|step)", sensor) else sensor
+    own = "time|segment|step" if version == 1 else "time|segment|step|aside:.*"
+    return f"_{sensor}" if re.fullmatch(f"_+({own})", sensor, re.DOTALL) else sensor

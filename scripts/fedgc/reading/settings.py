@@ -3,24 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fedgc.core.defaults import default
+
 
 @dataclass(frozen=True)
 class ReadingSettings:
     """None stands for `auto` or for no value."""
 
-    sheets: Sequence[str] = ()
-    decimal_mark: str | None = None
-    missing_values: Sequence[str] = ()
-    clock_columns: Sequence[str] | None = None
-    date_order: str | None = None
-    time_zone: str | None = None
-    label_columns: Sequence[str] | None = None
-    label_files: Sequence[str] = ()
-    start: str | int | None = None
-    end: str | int | None = None
-    exclude: Sequence[Sequence[str | int]] = ()
-    resample: str | None = None
-    max_hold: int = 5
-    on_change: Sequence[str] | None = None
-    ignore_columns: Sequence[str] = ()
-    min_cross_correlation: float = 0.0
+    sheets: Sequence[str] = default("reading", "sheets")
+    decimal_mark: str | None = default("reading", "decimal_mark")
+    missing_values: Sequence[str] = default("reading", "missing_values")
+    clock_columns: Sequence[str] | None = default("reading", "clock_columns")
+    date_order: str | None = default("reading", "date_order")
+    time_zone: str | None = default("reading", "time_zone")
+    label_columns: Sequence[str] | None = default("reading", "label_columns")
+    label_files: Sequence[str] = default("reading", "label_files")
+    start: str | int | None = default("reading", "start")
+    end: str | int | None = default("reading", "end")
+    exclude: Sequence[Sequence[str | int]] = default("reading", "exclude")
+    resample: str | None = default("reading", "resample")
+    max_hold: int = default("reading", "max_hold")
+    on_change: Sequence[str] | None = default("reading", "on_change")
+    ignore_columns: Sequence[str] = default("reading", "ignore_columns")
+    min_cross_correlation: float = default("reading", "min_cross_correlation")

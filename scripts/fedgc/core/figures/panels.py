@@ -15,10 +15,13 @@ _LEGEND_COLUMNS = 4
 
 
 def panel_page(
-    count: int, columns: int, title: str, legend: Sequence[Line2D]
+    places: Sequence[int], columns: int, title: str, legend: Sequence[Line2D]
 ) -> tuple[Figure, list[Axes]]:
-    """Margins are fixed in inches: automatic layout would double the time that a page takes."""
-    rows = math.ceil(count / columns)
+    """A panel at each of the `places`, which count along the rows.
+
+    Margins are fixed in inches: automatic layout would double the time that a page takes.
+    """
+    rows = max(places) // columns + 1
     above = 0.55 + 0.2 * len(title.splitlines())
     below = 0.65 + 0.2 * math.ceil(len(legend) / _LEGEND_COLUMNS)
     width = max(columns * _PANEL_WIDTH + 0.3, _NARROWEST)
@@ -28,7 +31,7 @@ def panel_page(
     grid = figure.add_gridspec(
         rows, columns, top=1 - above / height, wspace=0.4, hspace=0.5, **margins
     )
-    panels = [figure.add_subplot(grid[index], xscale="log") for index in range(count)]
+    panels = [figure.add_subplot(grid[index], xscale="log") for index in places]
     figure.suptitle(title, y=1 - 0.1 / height, fontsize=11)
     figure.legend(handles=legend, loc="lower center", ncols=_LEGEND_COLUMNS)
     return figure, panels

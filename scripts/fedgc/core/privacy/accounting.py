@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fedgc.core.defaults import default
 from fedgc.core.errors import FedGCError
 
 LARGEST_EPSILON = 1e9
@@ -21,8 +22,8 @@ class PrivacyBudget:
     """The (ε, δ) that all messages may spend together, and how far out they are clipped."""
 
     epsilon: float
-    delta: float = 1e-6
-    clip: float = 3.0
+    delta: float = default("privacy", "delta")
+    clip: float = default("privacy", "clip")
 
     def __post_init__(self) -> None:
         for name, limit in (("epsilon", LARGEST_EPSILON), ("delta", 1), ("clip", math.inf)):

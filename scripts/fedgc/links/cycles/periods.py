@@ -114,6 +114,7 @@ def _repeating_period(
     scores = sums / np.sqrt(2 * repeats)
     # The sums are skewed like a χ², with one degree for each new harmonic and series.
     freedom = (periods - known) * sum(widths)
+    # Wilson and Hilferty: the cube root of a χ² is nearly normal.
     cube = np.cbrt(1 + scores * np.sqrt(2 / freedom))
     normal = (cube - 1 + 2 / (9 * freedom)) * np.sqrt(4.5 * freedom)
     return (

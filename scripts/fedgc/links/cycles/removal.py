@@ -9,9 +9,9 @@ from scipy.special import gammainccinv
 from fedgc.core.arrays import Indices, Matrix, block_slices
 from fedgc.core.lagged_moments import (
     NEGLIGIBLE,
-    past_and_present,
     residual_weights,
     white_innovations,
+    window_moments,
 )
 from fedgc.links.cycles.patterns import Patterns, without_patterns
 from fedgc.links.cycles.periods import (
@@ -135,7 +135,7 @@ def _predicts_better(before: Matrix, after: Matrix, depth: Indices, blocks: list
     """Whether taking a sinusoid out leaves some series' innovations smaller beyond chance."""
 
     def spread(values: Matrix) -> float:
-        moments, width = past_and_present(values, depth, 1), values.shape[1]
+        moments, width = window_moments(values, depth, 1), values.shape[1]
         weights = residual_weights(moments, width)
         return np.linalg.slogdet(weights.T @ moments @ weights + NEGLIGIBLE * np.eye(width))[1]
 

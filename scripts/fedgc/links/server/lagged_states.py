@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, block_slices
-from fedgc.core.lagged_moments import NEGLIGIBLE, Mask, lagged_product, regress, whitening
+from fedgc.core.lagged_moments import NEGLIGIBLE, Mask, regress, whitening, window_moments
 from fedgc.links.server.usable_states import UsableStates
 
 # A process and a lag. Lag 0 is the present.
@@ -50,25 +50,8 @@ class LaggedStates:
 
     @cached_property
     def moments(self) -> Matrix:
-        """Of ``[z[t], z[t-1], ..., z[t-lags]]``, without ever stacking them."""
-        z, width, count = self.values, len(self.values), self.lags + 1
-        sums = np.empty((count, count, width, width))
-        everywhere = np.full(z.shape[1], self.lags)
-        shallow = np.flatnonzero(self.depth < self.lags)
-        for lag in range(count):
-            reached = shallow[shallow >= lag]
-            sums[0, lag] = (
-                lagged_product(z.T, everywhere, lag) - z[:, reached] @ z[:, reached - lag].T
-            )
-        # One step down a block diagonal, each segment gains a first product and loses its last.
-        edges = np.diff(self.used.astype(np.int8), prepend=0, append=0)
-        first, stop = (np.flatnonzero(edges == sign) + self.lags for sign in (1, -1))
-        for i in range(1, count):
-            for j in range(i, count):
-                change = z[:, first - i] @ z[:, first - j].T - z[:, stop - i] @ z[:, stop - j].T
-                sums[i, j] = sums[i - 1, j - 1] + change
-            sums[i, :i] = sums[:i, i].transpose(0, 2, 1)
-        return sums.transpose(0, 2, 1, 3).reshape(count * width, -1) / self.rows
+        """Of ``[z[t-lags], ..., z[t]]``."""
+        return window_moments(self.values.T, self.depth, self.lags)
 
     @cached_property
     def orders(self) -> list[int]:
@@ -89,7 +72,7 @@ class LaggedStates:
     def index(self, terms: Iterable[Term]) -> Indices:
         """Where the terms are in `moments`."""
         width = len(self.values)
-        spans = [(self.blocks[process], lag * width) for process, lag in terms]
+        spans = [(self.blocks[process], (self.lags - lag) * width) for process, lag in terms]
         return np.array([i + at for s, at in spans for i in range(s.start, s.stop)], dtype=np.int64)
 
     def observed(self, terms: Sequence[Term]) -> Matrix:

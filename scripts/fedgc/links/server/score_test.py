@@ -58,9 +58,11 @@ def _long_run_covariance(series: Matrix, sources: int, reach: int, rows: int) ->
     by_lag = np.zeros((reach, len(series), len(series)))
     for lag in range(1, reach + 1):
         by_lag[lag - 1] = series[:, lag:] @ series[:, :-lag].T / rows
+    # Bartlett's formula for the covariance of two series' cross-covariances.
     later = np.einsum("kab,kij->aibj", by_lag[:, x, x], by_lag[:, u, u]).reshape(size, size)
     crossed = np.einsum("kaj,kib->aibj", by_lag[:, x, u], by_lag[:, u, x]).reshape(size, size)
     gaussian = np.eye(size) + later + later.T + crossed + crossed.T
+    # White's heteroscedasticity-consistent estimate.
     sandwich = np.zeros((size, size))
     for chunk in np.array_split(series, series.shape[1] // _CHUNK + 1, axis=1):
         products = (chunk[x, None] * chunk[u]).reshape(size, -1)

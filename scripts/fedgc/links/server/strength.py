@@ -67,12 +67,14 @@ def fit_target(
     blocks = len(replicates)
     # One rare event can inflate the jackknife's bias, which must not wipe out an evident link.
     largest_bias = gains * [0.5 if source in evident else 1 for source in sources]
+    # Quenouille's estimate of the bias, and Tukey's of the variance.
     bias = np.clip((blocks - 1) * (replicates.mean(axis=0) - gains), 0, largest_bias)
     variances = (blocks - 1) * np.sqrt(replicates).var(axis=0)
     effects = {}
     for i, (source, index) in enumerate(sources.items()):
         noise_variance = _variance_from_noise(lagged, terms, whole, index)
         # The root of the gain is nearly normal, even for a weak link.
+        # The delta method carries the noise's variance over to that root.
         error = np.sqrt(variances[i] + noise_variance / (4 * max(gains[i], NEGLIGIBLE)))
         roots = np.sqrt(gains[i] - bias[i]) + _QUANTILE * error * np.array([0, -1, 1])
         strength, low, high = -np.expm1(-(np.maximum(roots, 0) ** 2))

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import chdtrc
 
 from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.core.lagged_moments import Mask, block_edges, lagged_product, whitening
+from fedgc.core.lagged_moments import Mask, bartlett_test, block_edges, lagged_product, whitening
 from fedgc.links.site.factor_analysis import Factors, fit_factors, spare_equations
 
 _LEVEL = 1e-3
@@ -107,9 +107,7 @@ def _is_noise(statistic: ArrayLike, freedom: ArrayLike) -> Mask:
 def _dynamic_rank(sensors: Sensors) -> int:
     """The number of lag-1 canonical correlations that Bartlett's test tells from zero."""
     correlations = np.linalg.svdvals(sensors.memory(whitening(sensors.covariance, 0.0)))
-    evidence = -sensors.pairs * np.log1p(-np.minimum(correlations**2, 1 - 1e-12))
-    left = np.arange(len(evidence), 0, -1)
-    return int(np.argmax([*_is_noise(np.cumsum(evidence[::-1])[::-1], left**2), True]))
+    return int(np.argmax([*(bartlett_test(correlations, sensors.pairs)[1] > _LEVEL), True]))
 
 
 def _fitting_factors(sensors: Sensors, orders: Iterable[int]) -> Iterable[Factors]:
@@ -134,6 +132,7 @@ def _fits(sensors: Sensors, factors: Factors) -> bool:
     (rows, count), order = sensors.values.shape, factors.weights.shape[1]
     left = sensors.memory(factors.residual_weights)
     squared = min(max(np.sum(left**2) / len(left) - len(left) / rows, 0.0), 0.9)
+    # Bartlett's small-sample factor, times the effective share of rows under AR(1) noise.
     effective = (rows - (2 * count + 4 * order + 11) / 6) * (1 - squared) / (1 + squared)
     return bool(_is_noise(effective * factors.misfit, max(spare_equations(count, order), 1)))
 

@@ -1,11 +1,16 @@
 """The parameter that tells a job what to do, and tells Snakemake when to do it again."""
 
+import hashlib
 import json
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
+from fedgc.core.storage import write_text
 from fedgc.pipeline.planning.fingerprints import code_fingerprint
 from fedgc.pipeline.settings.datasets import Configuration
+
+_DESCRIPTIONS = Path(".snakemake", "fedgc", "jobs")
 
 
 def describe_job(
@@ -15,7 +20,7 @@ def describe_job(
 
     The job gets only the named `sections` of its data set's settings, so that other settings do
     not rerun it. Each of `extras` is a value, or a function of the wildcards. It all goes into
-    one text, because Snakemake compares separate params as an unordered set.
+    one file, because Snakemake compares separate params as an unordered set.
     """
 
     def describe(wildcards: Any) -> str:
@@ -28,14 +33,26 @@ def describe_job(
         for key, extra in extras.items():
             settings[key] = extra(wildcards) if callable(extra) else extra
         code = code_fingerprint("fedgc.pipeline.stages.runner", f"fedgc.pipeline.stages.{stage}")
-        return json.dumps({"stage": stage, "wildcards": names, "settings": settings, "code": code})
+        return _in_a_file({"stage": stage, "wildcards": names, "settings": settings, "code": code})
 
     return describe
 
 
 def files_by_role(wildcards: Any, input: Mapping[str, Any], output: Mapping[str, Any]) -> str:
     """A params function that hands a job its files by name, and puts the roles in the cache key."""
-    return json.dumps({"inputs": _paths(input), "outputs": _paths(output)})
+    return _in_a_file({"inputs": _paths(input), "outputs": _paths(output)})
+
+
+def _in_a_file(description: Mapping[str, Any]) -> str:
+    """The path of a file that holds the description, since a command's argument is capped.
+
+    The file is named by its digest, so Snakemake's reruns and cache keys follow its content.
+    """
+    text = json.dumps(description)
+    path = _DESCRIPTIONS / f"{hashlib.sha256(text.encode()).hexdigest()}.json"
+    if not path.exists():
+        write_text(path, text)
+    return path.as_posix()
 
 
 def _paths(files: Mapping[str, Any]) -> dict[str, list[str]]:

@@ -11,6 +11,7 @@ from typing import Any
 from fedgc.core.errors import FedGCError
 from fedgc.core.locations import PROJECT
 from fedgc.pipeline.settings.datasets import Configuration, Dataset
+from fedgc.study.sweep_names import SWEEPS
 
 PLANTS = {"hai": "HAI", "swat": "SWaT"}
 # A little under HAI 21.03's train1, and SWaT's normal run without its start-up.
@@ -58,14 +59,19 @@ class PaperFigure:
         return f"results/paper/figure_{self.number:02}{suffix}"
 
 
-_NOISE, _SERVER, _CLIENT = _SWEEPS = ("data_noise", "server_prior", "client_prior")
+_NOISE, _CLIENT, _SERVER = SWEEPS
+_PAPER_ORDER = (_NOISE, _SERVER, _CLIENT)
 _GRIDS = ("server", "client", "error")
 FIGURES = [
     PaperFigure(number, *figure)
     for number, figure in enumerate(
         [
-            *(("synthetic", c, s) for c in ("parameters", "cross", "messages") for s in _SWEEPS),
-            *(("hai", content, sweep) for sweep in _SWEEPS for content in _GRIDS),
+            *(
+                ("synthetic", c, s)
+                for c in ("parameters", "cross", "messages")
+                for s in _PAPER_ORDER
+            ),
+            *(("hai", content, sweep) for sweep in _PAPER_ORDER for content in _GRIDS),
             *(("swat", content, _NOISE) for content in _GRIDS),
             ("swat", "server", _SERVER),
             ("swat", "error", _SERVER),

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from fedgc.core.defaults import read_yaml
 from fedgc.core.errors import FedGCError, did_you_mean
 from fedgc.core.locations import WORKFLOW
-from fedgc.pipeline.settings.schema import config_schema, defaults, read_yaml
+from fedgc.pipeline.settings.schema import config_schema, defaults
 from fedgc.pipeline.settings.validation import validated
 
 RESERVED_NAMES = ("all", "paper", "calibration", "generalization")

@@ -1,19 +1,12 @@
 """The configuration's schema, put together from workflow/schemas/, and the defaults in it."""
 
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-import yaml
-
+from fedgc.core.defaults import read_yaml
 from fedgc.core.locations import WORKFLOW
 
 Schema = dict[str, Any]
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-
-
-def read_yaml(path: Path) -> Any:
-    return yaml.load(path.read_text(encoding="utf-8"), _Loader)
 
 
 @cache

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedgc.core.defaults import as_keywords
+
 
 @dataclass(frozen=True)
 class Job:
@@ -21,6 +23,4 @@ class Job:
         return path
 
     def options(self, section: str) -> dict[str, Any]:
-        """A section of the settings as keyword arguments, in which `auto` is None."""
-        items = self.settings[section].items()
-        return {key: None if value == "auto" else value for key, value in items}
+        return as_keywords(self.settings[section])

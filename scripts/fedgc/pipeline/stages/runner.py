@@ -17,8 +17,9 @@ from fedgc.pipeline.stages.job import Job
 log = logging.getLogger("fedgc")
 
 
-def main(description: str, files: str, log_path: str) -> int:
-    """Call the stage's ``run``. The first two arguments come from `planning.jobs`."""
+def main(job_file: str, files_file: str, log_path: str) -> int:
+    """Call the stage's ``run``. The first two files come from `planning.jobs`."""
+    description, files = (Path(name).read_text(encoding="utf-8") for name in (job_file, files_file))
     described = json.loads(description)
     paths = {
         side: {role: [Path(path) for path in paths] for role, paths in roles.items()}

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.reading.cleaning.clock_signals import SignalFinder, misfit
 from fedgc.reading.notes import Notes, listing
+from fedgc.reading.record import Record
 
 LONGEST_DELAY = 50
 DELAYED_COPY = "a delayed copy of"
@@ -34,14 +36,48 @@ class Standardised:
     rounding: Vector
 
 
-def standardise(columns: dict[str, Vector], rows: int, notes: Notes) -> Standardised:
-    """Leaves out the constant columns, and empties `columns` to spare memory."""
+def screened_record(
+    columns: dict[str, Vector],
+    processes: Mapping[str, Sequence[str]],
+    clock: tuple[Indices, Indices, NDArray[np.datetime64] | None],
+    min_cross_correlation: float,
+    notes: Notes,
+) -> Record:
+    """Standardise finite `columns`, and set aside those that add nothing.
+
+    `clock` is the record's segment, step and time. `columns` is emptied, to spare memory.
+    """
+    order = [name for own in processes.values() for name in own if name in columns]
+    data = _standardise({name: columns[name] for name in order}, len(clock[0]), notes)
+    kept = (
+        _informative(data, clock[0], processes, min_cross_correlation, notes) if data.names else []
+    )
+    for place, column in enumerate(kept):
+        if place != column:
+            data.values[place] = data.values[column]
+    used = {data.names[column] for column in kept}
+    aside = {name: columns[name].copy() for name in order if name not in used}
+    columns.clear()
+    return Record(
+        data.values[: len(kept)].T,
+        {process: [name for name in own if name in used] for process, own in processes.items()},
+        *clock,
+        scales=np.column_stack([data.mean, data.deviation])[kept],
+        set_aside={
+            process: {name: aside[name] for name in own if name in aside}
+            for process, own in processes.items()
+        },
+    )
+
+
+def _standardise(columns: Mapping[str, Vector], rows: int, notes: Notes) -> Standardised:
+    """Leaves out the constant columns."""
     values = np.empty((len(columns), rows))
     names: list[str] = []
     moments = []
-    for name in list(columns):
-        column = columns.pop(name)
-        low, high = column.min(), column.max()
+    for name, readings in columns.items():
+        column = np.ascontiguousarray(readings)
+        low, high = (column.min(), column.max()) if rows else (0.0, 0.0)
         size = max(-low, high)
         # The range is exact, where the variance of a constant 0.1 comes out as 1e-34.
         if high / 2 - low / 2 <= 4 * np.spacing(size):
@@ -61,7 +97,7 @@ def standardise(columns: dict[str, Vector], rows: int, notes: Notes) -> Standard
     return Standardised(names, values[: len(names)], *np.reshape(moments, (-1, 3)).T)
 
 
-def informative_columns(
+def _informative(
     data: Standardised,
     segment: Indices,
     processes: Mapping[str, Sequence[str]],
@@ -80,7 +116,9 @@ def informative_columns(
     def kept() -> list[int]:
         return [number for number, name in enumerate(data.names) if name not in notes.dropped]
 
-    notes.dropped |= dict(_combinations(data, correlation, kept()))
+    # With fewer rows than columns, any column is a combination of the others by chance.
+    if len(segment) >= len(data.names) + 2:
+        notes.dropped |= dict(_combinations(data, correlation, kept()))
     copies = list(_delayed_copies(data, segment, kept()))
     # Those within a process go first, so that none of them is also said to stay.
     for copy, original, delay in sorted(copies, key=lambda c: owners[c[0]] != owners[c[1]]):

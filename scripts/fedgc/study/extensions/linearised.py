@@ -49,7 +49,7 @@ def propagate_linearised(
     A round is ``x ← F x + G (ν - J δ)``, and δ is drawn afresh in each.
     """
     p, d, q = problem.sizes
-    decay = np.repeat(_decays(rates), [p * d, p * q])
+    decay = np.repeat(rates.decays, [p * d, p * q])
     mean, P = np.zeros(len(decay)), prior * np.eye(len(decay))
     means, variances = [], []
     for done, (u, h, A, J, innovation, spread) in enumerate(problem.rounds(), start=1):
@@ -78,7 +78,7 @@ def ensemble_linearised(
     """The same moments from `members` trainings, each with its own start and its own δ."""
     p, d, q = problem.sizes
     theta, A_hat = (rng.normal(0, np.sqrt(prior), (members, p, size)) for size in (d, q))
-    client_decay, server_decay = _decays(rates)
+    client_decay, server_decay = rates.decays
     history = []
     for done, (u, h, A, J, innovation, spread) in enumerate(problem.rounds(), start=1):
         delta = rng.multivariate_normal(np.zeros(p), spread, members, method="eigh")
@@ -93,7 +93,3 @@ def ensemble_linearised(
     runs = [np.array(part) for part in zip(*history, strict=True)]
     mean = Parameters(*(part.mean(axis=1) for part in runs))
     return Moments(mean, *(part.var(axis=1, ddof=1).sum(axis=1) for part in runs))
-
-
-def _decays(rates: Rates) -> tuple[float, float]:
-    return 1 - 2 * rates.client * rates.client_ridge, 1 - 2 * rates.server * rates.server_ridge

@@ -43,7 +43,7 @@ def trained_measure(
     """The measure of φ when every entry of θ and Â starts with mean 0 and this variance."""
     d, q = problem.sensors.shape[1], problem.other_states.shape[1]
     decay = np.repeat(
-        [1.0 - 2 * rates.client * rates.client_ridge, 1.0 - 2 * rates.server * rates.server_ridge],
+        rates.decays,
         [d, q],
     )
     covariances, log_determinant = [], 0.0

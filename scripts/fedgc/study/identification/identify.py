@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from fedgc.core.arrays import Matrix, Vector, block_slices, spectral_radius
+from fedgc.core.defaults import default
 from fedgc.core.errors import FedGCError
 from fedgc.study.identification.blocks import Blocks, block_diagonalise
 from fedgc.study.identification.model import Model, fit_model
@@ -23,12 +24,12 @@ _LOW_KEPT_SHARE = 0.8
 
 @dataclass(frozen=True)
 class IdentificationSettings:
-    method: str = "joint"
-    order: int | Mapping[str, int] | None = None
-    max_states: int = 6
-    block_rows: int | None = None
-    weighting: str = "n4sid"
-    threshold: float = 0.5
+    method: str = default("identification", "method")
+    order: int | Mapping[str, int] | None = default("identification", "order")
+    max_states: int = default("identification", "max_states")
+    block_rows: int | None = default("identification", "block_rows")
+    weighting: str = default("identification", "weighting")
+    threshold: float = default("identification", "threshold")
 
 
 @dataclass(frozen=True)

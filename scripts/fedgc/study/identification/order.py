@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtri
 
 from fedgc.core.arrays import Matrix, Vector
-from fedgc.study.identification.subspace import whitener, window_covariance
+from fedgc.core.lagged_moments import bartlett_test, whitening
+from fedgc.study.identification.subspace import window_covariance
 
 _FALSE_STATE_RATE = 1e-4
 _CLEAR_DROP = 2.0
@@ -30,7 +30,7 @@ def choose_order(segments: Sequence[Matrix], singular_values: Vector, most: int)
     """
     covariance, pairs = window_covariance(segments, 2)
     d = len(covariance) // 2
-    white = whitener(covariance[d:, d:]) @ covariance[d:, :d] @ whitener(covariance[:d, :d]).T
+    white = whitening(covariance[d:, d:]).T @ covariance[d:, :d] @ whitening(covariance[:d, :d])
     correlations = np.linalg.svd(white, compute_uv=False)
     count = _count_above_noise(correlations, pairs)
     # In a real plant nearly every sensor has some memory of its own, so nearly all stand out.
@@ -46,13 +46,7 @@ def choose_order(segments: Sequence[Matrix], singular_values: Vector, most: int)
 
 def _count_above_noise(correlations: Vector, pairs: int) -> int:
     """Bartlett's test of all that remain, or the largest of them passing the edge of pure noise."""
-    d = len(correlations)
-    evidence = -np.log1p(-np.minimum(correlations**2, 1 - 1e-15)) * max(pairs - d - 1.5, 1)
-    for count in range(d):
-        left = d - count
-        together = evidence[count:].sum() > chdtri(left**2, _FALSE_STATE_RATE)
-        # Noise reaches 2 √left, and passes it by 2 about as rarely as the first test errs.
-        alone = np.sqrt(evidence[count]) > 2 * np.sqrt(left) + 2
-        if not (together or alone):
-            return count
-    return d
+    evidence, p_values = bartlett_test(correlations, pairs)
+    # Noise reaches 2 √left, and passes it by 2 about as rarely as the first test errs.
+    alone = np.sqrt(evidence) > 2 * np.sqrt(np.arange(len(evidence), 0, -1)) + 2
+    return int(np.argmin([*((p_values < _FALSE_STATE_RATE) | alone), False]))

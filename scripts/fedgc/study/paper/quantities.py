@@ -15,8 +15,9 @@ import pandas as pd
 from fedgc.core.arrays import Indices, Matrix, block_slices
 from fedgc.core.progress import progress
 from fedgc.study.identification.model import Model
+from fedgc.study.sweep_names import SWEEPS
 from fedgc.study.training.problem import ClientProblem, log_spaced_rounds, reference_row
-from fedgc.study.uncertainty.all_clients import SWEEPS, Study
+from fedgc.study.uncertainty.all_clients import Study
 from fedgc.study.uncertainty.block_table import curve_table
 from fedgc.study.uncertainty.covariances import PAIRS, covariances, size_of
 from fedgc.study.uncertainty.ensemble import ensemble_draws, sample_covariance, sample_trace

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, rows_with_a_past
+from fedgc.core.defaults import default
 from fedgc.study.identification.model import Model
 
 
@@ -29,8 +30,13 @@ class Rates:
     client: float  # η1
     coupling: float  # η2
     server: float  # γ
-    client_ridge: float = 1e-3  # λ_c
-    server_ridge: float = 1e-3  # λ_s
+    client_ridge: float = default("training", "client_ridge")  # λ_c
+    server_ridge: float = default("training", "server_ridge")  # λ_s
+
+    @property
+    def decays(self) -> tuple[float, float]:
+        """The factors by which the ridges shrink θ and Â in each round."""
+        return 1.0 - 2 * self.client * self.client_ridge, 1.0 - 2 * self.server * self.server_ridge
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,6 @@ from fedgc.study.identification.model import Model
 from fedgc.study.training.problem import ClientProblem, Rates
 from fedgc.study.uncertainty.sources import Variances
 
-SWEEPS = ("data_noise", "client_prior", "server_prior")
-
 
 @dataclass(frozen=True)
 class Study:

@@ -8,14 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from fedgc.core.figures.style import label_log_axis, line_style, literal, new_figure
-
-SWEEP_NAMES = {
-    "data_noise": "data noise",
-    "client_prior": "client prior",
-    "server_prior": "server prior",
-}
-_PANEL_INCHES = (2.7, 2.0)
+from fedgc.core.figures.panels import block_name, label_panel, panel_page
+from fedgc.core.figures.style import label_log_axis, line_style
+from fedgc.study.sweep_names import SWEEP_NAMES
 
 
 def covariance_figure(curves: pd.DataFrame, processes: Sequence[str], title: str) -> Figure:
@@ -25,10 +20,8 @@ def covariance_figure(curves: pd.DataFrame, processes: Sequence[str], title: str
         for number, (_, curve) in enumerate(block.groupby("level")):
             axes.plot(curve["round"], curve["trace_cov"], **line_style(number))
 
-    figure = _grid(curves, processes, draw, level_legend(curves))
-    figure.supylabel("trace of the covariance", fontsize=10)
-    figure.suptitle(f"{title}: FedGC's covariance by {SWEEP_NAMES[curves['sweep'].iloc[0]]}")
-    return figure
+    labels = f"{title}: FedGC's covariance", "trace of the covariance"
+    return _grid(curves, processes, draw, level_legend(curves), *labels)
 
 
 def error_figure(curves: pd.DataFrame, processes: Sequence[str], title: str) -> Figure:
@@ -50,10 +43,8 @@ def error_figure(curves: pd.DataFrame, processes: Sequence[str], title: str) -> 
         Line2D([], [], color="black", lw=0.5, label="error of the mean"),
         Line2D([], [], color="0.75", lw=4, label="guessing zero"),
     ]
-    figure = _grid(curves[curves["source"] != curves["target"]], processes, draw, legend)
-    figure.supylabel("error against the reference A (Frobenius norm)", fontsize=10)
-    figure.suptitle(f"{title}: FedGC's error by {SWEEP_NAMES[curves['sweep'].iloc[0]]}")
-    return figure
+    labels = f"{title}: FedGC's error", "error against the reference A (Frobenius norm)"
+    return _grid(curves[curves["source"] != curves["target"]], processes, draw, legend, *labels)
 
 
 def level_legend(curves: pd.DataFrame) -> list[Line2D]:
@@ -68,34 +59,21 @@ def _grid(
     processes: Sequence[str],
     draw: Callable[[Axes, pd.DataFrame], None],
     legend: list[Line2D],
+    title: str,
+    quantity: str,
 ) -> Figure:
-    size = len(processes)
-    # Fixed margins in inches: automatic layout would double the time that a large grid takes.
-    width, height = max(size * _PANEL_INCHES[0] + 0.6, 7), size * _PANEL_INCHES[1] + 1.4
-    figure = new_figure(width, height, layout=None)
-    grid = figure.add_gridspec(
-        size,
-        size,
-        left=1.15 / width,
-        right=1 - 0.2 / width,
-        top=1 - 0.75 / height,
-        bottom=1.05 / height,
-        wspace=0.38,
-        hspace=0.5,
-    )
-    for (source, target), block in curves.groupby(["source", "target"], sort=False):
-        row = processes.index(target)
-        axes = figure.add_subplot(grid[row, processes.index(source)], xscale="log", yscale="log")
+    size, blocks = len(processes), curves.groupby(["source", "target"], sort=False)
+    places = [
+        size * processes.index(target) + processes.index(source) for (source, target), _ in blocks
+    ]
+    heading = f"{title} by {SWEEP_NAMES[curves['sweep'].iloc[0]]}"
+    figure, panels = panel_page(places, size, heading, legend)
+    for axes, ((source, target), block) in zip(panels, blocks, strict=True):
+        axes.set_yscale("log")
         draw(axes, block)
         if source == target:
             axes.set_facecolor("0.95")
-        pair = f"{literal(source, 18)} → {literal(target, 18)}"
-        # Given positions spare matplotlib from measuring every tick label.
-        axes.set_title(f"θ of {literal(target, 28)}" if source == target else pair, y=1)
-        axes.set_xlabel("round")
-        axes.xaxis.set_label_coords(0.5, -0.19)
-        axes.yaxis.set_label_coords(0, 0)
-        label_log_axis(axes.xaxis)
+        label_panel(axes, ("θ of " if source == target else "") + block_name(source, target), "")
         label_log_axis(axes.yaxis)
-    figure.legend(handles=legend, loc="lower center", ncols=4)
+    figure.supylabel(quantity, fontsize=10)
     return figure

@@ -10,7 +10,8 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from fedgc.core.figures.style import label_log_axis, line_style, literal, new_figure
-from fedgc.study.uncertainty.block_grids import SWEEP_NAMES, level_legend
+from fedgc.study.sweep_names import SWEEP_NAMES
+from fedgc.study.uncertainty.block_grids import level_legend
 
 
 def covariance_map(curves: pd.DataFrame, processes: Sequence[str], title: str) -> Figure:

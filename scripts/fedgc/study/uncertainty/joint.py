@@ -65,8 +65,8 @@ class Round:
         self._W = np.vstack([-kron(u, K), kron(2 * rates.server * h, A)])
         self._V = np.hstack([-kron(u.T, K), kron(2 * rates.coupling * h.T, A.T)])
 
-        client_decay = (1 - 2 * rates.client * rates.client_ridge) * np.eye(p) - s * K
-        server_decay = (1 - 2 * rates.server * rates.server_ridge) * np.eye(len(h))
+        client_decay = rates.decays[0] * np.eye(p) - s * K
+        server_decay = rates.decays[1] * np.eye(len(h))
         server_step = kron(server_decay - 2 * rates.server * h @ h.T, np.eye(p))
         self.F = np.vstack(
             [kron(u, self._V), np.hstack([kron(u.T, self._W[p * d :]), server_step])]

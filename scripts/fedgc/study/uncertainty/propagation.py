@@ -51,8 +51,7 @@ def propagate(
             float(variances.client_prior),
             float(variances.server_prior),
             2 * rates.client * gain,
-            1.0 - 2 * rates.client * rates.client_ridge,
-            1.0 - 2 * rates.server * rates.server_ridge,
+            *rates.decays,
             *_exchange(gain, rates, messages or MessageNoise()),
         )
         spread = spread + variance

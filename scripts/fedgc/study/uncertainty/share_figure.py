@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 
 from fedgc.core.figures.panels import block_name, label_panel, panel_page
 from fedgc.core.figures.style import line_style
-from fedgc.study.uncertainty.block_grids import SWEEP_NAMES
+from fedgc.study.sweep_names import SWEEP_NAMES
 
 # Beyond this many processes the blocks are summed, and only the table has each of them.
 _LARGEST_GRID = 6
@@ -24,7 +24,7 @@ def share_figure(shares: pd.DataFrame, title: str) -> Figure:
     ]
     blocks = _titled_blocks(shares)
     heading = f"{title}\nThe aleatoric share of FedGC's variance; the rest is epistemic"
-    figure, panels = panel_page(len(blocks), math.ceil(len(blocks) ** 0.5), heading, legend)
+    figure, panels = panel_page(range(len(blocks)), math.ceil(len(blocks) ** 0.5), heading, legend)
     for axes, (name, block) in zip(panels, blocks, strict=True):
         parts = block.groupby(["sweep", "level", "round"])[["aleatoric", "epistemic"]].sum()
         share = parts["aleatoric"] / parts.sum(axis=1)

@@ -8,8 +8,8 @@ from fedgc.core.arrays import spectral_radius
 from fedgc.core.storage import write_arrays, write_json
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
-from fedgc.reading.record import load_record
-from fedgc.study.identification.identify import IdentificationSettings, identify
+from fedgc.reading.record import Record, load_record
+from fedgc.study.identification.identify import Identification, IdentificationSettings, identify
 from fedgc.study.identification.kalman import client_states, kalman_gain
 
 
@@ -19,6 +19,11 @@ def run(job: Job) -> None:
     sensor_dims = dict(zip(record.processes, record.sensor_dims, strict=True))
     result = identify(record.segments, sensor_dims, settings)
     warn_all(job, result.warnings)
+    write_identification(job, record, result, settings.method)
+
+
+def write_identification(job: Job, record: Record, result: Identification, method: str) -> None:
+    """Write the outputs model, states and summary."""
     model = result.model
     clients = {name: model.local(m) for m, name in enumerate(model.processes)}
     arrays = {
@@ -32,7 +37,7 @@ def run(job: Job) -> None:
     states = client_states(model, record.values, record.segment)
     write_arrays(job.output("states"), {"states": states})
     summary = {
-        "method": settings.method,
+        "method": method,
         "states": dict(zip(model.processes, model.state_dims, strict=True)),
         "unassigned_states": result.unassigned_states,
         "kept_share": result.kept_share,
