@@ -10,18 +10,18 @@ from fedgc.core.errors import FedGCError
 
 if TYPE_CHECKING:
     from fedgc import finite
-    from fedgc.links.api import find_edges
+    from fedgc.interface import find_edges, fit, load, read
 
 __version__ = "0.1.0"
-__all__ = ["FedGCError", "__version__", "find_edges", "finite"]
+__all__ = ["FedGCError", "__version__", "find_edges", "finite", "fit", "load", "read"]
 
 
 def __getattr__(name: str) -> Any:
     # Every job imports this package, and few of them need pandas or the estimator.
-    if name == "find_edges":
-        return importlib.import_module("fedgc.links.api").find_edges
     if name == "finite":
         return importlib.import_module("fedgc.finite")
+    if name in __all__:
+        return getattr(importlib.import_module("fedgc.interface"), name)
     raise AttributeError(f"module 'fedgc' has no attribute {name!r}")
 
 

@@ -175,11 +175,11 @@ def test_a_process_without_surprises_is_untestable_and_spares_the_rest(column, r
     assert links(table) == CHAIN
 
 
-def test_a_process_given_twice_cannot_be_told_from_its_twin():
+def test_a_process_given_twice_is_a_copy_and_spares_the_rest():
     plant = chain()
-    table = find_edges({**plant, "twin": plant["a"]}).set_index(["source", "target"])
-    assert table.loc[("a", "b"), "status"] == "untestable"
-    assert table.loc[("b", "c"), "detected"]
+    table = find_edges({**plant, "twin": plant["a"]})
+    assert "copy of other columns" in table.set_index(["source", "target"]).warnings["twin", "b"]
+    assert links(table) == CHAIN
 
 
 @pytest.mark.parametrize("rows", [0, 1, 2, 5, 25, 31, 35, 50, 70, 120])

@@ -5,6 +5,7 @@ import pytest
 from scipy.stats import false_discovery_control
 from sklearn.decomposition import FactorAnalysis
 
+from fedgc import fit
 from fedgc.core.privacy.accounting import PrivacyBudget
 from fedgc.links.calibration.methods import direct
 from fedgc.links.cycles.patterns import Patterns, without_patterns
@@ -16,15 +17,14 @@ from fedgc.links.server.shift_test import Spectra
 from fedgc.links.settings import EdgeSettings
 from fedgc.links.site.factor_analysis import fit_factors
 from fedgc.links.site.sending import fit_site, with_privacy
-from fedgc.links.tables import details
+from fedgc.reading.record import Record
 from support.networks import chain, drifting
 
 
 def site(values, **settings):
     names = [f"s{i}" for i in range(values.shape[1])]
-    return fit_site(
-        "a", values, names, SegmentClock.unbroken(len(values)), EdgeSettings(**settings)
-    )
+    rows = np.arange(len(values))
+    return fit_site(Record(values, {"a": names}, 0 * rows, rows, None), EdgeSettings(**settings))[0]
 
 
 def test_factor_analysis_agrees_with_scikit_learn():
@@ -114,9 +114,8 @@ def test_the_details_name_the_sensors_and_the_lag_of_a_link():
     rng = np.random.default_rng(0)
     a, b = drifting(rng, 3000, 5), drifting(rng, 3000, 4)
     b[5:, 2] += 0.6 * a[:-5, 3]
-    findings, messages = direct([a, b])
-    link = details(findings, messages, 0.05)["edges"][0]
-    assert (link["lag"], link["source_sensors"], link["target_sensors"]) == (5, ["3"], ["2"])
+    link = fit({"a": a, "b": b}).findings.links[0]
+    assert (link.lag, link.source_sensors, link.target_sensors) == (5, ["3"], ["2"])
 
 
 def test_noise_for_privacy_is_corrected_for_so_that_no_indirect_link_shows():

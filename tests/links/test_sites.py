@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedgc import find_edges
+from fedgc import find_edges, fit, load, read
 from fedgc.cli.main import main
 from fedgc.core.storage import read_json, read_table
 from fedgc.links.message_file import load_message
@@ -46,6 +46,7 @@ def test_the_workflow_the_commands_and_python_agree_and_the_server_needs_no_raw_
     snakemake(tmp_path, *(f"results/plant/messages/{name}.npz" for name in FRAMES), config=config)
     for name in FRAMES:
         assert main(["site", name, "plant.csv", "--configfile", "my.yaml"]) == 0
+    in_python = fit(read("plant.csv", plant["processes"])).edges
     (tmp_path / "plant.csv").unlink()
     (results / "record.parquet").unlink()
 
@@ -53,8 +54,11 @@ def test_the_workflow_the_commands_and_python_agree_and_the_server_needs_no_raw_
     assert snakemake(tmp_path, *only_server, config=config).rules == ["combine_messages"]
     table = read_table(results / "edges.csv")
     assert links(table) == CHAIN
+    assert in_python.to_csv(index=False, lineterminator="\n") == (results / "edges.csv").read_text()
     for other in (combined(), find_edges(FRAMES)):
         pd.testing.assert_frame_equal(table.iloc[:, :-1], other.iloc[:, :-1], rtol=1e-6)
+    assert "a drives b" in Path("report.html").read_text()
+    assert links(load("plant.npz").edges) == CHAIN
     ledger = read_table(results / "ledger.csv").set_index("process")
     assert ledger.loc["a", "message_bytes"] == (results / "messages" / "a.npz").stat().st_size
     assert ledger.loc["a", ["fedgc_bytes", "raw_bytes"]].tolist() == [3000 * 4 * 8, 3000 * 8 * 8]

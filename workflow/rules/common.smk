@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-import time
 from functools import cache, partial
 from pathlib import Path
 
@@ -18,7 +17,6 @@ if (LIBRARY / "fedgc").is_dir():
 
 from fedgc.core.errors import FedGCError
 from fedgc.core.locations import PACKAGE, PROJECT, WORKFLOW
-from fedgc.pipeline.planning.failures import recent_errors
 from fedgc.pipeline.planning.fingerprints import content_digest
 from fedgc.pipeline.planning.jobs import describe_job, files_by_role
 from fedgc.pipeline.planning.sources import sources_of
@@ -36,7 +34,6 @@ try:
 except FedGCError as error:
     raise WorkflowError(str(error)) from None
 
-STARTED = time.time()
 ENVIRONMENT = str(WORKFLOW / "envs" / "fedgc.yaml")
 DOWNLOADS = {
     path: download
@@ -50,9 +47,8 @@ os.environ.update(
     FEDGC_PYTHON="python" if USES_CONDA else sys.executable,
     FEDGC_LAUNCHER=str(PACKAGE / "pipeline" / "launch.py"),
 )
-RUN_STAGE = (
-    '"$FEDGC_PYTHON" -P "$FEDGC_LAUNCHER" {params.job:q} {params.files:q} {log:q}'
-)
+LAUNCH = '"$FEDGC_PYTHON" -P "$FEDGC_LAUNCHER"'
+RUN_STAGE = LAUNCH + " {params.job:q} {params.files:q} {log:q}"
 
 job = partial(describe_job, CONFIGURATION)
 
@@ -190,8 +186,3 @@ wildcard_constraints:
     dataset=any_of(DATASETS),
     process="[a-z0-9-]+",
     sweep=any_of(SWEEPS),
-
-
-onerror:
-    for message in recent_errors(STARTED):
-        logger.error(f"\nError: {message}")

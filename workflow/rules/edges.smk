@@ -1,4 +1,4 @@
-RESULTS += ["results/{dataset}/edges.csv"]
+RESULTS += ["results/{dataset}/edges.csv", "results/{dataset}/plant.npz"]
 
 
 rule write_message:
@@ -6,6 +6,7 @@ rule write_message:
         record="results/{dataset}/record.parquet",
     output:
         message="results/{dataset}/messages/{process}.npz",
+        fit="results/{dataset}/fits/sites/{process}.npz",
     log:
         "results/{dataset}/logs/site/{process}.log",
     conda:
@@ -36,6 +37,7 @@ rule combine_messages:
         edges="results/{dataset}/edges.csv",
         summary="results/{dataset}/edges.json",
         ledger="results/{dataset}/ledger.csv",
+        fit="results/{dataset}/fits/server.npz",
     log:
         "results/{dataset}/logs/edges.log",
     conda:
@@ -46,6 +48,27 @@ rule combine_messages:
         runtime=minutes(10, 0.2),
     params:
         job=job("links.combine_messages", "edges"),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
+rule assemble_plant:
+    input:
+        server="results/{dataset}/fits/server.npz",
+        sites=for_each_process("results/{dataset}/fits/sites/{process}.npz"),
+    output:
+        plant="results/{dataset}/plant.npz",
+    log:
+        "results/{dataset}/logs/plant.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(400, 5),
+    params:
+        job=job("links.assemble_plant"),
         files=files_by_role,
     shell:
         RUN_STAGE

@@ -2,6 +2,21 @@ RESULTS += ["results/{dataset}/figures/singular_values.png"]
 RESULTS += ["results/{dataset}/figures/shares.png"]
 RESULTS += expand("results/{{dataset}}/figures/error_{sweep}.png", sweep=SWEEPS)
 
+# The report's inputs from the study. Each role has its words in fedgc.report.study.PARTS.
+STUDY_IN_REPORT = dict(
+    identification="results/{dataset}/identification.json",
+    trainings=for_each_process("results/{dataset}/training/{process}.npz"),
+    pictures=expand(
+        "results/{{dataset}}/figures/{name}.png",
+        name=[
+            *expand("{kind}_{sweep}", kind=["covariance", "error"], sweep=SWEEPS),
+            *["shares", "singular_values", "observation_matrix"],
+        ],
+    ),
+    generalization="results/{dataset}/generalization/summary.json",
+    privacy="results/{dataset}/privacy.json",
+)
+
 
 rule plot_identification:
     input:

@@ -3,21 +3,9 @@ RESULTS += ["results/{dataset}/report.html"]
 
 rule write_report:
     input:
-        edges="results/{dataset}/edges.csv",
-        details="results/{dataset}/edges.json",
-        ledger="results/{dataset}/ledger.csv",
+        **STUDY_IN_REPORT,
+        plant="results/{dataset}/plant.npz",
         card="results/{dataset}/data_card.json",
-        identification="results/{dataset}/identification.json",
-        generalization="results/{dataset}/generalization/summary.json",
-        privacy="results/{dataset}/privacy.json",
-        trainings=for_each_process("results/{dataset}/training/{process}.npz"),
-        pictures=expand(
-            "results/{{dataset}}/figures/{name}.png",
-            name=[
-                *expand("{kind}_{sweep}", kind=["covariance", "error"], sweep=SWEEPS),
-                *["shares", "singular_values", "observation_matrix"],
-            ],
-        ),
     output:
         page="results/{dataset}/report.html",
     log:
@@ -27,7 +15,7 @@ rule write_report:
         ENVIRONMENT
     threads: 1
     resources:
-        mem_mb=memory(300, 10),
+        mem_mb=memory(500, 10),
     params:
         # Not download, whose mirror address may hold a login.
         job=job(

@@ -6,11 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedgc.core.errors import FedGCError
+from fedgc.core.storage import write_text
+from fedgc.links.display.wording import headline
 from fedgc.links.message import Message
 from fedgc.links.message_file import load_message
+from fedgc.links.plant import Plant
 from fedgc.links.server.alignment import same_rows
+from fedgc.links.server.conclusions import conclude
 from fedgc.links.settings import EdgeSettings
-from fedgc.pipeline.stages.links.combine_messages import write_answer
+from fedgc.links.tables import write_findings
+from fedgc.report.page import Report, render
 
 
 def main(arguments: list[str]) -> int:
@@ -20,30 +25,23 @@ def main(arguments: list[str]) -> int:
         raise FedGCError(f"--output names the folder for edges.csv, and {options.output} is none.")
     messages = [load_message(path) for path in options.files]
     warnings = _without_clocks(messages)
-    edges = options.output / "edges.csv"
-    findings = write_answer(
-        options.files,
-        messages,
-        settings,
-        edges=edges,
-        summary=options.output / "edges.json",
-        ledger=options.output / "ledger.csv",
+    findings, folder = conclude(messages, settings), options.output
+    edges, plant = folder / "edges.csv", Plant(findings)
+    write_findings(
+        findings, edges=edges, summary=folder / "edges.json", ledger=folder / "ledger.csv"
     )
+    plant.save(folder / "plant.npz")
+    chosen = {"edges": {"fdr": settings.fdr, "max_lag": settings.max_lag}}
+    write_text(folder / "report.html", render(Report("The sites", plant, chosen)))
     for warning in warnings + findings.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
-    for edge in findings.edges:
-        if edge.effect and edge.detected:
-            source, target = (_printable(messages[m].process) for m in (edge.source, edge.target))
-            print(
-                f"{source} → {target}: strength {edge.effect.strength:.2g} ({edge.effect.low:.2g} "
-                f"to {edge.effect.high:.2g}), lag {edge.lag}, q = {edge.q_value:.2g}, {edge.status}"
-            )
-    detected = sum(edge.detected for edge in findings.edges)
-    untestable = sum(edge.effect is None for edge in findings.edges)
-    print(
-        f"Wrote {edges}: {detected} of {len(findings.edges)} pairs are linked, "
-        f"{untestable} untestable."
-    )
+    for link in (link for link in findings.links if link.detected):
+        print(
+            f"{_printable(link.source)} → {_printable(link.target)}: strength {link.strength:.2g} "
+            f"({link.strength_low:.2g} to {link.strength_high:.2g}), lag {link.lag}, "
+            f"q = {link.q_value:.2g}, {link.status}"
+        )
+    print(f"{headline(findings.links)} Wrote {edges} and {folder / 'report.html'}.")
     return 0
 
 
@@ -67,7 +65,7 @@ def _printable(name: str) -> str:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fedgc combine",
-        description="Turn the sites' message files into edges.csv, edges.json and ledger.csv.",
+        description="Turn the sites' message files into edges.csv, report.html and more.",
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     parser.add_argument("files", metavar="MESSAGE", nargs="+", type=Path, help="one for each site")

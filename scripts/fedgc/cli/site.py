@@ -13,9 +13,9 @@ from fedgc.core.locations import PROJECT
 from fedgc.core.privacy.accounting import budget_of
 from fedgc.links.message_file import save_message
 from fedgc.links.settings import EdgeSettings
+from fedgc.links.site.sending import site_message
 from fedgc.pipeline.planning.sources import expanded
 from fedgc.pipeline.settings.datasets import merged, resolve, slugs
-from fedgc.pipeline.stages.links.site_message import message_of
 from fedgc.reading.reader import ReadingSettings, read_record
 
 
@@ -37,7 +37,7 @@ def main(arguments: list[str]) -> int:
     record, card = read_record(
         files, {name: options.columns or patterns}, ReadingSettings(**reading)
     )
-    message = message_of(record, EdgeSettings(**as_keywords(settings["edges"])), budget)
+    message, _ = site_message(record, EdgeSettings(**as_keywords(settings["edges"])), budget)
     save_message(output, message)
 
     warnings = list(card["warnings"])

@@ -82,6 +82,7 @@ class Message:
         a standard normal. There are none if the sensors' noise could not be told from the states.
     loadings : (sensors, order), the correlations of sensors and states
     added_variance : of the noise added for privacy, which `noise` includes
+    file_bytes : the size of the file that it came in, if any
     """
 
     process: str
@@ -94,6 +95,7 @@ class Message:
     added_variance: float = 0.0
     epsilon: float | None = None
     delta: float | None = None
+    file_bytes: int | None = None
 
     @property
     def order(self) -> int:

@@ -1,20 +1,17 @@
 """The message file. It comes from other people, so nothing in it is taken on trust."""
 
-import json
 import math
-import zipfile
-import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fedgc.core.errors import FedGCError
-from fedgc.core.storage import read_arrays, write_arrays
+from fedgc.core.archives import opened_archive, require, write_archive
 from fedgc.links.message import Message, SegmentClock
 from fedgc.links.settings import MOST_STATES
 
-_KIND = "fedgc site message"
+_KIND = "site message"
 _LARGEST_NUMBER = 1e30
 _LARGEST_COUNT = 2**61
 # Each array's kind of number, and its axes by name. Equal names must have equal lengths.
@@ -31,7 +28,7 @@ _LAYOUT = {
 
 def save_message(path: Path, message: Message) -> None:
     about = {
-        "kind": _KIND,
+        "kind": f"fedgc {_KIND}",
         "process": message.process,
         "sensors": message.sensors,
         "added_variance": message.added_variance,
@@ -39,49 +36,25 @@ def save_message(path: Path, message: Message) -> None:
         "delta": message.delta,
     }
     arrays = {
-        "about": np.frombuffer(json.dumps(about).encode(), dtype=np.uint8),
         **{name: getattr(message, name) for name, (kind, *_) in _LAYOUT.items() if kind == "f"},
         "segment_rows": message.clock.rows,
         "segment_first_step": message.clock.first_step,
     }
     times = {} if message.clock.span is None else {"segment_times": message.clock.span}
-    write_arrays(path, {**arrays, **times})
+    write_archive(path, about, {**arrays, **times})
 
 
 def load_message(path: Path) -> Message:
-    try:
-        _check_archive(path)
-        return _message_of(read_arrays(path))
-    except FedGCError:
-        raise
-    except KeyError as error:
-        fault = f"it has no {error.args[0]}"
-    except (ValueError, TypeError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        fault = str(error).rstrip(".")
-    raise FedGCError(
-        f"{path} is not a usable message file: {fault}. Ask its owner to make it again with "
-        "fedgc site, and to send it unchanged."
-    )
+    cure = "Ask its owner to make it again with fedgc site, and to send it unchanged."
+    with opened_archive(path, _KIND, cure) as (about, arrays):
+        return replace(_message_of(about, arrays), file_bytes=path.stat().st_size)
 
 
-def _check_archive(path: Path) -> None:
-    with zipfile.ZipFile(path) as archive:
-        unpacked = sum(member.file_size for member in archive.infolist())
-    _require(unpacked <= 100 * path.stat().st_size, "it unpacks to far more than its size")
-
-
-def _require(condition: Any, fault: str) -> None:
-    if not condition:
-        raise ValueError(fault)
-
-
-def _message_of(arrays: dict[str, Any]) -> Message:
-    about = json.loads(np.asarray(arrays["about"]).tobytes())
-    _require(about["kind"] == _KIND, "it is another kind of file")
+def _message_of(about: Any, arrays: dict[str, Any]) -> Message:
     process, sensors = about["process"], about["sensors"]
     names = [process, *sensors]
     are_text = isinstance(sensors, list) and all(isinstance(name, str) for name in names)
-    _require(are_text and process and "".join(names).encode(), "its names are not text")
+    require(are_text and process and "".join(names).encode(), "its names are not text")
     _check_arrays(arrays, len(sensors))
     clock = SegmentClock(
         arrays["segment_rows"], arrays["segment_first_step"], arrays.get("segment_times")
@@ -90,7 +63,7 @@ def _message_of(arrays: dict[str, Any]) -> Message:
     privacy = {key: about[key] for key in ("added_variance", "epsilon", "delta")}
     for key, value in privacy.items():
         is_number = isinstance(value, int | float) and 0 <= value < _LARGEST_NUMBER
-        _require(is_number or (value is None and key != "added_variance"), f"{key} is not valid")
+        require(is_number or (value is None and key != "added_variance"), f"{key} is not valid")
     numbers = {name: arrays[name] for name, (kind, *_) in _LAYOUT.items() if kind == "f"}
     message = Message(process=process, sensors=sensors, clock=clock, **numbers, **privacy)
     if message.order:
@@ -104,36 +77,36 @@ def _check_arrays(arrays: dict[str, Any], sensors: int) -> None:
         if name == "segment_times" and name not in arrays:
             continue
         array = np.asarray(arrays[name])
-        _require(array.dtype.kind == kind, f"{name} holds the wrong kind of number")
+        require(array.dtype.kind == kind, f"{name} holds the wrong kind of number")
         fits = array.ndim == len(axes) and all(
             lengths.setdefault(axis, length) == length
             for axis, length in zip(axes, array.shape, strict=True)
         )
-        _require(fits, f"the shape of {name}, {array.shape}, does not fit the rest")
+        require(fits, f"the shape of {name}, {array.shape}, does not fit the rest")
         arrays[name] = array = array.astype(float if kind == "f" else np.int64, copy=False)
         limit = _LARGEST_NUMBER if kind == "f" else _LARGEST_COUNT
         in_range = not array.size or -limit < array.min() <= array.max() < limit
-        _require(in_range, f"{name} holds a missing or huge value")
-    _require(lengths["lags"] and lengths["rows"], "it is empty")
-    _require(lengths["order"] <= min(MOST_STATES, sensors), "it has too many states")
+        require(in_range, f"{name} holds a missing or huge value")
+    require(lengths["lags"] and lengths["rows"], "it is empty")
+    require(lengths["order"] <= min(MOST_STATES, sensors), "it has too many states")
 
 
 def _check_clock(clock: SegmentClock, rows: int) -> None:
-    _require(
+    require(
         np.all(clock.rows > 0) and sum(clock.rows.tolist()) == rows,
         "its segments do not add up to its rows",
     )
     if clock.span is not None:
         runs_forwards = np.diff(clock.span)[:, 0] >= clock.rows - 1
-        _require(runs_forwards.all(), "its clock stands still or runs backwards")
+        require(runs_forwards.all(), "its clock stands still or runs backwards")
 
 
 def _check_scale(message: Message) -> None:
     variance = 1 + message.added_variance
     size = math.sqrt(np.mean(message.states**2) / variance)
-    _require(size < 10, "its states are not scaled to a variance of 1")
+    require(size < 10, "its states are not scaled to a variance of 1")
     noise = message.noise
-    _require(
+    require(
         np.allclose(noise, noise.swapaxes(1, 2), atol=1e-6 * variance)
         and np.linalg.eigvalsh(noise[0])[0] > -1e-6 * variance,
         "its noise is not a covariance",

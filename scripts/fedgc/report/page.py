@@ -1,65 +1,62 @@
-"""Filling the page's template. Jinja escapes every value, so users' names stay text."""
+"""Filling the page's template."""
 
 import base64
+import platform
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import yaml
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from fedgc.core.locations import PACKAGE
-from fedgc.report.graph import NODE_RADIUS, lay_out
-from fedgc.report.links import Link, duration, headline, listed, percent, probability
+from fedgc import __version__
+from fedgc.links.display.markup import templates
+from fedgc.links.plant import Plant
+from fedgc.links.tables import ledger_table
+from fedgc.report.study import StudyResults
+from fedgc.study.sweep_names import SWEEPS
 
-Content = Mapping[str, Any]
+_LIBRARIES = ("snakemake", "numpy", "scipy", "pandas", "pyarrow", "numba", "matplotlib")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The parts that the page lacks, and why."""
+
+    parts: Sequence[str]
+    causes: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Report:
-    """What the page shows. Each `Content` is that of a JSON file in the results."""
+    """What the page shows. Separate sites have a plant and settings, and nothing else."""
 
     name: str
-    links: Sequence[Link]
-    edges: Content
-    card: Content
-    identification: Content
-    generalization: Content
-    privacy: Content
-    ledger: Sequence[Content]
-    training_warnings: Sequence[str]
-    pictures: Mapping[str, bytes]
-    settings: Content
-    versions: Mapping[str, str]
+    plant: Plant
+    settings: Mapping[str, Any]
+    card: Mapping[str, Any] = field(default_factory=dict)
+    study: StudyResults = field(default_factory=StudyResults)
+    failure: Failure | None = None
 
 
 def render(report: Report) -> str:
-    environment = Environment(
-        loader=FileSystemLoader(PACKAGE / "report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    findings = report.plant.findings
+    seconds_each = report.card.get("seconds_between_rows", findings.interval_seconds)
+    environment = templates(findings, seconds_each, Path(__file__).parent)
     environment.filters.update(
         base64=lambda content: base64.b64encode(content).decode(),
-        duration=lambda samples: duration(samples, report.card.get("seconds_between_rows")),
-        listed=listed,
-        percent=percent,
-        probability=probability,
-        thousands="{:,}".format,
         yaml=lambda value: yaml.safe_dump(value, sort_keys=False, allow_unicode=True),
     )
-    found = [link for link in report.links if link.detected]
-    highs = [link.strength_high for link in report.links if link.status != "untestable"]
+    highs = [link.strength_high for link in findings.links if link.status != "untestable"]
     return environment.get_template("page.html").render(
         **vars(report),
         # The page gets passed around, and levels in the plant's own units are the owner's to share.
         card_without_values={k: v for k, v in report.card.items() if k != "mean_and_deviation"},
-        found=found,
-        headline=headline(report.links),
-        graph=lay_out(list(report.card["processes"]), found),
-        node_radius=NODE_RADIUS,
+        ledger=ledger_table(findings).to_dict("records"),
+        sweeps=SWEEPS,
+        versions=_versions(),
         widest=max(highs, default=0) or 1,
         warnings=_warnings(report),
     )
@@ -67,17 +64,19 @@ def render(report: Report) -> str:
 
 def _warnings(report: Report) -> dict[str, list[str]]:
     """Each warning once, under the step that it concerns."""
-    of_processes = [
-        w for process in report.edges["processes"].values() for w in process["warnings"]
-    ]
-    of_links = [warning for link in report.links for warning in link.warnings]
+    findings = report.plant.findings
+    parts: list[Any] = [*findings.processes.values(), *findings.links]
     groups = {
-        "The links": [*report.edges["warnings"], *of_processes, *of_links],
+        "The links": [*findings.warnings, *(w for part in parts for w in part.warnings)],
         "The data": report.card.get("warnings", []),
-        "FedGC and its reference model": [
-            *report.identification["warnings"],
-            *report.training_warnings,
-            *report.privacy.get("warnings", []),
-        ],
+        "FedGC and its reference model": report.study.warnings,
     }
     return {title: list(dict.fromkeys(found)) for title, found in groups.items() if found}
+
+
+def _versions() -> dict[str, str]:
+    versions = {"fedgc": __version__, "Python": platform.python_version()}
+    for library in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[library] = metadata.version(library)
+    return versions

@@ -8,9 +8,10 @@ import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, block_slices
 from fedgc.links.message import Message, SegmentClock
-from fedgc.links.server.combining import Findings, combine
+from fedgc.links.server.combining import StateFindings, combine
 from fedgc.links.settings import EdgeSettings
 from fedgc.links.site.sending import fit_site
+from fedgc.reading.record import Record
 
 PValues = dict[tuple[int, int], float]
 
@@ -19,13 +20,20 @@ DIRECT, FEDGC, VAR, PCMCI = "direct estimator", "FedGC", "pooled VAR", "PCMCI"
 
 def direct(
     sensors: Sequence[Matrix], clock: SegmentClock | None = None
-) -> tuple[Findings, list[Message]]:
+) -> tuple[StateFindings, list[Message]]:
     """The estimator with its default settings."""
     clock, settings = clock or SegmentClock.unbroken(len(sensors[0])), EdgeSettings()
-    messages = [
-        fit_site(str(m), values, list(map(str, range(values.shape[1]))), clock, settings)
+    records = [
+        Record(
+            values,
+            {str(m): list(map(str, range(values.shape[1])))},
+            clock.segment,
+            clock.step,
+            None,
+        )
         for m, values in enumerate(sensors)
     ]
+    messages = [fit_site(record, settings)[0] for record in records]
     return combine(messages, settings), messages
 
 

@@ -1,14 +1,14 @@
 """Lining up the sites' rows by their clocks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Matrix
+from fedgc.core.arrays import Indices
 from fedgc.core.errors import FedGCError
 from fedgc.core.lagged_moments import rows_since_break
-from fedgc.links.message import Message, SegmentClock
+from fedgc.links.message import SegmentClock
 
 _INTERVAL_TOLERANCE = 0.01
 _NOTICEABLE_OFFSET = 0.1
@@ -20,13 +20,13 @@ class Aligned:
 
     Attributes
     ----------
-    states : each site's, (rows, order)
+    rows : for each site, which of its rows they are
     depth : (rows,) how many earlier rows follow each other unbroken at every site
     interval : seconds between rows, or None without a clock
     offsets : warnings about clocks that tick apart, which cast doubt on every link
     """
 
-    states: list[Matrix]
+    rows: list[Indices | slice]
     step: Indices
     depth: Indices
     interval: float | None
@@ -34,21 +34,20 @@ class Aligned:
     warnings: list[str]
 
 
-def align(messages: Sequence[Message]) -> Aligned:
+def align(clocks: Mapping[str, SegmentClock]) -> Aligned:
     """Match rows by time, or by step if no site has a clock."""
-    clocks = [message.clock for message in messages]
-    interval = _common_interval(messages)
+    interval = _common_interval(clocks)
     seconds = None if interval is None else interval / 1e6
     # The same site leads whatever the order of the messages, since it settles ties.
-    lead = min(messages, key=lambda message: message.process)
-    if all(same_rows(clock, lead.clock) for clock in clocks):
-        depth = rows_since_break(lead.clock.segment)
-        return Aligned([m.states for m in messages], lead.clock.step, depth, seconds, [], [])
-    wanted = _moments(lead.clock)
+    lead = clocks[leader := min(clocks)]
+    if all(same_rows(clock, lead) for clock in clocks.values()):
+        depth = rows_since_break(lead.segment)
+        return Aligned([slice(None)] * len(clocks), lead.step, depth, seconds, [], [])
+    wanted = _moments(lead)
     matches, offsets, warnings, shared = [], [], [], np.ones(len(wanted), dtype=bool)
     reach = (interval or 1) / 2
-    for message in messages:
-        own = _moments(message.clock)
+    for name, clock in clocks.items():
+        own = _moments(clock)
         order = np.argsort(own, kind="stable")
         match = order[np.minimum(np.searchsorted(own[order], wanted - int(reach)), len(own) - 1)]
         offset = np.abs(own[match] - wanted)
@@ -56,24 +55,24 @@ def align(messages: Sequence[Message]) -> Aligned:
         matches.append(match)
         if is_near.any() and (apart := np.median(offset[is_near])) > 2 * _NOTICEABLE_OFFSET * reach:
             offsets.append(
-                f"{message.process} and {lead.process} sample {apart / 1e6:g} s apart, so what "
+                f"{name} and {leader} sample {apart / 1e6:g} s apart, so what "
                 "happens to both at once can look like a link from the one that samples later."
             )
     if not shared.any() and interval:
-        spans = "; ".join(f"{m.process} {_span(m.clock)}" for m in messages)
+        spans = "; ".join(f"{name} {_span(clock)}" for name, clock in clocks.items())
         raise FedGCError(
             f"There is no time at which every site has a row: {spans}. Export the same period at "
             "each site, and check that the clocks use the same time zone."
         )
-    matches = [match[shared] for match in matches]
     broken = np.zeros(int(shared.sum()), dtype=bool)
-    for match, clock in zip(matches, clocks, strict=True):
-        broken[1:] |= (np.diff(match) != 1) | (np.diff(clock.segment[match]) != 0)
-    if len(broken) < 0.9 * (most := max(len(message.states) for message in messages)):
+    for match, clock in zip(matches, clocks.values(), strict=True):
+        broken[1:] |= (np.diff(match[shared]) != 1) | (np.diff(clock.segment[match[shared]]) != 0)
+    if len(broken) < 0.9 * (most := max(clock.rows.sum() for clock in clocks.values())):
         warnings.append(f"The sites share only {len(broken):,} of up to {most:,} rows.")
-    states = [message.states[match] for message, match in zip(messages, matches, strict=True)]
     depth = rows_since_break(np.cumsum(broken))
-    return Aligned(states, lead.clock.step[shared], depth, seconds, offsets, warnings)
+    return Aligned(
+        [m[shared] for m in matches], lead.step[shared], depth, seconds, offsets, warnings
+    )
 
 
 def same_rows(one: SegmentClock, other: SegmentClock) -> bool:
@@ -91,14 +90,14 @@ def _span(clock: SegmentClock) -> str:
     return f"runs from {first.astype('datetime64[s]')} to {last.astype('datetime64[s]')}"
 
 
-def _common_interval(messages: Sequence[Message]) -> float | None:
-    clockless = [message.process for message in messages if message.clock.span is None]
-    if 0 < len(clockless) < len(messages):
+def _common_interval(clocks: Mapping[str, SegmentClock]) -> float | None:
+    clockless = [name for name, clock in clocks.items() if clock.span is None]
+    if 0 < len(clockless) < len(clocks):
         raise FedGCError(
             f"{', '.join(clockless)} has no clock while other processes do, so the rows cannot be "
             "lined up. Give every process's data a time column."
         )
-    known = {m.process: interval for m in messages if (interval := m.clock.interval)}
+    known = {name: interval for name, clock in clocks.items() if (interval := clock.interval)}
     if known and max(known.values()) > (1 + _INTERVAL_TOLERANCE) * min(known.values()):
         listed = ", ".join(f"{name} every {us / 1e6:g} s" for name, us in known.items())
         raise FedGCError(

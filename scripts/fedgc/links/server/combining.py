@@ -33,6 +33,9 @@ _ROWS_PER_LAG = 15
 _WORTH_MEASURING = 0.2
 _INTERVAL_LEVEL = 0.05
 _LARGEST_MOMENTS = 4000
+_NOTHING_TO_TEST = (
+    "No sensor of {} varies, but as a fixed cycle or ramp, or as a copy of other columns."
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Edge:
 
 
 @dataclass(frozen=True)
-class Findings:
+class StateFindings:
     """
     Attributes
     ----------
@@ -72,23 +75,30 @@ class Findings:
     lagged: LaggedStates | None = None
 
 
-def combine(messages: Sequence[Message], settings: EdgeSettings) -> Findings:
-    """Test and measure each link, conditional on all other processes."""
+def combine(
+    messages: Sequence[Message], settings: EdgeSettings, offsets: Sequence[str] = ()
+) -> StateFindings:
+    """Test and measure each link, conditional on all other processes.
+
+    `offsets` are warnings about clocks that were lined up before the messages were made.
+    """
     names = [message.process for message in messages]
     if len(names) < 2 or len(set(names)) < len(names):
         raise FedGCError(
             f"Links need two or more processes with different names, not {', '.join(names)}."
         )
     active = [m for m, message in enumerate(messages) if message.order]
-    obstacles = {m: f"No sensor of {x} varies." for m, x in enumerate(names) if m not in active}
+    obstacles = {m: _NOTHING_TO_TEST.format(x) for m, x in enumerate(names) if m not in active}
     if len(active) < 2:
         return _nothing_testable(len(names), obstacles)
-    aligned = align([messages[m] for m in active])
+    aligned = align({names[m]: messages[m].clock for m in active})
+    states = [messages[m].states[rows] for m, rows in zip(active, aligned.rows, strict=True)]
+    offsets = [*offsets, *aligned.offsets]
     usable = np.count_nonzero(aligned.depth)
     if usable < (needed := max(_FEWEST_ROWS, 2 * ROWS_PER_REGRESSOR * len(active))):
         reason = f"Only {usable} rows follow another without a break, and a test needs {needed}."
         return _nothing_testable(len(names), dict.fromkeys(range(len(names)), reason))
-    plain, patterns = remove_shared_patterns(aligned.states, aligned.step, aligned.depth)
+    plain, patterns = remove_shared_patterns(states, aligned.step, aligned.depth)
     lagged = _lagged_states(messages, active, aligned, plain, patterns, settings.max_lag)
     obstacles |= {
         m: f"{names[m]} only follows a fixed cycle or ramp, which no test can link."
@@ -101,10 +111,10 @@ def combine(messages: Sequence[Message], settings: EdgeSettings) -> Findings:
     # shares the drift. Its links must also hold with all that could be drift taken out.
     drift_free = None
     if not all(lagged.processes[m].knows_its_noise for m in active if m not in obstacles):
-        removed = remove_possible_drift(aligned.states, aligned.step, aligned.depth, patterns)
+        removed = remove_possible_drift(states, aligned.step, aligned.depth, patterns)
         drift_free = _lagged_states(messages, active, aligned, *removed, settings.max_lag)
     edges, own_warnings = _all_edges(lagged, drift_free, messages, obstacles)
-    warnings = [*aligned.offsets, *aligned.warnings]
+    warnings = [*offsets, *aligned.warnings]
     if lagged.lags < settings.max_lag:
         warnings.append(f"The record allows delays of up to {lagged.lags} samples only.")
     edges = _with_verdicts(edges, settings.fdr)
@@ -112,13 +122,13 @@ def combine(messages: Sequence[Message], settings: EdgeSettings) -> Findings:
     unsure = {m: names[m] for m in active if not lagged.processes[m].knows_its_noise}
     for i, edge in enumerate(edges):
         detours = diagnostics.detour_warnings(edge.source, edge.target, links, unsure)
-        edges[i] = replace(edge, warnings=[*edge.warnings, *detours, *aligned.offsets])
-    return Findings(edges, own_warnings, warnings, aligned.interval, patterns, lagged)
+        edges[i] = replace(edge, warnings=[*edge.warnings, *detours, *offsets])
+    return StateFindings(edges, own_warnings, warnings, aligned.interval, patterns, lagged)
 
 
-def _nothing_testable(count: int, obstacles: dict[int, str]) -> Findings:
+def _nothing_testable(count: int, obstacles: dict[int, str]) -> StateFindings:
     edges = [_untestable(*pair, obstacles) for pair in permutations(range(count), 2)]
-    return Findings(
+    return StateFindings(
         edges, [[obstacles[m]] if m in obstacles else [] for m in range(count)], [], None
     )
 

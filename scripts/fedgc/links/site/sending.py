@@ -1,7 +1,6 @@
 """A site's work: from its own sensors to its message."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,24 +19,42 @@ from fedgc.links.site.state_choice import (
     white_noise_model,
     with_moments,
 )
+from fedgc.reading.record import Record
 
 _ROUNDING = 1e-11
 
 
-def fit_site(
-    process: str,
-    values: Matrix,
-    columns: Sequence[str],
-    clock: SegmentClock,
-    settings: EdgeSettings,
-) -> Message:
-    """Reduce finite `values`, (rows, sensors), to a few states of unit covariance."""
-    scaled, varying = _standardised(values)
+@dataclass(frozen=True)
+class SiteFit:
+    """What stays with a site, and turns its new rows into the series that it sends.
+
+    Attributes
+    ----------
+    scales : (sensors, 2) each one's mean and deviation, in the file's units
+    weights : (sensors, states), for the standardised readings
+    """
+
+    sensors: list[str]
+    scales: Matrix
+    weights: Matrix
+
+
+def fit_site(record: Record, settings: EdgeSettings) -> tuple[Message, SiteFit]:
+    """Reduce the record of one process to a few states of unit covariance."""
+    ((process, columns),) = record.processes.items()
+    # One layout in memory, so that the workflow and a notebook round alike.
+    values = np.asfortranarray(record.values)
+    clock = SegmentClock.of_rows(record.segment, record.step, record.time)
+    scaled, varying, scales = _standardised(values)
+    if record.scales is not None:
+        scales = scales * record.scales[varying, 1:] + record.scales[varying] * [1, 0]
+    names = [columns[i] for i in varying]
     correlation = scaled.T @ scaled / max(len(scaled), 1)
     kept = _independent(correlation)
     if not kept:
         nothing = np.zeros((1, 0, 0))
-        return Message(process, [], scaled, clock, nothing, nothing[None][:0], correlation)
+        silent = Message(process, [], scaled, clock, nothing, nothing[None][:0], correlation)
+        return silent, SiteFit([], scales, correlation)
     independent = scaled if len(kept) == scaled.shape[1] else scaled[:, kept]
     sensors = with_moments(
         independent, rows_since_break(clock.segment), correlation[np.ix_(kept, kept)]
@@ -51,15 +68,16 @@ def fit_site(
     ).T
     loadings = correlation[:, kept] @ model.weights @ basis
     basis = basis * (signs := column_signs(loadings))
+    weights = np.eye(len(names))[:, kept] @ model.weights @ basis
     return Message(
         process=process,
-        sensors=[columns[i] for i in varying],
+        sensors=names,
         states=independent @ (model.weights @ basis),
         clock=clock,
         noise=basis.T @ model.noise @ basis,
         noise_errors=basis.T @ model.noise_errors @ basis,
         loadings=loadings * signs,
-    )
+    ), SiteFit(names, scales, weights)
 
 
 def with_privacy(message: Message, budget: PrivacyBudget, noise: Noise = system_noise) -> Message:
@@ -74,27 +92,17 @@ def with_privacy(message: Message, budget: PrivacyBudget, noise: Noise = system_
     return replace(message, epsilon=budget.epsilon, delta=budget.delta)
 
 
-def _standardised(values: Matrix) -> tuple[Matrix, list[int]]:
-    """The columns that vary, with mean 0 and variance 1, and their positions."""
-    if len(values) < 2:
-        return values[:, :0], []
-    centred = values - values.mean(axis=0)
-    with np.errstate(over="ignore", under="ignore"):
-        squares = np.einsum("ti,ti->i", centred, centred)
-    # Squares leave the range of a float long before the readings do.
-    for i in np.flatnonzero((squares < 1e-200) | (squares > 1e200)):
-        if peak := np.abs(centred[:, i]).max():
-            centred[:, i] /= peak
-            squares[i] = centred[:, i] @ centred[:, i]
-    few = values[:: max(len(values) // 100, 1)]
-    varying = [
-        i
-        for i in range(values.shape[1])
-        if any(np.ptp(x[:, i]) > 1e-14 * abs(values[0, i]) for x in (few, values))
-    ]
+def _standardised(values: Matrix) -> tuple[Matrix, list[int], Matrix]:
+    """The columns that vary, with mean 0 and variance 1; their positions, means and deviations.
+
+    A record's columns are so already, except in a stretch of it and in the synthetic case.
+    """
+    centred = values - (mean := values.sum(axis=0) / max(len(values), 1))
+    deviation = np.sqrt(np.einsum("ti,ti->i", centred, centred) / max(len(values), 1))
+    varying = np.flatnonzero(deviation > _ROUNDING).tolist()
     scaled = centred if len(varying) == values.shape[1] else centred[:, varying]
-    scaled /= np.sqrt(squares[varying] / len(values))
-    return scaled, varying
+    scaled /= deviation[varying]
+    return scaled, varying, np.column_stack([mean, deviation])[varying]
 
 
 def _independent(covariance: Matrix) -> list[int]:
@@ -122,3 +130,10 @@ def _choose_model(sensors: Sensors, clock: SegmentClock, orders: range) -> SiteM
         if model := white_noise_model(steady, orders) or coloured_noise_model(steady, orders):
             return model
     return principal_components(sensors, orders[-1])
+
+
+def site_message(
+    record: Record, settings: EdgeSettings, budget: PrivacyBudget | None
+) -> tuple[Message, SiteFit]:
+    message, fit = fit_site(record, settings)
+    return with_privacy(message, budget) if budget else message, fit

@@ -33,17 +33,17 @@ def describe_job(
         for key, extra in extras.items():
             settings[key] = extra(wildcards) if callable(extra) else extra
         code = code_fingerprint("fedgc.pipeline.stages.runner", f"fedgc.pipeline.stages.{stage}")
-        return _in_a_file({"stage": stage, "wildcards": names, "settings": settings, "code": code})
+        return in_a_file({"stage": stage, "wildcards": names, "settings": settings, "code": code})
 
     return describe
 
 
 def files_by_role(wildcards: Any, input: Mapping[str, Any], output: Mapping[str, Any]) -> str:
     """A params function that hands a job its files by name, and puts the roles in the cache key."""
-    return _in_a_file({"inputs": _paths(input), "outputs": _paths(output)})
+    return in_a_file({"inputs": paths_by_role(input), "outputs": paths_by_role(output)})
 
 
-def _in_a_file(description: Mapping[str, Any]) -> str:
+def in_a_file(description: Mapping[str, Any]) -> str:
     """The path of a file that holds the description, since a command's argument is capped.
 
     The file is named by its digest, so Snakemake's reruns and cache keys follow its content.
@@ -55,7 +55,7 @@ def _in_a_file(description: Mapping[str, Any]) -> str:
     return path.as_posix()
 
 
-def _paths(files: Mapping[str, Any]) -> dict[str, list[str]]:
+def paths_by_role(files: Mapping[str, Any]) -> dict[str, list[str]]:
     return {
         role: [str(path) for path in ([paths] if isinstance(paths, str) else paths)]
         for role, paths in files.items()

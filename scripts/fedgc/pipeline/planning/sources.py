@@ -44,19 +44,24 @@ def sources_of(dataset: Dataset) -> Sources:
     return Sources([f"results/{dataset.name}/simulated.csv"])
 
 
-def expanded(patterns: list[str]) -> list[str]:
+def matching_files(patterns: list[str]) -> list[str]:
     """An existing name wins over a pattern. One that matches nothing stays, to be reported."""
     paths = []
     for pattern in (str(Path(pattern).expanduser()) for pattern in patterns):
         matches = [] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
         paths += sorted(matches) or [pattern]
-    for path in paths:
+    return list(dict.fromkeys(paths))
+
+
+def expanded(patterns: list[str]) -> list[str]:
+    """The matching files, as inputs that Snakemake can take."""
+    for path in (paths := matching_files(patterns)):
         if re.search(r"\{.*\}", path):
             raise FedGCError(
                 f"{path}: Snakemake takes braces in a path for a wildcard. "
                 "Rename the file, or link to it under another name."
             )
-    return list(dict.fromkeys(paths))
+    return paths
 
 
 def _hai_sources(dataset: Dataset) -> Sources:

@@ -1,44 +1,20 @@
-"""Each ordered pair's result, and the words for it."""
+"""The words for each ordered pair's result."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+
+from fedgc.links.findings import Link
 
 
-@dataclass(frozen=True)
-class Link:
-    """A row of edges.csv with its entry in edges.json. The numbers are NaN if it is untestable."""
-
-    source: str
-    target: str
-    strength: float
-    strength_low: float
-    strength_high: float
-    p_value: float
-    q_value: float
-    detected: bool
-    status: str
-    lag: int | None
-    source_sensors: list[str]
-    target_sensors: list[str]
-    warnings: list[str]
-
-    @property
-    def verdict(self) -> str:
-        if self.status == "untestable":
-            return "untestable"
-        found = "link" if self.detected else "no link found"
-        return found if self.status == "ok" else f"{found}, doubtful"
+def verdict(link: Link) -> str:
+    if link.status == "untestable":
+        return "untestable"
+    found = "link" if link.detected else "no link found"
+    return found if link.status == "ok" else f"{found}, doubtful"
 
 
-def ranked_links(
-    rows: Sequence[Mapping[str, Any]], details: Sequence[Mapping[str, Any]]
-) -> list[Link]:
+def ranked(links: Sequence[Link]) -> list[Link]:
     """The detected links first, the strongest at the top."""
-    by_pair = {(entry["source"], entry["target"]): entry for entry in details}
-    merged = [{**row, **by_pair[row["source"], row["target"]]} for row in rows]
-    links = [Link(**{key: entry[key] for key in Link.__dataclass_fields__}) for entry in merged]
     return sorted(
         links, key=lambda x: (not x.detected, 1 if math.isnan(x.strength) else -x.strength)
     )

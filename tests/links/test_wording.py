@@ -1,7 +1,8 @@
 from dataclasses import replace
 from math import nan
 
-from fedgc.report.links import Link, duration, headline
+from fedgc.links.display.wording import duration, headline
+from fedgc.links.findings import Link
 
 FOUND = Link("a", "b", 0.2, 0.1, 0.3, 1e-9, 1e-8, True, "ok", 1, ["a1"], ["b1"], [])
 UNTESTABLE = Link("b", "a", nan, nan, nan, nan, nan, False, "untestable", None, [], [], ["Short."])

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fedgc.report.links import Link
+from fedgc.links.findings import Link
 
 NODE_RADIUS = 9
 _LONGEST_LABEL = 26
@@ -26,9 +26,23 @@ class Node:
 
 @dataclass(frozen=True)
 class Arrow:
+    """`points` are the start, the control point and the end of a quadratic curve."""
+
     link: Link
-    path: str
+    points: tuple[complex, complex, complex]
     width: float
+
+    @property
+    def is_dashed(self) -> bool:
+        return self.link.status == "doubtful"
+
+    @property
+    def colour(self) -> str:
+        return "#b35900" if self.is_dashed else "#0072b2"
+
+    @property
+    def path(self) -> str:
+        return "M{} Q{} {}".format(*(f"{z.real:.1f},{z.imag:.1f}" for z in self.points))
 
 
 @dataclass(frozen=True)
@@ -42,6 +56,7 @@ class Graph:
 
 
 def lay_out(processes: Sequence[str], links: Sequence[Link]) -> Graph:
+    links = [link for link in links if link.detected]
     radius = max(110, 11 * len(processes))
     nodes = {}
     for number, name in enumerate(processes):
@@ -64,10 +79,10 @@ def lay_out(processes: Sequence[str], links: Sequence[Link]) -> Graph:
     return Graph(list(nodes.values()), arrows, 2 * (radius + label_room), 2 * (reach + 45))
 
 
-def _curve(source: complex, target: complex, inwards: float) -> str:
+def _curve(source: complex, target: complex, inwards: float) -> tuple[complex, complex, complex]:
     """Bent inwards, clear of the nodes between, and to one side, clear of the opposite link."""
     middle, chord = (source + target) / 2, target - source
     control = (1 - inwards * min(abs(chord) / abs(source), 1)) * middle + 0.1j * chord
     start = source + (NODE_RADIUS + 3) * (control - source) / abs(control - source)
     end = target + (NODE_RADIUS + _ARROW_LENGTH) * (control - target) / abs(control - target)
-    return "M{} Q{} {}".format(*(f"{z.real:.1f},{z.imag:.1f}" for z in (start, control, end)))
+    return start, control, end

@@ -1,0 +1,116 @@
+"""Frozen dataclasses as npz files. They come from other people, so nothing is taken on trust.
+
+The arrays are the archive's members, named by their place, such as ``sites/0/scales``. Everything
+else is JSON, in the member ``about``.
+"""
+
+import json
+import math
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import MISSING, fields, is_dataclass
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+from fedgc.core.errors import FedGCError
+from fedgc.core.storage import read_arrays, write_arrays
+
+Content = TypeVar("Content")
+
+
+def require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def write_archive(path: Path, about: dict[str, Any], arrays: dict[str, Any]) -> None:
+    text = json.dumps(about, allow_nan=False).encode()
+    write_arrays(path, {"about": np.frombuffer(text, dtype=np.uint8), **arrays})
+
+
+@contextmanager
+def opened_archive(path: Path, kind: str, cure: str) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """The JSON and the arrays. Whatever goes wrong in the block is blamed on the file."""
+    with path.open("rb"):  # A missing file is no damaged one.
+        size = path.stat().st_size
+    try:
+        with zipfile.ZipFile(path) as archive:
+            unpacked = sum(member.file_size for member in archive.infolist())
+        require(unpacked <= 100 * size, "it unpacks to far more than its size")
+        arrays = read_arrays(path)
+        about = json.loads(np.asarray(arrays.pop("about")).tobytes())
+        require(about["kind"] == f"fedgc {kind}", "it is another kind of file")
+        yield about, arrays
+    except FedGCError:
+        raise
+    # zipfile, zlib, NumPy and json have a dozen kinds of error for damaged bytes.
+    except Exception as error:
+        fault = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        noun = kind.split()[-1]
+        raise FedGCError(
+            f"{path} is not a usable {noun} file: {fault.replace(chr(39), '')}. {cure}"
+        ) from None
+
+
+def save_dataclass(path: Path, kind: str, content: Any) -> None:
+    arrays: dict[str, Any] = {}
+    write_archive(path, {"kind": f"fedgc {kind}", **_encoded(content, "", arrays)}, arrays)
+
+
+def load_dataclass(path: Path, kind: str, expected: type[Content], cure: str) -> Content:
+    with opened_archive(path, kind, cure) as (about, arrays):
+        return _decoded(about, expected, arrays)
+
+
+def _encoded(value: Any, place: str, arrays: dict[str, Any]) -> Any:
+    if isinstance(value, np.ndarray):
+        arrays[name := place.rstrip("/")] = value
+        return name
+    if is_dataclass(value):
+        items = ((field.name, getattr(value, field.name)) for field in fields(value))
+        return {key: _encoded(item, f"{place}{key}/", arrays) for key, item in items}
+    # Users' names stay out of the members' names.
+    if isinstance(value, dict):
+        return dict(zip(value, _encoded(list(value.values()), place, arrays), strict=True))
+    if isinstance(value, list | tuple):
+        return [_encoded(item, f"{place}{i}/", arrays) for i, item in enumerate(value)]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _decoded(value: Any, expected: Any, arrays: dict[str, Any]) -> Any:
+    # Newer NumPy's NDArray is an alias, whose value is the real type.
+    origin, arguments = get_origin(expected) or expected, get_args(expected)
+    origin = get_origin(getattr(origin, "__value__", None)) or origin
+    if origin in (Union, UnionType):
+        (other,) = (argument for argument in arguments if argument is not NoneType)
+        return None if value is None else _decoded(value, other, arrays)
+    if origin is np.ndarray:
+        array = arrays[value]
+        require(array.dtype.kind in "fib" and np.isfinite(array).all(), f"{value} is not valid")
+        return array
+    if isinstance(origin, type) and is_dataclass(origin):
+        hints = get_type_hints(origin)
+        # A field that has a default may be younger than the file.
+        wanted = [
+            field.name
+            for field in fields(origin)
+            if field.name in value or field.default is field.default_factory is MISSING
+        ]
+        return origin(**{key: _decoded(value[key], hints[key], arrays) for key in wanted})
+    if origin is float:
+        return math.nan if value is None else float(value)
+    require(type(value) is (list if origin is tuple else origin), f"{value!r:.40} is misplaced")
+    if origin is dict:
+        return {
+            _decoded(k, str, arrays): _decoded(v, arguments[1], arrays) for k, v in value.items()
+        }
+    if origin in (list, tuple):
+        return origin(_decoded(item, arguments[0], arrays) for item in value)
+    if origin is str:
+        value.encode()  # JSON can hold half a character, which no page or console takes.
+    return value

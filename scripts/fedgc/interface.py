@@ -1,0 +1,156 @@
+"""The public Python functions. docs/python.md is their guide."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fedgc.core.defaults import as_keywords
+from fedgc.core.errors import FedGCError
+from fedgc.links.frames import record_of_frames
+from fedgc.links.plant import Plant, fit_plant, load_plant
+from fedgc.links.settings import EdgeSettings
+from fedgc.reading.record import Record
+
+File = str | os.PathLike[str]
+
+
+class Readings(Mapping[str, pd.DataFrame]):
+    """What `read` returns: each process's data frame in the files' units, and the data `card`."""
+
+    def __init__(self, frames: dict[str, pd.DataFrame], card: dict[str, Any], record: Record):
+        self._frames, self.card, self._record = frames, card, record
+
+    def __getitem__(self, process: str) -> pd.DataFrame:
+        # A change to the frame would not reach the screened record, so it must not seem to.
+        return self._frames[process].copy(deep=False)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._frames)
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{name} ({frame.shape[1]} columns)" for name, frame in self.items())
+        warnings = "".join(f"\n  Warning: {warning}" for warning in self.card["warnings"])
+        return f"<Record of {self.card['rows_used']:,} rows: {sizes}>{warnings}"
+
+
+def read(
+    files: File | Sequence[File], processes: Mapping[str, str | Sequence[str]], **reading: Any
+) -> Readings:
+    """Read a plant's files as the workflow does: onto one clock, with short holes filled.
+
+    Parameters
+    ----------
+    files : paths or glob patterns of CSV, Excel or Parquet files
+    processes : name → its columns, as names or glob patterns. One process is enough.
+    **reading : the configuration's settings under ``reading``, such as ``resample="10s"``
+
+    Returns
+    -------
+    record : a mapping from each process's name to a data frame in the files' units
+        It holds the columns that `fit` will not use as well. ``record.card`` is the data card.
+
+    Examples
+    --------
+    >>> record = fedgc.read("monday.csv", {"boiler": "P1_*", "turbine": "P2_*"})
+    >>> record["boiler"].describe()
+    """
+    from fedgc.pipeline.planning.sources import matching_files
+    from fedgc.pipeline.settings.validation import validated
+    from fedgc.reading.reader import ReadingSettings, read_record
+
+    def paths(given: File | Sequence[File]) -> list[str]:
+        listed = [given] if isinstance(given, str | os.PathLike) else given
+        return matching_files([os.fspath(path) for path in listed])
+
+    labels = paths(reading.pop("label_files", []))
+    given = {key: value for key, value in reading.items() if value is not None}
+    entry = {"files": paths(files), "processes": processes, "reading": given}
+    entry = validated({"datasets": {"read": entry}})["datasets"]["read"]
+    if not (entry["files"] and entry["processes"]):
+        raise FedGCError('read needs files and processes, as in read("a.csv", {"boiler": "P1_*"}).')
+    settings = ReadingSettings(**as_keywords(entry["reading"]), label_files=labels)
+    columns: dict[str, Any] = {}
+    record, card = read_record(
+        list(map(Path, entry["files"])), entry["processes"], settings, columns
+    )
+    index = pd.Index(record.step, name="step")
+    if record.time is not None:
+        index = pd.DatetimeIndex(record.time, name="time", tz=pd.Timestamp(card["start"]).tz)
+    frames = {}
+    for process, used in record.processes.items():
+        own = {*used, *record.set_aside[process]}
+        frames[process] = pd.DataFrame({n: x for n, x in columns.items() if n in own}, index)
+    return Readings(frames, card, record)
+
+
+def fit(
+    processes: Mapping[str, Any],
+    *,
+    fdr: float = EdgeSettings.fdr,
+    max_lag: int = EdgeSettings.max_lag,
+    order: int | Mapping[str, int] | None = None,
+    max_states: int = EdgeSettings.max_states,
+) -> Plant:
+    """Learn which process drives which.
+
+    Parameters
+    ----------
+    processes : what `read` returns, or name → array or data frame of shape (rows, sensors)
+        Rows are evenly sampled. They are matched by time if every process has a
+        ``DatetimeIndex``, and otherwise by position. A column that is mostly missing is left out,
+        and then every row with a missing value; no lag spans such a row.
+    fdr : the false discovery rate at which a link counts as detected
+    max_lag : the longest delay to look for, in samples
+    order : the number of states, of every process or by name; chosen from the data unless set
+    max_states : the most states that the automatic order gives one process
+
+    Returns
+    -------
+    plant : the fitted model, with ``edges``, ``plot()`` and ``save(path)``
+
+    Raises
+    ------
+    FedGCError
+        If the data or a setting cannot be used. The message says how to mend it.
+
+    Examples
+    --------
+    >>> plant = fedgc.fit({"boiler": y1, "turbine": y2})
+    >>> plant.edges.query("detected")
+    """
+    if not isinstance(processes, Mapping) or len(processes) < 2:
+        raise FedGCError(
+            'Links need two or more processes by name, as in {"boiler": y1, "turbine": y2}.'
+        )
+    settings = EdgeSettings(fdr, max_lag, order, max_states)
+    settings.check_names(list(map(str, processes)))
+    if isinstance(processes, Readings):
+        return fit_plant(processes._record, settings)
+    record, offsets = record_of_frames(processes)
+    return fit_plant(record, settings, offsets)
+
+
+def find_edges(processes: Mapping[str, Any], **settings: Any) -> pd.DataFrame:
+    """The table of ``edges.csv``: short for ``fit(processes, **settings).edges``.
+
+    Examples
+    --------
+    >>> fedgc.find_edges({"boiler": y1, "turbine": y2}, fdr=0.01)
+    """
+    return fit(processes, **settings).edges
+
+
+def load(path: File) -> Plant:
+    """Open a model that ``plant.save``, the workflow or ``fedgc combine`` wrote.
+
+    Examples
+    --------
+    >>> fedgc.load("results/demo/plant.npz").edges
+    """
+    return load_plant(Path(path))

@@ -1,0 +1,1 @@
+"""Showing a fitted plant: in words, as a graph, and in a notebook."""

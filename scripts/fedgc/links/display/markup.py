@@ -1,0 +1,40 @@
+"""The answer as HTML, for a notebook and for the report. Jinja keeps users' names text."""
+
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from fedgc.links.display import wording
+from fedgc.links.display.graph import NODE_RADIUS, lay_out
+from fedgc.links.findings import Findings
+
+
+def templates(findings: Findings, seconds_each: float | None, *folders: Path) -> Environment:
+    """The templates here and in `folders`, with the findings and the words for them."""
+    environment = Environment(
+        loader=FileSystemLoader([Path(__file__).parent, *folders]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        duration=lambda samples: wording.duration(samples, seconds_each),
+        listed=wording.listed,
+        percent=wording.percent,
+        probability=wording.probability,
+        thousands="{:,}".format,
+        verdict=wording.verdict,
+    )
+    environment.globals.update(
+        findings=findings,
+        links=wording.ranked(findings.links),
+        headline=wording.headline(findings.links),
+        graph=lay_out(list(findings.processes), findings.links),
+        node_radius=NODE_RADIUS,
+    )
+    return environment
+
+
+def summary_html(findings: Findings) -> str:
+    return templates(findings, findings.interval_seconds).get_template("summary.html").render()

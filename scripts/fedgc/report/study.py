@@ -1,0 +1,44 @@
+"""The FedGC study's part of the page. Any of it may be missing, if its job failed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fedgc.core.storage import read_arrays, read_json
+
+# How the page names each input, when it is missing.
+PARTS = {
+    "identification": "the reference model",
+    "trainings": "FedGC's training",
+    "pictures": "figures",
+    "generalization": "the error on unseen data",
+    "privacy": "the statement on privacy",
+}
+
+
+@dataclass(frozen=True)
+class StudyResults:
+    generalization: Mapping[str, Any] = field(default_factory=dict)
+    privacy: Mapping[str, Any] = field(default_factory=dict)
+    pictures: Mapping[str, bytes] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+
+
+def read_study(files: Mapping[str, Sequence[Path]]) -> StudyResults:
+    """From the files that exist, by their roles in `PARTS`."""
+
+    def content(role: str) -> dict[str, Any]:
+        return read_json(files[role][0]) if files[role] else {}
+
+    privacy = content("privacy")
+    return StudyResults(
+        generalization=content("generalization"),
+        privacy=privacy,
+        pictures={path.stem: path.read_bytes() for path in files["pictures"]},
+        warnings=[
+            *content("identification").get("warnings", []),
+            *(w for path in files["trainings"] for w in read_arrays(path)["warnings"].tolist()),
+            *privacy.get("warnings", []),
+        ],
+    )
