@@ -28,7 +28,7 @@ download:
   # How often a transfer is tried.
   attempts: 4
 
-# The simulated plant of the demo preset.
+# The simulated plant of the demo and synthetic presets.
 simulation:
   # The length of the record.
   rows: 5000
@@ -40,6 +40,10 @@ simulation:
   sensor_noise: 0.1
   # The true links, each as [source, target].
   links: [[boiler, turbine], [turbine, condenser]]
+  # Of the synthetic preset: the rows between shifts of the mean, never, or auto for three shifts.
+  shift_every: auto
+  # Of the synthetic preset: whether a client knows the input that holds its mean.
+  known_input: true
 
 # The test of which process drives which. See docs/links.md.
 edges:

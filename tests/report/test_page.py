@@ -71,7 +71,7 @@ def test_it_opens_with_the_link_and_names_its_sensors(page):
 def test_names_stay_text_and_nothing_is_loaded_from_outside(page):
     assert not {"script", "link", "iframe"} & {tag for tag, _ in page.elements}
     sources = [attributes["src"] for _, attributes in page.elements if "src" in attributes]
-    assert len(sources) == 9
+    assert len(sources) == 10
     assert all(source.startswith("data:image/png;base64,iVBOR") for source in sources)
 
 

@@ -28,7 +28,8 @@ CONFIG = {
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     folder, cache = tmp_path_factory.mktemp("private"), tmp_path_factory.mktemp("cache")
-    targets = "results/secret/blocks.csv", "results/paper/appendix_d4_privacy.png"
+    targets = [f"results/secret/{name}.csv" for name in ("blocks", "convergence")]
+    targets.append("results/paper/appendix_d4_privacy.png")
     env = {"SNAKEMAKE_OUTPUT_CACHE": str(cache)}
     run = snakemake(folder, *targets, "--cache", config=CONFIG, env=env)
     return folder / "results", cache, run
@@ -64,6 +65,18 @@ def test_every_process_trains_on_the_one_release_with_the_stated_noise(built):
 def test_the_curves_carry_the_noise(built):
     blocks = read_table(built[0] / "secret" / "blocks.csv")
     assert blocks["trace_cov"].min() > 1e-3
+
+
+def test_the_consistent_step_sees_only_the_release_and_claims_nothing_from_it(built):
+    folder = built[0] / "secret"
+    released = read_arrays(folder / "released_states.npz")
+    stated = read_json(folder / "privacy.json")["messages"]["boiler"]["states"]["noise_deviation"]
+    assert released["noise"][0, 0] == pytest.approx(stated**2)
+    last = read_table(folder / "convergence.csv").groupby(["source", "target"]).tail(1)
+    assert list(last["round"]) == [ROUNDS - 1] * 2
+    assert np.isfinite(last[["error", "trace_cov"]]).all(axis=None)
+    assert last["p_value"].isna().all()
+    assert "no confidence region" in built[2].output
 
 
 def test_nothing_reaches_the_cache(built):

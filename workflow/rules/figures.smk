@@ -6,11 +6,12 @@ RESULTS += expand("results/{{dataset}}/figures/error_{sweep}.png", sweep=SWEEPS)
 STUDY_IN_REPORT = dict(
     identification="results/{dataset}/identification.json",
     trainings=for_each_process("results/{dataset}/training/{process}.npz"),
+    fits=for_each_process("results/{dataset}/consistent/{process}.npz"),
     pictures=expand(
         "results/{{dataset}}/figures/{name}.png",
         name=[
             *expand("{kind}_{sweep}", kind=["covariance", "error"], sweep=SWEEPS),
-            *["shares", "singular_values", "observation_matrix"],
+            *["convergence", "shares", "singular_values", "observation_matrix"],
         ],
     ),
     generalization="results/{dataset}/generalization/summary.json",

@@ -7,6 +7,7 @@ rule identify_model:
     output:
         model="results/{dataset}/model.npz",
         states="results/{dataset}/states.npz",
+        instant="results/{dataset}/instant_states.npz",
         summary="results/{dataset}/identification.json",
     log:
         "results/{dataset}/logs/identify.log",

@@ -17,6 +17,7 @@ rule simulate_synthetic:
         card="results/{dataset}/data_card.json",
         model="results/{dataset}/model.npz",
         states="results/{dataset}/states.npz",
+        instant="results/{dataset}/instant_states.npz",
         summary="results/{dataset}/identification.json",
     log:
         "results/{dataset}/logs/simulate.log",

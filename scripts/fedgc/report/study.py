@@ -11,6 +11,7 @@ from fedgc.core.storage import read_arrays, read_json
 PARTS = {
     "identification": "the reference model",
     "trainings": "FedGC's training",
+    "fits": "the consistent step",
     "pictures": "figures",
     "generalization": "the error on unseen data",
     "privacy": "the statement on privacy",
@@ -31,14 +32,14 @@ def read_study(files: Mapping[str, Sequence[Path]]) -> StudyResults:
     def content(role: str) -> dict[str, Any]:
         return read_json(files[role][0]) if files[role] else {}
 
-    privacy = content("privacy")
+    privacy, fitted = content("privacy"), [*files["trainings"], *files["fits"]]
     return StudyResults(
         generalization=content("generalization"),
         privacy=privacy,
         pictures={path.stem: path.read_bytes() for path in files["pictures"]},
         warnings=[
             *content("identification").get("warnings", []),
-            *(w for path in files["trainings"] for w in read_arrays(path)["warnings"].tolist()),
+            *(w for path in fitted for w in read_arrays(path)["warnings"].tolist()),
             *privacy.get("warnings", []),
         ],
     )

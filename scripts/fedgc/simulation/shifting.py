@@ -14,7 +14,7 @@ from fedgc.simulation.plants import Plant, random_plant
 # Evenly spaced on a log axis, and the last mean has most of the record to settle in.
 _SHIFT_SHARES = (0.03, 0.1, 0.3)
 _LINK_NORM = 0.3
-_DYNAMICS, _LINKS, _MEANS, _NOISE = range(4)
+_DYNAMICS, _LINKS, _MEANS, _NOISE, _INNOVATIONS = range(5)
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,14 @@ class ShiftingRecord:
     plant: Plant
     states: Matrix  # (rows, states)
     values: Matrix  # (rows, sensors)
+    inputs: Matrix  # (rows, states), b
 
 
-def shift_rows(rows: int) -> list[int]:
-    """The first row of each new mean."""
-    return [round(share * rows) for share in _SHIFT_SHARES]
+def shift_rows(rows: int, every: int | str = "auto") -> list[int]:
+    """The first row of each new mean. `every` is a number of rows, auto for three, or never."""
+    if isinstance(every, int):
+        return list(range(every, rows - 1, every))
+    return [round(share * rows) for share in _SHIFT_SHARES if every == "auto"]
 
 
 def shifting_record(
@@ -40,8 +43,10 @@ def shifting_record(
     states: int,
     sensors: int,
     sensor_noise: float,
+    shift_every: int | str = "auto",
+    process_noise: float = 0.0,
 ) -> ShiftingRecord:
-    """Simulate ``h[t] = A h[t-1] + b[t]`` and ``y[t] = C h[t] + v[t]``, with orthonormal C_mm.
+    """Simulate ``h[t] = A h[t-1] + b[t] + w[t]`` and ``y[t] = C h[t] + v[t]``; C is orthonormal.
 
     A stable plant without noise comes to rest at zero, so an input b holds the first process, and
     any other that nothing drives, at a mean of norm 1. Each process and link has its own stream
@@ -66,17 +71,19 @@ def shifting_record(
         raise FedGCError("simulation.links: a loop makes the plant unstable. Remove a link of it.")
     C = block_diag(*(np.linalg.qr(plant.C).Q for plant in own))
 
-    stretch = np.searchsorted(shift_rows(rows), np.arange(rows), side="right")
-    drive = np.zeros((rows, len(A)))
+    def noise(purpose: int, columns: int, variance: float) -> Matrix:
+        draws = [stream(purpose, m).standard_normal((rows, columns)) for m in range(processes)]
+        return np.sqrt(variance) * np.hstack(draws)
+
+    stretch = np.searchsorted(shift_rows(rows, shift_every), np.arange(rows), side="right")
+    inputs = np.zeros((rows, len(A)))
     for m in {0} | set(range(processes)) - {target for _, target in links}:
-        means = stream(_MEANS, m).standard_normal((len(_SHIFT_SHARES) + 1, states))
+        means = stream(_MEANS, m).standard_normal((stretch[-1] + 1, states))
         means /= np.linalg.norm(means, axis=1, keepdims=True)
-        drive[:, blocks[m]] = (means - means @ own[m].A.T)[stretch]
-    drive[0] = np.linalg.solve(np.eye(len(A)) - A, drive[0])
+        inputs[:, blocks[m]] = (means - means @ own[m].A.T)[stretch]
+    drive = inputs + noise(_INNOVATIONS, states, process_noise)
+    drive[0] = np.linalg.solve(np.eye(len(A)) - A, inputs[0])
     path = linear_recursion(A, drive)
-    noise = np.hstack(
-        [stream(_NOISE, m).standard_normal((rows, sensors)) for m in range(processes)]
-    )
     Q, R = np.eye(len(A)), sensor_noise * np.eye(len(C))
     plant = Plant(A, C, Q, R, (states,) * processes, (sensors,) * processes)
-    return ShiftingRecord(plant, path, path @ C.T + np.sqrt(sensor_noise) * noise)
+    return ShiftingRecord(plant, path, path @ C.T + noise(_NOISE, sensors, sensor_noise), inputs)

@@ -1,4 +1,4 @@
-description: The simulated plant of the demo preset.
+description: The simulated plant of the demo and synthetic presets.
 x-order: 2
 properties:
   rows:
@@ -26,3 +26,11 @@ properties:
     type: array
     items: {type: array, items: {type: string}, minItems: 2, maxItems: 2, uniqueItems: true}
     default: [[boiler, turbine], [turbine, condenser]]
+  shift_every:
+    description: "Of the synthetic preset: the rows between shifts of the mean, never, or auto for three shifts."
+    anyOf: [{enum: [auto, never]}, {type: integer, minimum: 1}]
+    default: auto
+  known_input:
+    description: "Of the synthetic preset: whether a client knows the input that holds its mean."
+    type: boolean
+    default: true

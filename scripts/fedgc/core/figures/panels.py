@@ -1,13 +1,13 @@
-"""A page of small panels by round, with a title above and one legend below."""
+"""A page of small panels by round, with one legend below."""
 
 import math
 from collections.abc import Sequence
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from fedgc.core.figures.style import label_log_axis, literal, new_figure
+from fedgc.core.figures.style import GUIDE_LINE, label_log_axis, literal, new_figure
 
 _PANEL_WIDTH, _PANEL_HEIGHT = 3.0, 2.3
 _NARROWEST = 8.0
@@ -15,14 +15,14 @@ _LEGEND_COLUMNS = 4
 
 
 def panel_page(
-    places: Sequence[int], columns: int, title: str, legend: Sequence[Line2D]
+    places: Sequence[int], columns: int, legend: Sequence[Artist], title: str = ""
 ) -> tuple[Figure, list[Axes]]:
     """A panel at each of the `places`, which count along the rows.
 
     Margins are fixed in inches: automatic layout would double the time that a page takes.
     """
     rows = max(places) // columns + 1
-    above = 0.55 + 0.2 * len(title.splitlines())
+    above = 0.55 + 0.2 * len(title.splitlines()) if title else 0.35
     below = 0.65 + 0.2 * math.ceil(len(legend) / _LEGEND_COLUMNS)
     width = max(columns * _PANEL_WIDTH + 0.3, _NARROWEST)
     height = rows * _PANEL_HEIGHT - 0.6 + above + below
@@ -44,6 +44,17 @@ def label_panel(axes: Axes, title: str, quantity: str) -> None:
     axes.xaxis.set_label_coords(0.5, -0.19)
     axes.yaxis.set_label_coords(-0.23, 0.5)
     label_log_axis(axes.xaxis)
+
+
+def draw_zero_guess(axes: Axes, norm: float) -> None:
+    """The error of guessing zero, which a log axis cannot show where there is no link."""
+    if norm:
+        axes.axhline(norm, **GUIDE_LINE)
+    else:
+        low, high = axes.get_ylim()
+        axes.set_ylim(bottom=low * (low / high) ** 0.08)
+        note = "no link: guessing zero is exact"
+        axes.text(0.03, 0.03, note, transform=axes.transAxes, color="0.4", size=7)
 
 
 def block_name(source: str, target: str) -> str:

@@ -16,6 +16,9 @@ from fedgc.core.storage import replacing
 # Okabe and Ito's colours survive colour blindness; the dashes survive grey print.
 COLOURS = ("#0072B2", "#009E73", "#E69F00", "#D55E00", "#CC79A7", "#56B4E9", "#000000")
 _DASHES = ("-", "--", "-.", (0, (1, 1)), (0, (5, 1, 1, 1, 1, 1)))
+GUIDE_LINE: dict[str, Any] = {"color": "0.75", "linewidth": 4, "zorder": 1}
+FEDGC_LINE: dict[str, Any] = {"color": COLOURS[3], "linestyle": "--", "linewidth": 1.1}
+CONSISTENT_LINE: dict[str, Any] = {"color": COLOURS[0], "linestyle": "-"}
 
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _STYLE: dict[Any, Any] = {
@@ -53,14 +56,23 @@ def label_log_axis(axis: Axis) -> None:
     axis.set_minor_locator(NullLocator())
     if len(decades) >= 3:
         shown = decades[:: math.ceil(len(decades) / 6)]
-        labels = [f"10{str(power).translate(_SUPERSCRIPTS)}" for power in shown]
-        axis.set_ticks([10.0**power for power in shown], labels)
+        axis.set_ticks([10.0**power for power in shown], list(map(_power_of_ten, shown)))
         return
     locator = LogLocator(subs=(1, 2, 5) if high < 50 * low else (1, 3))
     ticks = [tick for tick in locator.tick_values(low, high) if low <= tick <= high]
     if len(ticks) < 2:
         ticks = [tick for tick in MaxNLocator(4).tick_values(low, high) if low <= tick <= high]
     axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
+
+
+def _power_of_ten(power: int) -> str:
+    return f"10{str(power).translate(_SUPERSCRIPTS)}"
+
+
+def level_text(level: float) -> str:
+    """A variance as the paper writes it, if it is a power of ten."""
+    power = round(math.log10(level)) if level > 0 else 0
+    return _power_of_ten(power) if power and math.isclose(level, 10.0**power) else f"{level:g}"
 
 
 def literal(name: str, longest: int = 40) -> str:

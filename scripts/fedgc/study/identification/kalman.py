@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import solve_discrete_are
 
-from fedgc.core.arrays import Indices, Matrix, split_segments
+from fedgc.core.arrays import Indices, Matrix, block_slices, split_segments
 from fedgc.core.compiled import linear_recursion
 from fedgc.study.identification.model import Model
 
@@ -17,19 +17,34 @@ def kalman_gain(A: Matrix, C: Matrix, Q: Matrix, R: Matrix) -> Matrix:
     return np.linalg.solve(C @ predicted @ C.T + R, C @ predicted).T
 
 
-def filter_states(A: Matrix, C: Matrix, gain: Matrix, sensors: Matrix) -> Matrix:
-    """The filtered states of one unbroken stretch, which start from ``C⁺ y[0]``."""
+def filter_states(
+    A: Matrix, C: Matrix, gain: Matrix, sensors: Matrix, inputs: Matrix | None = None
+) -> Matrix:
+    """The filtered states of one unbroken stretch, which start from ``C⁺ y[0]``.
+
+    `inputs` are what the client knows to be added to its state in each row.
+    """
     drive = sensors @ gain.T
+    if inputs is not None:
+        drive += inputs - inputs @ (gain @ C).T
     drive[0] = np.linalg.lstsq(C, sensors[0])[0]
     return linear_recursion(A - gain @ C @ A, drive)
 
 
-def client_states(model: Model, values: Matrix, segment: Indices) -> Matrix:
+def client_states(
+    model: Model, values: Matrix, segment: Indices, inputs: Matrix | None = None
+) -> Matrix:
     """Every client's filtered states side by side, (rows, states), restarted in each segment."""
     states = []
-    for process, sensors in enumerate(model.sensors):
+    rows = block_slices(map(len, split_segments(values, segment)))
+    for process, (own, sensors) in enumerate(zip(model.states, model.sensors, strict=True)):
         A, C, Q, R = model.local(process)
         gain = kalman_gain(A, C, Q, R)
-        stretches = split_segments(values[:, sensors], segment)
-        states.append(np.concatenate([filter_states(A, C, gain, part) for part in stretches]))
+        parts = [
+            filter_states(
+                A, C, gain, values[t, sensors], None if inputs is None else inputs[t, own]
+            )
+            for t in rows
+        ]
+        states.append(np.concatenate(parts))
     return np.hstack(states)

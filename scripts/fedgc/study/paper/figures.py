@@ -52,7 +52,7 @@ def paper_figure(table: pd.DataFrame, title: str) -> Figure:
     count = table["panel"].nunique()
     # A large grid has a row for each target.
     columns = table["target"].nunique() - 1 if count > 10 else 2 if count in (2, 4) else 3
-    figure, axes_list = panel_page(range(count), columns, title, _legend(table))
+    figure, axes_list = panel_page(range(count), columns, _legend(table), title)
     for axes, (letter, rows) in zip(axes_list, table.groupby("panel", sort=False), strict=True):
         quantity, source, target = rows[["quantity", "source", "target"]].iloc[0]
         axes.set_yscale("log", nonpositive="mask")

@@ -72,15 +72,24 @@ def client_problem(
     states: Matrix,
     segment: Indices,
     max_rounds: int | None = None,
+    inputs: Matrix | None = None,
 ) -> ClientProblem:
-    """Set up a process from its own `sensors` and every client's Kalman `states`."""
+    """Set up a process from its own `sensors` and every client's Kalman `states`.
+
+    A client that knows its `inputs` b predicts ``A c + b``, which is ``A (c + A⁻¹ b)``.
+    """
     A, C, _, _ = model.local(process)
     own = model.states[process]
+    own_states = states[:, own]
+    if inputs is not None:
+        # The steady state holds the last row, so its input stays.
+        coming = np.vstack([inputs[1:, own], inputs[-1:, own]])
+        own_states = own_states + np.linalg.solve(A, coming.T).T
     return ClientProblem(
         A=np.ascontiguousarray(A),
         C=np.ascontiguousarray(C),
         sensors=np.ascontiguousarray(sensors),
-        own_states=np.ascontiguousarray(states[:, own]),
+        own_states=own_states,
         other_states=np.ascontiguousarray(np.delete(states, own, axis=1)),
         rounds=rows_with_a_past(segment)[:max_rounds],
     )

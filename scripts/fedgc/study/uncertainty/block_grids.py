@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from fedgc.core.figures.panels import block_name, label_panel, panel_page
-from fedgc.core.figures.style import label_log_axis, line_style
-from fedgc.study.sweep_names import SWEEP_NAMES
+from fedgc.core.figures.style import GUIDE_LINE, label_log_axis, level_text, line_style
+from fedgc.study.sweep_names import SWEEP_NAMES, SWEEP_SYMBOLS
 
 
 def covariance_figure(curves: pd.DataFrame, processes: Sequence[str], title: str) -> Figure:
@@ -28,7 +28,7 @@ def error_figure(curves: pd.DataFrame, processes: Sequence[str], title: str) -> 
     """Each block's distance from the reference A in one sweep, beside that of guessing zero."""
 
     def draw(axes: Axes, block: pd.DataFrame) -> None:
-        axes.axhline(block["reference_norm"].iloc[0], color="0.75", lw=4, zorder=1)
+        axes.axhline(block["reference_norm"].iloc[0], **GUIDE_LINE)
         for number, (_, curve) in enumerate(block.groupby("level")):
             style = line_style(number)
             axes.plot(curve["round"], curve["rms_error"], **style)
@@ -41,15 +41,20 @@ def error_figure(curves: pd.DataFrame, processes: Sequence[str], title: str) -> 
         *level_legend(curves),
         Line2D([], [], color="black", lw=1.4, label="root mean square error"),
         Line2D([], [], color="black", lw=0.5, label="error of the mean"),
-        Line2D([], [], color="0.75", lw=4, label="guessing zero"),
+        Line2D([], [], label="guessing zero", **GUIDE_LINE),
     ]
     labels = f"{title}: FedGC's error", "error against the reference A (Frobenius norm)"
     return _grid(curves[curves["source"] != curves["target"]], processes, draw, legend, *labels)
 
 
+def level_label(sweep: str, level: float) -> str:
+    return f"{SWEEP_SYMBOLS[sweep]} = {level_text(level)}"
+
+
 def level_legend(curves: pd.DataFrame) -> list[Line2D]:
+    sweep = curves["sweep"].iloc[0]
     return [
-        Line2D([], [], label=f"variance {level:g}", **line_style(number))
+        Line2D([], [], label=level_label(sweep, level), **line_style(number))
         for number, level in enumerate(np.unique(curves["level"]))
     ]
 
@@ -67,7 +72,7 @@ def _grid(
         size * processes.index(target) + processes.index(source) for (source, target), _ in blocks
     ]
     heading = f"{title} by {SWEEP_NAMES[curves['sweep'].iloc[0]]}"
-    figure, panels = panel_page(places, size, heading, legend)
+    figure, panels = panel_page(places, size, legend, heading)
     for axes, ((source, target), block) in zip(panels, blocks, strict=True):
         axes.set_yscale("log")
         draw(axes, block)

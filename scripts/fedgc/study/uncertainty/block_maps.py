@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from fedgc.core.figures.style import label_log_axis, line_style, literal, new_figure
+from fedgc.core.figures.style import GUIDE_LINE, label_log_axis, line_style, literal, new_figure
 from fedgc.study.sweep_names import SWEEP_NAMES
 from fedgc.study.uncertainty.block_grids import level_legend
 
@@ -24,7 +24,7 @@ def covariance_map(curves: pd.DataFrame, processes: Sequence[str], title: str) -
 def error_map(curves: pd.DataFrame, processes: Sequence[str], title: str) -> Figure:
     blocks = curves.assign(value=curves["rms_error"] / curves["reference_norm"])
     figure, by_round = _maps(blocks, processes, "RMS error / error of guessing zero")
-    by_round.axhline(1, color="0.75", lw=4, zorder=1, label="guessing zero")
+    by_round.axhline(1, label="guessing zero", **GUIDE_LINE)
     by_round.legend(loc="upper right")
     figure.suptitle(f"{title}: FedGC's error by {SWEEP_NAMES[curves['sweep'].iloc[0]]}")
     return figure

@@ -38,8 +38,9 @@ def propagate(
     U, gains, Z_transposed = np.linalg.svd(problem.A)
     first = np.hstack([Z_transposed @ start.theta, U.T @ start.A_hat])
     means, spread = np.empty((len(checkpoints), *first.shape)), np.zeros((len(checkpoints), 1))
+    last = np.empty((p, *[problem.other_states.shape[1]] * 2))
     for a, gain in enumerate(gains):
-        means[:, a], variance = _propagate_state(
+        means[:, a], variance, last[a] = _propagate_state(
             problem.sensors,
             problem.other_states,
             problem.own_states @ (gain * Z_transposed[a]),
@@ -56,7 +57,7 @@ def propagate(
         )
         spread = spread + variance
     mean = Parameters(Z_transposed.T @ means[:, :, :d], U @ means[:, :, d:])
-    return Moments(mean, spread[:, :d], spread[:, d:])
+    return Moments(mean, spread[:, :d], spread[:, d:], last)
 
 
 def _exchange(gain: float, rates: Rates, messages: MessageNoise) -> tuple[Matrix, Matrix]:
@@ -89,7 +90,7 @@ def _propagate_state(
     server_decay: float,
     G: Matrix,
     message_noise: Matrix,
-) -> tuple[Matrix, Matrix]:
+) -> tuple[Matrix, Matrix, Matrix]:
     """One state's recursion. The mean step is ``F̄ = D + X G Xᵀ``, for ``X = [[u, 0], [0, h]]``.
 
     The covariance of x is ``P = [[T, Vᵀ], [V, S]]``. Two parts of T keep their form over the
@@ -174,7 +175,7 @@ def _propagate_state(
             variances[checkpoint, i] = T_rest[i, i] + isotropic + 2 * b[i] * z[i]
         for i in range(q):
             means[checkpoint, d + i], variances[checkpoint, d + i] = alpha[i], S[i, i]
-    return means, variances
+    return means, variances, S
 
 
 @compiled

@@ -9,6 +9,7 @@ from matplotlib.lines import Line2D
 from fedgc.core.figures.panels import block_name, label_panel, panel_page
 from fedgc.core.figures.style import line_style
 from fedgc.study.sweep_names import SWEEP_NAMES
+from fedgc.study.uncertainty.block_grids import level_label
 
 # Beyond this many processes the blocks are summed, and only the table has each of them.
 _LARGEST_GRID = 6
@@ -19,12 +20,11 @@ def share_figure(shares: pd.DataFrame, title: str) -> Figure:
     low, high = shares["level"].min(), shares["level"].max()
     cases = list(dict.fromkeys([("data_noise", low), *((sweep, high) for sweep in SWEEP_NAMES)]))
     legend = [
-        Line2D([], [], label=f"{SWEEP_NAMES[sweep]} = {level:g}", **line_style(number))
-        for number, (sweep, level) in enumerate(cases)
+        Line2D([], [], label=f"{SWEEP_NAMES[case[0]]} {level_label(*case)}", **line_style(number))
+        for number, case in enumerate(cases)
     ]
     blocks = _titled_blocks(shares)
-    heading = f"{title}\nThe aleatoric share of FedGC's variance; the rest is epistemic"
-    figure, panels = panel_page(range(len(blocks)), math.ceil(len(blocks) ** 0.5), heading, legend)
+    figure, panels = panel_page(range(len(blocks)), math.ceil(len(blocks) ** 0.5), legend, title)
     for axes, (name, block) in zip(panels, blocks, strict=True):
         parts = block.groupby(["sweep", "level", "round"])[["aleatoric", "epistemic"]].sum()
         share = parts["aleatoric"] / parts.sum(axis=1)

@@ -25,3 +25,5 @@ class Moments:
     mean: Parameters
     theta_variance: Matrix  # (checkpoints, d)
     A_hat_variance: Matrix  # (checkpoints, q)
+    # (p, q, q): at the last checkpoint, the covariance of each row of UᵀÂ, for A = U Σ Zᵀ
+    row_covariances: Matrix | None = None

@@ -3,9 +3,8 @@
 The record is never centred, since its means are the signal, and the model is the true one.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,14 +16,17 @@ from fedgc.pipeline.stages.study.identify import write_identification
 from fedgc.reading.card import Origin, data_card
 from fedgc.reading.notes import Notes
 from fedgc.reading.record import Record, save_record
-from fedgc.simulation.shifting import ShiftingRecord, shift_rows, shifting_record
+from fedgc.simulation.shifting import shift_rows
 from fedgc.study.identification.identify import Identification, IdentificationSettings, identify
 from fedgc.study.identification.model import Model
+from fedgc.study.paper.plant import simulated_plant
 
 
 def run(job: Job) -> None:
     settings, names = job.settings["simulation"], job.settings["processes"]
-    simulated = _simulated(job.settings["seed"], settings, names)
+    model, simulated = simulated_plant(
+        job.settings["seed"], settings, names, _numbered(settings["links"], names)
+    )
     rows = settings["rows"]
     columns = {name: [f"{name}_{i + 1}" for i in range(settings["sensors"])] for name in names}
     clock = np.zeros(rows, np.int64), np.arange(rows), None
@@ -37,22 +39,21 @@ def run(job: Job) -> None:
     notes = Notes(
         decisions=["The record is neither centred nor scaled, and the model is the true one."]
     )
-    simulation = {"mean_shift_rows": shift_rows(rows), "simulated": True, "sha256": {}}
+    shifts = shift_rows(rows, settings["shift_every"])
+    simulation = {"mean_shift_rows": shifts, "simulated": True, "sha256": {}}
     write_json(job.output("card"), {**data_card(record, Origin(), notes), **simulation})
 
-    model = Model(**asdict(simulated.plant), processes=tuple(names))
     write_arrays(job.output("truth"), {**asdict(model), "Q": np.zeros_like(model.Q)})
-    write_identification(job, record, _known(model, record), "known")
+    inputs = simulated.inputs if settings["known_input"] else None
+    write_identification(job, record, _known(model, record), "known", inputs)
 
 
-def _simulated(seed: int, settings: Mapping[str, Any], names: Sequence[str]) -> ShiftingRecord:
-    if unknown := {name for link in settings["links"] for name in link} - set(names):
+def _numbered(links: Sequence[Sequence[str]], names: Sequence[str]) -> list[tuple[int, int]]:
+    if unknown := {name for link in links for name in link} - set(names):
         raise FedGCError(
             f"simulation.links: {min(unknown)} is no process. Choose from {', '.join(names)}."
         )
-    links = [(names.index(source), names.index(target)) for source, target in settings["links"]]
-    sizes = {key: settings[key] for key in ("rows", "states", "sensors", "sensor_noise")}
-    return shifting_record(seed, len(names), links, **sizes)
+    return [(names.index(source), names.index(target)) for source, target in links]
 
 
 def _known(model: Model, record: Record) -> Identification:

@@ -1,14 +1,15 @@
-"""Identify the reference model, and run each client's Kalman filter over the record."""
+"""Identify the reference model, and give each client's states: filtered, and sample by sample."""
 
 from dataclasses import asdict
 
 from scipy.linalg import block_diag
 
-from fedgc.core.arrays import spectral_radius
+from fedgc.core.arrays import Matrix, rows_with_a_past, spectral_radius
 from fedgc.core.storage import write_arrays, write_json
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
 from fedgc.reading.record import Record, load_record
+from fedgc.study.consistent.client import instant_states
 from fedgc.study.identification.identify import Identification, IdentificationSettings, identify
 from fedgc.study.identification.kalman import client_states, kalman_gain
 
@@ -22,20 +23,26 @@ def run(job: Job) -> None:
     write_identification(job, record, result, settings.method)
 
 
-def write_identification(job: Job, record: Record, result: Identification, method: str) -> None:
-    """Write the outputs model, states and summary."""
-    model = result.model
+def write_identification(
+    job: Job, record: Record, result: Identification, method: str, inputs: Matrix | None = None
+) -> None:
+    """Write the outputs model, states, instant and summary. The clients know any `inputs`."""
+    model, known = result.model, {} if inputs is None else {"inputs": inputs}
+    instant = instant_states(model, record.values)
+    sent = {"states": instant.states, "noise": instant.noise, **known}
+    write_arrays(job.output("instant"), {**sent, "rounds": rows_with_a_past(record.segment)})
     clients = {name: model.local(m) for m, name in enumerate(model.processes)}
     arrays = {
         **asdict(model),
         "columns": record.columns,
         "K": block_diag(*(kalman_gain(*client) for client in clients.values())),
+        "readout": instant.readout,
         "C_identified": block_diag(*(fit.C for fit in result.fits)),
         "C_rotated": result.rotated_C,
     }
     write_arrays(job.output("model"), arrays)
-    states = client_states(model, record.values, record.segment)
-    write_arrays(job.output("states"), {"states": states})
+    states = client_states(model, record.values, record.segment, inputs)
+    write_arrays(job.output("states"), {"states": states, **known})
     summary = {
         "method": method,
         "states": dict(zip(model.processes, model.state_dims, strict=True)),

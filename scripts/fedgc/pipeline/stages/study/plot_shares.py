@@ -10,6 +10,7 @@ from fedgc.study.uncertainty.share_figure import share_figure
 
 def run(job: Job) -> None:
     shares = pd.concat(map(pd.read_parquet, job.inputs["shares"]))
-    title = dataset_title(job.wildcards["dataset"], job.settings["simulated"])
+    name = dataset_title(job.wildcards["dataset"], job.settings["simulated"])
+    title = "" if job.settings.get("captioned") else f"{name}: the aleatoric share of the variance"
     save_figure(share_figure(shares, title), job.outputs["figure"], job.settings["plots"]["dpi"])
     write_table(job.output("table"), shares)

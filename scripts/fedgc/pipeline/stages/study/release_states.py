@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from fedgc.core.arrays import rows_with_a_past
 from fedgc.core.privacy.accounting import PrivacyBudget, noise_multiplier, total_epsilon
 from fedgc.core.storage import read_arrays, write_arrays, write_json
@@ -15,7 +17,7 @@ from fedgc.study.training.private import release_states
 _NOT_COVERED = [
     "Normalisation and identification: the columns used, their scales, the clock, and the model.",
     "A site's local model, which its message for the edge test carries without noise.",
-    "Whatever is computed beside the raw data: θ, the curves, blocks.csv, figures and the report.",
+    "Whatever is computed beside the raw data: θ, the curves, errors, figures and the report.",
     "What other processes' sensors reveal about this one.",
     "Repeats: each run of a job draws new noise and spends its part of the budget again.",
 ]
@@ -30,7 +32,10 @@ def run(job: Job) -> None:
     channels = [fedgc_channels(budget, sensors, states, len(rounds)) for sensors, states in sizes]
     states = read_arrays(job.input("states"))["states"]
     released = release_states(states, model.state_dims, rounds, channels)
-    write_arrays(job.output("released"), {"states": released})
+    noise = np.diag(np.repeat([own.states.deviation**2 for own in channels], model.state_dims))
+    # A round of the consistent step needs its target's row released as well.
+    complete = np.intersect1d(rounds, rounds - 1)
+    write_arrays(job.output("released"), {"states": released, "noise": noise, "rounds": complete})
     statement = _statement(budget, dict(zip(model.processes, channels, strict=True)))
     warn_all(job, statement["warnings"])
     write_json(job.output("statement"), statement)

@@ -8,12 +8,12 @@ from fedgc.core.privacy.accounting import budget_of
 from fedgc.core.storage import read_arrays, replacing, write_arrays
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
-from fedgc.reading.record import load_record
+from fedgc.pipeline.stages.study.loading import load_problem
 from fedgc.study.identification.model import Model
 from fedgc.study.training.descent import train
 from fedgc.study.training.privacy_channels import fedgc_channels
 from fedgc.study.training.private import train_privately
-from fedgc.study.training.problem import MessageNoise, client_problem, log_spaced_rounds
+from fedgc.study.training.problem import MessageNoise, log_spaced_rounds
 from fedgc.study.training.rates import check_bounded, chosen_rates, stable_rates, stalling_warnings
 from fedgc.study.uncertainty.block_table import curve_table
 from fedgc.study.uncertainty.shares import from_known_start, share_table
@@ -26,13 +26,10 @@ _MOST_CHECKPOINTS, _FEWEST_CHECKPOINTS, _POINTS_PER_SETTING = 200, 30, 12_800
 def run(job: Job) -> None:
     name, training = job.settings["process"], job.options("training")
     levels, baseline = (job.settings["uncertainty"][key] for key in ("levels", "baseline"))
-    model = Model.from_arrays(read_arrays(job.input("model")))
+    arrays = read_arrays(job.input("model"))
+    model = Model.from_arrays(arrays)
     process = model.processes.index(name)
-    record = load_record(job.input("record"), [name])
-    states = read_arrays(job.input("states"))["states"]
-    problem = client_problem(
-        model, process, record.values, states, record.segment, training["max_rounds"]
-    )
+    problem = load_problem(job, model, name, training["max_rounds"])
     budget = budget_of(job.settings["privacy"])
     if budget:
         released = read_arrays(job.input("released"))["states"]
@@ -41,7 +38,8 @@ def run(job: Job) -> None:
     stable = stable_rates(problem, max(baseline, *levels))
     rates = chosen_rates(training, stable)
     is_automatic = training["client_rate"] is None
-    warnings = stalling_warnings(problem, name, record.columns) if is_automatic else []
+    columns = arrays["columns"][model.sensors[process]].tolist()
+    warnings = stalling_warnings(problem, name, columns) if is_automatic else []
     warn_all(job, warnings)
 
     count = max(_POINTS_PER_SETTING // len(model.processes) ** 2, _FEWEST_CHECKPOINTS)
@@ -72,6 +70,8 @@ def run(job: Job) -> None:
         "theta": trained.theta[-1],
         "A_hat": trained.A_hat[-1],
         "rounds": len(problem.rounds),
+        "checkpoints": checkpoints,
+        "A_hat_history": trained.A_hat,
         **{key if "ridge" in key else f"{key}_rate": x for key, x in asdict(rates).items()},
         **shared,
         "warnings": np.array(warnings, dtype=str),

@@ -8,13 +8,14 @@ import pandas as pd
 
 from fedgc.core.storage import read_arrays, write_table
 from fedgc.pipeline.stages.job import Job
+from fedgc.pipeline.stages.study.loading import load_problem
 from fedgc.reading.record import load_record
 from fedgc.simulation.plants import Plant
 from fedgc.study.holdout.learning_curves import beginnings_of, client_curves, windows_of
 from fedgc.study.holdout.replicas import replica_problems
 from fedgc.study.holdout.splits import choose_blocking
 from fedgc.study.identification.model import Model
-from fedgc.study.training.problem import ClientProblem, Rates, client_problem
+from fedgc.study.training.problem import ClientProblem, Rates
 
 _LONGEST_REPLICA = 4096
 
@@ -40,17 +41,13 @@ def run(job: Job) -> None:
 
 def _trained_clients(job: Job, model: Model) -> Iterator[tuple[str, ClientProblem, Rates]]:
     """One at a time, so that only one process's sensors are in memory."""
-    states = read_arrays(job.input("states"))["states"]
     for trained in map(read_arrays, job.inputs["parameters"]):
         name = str(trained["process"])
-        record = load_record(job.input("record"), [name])
-        process, rounds = model.processes.index(name), int(trained["rounds"])
         rates = Rates(
             **{side: float(trained[f"{side}_rate"]) for side in ("client", "coupling", "server")},
             **{ridge: float(trained[ridge]) for ridge in ("client_ridge", "server_ridge")},
         )
-        problem = client_problem(model, process, record.values, states, record.segment, rounds)
-        yield name, problem, rates
+        yield name, load_problem(job, model, name, int(trained["rounds"])), rates
 
 
 def _replicas(job: Job, model: Model) -> dict[str, list[ClientProblem]] | None:

@@ -1,0 +1,98 @@
+"""The consistent step and FedGC on random plants, identified from their rows as any record is."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fedgc.core.arrays import Matrix, block_slices
+from fedgc.simulation.networks import Case, Network, random_network, record_of
+from fedgc.study.consistent.client import instant_states
+from fedgc.study.consistent.regions import CONFIDENCE, wald_p_value
+from fedgc.study.consistent.server import fit_row
+from fedgc.study.identification.identify import IdentificationSettings, identify
+from fedgc.study.identification.kalman import client_states
+from fedgc.study.identification.model import Model
+from fedgc.study.training.descent import train
+from fedgc.study.training.problem import client_problem
+from fedgc.study.training.rates import stable_rates
+from fedgc.study.uncertainty.link_test import link_p_values
+
+CONSISTENT = "consistent step"
+FEDGC_NOISE, FEDGC_VARIANCE = "FedGC, Σ_y = sensor noise", "FedGC, Σ_y = 1"
+_TOPOLOGIES = ("chain", "fork", "loop")
+# At constant rates FedGC forgets, so more rows would only make its recursion take longer.
+_MOST_ROWS_FOR_FEDGC = 5000
+
+# One method's block of A, its p-value against zero, and its covariance if that is a region.
+Finding = tuple[str, int, int, Matrix, float, Matrix | None]
+
+
+def measure_plant(seed: int, draw: int, noise: float, rows: int) -> Iterator[dict[str, Any]]:
+    """A row for each method and ordered pair. A plant with a wrong state count stays in."""
+    rng = np.random.default_rng([seed, draw])
+    network = random_network(Case(_TOPOLOGIES[draw % len(_TOPOLOGIES)], noise), rng)
+    plant, values = network.plant, np.hstack(record_of(network, rows, rng))
+    scale = values.std(axis=0)
+    values = (values - values.mean(axis=0)) / scale
+    sensor_dims = {str(m): size for m, size in enumerate(plant.sensor_dims)}
+    model = identify([values], sensor_dims, IdentificationSettings()).model
+    sent = instant_states(model, values)
+    change = sent.readout / scale @ plant.C
+    rounds, last = np.arange(1, rows), np.array([rows - 1])
+
+    findings = list(_fedgc_findings(model, values)) if rows <= _MOST_ROWS_FOR_FEDGC else []
+    for target, own in enumerate(model.states):
+        (fit,) = fit_row(sent.states[:, own], sent.states, sent.noise, model.states, rounds, last)
+        for source, covariance in enumerate(fit.covariances):
+            block = fit.A[:, model.states[source]]
+            p_value = wald_p_value(block, covariance) if fit.resolved else 1.0
+            if source != target:
+                findings.append((CONSISTENT, source, target, block, p_value, covariance))
+    for finding in findings:
+        yield {
+            "sensor_noise": noise,
+            "rows": rows,
+            "plant": draw,
+            "states_right": model.state_dims == plant.state_dims,
+            **_scored(finding, network, model, change),
+        }
+
+
+def _fedgc_findings(model: Model, values: Matrix) -> Iterator[Finding]:
+    """At the pipeline's default rates and ridge, with two readings of the paper's Σ_y."""
+    segment = np.zeros(len(values), np.int64)
+    states = client_states(model, values, segment)
+    for target, sensors in enumerate(model.sensors):
+        problem = client_problem(model, target, values[:, sensors], states, segment)
+        rates = stable_rates(problem, 1.0)
+        A_hat = train(problem, rates, np.array([len(problem.rounds)])).A_hat[-1]
+        sources = [m for m in range(len(model.processes)) if m != target]
+        blocks = block_slices(model.state_dims[m] for m in sources)
+        noises = {FEDGC_NOISE: np.diag(model.R)[sensors].mean(), FEDGC_VARIANCE: 1.0}
+        for method, noise in noises.items():
+            p_values = link_p_values(problem, rates, A_hat, blocks, noise)
+            for source, own, p_value in zip(sources, blocks, p_values, strict=True):
+                yield method, source, target, A_hat[:, own], p_value, None
+
+
+def _scored(finding: Finding, network: Network, model: Model, change: Matrix) -> dict[str, Any]:
+    """`change` takes the true states to the identified ones. Errors are in the true basis."""
+    method, source, target, block, p_value, covariance = finding
+    true_states = block_slices(network.plant.state_dims)
+    truth = network.plant.A[true_states[target], true_states[source]]
+    left, right = (change[model.states[m], true_states[m]] for m in (target, source))
+    error = np.linalg.norm(np.linalg.pinv(left) @ block @ right - truth)
+    miss = block - left @ truth @ np.linalg.pinv(right)
+    is_link = (source, target) in network.links
+    return {
+        "method": method,
+        "source": source,
+        "target": target,
+        "link": is_link,
+        "p_value": p_value,
+        "relative_error": error / np.linalg.norm(truth) if is_link else np.nan,
+        "covered": (
+            np.nan if covariance is None else float(wald_p_value(miss, covariance) > 1 - CONFIDENCE)
+        ),
+    }

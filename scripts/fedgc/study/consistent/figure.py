@@ -1,0 +1,48 @@
+"""Each block's error by round: the paper's FedGC, the consistent step, and guessing zero."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from fedgc.core.figures.panels import block_name, draw_zero_guess, label_panel, panel_page
+from fedgc.core.figures.style import CONSISTENT_LINE, FEDGC_LINE, GUIDE_LINE, label_log_axis
+from fedgc.study.consistent.regions import CONFIDENCE
+
+# Beyond six processes, a panel for each block is too small to read.
+_MOST_PANELS, _LARGEST_SHOWN = 30, 12
+_BAND = {"color": CONSISTENT_LINE["color"], "alpha": 0.2, "linewidth": 0}
+_AGAINST = {"truth": "the truth", "reference": "the reference"}
+
+
+def convergence_figure(consistent: pd.DataFrame, fedgc: pd.DataFrame, title: str) -> Figure:
+    """A row for each target, from `convergence_rows` and `fedgc_error_rows`."""
+    blocks, trained = (t.groupby(["source", "target"], sort=False) for t in (consistent, fedgc))
+    norms, against = blocks["reference_norm"].first(), _AGAINST[consistent["against"].iloc[0]]
+    columns = max(consistent["target"].nunique() - 1, 2)
+    if len(norms) > _MOST_PANELS:
+        title += f": the {_LARGEST_SHOWN} largest of {len(norms)} blocks"
+        norms, columns = norms.nlargest(_LARGEST_SHOWN), 4
+    legend = [
+        Line2D([], [], label="the paper's FedGC", **FEDGC_LINE),
+        Line2D([], [], label="consistent step", **CONSISTENT_LINE),
+        Patch(label=f"its predicted {CONFIDENCE:.0%} band", **_BAND),
+        Line2D([], [], label="guessing zero", **GUIDE_LINE),
+    ]
+    figure, panels = panel_page(range(len(norms)), columns, legend, title)
+    for axes, pair in zip(panels, norms.index, strict=True):
+        _draw(axes, blocks.get_group(pair), trained.get_group(pair))
+        label_panel(axes, block_name(*pair), "")
+    figure.supylabel(f"‖Â − A‖, against {against}", fontsize=10)
+    return figure
+
+
+def _draw(axes: Axes, consistent: pd.DataFrame, fedgc: pd.DataFrame) -> None:
+    axes.set_yscale("log", nonpositive="mask")
+    fedgc = fedgc[fedgc["round"] >= consistent["round"].min()]
+    axes.fill_between(consistent["round"], consistent["band_low"], consistent["band_high"], **_BAND)
+    axes.plot(fedgc["round"], fedgc["error"], **FEDGC_LINE)
+    axes.plot(consistent["round"], consistent["error"], **CONSISTENT_LINE)
+    draw_zero_guess(axes, consistent["reference_norm"].iloc[0])
+    label_log_axis(axes.yaxis)
