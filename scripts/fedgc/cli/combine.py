@@ -18,8 +18,7 @@ from fedgc.links.tables import write_findings
 from fedgc.report.page import Report, render
 
 
-def main(arguments: list[str]) -> int:
-    options = _parser().parse_intermixed_args(arguments)
+def main(options: argparse.Namespace) -> int:
     settings = EdgeSettings(fdr=options.fdr, max_lag=options.max_lag)
     if options.output.suffix == ".csv" or options.output.is_file():
         raise FedGCError(f"--output names the folder for edges.csv, and {options.output} is none.")
@@ -62,16 +61,11 @@ def _printable(name: str) -> str:
     return name if name.isprintable() else repr(name)
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="fedgc combine",
-        description="Turn the sites' message files into edges.csv, report.html and more.",
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.formatter_class = argparse.ArgumentDefaultsHelpFormatter
     parser.add_argument("files", metavar="MESSAGE", nargs="+", type=Path, help="one for each site")
     parser.add_argument("-o", "--output", type=Path, default=Path(), help="the folder to write to")
     parser.add_argument("--fdr", type=float, default=EdgeSettings.fdr, help="false discovery rate")
     parser.add_argument(
         "--max-lag", type=int, default=EdgeSettings.max_lag, help="the longest delay, in samples"
     )
-    return parser

@@ -35,8 +35,7 @@ _SUGGESTIONS = {
 }
 
 
-def main(arguments: list[str]) -> int:
-    options = _parser().parse_intermixed_args(arguments)
+def main(options: argparse.Namespace) -> int:
     output = options.output or Path(f"{options.name}.yaml")
     files = expanded(options.files)
     if any(output.resolve() == Path(file).resolve() for file in files):
@@ -68,10 +67,7 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "fedgc init", description="Look at plant files and write a commented configuration."
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="+", metavar="FILE", help="a table, or a glob pattern in quotes")
     add("--name", default="plant", help="the data set's name (default: plant)")
@@ -84,7 +80,6 @@ def _parser() -> argparse.ArgumentParser:
         metavar="KEY=VALUE",
         help="a setting under reading, such as date_order=day_first; may be repeated",
     )
-    return parser
 
 
 def _setting(text: str) -> tuple[str, Any]:

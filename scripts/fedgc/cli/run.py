@@ -1,5 +1,6 @@
 """``fedgc run``: Snakemake on the workflow that ships with the package."""
 
+import argparse
 import os
 import sys
 from pathlib import Path
@@ -13,7 +14,29 @@ _FLAGS_THAT_SIZE_A_RUN = (
 )
 
 
-def main(arguments: list[str]) -> NoReturn:
+_HELP = """\
+arguments, all of which go to Snakemake; the usual ones are:
+  TARGET              a data set's name or a file (default: the data sets under `run`)
+  --configfile FILE   your configuration, as fedgc init writes it
+  --cores N           how many cores to use (default: all)
+  -n, --dry-run       list what would be done
+  --verbose           show everything that Snakemake says
+  --unlock            free the folder after a run was killed
+  --profile workflow/profiles/slurm
+                      run on a SLURM cluster
+
+Name targets before --configfile. For every other flag, see: snakemake --help"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "fedgc run [TARGET ...] [--configfile FILE] [SNAKEMAKE'S FLAGS]"
+    parser.epilog, parser.formatter_class = _HELP, argparse.RawDescriptionHelpFormatter
+    parser.allow_abbrev = False
+    parser.set_defaults(passed_on=[])
+
+
+def main(options: argparse.Namespace) -> NoReturn:
+    arguments = options.passed_on
     command = [sys.executable, "-P", "-m", "snakemake", "--snakefile", str(PROJECT / "Snakefile")]
     # What an interrupted job left is never of use, so there is nothing to ask the user.
     command.append("--rerun-incomplete")

@@ -19,8 +19,7 @@ from fedgc.pipeline.settings.datasets import merged, resolve, slugs
 from fedgc.reading.reader import ReadingSettings, read_record
 
 
-def main(arguments: list[str]) -> int:
-    options = _parser().parse_intermixed_args(arguments)
+def main(options: argparse.Namespace) -> int:
     name, files = options.process, [Path(file) for file in expanded(options.files)]
     if not name.strip() or Path(name).is_file():
         raise FedGCError("Give the process's name first, as in: fedgc site boiler monday.csv")
@@ -79,10 +78,7 @@ def _configured(path: Path | None, process: str) -> tuple[dict[str, Any], list[s
     return configuration.settings, ["*"]
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="fedgc site", description="Turn one process's own files into a message file."
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("process", metavar="PROCESS", help="the name that it gets in edges.csv")
     parser.add_argument("files", metavar="FILE", nargs="+", help="data files or glob patterns")
     parser.add_argument(
@@ -94,4 +90,3 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--epsilon", type=float, help="add noise for this privacy budget")
     parser.add_argument("--delta", type=float, help="the δ that goes with --epsilon")
-    return parser
