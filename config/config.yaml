@@ -61,13 +61,35 @@ edges:
 reading:
   # A workbook's sheets to read, as names or glob patterns. If empty, the first with a table.
   sheets: []
+  # What stands between the cells of a text file. One of auto, comma, semicolon, tab, bar, spaces.
+  separator: auto
+  # The line that holds the columns' names: auto, its number from 1, or 0 for none.
+  header_line: auto
+  # Names for all columns, in order, where a file has no header or in place of its own.
+  column_names: []
+  # The columns of a long table that name each row's sensor or machine: auto, a list, or [] for a
+  # wide table.
+  tag_columns: auto
+  # The columns that hold the readings: auto, or a list of names or patterns.
+  value_columns: auto
+  # The columns that mark values as bad: auto, a list of names or patterns, or [] for none.
+  quality_columns: auto
+  # The words or codes that mean good in a quality column. If empty, the usual conventions apply.
+  good_quality: []
   # How to read a number such as 1,234 or 1.234, if the file does not show it. One of auto, point,
   # comma.
   decimal_mark: auto
   # Words or numbers that stand for a bad value, beside the usual ones such as Bad and I/O Timeout.
   missing_values: []
-  # The clock: auto, [column], [date column, time column], or [] to take the rows as they come.
+  # Whether a number that repeats far outside a column's others, such as -7999, is a real reading.
+  keep_placeholders: false
+  # The clock: auto, [column], the date's columns and then the time's, or [] to take the rows as
+  # they come.
   clock_columns: auto
+  # The form of the clock's cells, joined by spaces, such as "%d.%m.%Y %H:%M", or null to find it.
+  time_format: null
+  # The time between the rows of files without a clock (500ms, 10s, 5min, 1h), or null.
+  interval: null
   # How to read a date such as 01/02/24, if the files do not show it. One of auto, day_first,
   # month_first, year_first.
   date_order: auto

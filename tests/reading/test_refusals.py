@@ -134,7 +134,7 @@ def test_a_misspelt_column_in_a_large_workbook_is_refused_from_its_first_rows(
     tmp_path, monkeypatch
 ):
     monkeypatch.setattr(reader, "_PREVIEW_FROM_BYTES", 0)
-    monkeypatch.setattr(workbook, "_PREVIEW_BYTES", 100_000)
+    monkeypatch.setattr(workbook, "_PIECE_BYTES", 100_000)
     monkeypatch.delattr(reader, "read_logs")
     with pytest.raises(FedGCError, match='Did you mean "LIT101"'):
         read(write_swat_workbook(tmp_path / "a.xlsx", 200), processes={"P1": ["LIT10l"]})

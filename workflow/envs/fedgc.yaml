@@ -6,6 +6,7 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - charset-normalizer==3.5.3
       - dp-accounting==0.6.0
       - jinja2==3.1.6
       - jsonschema==4.26.0

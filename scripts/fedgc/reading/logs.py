@@ -12,21 +12,21 @@ from fedgc.core.arrays import Indices, block_slices
 from fedgc.core.errors import FedGCError
 from fedgc.reading import limits
 from fedgc.reading.cleaning.labels import attack_rows, is_label
+from fedgc.reading.cleaning.quality import without_bad_values
+from fedgc.reading.clocks.finding import find_clock
 from fedgc.reading.clocks.order import settle_dates
 from fedgc.reading.clocks.parsing import Scale, read_clock
 from fedgc.reading.clocks.units import DAY, NO_TIME
 from fedgc.reading.clocks.zones import to_utc, without_repeated_hours, zone_named
-from fedgc.reading.formats.arrow import distinct
-from fedgc.reading.formats.cells import BAD_WORDS
 from fedgc.reading.formats.files import read_tables
 from fedgc.reading.formats.layout import CLOCK_NAME
 from fedgc.reading.formats.table import Table
-from fedgc.reading.names import folded, tidy
+from fedgc.reading.keys import combined, spellings
+from fedgc.reading.names import tidy
 from fedgc.reading.notes import Notes, listing
-from fedgc.reading.roles import Roles, find_roles, is_value_name, split_by_clocks
+from fedgc.reading.roles import VALUE_NAME, Roles, find_roles, split_by_clocks
 from fedgc.reading.settings import ReadingSettings
 
-_OPC_GOOD, _OPC_UNCERTAIN = "192", 64
 # Databases write the years 1 and 9999 for no date.
 _FURTHEST_TIME = 300 * 365 * DAY
 
@@ -40,20 +40,17 @@ class Log:
     table : the tags' cells, without clock and labels
     time : (rows,) microseconds, or NO_TIME
     attack : (rows,) labelled as attack
-    bad : (rows,) for each tag that has a quality column, the rows that it marks as bad
     """
 
     table: Table
     scale: Scale
     time: Indices
     attack: NDArray[np.bool_]
-    bad: dict[str, NDArray[np.bool_]]
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         """With only these tags, under their new names."""
         columns = {new: self.table.columns[old] for old, new in names.items()}
-        bad = {new: self.bad[old] for old, new in names.items() if old in self.bad}
-        return replace(self, table=replace(self.table, columns=columns), bad=bad)
+        return replace(self, table=replace(self.table, columns=columns))
 
 
 def read_logs(
@@ -65,76 +62,87 @@ def read_logs(
             f"reading.label_files lists {len(settings.label_files)} files for {len(files)} data "
             "files. They are paired in order, so remove the extra ones."
         )
-    parts: list[tuple[Table, Roles, NDArray[np.bool_]]] = []
-    described = []
-    for number, path in enumerate(files):
-        for whole in read_tables(path, settings, notes):
-            label_files = settings.label_files[number : number + 1]
-            marked = [_labels_from(Path(file), whole, settings, notes) for file in label_files]
-            for table in split_by_clocks(whole, settings):
-                roles = find_roles(table, settings)
-                attack = np.any([attack_rows(table, roles.labels, notes), *marked], axis=0)
-                parts.append((table, roles, attack))
-            described.append(_description(whole, roles, label_files))
-    clocks = [read_clock(table, roles.clock, settings) for table, roles, _ in parts]
+    parts = [
+        (table, _clock_of(table, settings, notes), settings.label_files[number : number + 1])
+        for number, path in enumerate(files)
+        for whole in read_tables(path, settings, notes)
+        for table in split_by_clocks(whole, settings)
+    ]
+    clocks = [read_clock(table, names, settings) for table, names, _ in parts]
     logs: list[Log] = []
-    for (table, roles, attack), clock, time in zip(
+    described = {}
+    for (table, names, label_files), clock, time in zip(
         parts, clocks, settle_dates(clocks, settings, notes), strict=True
     ):
         if clock.scale not in (Scale.ROWS, Scale.ELAPSED):
             time = np.where(np.abs(time / _FURTHEST_TIME) < 1, time, NO_TIME)
         _note_timeless_rows(table, time, notes)
-        if not roles.clock and settings.clock_columns is None:
-            _note_unread_clock(table, notes)
-        bad = {name: _bad_quality(table, column) for name, column in roles.quality.items()}
-        log = Log(table, clock.scale, time, attack, bad)
-        if roles.tag:
-            own = [_labels_apart(g, settings, notes) for g in _by_tag(log, roles.tag, roles.values)]
+        roles = find_roles(table, names, time, settings)
+        described[table.source] = _description(table, names, roles, label_files)
+        notes.dropped |= roles.bookkeeping
+        marked = [_labels_from(Path(file), table, notes) for file in label_files]
+        attack = np.any([attack_rows(table, roles.labels, notes), *marked], axis=0)
+        log = Log(
+            without_bad_values(table, roles.quality, settings, notes), clock.scale, time, attack
+        )
+        if roles.keys:
+            own = [_labels_apart(tag, settings, notes) for tag in _by_tag(log, roles)]
         else:
-            own = [log.renamed(sensor_names(table, roles))]
+            own = [log.renamed(_sensor_names(table, roles))]
         logs += [_in_one_zone(log, settings, notes) for log in own]
-    return _named_alike(logs), described
+    return _named_alike(logs), list(described.values())
 
 
-def sensor_names(table: Table, roles: Roles) -> dict[str, str]:
-    """A wide table's sensors by their columns. A lone "Value" takes the name of its file."""
-    others = (*roles.clock, *roles.labels, *roles.spare, *roles.quality.values())
-    # Trailing separators and spacer columns leave columns with neither name nor cells.
-    names = [
-        name
-        for name in table.columns
-        if name not in others and (not name.startswith("column_") or table.sample(name))
-    ]
-    if len(names) == 1 and is_value_name(names[0]):
-        stem = table.about["sheet"] if ", sheet " in table.source else Path(table.source).stem
-        return {names[0]: tidy(stem)}
-    return {name: name for name in names}
+def name_of_file(table: Table) -> str:
+    return tidy(table.about["sheet"] if ", sheet " in table.source else Path(table.source).stem)
 
 
-def _description(table: Table, roles: Roles, label_files: Sequence[str]) -> dict[str, Any]:
-    long = f"long, with tags in {roles.tag} and values in {listing(roles.values)}"
+def _sensor_names(table: Table, roles: Roles) -> dict[str, str]:
+    """A lone "Value" takes the name of its file."""
+    sensors = [name for name in roles.values if name not in roles.bookkeeping]
+    if len(sensors) == 1 and VALUE_NAME.fullmatch(sensors[0]):
+        return {sensors[0]: name_of_file(table)}
+    return {name: name for name in roles.values}
+
+
+def _clock_of(table: Table, settings: ReadingSettings, notes: Notes) -> list[str]:
+    if settings.clock_columns is not None:
+        return table.named(settings, "clock_columns")
+    names, hinted = find_clock(table), list(filter(CLOCK_NAME.search, table.columns))
+    if settings.time_format:
+        return names or hinted[:1] or list(table.columns)[:1]
+    if hinted and not names:
+        notes.warnings.append(
+            f"{table.source}: {hinted[0]} was not recognised as a clock, so the rows were taken as "
+            "they come, oldest first. Give reading.time_format, or set reading.clock_columns to []."
+        )
+    return names
+
+
+def _description(
+    table: Table, clock: list[str], roles: Roles, label_files: Sequence[str]
+) -> dict[str, Any]:
+    long = f"long, with tags in {listing(roles.keys)} and values in {listing(roles.values)}"
     return {
         "file": table.source,
         **table.about,
         "decimal_mark": table.decimal_mark,
-        "layout": long if roles.tag else "wide",
+        "layout": long if roles.keys else "wide",
         "rows": len(table.lines),
-        "clock": roles.clock,
+        "clock": clock,
         "labels": [*roles.labels, *label_files],
-        "quality_columns": list(roles.quality.values()),
+        "quality_columns": list(roles.quality),
     }
 
 
-def _labels_from(
-    path: Path, data: Table, settings: ReadingSettings, notes: Notes
-) -> NDArray[np.bool_]:
-    table = read_tables(path, replace(settings, sheets=()), notes)[0]
+def _labels_from(path: Path, data: Table, notes: Notes) -> NDArray[np.bool_]:
+    table = read_tables(path, ReadingSettings(), notes)[0]
     if len(table.lines) != len(data.lines):
         raise FedGCError(
             f"{path} has {len(table.lines):,} labels, and {data.source} has {len(data.lines):,} "
             "rows. They are aligned by row: list reading.label_files in the order of files."
         )
-    names = find_roles(table, ReadingSettings()).labels
+    names = [name for name in table.columns if is_label(table, name)]
     return attack_rows(table, names or [n for n in table.columns if table.sample(n)][-1:], notes)
 
 
@@ -145,42 +153,20 @@ def _note_timeless_rows(table: Table, time: Indices, notes: Notes) -> None:
         )
 
 
-def _note_unread_clock(table: Table, notes: Notes) -> None:
-    if names := [name for name in table.columns if CLOCK_NAME.search(name)]:
-        notes.warnings.append(
-            f"{table.source}: {names[0]} was not recognised as a clock, so the rows were taken as "
-            "they come, oldest first. Name it in reading.clock_columns, or set that to []."
-        )
-
-
-def _bad_quality(table: Table, name: str) -> NDArray[np.bool_]:
-    words, codes = distinct(table.columns[name])
-    is_bad = [
-        word.startswith("bad")
-        or word in BAD_WORDS
-        or (_OPC_GOOD in words and word.isdecimal() and int(word) < _OPC_UNCERTAIN)
-        for word in map(folded, words)
-    ]
-    return np.array(is_bad, dtype=bool)[codes]
-
-
-def _by_tag(log: Log, tag: str, values: list[str]) -> Iterator[Log]:
-    words, codes = distinct(log.table.columns[tag])
-    spellings: dict[str, str] = {}
-    names = [spellings.setdefault(folded(word), tidy(word)) for word in words]
-    numbers = {name: number for number, name in enumerate(spellings.values())}
-    limits.check_columns(log.table.source, len(numbers) * len(values))
-    tags = np.array([numbers[name] for name in names], dtype=np.int64)[codes]
+def _by_tag(log: Log, roles: Roles) -> Iterator[Log]:
+    keys = [spellings(log.table, key) for key in roles.keys]
+    tags = combined([codes for _, codes in keys])
+    limits.check_columns(log.table.source, (int(tags.max()) + 1) * len(roles.values))
     order = np.argsort(tags, kind="stable")
-    cells = log.table.only(values).take(order).columns
-    for name, part in zip(numbers, block_slices(np.bincount(tags)), strict=True):
-        if name:
-            rows = order[part]
-            columns = {value: column[part] for value, column in cells.items()}
+    cells = log.table.only(roles.values).take(order).columns
+    for part in sorted(block_slices(np.bincount(tags)), key=lambda part: order[part.start]):
+        rows = order[part]
+        if name := "_".join(filter(None, (words[codes[rows[0]]] for words, codes in keys))):
+            columns = {f"{name}_{v}" if len(cells) > 1 else name: cells[v][part] for v in cells}
             table = replace(log.table, columns=columns, lines=log.table.lines[rows])
-            bad = {value: marks[rows] for value, marks in log.bad.items()}
-            own = Log(table, log.scale, log.time[rows], log.attack[rows], bad)
-            yield own.renamed({v: name if len(values) == 1 else f"{name}_{v}" for v in values})
+            # Without a clock, each tag counts its own rows.
+            time = log.time[: len(rows)] if log.scale is Scale.ROWS else log.time[rows]
+            yield Log(table, log.scale, time, log.attack[rows])
 
 
 def _labels_apart(log: Log, settings: ReadingSettings, notes: Notes) -> Log:
@@ -203,12 +189,12 @@ def _in_one_zone(log: Log, settings: ReadingSettings, notes: Notes) -> Log:
 
 def _named_alike(logs: list[Log]) -> list[Log]:
     """With each name as the first file spells it, unless letter case tells two columns apart."""
-    spellings: dict[str, str] = {}
+    first: dict[str, str] = {}
     result = []
     for log in logs:
         names: dict[str, str] = {}
         for name in log.table.columns:
-            known = spellings.setdefault(name.casefold(), name)
+            known = first.setdefault(name.casefold(), name)
             names[name] = name if known in log.table.columns or known in names.values() else known
         result.append(log.renamed(names))
     return result

@@ -1,5 +1,6 @@
 """From a data set's files to its record and its data card."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from fedgc.core.arrays import Vector
 from fedgc.core.errors import FedGCError
 from fedgc.reading import limits
 from fedgc.reading.card import Origin, data_card
+from fedgc.reading.cleaning.labels import is_label
 from fedgc.reading.cleaning.screening import screened_record
 from fedgc.reading.cleaning.timeline import Timeline, build_timeline
 from fedgc.reading.cleaning.tracks import merge_logs, on_one_clock
@@ -17,11 +19,10 @@ from fedgc.reading.clocks.parsing import Scale
 from fedgc.reading.clocks.units import NO_TIME, SECOND
 from fedgc.reading.formats.cells import Kind
 from fedgc.reading.formats.files import read_tables
-from fedgc.reading.logs import Log, read_logs, sensor_names
-from fedgc.reading.names import assign_columns, selected
+from fedgc.reading.logs import Log, name_of_file, read_logs
+from fedgc.reading.names import assign_columns, required, selected, tidy
 from fedgc.reading.notes import Notes, listing
 from fedgc.reading.record import Record
-from fedgc.reading.roles import find_roles, split_by_clocks
 from fedgc.reading.settings import ReadingSettings
 
 __all__ = ["ReadingSettings", "read_record"]
@@ -45,7 +46,7 @@ def read_record(
     where, notes = listing(files, 3), Notes()
     _check_names_early(files, processes, settings, where)
     logs, described = read_logs(files, settings, notes)
-    spoken_for = [name for table in described for name in (*table["clock"], *table["labels"])]
+    spoken_for = [n for t in described for n in (*t["clock"], *t["labels"], *t["quality_columns"])]
     assigned = _assign(logs, spoken_for, processes, settings, where, notes)
     timeline, scale = _timeline(logs, assigned, settings, where, notes)
     _check_rows(timeline, limits.FEWEST_ROWS, where)
@@ -58,9 +59,10 @@ def read_record(
     )
     _check_rows(timeline, len(record.columns) + 2, where)
     _remaining(assigned, where, notes)
+    is_timed = scale is not Scale.ROWS or settings.interval
     origin = Origin(
         files=described,
-        seconds_between_rows=None if scale is Scale.ROWS else timeline.interval / SECOND,
+        seconds_between_rows=timeline.interval / SECOND if is_timed else None,
         in_utc=scale is not Scale.LOCAL,
         rows_left_out=timeline.rows_left_out,
         values_held=timeline.values_held,
@@ -74,18 +76,16 @@ def _check_names_early(
     """Refuse a misspelt column or a broken file before minutes go into reading the others."""
     if sum(path.stat().st_size for path in files if path.is_file()) < _PREVIEW_FROM_BYTES:
         return
-    names: dict[str, None] = {}
-    for path in files:
-        for whole in read_tables(path, settings, Notes(), preview=True):
-            for table in split_by_clocks(whole, settings):
-                roles = find_roles(table, settings)
-                # A long table may first mention a tag on its last line.
-                kinds = [table.kind(name) for name in table.columns if name not in roles.labels]
-                if roles.tag or Kind.TEXT in kinds:
-                    return
-                names |= dict.fromkeys([*table.columns, *sensor_names(table, roles).values()])
+    tables = [t for path in files for t in read_tables(path, settings, Notes(), preview=True)]
+    # A long table may first mention a tag on its last line, and a tag may be a number.
+    if any(k is Kind.TEXT and not is_label(t, n) for t in tables for n, k in t.kinds.items()):
+        return
+    names = list(
+        dict.fromkeys(n for table in tables for n in (*table.columns, name_of_file(table)))
+    )
     for process, patterns in processes.items():
-        assign_columns({process: patterns}, list(names), where)
+        for pattern in (p for p in patterns if not re.search(r"(^|\|)[\d\W]", p)):
+            required(pattern, names, where, f"processes.{process}")
 
 
 def _assign(
@@ -104,6 +104,9 @@ def _assign(
     }
     assigned = assign_columns(patterns, names, where)
     owned = {name for columns in assigned.values() for name in columns}
+    # A column that only looked like bookkeeping is a sensor if a process gives its exact name.
+    for pattern in (pattern for own in patterns.values() for pattern in own):
+        notes.dropped.pop(tidy(pattern), None)
     notes.dropped |= {name: "in no process" for name in names if name not in owned}
     for pattern in settings.ignore_columns:
         ignored = selected([pattern], names)

@@ -6,6 +6,36 @@ properties:
     type: array
     items: {type: string}
     default: []
+  separator:
+    description: What stands between the cells of a text file.
+    enum: [auto, comma, semicolon, tab, bar, spaces]
+    default: auto
+  header_line:
+    description: "The line that holds the columns' names: auto, its number from 1, or 0 for none."
+    anyOf: [{const: auto}, {type: integer, minimum: 0, maximum: 999}]
+    default: auto
+  column_names:
+    description: Names for all columns, in order, where a file has no header or in place of its own.
+    type: array
+    items: {type: string}
+    default: []
+  tag_columns:
+    description: "The columns of a long table that name each row's sensor or machine: auto, a list, or [] for a wide table."
+    anyOf: [{const: auto}, {type: array, items: {type: string}}]
+    default: auto
+  value_columns:
+    description: "The columns that hold the readings: auto, or a list of names or patterns."
+    anyOf: [{const: auto}, {type: array, items: {type: string}}]
+    default: auto
+  quality_columns:
+    description: "The columns that mark values as bad: auto, a list of names or patterns, or [] for none."
+    anyOf: [{const: auto}, {type: array, items: {type: string}}]
+    default: auto
+  good_quality:
+    description: The words or codes that mean good in a quality column. If empty, the usual conventions apply.
+    type: array
+    items: {type: string}
+    default: []
   decimal_mark:
     description: How to read a number such as 1,234 or 1.234, if the file does not show it.
     enum: [auto, point, comma]
@@ -15,10 +45,23 @@ properties:
     type: array
     items: {type: string}
     default: []
+  keep_placeholders:
+    description: Whether a number that repeats far outside a column's others, such as -7999, is a real reading.
+    type: boolean
+    default: false
   clock_columns:
-    description: "The clock: auto, [column], [date column, time column], or [] to take the rows as they come."
-    anyOf: [{const: auto}, {type: array, items: {type: string}, maxItems: 2}]
+    description: "The clock: auto, [column], the date's columns and then the time's, or [] to take the rows as they come."
+    anyOf: [{const: auto}, {type: array, items: {type: string}}]
     default: auto
+  time_format:
+    description: The form of the clock's cells, joined by spaces, such as "%d.%m.%Y %H:%M", or null to find it.
+    type: [string, "null"]
+    default: null
+  interval:
+    description: The time between the rows of files without a clock (500ms, 10s, 5min, 1h), or null.
+    type: [string, "null"]
+    pattern: '^\d+\.?\d* ?(ms|s|min|h|d)$'
+    default: null
   date_order:
     description: How to read a date such as 01/02/24, if the files do not show it.
     enum: [auto, day_first, month_first, year_first]

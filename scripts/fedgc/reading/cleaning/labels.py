@@ -13,6 +13,11 @@ from fedgc.reading.notes import Notes, quoted
 
 _SURE_NAME = re.compile(r"(?i)(is[ _]?)?attack([ _](p\d+|flag|lab.*))?|normal ?/ ?attack|att_flag")
 _LIKELY_NAME = re.compile(r"(?i)labels?|(is[ _]?)?anomaly")
+# These are no sensors either, but they do not say which rows are normal.
+FURTHER_LABEL = re.compile(
+    r"(?i)(is.?)?(change.?point|anomal(y|ous)|attack|label|outlier|class|fault|failure|ground.?truth)"
+    r"s?([\W_]*(type|id|number|class|flag|label))?|.*[\W_](label|anomaly|attack)"
+)
 _NORMAL = frozenset(["normal", "benign", "ok", "false", "no", "off", "inactive", "noattack"])
 _ATTACK = frozenset(["attack", "anomaly", "abnormal", "fault", "true", "yes", "on", "active"])
 _UNLABELLED = -999  # as in BATADAL

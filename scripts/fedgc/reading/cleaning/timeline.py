@@ -10,10 +10,16 @@ from fedgc.core.arrays import Indices, Vector
 from fedgc.core.errors import FedGCError
 from fedgc.reading.cleaning.holding import Held, hold_forward
 from fedgc.reading.cleaning.tracks import Track
-from fedgc.reading.clocks.grid import Grid, build_grid
+from fedgc.reading.clocks.grid import Grid, build_grid, is_steady
 from fedgc.reading.clocks.parsing import Scale
 from fedgc.reading.clocks.periods import unwanted_rows
-from fedgc.reading.clocks.units import NO_TIME, distinct_times, read_duration, spell_duration
+from fedgc.reading.clocks.units import (
+    NO_TIME,
+    distinct_times,
+    read_duration,
+    spell_duration,
+    usual_interval,
+)
 from fedgc.reading.logs import Log
 from fedgc.reading.names import selected
 from fedgc.reading.notes import Notes, listing
@@ -80,14 +86,17 @@ def _grid(
     tracks: list[Track], logged: Indices, scale: Scale, settings: ReadingSettings, notes: Notes
 ) -> Grid:
     resample = read_duration(settings.resample, "reading.resample") if settings.resample else None
-    if resample and scale is Scale.ROWS:
+    if resample and scale is Scale.ROWS and not settings.interval:
         raise FedGCError(
             "reading.resample needs a clock, and the files have none. "
-            "Name it in reading.clock_columns, or remove reading.resample."
+            "Give reading.interval, or remove reading.resample."
         )
     columns = [(track.time, values) for track in tracks for values in track.values.values()]
     time, values = max(columns, key=lambda column: np.count_nonzero(~np.isnan(column[1])))
     busiest = logged if scale is Scale.ROWS else time[~np.isnan(values)]
+    # Rows that only note an event stand between the samples, and must not shift them.
+    if is_steady(busiest) and np.diff(logged).min() < usual_interval(busiest) / 2:
+        logged = distinct_times([time[~np.isnan(values)] for time, values in columns])
     return build_grid(logged, busiest, resample, settings.max_hold, len(columns), notes)
 
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Vector
 from fedgc.core.errors import FedGCError
-from fedgc.reading.cleaning.numbers import BAD, read_numbers
+from fedgc.reading.cleaning.numbers import BAD, common_unit, read_numbers
+from fedgc.reading.cleaning.placeholders import placeholders_in
 from fedgc.reading.clocks.parsing import Scale
 from fedgc.reading.clocks.units import NO_TIME, distinct_times, usual_interval
 from fedgc.reading.logs import Log
@@ -19,6 +20,10 @@ from fedgc.reading.settings import ReadingSettings
 # Two exports of one sample may be rounded differently. This is in standard deviations.
 _SAME_VALUE = 0.01
 _MOST_CONFLICTS = 0.2
+_TELL_APART = (
+    "If the rows come from different sensors or machines, list the columns that name them in "
+    "reading.tag_columns, or give each its own columns."
+)
 
 
 @dataclass(frozen=True)
@@ -77,33 +82,36 @@ def merge_logs(
 ) -> list[Track]:
     """The named tags. Those that hold text or nothing are dropped."""
     groups: dict[tuple[int, ...], dict[str, Vector]] = defaultdict(dict)
+    marked = []
     for name in names:
-        read = {
-            n: _values(log, name, settings)
-            for n, log in enumerate(logs)
-            if name in log.table.columns
-        }
-        found = {number: values for number, values in read.items() if values is not None}
-        if len(found) < len(read):
+        tables = {n: log.table for n, log in enumerate(logs) if name in log.table.columns}
+        unit = common_unit(tables.values(), name)
+        read = (read_numbers(table, name, settings, unit) for table in tables.values())
+        parts = [values for values in read if values is not None]
+        if len(parts) < len(tables):
             notes.dropped[name] = "text, not numbers"
-        elif not any(np.isfinite(values).any() for values in found.values()):
+        elif not any(np.isfinite(values).any() for values in parts):
             notes.dropped[name] = "empty"
         else:
-            parts = list(found.values())
-            groups[tuple(found)][name] = parts[0] if len(parts) == 1 else np.concatenate(parts)
+            values = parts[0] if len(parts) == 1 else np.concatenate(parts)
+            if codes := [] if settings.keep_placeholders else placeholders_in(values):
+                values[np.isin(values, codes)] = BAD
+                marked.append(f"{name} ({listing(f'{code:g}' for code in codes)})")
+            groups[tuple(tables)][name] = values
+    if marked:
+        notes.warnings.append(
+            f"{listing(marked)}: these values repeat far outside the others, and were taken as "
+            "placeholders for no reading. If they are real, set reading.keep_placeholders to true."
+        )
     if texts := [name for name in names if notes.dropped.get(name) == "text, not numbers"]:
-        notes.warnings.append(f"{listing(texts)}: left out, as most cells are text, not numbers.")
+        notes.warnings.append(
+            f"{listing(texts)}: left out, as most cells are text, not numbers. If such a column "
+            "names the sensor or machine of each row, list it in reading.tag_columns."
+        )
     return [
         _in_order([logs[number] for number in numbers], values, settings, notes)
         for numbers, values in groups.items()
     ]
-
-
-def _values(log: Log, name: str, settings: ReadingSettings) -> Vector | None:
-    values = read_numbers(log.table, name, settings)
-    if values is not None and name in log.bad:
-        values[log.bad[name]] = BAD
-    return values
 
 
 def _in_order(
@@ -118,6 +126,9 @@ def _in_order(
         notes.decisions.append(f"{sources}: the rows were put in the order of the clock.")
     rows = rows[np.argsort(time[rows], kind="stable")]
     starts = np.flatnonzero(np.diff(time[rows], prepend=time[rows[0]] - 1))
+    owners = np.repeat(np.arange(len(logs)), [len(log.time) for log in logs])
+    if np.count_nonzero(np.diff(owners[rows[starts]])) > len(logs) + len(starts) / 3:
+        notes.warnings.append(f"{sources} take turns in time, and were merged. {_TELL_APART}")
     conflicts = np.zeros(len(starts), dtype=bool)
     for name in values:
         values[name] = values[name][rows]
@@ -126,7 +137,7 @@ def _in_order(
             conflicts |= differs
     if conflicts.any():
         first = rows[starts[conflicts.argmax()] + np.arange(2)]
-        _report_conflicts(logs, first, conflicts.sum(), len(starts), notes)
+        _report_conflicts(logs, first, conflicts.sum(), len(starts), settings, notes)
     elif len(starts) < len(rows):
         notes.decisions.append(f"{sources}: rows that repeat a time were merged.")
     return Track(time[rows[starts]], values)
@@ -144,13 +155,19 @@ def _one_per_instant(
     if average:
         totals = np.add.reduceat(np.where(good, values, 0), starts)
         low[differs] = totals[differs] / np.add.reduceat(good, starts, dtype=int)[differs]
-        differs[:] = False
-    low[differs | (np.isnan(low) & np.logical_or.reduceat(np.isinf(values), starts))] = BAD
+    else:
+        low[differs] = BAD
+    low[np.isnan(low) & np.logical_or.reduceat(np.isinf(values), starts)] = BAD
     return low, differs
 
 
 def _report_conflicts(
-    logs: list[Log], rows: Indices, conflicts: int, instants: int, notes: Notes
+    logs: list[Log],
+    rows: Indices,
+    conflicts: int,
+    instants: int,
+    settings: ReadingSettings,
+    notes: Notes,
 ) -> None:
     starts = np.cumsum([0, *(len(log.time) for log in logs)])
     owners = np.searchsorted(starts, rows, side="right") - 1
@@ -159,19 +176,17 @@ def _report_conflicts(
         f"{places[0]} and {places[1]} have the same time but different values, "
         f"as at {conflicts:,} of {instants:,} times."
     )
-    if conflicts <= _MOST_CONFLICTS * instants:
+    if settings.resample:
+        notes.warnings.append(f"{fact} Those values were averaged. {_TELL_APART}")
+    elif conflicts <= _MOST_CONFLICTS * instants:
         notes.warnings.append(
             f"{fact} Those values were taken as missing. If the cause is daylight saving, "
             "set reading.time_zone."
         )
     elif owners[0] != owners[1]:
-        raise FedGCError(
-            f"{fact} If the files come from different equipment, give their columns different "
-            "names; otherwise list only one of them."
-        )
+        raise FedGCError(f"{fact} {_TELL_APART} Otherwise list only one of the files.")
     else:
         raise FedGCError(
-            f"{fact} If the clock has lost its seconds, set reading.clock_columns to [] to take "
-            "the rows as they come, or reading.resample to average them. If the rows come from "
-            "different equipment, give each its own columns."
+            f"{fact} {_TELL_APART} If the clock has lost its seconds, set reading.clock_columns "
+            "to [] and give reading.interval."
         )

@@ -3,10 +3,13 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 
 ORDERS = ("day_first", "month_first", "year_first")
 _EPOCH = date(1970, 1, 1)
+# It stands in where dates have no year, and has room for any day.
+_LEAP_YEAR = "2000"
+LEAP_DAY = (date(int(_LEAP_YEAR), 2, 29) - _EPOCH).days
 # The starts of the months' names in English, German, French, Spanish, Italian and Dutch.
 _MONTHS = (
     "jan|jän|ene|gen feb|fév|fev mar|mär|mrz|mrt|maa apr|avr|abr may|mai|mag|mei jun|juin|giu "
@@ -36,6 +39,7 @@ class Day:
     offset_minutes: int | None
     likely_order: str = "day_first"
     is_conventional: bool = False
+    has_year: bool = True
 
 
 def read_day(before: str, after: str) -> Day | None:
@@ -46,8 +50,10 @@ def read_day(before: str, after: str) -> Day | None:
     text = _FILLERS.sub(" ", f"{before.casefold()} {after}").strip(" ,'")
     if not text:
         return Day({}, half and half[1], offset)
+    parts = re.findall(r"\d+|[^\W\d_]+", text)
+    has_year = len(parts) != 2 or len(parts[0]) == 4
     numbers = {}
-    for order, (year, month, day) in _fields(re.findall(r"\d+|[^\W\d_]+", text)).items():
+    for order, (year, month, day) in _fields(parts if has_year else [*parts, _LEAP_YEAR]).items():
         with suppress(ValueError, OverflowError):
             full_year = int(year) + (0 if len(year) > 2 else 2000 if int(year) < 70 else 1900)
             numbers[order] = (date(full_year, int(month), int(day)) - _EPOCH).days
@@ -55,7 +61,7 @@ def read_day(before: str, after: str) -> Day | None:
         return None
     # No country writes the month first with dots, and slashes with AM and PM are mostly American.
     likely = "month_first" if half and "/" in text else "day_first"
-    return Day(numbers, half and half[1], offset, likely, is_conventional="." in text)
+    return Day(numbers, half and half[1], offset, likely, "." in text, has_year)
 
 
 def _without_zone(text: str) -> tuple[str, int | None]:
@@ -71,6 +77,9 @@ def _fields(parts: list[str]) -> dict[str, tuple[str, str, str]]:
     """Year, month and day under each order."""
     if len(parts) == 1 and len(parts[0]) == 8:
         parts = [parts[0][:4], parts[0][4:6], parts[0][6:]]
+    if len(parts) == 2 and re.fullmatch(r"(19|20)\d\d \d{1,3}", " ".join(parts)):
+        ordinal = date(int(parts[0]), 1, 1) + timedelta(days=int(parts[1]) - 1)
+        parts = ordinal.isoformat().split("-")
     if len(parts) != 3:
         return {}
     digits = [part for part in parts if part.isdecimal()]

@@ -9,50 +9,88 @@ from fedgc.reading.formats.cells import Kind
 from fedgc.reading.formats.layout import CLOCK_NAME
 from fedgc.reading.formats.table import Table
 
-_NUMERIC_CLOCK = re.compile(
+NUMERIC_CLOCK = re.compile(
     r"(?i)[\W_]*((unix|excel|utc|elapsed|sample|event)[\W_]*)?"
-    r"(time[\W_]*(stamp)?|date[\W_]*(time)?|epoch|unix|zeit(stempel)?|datum|ts)"
+    r"(time[\W_]*(stamp)?|date[\W_]*(time)?|epoch|unix|zeit(stempel)?|datum)"
     r"([\W_]+(utc|unix|epoch|excel|serial|[mun]?s|sec(ond)?s?|min(ute)?s?|h|hours?|days?))*\W*"
 )
+# MM is the month and mm the minute.
+_FIELDS = {
+    "year": r"year|yr|yy(yy)?|jahr",
+    "month": r"month|mon?|(?-i:MM)|monat",
+    "day": r"day|dy|dd|day.?of.?month",
+    "day of the year": r"doy|day.?of.?(the.?)?year|j(ulian)?.?da(y|te)|y(ear)?.?day|ddd",
+    "hour": r"hour|hr|hh|hh:?mm(:?ss)?|hour.?min(ute)?|hrmn|stunde|utc|gmt|(?-i:[CEHLMP][SD]T)",
+    "minute": r"minute|min?|mn|(?-i:mm)",
+    "second": r"second|sec|ss",
+    "millisecond": r"milli(tm|s|sec(ond)?s?)|msec|ms",
+    "other": r"week(.?day)?|dow|quarter|(day|week|hour|minute).?of.?(the.?)?(day|week|year)",
+}
+_DATES_IN_PARTS = (
+    ("year", "month", "day"),
+    ("year", "day of the year"),
+    ("year", "day"),
+    ("month", "day"),
+)
 _TIME_OF_DAY = re.compile(r"(?i)\d+:[\d:.,]+\s*([ap]\.?m\.?)?")
+_DOTTED_TIME = re.compile(r"([01]?\d|2[0-4])\.([0-5]\d)\.[0-5]\d([.,]\d+)?")
 _PAST_MIDNIGHT = re.compile(r"[1-9]\d?:\d\d|:0?[1-9]")
-_CALENDAR_FIELDS = ("year", "month", "day", "hour", "minute", "second")
 _EPOCH_SECONDS_IN_1990 = 6.3e8
 
 
 def find_clock(table: Table) -> list[str]:
-    """One column; a date and a time of day; year, month, day and so on; or none."""
-    times = [name for name in table.columns if table.kind(name) is Kind.TIME]
+    """One column; a date and a time of day, each of which may come in parts; or none."""
+    times = [name for name, kind in table.kinds.items() if kind is Kind.TIME]
     numeric = [name for name in table.columns if _is_numeric_clock(table, name)]
-    samples = {name: [str(c).strip() for c in table.sample(name)] for name in (*times, *numeric)}
-    hours = [name for name in times if _TIME_OF_DAY.fullmatch(samples[name][0])]
+    hours = [
+        name
+        for name in times
+        if _TIME_OF_DAY.fullmatch(table.sample(name)[0]) or is_dotted_time(table, name)
+    ]
     # Of several, the clock is the one that moves; one in UTC is spared daylight saving.
     dates = sorted(
         (name for name in times if name not in hours),
-        key=lambda name: (len(set(samples[name])) == 1, "utc" not in name.casefold()),
+        key=lambda name: (len(set(table.sample(name, True))) == 1, "utc" not in name.casefold()),
     )
-    if dates and any(map(_PAST_MIDNIGHT.search, samples[dates[0]])):
+    if dates and any(map(_PAST_MIDNIGHT.search, table.sample(dates[0]))):
         return dates[:1]
+    fields = {field_of(n): n for n in reversed(table.columns) if table.kinds[n] is not Kind.EMPTY}
+
+    def run_of(*wanted: str) -> list[str]:
+        return [fields[field] for field in takewhile(fields.__contains__, wanted)]
+
+    parts = [run_of(*form) for form in _DATES_IN_PARTS if fields.keys() >= set(form)]
     days = dates[:1] or [name for name in numeric if "dat" in name.casefold()][:1]
-    rest = hours or [name for name in numeric if name not in days]
-    rest = rest or [name for name in table.columns if name.casefold() == "hour"]
-    if days and rest:
-        return [days[0], rest[0]]
-    by_field = {name.casefold(): name for name in table.columns}
-    fields = [by_field[field] for field in takewhile(by_field.__contains__, _CALENDAR_FIELDS)]
-    return days or (fields if len(fields) >= 3 else (hours or numeric)[:1])
+    days = days or next(iter(parts), [])
+    counted = [name for name in numeric if name not in days]
+    within = hours[:1] or counted[:1] or run_of("hour", "minute", "second")
+    return [*days, *within] if days else (hours or numeric)[:1]
+
+
+def field_of(name: str) -> str | None:
+    """The part of a date or a time that a column of this name holds, if any."""
+    word = re.sub(r"^\W+|\s*[(\[].*", "", name)
+    return next((f for f, form in _FIELDS.items() if re.fullmatch(form, word, re.IGNORECASE)), None)
+
+
+def is_dotted_time(table: Table, name: str) -> bool:
+    """10.05.24 is a date, unless a date stands before it or some row has no month there."""
+    found = [_DOTTED_TIME.fullmatch(cell) for cell in table.sample(name, spread=True)]
+    first = next((other for other, kind in table.kinds.items() if kind is Kind.TIME), None)
+    has_no_month = any(cell and not 1 <= int(cell[2]) <= 12 for cell in found)
+    return all(found) and (has_no_month or (name != first and "dat" not in name.casefold()))
 
 
 def _is_numeric_clock(table: Table, name: str) -> bool:
-    is_named = _NUMERIC_CLOCK.fullmatch(name) and name.casefold() != "ts"
+    is_named = NUMERIC_CLOCK.fullmatch(name)
     has_hint = CLOCK_NAME.search(name) or re.fullmatch(r"(?i)ts?(\W.*)?", name)
     is_first = name == next(iter(table.columns))
-    if not (is_named or has_hint or is_first) or table.kind(name) is not Kind.NUMBER:
+    if not (is_named or has_hint or is_first) or table.kinds[name] is not Kind.NUMBER:
         return False
     if is_named:
         return True
     try:
-        values = np.array([float(str(cell).replace(",", ".")) for cell in table.sample(name)])
+        values = np.array([float(cell.replace(",", ".")) for cell in table.sample(name)])
     except ValueError:
         return False
     if has_hint and values.min() > _EPOCH_SECONDS_IN_1990:

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -13,15 +14,18 @@ from numpy.typing import NDArray
 from fedgc.core.arrays import Indices, Vector
 from fedgc.core.errors import FedGCError
 from fedgc.reading.cleaning.numbers import read_numbers
-from fedgc.reading.clocks.dates import ORDERS, Day, read_day
-from fedgc.reading.clocks.units import DAY, HOUR, MINUTE, NO_TIME, SECOND, UNITS
-from fedgc.reading.formats.arrow import distinct, from_numpy, matches, to_mask, to_numpy
+from fedgc.reading.clocks.dates import LEAP_DAY, ORDERS, Day, read_day
+from fedgc.reading.clocks.finding import field_of, is_dotted_time
+from fedgc.reading.clocks.units import DAY, HOUR, MINUTE, NO_TIME, SECOND, UNITS, read_duration
+from fedgc.reading.formats.arrow import distinct, matches, to_mask, to_numpy
 from fedgc.reading.formats.cells import BLANK_WORDS, Kind
 from fedgc.reading.formats.table import Table
 from fedgc.reading.notes import quoted
 from fedgc.reading.settings import ReadingSettings
 
 _EXCEL_DAYS_TO_1970 = 25_569
+_DATE_FIELDS = ("year", "month", "day", "day of the year")
+_SMALL_FIELDS: dict[str | None, int] = {"minute": MINUTE, "second": SECOND, "millisecond": 1000}
 # Each brings one more way to write a time to hours:minutes.
 _RESPELLINGS = {
     r"^(\d{8})[T_ -]?(\d\d)(\d\d)(\d\d)?": r"\1 \2:\3:\4",
@@ -56,58 +60,104 @@ class ParsedClock:
 
 
 def read_clock(table: Table, names: list[str], settings: ReadingSettings) -> ParsedClock:
+    """`names` are the date's columns and then the time's."""
     if not names:
-        return _plain(Scale.ROWS, np.arange(len(table.lines)) * SECOND)
+        interval = read_duration(settings.interval or "1s", "reading.interval")
+        return _plain(Scale.ROWS, np.arange(len(table.lines)) * interval)
     column = table.columns[names[0]]
     if len(names) == 1 and pa.types.is_timestamp(column.type):
         scale = {None: Scale.LOCAL, "UTC": Scale.UTC}.get(column.type.tz, Scale.OFFSET)
         instants = column.cast(pa.timestamp("us", column.type.tz), safe=False)
         return _plain(scale, to_numpy(instants, np.int64, NO_TIME))
-    if len(names) == 2 and table.kind(names[1]) is Kind.NUMBER:
-        return _from_date_and_number(table, names[0], names[1], settings)
-    if len(names) > 1:
-        return _from_text(table, names[0], _joined(table, names), settings)
-    if table.kind(names[0]) is Kind.NUMBER:
+    if settings.time_format:
+        return _from_format(table, names, settings.time_format)
+    days = list(takewhile(lambda name: field_of(name) in _DATE_FIELDS, names)) or names[:1]
+    if (rest := names[len(days) :]) and table.kinds[rest[0]] is Kind.NUMBER:
+        return _from_date_and_numbers(table, days, rest, settings)
+    if len(names) == 1 and table.kinds[names[0]] is Kind.NUMBER:
         values = read_numbers(table, names[0], settings)
         if values is not None:
             return _from_numbers(table, names[0], values, settings)
-    with suppress(pa.ArrowException):
-        return _plain(Scale.LOCAL, to_numpy(column.cast(pa.timestamp("us")), np.int64, NO_TIME))
-    return _from_text(table, names[0], column.cast(pa.string()), settings)
+    if len(names) == 1:
+        with suppress(pa.ArrowException):
+            return _plain(Scale.LOCAL, to_numpy(column.cast(pa.timestamp("us")), np.int64, NO_TIME))
+    return _from_text(table, names[0], _joined(table, days, rest), settings)
 
 
 def _plain(scale: Scale, time: Indices) -> ParsedClock:
     return ParsedClock(scale, dict.fromkeys(ORDERS, time))
 
 
-def _joined(table: Table, names: list[str]) -> pa.ChunkedArray:
-    date, *rest = (pc.utf8_trim_whitespace(table.columns[n].cast(pa.string())) for n in names)
-    if len(rest) > 1:
-        hour, minute, second = [*rest[2:], "0", "0", "0"][:3]
-        date = pc.binary_join_element_wise(date, *rest[:2], "-")
-        rest = [pc.binary_join_element_wise(hour, minute, second, ":")]
-    date = pc.replace_substring_regex(date, r"(?i)[T ](00?:00|12:00(:00)? ?am)[:.0]*\s*$", "")
+def _text(table: Table, name: str) -> pa.ChunkedArray:
+    text = pc.utf8_trim_whitespace(table.columns[name].cast(pa.string()))
+    if is_dotted_time(table, name):
+        return pc.replace_substring(text, ".", ":", max_replacements=2)
+    return pc.replace_substring_regex(text, r"^(\d+)[.,]0*$", r"\1")
+
+
+def _joined(table: Table, days: list[str], rest: list[str]) -> pa.ChunkedArray:
+    date = pc.binary_join_element_wise(*(_text(table, name) for name in days), "-")
+    if not rest:
+        return date
+    date = pc.replace_substring_regex(date, r"(?i)[T ](00?:00|12:00(:00)? ?am)[:.0]*$", "")
     # A report may give the date only where it changes.
-    return pc.binary_join_element_wise(pc.fill_null_forward(date), *rest, " ")
+    return pc.binary_join_element_wise(pc.fill_null_forward(date), _text(table, rest[0]), " ")
 
 
-def _from_date_and_number(
-    table: Table, date: str, name: str, settings: ReadingSettings
+def _from_format(table: Table, names: list[str], form: str) -> ParsedClock:
+    import pandas as pd
+
+    cells = (pc.utf8_trim_whitespace(table.columns[name].cast(pa.string())) for name in names)
+    text = pc.binary_join_element_wise(*cells, " ").to_pandas()
+    try:
+        parsed = pd.to_datetime(text, format=form, errors="coerce", utc=True)
+    except (ValueError, re.error) as error:
+        raise FedGCError(f"reading.time_format: {error}. Use the codes of strftime.") from None
+    if len(wrong := np.flatnonzero(parsed.isna() & text.notna())):
+        raise FedGCError(
+            f"{table.place(wrong[0])}: the clock is {quoted(text[wrong[0]])}, which does not fit "
+            f"{quoted(form)}. Correct the cell, reading.time_format or reading.clock_columns."
+        )
+    time = parsed.to_numpy("M8[us]").astype(np.int64)
+    if not re.search("%[djcx]", form):
+        time[parsed.notna()] = np.unwrap(time[parsed.notna()] % DAY, period=DAY)
+        return _plain(Scale.ELAPSED, time)
+    return _plain(Scale.OFFSET if "%z" in form.lower() else Scale.LOCAL, time)
+
+
+def _from_date_and_numbers(
+    table: Table, days: list[str], names: list[str], settings: ReadingSettings
 ) -> ParsedClock:
-    """The number is an hour, a fraction of a day, or else a clock of its own."""
-    values = read_numbers(table, name, settings)
-    is_hour = name.casefold() == "hour"
-    if values is None or not (is_hour or (values[np.isfinite(values)] <= 1).all()):
-        return read_clock(table, [name], settings)
-    known = np.abs(values) <= 24
-    days = np.where(known, values, 0) / (24 if is_hour else 1)
-    within = _from_excel(days + _EXCEL_DAYS_TO_1970).astype(np.int64)
-    clock = read_clock(table, [date], settings)
+    """The numbers give the time of day, or else the first is a clock of its own."""
+    columns = [read_numbers(table, name, settings) for name in names]
+    if columns[0] is None or (within := _time_of_day(names[0], columns[0])) is None:
+        return read_clock(table, names[:1], settings)
+    for name, values in zip(names[1:], columns[1:], strict=True):
+        within = within + _SMALL_FIELDS.get(field_of(name), np.nan) * np.array(values, float)
+    known = np.abs(within) < 2 * DAY
+    within = np.rint(np.where(known, within, 0)).astype(np.int64)
+    clock = read_clock(table, days, settings)
     readings = {
         order: np.where(known & (time != NO_TIME), time + within, NO_TIME)
         for order, time in clock.readings.items()
     }
     return replace(clock, readings=readings)
+
+
+def _time_of_day(name: str, values: Vector) -> Vector | None:
+    """From seconds, a fraction of a day, hours, HH.MM, HHMM or HHMMSS, whichever fits first."""
+    values = np.where(np.isfinite(values), values, np.nan)
+    high, hundredths = np.fmax.reduce(values), np.rint(values * 100) % 100
+    if field_of(name) in _SMALL_FIELDS:
+        return values * _SMALL_FIELDS[field_of(name)]
+    if high <= 1 and field_of(name) != "hour":
+        return _from_excel(values + _EXCEL_DAYS_TO_1970)
+    if high <= 24 and ((hundredths >= 60).any() or not (hundredths % 50 > 0).any()):
+        return _from_excel(values / 24 + _EXCEL_DAYS_TO_1970)
+    digits = np.rint(values * 1e4) if high <= 24 else values * 100 if high <= 2400 else values
+    hours, minutes, seconds = digits // 10_000, digits // 100 % 100, digits % 100
+    is_wrong = (hours > 24) | (minutes > 59) | (seconds >= 60) | (digits < 0)
+    return None if is_wrong.any() else hours * HOUR + minutes * MINUTE + seconds * SECOND
 
 
 def _from_numbers(
@@ -150,12 +200,12 @@ def _from_excel(days: Vector) -> Vector:
 def _from_text(
     table: Table, name: str, text: pa.ChunkedArray, settings: ReadingSettings
 ) -> ParsedClock:
-    text = pc.utf8_trim_whitespace(pc.replace_substring_regex(text, "[\u00a0\u202f]", " "))
+    text = pc.replace_substring_regex(text, "[\u00a0\u202f]", " ")
     blank = "|".join(map(re.escape, [*BLANK_WORDS, "nat", "#n/a"]))
     rows = np.flatnonzero(to_mask(text.is_valid()) & ~matches(text, f"(?i){blank}"))
     if not len(rows):
         return _plain(Scale.LOCAL, np.full(len(text), NO_TIME))
-    text = text.take(from_numpy(rows))
+    text = text.take(rows)
     for pattern, replacement in _RESPELLINGS.items():
         text = pc.replace_substring_regex(text, pattern, replacement)
     fields = pc.extract_regex(text, _TIME_OF_DAY)
@@ -167,8 +217,8 @@ def _from_text(
     known = [day for day in days if day]
     within, is_wrong = _within_day(fields, known, codes)
     # A clock in which only some rows have a date or a zone cannot be put in order.
-    for trait in ([not d.numbers for d in known], [d.offset_minutes is None for d in known]):
-        is_wrong |= np.array(trait)[codes] != trait[codes[0]]
+    traits = np.array([(not d.numbers, d.has_year, d.offset_minutes is None) for d in known])
+    is_wrong |= (traits != traits[codes[0]]).any(axis=1)[codes]
     if is_wrong.any():
         raise _unreadable(table, name, rows[is_wrong.argmax()])
 
@@ -181,9 +231,10 @@ def _from_text(
         return _plain(Scale.ELAPSED, spread(np.unwrap(within, period=DAY).astype(np.int64)))
     orders = _fitting_orders(table, name, known, rows, codes, settings)
     offsets = {day.offset_minutes for day in known}
+    scale = Scale.LOCAL if None in offsets else Scale.UTC if offsets == {0} else Scale.OFFSET
     return ParsedClock(
-        Scale.LOCAL if None in offsets else Scale.UTC if offsets == {0} else Scale.OFFSET,
-        {o: spread(np.array([d.numbers[o] for d in known])[codes] * DAY + within) for o in orders},
+        scale if known[0].has_year else Scale.ELAPSED,
+        {order: spread(_dates(known, codes, order) * DAY + within) for order in orders},
         known[0].likely_order,
         f"{table.place(rows[0])}: {name} is {quoted(table.columns[name][rows[0]])}",
     )
@@ -193,8 +244,17 @@ def _days(fields: pa.ChunkedArray) -> tuple[list[Day | None], Indices]:
     """The few distinct texts around the times of day, each read once, and every row's."""
     befores, first = distinct(pc.struct_field(fields, "before"))
     afters, second = distinct(pc.struct_field(fields, "after"))
-    pairs, codes = np.unique(first.astype(np.int64) * len(afters) + second, return_inverse=True)
+    pairs, codes = np.unique(first * len(afters) + second, return_inverse=True)
     return [read_day(befores[p // len(afters)], afters[p % len(afters)]) for p in pairs], codes
+
+
+def _dates(days: list[Day], codes: Indices, order: str) -> Indices:
+    """Days since 1970. Without a year, January follows December, and a leap day has to show."""
+    dates = np.array([day.numbers[order] for day in days])[codes]
+    if days[0].has_year:
+        return dates
+    skips = LEAP_DAY not in dates
+    return np.unwrap(dates - skips * (dates > LEAP_DAY), period=366 - skips)
 
 
 def _within_day(
@@ -242,6 +302,6 @@ def _fitting_orders(
 def _unreadable(table: Table, name: str, row: int) -> FedGCError:
     return FedGCError(
         f"{table.place(row)}: the clock {name} is {quoted(table.columns[name][row])}, which is not "
-        "a time, or not of the same kind as the first. Write it like 2024-03-31 14:05:00, or name "
-        "the clock in reading.clock_columns ([] takes the rows as they come)."
+        "a time, or not of the same kind as the first. Correct the cell, give the form in "
+        "reading.time_format, or name the clock in reading.clock_columns ([] for none)."
     )

@@ -9,18 +9,13 @@ from fedgc.core.errors import FedGCError, did_you_mean
 from fedgc.reading.clocks.units import (
     DAY,
     HOUR,
-    MINUTE,
     NO_TIME,
     as_datetime,
-    as_instant,
     distinct_times,
     usual_interval,
 )
 from fedgc.reading.formats.table import Table
 from fedgc.reading.notes import Notes
-
-# Every zone changes its offset on a quarter of an hour.
-_QUARTER = 15 * MINUTE
 
 
 def zone_named(name: str) -> ZoneInfo:
@@ -35,22 +30,23 @@ def zone_named(name: str) -> ZoneInfo:
 
 def to_utc(table: Table, local: Indices, zone: ZoneInfo, notes: Notes) -> Indices:
     """The order of the rows tells which pass through a repeated hour each belongs to."""
+    import pandas as pd
+
     rows = _oldest_first(local)
-    quarters, codes = np.unique(local[rows] // _QUARTER * _QUARTER, return_inverse=True)
-    walls = [as_datetime(quarter).replace(tzinfo=zone) for quarter in quarters]
+    wall = pd.DatetimeIndex(local[rows].astype("M8[us]"))
     early, late = (
-        (np.array([as_instant(wall.replace(fold=fold)) for wall in walls]) - quarters)[codes]
-        for fold in (0, 1)
+        wall.tz_localize(zone, ambiguous=np.full(len(rows), is_summer), nonexistent="NaT").asi8
+        for is_summer in (True, False)
     )
-    if (late < early).any():
-        row = rows[(late < early).argmax()]
+    if NO_TIME in early:
+        row = rows[early.argmin()]
         raise FedGCError(
             f"{table.place(row)}: {as_datetime(local[row])} does not exist in {zone.key}, where "
             "clocks went forward then. If the logger ignores daylight saving, remove "
             "reading.time_zone."
         )
     time = np.full(len(local), NO_TIME)
-    time[rows] = local[rows] + early
+    time[rows] = early
     repeated = np.flatnonzero(late > early)
     nights = (local[rows[repeated]] + DAY // 2) // DAY
     for night in np.unique(nights):
@@ -64,7 +60,7 @@ def to_utc(table: Table, local: Indices, zone: ZoneInfo, notes: Notes) -> Indice
             )
         else:
             second = hour[np.cumsum(steps < 0) > 0 if (steps < 0).any() else steps == 0]
-            time[rows[second]] = local[rows[second]] + late[second]
+            time[rows[second]] = late[second]
     return time
 
 

@@ -1,6 +1,7 @@
 """What a single cell looks like. The patterns suit both Python's and Arrow's expressions."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from enum import Enum, auto
 from functools import lru_cache
@@ -23,14 +24,20 @@ UNIT = r"\s*[%°€$£][A-Za-z]?|\s+[A-Za-zµ][A-Za-z/²³]{0,4}(?:3/[a-z]+)?"
 
 BLANK_WORDS = frozenset(["", "nan", "na", "null", "none", "-", "--", "---", "–", "—", "\\n", "."])
 # What historians and spreadsheets write in place of a value that they know to be wrong.
-_BAD_WORDS = """
+_BAD_WORD_LIST = """
     bad, bad input, bad data, bad quality, bad value, i/o timeout, timeout, comm fail, no data,
     no result, no sample, no value, calc failed, scan off, shutdown, pt created, configure,
     not connect, not connected, intf shut, arc off-line, out of serv, over range, under range,
-    invalid, error, err, failed, unknown, missing, uncertain, n/a, n.a., ?, ??, ???, inf, -inf,
-    +inf, infinity, -infinity, #n/a, #na, #nv, #value!, #div/0!, #ref!, #num!, #name?, #null!
+    invalid, error, err, failed, unknown, unavailable, missing, uncertain, n/a, n.a., n/d, k.a.,
+    nil, void, ?, ??, ???, inf, -inf, +inf, infinity, -infinity, #n/a, #na, #nv, #value!, #div/0!
     """
-BAD_WORDS = frozenset(word.strip() for word in _BAD_WORDS.split(","))
+_BAD_WORDS = frozenset(word.strip() for word in _BAD_WORD_LIST.split(","))
+# No list has them all, but most are made from a few stems, or are a spreadsheet's or C's errors.
+_COMPLAINT = re.compile(
+    r"^bad|fail|fault|error|fehler|timed? ?out|off-?line|shut|doubt|question|suspect|stale|lost"
+    r"|(un|in|dis)(avail|valid|def|known|cert|conn|reach|gültig)|\bnot?[ _-]|^no(data|value)"
+    r"|^[-+]?(over|under)|out.*range|^-?(1\.)?#|^[-<(\[]*(nan|null|none|na|empty)\b|^[-*?]+$"
+)
 _STATE_PAIRS = """
     off/on false/true no/yes inactive/active closed/open close/opened stopped/running stop/run
     disabled/enabled aus/ein falsch/wahr faux/vrai
@@ -47,6 +54,7 @@ _DATE = (
     r"\d{1,4}[-/]\d{1,2}[-/]\d{1,4}|\d\d?\. ?\d\d?\. ?(?:\d\d){1,2}"
     r"|\d{4}\.\d\d?\.\d\d?|\d{8}[T_ ]\d\d:?\d\d|\d\d[A-Za-z]{3}\d{4}"
     r"|\d\d?\w{0,2}[-/. ]+[^\W\d]{3,9}[-/., ]+\d{2,4}|[^\W\d]{3,9}\.? +\d\d?\w{0,2},? +\d{2,4}"
+    r"|\d\d?[-/.](?:\d\d?|[^\W\d]{3})\.?,? +\d\d?:\d\d|\d{4}-\d{3}[T ]\d\d:\d\d"
 )
 _IS_TIME = re.compile(
     rf"'?(?:[^\W\d]{{2,9}},? )??(?:{_DATE}|\d+:\d\d)"
@@ -72,7 +80,21 @@ def kind_of(cell: str) -> Kind:
     if _IS_NUMBER.fullmatch(cell):
         return Kind.NUMBER
     word = cell.casefold()
-    return Kind.WORD if word in STATES or word in BAD_WORDS or word in BLANK_WORDS else Kind.TEXT
+    return Kind.WORD if word in STATES or word in _BAD_WORDS or word in BLANK_WORDS else Kind.TEXT
+
+
+def usual_kind(cells: Iterable[str]) -> Kind:
+    """What the cells mostly are. Words for a missing value do not outvote numbers."""
+    counts = Counter(map(kind_of, cells))
+    del counts[Kind.EMPTY]
+    if counts[Kind.NUMBER] > counts[Kind.TEXT]:
+        del counts[Kind.WORD]
+    return max(Kind, key=lambda kind: counts[kind])
+
+
+def is_bad_word(word: str) -> bool:
+    """Whether a folded cell, in a place for values, says that there is none to be trusted."""
+    return word in _BAD_WORDS or bool(_COMPLAINT.search(word))
 
 
 def shown_decimal_mark(cells: Iterable[str]) -> str | None:

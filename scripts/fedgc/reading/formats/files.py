@@ -7,8 +7,6 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -16,12 +14,12 @@ from fedgc.core.errors import FedGCError, did_you_mean
 from fedgc.reading import limits
 from fedgc.reading.formats.delimited import read_delimited
 from fedgc.reading.formats.parquet import read_parquet
-from fedgc.reading.formats.stream import Stream
 from fedgc.reading.formats.table import Table
 from fedgc.reading.formats.workbook import read_workbook
 from fedgc.reading.notes import Notes
 from fedgc.reading.settings import ReadingSettings
 
+_Reader = Callable[[str, IO[bytes], ReadingSettings, Notes, bool], Iterator[Table]]
 _COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
@@ -29,6 +27,7 @@ _COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 }
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
 _DEEPEST_NESTING = 3
+_START_BYTES = 4096
 _NOT_DATA = re.compile(r"(?i)(^|/)(__MACOSX/|\.|readme|licen[cs]e|notice)|\.(md|pdf|png|jpg|docx)$")
 _EXPORT = "Export the data as CSV, xlsx or Parquet."
 _REFUSALS = {
@@ -58,9 +57,14 @@ def read_tables(
             f'No file matches "{path}".{did_you_mean(path.name, beside)} '
             f"Paths are relative to the working folder, {Path.cwd()}."
         )
-    stream = Stream(str(path), lambda: path.open("rb"), path.stat().st_size)
+    limits.check_unpacked(str(path), path.stat().st_size)
     try:
-        return list(_tables_in(stream, settings, notes, preview, depth=0))
+        with path.open("rb") as whole:
+            return [
+                table
+                for source, file, read in _contents(str(path), whole, depth=0)
+                for table in read(source, file, settings, notes, preview)
+            ]
     except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         # gzip and bz2 report bad data as an OSError, but one without the system's number.
         if getattr(error, "errno", None):
@@ -70,41 +74,28 @@ def read_tables(
         ) from None
 
 
-def _tables_in(
-    stream: Stream, settings: ReadingSettings, notes: Notes, preview: bool, depth: int
-) -> Iterator[Table]:
+def _contents(source: str, file: IO[bytes], depth: int) -> Iterator[tuple[str, IO[bytes], _Reader]]:
+    """The file, or each one that is packed in it, with the function that reads it."""
     if depth > _DEEPEST_NESTING:
-        raise FedGCError(f"{stream.name} is an archive within archives. Unpack it first.")
-    limits.check_unpacked(stream.name, stream.size or 0)
-    start = stream.start()
-    opener = next((f for magic, f in _COMPRESSIONS.items() if start.startswith(magic)), None)
-    members = _members(stream) if start.startswith((b"PK\x03\x04", b"PK\x05\x06")) else None
-    if opener:
-        inner = Stream(stream.name, partial(_opened, stream, opener), None)
-        yield from _tables_in(inner, settings, notes, preview, depth + 1)
+        raise FedGCError(f"{source} is an archive within archives. Unpack it first.")
+    start = file.read(_START_BYTES)
+    members = _members(source, file) if start.startswith((b"PK\x03\x04", b"PK\x05\x06")) else []
+    file.seek(0)
+    if opener := next((f for magic, f in _COMPRESSIONS.items() if start.startswith(magic)), None):
+        yield from _contents(source, opener(file), depth + 1)
     elif start.startswith(b"PAR1"):
-        yield read_parquet(stream, notes, preview)
-    elif start.startswith(_OLD_WORKBOOK) or {"[Content_Types].xml", "mimetype"} & {
-        *(members or ())
-    }:
-        yield from read_workbook(stream, settings, notes, preview)
-    elif members is not None:
-        for name, size in members.items():
-            label = f"{stream.name}/{PurePosixPath(name)}"
-            inner = Stream(label, partial(_opened, stream, partial(_member, name)), size)
-            yield from _tables_in(inner, settings, notes, preview, depth + 1)
+        yield source, file, read_parquet
+    elif start.startswith(_OLD_WORKBOOK) or {"[Content_Types].xml", "mimetype"} & set(members):
+        yield source, file, read_workbook
+    elif members:
+        for name in members:
+            yield from _contents(f"{source}/{PurePosixPath(name)}", _member(file, name), depth + 1)
     else:
-        _refuse_other_content(stream.name, start)
-        yield read_delimited(stream, settings, notes, preview)
+        _refuse_other_content(source, start)
+        yield source, file, read_delimited
 
 
-@contextmanager
-def _opened(outer: Stream, opener: Callable[[IO[bytes]], Any]) -> Iterator[IO[bytes]]:
-    with outer.open() as packed, opener(packed) as file:
-        yield file
-
-
-def _member(name: str, packed: IO[bytes]) -> IO[bytes]:
+def _member(packed: IO[bytes], name: str) -> IO[bytes]:
     try:
         return zipfile.ZipFile(packed).open(name)
     except (RuntimeError, NotImplementedError):
@@ -113,17 +104,15 @@ def _member(name: str, packed: IO[bytes]) -> IO[bytes]:
         ) from None
 
 
-def _members(stream: Stream) -> dict[str, int]:
-    """The sizes of an archive's files by name, without documents and hidden files."""
-    with stream.open() as file, zipfile.ZipFile(file) as archive:
-        entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+def _members(source: str, file: IO[bytes]) -> list[str]:
+    """The names of an archive's files, without documents and hidden files."""
+    entries = [entry for entry in zipfile.ZipFile(file).infolist() if not entry.is_dir()]
     if any(entry.header_offset < 0 for entry in entries):
         raise zipfile.BadZipFile("a part is missing")
-    limits.check_unpacked(stream.name, sum(entry.file_size for entry in entries))
-    sizes = {e.filename: e.file_size for e in entries if not _NOT_DATA.search(e.filename)}
-    if not sizes:
-        raise FedGCError(f"{stream.name} is a zip archive with no data in it. Check the export.")
-    return dict(sorted(sizes.items()))
+    limits.check_unpacked(source, sum(entry.file_size for entry in entries))
+    if names := sorted({e.filename for e in entries if not _NOT_DATA.search(e.filename)}):
+        return names
+    raise FedGCError(f"{source} is a zip archive with no data in it. Check the export.")
 
 
 def _refuse_other_content(source: str, start: bytes) -> None:

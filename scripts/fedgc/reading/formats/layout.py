@@ -1,16 +1,16 @@
 """Finding the header among a file's first rows, under titles and above units."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 
 from fedgc.core.errors import FedGCError
 from fedgc.reading import limits
-from fedgc.reading.formats.cells import Kind, kind_of
+from fedgc.reading.formats.cells import Kind, kind_of, usual_kind
 from fedgc.reading.names import tidy
 from fedgc.reading.notes import Notes, listing, quoted
+from fedgc.reading.settings import ReadingSettings
 
 HEAD_ROWS = 1000
 CLOCK_NAME = re.compile(r"(?i)time|date|stamp|epoch|unix|zeit|datum|fecha|hora|heure|\b(gmt|utc)\b")
@@ -24,22 +24,12 @@ _UNITS = re.compile(
 
 @dataclass(frozen=True)
 class Layout:
-    """Rows are counted from 0.
-
-    Attributes
-    ----------
-    names : one for each column, all different
-    kinds : what each column's cells mostly are
-    header : the row of the names, if there is one
-    first_row : where the data begins
-    body : a few rows from well within the data
-    """
+    """`names` all differ, `kinds` are the columns', and `first_row` is an index into the head."""
 
     names: list[str]
     kinds: list[Kind]
-    header: int | None
+    header_line: int | None
     first_row: int
-    body: list[Sequence[str]]
 
     @property
     def anchor(self) -> int:
@@ -47,28 +37,40 @@ class Layout:
         return self.kinds.index(Kind.TIME if Kind.TIME in self.kinds else Kind.NUMBER)
 
 
-def find_layout(source: str, head: Sequence[Sequence[str]], notes: Notes) -> Layout:
+def find_layout(
+    source: str, rows: Mapping[int, list[str]], settings: ReadingSettings, notes: Notes
+) -> Layout:
+    """`rows` are the first ones, by their line."""
+    lines, head = list(rows), list(rows.values())
     limits.check_columns(source, max(map(len, head), default=0))
     with_values = (row for row in reversed(head) if any(map(_is_value, row)))
     body = list(islice(with_values, _BODY_ROWS))
-    kinds = [_usual_kind(cells) for cells in zip_longest(*body, fillvalue="")]
+    kinds = [usual_kind(cells) for cells in zip_longest(*body, fillvalue="")]
     if not {Kind.NUMBER, Kind.TIME} & set(kinds):
         raise FedGCError(
             f"{source} has no rows of numbers in its first {HEAD_ROWS:,} lines. "
             "It needs a row for each time and a column for each tag, or rows of time, tag, value."
         )
-    header, first_row = _find_header(head, kinds)
-    names = [] if header is None else _aligned(head[header], kinds, body)
-    if header is not None:
-        _check_width(source, header, names, body)
-    if skipped := [row + 1 for row in range(first_row) if row != header and any(head[row])]:
+    if settings.header_line is None:
+        header, first_row = _find_header(head, kinds)
+    elif settings.header_line in (0, *lines):
+        header = lines.index(settings.header_line) if settings.header_line else None
+        below = range(0 if header is None else header + 1, len(head))
+        first_row = next((row for row in below if _is_data(head[row], kinds)), len(head))
+    else:
+        raise FedGCError(f"{source}: reading.header_line must be 0 or from 1 to {lines[-1]}.")
+    line = None if header is None else lines[header]
+    names = list(settings.column_names) or (_aligned(rows[line], kinds, body) if line else [])
+    if names:
+        _check_width(f"{source}, line {line or 1}", names, body, bool(settings.column_names))
+    if skipped := [n for n in lines[:first_row] if n != line and any(rows[n])]:
         notes.decisions.append(
             f"{source}: lines {listing(skipped)} were skipped as title or units."
         )
     width = max(len(names), len(kinds))
     names += [""] * (width - len(names))
     kinds += [Kind.EMPTY] * (width - len(kinds))
-    return Layout(distinct_names(source, names, notes), kinds, header, first_row, body)
+    return Layout(distinct_names(source, names, notes), kinds, line, first_row)
 
 
 def distinct_names(source: str, names: Sequence[str], notes: Notes) -> list[str]:
@@ -92,17 +94,6 @@ def _is_value(cell: str) -> bool:
     return kind_of(cell) in (Kind.NUMBER, Kind.TIME)
 
 
-def _usual_kind(cells: Sequence[str]) -> Kind:
-    counts = Counter(kind for kind in map(kind_of, cells) if kind is not Kind.EMPTY)
-    if counts[Kind.NUMBER] > counts[Kind.TEXT]:
-        del counts[Kind.WORD]
-    return max(counts, key=lambda kind: (counts[kind], _is_data_kind(kind)), default=Kind.EMPTY)
-
-
-def _is_data_kind(kind: Kind) -> bool:
-    return kind in (Kind.NUMBER, Kind.TIME)
-
-
 def _find_header(head: Sequence[Sequence[str]], kinds: list[Kind]) -> tuple[int | None, int]:
     """The header's row and the first row of data."""
     filled = [column for column, kind in enumerate(kinds) if kind is not Kind.EMPTY]
@@ -113,7 +104,7 @@ def _find_header(head: Sequence[Sequence[str]], kinds: list[Kind]) -> tuple[int 
         is_full = 2 * sum(own[column] is not Kind.EMPTY for column in filled) >= len(filled)
         if _numbers_columns(row, head[-1]) and not early_data and not candidates:
             candidates.append(number)
-        elif _is_data(own, kinds) and (candidates or not _names_numbered_tags(row, own)):
+        elif _is_data(row, kinds):
             if candidates:
                 return _best_header(head, candidates, kinds), number
             # A title can look like data, but not for several rows on end.
@@ -135,16 +126,15 @@ def _numbers_columns(row: Sequence[str], later_row: Sequence[str]) -> bool:
     return numbers == list(range(len(cells))) or (numbers == sorted(set(numbers)) and has_decimals)
 
 
-def _is_data(own: list[Kind], kinds: list[Kind]) -> bool:
+def _is_data(row: Sequence[str], kinds: list[Kind]) -> bool:
+    own = [*map(kind_of, row), *[Kind.EMPTY] * len(kinds)]
     numeric = [own[column] for column, kind in enumerate(kinds) if kind is Kind.NUMBER]
+    has_numbers = numeric.count(Kind.NUMBER) > numeric.count(Kind.TEXT)
+    # A word in front makes an annotation of numbers or times, or a header such as: time, 101, 102.
+    is_titled = own[0] is Kind.TEXT and (kinds[0] is not Kind.TEXT or CLOCK_NAME.search(row[0]))
     if Kind.TIME in kinds:
-        return own[kinds.index(Kind.TIME)] is Kind.TIME
-    return numeric.count(Kind.NUMBER) > numeric.count(Kind.TEXT)
-
-
-def _names_numbered_tags(row: Sequence[str], own: list[Kind]) -> bool:
-    """A header such as: time, 101, 102."""
-    return own[0] is Kind.TEXT and bool(CLOCK_NAME.search(row[0]))
+        return own[kinds.index(Kind.TIME)] is Kind.TIME and (has_numbers or not is_titled)
+    return has_numbers and not is_titled
 
 
 def _best_header(head: Sequence[Sequence[str]], candidates: list[int], kinds: list[Kind]) -> int:
@@ -152,20 +142,22 @@ def _best_header(head: Sequence[Sequence[str]], candidates: list[int], kinds: li
     clocks = {column for column, kind in enumerate(kinds) if kind is Kind.TIME}
 
     def variety(number: int) -> float:
-        cells = {c.strip() for column, c in enumerate(head[number]) if column not in clocks} - {""}
+        under = zip(head[number], kinds, strict=False)
+        cells = {c.strip() for c, kind in under if kind not in (Kind.TIME, Kind.EMPTY)} - {""}
         return sum(0.5 if _is_value(c) or _UNITS.fullmatch(c) else 1 for c in cells)
 
-    def promise(number: int) -> tuple[bool, bool, bool, int]:
+    def promise(number: int) -> tuple[bool, bool, bool, bool, int]:
         row = head[number]
         names_clock = any(CLOCK_NAME.search(row[column]) for column in clocks if column < len(row))
-        is_set_off = any(not any(below) for below in head[number : candidates[-1]])
-        return not is_set_off, names_clock, not any(map(_is_value, row)), -number
+        is_set_off = any(not any(below[1:]) for below in head[number + 1 : candidates[-1]])
+        is_comment = row[0].startswith("#") and len(set(row)) < len(row)
+        return not is_set_off, names_clock, not is_comment, not any(map(_is_value, row)), -number
 
     most = max(map(variety, candidates))
     return max((number for number in candidates if variety(number) >= 0.8 * most), key=promise)
 
 
-def _aligned(header: Sequence[str], kinds: list[Kind], body: list[Sequence[str]]) -> list[str]:
+def _aligned(header: Sequence[str], kinds: list[Kind], body: list[list[str]]) -> list[str]:
     """The names over their columns."""
     # NumPy writes the header as a comment.
     names = [header[0].removeprefix("#"), *header[1:]]
@@ -179,7 +171,7 @@ def _aligned(header: Sequence[str], kinds: list[Kind], body: list[Sequence[str]]
     return names
 
 
-def _has_row_names(names: list[str], kinds: list[Kind], body: list[Sequence[str]]) -> bool:
+def _has_row_names(names: list[str], kinds: list[Kind], body: list[list[str]]) -> bool:
     """R writes no name, and no separator, over the rows' own names."""
     if kinds[0] is Kind.TIME:
         return not CLOCK_NAME.search(names[0])
@@ -187,10 +179,10 @@ def _has_row_names(names: list[str], kinds: list[Kind], body: list[Sequence[str]
     return all(map(str.isdecimal, first)) and int(first[0]) - int(first[-1]) == len(first) - 1
 
 
-def _check_width(source: str, header: int, names: list[str], body: list[Sequence[str]]) -> None:
+def _check_width(place: str, names: list[str], body: list[list[str]], is_given: bool) -> None:
     if all(any(map(str.strip, row[len(names) :])) for row in body):
         raise FedGCError(
-            f"{source}, line {header + 1}: the header has {len(names)} names, but the rows have "
-            f"{len(body[0])} cells. Name every column. If commas are both the separator and the "
-            "decimal mark, export with semicolons or with quotes."
+            f"{place}: {'reading.column_names' if is_given else 'the header'} has {len(names)} "
+            f"names, but the rows have {len(body[0])} cells. Name every column. If commas are both "
+            "the separator and the decimal mark, export with semicolons or with quotes."
         )

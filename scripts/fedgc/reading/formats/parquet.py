@@ -1,6 +1,9 @@
 """Parquet files."""
 
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -8,29 +11,28 @@ import pyarrow.parquet as pq
 
 from fedgc.core.errors import FedGCError
 from fedgc.reading import limits
-from fedgc.reading.formats.layout import HEAD_ROWS, distinct_names
-from fedgc.reading.formats.stream import Stream
+from fedgc.reading.formats.layout import distinct_names
 from fedgc.reading.formats.table import Table
 from fedgc.reading.notes import Notes
+from fedgc.reading.settings import ReadingSettings
 
 
-def read_parquet(stream: Stream, notes: Notes, preview: bool) -> Table:
-    stream.checked_size()
-    with stream.open() as file:
-        try:
-            stored = pq.ParquetFile(file, pre_buffer=False)
-            _check_size(stream.name, stored.metadata)
-            batches = stored.iter_batches(HEAD_ROWS if preview else 65_536, use_threads=False)
-            chosen = [batch for batch in [next(batches, None)] if batch] if preview else batches
-            cells = pa.Table.from_batches(chosen, stored.schema_arrow)
-        except (pa.ArrowException, OSError) as error:
-            raise FedGCError(
-                f"{stream.name} is a Parquet file that is cut off or damaged ({error}). "
-                "Download or copy it again."
-            ) from None
-    names = distinct_names(stream.name, cells.column_names, notes)
+def read_parquet(
+    source: str, file: IO[bytes], settings: ReadingSettings, notes: Notes, preview: bool
+) -> Iterator[Table]:
+    try:
+        stored = pq.ParquetFile(file, pre_buffer=False)
+        _check_size(source, stored.metadata)
+        batches = islice(stored.iter_batches(use_threads=False), 1 if preview else None)
+        cells = pa.Table.from_batches(batches, stored.schema_arrow)
+    except (pa.ArrowException, OSError) as error:
+        raise FedGCError(
+            f"{source} is a Parquet file that is cut off or damaged ({error}). "
+            "Download or copy it again."
+        ) from None
+    names = distinct_names(source, cells.column_names, notes)
     columns = dict(zip(names, map(_plain, cells.columns), strict=True))
-    return Table(stream.name, columns, np.arange(len(cells)) + 1, about={"format": "Parquet"})
+    yield Table(source, columns, np.arange(len(cells)) + 1, about={"format": "Parquet"})
 
 
 def _check_size(source: str, metadata: pq.FileMetaData) -> None:

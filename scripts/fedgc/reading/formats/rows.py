@@ -1,9 +1,9 @@
-"""The careful way from rows of cells to a table, for untidy text and for workbooks."""
+"""From rows of cells to a table, without the rows that hold no data."""
 
 import datetime
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,11 @@ import pyarrow as pa
 from fedgc.core.errors import FedGCError
 from fedgc.reading import limits
 from fedgc.reading.formats.cells import Kind, kind_of, shown_decimal_mark
-from fedgc.reading.formats.layout import HEAD_ROWS, Layout, find_layout
+from fedgc.reading.formats.layout import HEAD_ROWS, find_layout
 from fedgc.reading.formats.table import Table
 from fedgc.reading.names import folded
 from fedgc.reading.notes import Notes, listing
+from fedgc.reading.settings import ReadingSettings
 
 # A row's place in the file, and its cells: text, or in a workbook also numbers and times.
 Row = tuple[int, list[Any]]
@@ -28,107 +29,121 @@ _SUMMARY = re.compile(
 
 
 def table_from_rows(
-    source: str, rows: Iterator[Row], about: dict[str, Any], notes: Notes, preview: bool
+    source: str, rows: Iterator[Row], about: dict[str, Any], settings: ReadingSettings, notes: Notes
 ) -> Table:
     head = list(islice(rows, HEAD_ROWS))
-    if lies_sideways([as_text(cells) for _, cells in head[:1]], len(head)):
-        rows = _turned([*head, *rows])
+    if lies_sideways(head, settings):
+        filled = [cells for _, cells in chain(head, rows) if any(cell != "" for cell in cells)]
+        rows = enumerate(map(list, zip_longest(*filled, fillvalue="")), 1)
         head = list(islice(rows, HEAD_ROWS))
         notes.warnings.append(
             f"{source} is far wider than long, so each of its lines was read as one tag."
         )
-    text = [as_text(cells) for _, cells in head]
-    layout = find_layout(source, text, notes)
-    sieve = _Sieve(source, layout, text[: layout.first_row], about)
-    data = sieve.data_rows(chain(head[layout.first_row :], () if preview else rows))
-    lines: list[int] = []
-    chunks: list[list[pa.Array]] = [[] for _ in layout.names]
-    while batch := list(islice(data, 1 + _BATCH_CELLS // len(layout.names))):
-        lines += [line for line, _ in batch]
-        limits.check_cells(source, len(lines), len(chunks), "Export a shorter period.")
-        for column, cells in zip(chunks, zip(*(c for _, c in batch), strict=True), strict=True):
-            column.append(_as_array(cells))
-    sieve.report(notes)
-    written = (cell for _, cells in head[layout.first_row :][-100:] for cell in cells)
-    return Table(
-        source,
-        dict(zip(layout.names, map(_joined, chunks), strict=True)),
-        np.array(lines, dtype=np.int64),
-        shown_decimal_mark(cell for cell in written if isinstance(cell, str)),
-        {**about, "header_line": None if layout.header is None else head[layout.header][0]},
-    )
+    builder = TableBuilder(source, head, about, settings, notes)
+    builder.add_rows(chain(head[builder.layout.first_row :], rows))
+    return builder.table()
 
 
-def lies_sideways(head: Sequence[Sequence[str]], rows: int) -> bool:
+def lies_sideways(head: Sequence[Row], settings: ReadingSettings) -> bool:
     """Whether time runs along the lines: the first holds only times, or only measurements."""
-    if not head or len(head[0]) < max(2 * rows, limits.FEWEST_ROWS) or rows == HEAD_ROWS:
+    if not 0 < len(head) < HEAD_ROWS or settings.header_line is not None:
         return False
-    kinds = {kind_of(cell) for cell in head[0][1:100]}
-    return kinds == {Kind.TIME} or (kinds == {Kind.NUMBER} and kind_of(head[0][0]) is Kind.NUMBER)
+    first = head[0][1]
+    kinds = [kind_of(cell) for cell in as_text(first[:100])]
+    is_uniform = set(kinds[1:]) == {Kind.TIME} or set(kinds) == {Kind.NUMBER}
+    return is_uniform and len(first) >= max(2 * len(head), limits.FEWEST_ROWS)
 
 
 def as_text(cells: Iterable[Any]) -> list[str]:
     return [str(int(c) if type(c) is float and c.is_integer() else c) for c in cells]
 
 
-def _turned(rows: list[Row]) -> Iterator[Row]:
-    filled = [cells for _, cells in rows if any(cell != "" for cell in cells)]
-    for column in range(max(map(len, filled))):
-        yield column + 1, [cells[column] if column < len(cells) else "" for cells in filled]
-
-
-class _Sieve:
-    """Lets rows of data through at the header's width, and keeps count of the others."""
+class TableBuilder:
+    """Finds the layout in the `head`, and then gathers the rows of data."""
 
     def __init__(
-        self, source: str, layout: Layout, above: list[list[str]], about: dict[str, Any]
+        self,
+        source: str,
+        head: Sequence[Row],
+        about: dict[str, Any],
+        settings: ReadingSettings,
+        notes: Notes,
     ) -> None:
-        self.source, self.layout = source, layout
-        self.is_spaced = about.get("separator") == "spaces"
-        self.above = {_key(row) for row in above}
-        self.header = () if layout.header is None else _key(above[layout.header])
+        self.source, self.notes = source, notes
+        text = {line: as_text(cells) for line, cells in head}
+        self.layout = layout = find_layout(source, text, settings, notes)
+        above = list(text)[: layout.first_row]
+        self.lines_above = max(above, default=0)
+        self.above = {_key(text[line]) for line in above}
+        self.header = _key(text[layout.header_line]) if layout.header_line else ()
+        self.about = {**about, "header_line": layout.header_line}
+        written = (cell for _, cells in head[layout.first_row :][-100:] for cell in cells)
+        self.decimal_mark = shown_decimal_mark(cell for cell in written if isinstance(cell, str))
+        self.parts: list[Table] = []
         self.skipped: list[int] = []
         self.short: list[int] = []
-        self.cut: int | None = None
 
-    def data_rows(self, rows: Iterable[Row]) -> Iterator[Row]:
+    def add(self, part: Table) -> None:
+        self.parts.append(part)
+        rows = sum(len(part.lines) for part in self.parts)
+        limits.check_cells(self.source, rows, len(part.columns), "Export a shorter period.")
+
+    def add_rows(self, rows: Iterable[Row]) -> None:
+        names, data = self.layout.names, self._data_rows(rows)
+        while batch := dict(islice(data, 1 + _BATCH_CELLS // len(names))):
+            arrays = map(_as_array, zip(*batch.values(), strict=True))
+            self.add(Table(self.source, dict(zip(names, arrays, strict=True)), np.array([*batch])))
+
+    def table(self, implied_mark: str | None = None) -> Table:
+        lines = np.concatenate([np.empty(0, np.int64), *(part.lines for part in self.parts)])
+        # A short row at the very end was cut off, maybe within a number.
+        if self.short and self.short[-1] == lines[-1]:
+            lines = lines[:-1]
+            self.notes.warnings.append(
+                f"{self.source}, line {self.short.pop()}: the last row is cut short and was left "
+                "out. Check that the file is complete."
+            )
+        self._report()
+        columns = {
+            name: _joined([chunk for part in self.parts for chunk in part.columns[name].chunks])
+            for name in self.layout.names
+        }
+        columns = {name: column[: len(lines)] for name, column in columns.items()}
+        return Table(self.source, columns, lines, self.decimal_mark or implied_mark, self.about)
+
+    def _data_rows(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """At the header's width."""
         width, anchor = len(self.layout.names), self.layout.anchor
         needed = max(c for c, kind in enumerate(self.layout.kinds) if kind is not Kind.EMPTY) + 1
-        held_back: Row | None = None
         for line, cells in rows:
             is_full = len(cells) >= needed and cells[needed - 1] != ""
             is_plain = is_full and str(cells[anchor]).lstrip(" -")[:1].isdigit()
             if not is_plain and not self._is_data(line, as_text(cells)):
                 continue
-            if held_back:
-                self._accept_short(held_back[0])
-                yield held_back
-                held_back = None
-            if len(cells) > width:
-                self._check_overhang(line, cells, width)
-            row = line, cells if len(cells) == width else (cells + [""] * width)[:width]
-            # A short row at the very end was cut off, maybe within a number.
+            if len(cells) > width and any(str(cell).strip() for cell in cells[width:]):
+                raise FedGCError(
+                    f"{self.source}, line {line} has {len(cells)} cells, and the other rows "
+                    f"{width}. Put quotes around a cell that holds the separator, or remove it."
+                )
             if len(cells) < needed:
-                held_back = row
-            else:
-                yield row
-        self.cut = held_back[0] if held_back else None
+                self.short.append(line)
+            yield line, cells if len(cells) == width else (cells + [""] * width)[:width]
 
-    def report(self, notes: Notes) -> None:
-        if self.skipped:
-            notes.decisions.append(
-                f"{self.source}: repeated headers, remarks and totals were skipped, in lines "
-                f"{listing(self.skipped)}."
+    def _report(self) -> None:
+        if self.short and self.about.get("separator") == "spaces":
+            raise FedGCError(
+                f"{self.source}, line {self.short[0]} has too few cells, and spaces do not show "
+                "which are missing. Write NaN for a missing value, or export as CSV."
             )
         if self.short:
-            notes.warnings.append(
+            self.notes.warnings.append(
                 f"{self.source}: lines {listing(self.short)} have too few cells. "
                 "Their last columns were taken as empty."
             )
-        if self.cut:
-            notes.warnings.append(
-                f"{self.source}, line {self.cut}: the last row is cut short and was left out. "
-                "Check that the file is complete."
+        if self.skipped:
+            self.notes.decisions.append(
+                f"{self.source}: repeated headers, remarks and totals were skipped, in lines "
+                f"{listing(self.skipped)}."
             )
 
     def _is_data(self, line: int, cells: list[str]) -> bool:
@@ -157,21 +172,6 @@ class _Sieve:
             return False
         return True
 
-    def _accept_short(self, line: int) -> None:
-        if self.is_spaced:
-            raise FedGCError(
-                f"{self.source}, line {line} has too few cells, and spaces do not show which are "
-                "missing. Write NaN for a missing value, or export as CSV."
-            )
-        self.short.append(line)
-
-    def _check_overhang(self, line: int, cells: list[Any], width: int) -> None:
-        if any(str(cell).strip() for cell in cells[width:]):
-            raise FedGCError(
-                f"{self.source}, line {line} has {len(cells)} cells, and the other rows {width}. "
-                "Put quotes around a cell that holds the separator, or remove the line."
-            )
-
 
 def _key(cells: Sequence[str]) -> tuple[str, ...]:
     words = [folded(cell) for cell in cells]
@@ -180,14 +180,12 @@ def _key(cells: Sequence[str]) -> tuple[str, ...]:
     return tuple(words)
 
 
-def _as_array(cells: Sequence[Any]) -> pa.Array:
-    kinds = set(map(type, cells))
-    present = [None if cell == "" else cell for cell in cells] if str in kinds else cells
-    if kinds == {str}:
-        return pa.array(present, pa.string())
-    if set(map(type, present)) <= {float, int, type(None)}:
-        return pa.array(present, pa.float64())
-    return pa.array(map(_spelled, present), pa.string())
+def _as_array(cells: Sequence[Any]) -> pa.ChunkedArray:
+    present = [None if cell == "" else cell for cell in cells]
+    kinds = set(map(type, present)) - {type(None)}
+    if kinds <= {float, int}:
+        return pa.chunked_array([present], pa.float64())
+    return pa.chunked_array([present if kinds == {str} else map(_spelled, present)], pa.string())
 
 
 def _spelled(cell: Any) -> str | None:

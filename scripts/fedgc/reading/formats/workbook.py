@@ -1,13 +1,22 @@
 """Workbooks, read with calamine."""
 
-import io
 import re
 import zipfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO
 
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+    load_workbook,
+)
 
 from fedgc.core.errors import FedGCError
 from fedgc.core.progress import progress
@@ -15,74 +24,68 @@ from fedgc.reading import limits
 from fedgc.reading.formats.cells import Kind, kind_of
 from fedgc.reading.formats.layout import HEAD_ROWS
 from fedgc.reading.formats.rows import as_text, table_from_rows
-from fedgc.reading.formats.stream import Stream
 from fedgc.reading.formats.table import Table
 from fedgc.reading.names import selected
 from fedgc.reading.notes import Notes, listing, quoted
 from fedgc.reading.settings import ReadingSettings
 
-_PREVIEW_BYTES = 4_000_000
+_PIECE_BYTES = 4_000_000
+_ERROR_AS_TEXT = b' t="e"', b' t="str"'
 _SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")
 _DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="\w+:([A-Z]+)(\d+)"')
 
 
 def read_workbook(
-    stream: Stream, settings: ReadingSettings, notes: Notes, preview: bool
+    source: str, file: IO[bytes], settings: ReadingSettings, notes: Notes, preview: bool
 ) -> Iterator[Table]:
     """The sheets named in the settings, or else the first visible one with a table in it."""
-    stream.checked_size()
-    with stream.open() as file:
-        content = io.BytesIO(file.read())
-    if zipfile.is_zipfile(content):
-        _check_dimensions(stream.name, content)
-        content = _shortened(content) if preview else content
-    content.seek(0)
     try:
-        with CalamineWorkbook.from_filelike(content) as workbook:
-            del content
-            for sheet in _chosen_sheets(stream.name, workbook, settings, notes):
-                yield _read_sheet(stream.name, sheet, len(workbook.sheet_names), notes, preview)
+        with TemporaryDirectory() as folder, _opened(source, file, Path(folder), preview) as book:
+            for sheet in _chosen_sheets(source, book, settings, notes):
+                name = f"{source}, sheet {sheet.name}" if len(book.sheet_names) > 1 else source
+                rows = islice(sheet.iter_rows(), HEAD_ROWS if preview else None)
+                about = {"format": "workbook", "sheet": sheet.name}
+                with progress(rows, f"reading {name}", total=sheet.height, unit=" rows") as bar:
+                    yield table_from_rows(name, enumerate(bar, 1), about, settings, notes)
     except CalamineError as error:
         raise FedGCError(
-            f"{stream.name} is not a workbook that can be read ({error}). If it has a password, "
+            f"{source} is not a workbook that can be read ({error}). If it has a password, "
             "save it without; otherwise download it again, or export it as CSV."
         ) from None
 
 
 def _chosen_sheets(
-    source: str, workbook: CalamineWorkbook, settings: ReadingSettings, notes: Notes
+    source: str, book: CalamineWorkbook, settings: ReadingSettings, notes: Notes
 ) -> Iterator[CalamineSheet]:
-    if settings.sheets:
-        for pattern in settings.sheets:
-            if not selected([pattern], workbook.sheet_names):
-                raise FedGCError(
-                    f"{source}: no sheet matches {quoted(pattern)} in reading.sheets. "
-                    f"Choose from {listing(workbook.sheet_names)}."
-                )
-        for name in selected(settings.sheets, workbook.sheet_names):
-            yield _loaded(source, workbook, name)
-        return
-    visible = [s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-    sheets = (_loaded(source, workbook, name) for name in visible)
-    tables = filter(_holds_table, sheets) if len(visible) > 1 else sheets
+    grids = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    names = [s.name for s in grids if settings.sheets or s.visible == SheetVisibleEnum.Visible]
+    for pattern in settings.sheets:
+        if not selected([pattern], names):
+            raise FedGCError(
+                f"{source}: no sheet matches {quoted(pattern)} in reading.sheets. "
+                f"Choose from {listing(names)}."
+            )
+    # A sheet that was asked for may be short, such as a day's, but a cover holds no table.
+    fewest = 2 if settings.sheets or len(names) == 1 else limits.FEWEST_ROWS
+    sheets = (_loaded(source, book, name) for name in selected(settings.sheets or ["*"], names))
+    tables = (sheet for sheet in sheets if _rows_of_numbers(sheet) >= fewest)
     if (first := next(tables, None)) is None:
-        raise FedGCError(
-            f"{source}: no sheet has {limits.FEWEST_ROWS} rows of numbers. "
-            f"Name the right one in reading.sheets: {listing(workbook.sheet_names)}."
-        )
+        cure = f"Name the right ones in reading.sheets: {listing(book.sheet_names)}"
+        cure = cure if len(book.sheet_names) > 1 else "Export it again"
+        raise FedGCError(f"{source}: no sheet has {fewest} rows of numbers. {cure}.")
     yield first
-    if others := [sheet.name for sheet in tables]:
+    if settings.sheets:
+        yield from tables
+    elif others := [sheet.name for sheet in tables]:
         notes.warnings.append(
             f"{source}: only the sheet {quoted(first.name)} was read. To read {listing(others)} "
             'too, list them in reading.sheets, or set it to "*".'
         )
 
 
-def _holds_table(sheet: CalamineSheet) -> bool:
-    if sheet.height < limits.FEWEST_ROWS:
-        return False
-    rows = map(as_text, islice(sheet.iter_rows(), HEAD_ROWS))
-    return sum(Kind.NUMBER in map(kind_of, row) for row in rows) >= limits.FEWEST_ROWS
+def _rows_of_numbers(sheet: CalamineSheet) -> int:
+    rows = map(as_text, islice(sheet.iter_rows(), HEAD_ROWS)) if sheet.height else ()
+    return sum(Kind.NUMBER in map(kind_of, row) for row in rows)
 
 
 def _loaded(source: str, workbook: CalamineWorkbook, name: str) -> CalamineSheet:
@@ -95,37 +98,32 @@ def _loaded(source: str, workbook: CalamineWorkbook, name: str) -> CalamineSheet
     return loading.result()
 
 
-def _read_sheet(
-    source: str, sheet: CalamineSheet, sheets: int, notes: Notes, preview: bool
-) -> Table:
-    source = f"{source}, sheet {sheet.name}" if sheets > 1 else source
-    cells = sheet.iter_rows() if sheet.height else iter(())
-    with progress(cells, f"reading {source}", total=sheet.total_height + 1, unit=" rows") as bar:
-        about = {"format": "workbook", "sheet": sheet.name}
-        return table_from_rows(source, enumerate(bar, 1), about, notes, preview)
+def _opened(source: str, file: IO[bytes], folder: Path, preview: bool) -> CalamineWorkbook:
+    """Calamine loads a sheet whole, and gives #N/A as a blank, so it gets a mended copy."""
+    if not zipfile.is_zipfile(file):
+        file.seek(0)
+        return load_workbook(file)
+    with zipfile.ZipFile(file) as archive, zipfile.ZipFile(folder / "copy", "w") as copy:
+        for name in progress(archive.namelist(), f"unpacking {source}", unit=" parts"):
+            with archive.open(name) as part, copy.open(name, "w", force_zip64=True) as mended:
+                is_sheet = _SHEET.fullmatch(name)
+                mended.writelines(_mended(source, part, preview) if is_sheet else [part.read()])
+    return load_workbook(folder / "copy")
 
 
-def _check_dimensions(source: str, content: io.BytesIO) -> None:
-    """Calamine sets memory aside for every cell up to the farthest one."""
-    with zipfile.ZipFile(content) as archive:
-        for name in filter(_SHEET.fullmatch, archive.namelist()):
-            with archive.open(name) as sheet:
-                corner = _DIMENSION.search(sheet.read(4096))
-            if corner:
-                columns = sum((c - 64) * 26**n for n, c in enumerate(reversed(corner[1])))
-                cure = "Delete the stray cells far from the table, or export it as CSV."
-                limits.check_cells(source, int(corner[2]), columns, cure)
-
-
-def _shortened(content: io.BytesIO) -> io.BytesIO:
-    """The workbook with only the first rows of each sheet, as calamine loads all or nothing."""
-    short = io.BytesIO()
-    with zipfile.ZipFile(content) as archive, zipfile.ZipFile(short, "w") as copy:
-        for name in archive.namelist():
-            with archive.open(name) as member:
-                part = member.read(_PREVIEW_BYTES if _SHEET.fullmatch(name) else -1)
-                if member.read(1):
-                    rows, end, _ = part.rpartition(b"</row>")
-                    part = rows + end + b"</sheetData></worksheet>" if end else archive.read(name)
-            copy.writestr(name, part)
-    return short
+def _mended(source: str, sheet: IO[bytes], preview: bool) -> Iterator[bytes]:
+    """A sheet's XML with its errors as text, and for a `preview` with only its first rows."""
+    piece = sheet.read(_PIECE_BYTES)
+    # Calamine sets memory aside for every cell up to the farthest one.
+    if corner := _DIMENSION.search(piece[:4096]):
+        columns = sum((c - 64) * 26**n for n, c in enumerate(reversed(corner[1])))
+        cure = "Delete the stray cells far from the table, or export it as CSV."
+        limits.check_cells(source, int(corner[2]), columns, cure)
+    while more := sheet.read(_PIECE_BYTES):
+        if preview and b"</row>" in piece:
+            piece = piece.rpartition(b"</row>")[0] + b"</row></sheetData></worksheet>"
+            break
+        whole_tags, end, rest = piece.rpartition(b">")
+        yield whole_tags.replace(*_ERROR_AS_TEXT) + end
+        piece = rest + more
+    yield piece.replace(*_ERROR_AS_TEXT)

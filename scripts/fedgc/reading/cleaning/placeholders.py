@@ -1,0 +1,27 @@
+"""Numbers such as -7999 that a logger writes when it has no reading."""
+
+import numpy as np
+
+from fedgc.core.arrays import Vector
+
+# A logger may have two codes on either side.
+_CODES_A_SIDE = 2
+_RANGES_AWAY = 5
+
+
+def placeholders_in(values: Vector) -> list[float]:
+    """The values that repeat exactly, far outside the others.
+
+    From -1 to 100 lie the levels at which equipment rests or saturates, so those count as real.
+    """
+    levels, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    aside = min(_CODES_A_SIDE, (len(levels) - 1) // 2)
+    if aside < 1:
+        return []
+    low, high = levels[aside], levels[-1 - aside]
+    # A few levels are a set point's or a state's, whose range says little.
+    reach = high - low if len(levels) >= 10 else 20 * max(abs(low), abs(high), 1)
+    below = low - (reach / 2 if low > 0 and len(levels) >= 10 else _RANGES_AWAY * reach)
+    above = max(high + _RANGES_AWAY * reach, 2 * high, 100)
+    is_far = ((levels < below) & (levels <= -1)) | (levels > above)
+    return levels[is_far & (counts > 1)].tolist()

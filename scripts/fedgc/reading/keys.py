@@ -1,0 +1,114 @@
+"""The columns of a long table that say which sensor or machine a row belongs to."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgc.core.arrays import Indices
+from fedgc.reading.formats.arrow import distinct
+from fedgc.reading.formats.cells import Kind
+from fedgc.reading.formats.table import Table
+from fedgc.reading.names import folded, tidy
+
+_QUANTITY = "tag|variable|var|sensor|signal|point|item|parameter|channel|metric|field|quantity"
+_TAG = re.compile(
+    rf"(?i)_?({_QUANTITY}|name|id|entity|device|asset|equipment|machine)[\W_]*(name|id|index|path)?"
+)
+_IDENTIFIER = re.compile(rf"{_TAG.pattern}|.*(id|name|n[or]\.?|number|unit|node|host|station|site)")
+# Two tags that are logged at random instants take turns in half of the rows.
+_MANY, _NEARLY_ALL = 1 / 3, 0.9
+
+
+def find_keys(table: Table, time: Indices, names: Sequence[str], has_value: bool) -> list[str]:
+    """The fewest of these columns that tell the series apart, with the quantity's name last.
+
+    `has_value` says that one more column is called "value" or the like.
+    """
+    numbers = [name for name in names if table.kinds[name] in (Kind.NUMBER, Kind.WORD)]
+    may_be_coded = len(numbers) <= 2 or (time[1:] <= time[:-1]).any()
+    codes = {
+        name: own
+        for name in names
+        if table.kinds[name] is Kind.TEXT
+        or ((may_be_coded or _IDENTIFIER.fullmatch(name)) and table.whole_numbers(name))
+        if (own := spellings(table, name)[1]).max() < len(own) / 2
+    }
+    ranked = sorted(codes, key=lambda n: (n in numbers, not _TAG.fullmatch(n), -codes[n].max()))
+    # A number called "id" counts batches more often than it names tags.
+    named = [n for n in ranked if _TAG.fullmatch(n) and (n not in numbers or folded(n) != "id")]
+    keys = named[:1] if has_value else []
+
+    def series_of(keys: Iterable[str]) -> Indices:
+        return combined([np.zeros_like(time), *(codes[key] for key in keys)])
+
+    while rest := [name for name in ranked if name not in keys]:
+        series = _Series.of(series_of(keys), time)
+        values = 1 if has_value else len(set(numbers) - set(keys))
+        splitting = (n for n in rest if series.is_split_by(n, codes[n], n in numbers, values))
+        if (key := next(splitting, None)) is None:
+            break
+        keys.append(key)
+    for key in reversed([name for name in ranked if name in keys]):
+        if (rest := [k for k in keys if k != key]) and series_of(rest).max() == series_of(
+            keys
+        ).max():
+            keys = rest
+    return sorted(keys, key=lambda n: (bool(re.search(_QUANTITY, n.casefold())), names.index(n)))
+
+
+def spellings(table: Table, name: str) -> tuple[list[str], Indices]:
+    """A key's distinct names, each as it is first spelled, and every row's place among them."""
+    words, codes = distinct(table.columns[name])
+    if table.kinds[name] is Kind.NUMBER:
+        words = [re.sub(r"^0+(?=\d)|[.,]0*$", "", word.strip()) for word in words]
+    _, first, places = np.unique(list(map(folded, words)), return_index=True, return_inverse=True)
+    return [tidy(words[word]) for word in first], places[codes]
+
+
+def combined(codes: Sequence[Indices]) -> Indices:
+    """One number for each combination that occurs."""
+    result = codes[0]
+    for more in codes[1:]:
+        result = np.unique(result * len(result) + more, return_inverse=True)[1]
+    return result
+
+
+@dataclass(frozen=True)
+class _Series:
+    """Each series's rows in the order of time. The arrays describe pairs of neighbours."""
+
+    earlier: Indices
+    later: Indices
+    series: Indices
+    is_same_time: NDArray[np.bool_]
+
+    @staticmethod
+    def of(series: Indices, time: Indices) -> "_Series":
+        rows = np.lexsort((time, series))
+        within = np.diff(series[rows]) == 0
+        earlier, later = rows[:-1][within], rows[1:][within]
+        return _Series(earlier, later, series[later], time[earlier] == time[later])
+
+    def is_split_by(self, name: str, codes: Indices, is_number: bool, values: int) -> bool:
+        """Whether the column's levels run side by side, where a batch's or a state's do not."""
+        turns = codes[self.earlier] != codes[self.later]
+        is_hinted = bool(_IDENTIFIER.fullmatch(name))
+        is_shared = self._share(turns & self.is_same_time) > _MANY
+        is_in_blocks = turns.sum() > 2 * np.count_nonzero(np.diff(codes)) + 10
+        if is_number and not is_hinted:
+            # A sensor's whole numbers differ too, but now and then one comes twice.
+            is_unique = is_shared and turns[self.is_same_time].all()
+            takes_turns = self._share(turns) > _MANY and is_in_blocks
+            return takes_turns or (is_unique and codes.max() < len(codes) / 20)
+        is_lone = values - is_number == 1 and (is_hinted or not self.series.any())
+        is_likely = is_lone or (bool(_TAG.fullmatch(name)) and not is_number)
+        needed = _MANY if is_likely else _NEARLY_ALL if is_hinted else 1
+        return is_shared or is_in_blocks or self._share(turns) > needed
+
+    def _share(self, pairs: NDArray[np.bool_]) -> float:
+        """In the series that has most of them. A handful of rows proves nothing."""
+        shares = np.bincount(self.series, pairs) / (np.bincount(self.series) + 10)
+        return shares.max(initial=0)
