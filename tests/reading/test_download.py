@@ -1,5 +1,7 @@
+import gzip
 import hashlib
 import subprocess
+import time
 
 import pytest
 
@@ -44,3 +46,47 @@ def test_a_bad_transfer_is_explained_and_leaves_no_file(tmp_path, reply, message
         download(f"{url}/secret", tmp_path / "a.csv", CHECKSUM, shown_as="it", attempts=1)
     assert "secret" not in str(caught.value)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    monkeypatch.setattr(time, "sleep", (waits := []).append)
+    return waits
+
+
+@pytest.mark.parametrize("is_stored_packed", [True, False])
+def test_gzip_as_the_file_itself_or_only_for_the_way(tmp_path, is_stored_packed):
+    packed = gzip.compress(CONTENT)
+    stored = packed if is_stored_packed else CONTENT
+    checksum = f"sha256:{hashlib.sha256(stored).hexdigest()}"
+    with serving(Reply(packed, headers=[("Content-Encoding", "gzip")])) as (url, _):
+        download(url, tmp_path / "a", checksum, shown_as="it", attempts=1)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [stored]
+
+
+@pytest.mark.parametrize(("asked", "waited"), [("42", 42), ("soon", 1)])
+def test_waits_as_long_as_the_server_asks(tmp_path, waits, asked, waited):
+    with serving(Reply(b"", 429, headers=[("Retry-After", asked)]), Reply(CONTENT)) as (url, _):
+        download(url, tmp_path / "a", CHECKSUM, shown_as="it", attempts=2)
+    assert waits == [waited]
+
+
+def test_a_long_wait_is_left_to_the_user(tmp_path, waits):
+    busy = Reply(b"", 503, headers=[("Retry-After", "3600")])
+    with serving(busy) as (url, _), pytest.raises(FedGCError, match="asks to wait 60 min"):
+        download(url, tmp_path / "a", CHECKSUM, shown_as="it", attempts=3)
+    assert waits == []
+
+
+def test_an_untrusted_certificate_is_named_at_once_and_its_cure_works(tmp_path, waits, monkeypatch):
+    pem = tmp_path / "server.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -days 1"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", pem, "-out", pem]
+    subprocess.run([*command.split(), *names], check=True, capture_output=True)
+    with serving(Reply(CONTENT), certificate=pem) as (url, _):
+        with pytest.raises(FedGCError, match=r"certificate is not trusted.*REQUESTS_CA_BUNDLE"):
+            download(url, tmp_path / "a", CHECKSUM, shown_as="it", attempts=3)
+        assert waits == []
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(pem))
+        download(url, tmp_path / "a", CHECKSUM, shown_as="it", attempts=1)
+    assert (tmp_path / "a").read_bytes() == CONTENT

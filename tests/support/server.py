@@ -1,5 +1,6 @@
 """A web server on loopback that answers as a test tells it to."""
 
+import ssl
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,10 +12,12 @@ class Reply:
     body: bytes
     status: int = 200
     claimed_length: int | None = None
+    headers: tuple = ()
+    needs_login: str | None = None
 
 
 @contextmanager
-def serving(*replies):
+def serving(*replies, certificate=None):
     """Yield the address and the list of paths asked for. The last reply repeats."""
     asked = []
 
@@ -22,7 +25,10 @@ def serving(*replies):
         def do_GET(self):
             reply = replies[min(len(asked), len(replies) - 1)]
             asked.append(self.path)
-            self.send_response(reply.status)
+            is_refused = reply.needs_login and self.headers["Authorization"] != reply.needs_login
+            self.send_response(401 if is_refused else reply.status)
+            for header in reply.headers:
+                self.send_header(*header)
             self.send_header("Content-Length", str(reply.claimed_length or len(reply.body)))
             self.end_headers()
             self.wfile.write(reply.body)
@@ -31,8 +37,12 @@ def serving(*replies):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}", asked
+            yield f"http{'s' * bool(certificate)}://127.0.0.1:{server.server_port}", asked
         finally:
             server.shutdown()

@@ -1,6 +1,7 @@
 """The demo from installed packages, and what a rerun of it does."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -41,7 +42,8 @@ def run_installed(requirement, folder, cores):
     env = {**os.environ, "PYTHONPATH": str(site), "XDG_CACHE_HOME": str(folder / "cache")}
     command = [*unprivileged, site / "bin/fedgc", "run", "--cores", str(cores)]
     try:
-        subprocess.run(command, cwd=work, env=env, check=True)
+        with (folder / "terminal.txt").open("w") as terminal:
+            subprocess.run(command, cwd=work, env=env, check=True, stderr=terminal)
     finally:
         subprocess.run(["chmod", "-R", "u+w", site], check=True)
     assert not list(site.rglob("*.nbi"))
@@ -71,6 +73,17 @@ def test_the_demo_from_a_wheel_finds_the_simulated_links(demo):
         assert len(list(results.glob(f"figures/*_prior.{suffix}"))) >= 4
 
 
+def test_the_run_shows_a_bar_and_then_its_answer_in_a_few_lines(demo):
+    shown = (demo.parent / "terminal.txt").read_bytes().decode()
+    assert shown.count("\n") < 50
+    assert "100%|" in shown
+    assert set(re.findall(r"(\w+) -> (\w+):", shown)) == {
+        ("boiler", "turbine"),
+        ("turbine", "condenser"),
+    }
+    assert shown.endswith("Report: results/demo/report.html\n")
+
+
 def test_from_a_git_url_on_one_core_the_results_are_the_same(demo, project, tmp_path):
     work = run_installed(f"git+{project.as_uri()}", tmp_path, cores=1)
     assert stored_numbers(work / "results") == stored_numbers(demo / "results")
@@ -82,8 +95,11 @@ def rerun(demo, **options):
     return set(snakemake(demo, "--dry-run", **options).rules) - {"all"}
 
 
-def test_a_second_run_does_nothing(demo):
-    assert "Nothing to be done" in snakemake(demo).output
+def test_a_second_run_does_nothing_and_repeats_the_answer(demo):
+    answer = (demo.parent / "terminal.txt").read_text().rpartition("\n\n")[2]
+    output = snakemake(demo).output
+    assert "Nothing to be done" in output
+    assert output.endswith(answer)
 
 
 def test_a_plot_setting_redraws_only_plots(demo):

@@ -1,3 +1,4 @@
+import base64
 import gzip
 import hashlib
 import json
@@ -70,6 +71,21 @@ def test_a_private_address_is_written_nowhere(tmp_path):
     assert len(card_of(tmp_path, "swat")["processes"]) == 5
     assert "hunter2" not in run.output
     assert not [f for f in tmp_path.rglob("*") if f.is_file() and b"hunter2" in f.read_bytes()]
+
+
+def test_a_mirrors_password_is_sent_and_written_nowhere(tmp_path):
+    content, work = b"any bytes", tmp_path / "work"
+    digest = hashlib.sha256(content).hexdigest()
+    login = "Basic " + base64.b64encode(b"ann:hunter2/@").decode()
+    target = f"resources/downloads/hai/{digest[:12]}/hai-21.03/train1.csv.gz"
+    with serving(Reply(content, needs_login=login)) as (url, _):
+        mirror = url.replace("://", "://ann:hunter2/%40@")
+        config = {"download": {"base_url": mirror, "checksums": {"train1": f"sha256:{digest}"}}}
+        (tmp_path / "my.json").write_text(json.dumps(config))
+        run = snakemake(work, target, "--verbose", "--configfile", tmp_path / "my.json")
+    assert (work / target).read_bytes() == content
+    assert "hunter2" not in run.output
+    assert not [f for f in work.rglob("*") if f.is_file() and b"hunter2" in f.read_bytes()]
 
 
 def test_a_file_replaced_by_an_older_one_is_read_again(tmp_path):

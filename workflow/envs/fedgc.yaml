@@ -24,3 +24,4 @@ dependencies:
       - tenacity==9.2.1
       - tqdm==4.70.2
       - tzdata==2026.6
+      - urllib3==2.8.1

@@ -15,19 +15,23 @@ LIBRARY = Path(str(workflow.current_basedir)).resolve().parents[1] / "scripts"
 if (LIBRARY / "fedgc").is_dir():
     sys.path.insert(0, str(LIBRARY))
 
+from fedgc.core.defaults import check_yaml
 from fedgc.core.errors import FedGCError
 from fedgc.core.locations import PACKAGE, PROJECT, WORKFLOW
 from fedgc.pipeline.planning.fingerprints import content_digest
 from fedgc.pipeline.planning.jobs import describe_job, files_by_role
 from fedgc.pipeline.planning.sources import sources_of
 from fedgc.pipeline.settings.datasets import resolve
+from fedgc.pipeline.settings.logins import hide_logins
 from fedgc.study.sweep_names import SWEEPS
 
 
 configfile: str(PROJECT / "config" / "config.yaml")
 
 
+hide_logins(config)
 try:
+    check_yaml(map(Path, workflow.overwrite_configfiles))
     CONFIGURATION = resolve(config)
     DATASETS = CONFIGURATION.datasets
     SOURCES = {name: sources_of(dataset) for name, dataset in DATASETS.items()}

@@ -17,7 +17,7 @@ rule write_report:
     resources:
         mem_mb=memory(500, 10),
     params:
-        # Not download, whose mirror address may hold a login.
+        # Not download, whose mirror address may be private.
         job=job(
             "write_report",
             *["seed", "reading", "edges", "privacy", "identification"],

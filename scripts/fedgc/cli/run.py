@@ -6,7 +6,10 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+from fedgc.core.defaults import check_yaml
+from fedgc.core.errors import FedGCError
 from fedgc.core.locations import PROJECT
+from fedgc.core.progress import BRIEF_VARIABLE
 
 _FLAGS_THAT_SIZE_A_RUN = (
     *("-c", "--cores", "-j", "--jobs"),
@@ -36,7 +39,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> NoReturn:
+    if sys.platform == "win32":
+        raise FedGCError(
+            "The workflow needs Linux or macOS: run it in WSL (wsl --install). "
+            "fedgc's other commands and its Python interface need no WSL."
+        )
     arguments = options.passed_on
+    # Snakemake would refuse a broken file without saying where it is broken.
+    finder = argparse.ArgumentParser("fedgc run", add_help=False, allow_abbrev=False)
+    finder.add_argument("--configfile", "--configfiles", nargs="+", type=Path, default=[])
+    check_yaml(finder.parse_known_args(arguments)[0].configfile)
+    os.environ[BRIEF_VARIABLE] = "1"
     command = [sys.executable, "-P", "-m", "snakemake", "--snakefile", str(PROJECT / "Snakefile")]
     # What an interrupted job left is never of use, so there is nothing to ask the user.
     command.append("--rerun-incomplete")

@@ -1,22 +1,42 @@
-"""Finding what stopped a run, to say it again below Snakemake's own long report."""
+"""Finding in the jobs' logs what they warned of, and what stopped them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-ERROR_MARK = "Error: "
+ERROR_MARK, WARNING_MARK = "Error: ", "Warning: "
+_MOST_FAILURES = 3
+_NO_MESSAGE = (
+    "A job stopped without naming a cause. If it ran out of memory or time, run again with fewer "
+    "--cores or more resources."
+)
 
 
-def recent_errors(since: float) -> list[str]:
-    """The messages that jobs have logged as the cause of their failure since that time."""
-    logs = [*Path("results").glob("*/logs/**/*.log"), *Path("resources").glob("logs/**/*.log")]
-    return errors_in(logs, since)
+def failures(logs: Iterable[Path], since: float) -> Iterator[str]:
+    """Each distinct cause with its log, from the logs of the jobs that did not finish."""
+    causes: dict[str, Path] = {}
+    for log in sorted(log for log in logs if log.is_file() and log.stat().st_mtime >= since):
+        causes.setdefault(next(iter(errors_in([log], since)), _NO_MESSAGE), log)
+    for cause, log in list(causes.items())[:_MOST_FAILURES]:
+        yield f"\n{ERROR_MARK}{cause}\nLog: {log}"
+    if len(causes) > _MOST_FAILURES:
+        yield f"\n{len(causes) - _MOST_FAILURES} more jobs failed."
 
 
 def errors_in(logs: Iterable[Path], since: float) -> list[str]:
     messages = []
     for log in sorted(log for log in logs if log.stat().st_mtime >= since):
-        text = "\n" + log.read_text(encoding="utf-8", errors="replace")
-        _, found, message = text.partition(f"\n{ERROR_MARK}")
+        _, found, message = f"\n{_text(log)}".partition(f"\n{ERROR_MARK}")
         if found:
             messages.append(message.strip())
     return list(dict.fromkeys(messages))
+
+
+def warnings_in(logs: Iterable[Path]) -> list[str]:
+    """In the order of the work, so that those on the data come first."""
+    texts = map(_text, sorted(logs, key=lambda log: log.stat().st_mtime))
+    lines = (line for text in texts for line in text.splitlines())
+    return list(dict.fromkeys(line for line in lines if line.startswith(WARNING_MARK)))
+
+
+def _text(log: Path) -> str:
+    return log.read_text(encoding="utf-8", errors="replace")

@@ -11,7 +11,8 @@ import time
 from pathlib import Path
 
 from fedgc.core.errors import FedGCError
-from fedgc.pipeline.planning.failures import ERROR_MARK
+from fedgc.core.progress import BRIEF_VARIABLE
+from fedgc.pipeline.planning.failures import ERROR_MARK, WARNING_MARK
 from fedgc.pipeline.stages.job import Job
 
 log = logging.getLogger("fedgc")
@@ -43,8 +44,11 @@ def main(job_file: str, files_file: str, log_path: str) -> int:
     except (FedGCError, OSError) as error:
         log.error("%s%s%s", ERROR_MARK, f"{label}: " if label else "", _explained(error))
         return 1
-    except Exception:
-        log.exception("This is a fault in fedgc. Please report it with this log.")
+    except Exception as error:
+        log.info("The fault arose here:", exc_info=True)
+        log.error(
+            "%sThis is a fault in fedgc (%r). Please report it with the log.", ERROR_MARK, error
+        )
         return 1
     log.info("Finished in %.1f s, using %d MB", time.perf_counter() - started, _peak_memory_mb())
     return 0
@@ -67,6 +71,8 @@ def _start_logging(path: str) -> None:
     logging.raiseExceptions = False
     terminal = logging.StreamHandler(sys.stderr)
     terminal.setLevel(logging.WARNING)
+    if BRIEF_VARIABLE in os.environ:
+        terminal.addFilter(lambda r: not r.getMessage().startswith((ERROR_MARK, WARNING_MARK)))
     file = logging.FileHandler(path, "w", encoding="utf-8")
     logging.basicConfig(format="%(message)s", handlers=[file, terminal])
     logging.captureWarnings(True)
@@ -75,4 +81,4 @@ def _start_logging(path: str) -> None:
 
 def warn_all(job: Job, warnings: list[str]) -> None:
     for warning in warnings:
-        log.warning("Warning: %s: %s", job.wildcards.get("dataset", "fedgc"), warning)
+        log.warning("%s%s: %s", WARNING_MARK, job.wildcards.get("dataset", "fedgc"), warning)

@@ -1,0 +1,59 @@
+"""What the terminal shows of a run: Snakemake's own account, or only a progress bar."""
+
+import atexit
+import logging
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from snakemake.common import NOTHING_TO_BE_DONE_MSG
+from snakemake_interface_logger_plugins.common import LogEvent
+from tqdm import tqdm
+
+# What Snakemake says of a failed job. The summary says it better.
+_FAILURE_EVENTS = (LogEvent.JOB_ERROR, LogEvent.GROUP_ERROR)
+_FAILURE_WORDS = (
+    "returned non-zero exit status",
+    "At least one job did not complete",
+    "Exiting because a job execution failed",
+)
+
+
+class Console(logging.Filter):
+    """A filter for Snakemake's handler of the terminal. Its log file still gets everything."""
+
+    def __init__(self, summary: Callable[[], Iterable[str]], is_brief: bool) -> None:
+        super().__init__()
+        self.summary, self.is_brief = summary, is_brief
+        self.has_started = False
+        self.bar: tqdm[Any] | None = None
+
+    def end_with(self, lines: Iterable[str]) -> None:
+        """Snakemake has more to say after its hooks, so the lines wait until it exits."""
+        if self.bar is not None:
+            self.bar.close()
+        atexit.register(print, *lines, sep="\n", file=sys.stderr)
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        event, message = getattr(record, "event", None), str(record.msg)
+        # Flags such as --unlock and --summary start no run, and keep their output.
+        self.has_started |= event == LogEvent.WORKFLOW_STARTED
+        if self.has_started and message == NOTHING_TO_BE_DONE_MSG:
+            self.end_with(self.summary())
+            return True
+        if not (self.has_started and self.is_brief):
+            return True
+        if event == LogEvent.RUN_INFO:
+            pace = 0.2 if sys.stderr.isatty() else 5
+            form = "{l_bar}{bar}| {n} of {total} steps [{elapsed}]"
+            total = vars(record)["stats"]["total"]
+            self.bar = tqdm(
+                total=total, desc="fedgc", bar_format=form, mininterval=pace, miniters=1
+            )
+        elif event == LogEvent.PROGRESS and self.bar is not None:
+            self.bar.update(vars(record)["done"] - self.bar.n)
+        is_failure = event in _FAILURE_EVENTS or any(w in message for w in _FAILURE_WORDS)
+        is_shown = record.levelno >= logging.WARNING and not is_failure
+        if is_shown and self.bar is not None:
+            self.bar.clear()
+        return is_shown

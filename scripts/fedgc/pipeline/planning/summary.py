@@ -1,0 +1,64 @@
+"""The lines that end a run: for each data set its warnings, its answer and where the rest is."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from fedgc.core.storage import read_table
+from fedgc.pipeline.planning.failures import warnings_in
+
+# Warnings, links and events get this many lines each, shared among the data sets.
+_LINES_A_LIST = 10
+
+
+def summary(jobs: Iterable[Any]) -> Iterator[str]:
+    """Of Snakemake's finished jobs, so that no file from another run is taken for this one's."""
+    folders: dict[Path, set[Path]] = defaultdict(set)
+    for path in (Path(path) for job in jobs for path in (*job.output, *job.log)):
+        if path.parts[0] == "results" and path.is_file():
+            folders[Path(*path.parts[:2])].add(path)
+    most = max(1, _LINES_A_LIST // max(1, len(folders)))
+    for folder, files in sorted(folders.items()):
+        yield ""
+        yield from map(_printable, _of_folder(folder, files, most))
+
+
+def _of_folder(folder: Path, files: set[Path], most: int) -> Iterator[str]:
+    warnings = warnings_in(path for path in files if path.suffix == ".log")
+    yield from _first(warnings, most, f"{folder / 'logs'}")
+    if (edges := folder / "edges.csv") in files:
+        from fedgc.links.display.wording import headline, percent, ranked
+
+        links = list(read_table(edges).itertuples())
+        yield f"{folder.name}: {headline(links)}"
+        firm = [
+            f"  {link.source} -> {link.target}: strength {percent(link.strength)}"
+            + ", doubtful" * (link.status == "doubtful")
+            for link in ranked(links)
+            if link.detected and getattr(link, "grade", "firm") == "firm"
+        ]
+        yield from _first(firm, most, edges)
+    if (events := folder / "events.csv") in files:
+        table = read_table(events, text=("start", "end", "root", "grade"))
+        yield f"{folder.name}: {len(table) or 'no'} event{'s' * (len(table) != 1)}."
+        lines = [
+            f"  {event.start} to {event.end}: "
+            + (f"began in {event.root}" if event.root else "origin unknown")
+            + f" ({event.grade})" * bool(event.grade)
+            for event in table.itertuples()
+        ]
+        yield from _first(lines, most, events)
+    report = folder / "report.html"
+    yield f"Report: {report}" if report in files else f"Folder: {folder}"
+
+
+def _first(lines: Sequence[str], most: int, rest_in: object) -> Iterator[str]:
+    yield from lines[:most]
+    if len(lines) > most:
+        yield f"  and {len(lines) - most:,} more, in {rest_in}"
+
+
+def _printable(line: str) -> str:
+    """A name from a file must not steer the terminal."""
+    return "".join(c if c.isprintable() else "?" for c in line)
