@@ -49,13 +49,15 @@ simulation:
 edges:
   # The false discovery rate at which a link counts as detected.
   fdr: 0.05
-  # The longest delay to look for, in samples. The lags that matter are chosen from the data.
-  max_lag: 12
-  # The number of states that a process sends: auto, one number for every process, or a number for
-  # each process by name.
+  # The longest delay to look for, in samples. auto is 48, or 12 if every process sends states. The
+  # lags that matter are chosen from the data.
+  max_lag: auto
+  # The number of states that a process sends, or the most surprises and swings: auto, one number
+  # for every process, or a number for each process by name.
   order: auto
-  # The most states that the automatic order gives one process.
-  max_states: 8
+  # The most series that leave a process whose order is auto. auto is 8 states or 64 surprises and
+  # swings, and 8 of either from fedgc site.
+  max_states: auto
 
 # Reading and cleaning the files.
 reading:

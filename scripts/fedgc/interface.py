@@ -10,18 +10,27 @@ import pandas as pd
 from fedgc.core.defaults import as_keywords
 from fedgc.core.errors import FedGCError
 from fedgc.links.frames import record_of_frames
-from fedgc.links.plant import Plant, fit_plant, load_plant
+from fedgc.links.inputs import with_inputs
+from fedgc.links.plant import Plant, fit_links, load_plant, with_gains
 from fedgc.links.settings import EdgeSettings
 from fedgc.reading.record import Record
 
 File = str | os.PathLike[str]
 
+_INPUTS = "(inputs)"
+
 
 class Readings(Mapping[str, pd.DataFrame]):
     """What `read` returns: each process's data frame in the files' units, and the data `card`."""
 
-    def __init__(self, frames: dict[str, pd.DataFrame], card: dict[str, Any], record: Record):
-        self._frames, self.card, self._record = frames, card, record
+    def __init__(
+        self,
+        frames: dict[str, pd.DataFrame],
+        inputs: pd.DataFrame,
+        card: dict[str, Any],
+        record: Record,
+    ):
+        self._frames, self.inputs, self.card, self._record = frames, inputs, card, record
 
     def __getitem__(self, process: str) -> pd.DataFrame:
         # A change to the frame would not reach the screened record, so it must not seem to.
@@ -40,7 +49,11 @@ class Readings(Mapping[str, pd.DataFrame]):
 
 
 def read(
-    files: File | Sequence[File], processes: Mapping[str, str | Sequence[str]], **reading: Any
+    files: File | Sequence[File],
+    processes: Mapping[str, str | Sequence[str]],
+    *,
+    inputs: str | Sequence[str] = (),
+    **reading: Any,
 ) -> Readings:
     """Read a plant's files as the workflow does: onto one clock, with short holes filled.
 
@@ -48,12 +61,14 @@ def read(
     ----------
     files : paths or glob patterns of CSV, Excel or Parquet files
     processes : name → its columns, as names or glob patterns. One process is enough.
+    inputs : the columns that act from outside, such as set points, likewise
     **reading : the configuration's settings under ``reading``, such as ``resample="10s"``
 
     Returns
     -------
     record : a mapping from each process's name to a data frame in the files' units
-        It holds the columns that `fit` will not use as well. ``record.card`` is the data card.
+        It holds the columns that `fit` will not use as well. ``record.card`` is the data card,
+        and ``record.inputs`` a frame of the inputs.
 
     Examples
     --------
@@ -70,14 +85,14 @@ def read(
 
     labels = paths(reading.pop("label_files", []))
     given = {key: value for key, value in reading.items() if value is not None}
-    entry = {"files": paths(files), "processes": processes, "reading": given}
+    entry = {"files": paths(files), "processes": processes, "inputs": inputs, "reading": given}
     entry = validated({"datasets": {"read": entry}})["datasets"]["read"]
     if not (entry["files"] and entry["processes"]):
         raise FedGCError('read needs files and processes, as in read("a.csv", {"boiler": "P1_*"}).')
     settings = ReadingSettings(**as_keywords(entry["reading"]), label_files=labels)
     columns: dict[str, Any] = {}
     record, card = read_record(
-        list(map(Path, entry["files"])), entry["processes"], settings, columns
+        list(map(Path, entry["files"])), entry["processes"], settings, columns, entry["inputs"]
     )
     index = pd.Index(record.step, name="step")
     if record.time is not None:
@@ -86,16 +101,17 @@ def read(
     for process, used in record.processes.items():
         own = {*used, *record.set_aside[process]}
         frames[process] = pd.DataFrame({n: x for n, x in columns.items() if n in own}, index)
-    return Readings(frames, card, record)
+    return Readings(frames, pd.DataFrame(record.inputs, index), card, record)
 
 
 def fit(
     processes: Mapping[str, Any],
     *,
     fdr: float = EdgeSettings.fdr,
-    max_lag: int = EdgeSettings.max_lag,
+    max_lag: int | None = None,
     order: int | Mapping[str, int] | None = None,
-    max_states: int = EdgeSettings.max_states,
+    max_states: int | None = None,
+    inputs: Any = None,
 ) -> Plant:
     """Learn which process drives which.
 
@@ -106,13 +122,16 @@ def fit(
         ``DatetimeIndex``, and otherwise by position. A column that is mostly missing is left out,
         and then every row with a missing value; no lag spans such a row.
     fdr : the false discovery rate at which a link counts as detected
-    max_lag : the longest delay to look for, in samples
-    order : the number of states, of every process or by name; chosen from the data unless set
-    max_states : the most states that the automatic order gives one process
+    max_lag : the longest delay to look for, in samples; up to 48 unless set
+    order : the number of series that a process sends, for all or by name; chosen unless set
+    max_states : the most series that the automatic order gives one process
+    inputs : what acts from outside, such as set points, demand and weather
+        Names or glob patterns of columns, names of whole processes, or an array or data frame.
+        Every process is conditioned on them, and they are never a link's source or target.
 
     Returns
     -------
-    plant : the fitted model, with ``edges``, ``plot()`` and ``save(path)``
+    plant : the fitted model, with ``edges``, ``tags``, ``plot()`` and ``save(path)``
 
     Raises
     ------
@@ -124,16 +143,8 @@ def fit(
     >>> plant = fedgc.fit({"boiler": y1, "turbine": y2})
     >>> plant.edges.query("detected")
     """
-    if not isinstance(processes, Mapping) or len(processes) < 2:
-        raise FedGCError(
-            'Links need two or more processes by name, as in {"boiler": y1, "turbine": y2}.'
-        )
-    settings = EdgeSettings(fdr, max_lag, order, max_states)
-    settings.check_names(list(map(str, processes)))
-    if isinstance(processes, Readings):
-        return fit_plant(processes._record, settings)
-    record, offsets = record_of_frames(processes)
-    return fit_plant(record, settings, offsets)
+    options = {"fdr": fdr, "max_lag": max_lag, "order": order, "max_states": max_states}
+    return with_gains(*_fit_links(processes, inputs, **options))
 
 
 def find_edges(processes: Mapping[str, Any], **settings: Any) -> pd.DataFrame:
@@ -143,7 +154,31 @@ def find_edges(processes: Mapping[str, Any], **settings: Any) -> pd.DataFrame:
     --------
     >>> fedgc.find_edges({"boiler": y1, "turbine": y2}, fdr=0.01)
     """
-    return fit(processes, **settings).edges
+    return _fit_links(processes, **settings)[0].edges
+
+
+def _fit_links(
+    processes: Mapping[str, Any], inputs: Any = None, **options: Any
+) -> tuple[Plant, Record]:
+    if not isinstance(processes, Mapping) or len(processes) < 2:
+        raise FedGCError(
+            'Links need two or more processes by name, as in {"boiler": y1, "turbine": y2}.'
+        )
+    settings = EdgeSettings(**options)
+    settings.check_names(list(map(str, processes)))
+    patterns = [inputs] if isinstance(inputs, str) else [] if inputs is None else inputs
+    if not (isinstance(patterns, list | tuple) and all(isinstance(x, str) for x in patterns)):
+        if isinstance(processes, Readings) and len(processes.inputs.columns):
+            raise FedGCError(
+                "This record has inputs already. Give them all to read, or all to fit."
+            )
+        processes, patterns = {**processes, _INPUTS: inputs}, [_INPUTS]
+    if isinstance(processes, Readings):
+        record, offsets = processes._record, list[str]()
+    else:
+        record, offsets = record_of_frames(processes)
+    record = with_inputs(record, patterns) if patterns else record
+    return fit_links(record, settings, offsets), record
 
 
 def load(path: File) -> Plant:

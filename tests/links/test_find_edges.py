@@ -5,15 +5,27 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedgc import FedGCError, find_edges
+from fedgc import FedGCError, find_edges, fit
 from support.networks import CHAIN, chain, drifting, links
 
 NUMBERS = ["strength", "strength_low", "strength_high", "p_value", "q_value"]
 
 
+def unnamed(plant):
+    """An array's sensors are named by their places, which these tests move."""
+    return find_edges(plant).drop(columns=["source_sensor", "target_sensor"])
+
+
+def firm(table):
+    return links(table[table["grade"] == "firm"])
+
+
 def test_a_chain_gives_its_direct_links_only():
     table = find_edges(chain(sensor_noise=1.0))
-    assert list(table) == ["source", "target", *NUMBERS, "detected", "status", "warnings"]
+    assert list(table) == [
+        *["source", "target", *NUMBERS, "detected", "status", "warnings"],
+        *["grade", "lag", "source_sensor", "target_sensor", "why_weak"],
+    ]
     assert links(table) == CHAIN
     assert set(table["status"]) == {"ok"}
     assert (table["strength_low"] <= table["strength"]).all()
@@ -30,7 +42,7 @@ def test_units_and_the_order_of_columns_and_processes_change_nothing(kind):
         name: rng.permutation(y * np.geomspace(1e-160, 1e160, 8) * rng.choice([-1, 1], 8), axis=1)
         for name, y in reversed({name: y + 1000 for name, y in plant.items()}.items())
     }
-    tables = [find_edges(p).set_index(["source", "target"]).sort_index() for p in (plant, changed)]
+    tables = [unnamed(p).set_index(["source", "target"]).sort_index() for p in (plant, changed)]
     pd.testing.assert_frame_equal(*tables, rtol=1e-5, atol=1e-9)
 
 
@@ -46,9 +58,12 @@ def test_a_delayed_copy_in_another_process_is_a_link(delay, pole):
 def test_a_longer_delay_needs_a_larger_max_lag():
     rng = np.random.default_rng(3)
     a, b = drifting(rng, 3000, 1, 0.2), drifting(rng, 3000, 1)
-    b[30:] += 0.5 * a[:-30]
+    b[70:] += 0.5 * a[:-70]
     assert links(find_edges({"a": a, "b": b})) == set()
-    assert links(find_edges({"a": a, "b": b}, max_lag=40)) == {("a", "b")}
+    assert links(find_edges({"a": a, "b": b}, max_lag=80)) == {("a", "b")}
+    assert "Raise max_lag" in find_edges({"a": a, "b": b}, max_lag=70)["warnings"][0]
+    assert links(find_edges({"a": a[:-40], "b": b[40:]})) == {("a", "b")}
+    assert links(find_edges({"a": a[:-40], "b": b[40:]}, max_lag=20)) == set()
 
 
 def shared_pattern(kind, rng, rows):
@@ -73,12 +88,9 @@ def test_a_shared_pattern_is_no_link_and_hides_none(kind, sensors):
     plant = chain(sensors=sensors)
     plant["c"] = chain(seed=9, sensors=sensors)["c"]
     plant = {name: y + np.outer(pattern, rng.standard_normal(sensors)) for name, y in plant.items()}
-    table = find_edges(plant)
-    if (kind, sensors) == ("random walk", 2):
-        # A known limit: this is a hidden driver, and two sensors cannot measure it apart.
-        assert set(table["status"]) == {"doubtful"}
-    else:
-        assert links(table) == {("a", "b")}
+    # A known limit: a random walk is a hidden driver, which two sensors cannot measure apart.
+    inputs = pattern if (kind, sensors) == ("random walk", 2) else None
+    assert firm(find_edges(plant, inputs=inputs)) == {("a", "b")}
 
 
 @pytest.mark.parametrize("kind", ["faint random walk", "change of mode"])
@@ -110,17 +122,17 @@ def test_a_slow_cycle_that_dwarfs_the_signal_is_no_link(repeats):
     assert links(find_edges(plant)) == set()
 
 
-def test_a_link_that_may_pass_through_a_poorly_measured_process_is_doubtful():
+def test_a_link_that_may_pass_through_a_poorly_measured_process_is_weak():
     plant = chain(rows=20_000, sensor_noise=1.0)
     table = find_edges({**plant, "b": plant["b"][:, :2]}).set_index(["source", "target"])
-    assert "may only reflect b" in table.loc[("a", "c"), "warnings"]
+    assert table.loc[("a", "c"), "why_weak"] == "by-product of b → c"
 
 
 def test_noise_that_another_process_repeats_is_not_corrected_for():
     plant = chain(sensor_noise=1.0)
     plant["d"] = plant["a"][:, :6] + 0.1 * drifting(np.random.default_rng(0), 3000, 6)
-    table = find_edges(plant).set_index(["source", "target"])
-    assert "share what looked like sensor noise in a" in table.loc[("a", "b"), "warnings"]
+    table = (fitted := fit(plant)).edges.set_index(["source", "target"])
+    assert "share what looked like sensor noise in a" in fitted.findings.processes["a"].warnings[0]
     assert table["strength_high"].drop(("b", "c")).max() < 0.2
 
 
@@ -138,7 +150,7 @@ def test_columns_that_add_nothing_change_nothing():
     plant = chain()
     y = plant["a"]
     padded = np.column_stack([np.full(len(y), 0.1), y, -2 * y[:, 3], y.sum(1), y[:, 0] * np.nan])
-    pd.testing.assert_frame_equal(find_edges({**plant, "a": padded}), find_edges(plant), rtol=1e-5)
+    pd.testing.assert_frame_equal(unnamed({**plant, "a": padded}), unnamed(plant), rtol=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["ramp", "sine", "square", "delayed copy", "spike"])
@@ -206,23 +218,15 @@ def test_frames_with_clocks_are_matched_by_time():
     assert links(find_edges(frames)) == CHAIN
 
 
-def test_each_kind_of_misfit_is_named():
+def test_a_warning_names_its_link_and_its_cure_works():
     rng = np.random.default_rng(8)
-    common = rng.standard_normal((2000, 1))
-    echo = rng.standard_normal(2000)
-    echo[3:] += 0.9 * echo[:-3].copy()
-    plant = {
-        "walk": np.cumsum(rng.standard_normal(2000)),
-        "echo": echo,
-        "x": common + drifting(rng, 2000, 1),
-        "y": common + drifting(rng, 2000, 1),
-    }
-    warnings = find_edges(plant, max_lag=1).set_index(["source", "target"])["warnings"]
-    assert "walk wanders" in warnings["walk", "x"]
-    assert "predicting echo are not white" in warnings["x", "echo"]
-    assert "x and y also move together" in warnings["x", "y"]
-    assert "x has too few sensors (1)" in warnings["x", "y"]
-    assert not any(word in warnings["x", "y"] for word in ("wanders", "not white"))
+    weather, (x, y, z) = drifting(rng, 2001, 1), (drifting(rng, 2000, 1) for _ in range(3))
+    plant = {"x": x + 3 * weather[1:], "y": y + 3 * weather[1:] + 2 * weather[:-1], "z": z}
+    table = find_edges(plant)
+    (warning,) = table.loc[table["status"] == "doubtful", "warnings"]
+    assert warning.startswith("x → y: The two also move together")
+    assert "inputs" in warning
+    assert links(find_edges(plant, inputs=weather[1:])) == set()
 
 
 @pytest.mark.parametrize(

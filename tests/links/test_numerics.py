@@ -7,24 +7,28 @@ from sklearn.decomposition import FactorAnalysis
 
 from fedgc import fit
 from fedgc.core.privacy.accounting import PrivacyBudget
-from fedgc.links.calibration.methods import direct
-from fedgc.links.cycles.patterns import Patterns, without_patterns
-from fedgc.links.cycles.removal import remove_shared_patterns
 from fedgc.links.message import SegmentClock
-from fedgc.links.server.combining import combine
-from fedgc.links.server.score_test import q_values
-from fedgc.links.server.shift_test import Spectra
+from fedgc.links.server.alignment import align
+from fedgc.links.server.conclusions import conclude
+from fedgc.links.server.state_test.cycles.patterns import Patterns, without_patterns
+from fedgc.links.server.state_test.cycles.removal import remove_shared_patterns
+from fedgc.links.server.state_test.shift_test import Spectra
+from fedgc.links.server.state_test.testing import lagged_states
+from fedgc.links.server.verdicts import q_values
 from fedgc.links.settings import EdgeSettings
 from fedgc.links.site.factor_analysis import fit_factors
-from fedgc.links.site.sending import fit_site, with_privacy
+from fedgc.links.site.sending import site_message
+from fedgc.links.site.state_message import with_privacy
 from fedgc.reading.record import Record
 from support.networks import chain, drifting
 
 
-def site(values, **settings):
+def site(values, name="a", **settings):
     names = [f"s{i}" for i in range(values.shape[1])]
     rows = np.arange(len(values))
-    return fit_site(Record(values, {"a": names}, 0 * rows, rows, None), EdgeSettings(**settings))[0]
+    return site_message(
+        Record(values, {name: names}, 0 * rows, rows, None), EdgeSettings(**settings)
+    )[0]
 
 
 def test_factor_analysis_agrees_with_scikit_learn():
@@ -64,7 +68,9 @@ def test_the_order_is_found_unless_it_is_set(settings, order):
 @pytest.fixture(scope="module")
 def broken_states():
     clock = SegmentClock(np.array([400, 3, 90, 13, 694]), np.array([0, 500, 600, 700, 800]))
-    return direct(list(chain(rows=1200).values()), clock)[0].lagged, clock.segment
+    messages = [site(y, name) for name, y in chain(rows=1200).items()]
+    aligned, states = align(dict.fromkeys("abc", clock)), [m.states for m in messages]
+    return lagged_states(messages, aligned, states, Patterns(), None), clock.segment
 
 
 def test_no_lag_spans_a_break(broken_states):
@@ -120,7 +126,7 @@ def test_the_details_name_the_sensors_and_the_lag_of_a_link():
 
 def test_noise_for_privacy_is_corrected_for_so_that_no_indirect_link_shows():
     rng = np.random.default_rng(0)
-    _, messages = direct(list(chain(rows=20_000).values()))
+    messages = [site(y, name) for name, y in chain(rows=20_000).items()]
     private = [
         with_privacy(message, PrivacyBudget(300.0), rng.standard_normal) for message in messages
     ]
@@ -129,8 +135,8 @@ def test_noise_for_privacy_is_corrected_for_so_that_no_indirect_link_shows():
         private[0].added_variance, rel=0.03
     )
     found = [
-        {(e.source, e.target) for e in combine(sent, EdgeSettings()).edges if e.q_value < 1e-3}
+        {(e.source, e.target) for e in conclude(sent, EdgeSettings()).links if e.q_value < 1e-3}
         for sent in (private, unaware)
     ]
-    assert found[0] == {(0, 1), (1, 2)}
+    assert found[0] == {("a", "b"), ("b", "c")}
     assert found[1] > found[0]

@@ -56,7 +56,7 @@ def test_the_workflow_the_commands_and_python_agree_and_the_server_needs_no_raw_
     assert links(table) == CHAIN
     assert in_python.to_csv(index=False, lineterminator="\n") == (results / "edges.csv").read_text()
     for other in (combined(), find_edges(FRAMES)):
-        pd.testing.assert_frame_equal(table.iloc[:, :-1], other.iloc[:, :-1], rtol=1e-6)
+        pd.testing.assert_frame_equal(table.iloc[:, :8], other.iloc[:, :8], rtol=1e-6)
     assert "a drives b" in Path("report.html").read_text()
     assert links(load("plant.npz").edges) == CHAIN
     ledger = read_table(results / "ledger.csv").set_index("process")
@@ -80,7 +80,7 @@ def test_clocks_that_tick_apart_make_the_links_doubtful():
     send({**FRAMES, "b": FRAMES["b"].shift(freq="3s")})
     table = combined()
     assert links(table) == CHAIN
-    assert table["warnings"].str.contains("sample 3 s apart").all()
+    assert table.loc[table["detected"], "warnings"].str.contains("sample 3 s apart").all()
 
 
 @pytest.mark.parametrize(

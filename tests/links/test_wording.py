@@ -1,18 +1,17 @@
 from dataclasses import replace
-from math import nan
 
 from fedgc.links.display.wording import duration, headline
 from fedgc.links.findings import Link
 
-FOUND = Link("a", "b", 0.2, 0.1, 0.3, 1e-9, 1e-8, True, "ok", 1, ["a1"], ["b1"], [])
-UNTESTABLE = Link("b", "a", nan, nan, nan, nan, nan, False, "untestable", None, [], [], ["Short."])
+FOUND = Link("a", "b", "ok", [], detected=True, grade="firm")
+UNTESTABLE = Link("b", "a", "untestable", ["Short."])
 
 
 def test_the_headline_never_passes_off_an_untested_pair_as_no_link():
     assert headline([UNTESTABLE]).startswith("No pair of processes could be tested")
-    text = headline([replace(FOUND, status="doubtful"), replace(FOUND, detected=False), UNTESTABLE])
+    text = headline([replace(FOUND, status="doubtful"), replace(FOUND, grade="weak"), UNTESTABLE])
     assert "1 of the 2 tested" in text
-    assert "For 1 of them the model fits poorly" in text
+    assert "For 1 of them, read the warning first. 1 shows a weak one." in text
     assert "1 more could not be tested" in text
 
 

@@ -81,6 +81,7 @@ rule normalise_record:
             "reading.normalise",
             "reading",
             processes=lambda wildcards: dataset_of(wildcards).processes,
+            inputs=lambda wildcards: dataset_of(wildcards).settings.get("inputs", []),
             simulated=is_simulated,
             sha256=raw_digests,
         ),

@@ -57,16 +57,18 @@ rule assemble_plant:
     input:
         server="results/{dataset}/fits/server.npz",
         sites=for_each_process("results/{dataset}/fits/sites/{process}.npz"),
+        record="results/{dataset}/record.parquet",
     output:
         plant="results/{dataset}/plant.npz",
+        tags="results/{dataset}/tags.csv",
     log:
         "results/{dataset}/logs/plant.log",
-    localrule: True
     conda:
         ENVIRONMENT
     threads: 1
     resources:
-        mem_mb=memory(400, 5),
+        mem_mb=memory(600, 5),
+        runtime=minutes(10, 0.1),
     params:
         job=job("links.assemble_plant"),
         files=files_by_role,

@@ -5,6 +5,7 @@ rule write_report:
     input:
         **STUDY_IN_REPORT,
         plant="results/{dataset}/plant.npz",
+        record="results/{dataset}/record.parquet",
         card="results/{dataset}/data_card.json",
     output:
         page="results/{dataset}/report.html",

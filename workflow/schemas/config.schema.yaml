@@ -36,6 +36,12 @@ properties:
             type: array
             items: {type: string}
             minItems: 1
+        inputs:
+          description: >-
+            Columns that act from outside, such as set points, demand and weather, as names or glob
+            patterns. Every process is conditioned on them, and they belong to none.
+          type: array
+          items: {type: string}
         cache:
           description: >-
             Whether --cache may store this data set, where anyone can read it. Unless set, only

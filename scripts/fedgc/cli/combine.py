@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedgc.core.errors import FedGCError
-from fedgc.core.storage import write_text
-from fedgc.links.display.wording import headline
+from fedgc.core.storage import write_table, write_text
+from fedgc.links.display.wording import headline, ranked, verdict
 from fedgc.links.message import Message
 from fedgc.links.message_file import load_message
-from fedgc.links.plant import Plant
+from fedgc.links.plant import plant_of
 from fedgc.links.server.alignment import same_rows
 from fedgc.links.server.conclusions import conclude
 from fedgc.links.settings import EdgeSettings
@@ -25,20 +25,21 @@ def main(options: argparse.Namespace) -> int:
     messages = [load_message(path) for path in options.files]
     warnings = _without_clocks(messages)
     findings, folder = conclude(messages, settings), options.output
-    edges, plant = folder / "edges.csv", Plant(findings)
+    edges, plant = folder / "edges.csv", plant_of(findings)
     write_findings(
         findings, edges=edges, summary=folder / "edges.json", ledger=folder / "ledger.csv"
     )
+    write_table(folder / "tags.csv", plant.tags)
     plant.save(folder / "plant.npz")
-    chosen = {"edges": {"fdr": settings.fdr, "max_lag": settings.max_lag}}
+    chosen = {"edges": {"fdr": settings.fdr, "max_lag": settings.max_lag or "auto"}}
     write_text(folder / "report.html", render(Report("The sites", plant, chosen)))
     for warning in warnings + findings.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
-    for link in (link for link in findings.links if link.detected):
+    for link in (link for link in ranked(findings.links) if link.detected):
         print(
             f"{_printable(link.source)} → {_printable(link.target)}: strength {link.strength:.2g} "
             f"({link.strength_low:.2g} to {link.strength_high:.2g}), lag {link.lag}, "
-            f"q = {link.q_value:.2g}, {link.status}"
+            f"q = {link.q_value:.2g}, {_printable(verdict(link))}"
         )
     print(f"{headline(findings.links)} Wrote {edges} and {folder / 'report.html'}.")
     return 0
@@ -49,7 +50,7 @@ def _without_clocks(messages: Sequence[Message]) -> list[str]:
     if any(message.clock.span is not None for message in messages):
         return []
     if not all(same_rows(message.clock, messages[0].clock) for message in messages):
-        rows = ", ".join(f"{m.process} has {len(m.states):,}" for m in messages)
+        rows = ", ".join(f"{m.process} has {m.clock.rows.sum():,}" for m in messages)
         raise FedGCError(
             f"The messages have no clock, and their rows or gaps differ ({rows}), so they cannot "
             "be lined up. Give each site's files a time column, or exactly the same rows."
@@ -67,5 +68,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, default=Path(), help="the folder to write to")
     parser.add_argument("--fdr", type=float, default=EdgeSettings.fdr, help="false discovery rate")
     parser.add_argument(
-        "--max-lag", type=int, default=EdgeSettings.max_lag, help="the longest delay, in samples"
+        "--max-lag", type=int, help="the longest delay, in samples; without it, up to 48"
     )

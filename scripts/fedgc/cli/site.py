@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ from fedgc.core.defaults import as_keywords, read_yaml
 from fedgc.core.errors import FedGCError
 from fedgc.core.locations import PROJECT
 from fedgc.core.privacy.accounting import budget_of
+from fedgc.links.message import Message, SurpriseMessage
 from fedgc.links.message_file import save_message
-from fedgc.links.settings import EdgeSettings
+from fedgc.links.settings import FEW_SERIES, EdgeSettings
 from fedgc.links.site.sending import site_message
 from fedgc.pipeline.planning.sources import expanded
 from fedgc.pipeline.settings.datasets import merged, resolve, slugs
@@ -34,27 +36,55 @@ def main(options: argparse.Namespace) -> int:
     reading = as_keywords(settings["reading"])
     reading["label_files"] = expanded(reading["label_files"])
     record, card = read_record(
-        files, {name: options.columns or patterns}, ReadingSettings(**reading)
+        files,
+        {name: options.columns or patterns},
+        ReadingSettings(**reading),
+        inputs=options.inputs or settings.get("inputs", []),
     )
-    message, _ = site_message(record, EdgeSettings(**as_keywords(settings["edges"])), budget)
+    edges = EdgeSettings(**as_keywords(settings["edges"]))
+    most = (edges.max_states or FEW_SERIES) if options.max_states is None else options.max_states
+    message, _ = site_message(record, replace(edges, max_states=most), budget)
     save_message(output, message)
 
     warnings = list(card["warnings"])
     if record.time is None:
         warnings.append("The files have no dates, so every site must send exactly the same rows.")
-    if message.order >= len(message.sensors) and not budget:
+    if (
+        isinstance(message, SurpriseMessage)
+        and not message.swings
+        and message.order == most < len(message.sensors)
+    ):
         warnings.append(
-            "The message has as many states as sensors, so the standardised readings can be "
-            "worked out from it. To prevent that, give --epsilon or lower edges.max_states."
+            f"Only {most} of {len(message.sensors)} sensors were sent, so links through the others "
+            "may be missed. To send more, raise --max-states."
         )
     for warning in warnings:
         print(f"Warning: {warning}", file=sys.stderr)
-    privacy = f", private at ε = {budget.epsilon:g}, δ = {budget.delta:g}" if budget else ""
     print(
-        f"Wrote {output}: {len(message.states):,} rows, {len(message.sensors)} sensors as "
-        f"{message.order} states, {output.stat().st_size:,} bytes{privacy}."
+        f"Wrote {output}: {len(record.values):,} rows, {len(message.sensors)} sensors as "
+        f"{message.order} series, {output.stat().st_size:,} bytes.\n{_what_it_reveals(message)}"
     )
     return 0
+
+
+def _what_it_reveals(message: Message) -> str:
+    if isinstance(message, SurpriseMessage):
+        return (
+            "The series are filtered copies of the sensors, and not confidential: from this file "
+            "alone, a reading's shape can be rebuilt, often to a correlation above 0.9, though not "
+            "its units. For a guarantee, give --epsilon."
+        )
+    if message.epsilon is None:
+        return (
+            "The series are mixes of the sensors, and not confidential: the part of each reading "
+            "that they explain can be rebuilt, though not its units. For a guarantee, give "
+            "--epsilon."
+        )
+    return (
+        f"Each row's states are private at ε = {message.epsilon:g}, δ = {message.delta:g}. Not "
+        "covered: the sensors' names, the clock, the number of states, and the scaling and mixing "
+        "that made the states, which were fitted to all rows."
+    )
 
 
 def _configured(path: Path | None, process: str) -> tuple[dict[str, Any], list[str]]:
@@ -87,6 +117,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, help="the message file (default: PROCESS.npz)")
     parser.add_argument(
         "--configfile", type=Path, help="a configuration with reading, edges or privacy settings"
+    )
+    parser.add_argument(
+        "--inputs", metavar="PATTERN", nargs="+", help="set points, demand or weather to allow for"
+    )
+    parser.add_argument(
+        "--max-states",
+        metavar="N",
+        type=int,
+        help=f"the most series to send (default: {FEW_SERIES})",
     )
     parser.add_argument("--epsilon", type=float, help="add noise for this privacy budget")
     parser.add_argument("--delta", type=float, help="the δ that goes with --epsilon")

@@ -1,18 +1,25 @@
 """Second moments of time series in segments, and regression on them."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from scipy.special import chdtrc
 
 from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.core.progress import progress
+from fedgc.core.lagged_products import lagged_products
 
 Mask = NDArray[np.bool_]
+# A column, and the first and last of the lags over which it is summed.
+Box = tuple[int, int, int]
 
 # Of a variance of 1, this much is rounding. A state may be 1e7 times its own innovation.
 NEGLIGIBLE = 1e-10
 # A series that others predict this closely cannot be told from them.
 REPEATED = 1e-8
+_QUICKER_BY_FFT = 16
 
 
 def rows_since_break(segment: Indices) -> Indices:
@@ -53,9 +60,12 @@ def window_moments(values: Matrix, depth: Indices, lags: int) -> Matrix:
     edges = np.diff((depth >= lags).astype(np.int8), prepend=0, append=0)
     first, stop = (np.flatnonzero(edges == sign) for sign in (1, -1))
     shallow = lags + np.flatnonzero(depth[lags:] < lags)
-    for lag in progress(range(count if len(first) else 0), "lagged covariances", leave=False):
-        everywhere = values[lags:].T @ values[lags - lag : len(values) - lag]
-        sums[0, lag] = everywhere - values[shallow].T @ values[shallow - lag]
+    if len(first) and lags >= _QUICKER_BY_FFT:
+        sums[0] = lagged_products(values.T, lags, start=lags)
+    elif len(first):
+        sums[0] = [values[lags:].T @ values[lags - k : len(values) - k] for k in range(count)]
+    for lag in range(count if len(first) else 0):
+        sums[0, lag] -= values[shallow].T @ values[shallow - lag]
     # One step down a block diagonal, each segment gains a first product and loses its last.
     heads, tails = (values[ends - np.arange(1, count)[:, None]] for ends in (first, stop))
     for i in range(1, count):
@@ -89,3 +99,28 @@ def white_innovations(values: Matrix, depth: Indices, lags: int) -> Matrix:
 def block_edges(rows: int, blocks: int) -> Indices:
     """The bounds of up to `blocks` stretches of nearly equal length."""
     return np.linspace(0, rows, min(blocks, rows) + 1).astype(np.int64)
+
+
+def affordable_lags(depth: Indices, most: int, rows_per_lag: int) -> int:
+    """Each lag costs a row at the start of every segment, and most rows should stay."""
+    pairs = int(np.count_nonzero(depth))
+    reaching = np.cumsum(np.bincount(np.minimum(depth, most), minlength=1)[::-1])[::-1]
+    return max(min(int(np.flatnonzero(reaching >= 0.6 * pairs)[-1]), pairs // rows_per_lag), 1)
+
+
+def boxes_in(column: int, ends: Indices, after: int = 0) -> list[Box]:
+    """The boxes of one column that cover the lags from ``after + 1`` to ``after + ends[-1]``."""
+    return [(column, after + near + 1, after + far) for near, far in pairwise([0, *ends.tolist()])]
+
+
+def box_moments(values: Matrix, depth: Indices, boxes: Sequence[Box]) -> Matrix:
+    """The moments of some boxes, over the rows that have the past for all of them."""
+    lags, width = max(far for *_, far in boxes), values.shape[1]
+    members = [
+        (i, (lags - lag) * width + column)
+        for i, (column, near, far) in enumerate(boxes)
+        for lag in range(near, far + 1)
+    ]
+    shape = len(boxes), (lags + 1) * width
+    sums = csr_array((np.ones(len(members)), tuple(np.transpose(members))), shape)
+    return sums @ (sums @ window_moments(values, depth, lags)).T

@@ -1,25 +1,65 @@
 """What the server concludes from the messages. It holds no rows, and nothing that a site kept."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from math import nan
+
+from fedgc.core.arrays import Indices, Matrix, Vector
+
+
+@dataclass(frozen=True)
+class TagPair:
+    """Two sensors that carry a link. `p_value` allows for the search over the link's pairs."""
+
+    source_sensor: str
+    target_sensor: str
+    lag: int
+    strength: float
+    p_value: float
+    is_linear: bool = True
 
 
 @dataclass(frozen=True)
 class Link:
-    """One ordered pair. The numbers are NaN if it is untestable."""
+    """One ordered pair. The numbers are NaN if it is untestable, and `warnings` then says why.
+
+    `grade` is firm, weak, or empty if it is not detected. `why_weak` is a few words.
+    """
 
     source: str
     target: str
-    strength: float
-    strength_low: float
-    strength_high: float
-    p_value: float
-    q_value: float
-    detected: bool
     status: str
-    lag: int | None
-    source_sensors: list[str]
-    target_sensors: list[str]
     warnings: list[str]
+    strength: float = nan
+    strength_low: float = nan
+    strength_high: float = nan
+    p_value: float = nan
+    q_value: float = nan
+    detected: bool = False
+    grade: str = ""
+    why_weak: str = ""
+    lag: int | None = None
+    tags: list[TagPair] = field(default_factory=list)
+    source_sensors: list[str] = field(default_factory=list)
+    target_sensors: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Equation:
+    """The server's prediction of one process's series from the past of all.
+
+    A term is one series of one process: from its onset to the longest lag, fading by its pole.
+
+    Attributes
+    ----------
+    processes, series, onsets, poles : (terms,)
+    slopes : (terms, predicted series)
+    """
+
+    processes: list[str]
+    series: Indices
+    onsets: Indices
+    poles: Vector
+    slopes: Matrix
 
 
 @dataclass(frozen=True)
@@ -41,10 +81,10 @@ class Sender:
 class Removed:
     """The functions of time that were taken out of every process."""
 
-    period: int | None
-    sinusoid_periods: list[float]
-    drift_terms: int
-    level_changes: int
+    period: int | None = None
+    sinusoid_periods: list[float] = field(default_factory=list)
+    drift_terms: int = 0
+    level_changes: int = 0
 
 
 @dataclass(frozen=True)
@@ -57,3 +97,9 @@ class Findings:
     interval_seconds: float | None
     warnings: list[str]
     removed: Removed
+    equations: dict[str, Equation]
+
+    @property
+    def is_private(self) -> bool:
+        """If so, nothing that is passed around may come from the record."""
+        return any(site.epsilon is not None for site in self.processes.values())

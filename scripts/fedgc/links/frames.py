@@ -25,7 +25,7 @@ def record_of_frames(processes: Mapping[str, Any]) -> tuple[Record, list[str]]:
     parts = {name: _whole_rows(name, table, by_time) for name, table in tables.items()}
     clocks = {name: clock for name, (_, names, clock) in parts.items() if names and len(clock.rows)}
     aligned = align(clocks or {"": SegmentClock.unbroken(0)})
-    rows = dict(zip(clocks, aligned.rows, strict=False))
+    rows = {name: aligned.rows[name] for name in clocks}
     # Two processes may use one name, so the columns are screened under their numbers.
     columns: dict[str, Matrix] = {}
     names: dict[str, str] = {}
@@ -96,6 +96,8 @@ def _whole_rows(
     name: str, table: pd.DataFrame, by_time: bool
 ) -> tuple[Matrix, list[str], SegmentClock]:
     time, step = None, np.arange(len(table))
+    if table.index.name == "step" and table.index.dtype.kind == "i":
+        step = table.index.to_numpy()  # As `read` labels a record without a clock, breaks and all.
     if by_time and len(table) > 1:
         if table.index.hasnans or not table.index.is_unique:
             raise FedGCError(f"{name}: the index has missing or repeated times. Drop those rows.")

@@ -70,7 +70,35 @@ class SegmentClock:
 
 
 @dataclass(frozen=True)
-class Message:
+class SurpriseMessage:
+    """What one process's own past could not predict of its sensors.
+
+    Attributes
+    ----------
+    sensors : the names of the columns that vary
+    series : (order, rows) of unit variance: first surprises, the livelier ones first, then swings
+    sensor_of : (order,) which sensor each series comes from
+    swings : how many of the series are swings, which can drive but are never driven
+    warm_up : the rows at the start of each segment that have no surprise, for want of a past
+    file_bytes : the size of the file that it came in, if any
+    """
+
+    process: str
+    sensors: list[str]
+    series: NDArray[np.float16]
+    clock: SegmentClock
+    sensor_of: Indices
+    swings: int
+    warm_up: int
+    file_bytes: int | None = None
+
+    @property
+    def order(self) -> int:
+        return len(self.series)
+
+
+@dataclass(frozen=True)
+class StateMessage:
     """One process's states ``z = h + e``, and what is known of their noise e.
 
     Attributes
@@ -80,7 +108,7 @@ class Message:
     noise : (lags, order, order), the autocovariances of e from lag 0
     noise_errors : (terms, lags, order, order); the error of `noise` is a sum of these, each times
         a standard normal. There are none if the sensors' noise could not be told from the states.
-    loadings : (sensors, order), the correlations of sensors and states
+    loadings : (sensors, order), the correlations of sensors and states; zero if private
     added_variance : of the noise added for privacy, which `noise` includes
     file_bytes : the size of the file that it came in, if any
     """
@@ -104,3 +132,6 @@ class Message:
     @property
     def knows_its_noise(self) -> bool:
         return len(self.noise_errors) > 0
+
+
+Message = StateMessage | SurpriseMessage

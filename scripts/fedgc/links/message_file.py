@@ -8,40 +8,35 @@ from typing import Any
 import numpy as np
 
 from fedgc.core.archives import opened_archive, require, write_archive
-from fedgc.links.message import Message, SegmentClock
-from fedgc.links.settings import MOST_STATES
+from fedgc.links.message import Message, SegmentClock, StateMessage, SurpriseMessage
+from fedgc.links.settings import MOST_SERIES
 
 _KIND = "site message"
 _LARGEST_NUMBER = 1e30
 _LARGEST_COUNT = 2**61
 # Each array's kind of number, and its axes by name. Equal names must have equal lengths.
-_LAYOUT = {
+_CLOCK = {"segment_rows": ("i", "segments"), "segment_first_step": ("i", "segments")}
+_TIMES = {"segment_times": ("i", "segments", "ends")}
+_SURPRISES = {"series": ("f", "order", "rows"), "sensor_of": ("i", "order")}
+_STATES = {
     "states": ("f", "rows", "order"),
     "noise": ("f", "lags", "order", "order"),
     "noise_errors": ("f", "terms", "lags", "order", "order"),
     "loadings": ("f", "sensors", "order"),
-    "segment_rows": ("i", "segments"),
-    "segment_first_step": ("i", "segments"),
-    "segment_times": ("i", "segments", "ends"),
 }
+_PRIVACY = ("added_variance", "epsilon", "delta")
+_COUNTS = ("swings", "warm_up")
 
 
 def save_message(path: Path, message: Message) -> None:
-    about = {
-        "kind": f"fedgc {_KIND}",
-        "process": message.process,
-        "sensors": message.sensors,
-        "added_variance": message.added_variance,
-        "epsilon": message.epsilon,
-        "delta": message.delta,
-    }
-    arrays = {
-        **{name: getattr(message, name) for name, (kind, *_) in _LAYOUT.items() if kind == "f"},
-        "segment_rows": message.clock.rows,
-        "segment_first_step": message.clock.first_step,
-    }
-    times = {} if message.clock.span is None else {"segment_times": message.clock.span}
-    write_archive(path, about, {**arrays, **times})
+    has_states = isinstance(message, StateMessage)
+    keys = ("process", "sensors", *(_PRIVACY if has_states else _COUNTS))
+    about = {"kind": f"fedgc {_KIND}", **{key: getattr(message, key) for key in keys}}
+    arrays = {name: getattr(message, name) for name in (_STATES if has_states else _SURPRISES)}
+    arrays |= {"segment_rows": message.clock.rows, "segment_first_step": message.clock.first_step}
+    if message.clock.span is not None:
+        arrays["segment_times"] = message.clock.span
+    write_archive(path, about, arrays)
 
 
 def load_message(path: Path) -> Message:
@@ -55,27 +50,19 @@ def _message_of(about: Any, arrays: dict[str, Any]) -> Message:
     names = [process, *sensors]
     are_text = isinstance(sensors, list) and all(isinstance(name, str) for name in names)
     require(are_text and process and "".join(names).encode(), "its names are not text")
-    _check_arrays(arrays, len(sensors))
+    layout = (_SURPRISES if "series" in arrays else _STATES) | _CLOCK
+    rows = _check_arrays(arrays, layout | (_TIMES if "segment_times" in arrays else {}), sensors)
     clock = SegmentClock(
         arrays["segment_rows"], arrays["segment_first_step"], arrays.get("segment_times")
     )
-    _check_clock(clock, len(arrays["states"]))
-    privacy = {key: about[key] for key in ("added_variance", "epsilon", "delta")}
-    for key, value in privacy.items():
-        is_number = isinstance(value, int | float) and 0 <= value < _LARGEST_NUMBER
-        require(is_number or (value is None and key != "added_variance"), f"{key} is not valid")
-    numbers = {name: arrays[name] for name, (kind, *_) in _LAYOUT.items() if kind == "f"}
-    message = Message(process=process, sensors=sensors, clock=clock, **numbers, **privacy)
-    if message.order:
-        _check_scale(message)
-    return message
+    _check_clock(clock, rows)
+    return (_surprises if "series" in arrays else _states)(about, arrays, clock)
 
 
-def _check_arrays(arrays: dict[str, Any], sensors: int) -> None:
-    lengths = {"sensors": sensors, "ends": 2}
-    for name, (kind, *axes) in _LAYOUT.items():
-        if name == "segment_times" and name not in arrays:
-            continue
+def _check_arrays(arrays: dict[str, Any], layout: dict[str, Any], sensors: list[str]) -> int:
+    """The number of rows."""
+    lengths = {"sensors": len(sensors), "ends": 2}
+    for name, (kind, *axes) in layout.items():
         array = np.asarray(arrays[name])
         require(array.dtype.kind == kind, f"{name} holds the wrong kind of number")
         fits = array.ndim == len(axes) and all(
@@ -83,12 +70,14 @@ def _check_arrays(arrays: dict[str, Any], sensors: int) -> None:
             for axis, length in zip(axes, array.shape, strict=True)
         )
         require(fits, f"the shape of {name}, {array.shape}, does not fit the rest")
-        arrays[name] = array = array.astype(float if kind == "f" else np.int64, copy=False)
         limit = _LARGEST_NUMBER if kind == "f" else _LARGEST_COUNT
-        in_range = not array.size or -limit < array.min() <= array.max() < limit
+        in_range = not array.size or -limit < float(array.min()) <= float(array.max()) < limit
         require(in_range, f"{name} holds a missing or huge value")
-    require(lengths["lags"] and lengths["rows"], "it is empty")
-    require(lengths["order"] <= min(MOST_STATES, sensors), "it has too many states")
+        if name != "series":
+            arrays[name] = array.astype(float if kind == "f" else np.int64, copy=False)
+    require(lengths.get("lags", 1) and lengths["rows"], "it is empty")
+    require(lengths["order"] <= MOST_SERIES, "it has too many series")
+    return lengths["rows"]
 
 
 def _check_clock(clock: SegmentClock, rows: int) -> None:
@@ -101,13 +90,37 @@ def _check_clock(clock: SegmentClock, rows: int) -> None:
         require(runs_forwards.all(), "its clock stands still or runs backwards")
 
 
-def _check_scale(message: Message) -> None:
-    variance = 1 + message.added_variance
-    size = math.sqrt(np.mean(message.states**2) / variance)
-    require(size < 10, "its states are not scaled to a variance of 1")
-    noise = message.noise
+def _surprises(about: Any, arrays: dict[str, Any], clock: SegmentClock) -> SurpriseMessage:
+    series, sensor_of, sensors = arrays["series"], arrays["sensor_of"], about["sensors"]
+    swings, warm_up = counts = [about[key] for key in _COUNTS]
+    require(all(type(x) is int and 0 <= x < _LARGEST_COUNT for x in counts), "a count is not valid")
+    require(series.dtype == np.float16, "series holds the wrong kind of number")
+    surprises = sensor_of[: max(len(series) - swings, 0)].tolist()
     require(
-        np.allclose(noise, noise.swapaxes(1, 2), atol=1e-6 * variance)
-        and np.linalg.eigvalsh(noise[0])[0] > -1e-6 * variance,
-        "its noise is not a covariance",
+        set(surprises) == set(sensor_of.tolist()) <= set(range(len(sensors)))
+        and len(set(surprises)) + swings == len(series),
+        "its series do not belong to its sensors",
     )
+    sizes = [np.mean(np.square(each, dtype=np.float32)) for each in series]
+    require(all(0 < size < 100 for size in sizes), "its series are not scaled to a variance of 1")
+    return SurpriseMessage(about["process"], sensors, series, clock, sensor_of, swings, warm_up)
+
+
+def _states(about: Any, arrays: dict[str, Any], clock: SegmentClock) -> StateMessage:
+    privacy = {key: about[key] for key in _PRIVACY}
+    for key, value in privacy.items():
+        is_number = isinstance(value, int | float) and 0 <= value < _LARGEST_NUMBER
+        require(is_number or (value is None and key != "added_variance"), f"{key} is not valid")
+    numbers = {name: arrays[name] for name in _STATES}
+    message = StateMessage(about["process"], about["sensors"], clock=clock, **numbers, **privacy)
+    require(message.order <= len(message.sensors), "it has too many states")
+    if message.order:
+        variance, noise = 1 + message.added_variance, message.noise
+        size = math.sqrt(np.mean(message.states**2) / variance)
+        require(size < 10, "its states are not scaled to a variance of 1")
+        require(
+            np.allclose(noise, noise.swapaxes(1, 2), atol=1e-6 * variance)
+            and np.linalg.eigvalsh(noise[0])[0] > -1e-6 * variance,
+            "its noise is not a covariance",
+        )
+    return message

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +15,9 @@ from fedgc.links.display.wording import headline
 from fedgc.links.findings import Findings
 from fedgc.links.server.conclusions import conclude
 from fedgc.links.settings import EdgeSettings
-from fedgc.links.site.sending import SiteFit, fit_site
-from fedgc.links.tables import edge_table
+from fedgc.links.site.sending import SiteFit, site_message
+from fedgc.links.tables import edge_table, tag_table
+from fedgc.links.tags.effects import TagEffect, from_messages, from_record
 from fedgc.reading.record import Record
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class Plant:
 
     findings: Findings
     sites: dict[str, SiteFit] = field(default_factory=dict)
+    effects: list[TagEffect] = field(default_factory=list)
 
     @property
     def processes(self) -> list[str]:
@@ -42,6 +44,11 @@ class Plant:
     def edges(self) -> pd.DataFrame:
         """The table of ``edges.csv``: one row for each ordered pair of processes."""
         return edge_table(self.findings)
+
+    @property
+    def tags(self) -> pd.DataFrame:
+        """The table of ``tags.csv``: which sensor drives which, with its delay and gain."""
+        return tag_table(self.effects)
 
     def plot(self, ax: Any = None) -> Figure:
         """Draw the graph of links, on matplotlib axes or in a new figure, and return the figure."""
@@ -59,14 +66,23 @@ class Plant:
     def _repr_html_(self) -> str:
         from fedgc.links.display.markup import summary_html
 
-        return summary_html(self.findings)
+        return summary_html(self.findings, self.effects)
 
 
-def fit_plant(record: Record, settings: EdgeSettings, offsets: Sequence[str] = ()) -> Plant:
+def fit_links(record: Record, settings: EdgeSettings, offsets: Sequence[str] = ()) -> Plant:
     """Every site's work and the server's, in one place."""
-    fitted = {name: fit_site(record.only(name), settings) for name in record.processes}
+    fitted = {name: site_message(record.only(name), settings) for name in record.processes}
     findings = conclude([message for message, _ in fitted.values()], settings, offsets)
-    return Plant(findings, {name: fit for name, (_, fit) in fitted.items()})
+    return replace(plant_of(findings), sites={name: fit for name, (_, fit) in fitted.items()})
+
+
+def plant_of(findings: Findings) -> Plant:
+    """What the messages alone give."""
+    return Plant(findings, effects=from_messages(findings))
+
+
+def with_gains(plant: Plant, record: Record) -> Plant:
+    return replace(plant, effects=from_record(plant.findings, record))
 
 
 def load_plant(path: Path) -> Plant:

@@ -1,4 +1,4 @@
-"""The settings of the direct estimator."""
+"""The settings of the test for links."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -7,7 +7,9 @@ from numbers import Integral, Real
 from fedgc.core.defaults import default
 from fedgc.core.errors import FedGCError, did_you_mean
 
-MOST_STATES = 64
+MOST_SERIES = 64
+# What a site sends unless told otherwise: states, or any series from `fedgc site`.
+FEW_SERIES = 8
 _LONGEST_LAG = 500
 
 
@@ -16,9 +18,9 @@ class EdgeSettings:
     """The `edges` section of the configuration, in which `auto` is None."""
 
     fdr: float = default("edges", "fdr")
-    max_lag: int = default("edges", "max_lag")
+    max_lag: int | None = default("edges", "max_lag")
     order: int | Mapping[str, int] | None = default("edges", "order")
-    max_states: int = default("edges", "max_states")
+    max_states: int | None = default("edges", "max_states")
 
     def __post_init__(self) -> None:
         if not (isinstance(self.fdr, Real) and 0 < self.fdr < 1):
@@ -26,10 +28,10 @@ class EdgeSettings:
         orders = self.order.values() if isinstance(self.order, Mapping) else [self.order]
         for name, value, most in (
             ("max_lag", self.max_lag, _LONGEST_LAG),
-            ("max_states", self.max_states, MOST_STATES),
-            *(("order", order, MOST_STATES) for order in orders if order is not None),
+            ("max_states", self.max_states, MOST_SERIES),
+            *(("order", order, MOST_SERIES) for order in orders),
         ):
-            if not (isinstance(value, Integral) and 1 <= value <= most):
+            if value is not None and not (isinstance(value, Integral) and 1 <= value <= most):
                 raise FedGCError(f"{name} is {value!r}. Set it to a whole number from 1 to {most}.")
 
     def order_of(self, process: str) -> int | None:

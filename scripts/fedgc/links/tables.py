@@ -1,13 +1,16 @@
-"""The findings as edges.csv, edges.json and ledger.csv."""
+"""The findings as edges.csv, tags.csv, edges.json and ledger.csv."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fedgc.core.storage import write_json, write_table
 from fedgc.links.findings import Findings
+from fedgc.links.tags.effects import TagEffect
 
 _NUMBER_BYTES = 8
 _NUMBERS = ("strength", "strength_low", "strength_high", "p_value", "q_value")
@@ -20,10 +23,26 @@ def write_findings(findings: Findings, *, edges: Path, summary: Path, ledger: Pa
 
 
 def edge_table(findings: Findings) -> pd.DataFrame:
-    first = ("source", "target", *_NUMBERS, "detected", "status")
-    return pd.DataFrame(
-        {**_picked(link, *first), "warnings": " ".join(link.warnings)} for link in findings.links
+    table = pd.DataFrame(
+        {
+            **_picked(link, "source", "target", *_NUMBERS, "detected", "status"),
+            "warnings": " ".join(link.warnings),
+            "grade": link.grade,
+            "lag": link.lag if link.detected else None,
+            "source_sensor": link.tags[0].source_sensor if link.tags else "",
+            "target_sensor": link.tags[0].target_sensor if link.tags else "",
+            "why_weak": link.why_weak,
+        }
+        for link in findings.links
     )
+    return table.astype({"lag": float})
+
+
+def tag_table(effects: Sequence[TagEffect]) -> pd.DataFrame:
+    names = ["source", "source_sensor", "target", "target_sensor", "strength", "q_value", "delay"]
+    gains = [x.response.gain if x.response else [np.nan] * 3 for x in effects]
+    table = pd.DataFrame([_picked(effect, *names) for effect in effects], columns=names)
+    return table.join(pd.DataFrame(gains, columns=["gain", "gain_low", "gain_high"], dtype=float))
 
 
 def ledger_table(findings: Findings) -> pd.DataFrame:

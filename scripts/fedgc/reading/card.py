@@ -38,6 +38,7 @@ def data_card(record: Record, origin: Origin, notes: Notes) -> dict[str, Any]:
         "end": spelled(-1),
         "seconds_between_rows": origin.seconds_between_rows,
         "processes": record.processes,
+        "inputs": list(record.inputs),
         "dropped": notes.dropped,
         "files": list(origin.files),
         "rows_left_out": dict(origin.rows_left_out),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ Processes = Mapping[str, Sequence[str]]
 
 # Below this size, reading everything is about as quick as a look at the first rows.
 _PREVIEW_FROM_BYTES = 10_000_000
+_INPUTS = "(inputs)"
 
 
 def read_record(
@@ -38,17 +40,25 @@ def read_record(
     processes: Processes,
     settings: ReadingSettings,
     readings: dict[str, Vector] | None = None,
+    inputs: Sequence[str] = (),
 ) -> tuple[Record, dict[str, Any]]:
     """Read, clean and normalise. One process is enough, as at a site that sees only its own.
 
     `readings` gains every column of the record exactly as it was, in the file's units.
+    The columns that `inputs` select belong to no process, whatever else selects them.
     """
     where, notes = listing(files, 3), Notes()
     _check_names_early(files, processes, settings, where)
     logs, described = read_logs(files, settings, notes)
     spoken_for = [n for t in described for n in (*t["clock"], *t["labels"], *t["quality_columns"])]
     assigned = _assign(logs, spoken_for, processes, settings, where, notes)
-    timeline, scale = _timeline(logs, assigned, settings, where, notes)
+    assigned, acting = _without_inputs(logs, assigned, inputs, where, notes)
+    timeline, scale = _timeline(logs, assigned | acting, settings, where, notes)
+    given = {
+        name: timeline.values.pop(name)
+        for name in acting.get(_INPUTS, [])
+        if name in timeline.values
+    }
     _check_rows(timeline, limits.FEWEST_ROWS, where)
     if readings is not None:
         readings |= timeline.values
@@ -57,6 +67,7 @@ def read_record(
     record = screened_record(
         timeline.values, assigned, clock, settings.min_cross_correlation, notes
     )
+    record = replace(record, inputs=given)
     _check_rows(timeline, len(record.columns) + 2, where)
     _remaining(assigned, where, notes)
     is_timed = scale is not Scale.ROWS or settings.interval
@@ -120,6 +131,19 @@ def _assign(
             f"{limits.SENSORS:,}. Narrow their patterns."
         )
     return assigned
+
+
+def _without_inputs(
+    logs: list[Log], assigned: Processes, inputs: Sequence[str], where: str, notes: Notes
+) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """The processes, and the inputs as one more group if there are any."""
+    names = list(dict.fromkeys(name for log in logs for name in log.table.columns))
+    acting = list({name: 0 for each in inputs for name in required(each, names, where, "inputs")})
+    for name in acting:
+        if notes.dropped.get(name) == "in no process":
+            del notes.dropped[name]
+    rest = {process: [x for x in own if x not in acting] for process, own in assigned.items()}
+    return rest, {_INPUTS: acting} if acting else {}
 
 
 def _timeline(

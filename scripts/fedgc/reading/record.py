@@ -16,7 +16,7 @@ from fedgc.core.arrays import Indices, Matrix, Vector, block_slices, split_segme
 from fedgc.core.storage import FORMAT_VERSION, check_version, replacing
 from fedgc.reading.formats.arrow import from_numpy, to_numpy
 
-_ASIDE = "_aside:"
+_ASIDE, _INPUT = "_aside:", "_input:"
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Record:
     time : (rows,) datetime64[us], in UTC if the files gave a zone; None without a clock
     scales : (sensors, 2) each column's mean and deviation in the file's units; None if unknown
     set_aside : process → the columns that screening left out, in the file's units
+    inputs : the columns that act from outside, in the file's units. Every process may read them.
     """
 
     values: Matrix
@@ -41,6 +42,7 @@ class Record:
     time: NDArray[np.datetime64] | None
     scales: Matrix | None = None
     set_aside: dict[str, dict[str, Vector]] = field(default_factory=dict)
+    inputs: dict[str, Vector] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[str]:
@@ -56,6 +58,11 @@ class Record:
 
     def of_process(self, name: str) -> Matrix:
         return self.values[:, self._block(name)]
+
+    def column(self, process: str, sensor: str) -> tuple[Vector, float]:
+        """The standardised readings, and their deviation in the file's units."""
+        place = self._block(process).start + self.processes[process].index(sensor)
+        return self.values[:, place], 1.0 if self.scales is None else float(self.scales[place, 1])
 
     def only(self, name: str) -> Self:
         """What one process's owner has."""
@@ -77,11 +84,13 @@ def save_record(path: Path, record: Record) -> None:
     sensors = dict(zip(map(_stored_name, record.columns), values, strict=True))
     counts = {"_segment": record.segment.astype(np.int64), "_step": record.step.astype(np.int64)}
     aside = {_ASIDE + name: x for own in record.set_aside.values() for name, x in own.items()}
-    columns = {**clock, **counts, **sensors, **aside}
+    inputs = {_INPUT + name: x for name, x in record.inputs.items()}
+    columns = {**clock, **counts, **sensors, **aside, **inputs}
     about = {
         "format_version": FORMAT_VERSION,
         "processes": record.processes,
         "set_aside": {process: list(own) for process, own in record.set_aside.items()},
+        "inputs": list(record.inputs),
     }
     if record.scales is not None:
         about["mean_and_deviation"] = dict(zip(record.columns, record.scales.tolist(), strict=True))
@@ -122,10 +131,11 @@ def load_record(path: Path, processes: Sequence[str] | None = None) -> Record:
                 for process, own in about.get("set_aside", {}).items()
                 if process in chosen
             },
+            inputs={name: column(_INPUT + name, np.float64) for name in about.get("inputs", [])},
         )
 
 
 def _stored_name(sensor: str, version: int = FORMAT_VERSION) -> str:
     """One more underscore keeps a sensor apart from the record's own columns."""
-    own = "time|segment|step" if version == 1 else "time|segment|step|aside:.*"
+    own = "time|segment|step" if version == 1 else "time|segment|step|aside:.*|input:.*"
     return f"_{sensor}" if re.fullmatch(f"_+({own})", sensor, re.DOTALL) else sensor

@@ -15,7 +15,10 @@ from fedgc import __version__
 from fedgc.links.display.markup import templates
 from fedgc.links.plant import Plant
 from fedgc.links.tables import ledger_table
+from fedgc.reading.record import Record
+from fedgc.report.charts import Frame
 from fedgc.report.study import StudyResults
+from fedgc.report.tags import panels
 from fedgc.study.sweep_names import SWEEPS
 
 _LIBRARIES = ("snakemake", "numpy", "scipy", "pandas", "pyarrow", "numba", "matplotlib")
@@ -39,22 +42,25 @@ class Report:
     card: Mapping[str, Any] = field(default_factory=dict)
     study: StudyResults = field(default_factory=StudyResults)
     failure: Failure | None = None
+    record: Record | None = None
 
 
 def render(report: Report) -> str:
     findings = report.plant.findings
     seconds_each = report.card.get("seconds_between_rows", findings.interval_seconds)
-    environment = templates(findings, seconds_each, Path(__file__).parent)
+    environment = templates(findings, report.plant.effects, seconds_each, Path(__file__).parent)
     environment.filters.update(
         base64=lambda content: base64.b64encode(content).decode(),
         yaml=lambda value: yaml.safe_dump(value, sort_keys=False, allow_unicode=True),
     )
+    environment.globals.update(Frame=Frame)
     highs = [link.strength_high for link in findings.links if link.status != "untestable"]
     return environment.get_template("page.html").render(
         **vars(report),
         # The page gets passed around, and levels in the plant's own units are the owner's to share.
         card_without_values={k: v for k, v in report.card.items() if k != "mean_and_deviation"},
         ledger=ledger_table(findings).to_dict("records"),
+        panels=panels(report.plant.effects, report.record) if report.record else [],
         sweeps=SWEEPS,
         versions=_versions(),
         widest=max(highs, default=0) or 1,

@@ -5,7 +5,7 @@ import pytest
 
 from fedgc.core.errors import FedGCError
 from fedgc.core.storage import read_table
-from fedgc.links.calibration.methods import DIRECT, FEDGC, direct, pcmci, pooled_var
+from fedgc.links.calibration.methods import DIRECT, FEDGC, by_number, direct, pcmci, pooled_var
 from fedgc.links.calibration.records import measure_as_recorded, measure_record, stretch_starts
 from fedgc.links.calibration.scoring import Tally
 from fedgc.links.calibration.simulated import measure_accuracy, measure_case
@@ -54,9 +54,8 @@ def test_noisy_plants_with_heavy_tails_and_slow_poles_meet_the_targets():
 def test_the_estimate_tends_to_the_true_strength(options):
     rng = np.random.default_rng(0)
     network = random_network(Case("loop", 1.0, **options), rng, processes=3)
-    for edge in direct(record_of(network, 150_000, rng))[0].edges:
-        truth = true_strength(network, edge.source, edge.target)
-        assert edge.effect.strength == pytest.approx(truth, abs=0.006)
+    for pair, link in by_number(direct(record_of(network, 150_000, rng))).items():
+        assert link.strength == pytest.approx(true_strength(network, *pair), abs=0.006)
 
 
 def test_on_a_long_record_the_blocks_are_accurate_and_those_of_fedgc_are_not():

@@ -8,14 +8,16 @@ properties:
     exclusiveMaximum: 1
     default: 0.05
   max_lag:
-    description: The longest delay to look for, in samples. The lags that matter are chosen from the data.
-    type: integer
-    minimum: 1
-    maximum: 500
-    default: 12
+    description: >-
+      The longest delay to look for, in samples. auto is 48, or 12 if every process sends states.
+      The lags that matter are chosen from the data.
+    anyOf:
+      - const: auto
+      - {type: integer, minimum: 1, maximum: 500}
+    default: auto
   order:
     description: >-
-      The number of states that a process sends: auto, one number for every process, or a number
+      The number of states that a process sends, or the most surprises and swings: auto, one number for every process, or a number
       for each process by name.
     anyOf:
       - const: auto
@@ -23,8 +25,10 @@ properties:
       - {type: object, additionalProperties: {type: integer, minimum: 1, maximum: 64}}
     default: auto
   max_states:
-    description: The most states that the automatic order gives one process.
-    type: integer
-    minimum: 1
-    maximum: 64
-    default: 8
+    description: >-
+      The most series that leave a process whose order is auto. auto is 8 states or 64 surprises
+      and swings, and 8 of either from fedgc site.
+    anyOf:
+      - const: auto
+      - {type: integer, minimum: 1, maximum: 64}
+    default: auto

@@ -7,10 +7,10 @@ from itertools import permutations
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, block_slices
-from fedgc.links.message import Message, SegmentClock
-from fedgc.links.server.combining import StateFindings, combine
+from fedgc.links.findings import Link
+from fedgc.links.message import SegmentClock
+from fedgc.links.plant import Plant, fit_links
 from fedgc.links.settings import EdgeSettings
-from fedgc.links.site.sending import fit_site
 from fedgc.reading.record import Record
 
 PValues = dict[tuple[int, int], float]
@@ -18,23 +18,17 @@ PValues = dict[tuple[int, int], float]
 DIRECT, FEDGC, VAR, PCMCI = "direct estimator", "FedGC", "pooled VAR", "PCMCI"
 
 
-def direct(
-    sensors: Sequence[Matrix], clock: SegmentClock | None = None
-) -> tuple[StateFindings, list[Message]]:
-    """The estimator with its default settings."""
-    clock, settings = clock or SegmentClock.unbroken(len(sensors[0])), EdgeSettings()
-    records = [
-        Record(
-            values,
-            {str(m): list(map(str, range(values.shape[1])))},
-            clock.segment,
-            clock.step,
-            None,
-        )
-        for m, values in enumerate(sensors)
-    ]
-    messages = [fit_site(record, settings)[0] for record in records]
-    return combine(messages, settings), messages
+def direct(sensors: Sequence[Matrix], clock: SegmentClock | None = None) -> Plant:
+    """The estimator with its default settings. Processes and sensors are named by their numbers."""
+    clock = clock or SegmentClock.unbroken(len(sensors[0]))
+    names = {str(m): list(map(str, range(part.shape[1]))) for m, part in enumerate(sensors)}
+    return fit_links(
+        Record(np.hstack(sensors), names, clock.segment, clock.step, None), EdgeSettings()
+    )
+
+
+def by_number(plant: Plant) -> dict[tuple[int, int], Link]:
+    return {(int(link.source), int(link.target)): link for link in plant.findings.links}
 
 
 def pooled_var(sensors: Sequence[Matrix], lags: int) -> PValues:

@@ -9,7 +9,7 @@ from fedgc.core.arrays import Indices, Matrix
 from fedgc.core.errors import FedGCError
 from fedgc.core.lagged_moments import rows_since_break
 from fedgc.core.progress import progress
-from fedgc.links.calibration.methods import DIRECT, PEERS, direct
+from fedgc.links.calibration.methods import DIRECT, PEERS, by_number, direct
 from fedgc.links.calibration.scoring import Tally
 from fedgc.links.calibration.simulated import generator
 from fedgc.links.message import SegmentClock
@@ -33,8 +33,8 @@ def measure_record(
         ]
         for peer in (peer for peer in PEERS if draw < draws.get(peer, 0)):
             tallies[peer].add_draw(PEERS[peer](list(map(_varying, sensors)), 1), [])
-        edges = direct(sensors)[0].edges
-        tallies[DIRECT].add_draw({(e.source, e.target): e.p_value for e in edges}, [])
+        links = by_number(direct(sensors))
+        tallies[DIRECT].add_draw({pair: link.p_value for pair, link in links.items()}, [])
     return tallies
 
 
@@ -42,7 +42,7 @@ def measure_as_recorded(record: Record) -> Tally:
     """The share of pairs that are detected when the processes are left side by side."""
     sensors = [record.of_process(name) for name in record.processes]
     tally = Tally(draws=1)
-    for edge in direct(sensors, SegmentClock.of_rows(record.segment, record.step))[0].edges:
+    for edge in direct(sensors, SegmentClock.of_rows(record.segment, record.step)).findings.links:
         tally.add("detected_as_recorded", edge.detected)
     return tally
 

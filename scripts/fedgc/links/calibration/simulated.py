@@ -9,13 +9,13 @@ from itertools import product
 import numpy as np
 
 from fedgc.core.arrays import Matrix, block_slices
-from fedgc.links.calibration.methods import DIRECT, PCMCI, PEERS, direct
+from fedgc.links.calibration.methods import DIRECT, PCMCI, PEERS, by_number, direct
 from fedgc.links.calibration.scoring import Tally
 from fedgc.links.calibration.truth import block_errors, true_strength
 from fedgc.simulation.networks import Case, Network, random_network, record_of
 
 # From a plant and its sensors: an estimate of A, and each process's change of basis.
-Estimator = Callable[[Network, list[Matrix]], tuple[Matrix, list[Matrix]]]
+Estimator = Callable[[Network, list[Matrix]], tuple[Matrix, list[Matrix]] | None]
 
 _ROWS = 5000
 _LONG_ROWS = 200_000
@@ -53,13 +53,13 @@ def measure_case(case: Case, systems: Mapping[str, int], seed: int) -> dict[str,
 
 
 def _score_direct(tally: Tally, network: Network, sensors: list[Matrix]) -> None:
-    edges = {(edge.source, edge.target): edge for edge in direct(sensors)[0].edges}
+    edges = by_number(direct(sensors))
     tally.add_draw({pair: edge.p_value for pair, edge in edges.items()}, network.links)
     for edge in edges.values():
         tally.add("doubtful", edge.status == "doubtful")
     for link in network.links:
-        effect, truth = edges[link].effect, true_strength(network, *link)
-        tally.add("coverage", effect is not None and effect.low <= truth <= effect.high)
+        found, truth = edges[link], true_strength(network, *link)
+        tally.add("coverage", found.strength_low <= truth <= found.strength_high)
 
 
 def measure_accuracy(
@@ -73,31 +73,26 @@ def measure_accuracy(
         network = random_network(case, rng)
         sensors = record_of(network, _LONG_ROWS, rng)
         for method, estimate in estimators.items():
-            for error in block_errors(network, *estimate(network, sensors)):
+            found = estimate(network, sensors)
+            for error in block_errors(network, *found) if found else [1.0] * len(network.links):
                 tallies[method].add("block_error", error)
     return tallies
 
 
-def _direct_transition(network: Network, sensors: list[Matrix]) -> tuple[Matrix, list[Matrix]]:
-    findings, _ = direct(sensors)
-    lagged, plant = findings.lagged, network.plant
-    assert lagged is not None
-    A = np.zeros((len(lagged.values),) * 2)
-    for edge in findings.edges:
-        if edge.effect:
-            first_lag = edge.effect.coefficients[:, : lagged.processes[edge.source].order]
-            A[lagged.blocks[edge.target], lagged.blocks[edge.source]] = first_lag
-    # The states are a fixed mix of the sensors, less a trend that a linear term takes up.
-    trend = np.vander(np.linspace(-1, 1, len(sensors[0])), 2)
-    bases = []
-    for y, states, rows, columns in zip(
-        sensors,
-        lagged.processes,
-        block_slices(plant.sensor_dims),
-        block_slices(plant.state_dims),
-        strict=True,
-    ):
-        both = np.hstack([y, trend])
-        mix = np.linalg.solve(both.T @ both, both.T @ states.values)[:-2]
-        bases.append(mix.T @ plant.C[rows, columns])
+def _direct_transition(
+    network: Network, sensors: list[Matrix]
+) -> tuple[Matrix, list[Matrix]] | None:
+    """None if some process sent no states, so that there is no A."""
+    fitted, plant, bases = direct(sensors), network.plant, list[Matrix]()
+    blocks = zip(block_slices(plant.sensor_dims), block_slices(plant.state_dims), strict=True)
+    for site, block in zip(fitted.sites.values(), blocks, strict=True):
+        if site.weights is None:
+            return None
+        bases.append((site.weights / site.scales[:, 1:]).T @ plant.C[block])
+    states = block_slices(map(len, bases))
+    A = np.zeros((states[-1].stop,) * 2)
+    for target, equation in fitted.findings.equations.items():
+        places = equation.series + [states[int(source)].start for source in equation.processes]
+        is_first = equation.onsets == 1
+        A[states[int(target)], places[is_first]] = equation.slopes[is_first].T
     return A, bases

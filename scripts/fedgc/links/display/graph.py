@@ -34,11 +34,11 @@ class Arrow:
 
     @property
     def is_dashed(self) -> bool:
-        return self.link.status == "doubtful"
+        return self.link.grade == "weak"
 
     @property
     def colour(self) -> str:
-        return "#b35900" if self.is_dashed else "#0072b2"
+        return "#a5adb5" if self.is_dashed else "#0072b2" if self.link.status == "ok" else "#b35900"
 
     @property
     def path(self) -> str:
@@ -56,7 +56,9 @@ class Graph:
 
 
 def lay_out(processes: Sequence[str], links: Sequence[Link]) -> Graph:
-    links = [link for link in links if link.detected]
+    firm, weak = ([link for link in links if link.grade == grade] for grade in ("firm", "weak"))
+    # Weak links lie underneath, and are left out where they would bury the firm ones.
+    links = weak + firm if len(weak) <= len(processes) else firm
     radius = max(110, 11 * len(processes))
     nodes = {}
     for number, name in enumerate(processes):
@@ -70,7 +72,7 @@ def lay_out(processes: Sequence[str], links: Sequence[Link]) -> Graph:
         Arrow(
             link,
             _curve(nodes[link.source].centre, nodes[link.target].centre, inwards),
-            1.2 + 3.3 * math.sqrt(link.strength / strongest),
+            1.2 + 3.3 * math.sqrt(link.strength / strongest) * (link.grade == "firm"),
         )
         for link in links
     ]

@@ -1,5 +1,6 @@
 """The answer as HTML, for a notebook and for the report. Jinja keeps users' names text."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -7,9 +8,12 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from fedgc.links.display import wording
 from fedgc.links.display.graph import NODE_RADIUS, lay_out
 from fedgc.links.findings import Findings
+from fedgc.links.tags.effects import TagEffect
 
 
-def templates(findings: Findings, seconds_each: float | None, *folders: Path) -> Environment:
+def templates(
+    findings: Findings, effects: Sequence[TagEffect], seconds_each: float | None, *folders: Path
+) -> Environment:
     """The templates here and in `folders`, with the findings and the words for them."""
     environment = Environment(
         loader=FileSystemLoader([Path(__file__).parent, *folders]),
@@ -20,6 +24,7 @@ def templates(findings: Findings, seconds_each: float | None, *folders: Path) ->
     )
     environment.filters.update(
         duration=lambda samples: wording.duration(samples, seconds_each),
+        figure="{:.3g}".format,
         listed=wording.listed,
         percent=wording.percent,
         probability=wording.probability,
@@ -28,6 +33,8 @@ def templates(findings: Findings, seconds_each: float | None, *folders: Path) ->
     )
     environment.globals.update(
         findings=findings,
+        # Reversed, so that each link's strongest pair is the one that stays.
+        strongest_tags={(x.source, x.target): x for x in reversed(effects)},
         links=wording.ranked(findings.links),
         headline=wording.headline(findings.links),
         graph=lay_out(list(findings.processes), findings.links),
@@ -36,5 +43,9 @@ def templates(findings: Findings, seconds_each: float | None, *folders: Path) ->
     return environment
 
 
-def summary_html(findings: Findings) -> str:
-    return templates(findings, findings.interval_seconds).get_template("summary.html").render()
+def summary_html(findings: Findings, effects: Sequence[TagEffect]) -> str:
+    return (
+        templates(findings, effects, findings.interval_seconds)
+        .get_template("summary.html")
+        .render()
+    )

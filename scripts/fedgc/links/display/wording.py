@@ -9,26 +9,35 @@ from fedgc.links.findings import Link
 def verdict(link: Link) -> str:
     if link.status == "untestable":
         return "untestable"
-    found = "link" if link.detected else "no link found"
+    found = {"firm": "firm link", "weak": f"weak: {link.why_weak}", "": "no link found"}[link.grade]
     return found if link.status == "ok" else f"{found}, doubtful"
 
 
 def ranked(links: Sequence[Link]) -> list[Link]:
-    """The detected links first, the strongest at the top."""
+    """The firm links first, then the weak ones, the strongest at the top."""
     return sorted(
-        links, key=lambda x: (not x.detected, 1 if math.isnan(x.strength) else -x.strength)
+        links,
+        key=lambda x: (
+            x.grade != "firm",
+            not x.detected,
+            1 if math.isnan(x.strength) else -x.strength,
+        ),
     )
 
 
 def headline(links: Sequence[Link]) -> str:
     tested = [link for link in links if link.status != "untestable"]
     if not tested:
-        return "No pair of processes could be tested. The warnings below say why."
-    found = [link for link in tested if link.detected]
-    verb = "shows" if len(found) == 1 else "show"
-    sentences = [f"{len(found) or 'None'} of the {len(tested)} tested directions {verb} a link."]
-    if doubtful := sum(link.status == "doubtful" for link in found):
-        sentences.append(f"For {doubtful} of them the model fits poorly: read the warnings first.")
+        return "No pair of processes could be tested. The warnings say why."
+    firm = [link for link in tested if link.grade == "firm"]
+    verb = "shows" if len(firm) == 1 else "show"
+    sentences = [
+        f"{len(firm) or 'None'} of the {len(tested)} tested directions {verb} a firm link."
+    ]
+    if doubtful := sum(link.status == "doubtful" for link in firm):
+        sentences.append(f"For {doubtful} of them, read the warning first.")
+    if weak := sum(link.grade == "weak" for link in tested):
+        sentences.append(f"{weak} {'shows' if weak == 1 else 'show'} a weak one.")
     if untested := len(links) - len(tested):
         sentences.append(f"{untested} more could not be tested.")
     return " ".join(sentences)

@@ -26,7 +26,7 @@ class Aligned:
     offsets : warnings about clocks that tick apart, which cast doubt on every link
     """
 
-    rows: list[Indices | slice]
+    rows: dict[str, Indices | slice]
     step: Indices
     depth: Indices
     interval: float | None
@@ -42,7 +42,7 @@ def align(clocks: Mapping[str, SegmentClock]) -> Aligned:
     lead = clocks[leader := min(clocks)]
     if all(same_rows(clock, lead) for clock in clocks.values()):
         depth = rows_since_break(lead.segment)
-        return Aligned([slice(None)] * len(clocks), lead.step, depth, seconds, [], [])
+        return Aligned(dict.fromkeys(clocks, slice(None)), lead.step, depth, seconds, [], [])
     wanted = _moments(lead)
     matches, offsets, warnings, shared = [], [], [], np.ones(len(wanted), dtype=bool)
     reach = (interval or 1) / 2
@@ -70,9 +70,10 @@ def align(clocks: Mapping[str, SegmentClock]) -> Aligned:
     if len(broken) < 0.9 * (most := max(clock.rows.sum() for clock in clocks.values())):
         warnings.append(f"The sites share only {len(broken):,} of up to {most:,} rows.")
     depth = rows_since_break(np.cumsum(broken))
-    return Aligned(
-        [m[shared] for m in matches], lead.step[shared], depth, seconds, offsets, warnings
-    )
+    rows: dict[str, Indices | slice] = {
+        name: match[shared] for name, match in zip(clocks, matches, strict=True)
+    }
+    return Aligned(rows, lead.step[shared], depth, seconds, offsets, warnings)
 
 
 def same_rows(one: SegmentClock, other: SegmentClock) -> bool:

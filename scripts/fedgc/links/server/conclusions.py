@@ -1,67 +1,91 @@
-"""The server's conclusions, by name."""
+"""The server's work: from the sites' messages to a verdict on every ordered pair."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import permutations
 
-import numpy as np
-
-from fedgc.core.arrays import Vector
-from fedgc.links.findings import Findings, Link, Removed, Sender
-from fedgc.links.message import Message
-from fedgc.links.server.combining import Edge, combine
+from fedgc.core.errors import FedGCError
+from fedgc.links.findings import Findings, Link, Sender
+from fedgc.links.message import Message, StateMessage
+from fedgc.links.server.alignment import Aligned, align
+from fedgc.links.server.evidence import Pair, Tested
+from fedgc.links.server.state_test.testing import state_evidence
+from fedgc.links.server.surprise_test.testing import surprise_evidence
+from fedgc.links.server.verdicts import judged
 from fedgc.links.settings import EdgeSettings
 
-_MOST_SENSORS_NAMED = 3
+_NOTHING_TO_TEST = (
+    "No sensor of {} varies, but as a fixed cycle or ramp, or as a copy of other columns."
+)
 
 
 def conclude(
     messages: Sequence[Message], settings: EdgeSettings, offsets: Sequence[str] = ()
 ) -> Findings:
-    found = combine(messages, settings, offsets)
-    lagged, patterns = found.lagged, found.patterns
-    senders = {
-        message.process: Sender(
-            message.sensors,
-            len(message.states),
-            message.order,
-            lagged.processes[m].order if lagged else 0,
-            (lagged.processes[m] if lagged else message).knows_its_noise,
-            found.process_warnings[m],
-            message.epsilon,
-            message.delta,
-            message.file_bytes,
+    """Test and measure each link, conditional on all other processes.
+
+    `offsets` are warnings about clocks that were lined up before the messages were made.
+    """
+    names = [message.process for message in messages]
+    if len(names) < 2 or len(set(names)) < len(names):
+        raise FedGCError(
+            f"Links need two or more processes with different names, not {', '.join(names)}."
         )
-        for m, message in enumerate(messages)
+    # By name, so that the order of the messages cannot settle a tie.
+    active = sorted((m for m in messages if m.order), key=lambda message: message.process)
+    tested, interval, warnings = Tested(), None, list(offsets)
+    if len(active) > 1:
+        aligned = align({message.process: message.clock for message in active})
+        tested, interval = _tested(active, aligned, settings.max_lag), aligned.interval
+        offsets = [*offsets, *aligned.offsets]
+        warnings = [*offsets, *aligned.warnings]
+    if tested.evidence and tested.lags < (settings.max_lag or 0):
+        warnings.append(f"The record allows delays of up to {tested.lags} samples only.")
+    silent: dict[str | Pair, str] = {
+        m.process: _NOTHING_TO_TEST.format(m.process) for m in messages if not m.order
     }
-    removed = Removed(
-        patterns.period if patterns.period > 1 else None,
-        [1 / frequency for frequency in patterns.lines],
-        1 + patterns.waves,
-        len(patterns.level_starts),
-    )
-    links = [_link(edge, messages) for edge in found.edges]
-    sizes = (lagged.rows, lagged.lags) if lagged else (0, 0)
-    return Findings(links, senders, settings.fdr, *sizes, found.interval, found.warnings, removed)
-
-
-def _link(edge: Edge, messages: Sequence[Message]) -> Link:
-    source, target, effect = messages[edge.source], messages[edge.target], edge.effect
-    strength = (effect.strength, effect.low, effect.high) if effect else (np.nan, np.nan, np.nan)
-    return Link(
-        source.process,
-        target.process,
-        *strength,
-        edge.p_value,
-        edge.q_value,
-        edge.detected,
-        edge.status,
-        edge.lag,
-        _most_involved(source.sensors, effect.source_shares) if effect else [],
-        _most_involved(target.sensors, effect.target_shares) if effect else [],
-        edge.warnings,
+    tested = replace(tested, obstacles={**tested.obstacles, **silent})
+    drowned = [m.process for m in active if isinstance(m, StateMessage) and m.added_variance > 1]
+    verdicts = judged(tested, settings.fdr, offsets, drowned)
+    return Findings(
+        [verdicts.get(pair) or _untestable(pair, tested) for pair in permutations(names, 2)],
+        {message.process: _sender(message, tested) for message in messages},
+        settings.fdr,
+        tested.rows,
+        tested.lags,
+        interval,
+        warnings,
+        tested.removed,
+        tested.equations,
     )
 
 
-def _most_involved(sensors: list[str], shares: Vector) -> list[str]:
-    """The first few, without those that show under half as much as the best."""
-    ranked = sorted(zip(-shares.round(9), sensors, strict=True))[:_MOST_SENSORS_NAMED]
-    return [name for share, name in ranked if share <= ranked[0][0] / 2]
+def _tested(messages: Sequence[Message], aligned: Aligned, max_lag: int | None) -> Tested:
+    """The test on states allows for sensor noise, but only if it knows every process that way."""
+    states = [message for message in messages if isinstance(message, StateMessage)]
+    if len(states) == len(messages):
+        return state_evidence(states, aligned, max_lag)
+    return surprise_evidence(messages, aligned, max_lag)
+
+
+def _untestable(pair: Pair, tested: Tested) -> Link:
+    reasons = [tested.obstacles[key] for key in (*pair, pair) if key in tested.obstacles]
+    return Link(*pair, "untestable", list(dict.fromkeys(reasons)))
+
+
+def _sender(message: Message, tested: Tested) -> Sender:
+    name = message.process
+    warnings = (
+        [tested.obstacles[name]] if name in tested.obstacles else tested.warnings.get(name, [])
+    )
+    budget = (message.epsilon, message.delta) if isinstance(message, StateMessage) else (None, None)
+    return Sender(
+        message.sensors,
+        int(message.clock.rows.sum()),
+        message.order,
+        tested.used.get(name, 0),
+        name in tested.noise_known,
+        warnings,
+        *budget,
+        message.file_bytes,
+    )

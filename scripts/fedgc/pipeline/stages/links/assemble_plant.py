@@ -1,15 +1,21 @@
-"""Put the server's fit and the sites' own together, as plant.npz."""
+"""Put the server's fit and the sites' own together as plant.npz, with the record's gains."""
 
 from dataclasses import replace
 
 from fedgc.core.archives import load_dataclass
-from fedgc.links.plant import load_plant
+from fedgc.core.storage import write_table
+from fedgc.links.plant import load_plant, with_gains
 from fedgc.links.site.sending import SiteFit
 from fedgc.pipeline.stages.job import Job
+from fedgc.reading.record import load_record
 
 
 def run(job: Job) -> None:
     plant = load_plant(job.input("server"))
     cure = "Delete it, and run again."
     fits = [load_dataclass(path, "site fit", SiteFit, cure) for path in job.inputs["sites"]]
-    replace(plant, sites=dict(zip(plant.processes, fits, strict=True))).save(job.output("plant"))
+    plant = replace(plant, sites=dict(zip(plant.processes, fits, strict=True)))
+    if not plant.findings.is_private:
+        plant = with_gains(plant, load_record(job.input("record")))
+    plant.save(job.output("plant"))
+    write_table(job.output("tags"), plant.tags)

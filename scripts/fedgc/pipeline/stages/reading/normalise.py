@@ -10,7 +10,9 @@ from fedgc.reading.record import save_record
 def run(job: Job) -> None:
     label_files = [str(path) for path in job.inputs.get("labels", [])]
     settings = ReadingSettings(**{**job.options("reading"), "label_files": label_files})
-    record, card = read_record(job.inputs["files"], job.settings["processes"], settings)
+    record, card = read_record(
+        job.inputs["files"], job.settings["processes"], settings, inputs=job.settings["inputs"]
+    )
     warn_all(job, card["warnings"])
     save_record(job.output("record"), record)
     provenance = {"simulated": job.settings["simulated"], "sha256": job.settings["sha256"]}

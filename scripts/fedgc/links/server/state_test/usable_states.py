@@ -8,7 +8,7 @@ from scipy.special import chdtri
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.lagged_moments import NEGLIGIBLE, white_innovations, whitening
-from fedgc.links.message import Message
+from fedgc.links.message import StateMessage
 
 _CYCLE_LAGS = 2
 
@@ -18,6 +18,7 @@ class UsableStates:
     """The part of a message that can carry a link, in a basis of unit covariance."""
 
     values: Matrix
+    basis: Matrix  # from the states as they were sent
     noise: Matrix
     noise_errors: Matrix
     added: Matrix  # the covariance of the noise added for privacy
@@ -45,7 +46,7 @@ class UsableStates:
 
 
 def usable_states(
-    message: Message, plain: Matrix, depth: Indices, terms: int, most: int
+    message: StateMessage, plain: Matrix, depth: Indices, terms: int, most: int
 ) -> UsableStates:
     """Drop what only repeats the past, such as a noise-free cycle, and keep at most `most` states.
 
@@ -70,6 +71,7 @@ def usable_states(
     basis = basis[:, :most]
     return UsableStates(
         (basis.T @ plain.T).T,
+        basis,
         scale * basis.T @ message.noise @ basis,
         scale * basis.T @ message.noise_errors @ basis,
         scale * message.added_variance * basis.T @ basis,

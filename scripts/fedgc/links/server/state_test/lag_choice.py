@@ -7,7 +7,7 @@ from scipy.special import chdtrc
 
 from fedgc.core.arrays import Vector
 from fedgc.core.lagged_moments import REPEATED, residual_weights, whitening
-from fedgc.links.server.lagged_states import LaggedStates, Term, corrected_moments
+from fedgc.links.server.state_test.lagged_states import LaggedStates, Term, corrected_moments
 
 ROWS_PER_REGRESSOR = 5
 _FALSE_TERM_RATE = 1e-3

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import chdtrc
 
-from fedgc.core.arrays import Matrix, Vector
+from fedgc.core.arrays import Matrix
 from fedgc.core.lagged_moments import REPEATED, residual_weights, whitening
-from fedgc.links.server.lagged_states import LaggedStates, Term, corrected_moments
+from fedgc.links.server.state_test.lagged_states import LaggedStates, Term, corrected_moments
 
 _SMALLEST_LONG_RUN_VARIANCE = 0.3
 _CHUNK = 2048
@@ -73,12 +73,3 @@ def _long_run_covariance(series: Matrix, sources: int, reach: int, rows: int) ->
 def _at_least(covariance: Matrix, floor: float) -> Matrix:
     variances, directions = np.linalg.eigh(covariance)
     return (directions * np.maximum(variances, floor)) @ directions.T
-
-
-def q_values(p_values: Vector) -> Vector:
-    """Benjamini and Hochberg's adjusted p-values."""
-    order = np.argsort(p_values)[::-1]
-    adjusted = np.empty(len(order))
-    ranks = np.arange(len(order), 0, -1)
-    adjusted[order] = np.minimum.accumulate(p_values[order] * len(order) / ranks)
-    return adjusted

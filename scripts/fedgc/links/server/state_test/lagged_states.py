@@ -8,7 +8,7 @@ import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, block_slices
 from fedgc.core.lagged_moments import NEGLIGIBLE, Mask, regress, whitening, window_moments
-from fedgc.links.server.usable_states import UsableStates
+from fedgc.links.server.state_test.usable_states import UsableStates
 
 # A process and a lag. Lag 0 is the present.
 Term = tuple[int, int]

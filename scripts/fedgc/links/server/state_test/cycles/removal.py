@@ -13,8 +13,8 @@ from fedgc.core.lagged_moments import (
     white_innovations,
     window_moments,
 )
-from fedgc.links.cycles.patterns import Patterns, without_patterns
-from fedgc.links.cycles.periods import (
+from fedgc.links.server.state_test.cycles.patterns import Patterns, without_patterns
+from fedgc.links.server.state_test.cycles.periods import (
     FALSE_ALARM,
     LARGEST_SHARE_OF_ROWS,
     line_and_period,

@@ -13,7 +13,7 @@ import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.lagged_moments import NEGLIGIBLE, block_edges, regress
-from fedgc.links.server.lagged_states import LaggedStates, Term, feasible_noise
+from fedgc.links.server.state_test.lagged_states import LaggedStates, Term, feasible_noise
 
 _BLOCKS = 50
 _QUANTILE = 2.01  # Student's t at 97.5%, with the blocks' 49 degrees of freedom
@@ -24,15 +24,12 @@ class Effect:
     """
     Attributes
     ----------
-    coefficients : (target states, lags × source states), the link's blocks of A side by side
     source_shares, target_shares : how much of the link each sensor shows, between 0 and 1
     """
 
     strength: float
     low: float
     high: float
-    lags: list[int]
-    coefficients: Matrix
     source_shares: Vector
     target_shares: Vector
 
@@ -79,9 +76,8 @@ def fit_target(
         roots = np.sqrt(gains[i] - bias[i]) + _QUANTILE * error * np.array([0, -1, 1])
         strength, low, high = -np.expm1(-(np.maximum(roots, 0) ** 2))
         low = low if source in evident else 0.0
-        lags = [lag for m, lag in chosen if m == source]
         shares = _sensor_shares(lagged, source, target, whole, index)
-        effects[source] = Effect(strength, low, high, lags, whole.slopes[index].T, *shares)
+        effects[source] = Effect(strength, low, high, *shares)
     return TargetFit(effects, terms, whole.residual)
 
 

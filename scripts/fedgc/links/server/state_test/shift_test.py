@@ -13,7 +13,7 @@ from scipy.special import gammaincc
 
 from fedgc.core.arrays import Matrix, Vector
 from fedgc.core.lagged_moments import REPEATED, regress, residual_weights, whitening
-from fedgc.links.server.lagged_states import LaggedStates, Term
+from fedgc.links.server.state_test.lagged_states import LaggedStates, Term
 
 Spectrum = NDArray[np.complex128]
 

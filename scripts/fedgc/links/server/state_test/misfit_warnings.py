@@ -5,44 +5,28 @@ from scipy.special import chdtrc
 
 from fedgc.core.arrays import Matrix, spectral_radius
 from fedgc.core.lagged_moments import REPEATED, residual_weights, whitening
-from fedgc.links.message import Message
-from fedgc.links.server.lagged_states import LaggedStates, corrected_moments
-from fedgc.links.server.strength import TargetFit
+from fedgc.links.message import StateMessage
+from fedgc.links.server.state_test.lagged_states import LaggedStates, corrected_moments
+from fedgc.links.server.state_test.strength import TargetFit
 
 _FEW_ROWS_PER_REGRESSOR = 20
-_FEW_ROWS = 100
 _LEVEL = 1e-4
 _NOTICEABLE_AUTOCORRELATION = 0.1
-_NOTICEABLE_COINCIDENCE = 0.3
 # A record should last this many times as long as its slowest disturbance.
 _SETTLING_TIMES = 20
 _ERROR_LAGS = 5
 _MOST_ROWS = 20_000
 
 
-def process_warnings(lagged: LaggedStates, process: int, message: Message) -> list[str]:
+def process_warnings(
+    lagged: LaggedStates, process: int, message: StateMessage, fit: TargetFit
+) -> list[str]:
     name, warnings = message.process, []
-    if not message.knows_its_noise:
-        count = len(message.sensors)
-        cause = (
-            f"has too few sensors ({count})"
-            if count < 4
-            else "has too few sensors that measure the same thing"
-        )
-        warnings.append(
-            f"{name} {cause} to tell sensor noise from signal, so its links may look weaker "
-            "than they are, or show in reverse too."
-        )
-    elif not lagged.processes[process].knows_its_noise:
-        warnings.append(
-            f"Other processes share what looked like sensor noise in {name}, so its noise is "
-            "unknown, and its links may look weaker than they are."
-        )
-    if message.added_variance > 1:
-        warnings.append(
-            f"The noise that {name} added for privacy outweighs its signal "
-            f"{message.added_variance:,.1f} to 1, so even a strong link may be missed."
-        )
+    if not lagged.processes[process].knows_its_noise:
+        cause = f"The sensor noise of {name} is unknown"
+        if message.knows_its_noise:
+            cause = f"Other processes share what looked like sensor noise in {name}"
+        warnings.append(f"{cause}, so its links may look weaker than they are.")
     order = lagged.orders[process]
     if order < message.order and lagged.rows < _FEW_ROWS_PER_REGRESSOR * len(lagged.values):
         warnings.append(f"There are too few rows for all of {name}'s states, so some are unused.")
@@ -53,7 +37,7 @@ def process_warnings(lagged: LaggedStates, process: int, message: Message) -> li
             f"{name} wanders and barely settles within this record (a near unit root), so "
             "p-values and intervals are rough. A longer record would help."
         )
-    return warnings
+    return warnings + _target_warnings(lagged, name, fit)
 
 
 def surprises(lagged: LaggedStates, fit: TargetFit) -> Matrix:
@@ -68,14 +52,8 @@ def _white_errors(lagged: LaggedStates, fit: TargetFit, weights: Matrix) -> Matr
     return whitening(errors @ errors.T, REPEATED * errors.shape[1]).T @ errors
 
 
-def target_warnings(lagged: LaggedStates, name: str, fit: TargetFit) -> list[str]:
+def _target_warnings(lagged: LaggedStates, name: str, fit: TargetFit) -> list[str]:
     warnings = []
-    rows, regressors = lagged.rows - lagged.removed, lagged.width(fit.terms[:-1])
-    if rows < max(_FEW_ROWS, _FEW_ROWS_PER_REGRESSOR * regressors):
-        warnings.append(
-            f"{lagged.rows:,} rows are few for predicting {name}, so a weak link may be missed "
-            "and the interval is rough."
-        )
     # Sensor noise alone correlates the errors up to the longest lag, so later lags are judged.
     reach = max(lag + len(lagged.processes[m].noise) for m, lag in fit.terms)
     errors = _white_errors(lagged, fit, fit.residual)
@@ -86,31 +64,6 @@ def target_warnings(lagged: LaggedStates, name: str, fit: TargetFit) -> list[str
             "misses, such as switching or a longer delay."
         )
     return warnings
-
-
-def coincidence_warnings(names: tuple[str, str], source: Matrix, target: Matrix) -> list[str]:
-    """From both processes' `surprises`."""
-    together = (source @ target.T)[None]
-    if not together.size or not _stands_out(together, source.shape[1], _NOTICEABLE_COINCIDENCE):
-        return []
-    return [
-        f"{' and '.join(sorted(names))} also move together within one sample: something left out "
-        "may drive both, or a link acts faster than the sampling."
-    ]
-
-
-def detour_warnings(
-    source: int, target: int, links: set[tuple[int, int]], unsure: dict[int, str]
-) -> list[str]:
-    """Where a third process, `unsure` of its noise, could account for one of the `links`."""
-    suspects = [
-        name
-        for m, name in unsure.items()
-        if {(source, target), (m, target)} <= links and {(source, m), (m, source)} & links
-    ]
-    if not suspects:
-        return []
-    return [f"This link may only reflect {' or '.join(suspects)}, whose sensor noise is unknown."]
 
 
 def _stands_out(correlations: Matrix, rows: float, noticeable: float) -> bool:

@@ -1,0 +1,132 @@
+"""The shapes in which one series may act on another, and their moments.
+
+A *response* starts at some lag and then fades geometrically, as behind a dead time and a
+first-order lag. A *term* is one series seen through one response.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.core.compiled import compiled
+from fedgc.core.lagged_products import lagged_products
+
+# A series and a response.
+Term = tuple[int, int]
+
+_POLES = (0.0, 0.6, 0.85, 0.96)
+# A fading response is tried at every lag up to here, and then at lags about a tenth apart.
+_DENSE_ONSETS, _ONSET_RATIO = 12, 1.12
+_KEPT_BYTES = 100_000_000
+_STRETCH = 8192
+
+
+@dataclass(frozen=True)
+class Responses:
+    """
+    Attributes
+    ----------
+    taps : (responses, lags), of unit norm, on lags from 1
+    onsets, poles : (responses,) the first lag of each, and the factor by which it fades
+    shares : (responses,) of a test's level; early onsets get more
+    """
+
+    taps: Matrix
+    onsets: Indices
+    poles: Vector
+    shares: Vector
+
+
+def responses_up_to(lags: int) -> Responses:
+    every = np.arange(1, lags + 1)
+    later = (_DENSE_ONSETS * _ONSET_RATIO ** np.arange(60)).round()
+    sparse = every[((every <= _DENSE_ONSETS) | np.isin(every, later)) & (every < lags)]
+    onsets = np.concatenate([sparse if pole else every for pole in _POLES])
+    poles = np.repeat(_POLES, [len(sparse if pole else every) for pole in _POLES])
+    age = every - onsets[:, None]
+    taps = np.where(age >= 0, poles[:, None] ** np.abs(age), 0)
+    taps /= np.linalg.norm(taps, axis=1, keepdims=True)
+    shares = 1 / (onsets + 2.0)
+    return Responses(taps.astype(np.float32), onsets, poles, shares / shares.sum())
+
+
+class Terms:
+    """The moments of all terms, from the series' lagged products."""
+
+    def __init__(self, series: Matrix, rows: int, lags: int) -> None:
+        self.series, self.rows, self.lags = series, rows, lags
+        self.responses = responses_up_to(lags)
+        self.products = lagged_products(series, lags)
+        self.products /= rows
+        taps, apart = self.responses.taps, np.abs(np.subtract.outer(*[np.arange(lags)] * 2))
+        own = np.einsum("kii->ik", self.products)
+        self.variances = np.array([np.sum(taps @ each[apart] * taps, axis=1) for each in own])
+        self.column = lru_cache(_KEPT_BYTES // self.variances.nbytes + 1)(self._column)
+        self._both_ways = lru_cache(_KEPT_BYTES // (8 * lags * len(series)) + 1)(self._two_sided)
+        self._overlaps = lru_cache(_KEPT_BYTES // (2 * taps.nbytes) + 1)(self._overlap)
+
+    def with_present(self, series: int) -> Matrix:
+        """The covariance of one series with every term, as (series, responses)."""
+        return self.products[1:, series].T @ self.responses.taps.T
+
+    def values(self, terms: Sequence[Term], start: int, stop: int) -> Matrix:
+        """(terms, time) over one stretch."""
+        series, responses = np.array(terms, dtype=np.int64).reshape(-1, 2).T
+        shapes = self.responses.onsets[responses], self.responses.poles[responses]
+        return _faded(self.series, series, *shapes, self.lags, start, stop)
+
+    def weighted(self, terms: Sequence[Term], weights: Matrix) -> Matrix:
+        """``weights @ values``, over all time."""
+        length, weights = self.series.shape[1], weights.astype(np.float32)
+        stretches = pairwise([*range(0, length, _STRETCH), length])
+        return np.hstack([weights @ self.values(terms, *stretch) for stretch in stretches])
+
+    def _column(self, term: Term) -> Matrix:
+        """The covariance of one term with every term, as (series, responses)."""
+        return self._both_ways(term[0]) @ self._overlaps(term[1])
+
+    def _two_sided(self, series: int) -> Matrix:
+        """Its covariance with every series at the lags from ``1 - lags`` to ``lags - 1``."""
+        ahead, behind = self.products[self.lags - 1 : 0 : -1, :, series], self.products[:-1, series]
+        return np.vstack([ahead, behind]).T
+
+    def _overlap(self, response: int) -> Matrix:
+        """Its cross-correlation with every response."""
+        padded = np.pad(self.responses.taps[response], self.lags - 1)
+        return sliding_window_view(padded, self.lags)[::-1] @ self.responses.taps.T
+
+
+@compiled
+def _faded(
+    series: Matrix,
+    chosen: Indices,
+    onsets: Indices,
+    poles: Vector,
+    lags: int,
+    start: int,
+    stop: int,
+) -> Matrix:
+    """Each response as a recursion, which takes in one value and lets go of one at every step."""
+    values = np.empty((len(chosen), stop - start), dtype=np.float32)
+    past = np.zeros(stop - start + 2 * lags + 1, dtype=np.float32)
+    first = start - 2 * lags - 1
+    for i in range(len(chosen)):
+        past[max(-first, 0) :] = series[chosen[i], max(first, 0) : stop]
+        pole, taps = poles[i], lags - onsets[i] + 1
+        entering, leaving, into = past[2 * lags + 1 - onsets[i] :], past[lags:], values[i]
+        if pole == 0:
+            into[:] = entering[: len(into)]
+            continue
+        last, norm = pole**taps, np.sqrt((1 - pole**2) / (1 - pole ** (2 * taps)))
+        total = 0.0
+        for t in range(taps):
+            total = pole * total + leaving[t]
+        for t in range(len(into)):
+            total = pole * total + (entering[t] - last * leaving[t])
+            into[t] = norm * total
+    return values

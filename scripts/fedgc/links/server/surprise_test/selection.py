@@ -1,0 +1,71 @@
+"""Forward selection of the terms that predict one series (orthogonal least squares)."""
+
+import copy
+from typing import Self
+
+import numpy as np
+
+from fedgc.core.arrays import Matrix
+from fedgc.links.server.surprise_test.responses import Term, Terms
+
+_MOST_TERMS = 24
+_ROWS_PER_TERM = 25
+# The moments are single precision, and a term that the others repeat this closely adds nothing.
+_REPEATED = 1e-3
+
+
+class Selection:
+    """A regression that grows one term at a time, and what each other term would add to it."""
+
+    def __init__(self, terms: Terms, target: int) -> None:
+        self.terms, self.target = terms, target
+        self.chosen: list[Term] = []
+        self.variance = float(terms.products[0, target, target])
+        self._cross, self._left = terms.with_present(target), terms.variances
+        self._factor: list[Matrix] = []
+        self._explained: list[float] = []
+
+    def statistics(self) -> Matrix:
+        """Each term's score statistic, a χ² of one degree, as (series, responses)."""
+        scale = (self.terms.rows - len(self.chosen)) / max(self.variance, 1e-6)
+        return (
+            self._cross**2
+            * scale
+            / np.maximum(self._left, _REPEATED * self.terms.variances + 1e-12)
+        )
+
+    def grown(self, costs: Matrix) -> list[Self]:
+        """This fit and each larger one, for as long as some term's statistic exceeds its cost."""
+        path = [self]
+        while len(path[-1].chosen) < min(_MOST_TERMS, self.terms.rows // _ROWS_PER_TERM):
+            gains = path[-1].statistics() - costs
+            series, response = divmod(int(gains.argmax()), gains.shape[1])
+            if gains[series, response] <= 0:
+                break
+            path.append(path[-1].with_term((series, response)))
+        return path
+
+    def residuals(self, tried: Term) -> Matrix:
+        """(2, time): the target and one more term, each less what the chosen ones predict."""
+        lower = np.array([[row[term] for row in self._factor] for term in [*self.chosen, tried]])
+        known = np.column_stack([self._explained, lower[-1]])
+        slopes = np.linalg.solve(np.tril(lower[:-1]).T, known) if self.chosen else known
+        weights = np.vstack([-slopes, [0, 1]]).T
+        residuals = self.terms.weighted([*self.chosen, tried], weights)
+        residuals[0] += self.terms.series[self.target]
+        return residuals
+
+    def with_term(self, term: Term) -> Self:
+        """One step of a Cholesky factorisation, carried over all terms."""
+        fresh = self.terms.column(term).copy()
+        for row in self._factor:
+            fresh -= row[term] * row
+        root = np.sqrt(max(self._left[term], _REPEATED * self.terms.variances[term]))
+        fresh /= root
+        fresh[term] = root
+        larger, explained = copy.copy(self), self._cross[term] / root
+        larger.chosen, larger._factor = [*self.chosen, term], [*self._factor, fresh]
+        larger._cross, larger._left = self._cross - explained * fresh, self._left - fresh**2
+        larger._explained = [*self._explained, float(explained)]
+        larger.variance = self.variance - float(explained) ** 2
+        return larger

@@ -1,0 +1,94 @@
+"""From the sites' surprises to the evidence for every ordered pair."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedgc.core.progress import progress
+from fedgc.links.findings import Equation, Removed, TagPair
+from fedgc.links.message import Message
+from fedgc.links.server.alignment import Aligned
+from fedgc.links.server.evidence import FEWEST_ROWS, Evidence, Pair, Tested, only_a_cycle, too_short
+from fedgc.links.server.surprise_test.search import Carrier, Search
+from fedgc.links.server.surprise_test.spectral_lines import remove_lines
+from fedgc.links.server.surprise_test.stacking import as_surprises, stacked, warm_rows
+from fedgc.links.server.surprise_test.strength import block_fit, strength_of
+
+_ROWS_PER_TERM = 8
+_MOST_TERMS = 600
+_INTERVAL_LEVEL = 0.05
+_TWINS = 0.9
+_MOST_SENSORS_NAMED = 3
+
+
+def surprise_evidence(sent: Sequence[Message], aligned: Aligned, max_lag: int | None) -> Tested:
+    messages = [as_surprises(message) for message in sent]
+    obstacles: dict[str | Pair, str] = {
+        message.process: only_a_cycle(message.process) for message in messages if not message.order
+    }
+    if len(messages := [message for message in messages if message.order]) < 2:
+        return Tested(obstacles=obstacles)
+    names, rows = [message.process for message in messages], warm_rows(messages, aligned)
+    if len(rows) < FEWEST_ROWS:
+        return Tested(obstacles=obstacles | dict.fromkeys(names, too_short(len(rows), FEWEST_ROWS)))
+    stack = stacked(messages, aligned, rows, max_lag)
+    removed = Removed(sinusoid_periods=remove_lines(stack), drift_terms=1)
+    search, evidence, equations = Search(stack), dict[Pair, Evidence](), {}
+    for target in progress(names, "testing links", unit="process"):
+        into, equations[target] = _links_into(search, target)
+        evidence |= {(source, target): found for source, found in into.items()}
+    used = {message.process: message.order for message in messages}
+    return Tested(evidence, obstacles, used, [], {}, equations, len(rows), stack.lags, removed)
+
+
+def _links_into(search: Search, target: str) -> tuple[dict[str, Evidence], Equation]:
+    stack, responses = search.stack, search.terms.responses
+    ranked, carriers = search.into(target)
+    room = min(len(stack.rows) // _ROWS_PER_TERM, _MOST_TERMS)
+    chosen = list(dict.fromkeys([*(found[0].term for found in carriers.values()), *ranked[:room]]))
+    fit = block_fit(search.terms, chosen, stack.surprises_of(target), stack.is_row)
+    errors = fit.errors(np.ones(len(chosen), dtype=bool))
+    series, shapes = np.array(chosen).T
+    owners = [stack.process[i] for i in series]
+    evidence = {}
+    for source, found in carriers.items():
+        p_value = min(carrier.p_value for carrier in found)
+        is_source = np.array([owner == source for owner in owners])
+        strength = strength_of(fit, errors, is_source, p_value < _INTERVAL_LEVEL)
+        tags, best = _tag_pairs(search, found), found[0]
+        evidence[source] = Evidence(
+            p_value,
+            tuple(strength.tolist()),
+            tags[0].lag,
+            tags,
+            _most_named([pair.source_sensor for pair in tags]),
+            _most_named([pair.target_sensor for pair in tags]),
+            search.leads(best),
+            abs(float(search.terms.products[0, best.target, best.term[0]])),
+        )
+    place = series - [stack.process.index(owner) for owner in owners]
+    slopes = -errors[: len(chosen)] * responses.taps[shapes].max(axis=1, keepdims=True)
+    return evidence, Equation(
+        owners, place, responses.onsets[shapes], responses.poles[shapes], slopes
+    )
+
+
+def _tag_pairs(search: Search, carriers: list[Carrier]) -> list[TagPair]:
+    stack, pairs = search.stack, dict[Pair, TagPair]()
+
+    def named(series: int) -> str:
+        """A controller's output repeats its input's surprise. The livelier of such twins counts."""
+        own = stack.of(stack.process[series])
+        is_twin = (np.abs(search.terms.products[0, series, own]) > _TWINS) | (own == series)
+        return stack.sensor[own[is_twin.argmax()]]
+
+    for carrier in carriers:
+        source, response = carrier.term
+        ends = named(source), named(carrier.target)
+        lag, is_linear = int(search.terms.responses.onsets[response]), not stack.is_swing[source]
+        pairs.setdefault(ends, TagPair(*ends, lag, carrier.explained, carrier.p_value, is_linear))
+    return sorted(pairs.values(), key=lambda pair: -pair.strength)
+
+
+def _most_named(sensors: list[str]) -> list[str]:
+    return list(dict.fromkeys(filter(None, sensors)))[:_MOST_SENSORS_NAMED]

@@ -1,0 +1,162 @@
+"""Predicting each sensor from its own site's past. What is left over is its *surprise*.
+
+A sensor's past enters as *boxes*: sums over ranges of lags that widen with age.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtri
+
+from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.core.lagged_moments import NEGLIGIBLE, affordable_lags, box_moments, boxes_in
+
+_BOX_ENDS = (1, 2, 3, 4, 6, 9, 14, 24, 48)
+_ROWS_PER_LAG = 24
+_ROWS_PER_REGRESSOR = 8
+_ENTRY_LEVEL = 0.01
+_MOST_PREDICTORS = 12
+_FLOOR = 1e-12
+_CHUNK = 2048
+
+
+@dataclass(frozen=True)
+class OwnPast:
+    """
+    Attributes
+    ----------
+    box_ends : (boxes,) the last lag of each box of a sensor
+    slopes : (sensors, boxes, sensors): for each sensor, on each box of each sensor
+    input_ends : (input boxes,) as `box_ends`, but counted from 1 for an input's present value
+    input_slopes : (sensors, input boxes, inputs)
+    level, trend : (sensors,) the prediction's offset at the first row, and its rise by the last
+    deviation : (sensors,) of the surprises, in standardised readings
+    correlation : (sensors, sensors) of the surprises
+    """
+
+    box_ends: Indices
+    slopes: Matrix
+    input_ends: Indices
+    input_slopes: Matrix
+    level: Vector
+    trend: Vector
+    deviation: Vector
+    correlation: Matrix
+
+    @property
+    def lags(self) -> int:
+        return int(self.box_ends[-1])
+
+
+def box_ends_up_to(lags: int) -> Indices:
+    return np.array([*(end for end in _BOX_ENDS if end < lags), lags])
+
+
+def fit_own_past(sensors: Matrix, inputs: Matrix, depth: Indices) -> OwnPast:
+    """Fit each of the standardised `sensors` on its own boxes, the inputs', and those that help."""
+    lags = affordable_lags(depth, _BOX_ENDS[-1], _ROWS_PER_LAG)
+    rows, count, given = int(np.count_nonzero(depth >= lags)), sensors.shape[1], inputs.shape[1]
+    ends = box_ends_up_to(lags)
+    # What a box misses of an input would be common to all sites, so inputs enter lag by lag.
+    single = min(rows // (2 * _ROWS_PER_REGRESSOR * max(given, 1)), lags)
+    input_ends = np.union1d(np.arange(1, single + 1), ends)
+    ramp = np.arange(len(depth)) / len(depth)
+    columns = np.vstack([sensors.T, _one_ahead(inputs).T, np.ones(len(depth)), ramp]).T
+    features = [
+        *(box for sensor in range(count) for box in boxes_in(sensor, ends)),
+        *(box for each in range(given) for box in boxes_in(count + each, input_ends)),
+        *((column, 0, 0) for column in [count + given, count + given + 1, *range(count)]),
+    ]
+    gram = box_moments(columns, depth, features)
+    groups = np.arange(count * len(ends)).reshape(count, -1)
+    always = np.arange(groups.size, len(gram) - count)
+    slopes = np.array([_forward_fit(gram, sensor, groups, always, rows) for sensor in range(count)])
+    errors = np.hstack([-slopes, np.eye(count)])
+    covariance = errors @ gram @ errors.T
+    deviation = np.sqrt(np.maximum(np.diag(covariance), NEGLIGIBLE**2))
+    return OwnPast(
+        ends,
+        slopes[:, groups].swapaxes(1, 2),
+        input_ends,
+        slopes[:, always[:-2]].reshape(count, given, len(input_ends)).swapaxes(1, 2),
+        slopes[:, -2],
+        slopes[:, -1],
+        deviation,
+        covariance / np.outer(deviation, deviation),
+    )
+
+
+def surprises(model: OwnPast, sensors: Matrix, inputs: Matrix, depth: Indices) -> Matrix:
+    """(sensors, rows) of unit variance, with 0 on the rows that lack the whole past."""
+    count = len(model.slopes)
+    errors = np.zeros((count, len(sensors)), dtype=np.float32)
+    for (rows, boxes), (_, given) in zip(
+        boxes_of(sensors, model.box_ends),
+        boxes_of(_one_ahead(inputs), model.input_ends),
+        strict=True,
+    ):
+        expected = model.slopes.reshape(count, -1) @ boxes
+        expected += model.input_slopes.reshape(count, -1) @ given
+        expected += np.outer(model.trend, np.arange(rows.start, rows.stop) / len(sensors))
+        errors[:, rows] = (sensors[rows].T - expected - model.level[:, None]) / model.deviation[
+            :, None
+        ]
+    errors[:, depth < model.lags] = 0
+    return errors
+
+
+def _one_ahead(inputs: Matrix) -> Matrix:
+    """An input may act within the sample, so its first box holds its present value."""
+    return np.vstack([inputs[1:], inputs[-1:]])
+
+
+def boxes_of(columns: Matrix, ends: Indices) -> Iterator[tuple[slice, Matrix]]:
+    """Stretches of rows, each with its (boxes × columns, rows)."""
+    lags = int(ends[-1])
+    for start in range(lags, len(columns), _CHUNK):
+        size = min(_CHUNK, len(columns) - start)
+        sums = np.zeros((columns.shape[1], lags + size))
+        np.cumsum(columns[start - lags : start + size - 1].T, axis=1, out=sums[:, 1:])
+        boxes = np.empty((len(ends), columns.shape[1], size))
+        for box, near, far in zip(boxes, [0, *ends], ends, strict=False):
+            np.subtract(sums[:, lags - near :][:, :size], sums[:, lags - far :][:, :size], out=box)
+        yield slice(start, start + size), boxes.reshape(-1, size)
+
+
+def _forward_fit(gram: Matrix, sensor: int, groups: Indices, always: Indices, rows: int) -> Vector:
+    """A sensor's slopes, by forward selection of whole groups by their Wald tests."""
+    size, regressors = groups.shape[1], len(gram) - len(groups)
+    target = regressors + sensor
+    # A floor relative to each regressor keeps repeated ones, as of a schedule, harmless.
+    floor = _FLOOR * np.maximum(np.diag(gram), 1)
+    within = gram[groups[:, :, None], groups[:, None]] + floor[groups, None] * np.eye(size)
+    cross, factor = gram[target].copy(), np.empty((0, len(gram)))
+    chosen: list[int] = []
+
+    def enter(index: Indices) -> None:
+        nonlocal factor
+        fresh = gram[index] - factor[:, index].T @ factor
+        fresh = np.linalg.solve(np.linalg.cholesky(fresh[:, index] + np.diag(floor[index])), fresh)
+        parts = fresh[:, groups].swapaxes(0, 1)
+        within[:] -= parts.mT @ parts
+        cross[:] -= fresh[:, target] @ fresh
+        factor = np.vstack([factor, fresh])
+        chosen.extend(index)
+
+    enter(np.r_[always, groups[sensor]])
+    is_free = np.arange(len(groups)) != sensor
+    room = (rows // _ROWS_PER_REGRESSOR - len(chosen)) // size
+    for _ in range(min(_MOST_PREDICTORS, len(groups) - 1, room)):
+        free = np.flatnonzero(is_free)
+        scores = cross[groups[free]]
+        gains = np.sum(scores * np.linalg.solve(within[free], scores[..., None])[..., 0], axis=1)
+        left = max(cross[target] - gains.max(), NEGLIGIBLE)
+        if gains.max() / left * (rows - len(chosen) - size) < chdtri(size, _ENTRY_LEVEL):
+            break
+        is_free[free[gains.argmax()]] = False
+        enter(groups[free[gains.argmax()]])
+    slopes = np.zeros(regressors)
+    kept = gram[np.ix_(chosen, chosen)] + np.diag(floor[chosen])
+    slopes[chosen] = np.linalg.solve(kept, gram[chosen, target])
+    return slopes

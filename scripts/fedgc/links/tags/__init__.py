@@ -1,0 +1,1 @@
+"""Links down to the tags: delays, gains and step responses, which need the record."""

@@ -1,0 +1,62 @@
+"""Each firm link's step response, and its two tags' trends where the link shows best."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedgc.core.arrays import Vector
+from fedgc.core.lagged_moments import rows_since_break
+from fedgc.links.tags.effects import TagEffect
+from fedgc.reading.record import Record
+
+_MOST_SHOWN = 24
+_SHORTEST, _LONGEST = 80, 500
+
+
+@dataclass(frozen=True)
+class Trends:
+    """`source` and `target` are in the files' units, from their lowest value in the stretch."""
+
+    source: Vector
+    target: Vector
+    start: str
+
+
+def panels(effects: Sequence[TagEffect], record: Record) -> list[tuple[TagEffect, Trends]]:
+    strongest: dict[tuple[str, str], TagEffect] = {}
+    for effect in (effect for effect in effects if effect.is_firm):
+        strongest.setdefault((effect.source, effect.target), effect)
+    return [(effect, _trends(effect, record)) for effect in list(strongest.values())[:_MOST_SHOWN]]
+
+
+def _trends(effect: TagEffect, record: Record) -> Trends:
+    """The stretch in which the target follows most closely what the source makes of it."""
+    source, source_unit = record.column(effect.source, effect.source_sensor)
+    target, target_unit = record.column(effect.target, effect.target_sensor)
+    impulse = (
+        np.diff(effect.response.band[0], prepend=0)
+        if effect.response
+        else np.eye(effect.delay + 1)[-1]
+    )
+    expected = np.convolve(source if effect.is_linear else source**2, impulse)[: len(source)]
+    depth = rows_since_break(record.segment)
+    length = min(int(np.clip(5 * len(impulse), _SHORTEST, _LONGEST)), int(depth.max()) + 1)
+
+    def spread(one: Vector, other: Vector) -> Vector:
+        sums = np.pad(np.cumsum([one, other, one * other], axis=1), [(0, 0), (1, 0)])
+        means = (sums[:, length:] - sums[:, :-length]) / length
+        return means[2] - means[0] * means[1]
+
+    shared = spread(expected, target) / np.sqrt(np.maximum(spread(target, target), 1e-6))
+    shared = shared if effect.response else np.abs(shared)
+    start = int(np.where(depth[length - 1 :] >= length - 1, shared, -np.inf).argmax())
+    source, target = source[start : start + length], target[start : start + length]
+    moment = (
+        f"row {start + 1:,}" if record.time is None else str(record.time[start].astype("M8[s]"))
+    )
+    return Trends(
+        source_unit * (source - source.min()),
+        target_unit * (target - target.min()),
+        moment.replace("T", " "),
+    )
