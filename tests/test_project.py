@@ -65,6 +65,11 @@ def test_the_conda_environment_has_the_pinned_versions():
     assert set(required) <= {package.split("==")[0] for package in packages}
 
 
+def test_the_citation_gives_the_packages_version():
+    version = yaml.safe_load(text("CITATION.cff"))["version"]
+    assert f'\nversion = "{version}"\n' in text("pyproject.toml")
+
+
 def test_ci_runs_the_readmes_test_command():
     (command,) = re.findall(r"^python3 .*pytest.*$", text("README.md"), re.MULTILINE)
     assert command in text(".ci/run")

@@ -8,6 +8,7 @@ stretches = lambda: calibration_plan.stretches_by_dataset(CONFIGURATION)
 rule calibration:
     input:
         "results/calibration/summary.md",
+        "results/calibration/fedgc/summary.md",
 
 
 rule calibrate_on_plants:

@@ -1,16 +1,45 @@
 from fedgc.pipeline.planning import paper as paper_plan
+from fedgc.pipeline.planning.paper_settings import synthetic_setting
 
 PAPER_PRESETS = paper_plan.paper_datasets(CONFIGURATION)
-PAPER_CURVES = [f"results/paper/curves_{name}.parquet" for name in PAPER_PRESETS]
+REAL_PRESETS = {k: preset for k, preset in PAPER_PRESETS.items() if k != "synthetic"}
+REAL_CURVES = {name: f"results/paper/curves_{name}.parquet" for name in REAL_PRESETS}
+SYNTHETIC_CURVES = {
+    name: f"results/paper/settings/{name}.parquet" for name in ("shifting", "ridge")
+}
 
 # These are functions, so that a data set that is unfit for the paper stops no other target.
-synthetic_sections = lambda *sections: {
-    section: lambda wildcards, section=section: paper_plan.synthetic_section(
-        CONFIGURATION, section
-    )
-    for section in sections
+in_settings = lambda *names: {
+    name: lambda wildcards, name=name: synthetic_setting(CONFIGURATION, name)
+    for name in names
 }
 in_paper_report = partial(in_report, category="paper")
+
+
+rule propagate_in_setting:
+    output:
+        curves="results/paper/settings/{setting}.parquet",
+    log:
+        "results/paper/logs/settings/{setting}.log",
+    wildcard_constraints:
+        setting=any_of(SYNTHETIC_CURVES),
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(1000),
+        runtime=minutes(30),
+    params:
+        job=job(
+            "study.paper.propagate",
+            "paper",
+            setting=lambda wildcards: synthetic_setting(
+                CONFIGURATION, wildcards.setting
+            ),
+        ),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
 
 
 rule propagate_for_paper:
@@ -24,7 +53,7 @@ rule propagate_for_paper:
     log:
         "results/paper/logs/curves_{dataset}.log",
     wildcard_constraints:
-        dataset=any_of(PAPER_PRESETS),
+        dataset=any_of(REAL_PRESETS),
     conda:
         ENVIRONMENT
     threads: 1
@@ -37,7 +66,7 @@ rule propagate_for_paper:
             "training",
             "uncertainty",
             "paper",
-            **synthetic_sections("seed"),
+            seed=DATASETS["synthetic"].settings["seed"],
             preset=lambda wildcards: PAPER_PRESETS[wildcards.dataset],
             official=lambda wildcards: paper_plan.official_source(
                 dataset_of(wildcards)
@@ -54,13 +83,13 @@ for number, (name, preset) in enumerate(PAPER_PRESETS.items()):
         name:
             f"plot_paper_{preset}_{number}"
         input:
-            curves=f"results/paper/curves_{name}.parquet",
+            curves=REAL_CURVES.get(name, list(SYNTHETIC_CURVES.values())),
         output:
             pdf=paper_plan.figure_files({name: preset}, "pdf"),
             png=[
                 in_paper_report(
                     f"{figure.stem(name)}.png",
-                    f"paper_{figure.caption}",
+                    figure.caption,
                     name,
                     figure.label,
                 )
@@ -87,7 +116,10 @@ use rule plot_shares as plot_shares_for_paper with:
         figure=[
             "results/paper/shares_{dataset}.pdf",
             in_paper_report(
-                "results/paper/shares_{dataset}.png", "shares", "synthetic", "Shares"
+                "results/paper/shares_{dataset}.png",
+                "paper_shares",
+                "synthetic",
+                "Shares",
             ),
         ],
         table="results/paper/shares_{dataset}.csv",
@@ -95,6 +127,33 @@ use rule plot_shares as plot_shares_for_paper with:
         "results/paper/logs/shares_{dataset}.log",
     wildcard_constraints:
         dataset="synthetic",
+    params:
+        job=job("study.plot_shares", "plots", simulated=True, captioned=True),
+        files=files_by_role,
+
+
+rule plot_recovery:
+    output:
+        figure=[
+            "results/paper/recovery.pdf",
+            in_paper_report(
+                "results/paper/recovery.png", "paper_recovery", "synthetic", "Recovery"
+            ),
+        ],
+        table="results/paper/recovery.csv",
+    log:
+        "results/paper/logs/recovery.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(1000),
+        runtime=minutes(15),
+    params:
+        job=job("study.paper.recovery", "plots", **in_settings("recovery")),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
 
 
 rule tabulate_scaling:
@@ -116,10 +175,7 @@ rule tabulate_scaling:
         mem_mb=memory(800),
         runtime=minutes(15),
     params:
-        job=job(
-            "study.paper.tables",
-            **synthetic_sections("simulation", "training", "uncertainty", "seed"),
-        ),
+        job=job("study.paper.tables", **in_settings("constant")),
         files=files_by_role,
     shell:
         RUN_STAGE
@@ -145,11 +201,8 @@ rule count_operations:
 
 rule check_claims:
     input:
-        record="results/synthetic/record.parquet",
-        card="results/synthetic/data_card.json",
-        model="results/synthetic/model.npz",
-        states="results/synthetic/states.npz",
-        curves=PAPER_CURVES,
+        **SYNTHETIC_CURVES,
+        real=list(REAL_CURVES.values()),
         sensors="results/paper/table_2.csv",
         clients="results/paper/table_3.csv",
         operations="results/paper/operations.csv",
@@ -174,8 +227,8 @@ rule check_claims:
         job=job(
             "study.paper.claims",
             "paper",
-            presets=list(PAPER_PRESETS.values()),
-            **synthetic_sections("training", "uncertainty", "seed"),
+            presets=list(REAL_PRESETS.values()),
+            **in_settings("shifting", "ridge", "constant"),
         ),
         files=files_by_role,
     shell:
@@ -184,12 +237,12 @@ rule check_claims:
 
 rule list_paper_contents:
     input:
-        curves=PAPER_CURVES,
         figures=paper_plan.figure_files(PAPER_PRESETS, "pdf", "png", "csv"),
         simulated=[
             *expand(
                 "results/paper/shares_synthetic.{kind}", kind=["pdf", "png", "csv"]
             ),
+            *rules.plot_recovery.output,
             *rules.tabulate_scaling.output,
             *rules.count_operations.output,
             *PAPER_EXTRAS,
@@ -217,7 +270,19 @@ rule list_paper_contents:
         job=job(
             "study.paper.contents",
             presets=PAPER_PRESETS,
-            recorded=paper_plan.recorded_configuration(CONFIGURATION),
+            captions=paper_plan.caption_texts(
+                {
+                    "recovery": "paper_recovery",
+                    "shares_synthetic": "paper_shares",
+                    **{
+                        Path(stem).name: f"extension_{k}"
+                        for k, stem in EXTENSIONS.items()
+                    },
+                }
+            ),
+            recorded=lambda wildcards: paper_plan.recorded_configuration(
+                CONFIGURATION
+            ),
             commit=lambda wildcards: paper_plan.commit(),
         ),
         files=files_by_role,

@@ -4,10 +4,11 @@ import pytest
 
 from fedgc.core.errors import FedGCError
 from fedgc.pipeline.planning import paper
+from fedgc.pipeline.planning.paper_settings import SETTINGS, synthetic_setting
 from fedgc.pipeline.settings.datasets import resolve
 from fedgc.study.paper.figures import figure_table, paper_figure
 from fedgc.study.paper.latex import latex_table
-from fedgc.study.paper.quantities import real_curves
+from fedgc.study.paper.quantities import real_curves, synthetic_curves
 from support.synthetic import synthetic_study
 
 PRESETS = {name: {"preset": name} for name in ("demo", "synthetic", "hai", "swat")}
@@ -71,7 +72,22 @@ def test_only_a_verified_whole_download_goes_by_its_release(entry, rounds, origi
 def test_a_synthetic_data_set_that_is_not_the_papers_case_is_refused(change, message):
     configuration = configured(synthetic={"preset": "synthetic", **change})
     with pytest.raises(FedGCError, match=message):
-        paper.synthetic_section(configuration, "seed")
+        synthetic_setting(configuration, "shifting")
+
+
+def test_what_the_synthetic_data_set_gives_wins_in_every_setting():
+    own = {"preset": "synthetic", "simulation": {"rows": 301}, "training": {"server_ridge": 0.5}}
+    tried = [synthetic_setting(configured(synthetic=own), name) for name in SETTINGS]
+    assert {(s["simulation"]["rows"], s["training"]["server_ridge"]) for s in tried} == {(301, 0.5)}
+    assert [s["training"]["client_ridge"] for s in tried] == [0.001, 0.1, 0, 0]
+
+
+def test_a_figure_marks_the_shifts_and_leaves_its_title_to_the_caption():
+    curves = synthetic_curves(synthetic_study(rows=101), [3, 10, 30], members=30, seed=0)
+    figure = paper_figure(figure_table(curves, "messages", "data_noise"), ["c1", "c2"])
+    assert figure.get_suptitle() == ""
+    for panel in figure.axes:
+        assert [line[0, 0] for line in panel.collections[0].get_segments()] == [3, 10, 30]
 
 
 def test_a_mirrors_password_is_not_recorded():
@@ -83,10 +99,11 @@ def test_a_mirrors_password_is_not_recorded():
 def test_five_processes_give_the_papers_twenty_panels_in_its_order():
     curves = real_curves(synthetic_study(rows=101, clients=5), members=30, seed=0)
     table = figure_table(curves, "error", "data_noise")
-    axes = paper_figure(table, "title").axes
+    axes = paper_figure(table, list(curves["target"].unique())).axes
     titles = [panel.get_title() for panel in axes]
     assert (len(titles), titles[0], titles[4]) == (20, "(a) c2 → c1", "(e) c1 → c2")
     assert axes[0].get_subplotspec().get_geometry()[:2] == (5, 4)
+    assert "A_{21}" in axes[4].get_ylabel()
     shown = table.query("panel == 'e' and quantity == 'rms_error' and level == 1e-6")
     np.testing.assert_array_equal(axes[4].lines[0].get_ydata(), shown["value"])
 

@@ -1,6 +1,7 @@
 """Each check is shown data on which its claim is true, and data on which it is false."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,11 @@ from fedgc.study.paper import real_claims, synthetic_claims, theorem_claims
 from fedgc.study.paper.claims import Claim, agreement_claim
 from fedgc.study.paper.operations import count_lines
 from fedgc.study.paper.quantities import synthetic_curves
+from fedgc.study.paper.runs import run_of
 from fedgc.study.paper.scaling import scaling_table, second_client
 from fedgc.study.uncertainty.ensemble import ensemble_moments
 from fedgc.study.uncertainty.sources import Variances
-from support.synthetic import synthetic_study
+from support.synthetic import setting, synthetic_study
 
 
 def verdicts(claims, containing=""):
@@ -75,8 +77,9 @@ def test_the_priors_are_forgotten_in_time_only_under_a_strong_ridge(ridge, verdi
     study = synthetic_study(client_ridge=ridge, server_ridge=ridge / 10)
     curves = synthetic_curves(study, [], members=200, seed=0)
     assert verdicts(synthetic_claims.epistemic_claims(study, curves)) == [verdict] * 4
-    claims = list(synthetic_claims.aleatoric_claims(study, curves, []))
-    assert verdicts(claims, "reach their steady state") == [verdict]
+    assert verdicts(synthetic_claims.settling_claims(study, curves), "reach") == [verdict]
+    assert run_of(study, "data", "setting")["converged"] == verdict
+    claims = synthetic_claims.aleatoric_claims(study, curves, [])
     assert verdicts(claims, "shift") == ["untested"] * 2
     assert agreement_claim(curves).holds == "yes"
     assert agreement_claim(curves.assign(value=1.5 * curves["value"])).holds == "no"
@@ -106,15 +109,24 @@ def test_independence_fails_when_two_clients_share_their_noise():
     assert verdicts(shared, "fixed (A1)") == ["no"] * 2
 
 
-def test_the_data_variance_reaches_R_only_in_a_stable_plant():
-    study, rng = synthetic_study(), np.random.default_rng(0)
-    assert theorem_claims.data_variance_claim(study, 500, rng).holds == "yes"
-    undamped = replace(study, model=replace(study.model, A=np.eye(4)))
-    assert theorem_claims.data_variance_claim(undamped, 500, rng).holds == "no"
+def test_noise_speeds_the_decay_only_of_a_variance_that_nothing_else_removes():
+    study = setting("constant", simulation={"rows": 501}).study()
+    assert synthetic_claims.decay_claim(study).holds == "yes"
+    assert synthetic_claims.decay_claim(synthetic_study(client_ridge=3.0)).holds == "no"
+
+
+def test_with_a_constant_mean_the_tables_keep_the_prior_that_the_data_never_excite():
+    """Â₂₁ has 4 entries, and one direction of h reveals 2 of them."""
+    constant = setting("constant")
+    study, problem = constant.study(), second_client(0, constant.simulation, sensors=16)
+    choose_rates = partial(replace, client_ridge=0.0, server_ridge=0.0)
+    table = scaling_table({"d = 16": problem}, choose_rates, study.levels, study.baseline)
+    assert table["d = 16"][3] == pytest.approx(2, rel=0.01)
+    assert np.isnan(table["d = 16"][4])
 
 
 def test_a_scaling_table_holds_the_first_block_of_real_trainings():
-    problem = second_client(0, clients=4, sensors=8, states=2, rows=101, sensor_noise=1e-6)
+    problem = second_client(0, setting("shifting").simulation, clients=4, rows=101)
     used = []
     table = scaling_table({"M = 4": problem}, lambda r: used.append(r) or r, [1e-2, 1.0], 1e-6)
     rng, variances = np.random.default_rng(0), Variances(1e-6, 1e-6, 1.0)

@@ -57,6 +57,18 @@ def test_every_figure_is_made_or_listed_as_left_out(folder):
         assert numbers.groupby("panel")["ensemble"].count().min() > 0
 
 
+def test_the_captions_name_the_setting_and_mark_a_run_that_has_not_converged(folder):
+    contents = table(folder, "contents.csv").set_index("artifact")
+    settings = contents.loc[["Figure 1", "Figure 2", "Figure 10"], "setting"]
+    assert list(settings) == ["shifting", "ridge", "own"]
+    assert "Setting: shifting. The run has not converged." in contents.loc["Figure 1", "caption"]
+    assert "an extract of HAI" in contents.loc["Figure 10", "caption"]
+    made = contents[contents["file"].str.endswith(".pdf", na=False)]
+    assert "Recovery" in made.index
+    assert made["caption"].str.contains("[Ss]imulated|extract").all()
+    assert "has not converged" in (folder / "results/paper/table_2.tex").read_text()
+
+
 def test_the_listed_command_would_make_the_rest(folder, config):
     (command,) = table(folder, "contents.csv")["command"].dropna().unique()
     plan = snakemake(folder, "--dry-run", *shlex.split(command)[3:], config=config).output
@@ -65,12 +77,12 @@ def test_the_listed_command_would_make_the_rest(folder, config):
 
 def test_the_claims_cover_the_paper_and_only_swats_need_other_data(folder):
     claims = table(folder, "claims.csv")
-    places = {"Theorem 7.4", "Theorem 7.5", "Lemma D.1", "Proposition D.2", "Proposition D.3"}
+    places = {"Theorem 7.4", "Theorem 7.5", "Lemma D.1", "Proposition D.2"}
     assert places | {"D.5", "Table 2", "Table 3", "Section 8.1", "C.3"} <= set(claims["place"])
     untested = claims["holds"] == "untested"
     assert untested.equals(claims["claim"].str.startswith("SWaT"))
     sure = claims["claim"].str.contains(r"The recursions give|is unique|round costs")
-    assert list(claims.loc[sure, "holds"]) == ["yes"] * 6
+    assert list(claims.loc[sure, "holds"]) == ["yes"] * 7
     for name in ("claims", "table_2", "table_3", "steady_state"):
         latex = (folder / f"results/paper/{name}.tex").read_text()
         assert latex.isascii()

@@ -33,7 +33,9 @@ def panel_page(
     )
     panels = [figure.add_subplot(grid[index], xscale="log") for index in places]
     figure.suptitle(title, y=1 - 0.1 / height, fontsize=11)
-    figure.legend(handles=legend, loc="lower center", ncols=_LEGEND_COLUMNS)
+    # matplotlib fills a legend by columns, and it is read by rows.
+    by_rows = [key for column in range(_LEGEND_COLUMNS) for key in legend[column::_LEGEND_COLUMNS]]
+    figure.legend(handles=by_rows, loc="lower center", ncols=_LEGEND_COLUMNS)
     return figure, panels
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from fedgc.core.errors import FedGCError
-from fedgc.core.locations import PROJECT
+from fedgc.core.locations import PROJECT, WORKFLOW
+from fedgc.pipeline.planning.paper_settings import OWN_SETTING, SETTINGS, synthetic_setting
 from fedgc.pipeline.settings.datasets import Configuration, Dataset
 from fedgc.study.sweep_names import SWEEPS
 
@@ -49,9 +49,15 @@ class PaperFigure:
         return f"Figure {self.number}{note}: {self.description}"
 
     @property
+    def setting(self) -> str:
+        if self.preset != "synthetic":
+            return OWN_SETTING
+        return "shifting" if self.sweep == "data_noise" else "ridge"
+
+    @property
     def caption(self) -> str:
         """Which of the report's captions fits."""
-        return "traces" if self.content in ("server", "client") else self.content
+        return "paper_traces" if self.content in ("server", "client") else f"paper_{self.content}"
 
     def stem(self, dataset: str) -> str:
         """Two data sets may share a preset, so a real one's name is part of the file's."""
@@ -99,27 +105,20 @@ def figure_files(presets: Mapping[str, str], *suffixes: str) -> list[str]:
     ]
 
 
+def caption_texts(others: Mapping[str, str]) -> dict[str, str]:
+    """The report's caption of each numbered figure by its number, and of `others` by their stem."""
+    names = {**{str(figure.number): figure.caption for figure in FIGURES}, **others}
+    return {
+        key: (WORKFLOW / "report" / f"{name}.rst").read_text(encoding="utf-8").strip()
+        for key, name in names.items()
+    }
+
+
 def paper_datasets(configuration: Configuration) -> dict[str, str]:
     """The synthetic data set and the real ones under `run`, each with its preset."""
     presets = {name: configuration.datasets[name].preset or "" for name in configuration.run}
     real = {name: preset for name, preset in presets.items() if preset in PLANTS}
     return {"synthetic": "synthetic", **real}
-
-
-def synthetic_section(configuration: Configuration, section: str) -> Any:
-    """A section of the settings of `synthetic`, which must still be the paper's case."""
-    dataset = configuration.datasets["synthetic"]
-    names, settings = list(dataset.processes), dataset.settings
-    is_the_case = dataset.preset == "synthetic" and dataset.simulated and len(names) == 2
-    if not is_the_case or settings["simulation"]["links"] != [names]:
-        raise FedGCError(
-            "datasets.synthetic: the paper needs two simulated clients, of which the first drives "
-            "the second. Give your variant another name, and leave this one's preset, files, "
-            "processes and simulation.links as they were."
-        )
-    if len(settings["uncertainty"]["levels"]) < 2:
-        raise FedGCError("uncertainty.levels: the paper compares levels. Give two or more.")
-    return settings[section]
 
 
 def official_source(dataset: Dataset) -> str | None:
@@ -131,9 +130,7 @@ def official_source(dataset: Dataset) -> str | None:
 
 
 def data_label(name: str, preset: str, official: str | None, rounds: int) -> str:
-    """What a figure or a claim says of its data."""
-    if preset == "synthetic":
-        return "synthetic (simulated)"
+    """What a figure or a claim says of a real record."""
     plant = PLANTS[preset]
     is_short = rounds < _WHOLE_RECORD[preset]
     origin = official or (f"an extract of {plant}" if is_short else f"unverified {plant} files")
@@ -147,7 +144,8 @@ def recorded_configuration(configuration: Configuration) -> dict[str, Any]:
         name: {"preset": d.preset, "files": d.files, "processes": d.processes, **d.settings}
         for name, d in chosen.items()
     }
-    return _without_logins({"run": configuration.run, "datasets": datasets})
+    settings = {name: synthetic_setting(configuration, name) for name in SETTINGS}
+    return _without_logins({"run": configuration.run, "datasets": datasets, "settings": settings})
 
 
 def _without_logins(value: Any) -> Any:

@@ -25,6 +25,7 @@ class Dataset:
     processes: dict[str, list[str]]
     cache: bool
     settings: dict[str, Any]
+    entry: Mapping[str, Any]  # as written under datasets.<name>
 
     @property
     def slugs(self) -> dict[str, str]:
@@ -117,4 +118,5 @@ def _dataset(name: str, entry: Mapping[str, Any], shared: Mapping[str, Any]) -> 
         # Noise that anyone can read from the cache, or that two runs share, can be subtracted.
         cache=settings.get("cache", is_public) and settings["privacy"]["epsilon"] is None,
         settings={key: value for key, value in settings.items() if key not in own_keys},
+        entry=entry,
     )

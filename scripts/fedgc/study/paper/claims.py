@@ -1,7 +1,7 @@
 """A claim of the paper with the number that decides it, and reading such numbers off the curves."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +9,8 @@ import pandas as pd
 
 from fedgc.study.uncertainty.covariances import PAIRS
 
-# The recursion's closure error, as measured against ensembles at a data noise of 1.
-CLOSURE_ERROR = 0.11
-MONTE_CARLO_ERRORS = 4
+# The recursion agrees with an ensemble within this share, beyond so many Monte Carlo errors.
+_AGREEMENT, _MONTE_CARLO_ERRORS = 0.11, 4
 # What the paper's words are taken to mean, wherever they recur.
 SAME = 1.1
 SAME_ORDER = 10.0
@@ -41,19 +40,20 @@ class Claim:
         return "no" if too_high or too_low else "yes"
 
 
-def claim_table(claims: Iterable[tuple[str, Claim]]) -> pd.DataFrame:
-    """From each claim with the data that it was tested on."""
+def claim_table(claims: Iterable[tuple[Mapping[str, str], Claim]]) -> pd.DataFrame:
+    """From each claim with the run that it was tested on."""
     return pd.DataFrame(
         {
             "place": claim.place,
             "claim": claim.claim,
-            "data": data,
+            "data": run["data"],
             "measure": claim.measure,
             "value": claim.value,
             "criterion": claim.criterion,
             "holds": claim.holds,
+            **run,
         }
-        for data, claim in claims
+        for run, claim in claims
     )
 
 
@@ -81,11 +81,11 @@ def agreement_claim(curves: pd.DataFrame) -> Claim:
     # A variance's error is in proportion to it, so a sample that fell low understates its own.
     is_variance = both["quantity"].map(lambda name: PAIRS[name][0] == PAIRS[name][1])
     error = both["ensemble_error"] * (larger / both["ensemble"]).where(is_variance, 1)
-    beyond = (both["value"] - both["ensemble"]).abs() - MONTE_CARLO_ERRORS * error
+    beyond = (both["value"] - both["ensemble"]).abs() - _MONTE_CARLO_ERRORS * error
     return Claim(
         "Section 6",
         "The recursions give the covariances of the training.",
-        f"Largest relative gap to the ensemble beyond {MONTE_CARLO_ERRORS} Monte Carlo errors",
+        f"Largest relative gap to the ensemble beyond {_MONTE_CARLO_ERRORS} Monte Carlo errors",
         float((beyond.clip(lower=0) / larger).max()),
-        at_most=CLOSURE_ERROR,
+        at_most=_AGREEMENT,
     )

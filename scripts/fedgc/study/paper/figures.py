@@ -8,29 +8,30 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from fedgc.core.figures.panels import block_name, label_panel, panel_page
-from fedgc.core.figures.style import label_log_axis, line_style
+from fedgc.core.figures.panels import block_name, draw_zero_guess, label_panel, panel_page
+from fedgc.core.figures.style import GUIDE_LINE, label_log_axis, line_style
 from fedgc.study.uncertainty.block_grids import level_legend
 
 Panel = tuple[str, str, str]
 Style = dict[str, Any]
 
+# In the paper's symbols, for the block that takes client n to client m.
 _LABELS = {
-    "Sigma_A": r"Tr $\Sigma_A$",
-    "Sigma_theta": r"Tr $\Sigma_\theta$",
-    "Sigma_h": r"Tr $\Sigma_h$",
-    "Var_g": r"Tr Var($g$)",
-    "Gamma": r"$\|\Gamma\|_F$",
-    "Lambda": r"$\|\Lambda\|_F$",
-    "Psi": r"$\|\Psi\|_F$",
-    "Omega": r"$\|\Omega\|_F$",
-    "rms_error": "error",
+    "Sigma_A": r"Tr $\Sigma_{A_{%(mn)s}}$",
+    "Sigma_theta": r"Tr $\Sigma_{\theta_{%(m)s}}$",
+    "Sigma_h": r"Tr $\Sigma_{h_{%(m)s}}$",
+    "Var_g": r"Tr Var($g_{%(m)s}$)",
+    "Gamma": r"$\|\Gamma_{%(mn)s}\|_F$",
+    "Lambda": r"$\|\Lambda_{%(m)s}\|_F$",
+    "Psi": r"$\|\Psi_{%(mn)s}\|_F$",
+    "Omega": r"$\|\Omega_{%(m)s}\|_F$",
+    "rms_error": r"$\|\hat A_{%(mn)s} - A_{%(mn)s}\|_F$",
 }
 _WITH_ERROR = ("rms_error", "error", "reference_norm")
 _DOT: Style = {"linestyle": "", "marker": "o", "markersize": 3}
 _BOUND: Style = {"linestyle": "", "marker": "v", "markersize": 3.5, "fillstyle": "none", "mew": 0.5}
 _LIMIT: Style = {"linestyle": "", "marker": "<", "markersize": 5}
-_ZERO: Style = {"color": "0.75", "linewidth": 4}
+_SHIFT: Style = {"color": "0.55", "linewidth": 0.6, "linestyle": ":", "zorder": 0}
 _BLACK: Style = {"color": "black"}
 _THIN: Style = {"linewidth": 0.5}
 
@@ -47,19 +48,25 @@ def figure_table(curves: pd.DataFrame, content: str, sweep: str) -> pd.DataFrame
     return table[["panel", *curves.columns]]
 
 
-def paper_figure(table: pd.DataFrame, title: str) -> Figure:
-    """Draw a `figure_table`."""
+def paper_figure(table: pd.DataFrame, processes: list[str]) -> Figure:
+    """Draw a `figure_table`. The symbols number the clients as `processes` orders them."""
     count = table["panel"].nunique()
     # A large grid has a row for each target.
     columns = table["target"].nunique() - 1 if count > 10 else 2 if count in (2, 4) else 3
-    figure, axes_list = panel_page(range(count), columns, _legend(table), title)
+    figure, axes_list = panel_page(range(count), columns, _legend(table))
     for axes, (letter, rows) in zip(axes_list, table.groupby("panel", sort=False), strict=True):
         quantity, source, target = rows[["quantity", "source", "target"]].iloc[0]
         axes.set_yscale("log", nonpositive="mask")
         _draw_levels(axes, rows[rows["quantity"] == quantity])
         if quantity == "rms_error":
             _draw_error_guides(axes, rows)
-        label_panel(axes, f"({letter}) {block_name(source, target)}", _LABELS[quantity])
+        axes.vlines(_shifts(rows), 0, 1, transform=axes.get_xaxis_transform(), **_SHIFT)
+        m, n = (processes.index(name) + 1 for name in (target, source))
+        symbol = _LABELS[quantity] % {
+            "m": m,
+            "mn": f"{m}{n}" if len(processes) < 10 else f"{m},{n}",
+        }
+        label_panel(axes, f"({letter}) {block_name(source, target)}", symbol)
         label_log_axis(axes.yaxis)
     return figure
 
@@ -86,6 +93,10 @@ def _letter(index: int) -> str:
     return chr(ord("a") + place) * (turn + 1)
 
 
+def _shifts(rows: pd.DataFrame) -> list[int]:
+    return list(rows.loc[rows["mean_shifts"], "round"].unique()) if "mean_shifts" in rows else []
+
+
 def _is_resolved(rows: pd.DataFrame) -> pd.Series:
     """Sampling noise alone gives a cross-covariance a norm of about its Monte Carlo error."""
     return rows["ensemble"] > 2 * rows["ensemble_error"]
@@ -107,11 +118,7 @@ def _draw_levels(axes: Axes, rows: pd.DataFrame) -> None:
 def _draw_error_guides(axes: Axes, rows: pd.DataFrame) -> None:
     for number, (_, curve) in enumerate(rows[rows["quantity"] == "error"].groupby("level")):
         axes.plot(curve["round"], curve["value"], color=line_style(number)["color"], **_THIN)
-    if norm := rows.loc[rows["quantity"] == "reference_norm", "value"].iloc[0]:
-        axes.axhline(norm, zorder=1, **_ZERO)
-    else:
-        note = "no link: guessing zero is exact"
-        axes.text(0.98, 0.03, note, transform=axes.transAxes, ha="right", color="0.4", size=7)
+    draw_zero_guess(axes, rows.loc[rows["quantity"] == "reference_norm", "value"].iloc[0])
 
 
 def _legend(table: pd.DataFrame) -> list[Line2D]:
@@ -123,7 +130,8 @@ def _legend(table: pd.DataFrame) -> list[Line2D]:
         ("steady state", _LIMIT, "radius" in table and table["steady"].notna().any()),
         ("root mean square error", {}, has_errors),
         ("error of the mean", _THIN, has_errors),
-        ("guessing zero", _ZERO, has_errors),
+        ("guessing zero", GUIDE_LINE, has_errors),
+        ("the mean shifts", _SHIFT, bool(_shifts(table))),
     ]
     return [
         *level_legend(table),

@@ -23,6 +23,7 @@ DOUBLINGS = {
     "states": ({"sensors": 32, "states": 2, "clients": 2}, 4),
     "clients": ({"sensors": 8, "states": 2, "clients": 8}, 16),
 }
+_FEW_ROWS = {"rows": 4, "sensor_noise": 1.0, "shift_every": "never", "known_input": False}
 _UNIT = Variances(1.0, 1.0, 1.0)
 
 
@@ -33,7 +34,7 @@ def operation_table() -> pd.DataFrame:
     rows = []
     for doubled, (small, larger) in DOUBLINGS.items():
         for sizes in (small, {**small, doubled: larger}):
-            problem = second_client(0, **sizes, rows=4, sensor_noise=1.0)
+            problem = second_client(0, _FEW_ROWS, **sizes)
             rows.append({"doubled": doubled, **sizes, **_costs(problem)})
     return pd.DataFrame(rows)
 

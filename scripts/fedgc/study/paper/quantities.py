@@ -39,7 +39,7 @@ def synthetic_curves(study: Study, shifts: Sequence[int], members: int, seed: in
     """Every quantity over all rounds. `steady` is the fixed point, and `radius` its ρ(F̄)."""
     measured = log_spaced_rounds(study.rounds, _MEASURED_POINTS)
     after_shifts = [shift - 2 + log_spaced_rounds(shift, _POINTS_AFTER_SHIFT) for shift in shifts]
-    checkpoints = _checkpoints(study, measured, *after_shifts)
+    checkpoints = _checkpoints(study, measured, np.array(shifts, np.int64), *after_shifts)
 
     def others(process: int, variances: Variances) -> Iterator[Row]:
         history = propagate_joint(
@@ -56,7 +56,8 @@ def synthetic_curves(study: Study, shifts: Sequence[int], members: int, seed: in
 
     table = pd.concat([_traces(study, checkpoints), _over_sweeps(study, others, "covariances")])
     table = table.merge(_ensemble(study, list(PAIRS), measured, members, seed), "left", KEYS)
-    return table.merge(_over_sweeps(study, steady, "steady states"), "left", KEYS)
+    table = table.merge(_over_sweeps(study, steady, "steady states"), "left", KEYS)
+    return table.assign(mean_shifts=table["round"].isin(shifts))
 
 
 def real_curves(study: Study, members: int, seed: int) -> pd.DataFrame:

@@ -1,15 +1,13 @@
 """Tables 2 and 3: the variance of Â₂₁ as the sensors, or the clients, grow in number."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fedgc.simulation.shifting import shifting_record
-from fedgc.study.identification.kalman import client_states
-from fedgc.study.identification.model import Model
-from fedgc.study.training.problem import ClientProblem, Rates, client_problem
+from fedgc.study.paper.plant import fan_out
+from fedgc.study.training.problem import ClientProblem, Rates
 from fedgc.study.training.rates import check_bounded, stable_rates
 from fedgc.study.uncertainty.steady_state import steady_state
 from fedgc.study.uncertainty.sweeps import run_sweeps
@@ -19,17 +17,11 @@ CLIENT_COUNTS = (2, 4, 8, 16)
 
 
 def second_client(
-    seed: int, *, clients: int, sensors: int, states: int, rows: int, sensor_noise: float
+    seed: int, simulation: Mapping[str, Any], clients: int = 2, **sizes: int
 ) -> ClientProblem:
-    """Client 2's problem in the synthetic plant of this size, where client 1 drives all others."""
-    links = [(0, target) for target in range(1, clients)]
-    simulated = shifting_record(
-        seed, clients, links, rows=rows, states=states, sensors=sensors, sensor_noise=sensor_noise
-    )
-    model = Model(**asdict(simulated.plant), processes=tuple(map(str, range(clients))))
-    segment = np.zeros(rows, np.int64)
-    filtered = client_states(model, simulated.values, segment)
-    return client_problem(model, 1, simulated.values[:, model.sensors[1]], filtered, segment)
+    """Client 2's problem among so many `clients`, with `sizes` in place of the simulation's."""
+    _, _, problems = fan_out(seed, {**simulation, **sizes}, list(map(str, range(clients))))
+    return problems[1]
 
 
 def scaling_table(

@@ -17,9 +17,8 @@ _ROUNDING = 1e-12
 _TRACES = ("Sigma_A", "Sigma_theta")
 
 
-def aleatoric_claims(study: Study, curves: pd.DataFrame, shifts: Sequence[int]) -> Iterator[Claim]:
-    low, high = min(study.levels), max(study.levels)
-    shifts = [shift for shift in shifts if _WINDOW + 1 < shift <= study.rounds - _WINDOW]
+def settling_claims(study: Study, curves: pd.DataFrame) -> Iterator[Claim]:
+    high = max(study.levels)
     ends = curves[(curves["sweep"] == "data_noise") & (curves["round"] == study.rounds)]
     traces = ends[ends["quantity"].isin(_TRACES)]
     yield Claim(
@@ -37,6 +36,11 @@ def aleatoric_claims(study: Study, curves: pd.DataFrame, shifts: Sequence[int]) 
         factor(crossed["value"], crossed["steady"]),
         at_most=SAME,
     )
+
+
+def aleatoric_claims(study: Study, curves: pd.DataFrame, shifts: Sequence[int]) -> Iterator[Claim]:
+    low, high = min(study.levels), max(study.levels)
+    shifts = [shift for shift in shifts if _WINDOW + 1 < shift <= study.rounds - _WINDOW]
     thetas = [by_round(curves, "Sigma_theta", "data_noise", level) for level in study.levels]
     yield Claim(
         "Section 8.1",
@@ -44,18 +48,6 @@ def aleatoric_claims(study: Study, curves: pd.DataFrame, shifts: Sequence[int]) 
         f"Its change in the {_WINDOW} rounds after a shift over that just before, median",
         _median([_jump(theta, shift) for theta in thetas for shift in shifts]),
         at_least=2,
-    )
-
-    def decay(level: float) -> pd.Series:
-        table = pd.concat([by_round(curves, name, "data_noise", level) for name in _TRACES], axis=1)
-        return table.iloc[-1] / table.iloc[0]
-
-    yield Claim(
-        "Section 8.1",
-        "Higher data noise makes the variance decay faster.",
-        "Last over first trace at the highest noise, relative to the lowest, median",
-        (decay(high) / decay(low)).median(),
-        at_most=1 / SAME,
     )
     left_at_high, left_at_low = (_left_of_priors(study, level) for level in (high, low))
     yield Claim(
@@ -81,6 +73,27 @@ def aleatoric_claims(study: Study, curves: pd.DataFrame, shifts: Sequence[int]) 
         f"The same ratio {_WINDOW} rounds after a shift over that just before it, median",
         _median([at(excess, shift + _WINDOW) / at(excess, shift - 1) for shift in shifts]),
         at_least=SAME,
+    )
+
+
+def decay_claim(study: Study) -> Claim:
+    """From the highest priors: a variance that starts below its steady state can only grow."""
+    low, high = min(study.levels), max(study.levels)
+
+    def left(noise: float) -> pd.Series:
+        runs = [
+            propagate(problem, rates, Variances(noise, high, high), np.array([1, study.rounds]))
+            for problem, rates in zip(study.problems, study.rates, strict=True)
+        ]
+        traces = [v.sum(axis=1) for run in runs for v in (run.A_hat_variance, run.theta_variance)]
+        return pd.Series([last / first for first, last in traces])
+
+    return Claim(
+        "Section 8.1",
+        "Higher data noise makes the variance decay faster.",
+        "Last over first trace at the highest noise, over the lowest's, median; highest priors",
+        (left(high) / left(low)).median(),
+        at_most=1 / SAME,
     )
 
 

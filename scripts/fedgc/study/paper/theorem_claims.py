@@ -11,11 +11,11 @@ from scipy.linalg import solve_discrete_lyapunov
 from fedgc.core.arrays import Matrix
 from fedgc.core.progress import progress
 from fedgc.study.identification.kalman import filter_states, kalman_gain
-from fedgc.study.paper.claims import MONTE_CARLO_ERRORS, SAME, Claim, factor
+from fedgc.study.paper.claims import SAME, Claim, factor
 from fedgc.study.training.descent import train
 from fedgc.study.uncertainty.all_clients import Study
 from fedgc.study.uncertainty.covariances import covariances
-from fedgc.study.uncertainty.ensemble import sample_trace, training_variables
+from fedgc.study.uncertainty.ensemble import training_variables
 from fedgc.study.uncertainty.joint import Round, kron
 from fedgc.study.uncertainty.propagation import propagate
 from fedgc.study.uncertainty.sources import Variances
@@ -117,12 +117,19 @@ def _both_clients(study: Study, refilter: bool, rng: np.random.Generator) -> Mat
         for problem in study.problems
     ]
     if refilter:
-        states = [
-            filter_states(client.A, client.C, kalman_gain(*study.model.local(m)), client.sensors)
-            for m, client in enumerate(clients)
+        # A filter is linear, so it adds its response to the noise to whatever it knew before.
+        added = [
+            filter_states(
+                clean.A, clean.C, kalman_gain(*study.model.local(m)), noisy.sensors - clean.sensors
+            )
+            for m, (clean, noisy) in enumerate(zip(study.problems, clients, strict=True))
         ]
         clients = [
-            replace(client, own_states=states[m], other_states=states[1 - m])
+            replace(
+                client,
+                own_states=client.own_states + added[m],
+                other_states=client.other_states + added[1 - m],
+            )
             for m, client in enumerate(clients)
         ]
     ends = [
@@ -131,19 +138,6 @@ def _both_clients(study: Study, refilter: bool, rng: np.random.Generator) -> Mat
     ]
     gradients = [np.outer(end["y"], end["g"]).ravel() for end in ends]
     return np.array([gradients, [end["theta"][0] for end in ends]])
-
-
-def data_variance_claim(study: Study, members: int, rng: np.random.Generator) -> Claim:
-    A, C, R = study.model.A, study.model.C, study.model.R
-    states = rng.standard_normal((members, len(A))) @ np.linalg.matrix_power(A, study.rounds).T
-    trace, error = sample_trace(rng.normal(states @ C.T, np.sqrt(np.diag(R))))
-    return Claim(
-        "Proposition D.3",
-        "Without process noise, Var(y) tends to R.",
-        f"Relative gap between the traces at the last round, over {members} random starts",
-        abs(trace / np.trace(R) - 1),
-        at_most=MONTE_CARLO_ERRORS * error / np.trace(R),
-    )
 
 
 def complexity_claims(study: Study, operations: pd.DataFrame) -> Iterator[Claim]:

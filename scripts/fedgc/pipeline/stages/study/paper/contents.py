@@ -17,6 +17,7 @@ from fedgc.core.locations import PACKAGE
 from fedgc.core.storage import write_json, write_table
 from fedgc.pipeline.planning.paper import FIGURES, PLANTS
 from fedgc.pipeline.stages.job import Job
+from fedgc.study.paper.runs import run_behind, run_in_words
 
 log = logging.getLogger("fedgc")
 
@@ -30,6 +31,7 @@ def run(job: Job) -> None:
     run_with_all = json.dumps([*job.settings["recorded"]["run"], *missing])
     command = f"snakemake --cores 2 paper --config {shlex.quote(f'run={run_with_all}')}"
     columns = ["artifact", "status", "data", "content", "caption_inferred", "file", "command"]
+    columns += ["setting", "converged", "caption"]
     write_table(job.output("contents"), pd.DataFrame(_contents(job, command), columns=columns))
     if missing:
         plants = " and ".join(PLANTS[preset] for preset in missing)
@@ -49,11 +51,7 @@ def run(job: Job) -> None:
 
 
 def _contents(job: Job, command: str) -> Iterator[dict[str, object]]:
-    presets = job.settings["presets"]
-    labels = {
-        name: pd.read_parquet(path, columns=["data"])["data"].iloc[0]
-        for name, path in zip(presets, job.inputs["curves"], strict=True)
-    }
+    presets, captions = job.settings["presets"], job.settings["captions"]
     for figure in FIGURES:
         row = {
             "artifact": f"Figure {figure.number}",
@@ -62,8 +60,11 @@ def _contents(job: Job, command: str) -> Iterator[dict[str, object]]:
         }
         names = [name for name, preset in presets.items() if preset == figure.preset]
         for name in names:
-            file = f"{Path(figure.stem(name)).name}.pdf"
-            yield {**row, "status": "made", "data": labels[name], "file": file}
+            stem = figure.stem(name)
+            behind = run_behind(pd.read_csv(f"{stem}.csv", nrows=1))
+            caption = f"{figure.label}. {run_in_words(behind)} {captions[str(figure.number)]}"
+            file = f"{Path(stem).name}.pdf"
+            yield {**row, **behind, "status": "made", "file": file, "caption": caption}
         if not names:
             yield {**row, "status": "left out", "data": PLANTS[figure.preset], "command": command}
     for role, data in (("simulated", "simulated"), ("others", None)):
@@ -71,7 +72,8 @@ def _contents(job: Job, command: str) -> Iterator[dict[str, object]]:
         for stem, paths in groupby(sorted(job.inputs[role]), key=lambda path: path.stem):
             file = min(paths, key=lambda path: path.suffix != ".pdf").name
             artifact = stem.replace("_", " ").capitalize()
-            yield {"artifact": artifact, "status": "made", "data": data, "file": file}
+            row = {"artifact": artifact, "status": "made", "file": file}
+            yield {**row, "data": data, "caption": captions.get(stem)}
 
 
 def _digests(paths: Iterable[Path]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from fedgc.core.figures.style import literal, save_figure
+from fedgc.core.figures.style import save_figure
 from fedgc.core.progress import progress
 from fedgc.core.storage import write_table
 from fedgc.pipeline.planning.paper import figures_of
@@ -11,12 +11,12 @@ from fedgc.study.paper.figures import figure_table, paper_figure
 
 
 def run(job: Job) -> None:
-    curves = pd.read_parquet(job.input("curves"))
-    label = literal(curves["data"].iloc[0], longest=120)
+    curves = pd.concat(map(pd.read_parquet, job.inputs["curves"]))
+    processes = list(curves["target"].unique())
     files = zip(job.outputs["pdf"], job.outputs["png"], job.outputs["table"], strict=True)
     figures = progress(figures_of(job.settings["preset"]), "figures")
     for figure, (pdf, png, csv) in zip(figures, files, strict=True):
-        table = figure_table(curves, figure.content, figure.sweep)
-        title = f"{figure.label}\n{label}"
-        save_figure(paper_figure(table, title), [pdf, png], job.settings["plots"]["dpi"])
+        shown = curves[curves["setting"] == figure.setting]
+        table = figure_table(shown, figure.content, figure.sweep)
+        save_figure(paper_figure(table, processes), [pdf, png], job.settings["plots"]["dpi"])
         write_table(csv, table)

@@ -1,21 +1,26 @@
-"""Propagate and measure every quantity that a data set's figures show."""
+"""Propagate and measure every quantity that the figures of a record or of a setting show."""
 
-from fedgc.core.storage import read_json, replacing
+from fedgc.core.storage import replacing
 from fedgc.pipeline.planning.paper import data_label
+from fedgc.pipeline.planning.paper_settings import OWN_SETTING
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.study.loading import load_study
+from fedgc.study.paper.plant import SIMULATED_DATA, Setting
 from fedgc.study.paper.quantities import real_curves, synthetic_curves
+from fedgc.study.paper.runs import run_of
 
 
 def run(job: Job) -> None:
-    study, preset = load_study(job), job.settings["preset"]
-    members, seed = job.settings["paper"]["members"], job.settings["seed"]
-    if preset == "synthetic":
-        shifts = read_json(job.input("card"))["mean_shift_rows"]
-        curves = synthetic_curves(study, shifts, members, seed)
+    members = job.settings["paper"]["members"]
+    if "setting" in job.settings:
+        setting = Setting(**job.settings["setting"])
+        study, data, name = setting.study(), SIMULATED_DATA, setting.name
+        curves = synthetic_curves(study, setting.shifts, members, setting.seed)
     else:
-        curves = real_curves(study, members, seed)
-    label = data_label(job.wildcards["dataset"], preset, job.settings["official"], study.rounds)
-    curves.insert(0, "data", label)
+        study, name = load_study(job), OWN_SETTING
+        origin = job.settings["preset"], job.settings["official"]
+        data = data_label(job.wildcards["dataset"], *origin, study.rounds)
+        curves = real_curves(study, members, job.settings["seed"])
+    curves.insert(0, "data", data)
     with replacing(job.output("curves")) as partial:
-        curves.to_parquet(partial)
+        curves.assign(**run_of(study, data, name)).to_parquet(partial)

@@ -2,24 +2,29 @@
 
 from functools import partial
 
+from fedgc.core.defaults import as_keywords
 from fedgc.core.storage import write_table, write_text
 from fedgc.pipeline.stages.job import Job
 from fedgc.study.paper.latex import latex_table
+from fedgc.study.paper.plant import SIMULATED_DATA, Setting
+from fedgc.study.paper.runs import run_in_words, run_of
 from fedgc.study.paper.scaling import CLIENT_COUNTS, SENSOR_COUNTS, scaling_table, second_client
 from fedgc.study.training.rates import chosen_rates
 
 
 def run(job: Job) -> None:
-    training, simulation = job.options("training"), job.settings["simulation"]
-    levels, baseline = (job.settings["uncertainty"][key] for key in ("levels", "baseline"))
-    sizes = {key: simulation[key] for key in ("rows", "states", "sensors", "sensor_noise")}
-    client = partial(second_client, job.settings["seed"], clients=2, **sizes)
-    studies = {
-        "sensors": {f"d = {count}": client(sensors=count) for count in SENSOR_COUNTS},
-        "clients": {f"M = {count}": client(clients=count) for count in CLIENT_COUNTS},
-    }
-    for size, problems in studies.items():
-        table = scaling_table(problems, partial(chosen_rates, training), sorted(levels), baseline)
-        caption = f"Tr Cov(Â₂₁) by the number of {size}, on simulated data."
+    setting = Setting(**job.settings["constant"])
+    study = setting.study()
+    behind = run_in_words(run_of(study, SIMULATED_DATA, setting.name))
+    choose_rates = partial(chosen_rates, as_keywords(setting.training))
+    for size, symbol, counts in (("sensors", "d", SENSOR_COUNTS), ("clients", "M", CLIENT_COUNTS)):
+        problems = {
+            f"{symbol} = {count}": setting.cut_short(
+                second_client(setting.seed, setting.simulation, **{size: count})
+            )
+            for count in counts
+        }
+        table = scaling_table(problems, choose_rates, study.levels, study.baseline)
+        caption = f"Tr Cov(Â₂₁) by the number of {size}. {behind}"
         write_table(job.output(size), table)
         write_text(job.output(f"{size}_latex"), latex_table(table, caption))
