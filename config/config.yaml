@@ -45,6 +45,24 @@ simulation:
   # Of the synthetic preset: whether a client knows the input that holds its mean.
   known_input: true
 
+# Checking later rows against a data set's normal ones. See docs/diagnosis.md.
+diagnose:
+  # The later files, as paths or glob patterns. They are read like the data set's own.
+  files: []
+  # Of the hai preset: the parts to download and check, such as test1.
+  parts: []
+  # Files of attack labels, paired in order with the first later files and aligned by row.
+  label_files: []
+  # The first row to check, as a time or a row's number, or null. Without later files, the period is
+  # taken from the data set's own, and left out of its normal rows.
+  start: null
+  # The last row to check, as a time, a whole day or a row's number, or null.
+  end: null
+  # Whether to check the data set's own files too, with the rows that they label as attack.
+  labelled: false
+  # The share of normal rows that may alarm.
+  false_alarms: 0.005
+
 # The test of which process drives which. See docs/links.md.
 edges:
   # The false discovery rate at which a link counts as detected.

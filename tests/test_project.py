@@ -15,9 +15,10 @@ ARROWS = {
     "simulation": ["core"],
     "reading": ["core"],
     "links": ["simulation", "reading"],
+    "diagnosis": ["links"],
     "study": ["simulation", "reading"],
     "finite": ["core"],
-    "report": ["links", "study", "finite"],
+    "report": ["diagnosis", "study", "finite"],
     "pipeline": ["report"],
     "cli": ["pipeline"],
 }

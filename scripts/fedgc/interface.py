@@ -1,9 +1,11 @@
 """The public Python functions. docs/python.md is their guide."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -11,9 +13,13 @@ from fedgc.core.defaults import as_keywords
 from fedgc.core.errors import FedGCError
 from fedgc.links.frames import record_of_frames
 from fedgc.links.inputs import with_inputs
-from fedgc.links.plant import Plant, fit_links, load_plant, with_gains
+from fedgc.links.plant import Plant as Links
+from fedgc.links.plant import fit_links, with_gains
 from fedgc.links.settings import EdgeSettings
 from fedgc.reading.record import Record
+
+if TYPE_CHECKING:
+    from fedgc.diagnosis.plant import Plant
 
 File = str | os.PathLike[str]
 
@@ -29,8 +35,10 @@ class Readings(Mapping[str, pd.DataFrame]):
         inputs: pd.DataFrame,
         card: dict[str, Any],
         record: Record,
+        reading: dict[str, Any],
     ):
         self._frames, self.inputs, self.card, self._record = frames, inputs, card, record
+        self._reading = reading
 
     def __getitem__(self, process: str) -> pd.DataFrame:
         # A change to the frame would not reach the screened record, so it must not seem to.
@@ -101,7 +109,7 @@ def read(
     for process, used in record.processes.items():
         own = {*used, *record.set_aside[process]}
         frames[process] = pd.DataFrame({n: x for n, x in columns.items() if n in own}, index)
-    return Readings(frames, pd.DataFrame(record.inputs, index), card, record)
+    return Readings(frames, pd.DataFrame(record.inputs, index), card, record, entry["reading"])
 
 
 def fit(
@@ -113,7 +121,7 @@ def fit(
     max_states: int | None = None,
     inputs: Any = None,
 ) -> Plant:
-    """Learn which process drives which.
+    """Learn which process drives which, and what normal rows look like.
 
     Parameters
     ----------
@@ -131,7 +139,7 @@ def fit(
 
     Returns
     -------
-    plant : the fitted model, with ``edges``, ``tags``, ``plot()`` and ``save(path)``
+    plant : the model, with ``edges``, ``tags``, ``diagnose(later)``, ``plot()`` and ``save(path)``
 
     Raises
     ------
@@ -143,8 +151,14 @@ def fit(
     >>> plant = fedgc.fit({"boiler": y1, "turbine": y2})
     >>> plant.edges.query("detected")
     """
+    from fedgc.diagnosis.plant import with_normal
+    from fedgc.diagnosis.upsets.normal import learn_plant
+
     options = {"fdr": fdr, "max_lag": max_lag, "order": order, "max_states": max_states}
-    return with_gains(*_fit_links(processes, inputs, **options))
+    links, record = _fit_links(processes, inputs, **options)
+    reading = processes._reading if isinstance(processes, Readings) else {}
+    normal = learn_plant(record, EdgeSettings(fdr, max_lag, order, max_states), reading)
+    return with_normal(with_gains(links, record), normal)
 
 
 def find_edges(processes: Mapping[str, Any], **settings: Any) -> pd.DataFrame:
@@ -159,7 +173,7 @@ def find_edges(processes: Mapping[str, Any], **settings: Any) -> pd.DataFrame:
 
 def _fit_links(
     processes: Mapping[str, Any], inputs: Any = None, **options: Any
-) -> tuple[Plant, Record]:
+) -> tuple[Links, Record]:
     if not isinstance(processes, Mapping) or len(processes) < 2:
         raise FedGCError(
             'Links need two or more processes by name, as in {"boiler": y1, "turbine": y2}.'
@@ -188,4 +202,6 @@ def load(path: File) -> Plant:
     --------
     >>> fedgc.load("results/demo/plant.npz").edges
     """
+    from fedgc.diagnosis.plant import load_plant
+
     return load_plant(Path(path))

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from fedgc.core.arrays import Matrix
+from fedgc.core.arrays import Indices, Matrix
 from fedgc.core.errors import FedGCError
 from fedgc.links.message import SegmentClock
 from fedgc.links.server.alignment import align
@@ -20,8 +21,8 @@ _LARGEST_MISSING_SHARE = 0.5
 
 def record_of_frames(processes: Mapping[str, Any]) -> tuple[Record, list[str]]:
     """The rows that every process has whole, and warnings about clocks that tick apart."""
-    tables = {str(name): _as_table(name, data) for name, data in processes.items()}
-    by_time = _is_matched_by_time(tables)
+    tables = {str(name): as_table(name, data) for name, data in processes.items()}
+    by_time = is_matched_by_time(tables)
     parts = {name: _whole_rows(name, table, by_time) for name, table in tables.items()}
     clocks = {name: clock for name, (_, names, clock) in parts.items() if names and len(clock.rows)}
     aligned = align(clocks or {"": SegmentClock.unbroken(0)})
@@ -45,7 +46,7 @@ def record_of_frames(processes: Mapping[str, Any]) -> tuple[Record, list[str]]:
     ), aligned.offsets
 
 
-def _is_matched_by_time(tables: Mapping[str, pd.DataFrame]) -> bool:
+def is_matched_by_time(tables: Mapping[str, pd.DataFrame]) -> bool:
     if not all(isinstance(table.index, pd.DatetimeIndex) for table in tables.values()):
         if len({len(table) for table in tables.values()}) > 1:
             lengths = ", ".join(f"{name} has {len(table)}" for name, table in tables.items())
@@ -63,7 +64,7 @@ def _is_matched_by_time(tables: Mapping[str, pd.DataFrame]) -> bool:
     return True
 
 
-def _as_table(name: str, data: Any) -> pd.DataFrame:
+def as_table(name: str, data: Any) -> pd.DataFrame:
     try:
         table = pd.DataFrame(data, copy=False)
     except (ValueError, TypeError):
@@ -75,7 +76,7 @@ def _as_table(name: str, data: Any) -> pd.DataFrame:
     return table
 
 
-def _numbers(name: str, table: pd.DataFrame) -> Matrix:
+def as_numbers(name: str, table: pd.DataFrame) -> Matrix:
     for i, (column, dtype) in enumerate(table.dtypes.items()):
         try:
             if dtype.kind in "mMc":
@@ -92,6 +93,13 @@ def _numbers(name: str, table: pd.DataFrame) -> Matrix:
     return np.column_stack([x.to_numpy(dtype=float, na_value=np.nan) for _, x in table.items()])
 
 
+def steps_of(time: NDArray[np.datetime64]) -> Indices:
+    """Sampling intervals since the first of these ordered times."""
+    gaps = np.diff(time).astype(float)
+    usual = max(np.median(gaps), 1) if len(gaps) else 1
+    return np.cumsum(np.append(0, np.maximum(np.rint(gaps / usual), 1)), dtype=np.int64)
+
+
 def _whole_rows(
     name: str, table: pd.DataFrame, by_time: bool
 ) -> tuple[Matrix, list[str], SegmentClock]:
@@ -103,11 +111,8 @@ def _whole_rows(
             raise FedGCError(f"{name}: the index has missing or repeated times. Drop those rows.")
         table = table if table.index.is_monotonic_increasing else table.sort_index()
         time = table.index.to_numpy(dtype="datetime64[us]")
-        gaps = np.diff(time).astype(float)
-        step = np.cumsum(
-            [0, *np.maximum(np.rint(gaps / max(np.median(gaps), 1)), 1)], dtype=np.int64
-        )
-    values, columns = _numbers(name, table), list(map(str, table.columns))
+        step = steps_of(time)
+    values, columns = as_numbers(name, table), list(map(str, table.columns))
     if not (known := np.isfinite(values)).all():
         present = known.mean(axis=0)
         usable = np.flatnonzero(present > _LARGEST_MISSING_SHARE * present.max())

@@ -55,7 +55,7 @@ def _message_of(about: Any, arrays: dict[str, Any]) -> Message:
     clock = SegmentClock(
         arrays["segment_rows"], arrays["segment_first_step"], arrays.get("segment_times")
     )
-    _check_clock(clock, rows)
+    check_clock(clock, rows)
     return (_surprises if "series" in arrays else _states)(about, arrays, clock)
 
 
@@ -80,7 +80,7 @@ def _check_arrays(arrays: dict[str, Any], layout: dict[str, Any], sensors: list[
     return lengths["rows"]
 
 
-def _check_clock(clock: SegmentClock, rows: int) -> None:
+def check_clock(clock: SegmentClock, rows: int) -> None:
     require(
         np.all(clock.rows > 0) and sum(clock.rows.tolist()) == rows,
         "its segments do not add up to its rows",

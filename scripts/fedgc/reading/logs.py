@@ -1,7 +1,7 @@
 """From files to logs: tags with their instants and labels, the same for wide and long tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -40,12 +40,14 @@ class Log:
     table : the tags' cells, without clock and labels
     time : (rows,) microseconds, or NO_TIME
     attack : (rows,) labelled as attack
+    labels : the same for each label by its name, in a wide table
     """
 
     table: Table
     scale: Scale
     time: Indices
     attack: NDArray[np.bool_]
+    labels: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict)
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         """With only these tags, under their new names."""
@@ -81,10 +83,10 @@ def read_logs(
         described[table.source] = _description(table, names, roles, label_files)
         notes.dropped |= roles.bookkeeping
         marked = [_labels_from(Path(file), table, notes) for file in label_files]
-        attack = np.any([attack_rows(table, roles.labels, notes), *marked], axis=0)
-        log = Log(
-            without_bad_values(table, roles.quality, settings, notes), clock.scale, time, attack
-        )
+        labels = {name: attack_rows(table, [name], notes) for name in roles.labels}
+        attack = np.any([np.zeros(len(time), dtype=bool), *labels.values(), *marked], axis=0)
+        good = without_bad_values(table, roles.quality, settings, notes)
+        log = Log(good, clock.scale, time, attack, labels)
         if roles.keys:
             own = [_labels_apart(tag, settings, notes) for tag in _by_tag(log, roles)]
         else:

@@ -14,8 +14,8 @@ from fedgc.reading import limits
 from fedgc.reading.card import Origin, data_card
 from fedgc.reading.cleaning.labels import is_label
 from fedgc.reading.cleaning.screening import screened_record
-from fedgc.reading.cleaning.timeline import Timeline, build_timeline
-from fedgc.reading.cleaning.tracks import merge_logs, on_one_clock
+from fedgc.reading.cleaning.timeline import Timeline, build_timeline, timeline_as_logged
+from fedgc.reading.cleaning.tracks import Track, merge_logs, on_one_clock
 from fedgc.reading.clocks.parsing import Scale
 from fedgc.reading.clocks.units import NO_TIME, SECOND
 from fedgc.reading.formats.cells import Kind
@@ -26,7 +26,7 @@ from fedgc.reading.notes import Notes, listing
 from fedgc.reading.record import Record
 from fedgc.reading.settings import ReadingSettings
 
-__all__ = ["ReadingSettings", "read_record"]
+__all__ = ["ReadingSettings", "read_as_logged", "read_record"]
 
 Processes = Mapping[str, Sequence[str]]
 
@@ -53,7 +53,8 @@ def read_record(
     spoken_for = [n for t in described for n in (*t["clock"], *t["labels"], *t["quality_columns"])]
     assigned = _assign(logs, spoken_for, processes, settings, where, notes)
     assigned, acting = _without_inputs(logs, assigned, inputs, where, notes)
-    timeline, scale = _timeline(logs, assigned | acting, settings, where, notes)
+    logs, tracks, scale = _tracks(logs, assigned | acting, settings, where, notes)
+    timeline = build_timeline(logs, tracks, scale, assigned | acting, settings, notes)
     given = {
         name: timeline.values.pop(name)
         for name in acting.get(_INPUTS, [])
@@ -79,6 +80,22 @@ def read_record(
         values_held=timeline.values_held,
     )
     return record, data_card(record, origin, notes)
+
+
+def read_as_logged(
+    files: Sequence[Path], columns: Sequence[str], settings: ReadingSettings
+) -> tuple[Timeline, Scale, list[str]]:
+    """Those of the `columns` that the files have, unscreened, and the warnings."""
+    where, notes = listing(files, 3), Notes()
+    logs, _ = read_logs(files, settings, notes)
+    notes.dropped.clear()
+    if not (found := [name for name in columns if any(name in log.table.columns for log in logs)]):
+        raise FedGCError(
+            f"{where}: none of the model's columns ({listing(columns)}) is there. Export the same "
+            "tags as for the normal rows, in the same form."
+        )
+    logs, tracks, scale = _tracks(logs, {"of the later rows": found}, settings, where, notes)
+    return timeline_as_logged(logs, tracks, scale, settings, notes), scale, notes.warnings
 
 
 def _check_names_early(
@@ -146,9 +163,9 @@ def _without_inputs(
     return rest, {_INPUTS: acting} if acting else {}
 
 
-def _timeline(
+def _tracks(
     logs: list[Log], assigned: Processes, settings: ReadingSettings, where: str, notes: Notes
-) -> tuple[Timeline, Scale]:
+) -> tuple[list[Log], list[Track], Scale]:
     names = [name for columns in _remaining(assigned, where, notes).values() for name in columns]
     used = set(names)
     needed = [log for log in logs if used & log.table.columns.keys() or log.attack.any()]
@@ -165,7 +182,7 @@ def _timeline(
     for log in logs:
         log.table.columns.clear()
     pa.default_memory_pool().release_unused()
-    return build_timeline(needed, tracks, scale, assigned, settings, notes), scale
+    return needed, tracks, scale
 
 
 def _remaining(assigned: Processes, where: str, notes: Notes) -> dict[str, list[str]]:

@@ -1,7 +1,7 @@
 """From logs to even rows without holes: which rows and which columns make the record."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +43,7 @@ class Timeline:
     interval: float
     rows_left_out: dict[str, int]
     values_held: dict[str, int]
+    labels: dict[str, Mask] = field(default_factory=dict)
 
 
 def build_timeline(
@@ -80,6 +81,25 @@ def build_timeline(
         rows_left_out=left_out,
         values_held={name: count for name, count in filled.items() if count},
     )
+
+
+def timeline_as_logged(
+    logs: list[Log], tracks: list[Track], scale: Scale, settings: ReadingSettings, notes: Notes
+) -> Timeline:
+    """Every row that has a reading, with NaN in the holes, and with the rows of attacks."""
+    grid = _grid(tracks, distinct_times([track.time for track in tracks]), scale, settings, notes)
+    between, opens_file = _file_breaks(logs, grid)
+    wanted = ~np.any([between, *unwanted_rows(grid, scale, settings).values()], axis=0)
+    held = _held(tracks, grid, stretch := np.cumsum(~wanted | opens_file), settings)
+    rows = wanted & ~np.all([np.isnan(column.values) for column in held.values()], axis=0)
+    labels = {"": attack[rows]} if (attack := _attacks(logs, grid))[rows].any() else {}
+    for name in {name for log in logs for name in log.labels} if labels else ():
+        own = [replace(log, attack=log.labels[name]) for log in logs if name in log.labels]
+        labels[name] = _attacks(own, grid)[rows]
+    step = grid.step[rows]
+    segment = stretch[rows] + step - np.arange(len(step))
+    values = {name: held.pop(name).values[rows] for name in list(held)}
+    return Timeline(values, grid.time[rows], step, segment, grid.interval, {}, {}, labels)
 
 
 def _grid(

@@ -1,0 +1,1 @@
+"""What goes wrong in a plant, and where it starts."""

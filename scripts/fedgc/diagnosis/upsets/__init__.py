@@ -1,0 +1,1 @@
+"""Checking new rows against normal ones. docs/diagnosis.md has the method."""

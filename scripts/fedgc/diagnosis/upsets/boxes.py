@@ -1,0 +1,30 @@
+"""A series' past as *boxes*: sums over ranges of lags that widen with age."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fedgc.core.arrays import Indices, Matrix
+
+# Small enough for the processor's cache.
+_CHUNK = 1024
+
+
+def box_widths(ends: Indices) -> Indices:
+    return np.diff(ends, prepend=0)
+
+
+def past_boxes(series: Matrix, ends: Indices, rows: slice) -> Matrix:
+    """(boxes × series, rows) from (series, all rows). Before the first row there are zeros."""
+    lags, size = int(ends[-1]), rows.stop - rows.start
+    past = series[:, max(rows.start - lags, 0) : rows.stop - 1]
+    sums = np.zeros((len(series), lags + size))
+    np.cumsum(past, axis=1, dtype=float, out=sums[:, lags + size - past.shape[1] :])
+    boxes = np.empty((len(ends), len(series), size))
+    for box, near, far in zip(boxes, [0, *ends], ends, strict=False):
+        np.subtract(sums[:, lags - near :][:, :size], sums[:, lags - far :][:, :size], out=box)
+    return boxes.reshape(-1, size)
+
+
+def chunks(start: int, stop: int) -> Iterator[slice]:
+    return (slice(first, min(first + _CHUNK, stop)) for first in range(start, stop, _CHUNK))

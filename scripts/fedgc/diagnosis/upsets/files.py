@@ -1,0 +1,28 @@
+"""The files that pass between diagnosis's steps, and between owners."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from fedgc.core.archives import load_dataclass, save_dataclass
+from fedgc.diagnosis.upsets.evidence import Evidence
+from fedgc.diagnosis.upsets.later_files import LaterNotes
+from fedgc.diagnosis.upsets.server.judging import Verdict
+from fedgc.diagnosis.upsets.site.watching import SiteNormal
+
+Stored = TypeVar("Stored", Evidence, SiteNormal, LaterNotes, Verdict)
+
+KINDS = {
+    Evidence: "diagnosis message",
+    SiteNormal: "site model",
+    LaterNotes: "reading notes",
+    Verdict: "diagnosis verdict",
+}
+
+
+def save(path: Path, content: Stored) -> None:
+    save_dataclass(path, KINDS[type(content)], content)
+
+
+def load(path: Path, expected: type[Stored]) -> Stored:
+    cure = "Have it made again, and use it unchanged."
+    return load_dataclass(path, KINDS[expected], expected, cure)

@@ -1,0 +1,1 @@
+"""The server's part: from the sites' evidence to alarms and events."""

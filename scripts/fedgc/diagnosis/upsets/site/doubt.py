@@ -1,0 +1,69 @@
+"""Readings that say less than the normal ones did: missing, stale, or rounded to fewer decimals.
+
+Each is replaced by its best estimate from the other tags, with the deviation of that estimate.
+"""
+
+from collections import defaultdict
+from itertools import pairwise
+
+import numpy as np
+
+from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.diagnosis.upsets.boxes import chunks
+
+_MOST_DECIMALS = 12
+# Historians store single precision, in which 2.44 is 2.44000006.
+_SINGLE_PRECISION = 1.2e-7
+
+
+def rounding_steps(readings: Vector, deviation: float, finest: float = 0.0) -> Vector:
+    """At each row, the finest decimal step seen so far; 0 once that is `finest` or less.
+
+    Looking at no later row keeps an appended row from changing an earlier score.
+    """
+    steps = np.zeros(len(readings))
+    # An idle pump's 0 says nothing of the decimals.
+    is_telling = np.abs(readings) > 1e-9 * deviation
+    row = int(is_telling.argmax()) if is_telling.any() else len(readings)
+    for decimals in range(_MOST_DECIMALS):
+        if (step := 10.0**-decimals) <= finest:
+            break
+        finer = _first_finer(readings, row, decimals, deviation)
+        steps[row:finer], row = step, finer
+    return steps
+
+
+def _first_finer(readings: Vector, start: int, decimals: int, deviation: float) -> int:
+    for chunk in chunks(start, len(readings)):
+        part = readings[chunk]
+        tolerance = _SINGLE_PRECISION * np.abs(part) + 1e-9 * deviation
+        if (is_finer := np.abs(part - part.round(decimals)) > tolerance).any():
+            return chunk.start + int(is_finer.argmax())
+    return len(readings)
+
+
+def repeats(readings: Vector) -> Indices:
+    """How many rows in succession have repeated the reading before them."""
+    row = np.arange(len(readings))
+    return row - np.maximum.accumulate(row * np.append(True, readings[1:] != readings[:-1]))
+
+
+def estimate_in_place(columns: Matrix, steps: Matrix, precision: Matrix) -> None:
+    """Improve the standardised `columns`, and turn `steps` into the deviations of their errors.
+
+    A reading lies within half its step of the truth; a missing one is 0, with an infinite step.
+    This is the Gaussian posterior, given the same row's other columns.
+    """
+    changes = 1 + np.flatnonzero((steps[:, 1:] != steps[:, :-1]).any(axis=0))
+    alike = defaultdict(list)
+    for start, stop in pairwise([0, *changes, steps.shape[1]]):
+        if steps[:, start].any():
+            alike[steps[:, start].tobytes()].append(np.arange(start, stop))
+    for stretches in alike.values():
+        rows = np.concatenate(stretches)
+        unsure = np.flatnonzero(steps[:, rows[0]])
+        step, cells = steps[unsure, rows[0]].astype(float), np.ix_(unsure, rows)
+        covariance = np.linalg.inv(precision[np.ix_(unsure, unsure)] + np.diag(12 / step**2))
+        error = covariance @ precision[unsure] @ columns[:, rows]
+        columns[cells] -= error.clip(-step[:, None] / 2, step[:, None] / 2)
+        steps[cells] = np.sqrt(np.diag(covariance))[:, None]

@@ -1,0 +1,113 @@
+"""The two linear filters that turn a site's standardised columns into residuals of unit variance.
+
+One gives each tag's *surprise*, given the site's past. The other gives its *offset*, given no past:
+that still shows a slow drift or a lasting bias, which a prediction from the past soon follows.
+Columns are the tags and then the inputs, each a row of the array.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedgc.core.arrays import Indices, Matrix
+from fedgc.core.lagged_moments import Mask
+from fedgc.diagnosis.upsets.boxes import box_widths, chunks, past_boxes
+
+_BOX_ENDS = np.array([1, 2, 3, 4, 6, 9, 14, 24])
+_ROWS_PER_REGRESSOR = 4
+_MOST_REGRESSORS = 2048
+# No reading is trusted to more than this share of its deviation, so exact relations stay harmless.
+_NOISE_FLOOR = 0.01
+_RIDGE_ROWS = 3
+# An error in a reading can persist, and then adds up in a window as noise would not.
+_DOUBT_FACTOR = 2.0
+
+
+@dataclass(frozen=True)
+class Filters:
+    """
+    Attributes
+    ----------
+    box_ends : (boxes,) the last lag of each box
+    surprise : (tags, terms), on every column's boxes, a constant and every column's present
+    offset : (tags, 1 + columns), on the last of those terms
+    precision : (columns, columns) the inverse of the columns' covariance
+    """
+
+    box_ends: Indices
+    surprise: Matrix
+    offset: Matrix
+    precision: Matrix
+
+
+def affordable_boxes(depth: Indices, columns: int) -> Indices:
+    """As many boxes as leave most rows with a whole past, and enough rows for each regressor."""
+    rows = np.array([np.count_nonzero(depth >= end) for end in _BOX_ENDS])
+    regressors = columns * np.arange(1, len(rows) + 1)
+    fits = (rows >= 0.6 * rows[0]) & (regressors <= rows / _ROWS_PER_REGRESSOR)
+    return _BOX_ENDS[: max(np.count_nonzero(fits & (regressors <= _MOST_REGRESSORS)), 1)]
+
+
+def term_sums(columns: Matrix, ends: Indices, rows: slice, usable: Mask) -> Matrix:
+    """The sums of products of the filters' terms, over the usable ones of these rows."""
+    sums = np.zeros(((len(ends) + 1) * len(columns) + 1,) * 2)
+    for chunk in chunks(rows.start, rows.stop):
+        terms = _terms(columns, ends, chunk)
+        terms *= usable[chunk]
+        sums += terms @ terms.T
+    return sums
+
+
+def fit_filters(sums: Matrix, ends: Indices, tags: int) -> Filters:
+    """Ridge regression of the tags on the past and on the inputs' present, from `term_sums`."""
+    width = len(sums) // (len(ends) + 1)
+    constant, widths = len(ends) * width, np.repeat(box_widths(ends), width)
+    rows = max(sums[constant, constant], 1)
+    moments = sums / rows + np.diag(_NOISE_FLOOR**2 * np.r_[widths, 1e-6, np.ones(width)])
+    ridge = np.r_[widths**2, np.zeros(1 + width)] * _RIDGE_ROWS / rows
+    present = moments[constant:, constant:]
+    return Filters(
+        box_ends=ends,
+        surprise=_white_residuals(moments, ridge, constant + 1 + np.arange(tags)),
+        offset=_white_residuals(present, ridge[constant:], 1 + np.arange(tags)),
+        precision=np.linalg.inv(present)[1:, 1:],
+    )
+
+
+def residuals(filters: Filters, columns: Matrix, doubt: Matrix, rows: slice) -> Matrix:
+    """Surprises and offsets, (2, tags, rows), each shrunk by what the readings' `doubt` adds to it.
+
+    `doubt` is the deviation of each reading's error, where it is missing or coarsely rounded.
+    """
+    ends, size = filters.box_ends, filters.offset.shape[1]
+    result = np.empty((2, len(filters.offset), rows.stop - rows.start), dtype=np.float32)
+    for chunk in chunks(rows.start, rows.stop):
+        terms = _terms(columns, ends, chunk)
+        part = np.stack([filters.surprise @ terms, filters.offset @ terms[-size:]])
+        if doubt[:, max(chunk.start - ends[-1], 0) : chunk.stop].any():
+            # The errors may persist and go together, so their deviations add up.
+            errors = _DOUBT_FACTOR * _terms(doubt, ends, chunk, constant=0)
+            added = [np.abs(filters.surprise) @ errors, np.abs(filters.offset) @ errors[-size:]]
+            part /= np.sqrt(1 + np.stack(added) ** 2)
+        result[..., chunk.start - rows.start : chunk.stop - rows.start] = part
+    return result
+
+
+def _terms(columns: Matrix, ends: Indices, rows: slice, constant: float = 1) -> Matrix:
+    present = columns[:, rows]
+    return np.vstack(
+        [past_boxes(columns, ends, rows), np.full(present.shape[1], constant), present]
+    )
+
+
+def _white_residuals(moments: Matrix, ridge: Matrix, targets: Indices) -> Matrix:
+    given = np.setdiff1d(np.arange(len(moments)), targets)
+    weights = np.zeros((len(targets), len(moments)))
+    weights[:, targets] = np.eye(len(targets))
+    gram = moments[np.ix_(given, given)] + np.diag(ridge[given])
+    weights[:, given] = -np.linalg.solve(gram, moments[np.ix_(given, targets)]).T
+    covariance = weights @ moments @ weights.T
+    scale = np.sqrt(np.diag(covariance))
+    # ZCA-cor (Kessy, Lewin and Strimmer): of all whitenings, it keeps each series nearest its tag.
+    variances, directions = np.linalg.eigh(covariance / np.outer(scale, scale))
+    return (directions / np.sqrt(variances)) @ directions.T @ (weights / scale[:, None])

@@ -1,0 +1,79 @@
+"""The parts of diagnosis, each against something that it did not produce."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import f1_score, precision_score, recall_score
+from statsmodels.tsa.api import VAR
+
+from fedgc.diagnosis.upsets.boxes import past_boxes
+from fedgc.diagnosis.upsets.detection import against_labels
+from fedgc.diagnosis.upsets.server.spread import fit_spread, pushes
+from fedgc.diagnosis.upsets.server.threshold import normal_tail, threshold
+from fedgc.diagnosis.upsets.site.doubt import estimate_in_place, rounding_steps
+from fedgc.diagnosis.upsets.site.filters import fit_filters, residuals, term_sums
+
+
+def test_boxes_are_sums_of_lags():
+    series = np.random.default_rng(0).normal(size=(2, 30))
+    boxes = past_boxes(series, np.array([1, 4]), slice(2, 30))
+    for place, row in enumerate(range(2, 30)):
+        older = series[:, max(row - 4, 0) : row - 1].sum(axis=1)
+        np.testing.assert_allclose(boxes[:, place], [*series[:, row - 1], *older], atol=1e-12)
+
+
+def test_surprises_have_the_length_of_a_peers_whitened_residuals():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(20_000, 3)) @ rng.normal(size=(3, 3))
+    for t in range(2, len(y)):
+        y[t] += 0.5 * y[t - 1, ::-1] - 0.3 * y[t - 2]
+    ends, rows = np.array([1, 2]), slice(2, len(y))
+    filters = fit_filters(term_sums(y.T, ends, rows, np.ones(len(y), dtype=bool)), ends, 3)
+    ours = residuals(filters, y.T, 0 * y.T, rows)[0]
+    peer = VAR(y).fit(2)
+    lengths = np.sum(peer.resid * np.linalg.solve(peer.sigma_u, peer.resid.T).T, axis=1)
+    np.testing.assert_allclose(np.sum(ours**2, axis=0), lengths, rtol=0.02, atol=0.02)
+
+
+def test_a_missing_reading_gets_its_conditional_mean_and_deviation():
+    columns, steps = np.array([[0.0, 1.0], [2.0, 2.0]]), np.array([[np.inf, 0], [0, 0]])
+    estimate_in_place(columns, steps, np.linalg.inv([[1, 0.8], [0.8, 1]]))
+    np.testing.assert_allclose(columns, [[1.6, 1], [2, 2]])
+    np.testing.assert_allclose(steps, [[0.6, 0], [0, 0]])
+
+
+def test_rounding_is_told_from_earlier_rows_alone():
+    readings = np.array([0, 3, np.nan, np.float32(2.4), 5, 1.25, 0.125])
+    np.testing.assert_allclose(rounding_steps(readings, 1.0, 0.001), [0, 1, 1, 0.1, 0.1, 0.01, 0])
+
+
+def test_the_threshold_is_passed_at_the_conformal_rate():
+    """A uniform score passes the k-th largest of n with a chance of k / (n + 1)."""
+    draws = np.random.default_rng(0).random((2000, 199))
+    passed = np.mean([1 - threshold(normal_tail(scores), 0.02) for scores in draws])
+    assert passed == pytest.approx(0.02, rel=0.04)
+
+
+def test_a_push_is_the_true_effect_of_its_source():
+    series = np.random.default_rng(0).normal(size=(3, 20_000))
+    series[2, 3:] += 0.8 * series[0, :-3]
+    spread = fit_spread([series[:1], series[1:2], series[2:]])
+    parts = pushes(spread, series, 2, slice(100, 200), 3)[:, 0]
+    np.testing.assert_allclose(parts[0], 0.8 * series[0, 97:197], atol=0.15)
+    assert not parts[1:].any()
+
+
+def test_scores_against_labels_adjust_no_point():
+    marked, alarm, boiler = np.zeros((3, 100), dtype=bool)
+    marked[10:20] = marked[50:70] = boiler[10:20] = alarm[15:22] = alarm[90:93] = True
+    labels = {"": marked, "attack": marked, "attack_Boiler": boiler}
+    found = against_labels(alarm, [(15, 21, "boiler"), (90, 92, "fan")], labels)
+    for column, said in ("value", alarm), ("always_alarm", np.ones(100, dtype=bool)):
+        ours = {row.measure: getattr(row, column) for row in found}
+        assert ours["attack rows that alarm"] == pytest.approx(recall_score(marked, said))
+        assert ours["precision of rows"] == pytest.approx(precision_score(marked, said))
+        assert ours["F1 of rows"] == pytest.approx(f1_score(marked, said))
+    ours = {row.measure: row.value for row in found}
+    assert [ours[key] for key in ("attacks", "attacks with an event")] == [2, 1]
+    assert [ours[key] for key in ("events outside attacks", "median delay in rows")] == [1, 5]
+    assert ours["of those, with that process as root"] == 1
+    assert ours["competition score"] == pytest.approx((0.25 + (5 / 30 + 65 / 70) / 2) / 2)

@@ -1,0 +1,41 @@
+description: Checking later rows against a data set's normal ones. See docs/diagnosis.md.
+x-order: 3
+properties:
+  files:
+    description: The later files, as paths or glob patterns. They are read like the data set's own.
+    type: array
+    items: {type: string, minLength: 1}
+    default: []
+  parts:
+    description: "Of the hai preset: the parts to download and check, such as test1."
+    type: array
+    items: {type: string}
+    uniqueItems: true
+    default: []
+  label_files:
+    description: Files of attack labels, paired in order with the first later files and aligned by row.
+    type: array
+    items: {type: string}
+    default: []
+  start:
+    description: >-
+      The first row to check, as a time or a row's number, or null. Without later files, the period
+      is taken from the data set's own, and left out of its normal rows.
+    type: [integer, string, "null"]
+    minimum: 1
+    default: null
+  end:
+    description: The last row to check, as a time, a whole day or a row's number, or null.
+    type: [integer, string, "null"]
+    minimum: 1
+    default: null
+  labelled:
+    description: Whether to check the data set's own files too, with the rows that they label as attack.
+    type: boolean
+    default: false
+  false_alarms:
+    description: The share of normal rows that may alarm.
+    type: number
+    exclusiveMinimum: 0
+    maximum: 0.2
+    default: 0.005
