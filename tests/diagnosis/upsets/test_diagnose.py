@@ -143,13 +143,13 @@ def test_too_few_normal_rows_are_said_in_words():
         fedgc.fit({name: frame[:60] for name, frame in normal.items()}).diagnose(later)
 
 
-def test_a_set_point_that_moves_is_no_upset():
+def test_a_set_point_that_moves_more_often_is_no_upset():
     normal, later = chain()
-    for frames, steps in (normal, [0, 1, -1, 2, 0, 1]), (later, [0, 4]):
+    for frames, steps in (normal, [0, 1, -1, 2, 0, 1]), (later, [0, 9] * 20):
         frames["dryer"]["wanted"] = np.repeat(steps, len(frames["dryer"]) // len(steps))
         frames["dryer"]["damp"] += 3 * frames["dryer"]["wanted"]
-    assert fedgc.fit(normal).diagnose(later).alarm[200:].mean() > 0.9
-    assert fedgc.fit(normal, inputs="wanted").diagnose(later).alarm[200:].mean() < 0.05
+    assert fedgc.fit(normal).diagnose(later).alarm.mean() > 0.3
+    assert fedgc.fit(normal, inputs="wanted").diagnose(later).alarm.mean() < 0.05
 
 
 def test_arrays_a_still_process_and_a_saved_model(tmp_path):

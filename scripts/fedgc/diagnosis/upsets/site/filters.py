@@ -32,12 +32,14 @@ class Filters:
     surprise : (tags, terms), on every column's boxes, a constant and every column's present
     offset : (tags, 1 + columns), on the last of those terms
     precision : (columns, columns) the inverse of the columns' covariance
+    leverage : (input terms, input terms) the inverse of their sums of products
     """
 
     box_ends: Indices
     surprise: Matrix
     offset: Matrix
     precision: Matrix
+    leverage: Matrix
 
 
 def affordable_boxes(depth: Indices, columns: int) -> Indices:
@@ -65,12 +67,15 @@ def fit_filters(sums: Matrix, ends: Indices, tags: int) -> Filters:
     rows = max(sums[constant, constant], 1)
     moments = sums / rows + np.diag(_NOISE_FLOOR**2 * np.r_[widths, 1e-6, np.ones(width)])
     ridge = np.r_[widths**2, np.zeros(1 + width)] * _RIDGE_ROWS / rows
+    acting = _input_terms(len(ends), width, tags)
+    ridge[acting] = 0
     present = moments[constant:, constant:]
     return Filters(
         box_ends=ends,
         surprise=_white_residuals(moments, ridge, constant + 1 + np.arange(tags)),
         offset=_white_residuals(present, ridge[constant:], 1 + np.arange(tags)),
         precision=np.linalg.inv(present)[1:, 1:],
+        leverage=np.linalg.inv(moments[np.ix_(acting, acting)]) / rows,
     )
 
 
@@ -78,12 +83,16 @@ def residuals(filters: Filters, columns: Matrix, doubt: Matrix, rows: slice) -> 
     """Surprises and offsets, (2, tags, rows), each shrunk by what the readings' `doubt` adds to it.
 
     `doubt` is the deviation of each reading's error, where it is missing or coarsely rounded.
+    They also shrink where the inputs move as they seldom did, since their effect is then unsure.
     """
     ends, size = filters.box_ends, filters.offset.shape[1]
+    acting = _input_terms(len(ends), size - 1, len(filters.offset))
     result = np.empty((2, len(filters.offset), rows.stop - rows.start), dtype=np.float32)
     for chunk in chunks(rows.start, rows.stop):
         terms = _terms(columns, ends, chunk)
         part = np.stack([filters.surprise @ terms, filters.offset @ terms[-size:]])
+        leverage = np.sum(terms[acting] * (filters.leverage @ terms[acting]), axis=0)
+        part /= np.sqrt(1 + _DOUBT_FACTOR**2 * np.abs(leverage))
         if doubt[:, max(chunk.start - ends[-1], 0) : chunk.stop].any():
             # The errors may persist and go together, so their deviations add up.
             errors = _DOUBT_FACTOR * _terms(doubt, ends, chunk, constant=0)
@@ -98,6 +107,12 @@ def _terms(columns: Matrix, ends: Indices, rows: slice, constant: float = 1) -> 
     return np.vstack(
         [past_boxes(columns, ends, rows), np.full(present.shape[1], constant), present]
     )
+
+
+def _input_terms(boxes: int, width: int, tags: int) -> Indices:
+    """The inputs' boxes, the constant, and the inputs' present."""
+    is_input = np.arange(width) >= tags
+    return np.flatnonzero([*np.tile(is_input, boxes), True, *is_input])
 
 
 def _white_residuals(moments: Matrix, ridge: Matrix, targets: Indices) -> Matrix:

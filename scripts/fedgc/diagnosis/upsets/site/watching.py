@@ -99,7 +99,11 @@ class SiteNormal:
                 (tags, width + 1),
                 (width, width),
             ]
-            expected += [(2, tags), *[(channels.COUNT, tags + 1)] * 2]
+            expected += [
+                ((boxes + 1) * (width - tags) + 1,) * 2,
+                (2, tags),
+                *[(channels.COUNT, tags + 1)] * 2,
+            ]
             require(
                 shapes == expected and numbers_one_of(fit.shared, tags), "its arrays do not fit"
             )
