@@ -63,7 +63,7 @@ def test_it_opens_with_the_link_and_names_its_sensors(page):
     answer = text[: text.index("Strengths")]
     assert "1 of the 2 tested directions shows a firm link" in answer
     assert f"{SCRIPT} drives {FORMULA}" in answer
-    assert "It shows most from <img src=x>" in answer
+    assert "One unit more of <img src=x>" in answer
     assert sum("arrow" in attributes.get("class", "") for _, attributes in page.elements) == 1
     assert "stuck constant" in text
 

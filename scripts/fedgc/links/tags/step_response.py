@@ -1,13 +1,15 @@
 """How one reading answers a step in another, by an ARX model whose orders the data choose."""
 
+import math
 from dataclasses import dataclass
-from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.lagged_moments import (
     NEGLIGIBLE,
+    Box,
     affordable_lags,
     box_moments,
     boxes_in,
@@ -40,6 +42,15 @@ class StepResponse:
         return self.band[:, self.peak]
 
 
+class _Fit(NamedTuple):
+    delay: int
+    taps: Matrix
+    variance: float
+
+    def cost(self, rows: int, price: float) -> float:
+        return rows * math.log(self.variance) + price * len(self.taps)
+
+
 def step_response(
     source: Vector, target: Vector, others: Matrix, depth: Indices, lag: int
 ) -> StepResponse | None:
@@ -58,25 +69,21 @@ def step_response(
     weights = residual_weights(moments, len(given))
     moments = weights.T @ moments @ weights
 
-    def regressors(delay: int, of_source: int, of_target: int) -> Matrix:
-        """(regressors, single lags + 1)"""
-        boxes = [*boxes_in(0, ends[:of_source], delay - 1), *boxes_in(1, ends[:of_target])]
-        taps = np.zeros((len(boxes), 2 * lags + 1))
-        for tap, (column, near, far) in zip(taps, boxes, strict=True):
-            tap[column * lags + near - 1 : column * lags + min(far, lags)] = 1
-        return taps[taps.any(axis=1)]
-
-    def fitted(taps: Matrix) -> tuple[Vector, float]:
-        slopes = regress(taps @ moments @ taps.T, taps @ moments[-1])
-        return slopes, max(moments[-1, -1] - slopes @ taps @ moments[-1], NEGLIGIBLE)
-
-    orders = range(1, len(ends) + 1)
-    models = list(product(range(max(lag - _EARLIER_ONSETS, 1), lag + 1), orders, orders))
-    misfit = {model: rows * np.log(fitted(regressors(*model))[1]) for model in models}
-    delay = min(models, key=lambda m: misfit[m] + _PRICE_OF_DELAY * (m[1] + m[2]))[0]
-    models = [model for model in models if model[0] == delay]
-    taps = regressors(*min(models, key=lambda m: misfit[m] + _PRICE_OF_SHAPE * (m[1] + m[2])))
-    slopes, variance = fitted(taps)
+    own = _taps(boxes_in(1, ends), lags)
+    fits = []
+    for delay in range(max(lag - _EARLIER_ONSETS, 1), lag + 1):
+        driving = _taps(boxes_in(0, ends, delay - 1), lags)
+        for order in range(1, len(own) + 1):
+            # One Cholesky factor holds the fits on the first one, two, ... of the source's boxes.
+            taps = np.vstack([own[:order], driving])
+            lower = np.linalg.cholesky(taps @ moments @ taps.T + NEGLIGIBLE * np.eye(len(taps)))
+            explained = np.cumsum(np.linalg.solve(lower, taps @ moments[-1]) ** 2)
+            left = np.maximum(moments[-1, -1] - explained, NEGLIGIBLE)
+            fits += [_Fit(delay, taps[: i + 1], left[i]) for i in range(order, len(taps))]
+    delay = min(fits, key=lambda fit: fit.cost(rows, _PRICE_OF_DELAY)).delay
+    fits = [fit for fit in fits if fit.delay == delay]
+    _, taps, variance = min(fits, key=lambda fit: fit.cost(rows, _PRICE_OF_SHAPE))
+    slopes = regress(taps @ moments @ taps.T, taps @ moments[-1])
     precisions, directions = np.linalg.eigh(taps @ moments @ taps.T)
     root = directions * np.sqrt(variance / (rows - len(given)) / np.maximum(precisions, NEGLIGIBLE))
     shocks = np.random.default_rng(0).standard_normal((_DRAWS, len(slopes)))
@@ -87,6 +94,14 @@ def step_response(
     return _with_peak(
         delay, np.vstack([responses[0], np.quantile(responses[1:], [0.025, 0.975], 0)])
     )
+
+
+def _taps(boxes: list[Box], lags: int) -> Matrix:
+    """Weights on the source's single lags, the target's, and the target's present."""
+    taps = np.zeros((len(boxes), 2 * lags + 1))
+    for tap, (column, near, far) in zip(taps, boxes, strict=True):
+        tap[column * lags + near - 1 : column * lags + min(far, lags)] = 1
+    return taps[taps.any(axis=1)]
 
 
 def _simulated(of_source: Matrix, of_target: Matrix, length: int) -> Matrix:

@@ -41,6 +41,14 @@ class Carrier:
     explained: float
 
 
+@dataclass(frozen=True)
+class Source:
+    """What was found of one source. `stand_ins` are the terms that the fit takes without it."""
+
+    carriers: list[Carrier]
+    stand_ins: list[Term]
+
+
 class Search:
     def __init__(self, stack: Stack) -> None:
         self.stack, self.terms = stack, Terms(stack.series, len(stack.rows), stack.lags)
@@ -51,11 +59,12 @@ class Search:
         self._kurtosis = np.array([(x * x) @ (x * x) for x in stack.series]) / self.terms.rows
         self._members = {process: stack.of(process) for process in dict.fromkeys(stack.process)}
 
-    def into(self, target: str) -> tuple[list[Term], dict[str, list[Carrier]]]:
-        """The terms that predict a process, best first, and each source's carriers likewise."""
+    def into(self, target: str) -> tuple[list[Term], dict[str, Source]]:
+        """The terms that predict a process, best first, and what was found of each source."""
         targets = self.stack.surprises_of(target).tolist()
         sources = {name: own for name, own in self._members.items() if name != target}
         candidates: dict[str, list[Candidate]] = {name: [] for name in sources}
+        stand_ins: dict[str, list[Term]] = {name: [] for name in sources}
         gains: dict[Term, float] = {}
         for series in targets:
             # Two rare events that happen to coincide score this much.
@@ -67,6 +76,7 @@ class Search:
             of_all = path[-1].statistics()
             for name, own in sources.items():
                 fit = self._without(own, path, costs)
+                stand_ins[name] += [term for term in fit.chosen if term not in path[-1].chosen]
                 statistics = (of_all if fit is path[-1] else fit.statistics())[own]
                 merits = statistics - self._surprisal[own] - chance[own]
                 level = 1 / (self._weights[own].sum() * len(targets))
@@ -76,7 +86,9 @@ class Search:
                     found = float(statistics[i, term[1]]), level * self._shares[term]
                     candidates[name].append(Candidate(series, term, *found, fit, term[0] in chosen))
         ranked = sorted(gains, key=lambda term: -gains[term])
-        return ranked, {name: self._carriers(found) for name, found in candidates.items()}
+        return ranked, {
+            name: Source(self._carriers(candidates[name]), stand_ins[name]) for name in sources
+        }
 
     def leads(self, carrier: Carrier) -> bool:
         """Whether the source's past says more of the target than its future does."""
@@ -112,7 +124,10 @@ class Search:
             if tested and p_value >= (max(best, _WORTH_LISTING) if candidate.is_chosen else best):
                 continue
             if p_value < _WORTH_TESTING:
-                residual, term = candidate.without_source.residuals(candidate.term)
+                # A third process's term that just missed the fit must not decide the verdict.
+                own = self._members[self.stack.process[candidate.term[0]]]
+                fit = candidate.without_source.with_rival(candidate.term, own)
+                residual, term = fit.residuals(candidate.term)
                 is_row = self.stack.is_row
                 score = robust_score(residual[is_row], term[is_row], self.stack.lags)
                 p_value = max(p_value, _adjusted(score, candidate.share))

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from fedgc.core.arrays import Matrix
+from fedgc.core.arrays import Indices, Matrix
 from fedgc.links.server.surprise_test.responses import Term, Terms
 
 _MOST_TERMS = 24
@@ -44,6 +44,15 @@ class Selection:
                 break
             path.append(path[-1].with_term((series, response)))
         return path
+
+    def with_rival(self, tried: Term, barred: Indices) -> Self:
+        """With the one more term, not of the `barred` series, that leaves least to `tried`."""
+        larger = self.with_term(tried)
+        # What two terms explain together is the same in either order.
+        lost = self.statistics() - larger.statistics() * larger.variance / self.variance
+        lost[barred] = 0
+        series, response = divmod(int(lost.argmax()), lost.shape[1])
+        return self.with_term((series, response)) if lost[series, response] > 0 else self
 
     def residuals(self, tried: Term) -> Matrix:
         """(2, time): the target and one more term, each less what the chosen ones predict."""

@@ -66,9 +66,13 @@ def block_fit(terms: Terms, chosen: Sequence[Term], targets: Indices, is_row: Ma
     return BlockFit(sums, np.diff(edges), len(chosen))
 
 
-def strength_of(fit: BlockFit, errors: Matrix, is_source: Mask, is_evident: bool) -> Vector:
-    """The estimate, low and high. `errors` are those of the fit on all terms."""
-    rows, reduced = int(fit.rows.sum()), fit.errors(~is_source)
+def strength_of(fit: BlockFit, is_given: Mask, is_source: Mask, is_evident: bool) -> Vector:
+    """The estimate, low and high. The masks are over the terms."""
+    rows, reduced, errors = (
+        int(fit.rows.sum()),
+        fit.errors(is_given),
+        fit.errors(is_given | is_source),
+    )
     with_source, without = fit.precision(errors), fit.precision(reduced)
     gain = max(np.linalg.slogdet(with_source)[1] - np.linalg.slogdet(without)[1], 1e-12)
     # Each block's influence on the gain, which allows for dependence between neighbouring rows.

@@ -43,18 +43,22 @@ def surprise_evidence(sent: Sequence[Message], aligned: Aligned, max_lag: int | 
 
 def _links_into(search: Search, target: str) -> tuple[dict[str, Evidence], Equation]:
     stack, responses = search.stack, search.terms.responses
-    ranked, carriers = search.into(target)
+    ranked, sources = search.into(target)
     room = min(len(stack.rows) // _ROWS_PER_TERM, _MOST_TERMS)
-    chosen = list(dict.fromkeys([*(found[0].term for found in carriers.values()), *ranked[:room]]))
+    model = dict.fromkeys([*(x.carriers[0].term for x in sources.values()), *ranked[:room]])
+    spare = (room - min(len(ranked), room)) // len(sources)
+    stand_ins = {name: list(dict.fromkeys(x.stand_ins))[:spare] for name, x in sources.items()}
+    chosen = list(dict.fromkeys([*model, *(term for own in stand_ins.values() for term in own)]))
     fit = block_fit(search.terms, chosen, stack.surprises_of(target), stack.is_row)
-    errors = fit.errors(np.ones(len(chosen), dtype=bool))
     series, shapes = np.array(chosen).T
-    owners = [stack.process[i] for i in series]
+    owners, in_model = np.array(stack.process)[series], np.arange(len(chosen)) < len(model)
     evidence = {}
-    for source, found in carriers.items():
+    for source, found in ((name, x.carriers) for name, x in sources.items()):
         p_value = min(carrier.p_value for carrier in found)
-        is_source = np.array([owner == source for owner in owners])
-        strength = strength_of(fit, errors, is_source, p_value < _INTERVAL_LEVEL)
+        is_given = (in_model & (owners != source)) | [term in stand_ins[source] for term in chosen]
+        strength = strength_of(
+            fit, is_given, in_model & (owners == source), p_value < _INTERVAL_LEVEL
+        )
         tags, best = _tag_pairs(search, found), found[0]
         evidence[source] = Evidence(
             p_value,
@@ -66,8 +70,9 @@ def _links_into(search: Search, target: str) -> tuple[dict[str, Evidence], Equat
             search.leads(best),
             abs(float(search.terms.products[0, best.target, best.term[0]])),
         )
+    owners, series, shapes = owners[in_model].tolist(), series[in_model], shapes[in_model]
     place = series - [stack.process.index(owner) for owner in owners]
-    slopes = -errors[: len(chosen)] * responses.taps[shapes].max(axis=1, keepdims=True)
+    slopes = -fit.errors(in_model)[: len(model)] * responses.taps[shapes].max(axis=1, keepdims=True)
     return evidence, Equation(
         owners, place, responses.onsets[shapes], responses.poles[shapes], slopes
     )
