@@ -48,4 +48,4 @@ def lagged_products(series: Matrix, lags: int, start: int = 0) -> Matrix:
 
 def _by_frequency(blocks: Matrix) -> NDArray[Any]:
     """(frequencies, series, blocks) from (series, blocks, time)."""
-    return np.ascontiguousarray(fft.rfft(blocks).transpose(2, 0, 1))
+    return fft.rfft(blocks.transpose(2, 0, 1), axis=0)

@@ -3,7 +3,6 @@
 A sensor's past enters as *boxes*: sums over ranges of lags that widen with age.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +17,7 @@ _ROWS_PER_REGRESSOR = 8
 _ENTRY_LEVEL = 0.01
 _MOST_PREDICTORS = 12
 _FLOOR = 1e-12
-_CHUNK = 2048
+_CHUNK = 1024
 
 
 @dataclass(frozen=True)
@@ -89,19 +88,18 @@ def fit_own_past(sensors: Matrix, inputs: Matrix, depth: Indices) -> OwnPast:
 
 def surprises(model: OwnPast, sensors: Matrix, inputs: Matrix, depth: Indices) -> Matrix:
     """(sensors, rows) of unit variance, with 0 on the rows that lack the whole past."""
-    count = len(model.slopes)
-    errors = np.zeros((count, len(sensors)), dtype=np.float32)
-    for (rows, boxes), (_, given) in zip(
-        boxes_of(sensors, model.box_ends),
-        boxes_of(_one_ahead(inputs), model.input_ends),
-        strict=True,
-    ):
-        expected = model.slopes.reshape(count, -1) @ boxes
-        expected += model.input_slopes.reshape(count, -1) @ given
+    errors, ahead = (
+        np.zeros((len(model.slopes), len(sensors)), dtype=np.float32),
+        _one_ahead(inputs),
+    )
+    for start in range(model.lags, len(sensors), _CHUNK):
+        rows = slice(start, min(start + _CHUNK, len(sensors)))
+        expected = _from_boxes(model.slopes, model.box_ends, sensors, rows)
+        if inputs.size:
+            expected += _from_boxes(model.input_slopes, model.input_ends, ahead, rows)
         expected += np.outer(model.trend, np.arange(rows.start, rows.stop) / len(sensors))
-        errors[:, rows] = (sensors[rows].T - expected - model.level[:, None]) / model.deviation[
-            :, None
-        ]
+        expected += model.level[:, None]
+        errors[:, rows] = (sensors[rows].T - expected) / model.deviation[:, None]
     errors[:, depth < model.lags] = 0
     return errors
 
@@ -111,17 +109,16 @@ def _one_ahead(inputs: Matrix) -> Matrix:
     return np.vstack([inputs[1:], inputs[-1:]])
 
 
-def boxes_of(columns: Matrix, ends: Indices) -> Iterator[tuple[slice, Matrix]]:
-    """Stretches of rows, each with its (boxes × columns, rows)."""
-    lags = int(ends[-1])
-    for start in range(lags, len(columns), _CHUNK):
-        size = min(_CHUNK, len(columns) - start)
-        sums = np.zeros((columns.shape[1], lags + size))
-        np.cumsum(columns[start - lags : start + size - 1].T, axis=1, out=sums[:, 1:])
-        boxes = np.empty((len(ends), columns.shape[1], size))
-        for box, near, far in zip(boxes, [0, *ends], ends, strict=False):
-            np.subtract(sums[:, lags - near :][:, :size], sums[:, lags - far :][:, :size], out=box)
-        yield slice(start, start + size), boxes.reshape(-1, size)
+def _from_boxes(slopes: Matrix, ends: Indices, columns: Matrix, rows: slice) -> Matrix:
+    """A box is the difference of two running sums, so the slopes can act on those directly."""
+    lags, size = int(ends[-1]), rows.stop - rows.start
+    sums = np.zeros((columns.shape[1], lags + size))
+    np.cumsum(columns[rows.start - lags : rows.stop - 1].T, axis=1, out=sums[:, 1:])
+    expected = np.zeros((len(slopes), size))
+    on_sums = np.diff(slopes, axis=1, prepend=0, append=0).swapaxes(0, 1).copy()
+    for weights, end in zip(on_sums, [0, *ends], strict=True):
+        expected += weights @ sums[:, lags - end :][:, :size]
+    return expected
 
 
 def _forward_fit(gram: Matrix, sensor: int, groups: Indices, always: Indices, rows: int) -> Vector:

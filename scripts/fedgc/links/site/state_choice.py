@@ -152,11 +152,14 @@ def _noise_memory(sensors: Sensors, factors: Factors, weights: Matrix) -> int:
     residuals, to_noise = _noise_estimator(sensors, factors)
     share = np.sum(weights**2, axis=1)
     faded = max(0.03, 2 / np.sqrt(len(residuals))) * (factors.noise @ share)
-    for lag in range(1, _LONGEST_NOISE_MEMORY + 1):
+
+    def has_faded(lag: int) -> bool:
         products = np.diag(lagged_product(residuals, sensors.depth, lag)) / sensors.pairs
-        if abs(products @ to_noise @ share) < faded:
-            return lag + 1
-    return _LONGEST_NOISE_MEMORY + 1
+        return bool(abs(products @ to_noise @ share) < faded)
+
+    # The longest lag goes first, since on most plants it settles the matter.
+    lags = range(1, _LONGEST_NOISE_MEMORY) if has_faded(_LONGEST_NOISE_MEMORY - 1) else ()
+    return 1 + next(filter(has_faded, lags), _LONGEST_NOISE_MEMORY)
 
 
 def _with_noise(

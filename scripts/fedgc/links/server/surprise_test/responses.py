@@ -4,9 +4,9 @@ A *response* starts at some lag and then fades geometrically, as behind a dead t
 first-order lag. A *term* is one series seen through one response.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 
 import numpy as np
@@ -66,9 +66,12 @@ class Terms:
         taps, apart = self.responses.taps, np.abs(np.subtract.outer(*[np.arange(lags)] * 2))
         own = np.einsum("kii->ik", self.products)
         self.variances = np.array([np.sum(taps @ each[apart] * taps, axis=1) for each in own])
-        self.column = lru_cache(_KEPT_BYTES // self.variances.nbytes + 1)(self._column)
-        self._both_ways = lru_cache(_KEPT_BYTES // (8 * lags * len(series)) + 1)(self._two_sided)
-        self._overlaps = lru_cache(_KEPT_BYTES // (2 * taps.nbytes) + 1)(self._overlap)
+        self._two_sided = _remembered(partial(_two_sided, self.products), 8 * lags * len(series))
+        self._overlap = _remembered(partial(_overlap, taps), 2 * taps.nbytes)
+
+    def column(self, term: Term) -> Matrix:
+        """The covariance of one term with every term, as (series, responses)."""
+        return self._two_sided(term[0]) @ self._overlap(term[1])
 
     def with_present(self, series: int) -> Matrix:
         """The covariance of one series with every term, as (series, responses)."""
@@ -86,19 +89,20 @@ class Terms:
         stretches = pairwise([*range(0, length, _STRETCH), length])
         return np.hstack([weights @ self.values(terms, *stretch) for stretch in stretches])
 
-    def _column(self, term: Term) -> Matrix:
-        """The covariance of one term with every term, as (series, responses)."""
-        return self._both_ways(term[0]) @ self._overlaps(term[1])
 
-    def _two_sided(self, series: int) -> Matrix:
-        """Its covariance with every series at the lags from ``1 - lags`` to ``lags - 1``."""
-        ahead, behind = self.products[self.lags - 1 : 0 : -1, :, series], self.products[:-1, series]
-        return np.vstack([ahead, behind]).T
+def _remembered(function: Callable[[int], Matrix], bytes_each: int) -> Callable[[int], Matrix]:
+    return lru_cache(_KEPT_BYTES // bytes_each + 1)(function)
 
-    def _overlap(self, response: int) -> Matrix:
-        """Its cross-correlation with every response."""
-        padded = np.pad(self.responses.taps[response], self.lags - 1)
-        return sliding_window_view(padded, self.lags)[::-1] @ self.responses.taps.T
+
+def _two_sided(products: Matrix, series: int) -> Matrix:
+    """Its covariance with every series at the lags from ``1 - lags`` to ``lags - 1``."""
+    return np.vstack([products[-2:0:-1, :, series], products[:-1, series]]).T
+
+
+def _overlap(taps: Matrix, response: int) -> Matrix:
+    """Its cross-correlation with every response."""
+    lags = taps.shape[1]
+    return sliding_window_view(np.pad(taps[response], lags - 1), lags)[::-1] @ taps.T
 
 
 @compiled

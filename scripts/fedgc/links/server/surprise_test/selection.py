@@ -66,7 +66,7 @@ class Selection:
 
     def with_term(self, term: Term) -> Self:
         """One step of a Cholesky factorisation, carried over all terms."""
-        fresh = self.terms.column(term).copy()
+        fresh = self.terms.column(term)
         for row in self._factor:
             fresh -= row[term] * row
         root = np.sqrt(max(self._left[term], _REPEATED * self.terms.variances[term]))

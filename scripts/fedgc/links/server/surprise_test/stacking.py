@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fedgc.core.arrays import Indices, Matrix
+from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.core.compiled import compiled
 from fedgc.core.lagged_moments import Mask, rows_since_break
 from fedgc.links.message import Message, StateMessage, SurpriseMessage
 from fedgc.links.server.alignment import Aligned
@@ -14,6 +16,8 @@ from fedgc.links.site.surprise_message import surprise_message
 _USUAL_LAGS, _ROWS_PER_USUAL_LAG, _ROWS_PER_ASKED_LAG = 48, 24, 4
 # Zeros between short segments may make the series this many times as long.
 _MOST_PADDING = 4
+# Every float16 by its bits, as compiled code has no such type.
+_HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -71,16 +75,31 @@ def stacked(
     room = min(len(rows) // _ROWS_PER_ASKED_LAG, _MOST_PADDING * len(rows) // len(lengths))
     lags = max(min(wanted, room, int(lengths.max()) - 1), 1)
     is_row = np.zeros(len(rows) + lags * len(lengths), dtype=bool)
-    is_row[np.arange(len(rows)) + lags * segment] = True
+    is_row[places := np.arange(len(rows)) + lags * segment] = True
     series = np.zeros((sum(m.order for m in messages), len(is_row)), dtype=np.float32)
     process, sensor, is_swing = list[str](), [], []
     for message in messages:
         own_rows = np.arange(message.series.shape[1])[aligned.rows[message.process]][rows]
         for i, each in enumerate(message.series):
-            values = each[own_rows].astype(np.float32)
-            values -= values.mean()
-            series[len(process), is_row] = values / max(np.sqrt(values @ values / len(rows)), 1e-3)
+            _place_standardised(
+                each.view(np.uint16), own_rows, series[len(process)], places, _HALVES
+            )
             process.append(message.process)
             sensor.append(message.sensors[message.sensor_of[i]])
             is_swing.append(i >= message.order - message.swings)
     return Stack(series, is_row, rows, lags, process, sensor, np.array(is_swing))
+
+
+@compiled
+def _place_standardised(
+    bits: NDArray[np.uint16], rows: Indices, into: Vector, places: Indices, halves: Vector
+) -> None:
+    total = squares = 0.0
+    for row in rows:
+        value = halves[bits[row]]
+        total += value
+        squares += value * value
+    mean = total / len(rows)
+    scale = 1 / np.sqrt(max(squares / len(rows) - mean**2, 1e-6))
+    for t in range(len(rows)):
+        into[places[t]] = (halves[bits[rows[t]]] - mean) * scale
