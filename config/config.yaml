@@ -215,7 +215,9 @@ extensions:
 
 # The calibration target, which measures how often the edge test is wrong. See docs/calibration.md.
 calibration:
-  # Simulated plants in each case.
+  # Simulated plant-like records in each family.
+  family_plants: 30
+  # Simulated factor plants in each case.
   systems: 200
   # Simulated plants of 200,000 rows, for each topology and noise level.
   long_systems: 5
@@ -225,6 +227,9 @@ calibration:
   var_runs: 20
   # The same for PCMCI, which takes seconds to minutes a run.
   pcmci_runs: 1
+  # Plants whose links are known. Each entry has a name, the datasets that are its records, and its
+  # links as [source, target].
+  known_links: []
   # The real records to measure false links on. Each entry names a dataset, the rows of a stretch,
   # and optionally multiple_of, a number of rows by whose multiples the stretches differ.
   records: []

@@ -3,6 +3,11 @@ from fedgc.pipeline.planning import calibration as calibration_plan
 CALIBRATION = CONFIGURATION.settings["calibration"]
 installed_peers = lambda wildcards: calibration_plan.installed_peers()
 stretches = lambda: calibration_plan.stretches_by_dataset(CONFIGURATION)
+PEER_RUNS = {
+    "var_runs": CALIBRATION["var_runs"],
+    "pcmci_runs": CALIBRATION["pcmci_runs"],
+    "peers": installed_peers,
+}
 
 
 rule calibration:
@@ -30,9 +35,61 @@ rule calibrate_on_plants:
             "seed",
             runs=CALIBRATION["systems"],
             long_runs=CALIBRATION["long_systems"],
-            var_runs=CALIBRATION["var_runs"],
-            pcmci_runs=CALIBRATION["pcmci_runs"],
-            peers=installed_peers,
+            **PEER_RUNS,
+        ),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
+rule calibrate_on_families:
+    output:
+        outcomes="results/calibration/families/{group}.json",
+    log:
+        "results/calibration/logs/families/{group}.log",
+    wildcard_constraints:
+        group=any_of(calibration_plan.FAMILIES),
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(2000),
+        runtime=minutes(30 + CALIBRATION["family_plants"]),
+    params:
+        job=job(
+            "links.calibration.family",
+            "seed",
+            families=lambda wildcards: calibration_plan.FAMILIES[wildcards.group],
+            runs=CALIBRATION["family_plants"],
+            **PEER_RUNS,
+        ),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
+rule calibrate_on_known_links:
+    input:
+        records=lambda wildcards: [
+            f"results/{name}/record.parquet"
+            for name in calibration_plan.with_known_links(CONFIGURATION)
+        ],
+    output:
+        outcomes="results/calibration/known_links.json",
+    log:
+        "results/calibration/logs/known_links.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(2000),
+        runtime=minutes(60),
+    params:
+        job=job(
+            "links.calibration.known",
+            plants=CALIBRATION["known_links"],
+            runs=1,
+            **PEER_RUNS,
         ),
         files=files_by_role,
     shell:
@@ -58,9 +115,7 @@ rule calibrate_on_record:
             "seed",
             stretches=lambda wildcards: stretches()[wildcards.dataset],
             runs=CALIBRATION["draws"],
-            var_runs=CALIBRATION["var_runs"],
-            pcmci_runs=CALIBRATION["pcmci_runs"],
-            peers=installed_peers,
+            **PEER_RUNS,
         ),
         files=files_by_role,
     shell:
@@ -74,6 +129,13 @@ rule summarise_calibration:
                 f"results/calibration/plants/{topology}.json"
                 for topology in calibration_plan.TOPOLOGIES
             ),
+            *(
+                f"results/calibration/families/{group}.json"
+                for group in calibration_plan.FAMILIES
+            ),
+            *["results/calibration/known_links.json"][
+                : len(CALIBRATION["known_links"])
+            ],
             *(f"results/calibration/records/{name}.json" for name in stretches()),
         ],
     output:

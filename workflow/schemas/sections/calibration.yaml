@@ -2,8 +2,13 @@ description: The calibration target, which measures how often the edge test is w
 x-study: true
 x-order: 22
 properties:
+  family_plants:
+    description: Simulated plant-like records in each family.
+    type: integer
+    minimum: 0
+    default: 30
   systems:
-    description: Simulated plants in each case.
+    description: Simulated factor plants in each case.
     type: integer
     minimum: 1
     default: 200
@@ -27,6 +32,22 @@ properties:
     type: integer
     minimum: 0
     default: 1
+  known_links:
+    description: >-
+      Plants whose links are known. Each entry has a name, the datasets that are its records, and
+      its links as [source, target].
+    type: array
+    items:
+      type: object
+      additionalProperties: false
+      required: [name, datasets, links]
+      properties:
+        name: {type: string}
+        datasets: {type: array, items: {type: string}, minItems: 1}
+        links:
+          type: array
+          items: {type: array, items: {type: string}, minItems: 2, maxItems: 2}
+    default: []
   records:
     description: >-
       The real records to measure false links on. Each entry names a dataset, the rows of a

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from itertools import permutations
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from fedgc.reading.record import Record
 PValues = dict[tuple[int, int], float]
 
 DIRECT, FEDGC, VAR, PCMCI = "direct estimator", "FedGC", "pooled VAR", "PCMCI"
+_MOST_VAR_LAGS = 10
 
 
 def direct(sensors: Sequence[Matrix], clock: SegmentClock | None = None) -> Plant:
@@ -31,8 +33,8 @@ def by_number(plant: Plant) -> dict[tuple[int, int], Link]:
     return {(int(link.source), int(link.target)): link for link in plant.findings.links}
 
 
-def pooled_var(sensors: Sequence[Matrix], lags: int) -> PValues:
-    """statsmodels' VAR of all sensors, with a Wald test of each block.
+def pooled_var(sensors: Sequence[Matrix], lags: int | None) -> PValues:
+    """statsmodels' VAR of all sensors, with a Wald test of each block. BIC picks unset `lags`.
 
     Its own ``test_causality`` builds the covariance of every coefficient, which takes gigabytes at
     100 sensors. That covariance is a Kronecker product, so the same statistic needs only blocks.
@@ -40,7 +42,11 @@ def pooled_var(sensors: Sequence[Matrix], lags: int) -> PValues:
     from scipy.special import chdtrc
     from statsmodels.tsa.api import VAR as Autoregression
 
-    fit = Autoregression(np.hstack(sensors)).fit(lags)
+    model = Autoregression(values := np.hstack(sensors))
+    if lags is None:
+        most = int(np.clip(len(values) // (10 * values.shape[1]), 1, _MOST_VAR_LAGS))
+        lags = min(range(1, most + 1), key=lambda order: _bic(model.fit(order)))
+    fit = model.fit(lags)
     inverse = np.linalg.pinv(fit.endog_lagged.T @ fit.endog_lagged, hermitian=True)
     columns = _columns(sensors)
     p_values = {}
@@ -53,7 +59,13 @@ def pooled_var(sensors: Sequence[Matrix], lags: int) -> PValues:
     return p_values
 
 
-def pcmci(sensors: Sequence[Matrix], lags: int) -> PValues:
+def _bic(fit: Any) -> float:
+    """statsmodels' own fails where a sensor is an exact function of the past."""
+    variances = np.maximum(np.linalg.eigvalsh(fit.sigma_u_mle), 1e-12)
+    return float(np.log(variances).sum() + fit.params.size * np.log(fit.nobs) / fit.nobs)
+
+
+def pcmci(sensors: Sequence[Matrix], lags: int | None) -> PValues:
     """tigramite's PCMCI on all sensors. A pair's p-value is its smallest, by Bonferroni."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # It warns of each optional library that it does not find.
@@ -71,7 +83,15 @@ def pcmci(sensors: Sequence[Matrix], lags: int) -> PValues:
     return {pair: min(float(block.min()) * block.size, 1.0) for pair, block in blocks.items()}
 
 
-PEERS: dict[str, Callable[[Sequence[Matrix], int], PValues]] = {VAR: pooled_var, PCMCI: pcmci}
+PEERS: dict[str, Callable[[Sequence[Matrix], int | None], PValues]] = {
+    VAR: pooled_var,
+    PCMCI: pcmci,
+}
+
+
+def varying(values: Matrix) -> Matrix:
+    """The peers refuse a column that stands still in what they regress on."""
+    return values[:, (np.ptp(values[1:], axis=0) > 0) & (np.ptp(values[:-1], axis=0) > 0)]
 
 
 def _columns(sensors: Sequence[Matrix]) -> list[Indices]:

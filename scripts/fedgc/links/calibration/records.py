@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Matrix
+from fedgc.core.arrays import Indices
 from fedgc.core.errors import FedGCError
 from fedgc.core.lagged_moments import rows_since_break
 from fedgc.core.progress import progress
-from fedgc.links.calibration.methods import DIRECT, PEERS, by_number, direct
+from fedgc.links.calibration.methods import DIRECT, PEERS, by_number, direct, varying
 from fedgc.links.calibration.scoring import Tally
 from fedgc.links.calibration.simulated import generator
 from fedgc.links.message import SegmentClock
@@ -32,7 +32,7 @@ def measure_record(
             for name, start in zip(record.processes, starts, strict=True)
         ]
         for peer in (peer for peer in PEERS if draw < draws.get(peer, 0)):
-            tallies[peer].add_draw(PEERS[peer](list(map(_varying, sensors)), 1), [])
+            tallies[peer].add_draw(PEERS[peer](list(map(varying, sensors)), 1), [])
         links = by_number(direct(sensors))
         tallies[DIRECT].add_draw({pair: link.p_value for pair, link in links.items()}, [])
     return tallies
@@ -61,8 +61,3 @@ def stretch_starts(record: Record, rows: int, multiple: int, rng: np.random.Gene
         f"The record has no {count} unbroken stretches of {rows} rows that start well apart. "
         "Lower rows or multiple_of under calibration.records."
     )
-
-
-def _varying(values: Matrix) -> Matrix:
-    """The peers refuse a column that stands still in what they regress on."""
-    return values[:, (np.ptp(values[1:], axis=0) > 0) & (np.ptp(values[:-1], axis=0) > 0)]

@@ -38,6 +38,8 @@ class Tally:
                 self.add("false_positives", tested[pair] < _LEVEL)
                 if pair in indirect:
                     self.add("indirect_false_positives", tested[pair] < _LEVEL)
+        for pair in detected:
+            self.add("detected_true", pair in links)
         self.add("false_discoveries", len(detected - set(links)) / max(len(detected), 1))
 
     def summary(self) -> Iterator[dict[str, Any]]:

@@ -4,8 +4,17 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from fedgc.links.calibration.methods import PCMCI
-
+# A rate from fewer cases than this says little, and is left out.
+_FEWEST_CASES = 10
+_FEWEST_RUNS_FOR_A_RANGE = 10
+_KNOWN = {
+    "firm_true": "Firm links that are true",
+    "firm_found": "True links that are firm",
+    "detected_true": "Detected links that are true",
+    "power": "True links detected",
+    "false_positives": "Absent links at p < 0.05",
+    "ranking": "AUROC of strength",
+}
 _SIMULATED = {
     "false_positives": "Absent links at p < 0.05",
     "indirect_false_positives": "Indirect ones",
@@ -23,12 +32,16 @@ def summary_page(table: pd.DataFrame, notes: Sequence[str]) -> str:
     """`table` has one row for each case, method and measure."""
     study = table["study"]
     is_real = study.isin(["stretches", "as recorded"])
+    is_factor = ~is_real & ~study.isin(["long record", "plant-like", "known links"])
     sections = [
         "# Calibration of the edge test",
         *notes,
-        "## Simulated plants",
+        f"A rate that rests on fewer than {_FEWEST_CASES} cases is left out.",
+        *_known("Simulated plant-like records", table[study == "plant-like"], "family"),
+        *_known("Records with known links", table[study == "known links"], "record"),
+        "## Simulated factor plants",
         "Each figure is pooled over the cases of its row; their range is in brackets.",
-        _pivot(table[~is_real & (study != "long record")], ["study", "noise"], _SIMULATED),
+        _pivot(table[is_factor], ["study", "noise"], _SIMULATED),
         "## Simulated long records",
         _pivot(
             table[study == "long record"], ["noise"], {"block_error": "Median error of a block"}
@@ -45,6 +58,14 @@ def summary_page(table: pd.DataFrame, notes: Sequence[str]) -> str:
     return "\n\n".join(sections) + "\n"
 
 
+def _known(title: str, table: pd.DataFrame, key: str) -> list[str]:
+    if table.empty:
+        return []
+    pooled = table[table[key] != "mirror"].assign(**{key: "all but mirror"})
+    with_pooled = pd.concat([table, pooled]) if key == "family" else table
+    return [f"## {title}", _pivot(with_pooled, [key], _KNOWN)]
+
+
 def _pivot(table: pd.DataFrame, keys: list[str], measures: dict[str, str]) -> str:
     keys = ["method", *keys]
     lines = [[*(key.replace("_", " ").capitalize() for key in keys), "Runs", *measures.values()]]
@@ -52,17 +73,16 @@ def _pivot(table: pd.DataFrame, keys: list[str], measures: dict[str, str]) -> st
     table = table.sort_values("method", key=lambda names: names.str.lower(), kind="stable")
     for labels, group in table.groupby(keys, sort=False):
         runs = group.groupby("measure")["draws"].sum().max()
-        # PCMCI has too few runs in one case for a range to mean anything.
-        ranged = labels[0] != PCMCI
-        cells = [_cell(group[group["measure"] == measure], ranged) for measure in measures]
-        lines.append([*(str(label).replace("|", r"\|") for label in labels), str(runs), *cells])
+        cells = [_cell(group[group["measure"] == measure]) for measure in measures]
+        if any(cells):
+            lines.append([*(str(x).replace("|", r"\|") for x in labels), str(runs), *cells])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _cell(cases: pd.DataFrame, ranged: bool) -> str:
-    if cases.empty:
+def _cell(cases: pd.DataFrame) -> str:
+    if cases["of"].sum() < _FEWEST_CASES:
         return ""
     percent = 100 * cases["value"]
     pooled = f"{(percent * cases['of']).sum() / cases['of'].sum():.1f}%"
-    varies = ranged and percent.max() > percent.min()
+    varies = cases["draws"].min() >= _FEWEST_RUNS_FOR_A_RANGE and percent.max() > percent.min()
     return f"{pooled} ({percent.min():.1f}-{percent.max():.1f})" if varies else pooled

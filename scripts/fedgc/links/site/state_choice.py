@@ -16,6 +16,7 @@ _LEVEL = 1e-3
 _ROWS_PER_SENSOR = 5
 _BLOCKS = 64
 _LONGEST_NOISE_MEMORY = 24
+_FAR_FROM_FADED = 8
 # A sensor with this share of its variance to itself is no reading of the common states.
 _LONE_SHARE = 0.9
 
@@ -153,13 +154,13 @@ def _noise_memory(sensors: Sensors, factors: Factors, weights: Matrix) -> int:
     share = np.sum(weights**2, axis=1)
     faded = max(0.03, 2 / np.sqrt(len(residuals))) * (factors.noise @ share)
 
-    def has_faded(lag: int) -> bool:
+    def left(lag: int) -> float:
         products = np.diag(lagged_product(residuals, sensors.depth, lag)) / sensors.pairs
-        return bool(abs(products @ to_noise @ share) < faded)
+        return float(abs(products @ to_noise @ share) / faded)
 
-    # The longest lag goes first, since on most plants it settles the matter.
-    lags = range(1, _LONGEST_NOISE_MEMORY) if has_faded(_LONGEST_NOISE_MEMORY - 1) else ()
-    return 1 + next(filter(has_faded, lags), _LONGEST_NOISE_MEMORY)
+    # On most plants one look at the longest lag settles the matter.
+    lags = range(1, _LONGEST_NOISE_MEMORY) if left(_LONGEST_NOISE_MEMORY) < _FAR_FROM_FADED else ()
+    return 1 + next((lag for lag in lags if left(lag) < 1), _LONGEST_NOISE_MEMORY)
 
 
 def _with_noise(

@@ -6,9 +6,14 @@ from importlib.util import find_spec
 from typing import Any
 
 from fedgc.core.errors import FedGCError, did_you_mean
-from fedgc.pipeline.settings.datasets import Configuration
+from fedgc.pipeline.settings.datasets import Configuration, Dataset
 
 TOPOLOGIES = ("chain", "fork", "loop")
+# Those of simulation/families.py, in two jobs of about equal length.
+FAMILIES = {
+    "linear": ["loops", "slow_noisy", "wide", "mirror"],
+    "rough": ["tanks", "historian", "ambient", "nonlinear"],
+}
 
 
 @cache
@@ -21,10 +26,30 @@ def installed_peers() -> dict[str, str]:
 def stretches_by_dataset(configuration: Configuration) -> dict[str, list[dict[str, Any]]]:
     stretches: dict[str, list[dict[str, Any]]] = {}
     for entry in configuration.settings["calibration"]["records"]:
-        if (name := entry["dataset"]) not in configuration.datasets:
-            raise FedGCError(
-                f'calibration.records: there is no data set "{name}".'
-                f"{did_you_mean(name, configuration.datasets)} Define it under datasets."
-            )
+        name = _dataset(configuration, entry["dataset"], "records").name
         stretches.setdefault(name, []).append(entry)
     return stretches
+
+
+def with_known_links(configuration: Configuration) -> list[str]:
+    """The data sets, entry by entry."""
+    names = []
+    for entry in configuration.settings["calibration"]["known_links"]:
+        for name in entry["datasets"]:
+            processes = _dataset(configuration, name, "known_links").processes
+            if unknown := [end for link in entry["links"] for end in link if end not in processes]:
+                raise FedGCError(
+                    f'calibration.known_links: {name} has no process "{unknown[0]}".'
+                    f"{did_you_mean(unknown[0], processes)} Correct the link, or remove it."
+                )
+            names.append(name)
+    return names
+
+
+def _dataset(configuration: Configuration, name: str, key: str) -> Dataset:
+    if name not in configuration.datasets:
+        raise FedGCError(
+            f'calibration.{key}: there is no data set "{name}".'
+            f"{did_you_mean(name, configuration.datasets)} Define it under datasets."
+        )
+    return configuration.datasets[name]
