@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -53,14 +54,14 @@ CONTENTS = {
     ),
     'line 9: boiler_flow is "OFF", not a number': with_line(9, b"2024-03-04 23:59:07,1,OFF,1,1,1"),
     "line 9 has 7 cells": with_line(9, b"2024-03-04 23:59:07,1,1,5,1,1,1"),
-    'line 9: the clock time is "2024-13-45': with_line(9, b"2024-13-45 23:59:07,1,1,1,1,1"),
-    'line 9: the clock time is "soon"': with_line(9, b"soon,1,1,1,1,1"),
+    'line 9: time is "2024-13-45.*not a time': with_line(9, b"2024-13-45 23:59:07,1,1,1,1,1"),
+    'line 9: time is "soon".*time_format': with_line(9, b"soon,1,1,1,1,1"),
     "line 9: a quote is not closed": with_line(9, b'2024-03-04 23:59:07,1,"1,1,1,1'),
     "line 9: a second header": with_line(9, ",".join(["time", *NAMES[::-1]]).encode()),
     "line 9: a cell is longer than": with_line(9, b"2024-03-04 23:59:07,1,1,1,1," + b"x" * 200_000),
     "line 1: the header has 6 names, but the rows have 11": TEXT.replace(b".", b","),
     "has 20,001 columns, and the limit is 20,000": b"a," * 20_000 + b"a\n" + b"1," * 20_000 + b"1",
-    "line 1 is longer than the limit": gzip.compress(b"1" * 17_000_000, 1),
+    "line 1 has 17,000,001 characters or more, and the limit": gzip.compress(b"1" * 17_000_000, 1),
 }
 
 
@@ -115,9 +116,9 @@ def test_a_missing_file_suggests_its_neighbour(tmp_path):
 
 @pytest.mark.parametrize("pack", [gzip.compress, zipped])
 def test_the_limit_on_unpacked_size(tmp_path, monkeypatch, pack):
-    monkeypatch.setattr(limits, "UNPACKED_BYTES", len(TEXT) - 1)
+    monkeypatch.setattr(limits, "UNPACKED", replace(limits.UNPACKED, most=len(TEXT) - 1))
     (tmp_path / "plant").write_bytes(pack(TEXT))
-    with pytest.raises(FedGCError, match="holds more than the limit"):
+    with pytest.raises(FedGCError, match="unpacked, and the limit is"):
         read(tmp_path / "plant")
 
 
@@ -126,7 +127,7 @@ def test_a_stray_cell_in_a_workbooks_far_corner_is_refused_before_loading(tmp_pa
         sheet = book.add_worksheet()
         sheet.write("A1", 1)
         sheet.write("XFD1048576", 1)
-    with pytest.raises(FedGCError, match=r"1,048,576 rows of 16,384 columns.*stray cells"):
+    with pytest.raises(FedGCError, match=r"17,179,869,184 cells.*stray cells"):
         read(tmp_path / "a.xlsx")
 
 

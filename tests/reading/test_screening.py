@@ -87,9 +87,9 @@ def test_the_correlation_filter_agrees_with_numpy_and_never_empties_a_process(tm
     assert f"{NAMES[best.argmax()]} at {best.max():.2f}, was kept" in card["warnings"][0]
 
 
-def test_a_placeholder_is_pointed_out(tmp_path):
+def test_a_usual_placeholder_need_not_repeat(tmp_path):
     _, card = read_with(tmp_path, np.where(T == 5, -9999, NOISE))
-    assert "boiler_extra reaches -9999" in card["warnings"][0]
+    assert "boiler_extra (-9999)" in card["warnings"][0]
 
 
 def test_five_hundred_columns(tmp_path):

@@ -46,16 +46,14 @@ def find_keys(table: Table, time: Indices, names: Sequence[str], has_value: bool
 
     while rest := [name for name in ranked if name not in keys]:
         series = _Series.of(series_of(keys), time)
-        values = 1 if has_value else len(set(numbers) - set(keys))
-        splitting = (n for n in rest if series.is_split_by(n, codes[n], n in numbers, values))
+        lone = {n: has_value or len(set(numbers) - {*keys, n}) == 1 for n in rest}
+        splitting = (n for n in rest if series.is_split_by(n, codes[n], n in numbers, lone[n]))
         if (key := next(splitting, None)) is None:
             break
         keys.append(key)
     for key in reversed([name for name in ranked if name in keys]):
-        if (rest := [k for k in keys if k != key]) and series_of(rest).max() == series_of(
-            keys
-        ).max():
-            keys = rest
+        rest = [other for other in keys if other != key]
+        keys = rest if rest and series_of(rest).max() == series_of(keys).max() else keys
     return sorted(keys, key=lambda n: (bool(re.search(_QUANTITY, n.casefold())), names.index(n)))
 
 
@@ -84,16 +82,22 @@ class _Series:
     later: Indices
     series: Indices
     is_same_time: NDArray[np.bool_]
+    is_steady: bool
 
     @staticmethod
     def of(series: Indices, time: Indices) -> "_Series":
         rows = np.lexsort((time, series))
         within = np.diff(series[rows]) == 0
         earlier, later = rows[:-1][within], rows[1:][within]
-        return _Series(earlier, later, series[later], time[earlier] == time[later])
+        gaps = time[later] - time[earlier]
+        is_steady = bool(np.count_nonzero(np.diff(gaps)) < len(gaps) / 5)
+        return _Series(earlier, later, series[later], gaps == 0, is_steady)
 
-    def is_split_by(self, name: str, codes: Indices, is_number: bool, values: int) -> bool:
-        """Whether the column's levels run side by side, where a batch's or a state's do not."""
+    def is_split_by(self, name: str, codes: Indices, is_number: bool, is_lone: bool) -> bool:
+        """Whether the column's levels run side by side, where a batch's or a state's do not.
+
+        `is_lone` says that just one column of values would remain.
+        """
         turns = codes[self.earlier] != codes[self.later]
         is_hinted = bool(_IDENTIFIER.fullmatch(name))
         is_shared = self._share(turns & self.is_same_time) > _MANY
@@ -101,11 +105,15 @@ class _Series:
         if is_number and not is_hinted:
             # A sensor's whole numbers differ too, but now and then one comes twice.
             is_unique = is_shared and turns[self.is_same_time].all()
-            takes_turns = self._share(turns) > _MANY and is_in_blocks
+            moves = np.unique(codes[self.earlier] * len(codes) + codes[self.later])
+            # Two levels in turn are a heartbeat.
+            is_ordered = (codes.max() > 1 or self.series.any()) and len(moves) <= 3 * codes.max()
+            rotates = is_lone and is_ordered and self._share(turns) > _NEARLY_ALL
+            takes_turns = rotates or (self._share(turns) > _MANY and is_in_blocks)
             return takes_turns or (is_unique and codes.max() < len(codes) / 20)
-        is_lone = values - is_number == 1 and (is_hinted or not self.series.any())
-        is_likely = is_lone or (bool(_TAG.fullmatch(name)) and not is_number)
-        needed = _MANY if is_likely else _NEARLY_ALL if is_hinted else 1
+        is_likely = is_lone and ((is_hinted and not self.is_steady) or not self.series.any())
+        is_likely |= bool(_TAG.fullmatch(name)) and not is_number
+        needed = _MANY if is_likely else _NEARLY_ALL if is_hinted or is_lone else 1
         return is_shared or is_in_blocks or self._share(turns) > needed
 
     def _share(self, pairs: NDArray[np.bool_]) -> float:

@@ -1,35 +1,26 @@
 """The sizes past which input is refused, before memory is spent on it."""
 
+from dataclasses import dataclass
+
 from fedgc.core.errors import FedGCError
 
-FILE_COLUMNS = 20_000
-SENSORS = 2_000
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    unit: str
+    cure: str
+
+    def check(self, place: object, count: int, cure: str = "") -> None:
+        if count > self.most:
+            fact = f"{place} has {count:,} {self.unit}, and the limit is {self.most:,}."
+            raise FedGCError(f"{fact} {cure or self.cure}")
+
+
+FILE_COLUMNS = Limit(20_000, "columns", "Export only the tags that you need.")
+SENSORS = Limit(2_000, "columns in its processes", "Narrow their patterns.")
+CELLS = Limit(500_000_000, "cells", "Export a shorter period.")
+LINE = Limit(16_000_000, "characters or more", "Export one row for each time.")
+UNPACKED = Limit(8_000_000_000, "bytes or more, unpacked", "Export a shorter period or fewer tags.")
 CELL_CHARACTERS = 131_072  # the csv module's own limit, which enforces it
-LINE_CHARACTERS = 16_000_000
-UNPACKED_BYTES = 8_000_000_000
-CELLS = 500_000_000
 FEWEST_ROWS = 30
-
-
-def check_columns(source: str, columns: int) -> None:
-    if columns > FILE_COLUMNS:
-        raise FedGCError(
-            f"{source} has {columns:,} columns, and the limit is {FILE_COLUMNS:,}. "
-            "Export only the tags that you need."
-        )
-
-
-def check_cells(source: str, rows: int, columns: int, cure: str) -> None:
-    if rows * columns > CELLS:
-        raise FedGCError(
-            f"{source} spans {rows:,} rows of {columns:,} columns, and the limit is "
-            f"{CELLS:,} cells. {cure}"
-        )
-
-
-def check_unpacked(source: str, size: int) -> None:
-    if size > UNPACKED_BYTES:
-        raise FedGCError(
-            f"{source} holds more than the limit of {UNPACKED_BYTES / 1e9:g} GB, unpacked. "
-            "Export a shorter period or fewer tags."
-        )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,19 +16,18 @@ from fedgc.reading.cleaning.quality import without_bad_values
 from fedgc.reading.clocks.finding import find_clock
 from fedgc.reading.clocks.order import settle_dates
 from fedgc.reading.clocks.parsing import Scale, read_clock
-from fedgc.reading.clocks.units import DAY, NO_TIME
+from fedgc.reading.clocks.units import NO_TIME
 from fedgc.reading.clocks.zones import to_utc, without_repeated_hours, zone_named
 from fedgc.reading.formats.files import read_tables
 from fedgc.reading.formats.layout import CLOCK_NAME
 from fedgc.reading.formats.table import Table
 from fedgc.reading.keys import combined, spellings
 from fedgc.reading.names import tidy
-from fedgc.reading.notes import Notes, listing
+from fedgc.reading.notes import Source, listing
 from fedgc.reading.roles import VALUE_NAME, Roles, find_roles, split_by_clocks
 from fedgc.reading.settings import ReadingSettings
 
-# Databases write the years 1 and 9999 for no date.
-_FURTHEST_TIME = 300 * 365 * DAY
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,8 @@ class Log:
     table: Table
     scale: Scale
     time: Indices
-    attack: NDArray[np.bool_]
-    labels: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict)
+    attack: Mask
+    labels: Mapping[str, Mask] = field(default_factory=dict)
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         """With only these tags, under their new names."""
@@ -55,78 +54,39 @@ class Log:
         return replace(self, table=replace(self.table, columns=columns))
 
 
-def read_logs(
-    files: Sequence[Path], settings: ReadingSettings, notes: Notes
-) -> tuple[list[Log], list[dict[str, Any]]]:
-    """The logs, and for the data card how each table was read."""
-    if len(settings.label_files) > len(files):
+def read_logs(files: Sequence[Path], source: Source) -> list[Log]:
+    if len(label_files := source.settings.label_files) > len(files):
         raise FedGCError(
-            f"reading.label_files lists {len(settings.label_files)} files for {len(files)} data "
-            "files. They are paired in order, so remove the extra ones."
+            f"reading.label_files lists {len(label_files)} files for {len(files)} data files. "
+            "They are paired in order, so remove the extra ones."
         )
     parts = [
-        (table, _clock_of(table, settings, notes), settings.label_files[number : number + 1])
+        (table, _clock_of(table), label_files[number : number + 1])
         for number, path in enumerate(files)
-        for whole in read_tables(path, settings, notes)
-        for table in split_by_clocks(whole, settings)
+        for whole in read_tables(path, source)
+        for table in split_by_clocks(whole)
     ]
-    clocks = [read_clock(table, names, settings) for table, names, _ in parts]
-    logs: list[Log] = []
-    described = {}
-    for (table, names, label_files), clock, time in zip(
-        parts, clocks, settle_dates(clocks, settings, notes), strict=True
-    ):
-        if clock.scale not in (Scale.ROWS, Scale.ELAPSED):
-            time = np.where(np.abs(time / _FURTHEST_TIME) < 1, time, NO_TIME)
-        _note_timeless_rows(table, time, notes)
-        roles = find_roles(table, names, time, settings)
-        described[table.source] = _description(table, names, roles, label_files)
-        notes.dropped |= roles.bookkeeping
-        marked = [_labels_from(Path(file), table, notes) for file in label_files]
-        labels = {name: attack_rows(table, [name], notes) for name in roles.labels}
-        attack = np.any([np.zeros(len(time), dtype=bool), *labels.values(), *marked], axis=0)
-        good = without_bad_values(table, roles.quality, settings, notes)
-        log = Log(good, clock.scale, time, attack, labels)
-        if roles.keys:
-            own = [_labels_apart(tag, settings, notes) for tag in _by_tag(log, roles)]
-        else:
-            own = [log.renamed(_sensor_names(table, roles))]
-        logs += [_in_one_zone(log, settings, notes) for log in own]
-    return _named_alike(logs), list(described.values())
+    clocks = [read_clock(table, names) for table, names, _ in parts]
+    times = settle_dates(clocks, source)
+    every = zip(parts, clocks, times, strict=True)
+    return _named_alike([log for part, c, t in every for log in _logs_of(*part, c.scale, t)])
 
 
 def name_of_file(table: Table) -> str:
-    return tidy(table.about["sheet"] if ", sheet " in table.source else Path(table.source).stem)
+    source = table.source.name
+    return tidy(table.about["sheet"] if ", sheet " in source else Path(source).stem)
 
 
-def _sensor_names(table: Table, roles: Roles) -> dict[str, str]:
-    """A lone "Value" takes the name of its file."""
-    sensors = [name for name in roles.values if name not in roles.bookkeeping]
-    if len(sensors) == 1 and VALUE_NAME.fullmatch(sensors[0]):
-        return {sensors[0]: name_of_file(table)}
-    return {name: name for name in roles.values}
-
-
-def _clock_of(table: Table, settings: ReadingSettings, notes: Notes) -> list[str]:
-    if settings.clock_columns is not None:
-        return table.named(settings, "clock_columns")
-    names, hinted = find_clock(table), list(filter(CLOCK_NAME.search, table.columns))
-    if settings.time_format:
-        return names or hinted[:1] or list(table.columns)[:1]
-    if hinted and not names:
-        notes.warnings.append(
-            f"{table.source}: {hinted[0]} was not recognised as a clock, so the rows were taken as "
-            "they come, oldest first. Give reading.time_format, or set reading.clock_columns to []."
-        )
-    return names
-
-
-def _description(
-    table: Table, clock: list[str], roles: Roles, label_files: Sequence[str]
-) -> dict[str, Any]:
+def _logs_of(
+    table: Table, clock: list[str], label_files: Sequence[str], scale: Scale, time: Indices
+) -> Iterator[Log]:
+    source, roles = table.source, find_roles(table, clock, time)
+    if NO_TIME in time and len(lines := table.lines[(time == NO_TIME) & table.filled_rows()]):
+        source.warn(f"there is no time in lines {listing(lines)}, which were left out.")
     long = f"long, with tags in {listing(roles.keys)} and values in {listing(roles.values)}"
-    return {
-        "file": table.source,
+    source.notes.dropped |= roles.bookkeeping
+    source.notes.files[source.name] = {
+        "file": source.name,
         **table.about,
         "decimal_mark": table.decimal_mark,
         "layout": long if roles.keys else "wide",
@@ -135,30 +95,46 @@ def _description(
         "labels": [*roles.labels, *label_files],
         "quality_columns": list(roles.quality),
     }
+    marked = [attack_rows(table, roles.labels), *(_labels_from(f, table) for f in label_files)]
+    labels = {name: attack_rows(table, [name]) for name in roles.labels}
+    log = Log(without_bad_values(table, roles.quality), scale, time, np.any(marked, axis=0), labels)
+    names = {name: name for name in roles.values}
+    # A lone "Value" takes the name of its file.
+    if len(lone := [*names.keys() - roles.bookkeeping]) == 1 and VALUE_NAME.fullmatch(lone[0]):
+        names = {lone[0]: name_of_file(table)}
+    logs = map(_labels_apart, _by_tag(log, roles)) if roles.keys else [log.renamed(names)]
+    return map(_in_one_zone, logs)
 
 
-def _labels_from(path: Path, data: Table, notes: Notes) -> NDArray[np.bool_]:
-    table = read_tables(path, ReadingSettings(), notes)[0]
+def _clock_of(table: Table) -> list[str]:
+    if table.source.settings.clock_columns is not None:
+        return table.named("clock_columns")
+    names, hinted = find_clock(table), list(filter(CLOCK_NAME.search, table.columns))
+    if table.source.settings.time_format:
+        return names or hinted[:1] or list(table.columns)[:1]
+    if hinted and not names:
+        table.source.warn(
+            f"{hinted[0]} was not recognised as a clock, so the rows were taken as they come, "
+            "oldest first. Give reading.time_format, or set reading.clock_columns to []."
+        )
+    return names
+
+
+def _labels_from(path: str, data: Table) -> Mask:
+    table = read_tables(Path(path), replace(data.source, settings=ReadingSettings()))[0]
     if len(table.lines) != len(data.lines):
         raise FedGCError(
             f"{path} has {len(table.lines):,} labels, and {data.source} has {len(data.lines):,} "
             "rows. They are aligned by row: list reading.label_files in the order of files."
         )
     names = [name for name in table.columns if is_label(table, name)]
-    return attack_rows(table, names or [n for n in table.columns if table.sample(n)][-1:], notes)
-
-
-def _note_timeless_rows(table: Table, time: Indices, notes: Notes) -> None:
-    if NO_TIME in time and len(lines := table.lines[(time == NO_TIME) & table.filled_rows()]):
-        notes.warnings.append(
-            f"{table.source}: there is no time in lines {listing(lines)}, which were left out."
-        )
+    return attack_rows(table, names or [n for n in table.columns if table.sample(n)][-1:])
 
 
 def _by_tag(log: Log, roles: Roles) -> Iterator[Log]:
     keys = [spellings(log.table, key) for key in roles.keys]
     tags = combined([codes for _, codes in keys])
-    limits.check_columns(log.table.source, (int(tags.max()) + 1) * len(roles.values))
+    limits.FILE_COLUMNS.check(log.table.source, (int(tags.max()) + 1) * len(roles.values))
     order = np.argsort(tags, kind="stable")
     cells = log.table.only(roles.values).take(order).columns
     for part in sorted(block_slices(np.bincount(tags)), key=lambda part: order[part.start]):
@@ -171,22 +147,21 @@ def _by_tag(log: Log, roles: Roles) -> Iterator[Log]:
             yield Log(table, log.scale, time, log.attack[rows])
 
 
-def _labels_apart(log: Log, settings: ReadingSettings, notes: Notes) -> Log:
+def _labels_apart(log: Log) -> Log:
     """A long table may hold its label as one more tag."""
     labels = [name for name in log.table.columns if is_label(log.table, name)]
-    if labels and settings.label_columns is None:
-        notes.decisions.append(f"{log.table.source}: the tag {labels[0]} was taken as a label.")
-        log = replace(log, attack=log.attack | attack_rows(log.table, labels, notes))
+    if labels and log.table.source.settings.label_columns is None:
+        log.table.source.note(f"the tag {labels[0]} was taken as a label.")
+        log = replace(log, attack=log.attack | attack_rows(log.table, labels))
     return log.renamed({name: name for name in log.table.columns if name not in labels})
 
 
-def _in_one_zone(log: Log, settings: ReadingSettings, notes: Notes) -> Log:
+def _in_one_zone(log: Log) -> Log:
     if log.scale is not Scale.LOCAL:
         return log
-    if settings.time_zone is None:
-        return replace(log, time=without_repeated_hours(log.table, log.time, notes))
-    time = to_utc(log.table, log.time, zone_named(settings.time_zone), notes)
-    return replace(log, scale=Scale.UTC, time=time)
+    if zone := log.table.source.settings.time_zone:
+        return replace(log, scale=Scale.UTC, time=to_utc(log.table, log.time, zone_named(zone)))
+    return replace(log, time=without_repeated_hours(log.table, log.time))
 
 
 def _named_alike(logs: list[Log]) -> list[Log]:

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from fedgc.core.errors import FedGCError, did_you_mean
 from fedgc.reading.notes import listing, quoted
 
+Processes = Mapping[str, Sequence[str]]
 _INVISIBLE = dict.fromkeys([*range(9), *range(14, 32), 0x7F, 0xAD, 0x200B, 0x200E, 0x200F, 0xFEFF])
 
 
@@ -26,19 +27,19 @@ def selected(patterns: Iterable[str], names: Sequence[str]) -> list[str]:
     return [name for name in names if name in hits]
 
 
-def required(pattern: str, names: Sequence[str], where: str, setting: str) -> dict[str, int]:
+def required(
+    pattern: str, names: Sequence[str], where: object, setting: str, kind: str = "column"
+) -> dict[str, int]:
     """The names that the pattern selects, each with a rank that is lower for a closer match."""
     if hits := _hits(pattern, names):
         return hits
     raise FedGCError(
-        f"{where}: no column matches {quoted(pattern)} in {setting}."
-        f"{did_you_mean(pattern, names)} Correct it or remove it. The columns are {listing(names)}."
+        f"{where}: no {kind} matches {quoted(pattern)} in {setting}."
+        f"{did_you_mean(pattern, names)} Correct it or remove it. The {kind}s are {listing(names)}."
     )
 
 
-def assign_columns(
-    processes: Mapping[str, Sequence[str]], names: Sequence[str], where: str
-) -> dict[str, list[str]]:
+def assign_columns(processes: Processes, names: list[str], where: object) -> dict[str, list[str]]:
     """Each process's columns, in the order of the files. The closer match wins a column."""
     ranks: dict[str, dict[str, int]] = {name: {} for name in names}
     for process, patterns in processes.items():

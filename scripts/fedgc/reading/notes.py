@@ -1,7 +1,10 @@
 """What reading has to tell the user, gathered for the data card."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from fedgc.reading.settings import ReadingSettings
 
 
 @dataclass
@@ -11,6 +14,33 @@ class Notes:
     dropped: dict[str, str] = field(default_factory=dict)
     decisions: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    files: dict[str, dict[str, Any]] = field(default_factory=dict)
+    rows_left_out: dict[str, int] = field(default_factory=dict)
+    values_held: dict[str, int] = field(default_factory=dict)
+    seconds_between_rows: float | None = None
+    in_utc: bool = False
+
+
+@dataclass(frozen=True)
+class Source:
+    """What is being read, be it all files or one sheet. A `preview` stops after the first rows."""
+
+    name: str
+    settings: ReadingSettings
+    notes: Notes = field(default_factory=Notes)
+    preview: bool = False
+
+    def __str__(self) -> str:
+        return self.name
+
+    def called(self, name: object) -> Self:
+        return replace(self, name=str(name))
+
+    def warn(self, text: str) -> None:
+        self.notes.warnings.append(f"{self}: {text}")
+
+    def note(self, text: str) -> None:
+        self.notes.decisions.append(f"{self}: {text}")
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

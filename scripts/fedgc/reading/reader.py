@@ -1,7 +1,7 @@
 """From a data set's files to its record and its data card."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,24 +11,22 @@ import pyarrow as pa
 from fedgc.core.arrays import Vector
 from fedgc.core.errors import FedGCError
 from fedgc.reading import limits
-from fedgc.reading.card import Origin, data_card
+from fedgc.reading.card import data_card
 from fedgc.reading.cleaning.labels import is_label
 from fedgc.reading.cleaning.screening import screened_record
 from fedgc.reading.cleaning.timeline import Timeline, build_timeline, timeline_as_logged
 from fedgc.reading.cleaning.tracks import Track, merge_logs, on_one_clock
 from fedgc.reading.clocks.parsing import Scale
-from fedgc.reading.clocks.units import NO_TIME, SECOND
+from fedgc.reading.clocks.units import NO_TIME
 from fedgc.reading.formats.cells import Kind
 from fedgc.reading.formats.files import read_tables
 from fedgc.reading.logs import Log, name_of_file, read_logs
-from fedgc.reading.names import assign_columns, required, selected, tidy
-from fedgc.reading.notes import Notes, listing
+from fedgc.reading.names import Processes, assign_columns, required, selected, tidy
+from fedgc.reading.notes import Source, listing
 from fedgc.reading.record import Record
 from fedgc.reading.settings import ReadingSettings
 
 __all__ = ["ReadingSettings", "read_as_logged", "read_record"]
-
-Processes = Mapping[str, Sequence[str]]
 
 # Below this size, reading everything is about as quick as a look at the first rows.
 _PREVIEW_FROM_BYTES = 10_000_000
@@ -47,167 +45,117 @@ def read_record(
     `readings` gains every column of the record exactly as it was, in the file's units.
     The columns that `inputs` select belong to no process, whatever else selects them.
     """
-    where, notes = listing(files, 3), Notes()
-    _check_names_early(files, processes, settings, where)
-    logs, described = read_logs(files, settings, notes)
-    spoken_for = [n for t in described for n in (*t["clock"], *t["labels"], *t["quality_columns"])]
-    assigned = _assign(logs, spoken_for, processes, settings, where, notes)
-    assigned, acting = _without_inputs(logs, assigned, inputs, where, notes)
-    logs, tracks, scale = _tracks(logs, assigned | acting, settings, where, notes)
-    timeline = build_timeline(logs, tracks, scale, assigned | acting, settings, notes)
-    given = {
-        name: timeline.values.pop(name)
-        for name in acting.get(_INPUTS, [])
-        if name in timeline.values
-    }
-    _check_rows(timeline, limits.FEWEST_ROWS, where)
+    _check_names_early(files, processes, Source(listing(files, 3), settings, preview=True))
+    source = Source(listing(files, 3), settings)
+    logs, notes = read_logs(files, source), source.notes
+    assigned, acting = _assign(logs, processes, inputs, source)
+    groups = assigned | ({_INPUTS: acting} if acting else {})
+    values, clock = build_timeline(*_tracks(logs, groups, source), groups, source)
+    given = {name: values.pop(name) for name in acting if name in values}
+    _check_rows(len(clock[0]), limits.FEWEST_ROWS, source)
     if readings is not None:
-        readings |= timeline.values
-    has_dates = scale not in (Scale.ROWS, Scale.ELAPSED)
-    clock = timeline.segment, timeline.step, timeline.time.astype("M8[us]") if has_dates else None
-    record = screened_record(
-        timeline.values, assigned, clock, settings.min_cross_correlation, notes
-    )
+        readings |= values
+    record = screened_record(values, assigned, clock, settings.min_cross_correlation, notes)
     record = replace(record, inputs=given)
-    _check_rows(timeline, len(record.columns) + 2, where)
-    _remaining(assigned, where, notes)
-    is_timed = scale is not Scale.ROWS or settings.interval
-    origin = Origin(
-        files=described,
-        seconds_between_rows=timeline.interval / SECOND if is_timed else None,
-        in_utc=scale is not Scale.LOCAL,
-        rows_left_out=timeline.rows_left_out,
-        values_held=timeline.values_held,
-    )
-    return record, data_card(record, origin, notes)
+    _check_rows(len(clock[0]), len(record.columns) + 2, source)
+    _remaining(assigned, source)
+    return record, data_card(record, notes)
 
 
 def read_as_logged(
     files: Sequence[Path], columns: Sequence[str], settings: ReadingSettings
 ) -> tuple[Timeline, Scale, list[str]]:
     """Those of the `columns` that the files have, unscreened, and the warnings."""
-    where, notes = listing(files, 3), Notes()
-    logs, _ = read_logs(files, settings, notes)
-    notes.dropped.clear()
+    logs = read_logs(files, source := Source(listing(files, 3), settings))
+    source.notes.dropped.clear()
     if not (found := [name for name in columns if any(name in log.table.columns for log in logs)]):
         raise FedGCError(
-            f"{where}: none of the model's columns ({listing(columns)}) is there. Export the same "
+            f"{source}: none of the model's columns ({listing(columns)}) is there. Export the same "
             "tags as for the normal rows, in the same form."
         )
-    logs, tracks, scale = _tracks(logs, {"of the later rows": found}, settings, where, notes)
-    return timeline_as_logged(logs, tracks, scale, settings, notes), scale, notes.warnings
+    logs, tracks = _tracks(logs, {"of the later rows": found}, source)
+    return timeline_as_logged(logs, tracks, source), logs[0].scale, source.notes.warnings
 
 
-def _check_names_early(
-    files: Sequence[Path], processes: Processes, settings: ReadingSettings, where: str
-) -> None:
+def _check_names_early(files: Sequence[Path], processes: Processes, preview: Source) -> None:
     """Refuse a misspelt column or a broken file before minutes go into reading the others."""
     if sum(path.stat().st_size for path in files if path.is_file()) < _PREVIEW_FROM_BYTES:
         return
-    tables = [t for path in files for t in read_tables(path, settings, Notes(), preview=True)]
+    tables = [table for path in files for table in read_tables(path, preview)]
     # A long table may first mention a tag on its last line, and a tag may be a number.
     if any(k is Kind.TEXT and not is_label(t, n) for t in tables for n, k in t.kinds.items()):
         return
-    names = list(
-        dict.fromkeys(n for table in tables for n in (*table.columns, name_of_file(table)))
-    )
+    names = list(dict.fromkeys(n for t in tables for n in (*t.columns, name_of_file(t))))
     for process, patterns in processes.items():
         for pattern in (p for p in patterns if not re.search(r"(^|\|)[\d\W]", p)):
-            required(pattern, names, where, f"processes.{process}")
+            required(pattern, names, preview, f"processes.{process}")
 
 
 def _assign(
-    logs: list[Log],
-    spoken_for: list[str],
-    processes: Processes,
-    settings: ReadingSettings,
-    where: str,
-    notes: Notes,
-) -> dict[str, list[str]]:
+    logs: list[Log], processes: Processes, inputs: Sequence[str], source: Source
+) -> tuple[dict[str, list[str]], list[str]]:
+    """Each process's columns, and the inputs."""
     names = list(dict.fromkeys(name for log in logs for name in log.table.columns))
+    notes, roles = source.notes, ("clock", "labels", "quality_columns")
+    spoken_for = [name for file in notes.files.values() for role in roles for name in file[role]]
     # A pattern that finds only the clock or a label is no misspelling, but it adds no sensor.
     patterns = {
         process: [p for p in own if not selected([p], spoken_for) or selected([p], names)]
         for process, own in processes.items()
     }
-    assigned = assign_columns(patterns, names, where)
-    owned = {name for columns in assigned.values() for name in columns}
-    # A column that only looked like bookkeeping is a sensor if a process gives its exact name.
-    for pattern in (pattern for own in patterns.values() for pattern in own):
+    assigned = assign_columns(patterns, names, source)
+    acting = list({name: 0 for each in inputs for name in required(each, names, source, "inputs")})
+    owned = {name for columns in (*assigned.values(), acting) for name in columns}
+    # A column that only looked like bookkeeping is used if a process gives its exact name.
+    for pattern in (pattern for own in (*patterns.values(), inputs) for pattern in own):
         notes.dropped.pop(tidy(pattern), None)
     notes.dropped |= {name: "in no process" for name in names if name not in owned}
-    for pattern in settings.ignore_columns:
-        ignored = selected([pattern], names)
-        notes.dropped |= dict.fromkeys(ignored, "listed in ignore_columns")
-    for setting in ("ignore_columns", "on_change"):
-        if unused := [p for p in getattr(settings, setting) or () if not selected([p], names)]:
-            notes.warnings.append(f"reading.{setting}: no column matches {listing(unused)}.")
-    if (count := len(owned - notes.dropped.keys())) > limits.SENSORS:
-        raise FedGCError(
-            f"{where}: the processes have {count:,} columns, and the limit is "
-            f"{limits.SENSORS:,}. Narrow their patterns."
-        )
-    return assigned
+    ignored = selected(source.settings.ignore_columns, names)
+    notes.dropped |= dict.fromkeys(ignored, "listed in ignore_columns")
+    for key in ("ignore_columns", "on_change"):
+        if unused := [p for p in getattr(source.settings, key) or () if not selected([p], names)]:
+            notes.warnings.append(f"reading.{key}: no column matches {listing(unused)}.")
+    limits.SENSORS.check(source, len(owned - notes.dropped.keys()))
+    return {p: [name for name in own if name not in acting] for p, own in assigned.items()}, acting
 
 
-def _without_inputs(
-    logs: list[Log], assigned: Processes, inputs: Sequence[str], where: str, notes: Notes
-) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
-    """The processes, and the inputs as one more group if there are any."""
-    names = list(dict.fromkeys(name for log in logs for name in log.table.columns))
-    acting = list({name: 0 for each in inputs for name in required(each, names, where, "inputs")})
-    for name in acting:
-        if notes.dropped.get(name) == "in no process":
-            del notes.dropped[name]
-    rest = {process: [x for x in own if x not in acting] for process, own in assigned.items()}
-    return rest, {_INPUTS: acting} if acting else {}
-
-
-def _tracks(
-    logs: list[Log], assigned: Processes, settings: ReadingSettings, where: str, notes: Notes
-) -> tuple[list[Log], list[Track], Scale]:
-    names = [name for columns in _remaining(assigned, where, notes).values() for name in columns]
-    used = set(names)
+def _tracks(logs: list[Log], assigned: Processes, source: Source) -> tuple[list[Log], list[Track]]:
+    used = set(names := _remaining(assigned, source))
     needed = [log for log in logs if used & log.table.columns.keys() or log.attack.any()]
-    needed = [log for log in needed if (log.time != NO_TIME).any()]
-    if not needed:
+    if not (needed := [log for log in needed if (log.time != NO_TIME).any()]):
         raise FedGCError(
-            f"{where}: no row has a time. Name the clock in reading.clock_columns, "
+            f"{source}: no row has a time. Name the clock in reading.clock_columns, "
             "or set that to [] to take the rows as they come."
         )
-    needed, scale = on_one_clock(needed, used)
-    tracks = merge_logs(needed, names, settings, notes)
-    _remaining(assigned, where, notes)
+    needed = on_one_clock(needed, used)
+    tracks = merge_logs(needed, names, source)
+    _remaining(assigned, source)
     # The cells are numbers now, and a large file should not be in memory twice.
     for log in logs:
         log.table.columns.clear()
     pa.default_memory_pool().release_unused()
-    return needed, tracks, scale
+    return needed, tracks
 
 
-def _remaining(assigned: Processes, where: str, notes: Notes) -> dict[str, list[str]]:
-    """Each process's columns that have not been dropped."""
+def _remaining(assigned: Processes, source: Source) -> list[str]:
+    """The columns that have not been dropped. Each process must keep one."""
+    dropped = source.notes.dropped
     for process, columns in assigned.items():
-        if all(name in notes.dropped for name in columns):
-            reasons = listing(f"{name} ({notes.dropped[name]})" for name in columns)
+        if all(name in dropped for name in columns):
+            reasons = listing(f"{name} ({dropped[name]})" for name in columns)
             raise FedGCError(
-                f"{where}: process {process} has no usable column: "
+                f"{source}: process {process} has no usable column: "
                 f"{reasons or 'what it matches is a clock, a label or in another process'}. "
                 "Give it other columns, or remove it from processes."
             )
-    return {p: [name for name in own if name not in notes.dropped] for p, own in assigned.items()}
+    return [name for columns in assigned.values() for name in columns if name not in dropped]
 
 
-def _check_rows(timeline: Timeline, needed: int, where: str) -> None:
-    if len(timeline.time) < needed:
-        losses = listing(f"{n:,} {reason}" for reason, n in timeline.rows_left_out.items())
+def _check_rows(rows: int, needed: int, source: Source) -> None:
+    if rows < needed:
+        losses = listing(f"{n:,} {reason}" for reason, n in source.notes.rows_left_out.items())
+        cure = f"Left out: {losses}. Check the files' periods and the settings under reading."
         raise FedGCError(
-            f"{where}: too few rows. {len(timeline.time):,} can be used, and at least {needed} are "
-            "needed. "
-            + (
-                f"Left out: {losses}. Check that the files cover the same period, and the "
-                "settings under reading."
-                if losses
-                else "Export a longer period."
-            )
+            f"{source}: too few rows. {rows:,} can be used, and at least {needed} are needed. "
+            + (cure if losses else "Export a longer period.")
         )

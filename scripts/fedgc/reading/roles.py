@@ -15,7 +15,6 @@ from fedgc.reading.formats.arrow import distinct
 from fedgc.reading.formats.cells import Kind
 from fedgc.reading.formats.table import Table
 from fedgc.reading.keys import find_keys
-from fedgc.reading.settings import ReadingSettings
 
 VALUE_NAME = re.compile(
     r"(?i)_?(tag|var|num(eric)?|mess)?[\W_]*(v|val|value|reading|wert|valeur|valor)"
@@ -47,10 +46,11 @@ class Roles:
     bookkeeping: dict[str, str]
 
 
-def find_roles(table: Table, clock: list[str], time: Indices, settings: ReadingSettings) -> Roles:
+def find_roles(table: Table, clock: list[str], time: Indices) -> Roles:
+    settings = table.source.settings
     found = [name for name in table.columns if name not in clock and is_label(table, name)]
-    labels = found if settings.label_columns is None else table.named(settings, "label_columns")
-    keys, given = table.named(settings, "tag_columns"), table.named(settings, "value_columns")
+    labels = found if settings.label_columns is None else table.named("label_columns")
+    keys, given = table.named("tag_columns"), table.named("value_columns")
     # Trailing separators and spacer columns leave columns with neither name nor cells.
     rest = [
         name
@@ -59,10 +59,8 @@ def find_roles(table: Table, clock: list[str], time: Indices, settings: ReadingS
         and kind is not Kind.TIME
         and (kind is not Kind.EMPTY or not name.startswith("column_"))
     ]
-    bookkeeping = {
-        n: why for n in rest if n not in given and (why := _bookkeeping(table, n, clock))
-    }
-    free = [name for name in rest if name not in bookkeeping and not QUALITY_NAME.fullmatch(name)]
+    aside = {n: why for n in rest if n not in given and (why := _bookkeeping(table, n, clock))}
+    free = [name for name in rest if name not in aside and not QUALITY_NAME.fullmatch(name)]
     numbers = [name for name in free if table.kinds[name] in (Kind.NUMBER, Kind.WORD)]
     named = [name for name in free if VALUE_NAME.fullmatch(name)][:1]
     named = named or (["state"] if "state" in free and numbers in ([], ["state"]) else [])
@@ -70,20 +68,20 @@ def find_roles(table: Table, clock: list[str], time: Indices, settings: ReadingS
         others = [name for name in free if name not in named and not QUALITY_NAME.search(name)]
         keys = find_keys(table, time, others, bool(named))
     rest = [name for name in rest if name not in keys]
-    quality = find_quality(table, rest, bool(keys), settings)
+    quality = find_quality(table, rest, bool(keys))
     usual = named or [n for n in numbers if not n.casefold().endswith(("quality", "status"))]
     values = given or (usual if keys else rest)
     values = [name for name in values if name in rest and name not in quality]
-    return Roles(labels, keys, values, quality, {} if keys else bookkeeping)
+    return Roles(labels, keys, values, quality, {} if keys else aside)
 
 
-def split_by_clocks(table: Table, settings: ReadingSettings) -> list[Table]:
+def split_by_clocks(table: Table) -> list[Table]:
     """Some trend exports give every tag its own clock: time, value, time, value."""
     names = [name for name, kind in table.kinds.items() if kind is not Kind.EMPTY]
     starts = [number for number, name in enumerate(names) if table.kinds[name] is Kind.TIME]
     widths = {stop - start for start, stop in pairwise([*starts, len(names)])}
     is_regular = len(starts) > 1 and starts[0] == 0 and len(widths) == 1 and widths != {1}
-    if not is_regular or settings.clock_columns is not None:
+    if not is_regular or table.source.settings.clock_columns is not None:
         return [table]
     return [table.only(names[start:stop]) for start, stop in pairwise([*starts, len(names)])]
 
@@ -93,18 +91,19 @@ def _bookkeeping(table: Table, name: str, clock: list[str]) -> str | None:
         return "a second clock" if len(set(table.sample(name, spread=True))) > 20 else None
     if not table.whole_numbers(name):
         return None
-    if clock and field_of(name):
+    first, spread = (np.diff(table.whole_numbers(name, spread)) for spread in (False, True))
+    # Unlike a sensor called "min", a part of the clock mostly moves one way.
+    moves_on = 3 * abs(np.sign(first).sum()) >= np.count_nonzero(first)
+    if clock and (field := field_of(name)) and (moves_on or field == "millisecond"):
         return "a part of the clock"
     if FURTHER_LABEL.fullmatch(name):
         return "a label"
-    if _PANDAS_INDEX.fullmatch(name):
+    is_varied = len(distinct(table.columns[name])[0]) > len(table.lines) / 20
+    if _PANDAS_INDEX.fullmatch(name) or (table.about.get("index") == [name] and is_varied):
         return "a row counter"
-    first, spread = (np.diff(table.whole_numbers(name, spread)) for spread in (False, True))
     is_named = _COUNTER.fullmatch(name) or (name == "column_1" and table.about.get("header_line"))
-    if is_named and len(distinct(table.columns[name])[0]) > len(table.lines) / 20:
+    if is_named and is_varied:
         return "a row counter" if abs(np.sign(first).sum()) > 0.9 * len(first) else None
     # Rows without values leave gaps in a counter, which then no longer looks like a ramp.
-    is_ramp = (
-        len(first) > 10 and (np.abs(first) == 1).all() and abs(np.sign(spread).sum()) == len(spread)
-    )
-    return "a noise-free ramp" if is_ramp else None
+    counts = len(first) > 10 and np.mean(np.abs(first) == 1) > 0.9
+    return "a noise-free ramp" if counts and abs(np.sign(spread).sum()) == len(spread) else None

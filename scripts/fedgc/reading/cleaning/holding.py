@@ -7,6 +7,8 @@ import numpy as np
 from fedgc.core.arrays import Indices, Vector
 from fedgc.reading.clocks.grid import Grid, is_steady
 from fedgc.reading.clocks.units import usual_interval
+from fedgc.reading.names import selected
+from fedgc.reading.settings import ReadingSettings
 
 
 @dataclass(frozen=True)
@@ -19,20 +21,11 @@ class Held:
 
 
 def hold_forward(
-    time: Indices,
-    values: Vector,
-    grid: Grid,
-    stretch: Indices,
-    max_hold: int,
-    on_change: bool | None,
+    name: str, time: Indices, values: Vector, grid: Grid, stretch: Indices, rules: ReadingSettings
 ) -> Held:
-    """Fill the holes of up to `max_hold` samples, or all of them if the tag logs on change.
+    """Fill the holes of up to max_hold samples, or all of them if the tag logs on change.
 
-    Parameters
-    ----------
-    values : one for each of `time`; NaN where nothing was logged, and infinite where it is bad
-    stretch : (grid rows,) a short hole is filled only from a row with the same number
-    on_change : None to tell from the values
+    A short hole is filled only from a row of the grid that has the same number in `stretch`.
     """
     good = np.isfinite(values)
     if good.all() and np.array_equal(time, grid.time):
@@ -40,8 +33,8 @@ def hold_forward(
     when, known = time[good], values[good]
     if not len(known):
         return Held(np.full(len(grid.time), np.nan), np.empty(0, dtype=np.int64))
-    if on_change is None:
-        on_change = _logs_on_change(time, values, grid.native_interval)
+    on_change = bool(selected(rules.on_change or (), [name]))
+    on_change |= rules.on_change is None and _logs_on_change(time, values, grid.native_interval)
     latest = np.searchsorted(when, grid.time, side="right") - 1
     age = grid.time - when[latest]
     is_fresh = (np.diff(latest, prepend=-1) > 0) & (age <= grid.interval)
@@ -49,15 +42,14 @@ def hold_forward(
     interval = max(grid.interval, usual_interval(when) if is_steady(when) else 0)
     hole = np.diff(when, append=grid.time[-1] + round(grid.interval))[latest]
     source_row = np.searchsorted(grid.time, when[latest]).clip(max=len(stretch) - 1)
-    is_short = (hole < (max_hold + 1.5) * interval) & (stretch[source_row] == stretch)
+    is_short = (hole < (rules.max_hold + 1.5) * interval) & (stretch[source_row] == stretch)
     is_not_yet_due = (interval > 1.5 * grid.interval) & (age < interval - grid.interval / 2)
     is_known = is_fresh | is_short | is_not_yet_due
     if on_change:
         is_known |= _still_holds(time, values, grid.time, when[latest])
     is_known &= latest >= 0
-    return Held(
-        np.where(is_known, known[latest], np.nan), np.flatnonzero(is_known & ~is_fresh), on_change
-    )
+    filled = np.flatnonzero(is_known & ~is_fresh)
+    return Held(np.where(is_known, known[latest], np.nan), filled, on_change)
 
 
 def _logs_on_change(time: Indices, values: Vector, interval: float) -> bool:

@@ -5,11 +5,8 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgc.core.errors import FedGCError
-from fedgc.reading.formats.arrow import distinct
 from fedgc.reading.formats.cells import BLANK_WORDS
 from fedgc.reading.formats.table import Table
-from fedgc.reading.notes import Notes, quoted
 
 _SURE_NAME = re.compile(r"(?i)(is[ _]?)?attack([ _](p\d+|flag|lab.*))?|normal ?/ ?attack|att_flag")
 _LIKELY_NAME = re.compile(r"(?i)labels?|(is[ _]?)?anomaly")
@@ -21,6 +18,10 @@ FURTHER_LABEL = re.compile(
 _NORMAL = frozenset(["normal", "benign", "ok", "false", "no", "off", "inactive", "noattack"])
 _ATTACK = frozenset(["attack", "anomaly", "abnormal", "fault", "true", "yes", "on", "active"])
 _UNLABELLED = -999  # as in BATADAL
+_UNKNOWN = (
+    "neither normal (0) nor attack (1). Fix the cell, or set reading.label_columns to [] to use "
+    "every row."
+)
 
 
 def is_label(table: Table, name: str) -> bool:
@@ -28,40 +29,26 @@ def is_label(table: Table, name: str) -> bool:
         return True
     if not _LIKELY_NAME.fullmatch(name):
         return False
-    return all(_level(word) in (0, 1) for word in distinct(table.columns[name])[0])
+    return set(map(_meaning, table.levels(name)[0])) <= {0, 1}
 
 
-def attack_rows(table: Table, names: list[str], notes: Notes) -> NDArray[np.bool_]:
+def attack_rows(table: Table, names: list[str]) -> NDArray[np.bool_]:
     """The rows that any of these columns marks. An empty label means normal."""
     attack = np.zeros(len(table.lines), dtype=bool)
     for name in names:
-        words, codes = distinct(table.columns[name])
-        levels = [_level(word) for word in words]
-        if None in levels:
-            unknown = levels.index(None)
-            raise FedGCError(
-                f"{table.place((codes == unknown).argmax())}: the label {name} is "
-                f"{quoted(words[unknown])}, neither normal (0) nor attack (1). Fix the cell, or "
-                "set reading.label_columns to [] to use every row."
-            )
+        words, codes = table.levels(name)
+        levels = list(map(_meaning, words))
+        table.refuse(
+            name, np.array([isinstance(level, str) for level in levels], bool)[codes], _UNKNOWN
+        )
         if _UNLABELLED in levels:
-            notes.warnings.append(
-                f"{table.source}: rows in which {name} is {_UNLABELLED} have no label. "
-                "They were used as normal."
-            )
+            table.source.warn(f"rows in which {name} is {_UNLABELLED} were used as normal.")
         # Some data sets write 1 for normal and -1 for attack.
         normal = (1,) if set(levels) == {1, -1} else (0, _UNLABELLED)
         attack |= np.array([level not in normal for level in levels], dtype=bool)[codes]
     return attack
 
 
-def _level(cell: str) -> float | None:
-    word = "".join(cell.split()).casefold()
-    if word in _NORMAL or word in BLANK_WORDS:
-        return 0
-    if word in _ATTACK:
-        return 1
-    try:
-        return float(word.replace(",", "."))
-    except ValueError:
-        return None
+def _meaning(level: float | str) -> float | str:
+    word = str(level).replace(" ", "")
+    return 0 if word in _NORMAL or word in BLANK_WORDS else 1 if word in _ATTACK else level

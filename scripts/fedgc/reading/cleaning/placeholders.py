@@ -7,12 +7,14 @@ from fedgc.core.arrays import Vector
 # A logger may have two codes on either side.
 _CODES_A_SIDE = 2
 _RANGES_AWAY = 5
+# These need not repeat, nor lie as far out.
+_USUAL_CODES = (-999, -999.25, -9999, -32768, -99999, -999999)
 
 
 def placeholders_in(values: Vector) -> list[float]:
     """The values that repeat exactly, far outside the others.
 
-    From -1 to 100 lie the levels at which equipment rests or saturates, so those count as real.
+    Equipment rests or saturates between -9 and 100, so of those values only -1 can be one.
     """
     levels, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     aside = min(_CODES_A_SIDE, (len(levels) - 1) // 2)
@@ -23,5 +25,10 @@ def placeholders_in(values: Vector) -> list[float]:
     reach = high - low if len(levels) >= 10 else 20 * max(abs(low), abs(high), 1)
     below = low - (reach / 2 if low > 0 and len(levels) >= 10 else _RANGES_AWAY * reach)
     above = max(high + _RANGES_AWAY * reach, 2 * high, 100)
-    is_far = ((levels < below) & (levels <= -1)) | (levels > above)
-    return levels[is_far & (counts > 1)].tolist()
+    is_far = ((levels < below) & ((levels == -1) | (levels <= -9))) | (levels > above)
+    # A machine may well spend much of its time at full speed.
+    is_usual = (counts > len(values) / 5) & (levels > 0) & (levels < 9999)
+    is_code = np.isin(levels, _USUAL_CODES) & (levels < low - reach / 10)
+    return levels[
+        is_code | (is_far & ((counts > 1) | (np.abs(levels) > 1e30)) & ~is_usual)
+    ].tolist()

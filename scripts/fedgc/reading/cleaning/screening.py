@@ -1,6 +1,6 @@
 """Columns that add nothing and would make a matrix singular, and those that link to nothing."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,15 +8,19 @@ from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.reading.cleaning.clock_signals import SignalFinder, misfit
+from fedgc.reading.names import Processes
 from fedgc.reading.notes import Notes, listing
 from fedgc.reading.record import Record
+
+# A record's segment, step and time.
+Clock = tuple[Indices, Indices, NDArray[np.datetime64] | None]
+Owners = Mapping[str, str]
 
 LONGEST_DELAY = 50
 DELAYED_COPY = "a delayed copy of"
 _SAMPLE_ROWS = 128
 # Shares of a column's variance: what counts as nothing, and the most that rounding may explain.
 _NEGLIGIBLE, _ROUNDING_AT_MOST = 1e-10, 1e-4
-_PLACEHOLDERS = (-999.0, -999.25, -9999.0, -99999.0, -32768.0, -999999.0)
 
 
 @dataclass(frozen=True)
@@ -31,27 +35,26 @@ class Standardised:
 
     names: list[str]
     values: Matrix
+    correlation: Matrix
     mean: Vector
     deviation: Vector
     rounding: Vector
 
 
 def screened_record(
-    columns: dict[str, Vector],
-    processes: Mapping[str, Sequence[str]],
-    clock: tuple[Indices, Indices, NDArray[np.datetime64] | None],
-    min_cross_correlation: float,
-    notes: Notes,
+    columns: dict[str, Vector], processes: Processes, clock: Clock, threshold: float, notes: Notes
 ) -> Record:
     """Standardise finite `columns`, and set aside those that add nothing.
 
-    `clock` is the record's segment, step and time. `columns` is emptied, to spare memory.
+    `threshold` is min_cross_correlation. `columns` is emptied, to spare memory.
     """
-    order = [name for own in processes.values() for name in own if name in columns]
+    owners = {name: process for process, own in processes.items() for name in own}
+    order = [name for name in owners if name in columns]
     data = _standardise({name: columns[name] for name in order}, len(clock[0]), notes)
-    kept = (
-        _informative(data, clock[0], processes, min_cross_correlation, notes) if data.names else []
-    )
+    _drop_redundant(data, clock[0], owners, notes)
+    if threshold:
+        _drop_unrelated(data, owners, threshold, notes)
+    kept = _kept(data, notes)
     for place, column in enumerate(kept):
         if place != column:
             data.values[place] = data.values[column]
@@ -83,58 +86,40 @@ def _standardise(columns: Mapping[str, Vector], rows: int, notes: Notes) -> Stan
         if high / 2 - low / 2 <= 4 * np.spacing(size):
             notes.dropped[name] = "constant"
             continue
-        if low in _PLACEHOLDERS or size > 1e30:
-            notes.warnings.append(
-                f"{name} reaches {low if -low > high or low in _PLACEHOLDERS else high:g}, which "
-                "looks like a placeholder. If it is one, add it to reading.missing_values."
-            )
         # Scaling first keeps the squares of very large and very small values in range.
         scaled = np.divide(column, size, out=values[len(names)])
         scaled -= (mean := scaled.mean())
         scaled /= (deviation := np.sqrt(scaled @ scaled / rows))
         names.append(name)
         moments.append((mean * size, deviation * size, _last_digit(column) / (deviation * size)))
-    return Standardised(names, values[: len(names)], *np.reshape(moments, (-1, 3)).T)
+    values = values[: len(names)]
+    return Standardised(names, values, values @ values.T / rows, *np.reshape(moments, (-1, 3)).T)
 
 
-def _informative(
-    data: Standardised,
-    segment: Indices,
-    processes: Mapping[str, Sequence[str]],
-    min_cross_correlation: float,
-    notes: Notes,
-) -> list[int]:
-    """The numbers of the columns to keep. Of two that say the same, the earlier one stays."""
+def _kept(data: Standardised, notes: Notes) -> list[int]:
+    return [number for number, name in enumerate(data.names) if name not in notes.dropped]
+
+
+def _drop_redundant(data: Standardised, segment: Indices, owners: Owners, notes: Notes) -> None:
+    """Of two columns that say the same, the earlier one stays."""
+    if not data.names:
+        return
     finder = SignalFinder(segment)
     for name, values, rounding in zip(data.names, data.values, data.rounding, strict=True):
         if signal := finder.describe(values, rounding):
             notes.dropped[name] = signal
-    correlation = data.values @ data.values.T / len(segment)
-    process_of = {column: name for name, columns in processes.items() for column in columns}
-    owners = [process_of[name] for name in data.names]
-
-    def kept() -> list[int]:
-        return [number for number, name in enumerate(data.names) if name not in notes.dropped]
-
     # With fewer rows than columns, any column is a combination of the others by chance.
     if len(segment) >= len(data.names) + 2:
-        notes.dropped |= dict(_combinations(data, correlation, kept()))
-    copies = list(_delayed_copies(data, segment, kept()))
+        notes.dropped |= dict(_combinations(data, _kept(data, notes)))
+    copies = _delayed_copies(data, segment, _kept(data, notes))
     # Those within a process go first, so that none of them is also said to stay.
     for copy, original, delay in sorted(copies, key=lambda c: owners[c[0]] != owners[c[1]]):
-        if data.names[copy] in notes.dropped:
-            continue
-        fact = f"{DELAYED_COPY} {data.names[original]}, {delay} sample{'s' * (delay > 1)} later"
+        fact = f"{DELAYED_COPY} {original}, {delay} sample{'s' * (delay > 1)} later"
         if owners[copy] == owners[original]:
-            notes.dropped[data.names[copy]] = fact
-        else:
-            notes.decisions.append(
-                f"{data.names[copy]} is {fact}. It stays, as a link from {owners[original]} to "
-                f"{owners[copy]}."
-            )
-    if min_cross_correlation:
-        _drop_unrelated(data.names, owners, correlation, kept(), min_cross_correlation, notes)
-    return kept()
+            notes.dropped.setdefault(copy, fact)
+        elif copy not in notes.dropped:
+            link = f"a link from {owners[original]} to {owners[copy]}"
+            notes.decisions.append(f"{copy} is {fact}. It stays, as {link}.")
 
 
 def _last_digit(column: Vector) -> float:
@@ -149,15 +134,13 @@ def _last_digit(column: Vector) -> float:
     return 1e-7 * size
 
 
-def _combinations(
-    data: Standardised, correlation: Matrix, columns: list[int]
-) -> Iterator[tuple[str, str]]:
+def _combinations(data: Standardised, columns: list[int]) -> Iterator[tuple[str, str]]:
     """The columns that earlier ones explain up to rounding, by a Cholesky factor that grows."""
     basis: list[int] = []
     inverse_factor = np.zeros((len(columns), len(columns)))
     for column in columns:
         size = len(basis)
-        projection = inverse_factor[:size, :size] @ correlation[basis, column]
+        projection = inverse_factor[:size, :size] @ data.correlation[basis, column]
         weights = projection @ inverse_factor[:size, :size]
         unexplained = 1 - projection @ projection
         rounding = (data.rounding[column] ** 2 + weights**2 @ data.rounding[basis] ** 2) / 12
@@ -172,7 +155,7 @@ def _combinations(
 
 def _delayed_copies(
     data: Standardised, segment: Indices, columns: list[int]
-) -> Iterator[tuple[int, int, int]]:
+) -> Iterator[tuple[str, str, int]]:
     """(copy, original, delay). A few rows find the suspects, and all rows confirm them."""
     rows = np.linspace(0, len(segment) - 1, _SAMPLE_ROWS).astype(np.int64)
     # A column that is nearly always at rest shows itself only where it is not.
@@ -194,7 +177,7 @@ def _delayed_copies(
                 inside = segment[delay:] == segment[:-delay]
                 pair = data.values[copy, delay:][inside], data.values[original, :-delay][inside]
                 if misfit(*pair) <= tolerance:
-                    yield copy, original, int(delay)
+                    yield data.names[copy], data.names[original], int(delay)
 
 
 def _unit_rows(values: Matrix) -> Matrix:
@@ -202,29 +185,20 @@ def _unit_rows(values: Matrix) -> Matrix:
     return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9)
 
 
-def _drop_unrelated(
-    names: list[str],
-    owners: list[str],
-    correlation: Matrix,
-    columns: list[int],
-    threshold: float,
-    notes: Notes,
-) -> None:
-    for process in dict.fromkeys(owners[column] for column in columns):
-        own = [column for column in columns if owners[column] == process]
-        others = [column for column in columns if owners[column] != process]
-        if not others:
-            notes.decisions.append("With one process, min_cross_correlation does not apply.")
-            return
-        best = np.abs(correlation[np.ix_(own, others)]).max(axis=1)
-        is_weak = best <= threshold
-        if is_weak.all():
-            is_weak[best.argmax()] = False
+def _drop_unrelated(data: Standardised, owners: Owners, threshold: float, notes: Notes) -> None:
+    kept = _kept(data, notes)
+    names, strengths = [data.names[c] for c in kept], np.abs(data.correlation[np.ix_(kept, kept)])
+    processes = np.array([owners[name] for name in names])
+    if len(set(processes)) < 2:
+        notes.decisions.append("With one process, min_cross_correlation does not apply.")
+        return
+    best = (strengths * (processes[:, None] != processes)).max(axis=1)
+    for column in np.flatnonzero(best <= threshold):
+        name, value = names[column], f"{best[column]:.2f}"
+        if column != np.where(processes == owners[name], best, -1).argmax():
+            notes.dropped[name] = f"weakly correlated with the other processes (at most {value})"
+        else:
             notes.warnings.append(
-                f"No column of {process} has a correlation above {threshold:g} with another "
-                f"process. Its best one, {names[own[best.argmax()]]} at {best.max():.2f}, was kept."
-            )
-        for column, value in zip(np.array(own)[is_weak], best[is_weak], strict=True):
-            notes.dropped[names[column]] = (
-                f"weakly correlated with the other processes (at most {value:.2f})"
+                f"No column of {owners[name]} has a correlation above {threshold:g} with another "
+                f"process. Its best one, {name} at {value}, was kept."
             )

@@ -5,17 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Vector
 from fedgc.core.errors import FedGCError
 from fedgc.reading.cleaning.numbers import BAD, common_unit, read_numbers
 from fedgc.reading.cleaning.placeholders import placeholders_in
-from fedgc.reading.clocks.parsing import Scale
+from fedgc.reading.clocks.parsing import UNDATED, Scale
 from fedgc.reading.clocks.units import NO_TIME, distinct_times, usual_interval
-from fedgc.reading.logs import Log
-from fedgc.reading.notes import Notes, listing
-from fedgc.reading.settings import ReadingSettings
+from fedgc.reading.logs import Log, Mask
+from fedgc.reading.notes import Source, listing
 
 # Two exports of one sample may be rounded differently. This is in standard deviations.
 _SAME_VALUE = 0.01
@@ -34,11 +32,11 @@ class Track:
     values: dict[str, Vector]
 
 
-def on_one_clock(logs: list[Log], used: set[str]) -> tuple[list[Log], Scale]:
+def on_one_clock(logs: list[Log], used: set[str]) -> list[Log]:
     """Logs with dates stay where they are. Those without follow each other, or run side by side."""
     scales = {log.scale: log.table.source for log in logs}
     if scales.keys() == {Scale.UTC, Scale.OFFSET}:
-        return logs, Scale.OFFSET
+        return [replace(log, scale=Scale.OFFSET) for log in logs]
     if len(scales) > 1:
         (plain, source), *_, (_, other) = sorted(scales.items(), key=lambda item: item[0].value)
         lack, cure = {
@@ -48,20 +46,20 @@ def on_one_clock(logs: list[Log], used: set[str]) -> tuple[list[Log], Scale]:
         }[plain]
         raise FedGCError(f"{source} has {lack}, so it cannot be joined with {other}. {cure}.")
     (scale,) = scales
-    if scale not in (Scale.ROWS, Scale.ELAPSED):
-        return logs, scale
+    if scale not in UNDATED:
+        return logs
     files = defaultdict(list)
     for log in logs:
-        files[log.table.source].append(log)
+        files[log.table.source.name].append(log)
     tags = [used & {name for log in own for name in log.table.columns} for own in files.values()]
     if set.intersection(*tags):
-        return _one_after_another(list(files.values())), scale
+        return _one_after_another(list(files.values()))
     if scale is Scale.ROWS or sum(map(len, tags)) > len(set.union(*tags)):
         raise FedGCError(
             f"{listing(files)} have different columns, and no dates to join them by. "
             "Export them with dates and times, or as one table."
         )
-    return logs, scale
+    return logs
 
 
 def _one_after_another(files: list[list[Log]]) -> list[Log]:
@@ -77,116 +75,78 @@ def _one_after_another(files: list[list[Log]]) -> list[Log]:
     return result
 
 
-def merge_logs(
-    logs: list[Log], names: Sequence[str], settings: ReadingSettings, notes: Notes
-) -> list[Track]:
+def merge_logs(logs: list[Log], names: Sequence[str], source: Source) -> list[Track]:
     """The named tags. Those that hold text or nothing are dropped."""
     groups: dict[tuple[int, ...], dict[str, Vector]] = defaultdict(dict)
-    marked = []
+    marked, dropped = [], source.notes.dropped
     for name in names:
         tables = {n: log.table for n, log in enumerate(logs) if name in log.table.columns}
         unit = common_unit(tables.values(), name)
-        read = (read_numbers(table, name, settings, unit) for table in tables.values())
-        parts = [values for values in read if values is not None]
+        parts = [v for t in tables.values() if (v := read_numbers(t, name, unit)) is not None]
         if len(parts) < len(tables):
-            notes.dropped[name] = "text, not numbers"
-        elif not any(np.isfinite(values).any() for values in parts):
-            notes.dropped[name] = "empty"
+            dropped[name] = "text, not numbers"
+        elif not np.isfinite(values := np.concatenate(parts)).any():
+            dropped[name] = "empty"
         else:
-            values = parts[0] if len(parts) == 1 else np.concatenate(parts)
-            if codes := [] if settings.keep_placeholders else placeholders_in(values):
+            if codes := [] if source.settings.keep_placeholders else placeholders_in(values):
                 values[np.isin(values, codes)] = BAD
                 marked.append(f"{name} ({listing(f'{code:g}' for code in codes)})")
             groups[tuple(tables)][name] = values
     if marked:
-        notes.warnings.append(
-            f"{listing(marked)}: these values repeat far outside the others, and were taken as "
-            "placeholders for no reading. If they are real, set reading.keep_placeholders to true."
+        source.called(listing(marked)).warn(
+            "these values repeat far outside the others, and were taken as placeholders for no "
+            "reading. If they are real, set reading.keep_placeholders to true."
         )
-    if texts := [name for name in names if notes.dropped.get(name) == "text, not numbers"]:
-        notes.warnings.append(
-            f"{listing(texts)}: left out, as most cells are text, not numbers. If such a column "
-            "names the sensor or machine of each row, list it in reading.tag_columns."
-        )
-    return [
-        _in_order([logs[number] for number in numbers], values, settings, notes)
-        for numbers, values in groups.items()
-    ]
+    if texts := listing(name for name in names if dropped.get(name) == "text, not numbers"):
+        source.called(texts).warn(f"left out, as most cells are text, not numbers. {_TELL_APART}")
+    return [_in_order([logs[n] for n in own], values, source) for own, values in groups.items()]
 
 
-def _in_order(
-    logs: list[Log], values: dict[str, Vector], settings: ReadingSettings, notes: Notes
-) -> Track:
+def _in_order(logs: list[Log], values: dict[str, Vector], source: Source) -> Track:
     time = np.concatenate([log.time for log in logs])
     if time[0] != NO_TIME and (time[1:] > time[:-1]).all():
         return Track(time, values)
-    sources = listing(dict.fromkeys(log.table.source for log in logs))
-    rows = np.flatnonzero(time != NO_TIME)
-    if (np.diff(time[rows]) < 0).any():
-        notes.decisions.append(f"{sources}: the rows were put in the order of the clock.")
-    rows = rows[np.argsort(time[rows], kind="stable")]
-    starts = np.flatnonzero(np.diff(time[rows], prepend=time[rows[0]] - 1))
+    source = source.called(listing(dict.fromkeys(log.table.source.name for log in logs)))
+    source.note("the rows were sorted by the clock, and any that repeat a time were merged.")
+    rows = np.argsort(time, kind="stable")[np.count_nonzero(time == NO_TIME) :]
+    instants, starts = np.unique(time[rows], return_index=True)
     owners = np.repeat(np.arange(len(logs)), [len(log.time) for log in logs])
     if np.count_nonzero(np.diff(owners[rows[starts]])) > len(logs) + len(starts) / 3:
-        notes.warnings.append(f"{sources} take turns in time, and were merged. {_TELL_APART}")
-    conflicts = np.zeros(len(starts), dtype=bool)
+        source.warn(f"these take turns in time, and were merged. {_TELL_APART}")
+    conflicts, average = np.zeros(len(starts), dtype=bool), bool(source.settings.resample)
     for name in values:
-        values[name] = values[name][rows]
-        if len(starts) < len(rows):
-            values[name], differs = _one_per_instant(values[name], starts, bool(settings.resample))
-            conflicts |= differs
+        values[name], differs = _one_per_instant(values[name][rows], starts, average)
+        conflicts |= differs
     if conflicts.any():
-        first = rows[starts[conflicts.argmax()] + np.arange(2)]
-        _report_conflicts(logs, first, conflicts.sum(), len(starts), settings, notes)
-    elif len(starts) < len(rows):
-        notes.decisions.append(f"{sources}: rows that repeat a time were merged.")
-    return Track(time[rows[starts]], values)
+        pair = rows[starts[conflicts.argmax()] + np.arange(2)]
+        places = [logs[owners[r]].table.place(r - np.searchsorted(owners, owners[r])) for r in pair]
+        _report_conflicts(places, owners[pair[0]] == owners[pair[1]], conflicts, source)
+    return Track(instants, values)
 
 
-def _one_per_instant(
-    values: Vector, starts: Indices, average: bool
-) -> tuple[Vector, NDArray[np.bool_]]:
+def _one_per_instant(values: Vector, starts: Indices, average: bool) -> tuple[Vector, Mask]:
     """The value that the rows of each instant agree on, and where they do not."""
     good = np.isfinite(values)
     numbers = np.where(good, values, np.nan)
     low, high = np.fmin.reduceat(numbers, starts), np.fmax.reduceat(numbers, starts)
-    differs = high - low > (_SAME_VALUE * values[good].std() if good.any() else 0)
-    differs &= ~np.isclose(low, high, rtol=1e-12, atol=0)
-    if average:
-        totals = np.add.reduceat(np.where(good, values, 0), starts)
-        low[differs] = totals[differs] / np.add.reduceat(good, starts, dtype=int)[differs]
-    else:
-        low[differs] = BAD
+    tolerance = _SAME_VALUE * values[good].std() if good.any() else 0
+    differs = high - low > tolerance + 1e-12 * np.abs(high)
+    totals, counts = (np.add.reduceat(x, starts) for x in (np.nan_to_num(numbers), 1.0 * good))
+    low[differs] = totals[differs] / counts[differs] if average else BAD
     low[np.isnan(low) & np.logical_or.reduceat(np.isinf(values), starts)] = BAD
     return low, differs
 
 
-def _report_conflicts(
-    logs: list[Log],
-    rows: Indices,
-    conflicts: int,
-    instants: int,
-    settings: ReadingSettings,
-    notes: Notes,
-) -> None:
-    starts = np.cumsum([0, *(len(log.time) for log in logs)])
-    owners = np.searchsorted(starts, rows, side="right") - 1
-    places = [logs[n].table.place(row - starts[n]) for n, row in zip(owners, rows, strict=True)]
+def _report_conflicts(places: list[str], is_one_log: bool, conflicts: Mask, source: Source) -> None:
     fact = (
-        f"{places[0]} and {places[1]} have the same time but different values, "
-        f"as at {conflicts:,} of {instants:,} times."
+        f"{' and '.join(places)} have the same time but different values, "
+        f"as at {conflicts.sum():,} of {len(conflicts):,} times."
     )
-    if settings.resample:
-        notes.warnings.append(f"{fact} Those values were averaged. {_TELL_APART}")
-    elif conflicts <= _MOST_CONFLICTS * instants:
-        notes.warnings.append(
-            f"{fact} Those values were taken as missing. If the cause is daylight saving, "
-            "set reading.time_zone."
-        )
-    elif owners[0] != owners[1]:
-        raise FedGCError(f"{fact} {_TELL_APART} Otherwise list only one of the files.")
+    if source.settings.resample:
+        source.notes.warnings.append(f"{fact} Those values were averaged. {_TELL_APART}")
+    elif conflicts.mean() <= _MOST_CONFLICTS:
+        cure = "If the cause is daylight saving, set reading.time_zone."
+        source.notes.warnings.append(f"{fact} Those values were taken as missing. {cure}")
     else:
-        raise FedGCError(
-            f"{fact} {_TELL_APART} If the clock has lost its seconds, set reading.clock_columns "
-            "to [] and give reading.interval."
-        )
+        cure = "If the clock lacks seconds, set reading.clock_columns to [] and reading.interval."
+        raise FedGCError(f"{fact} {_TELL_APART} {cure if is_one_log else 'Or list only one file.'}")

@@ -41,6 +41,10 @@ class Day:
     is_conventional: bool = False
     has_year: bool = True
 
+    @property
+    def traits(self) -> tuple[bool, bool, bool]:
+        return bool(self.numbers), self.has_year, self.offset_minutes is None
+
 
 def read_day(before: str, after: str) -> Day | None:
     """What the text before and after a time of day says, or None if it makes no sense."""

@@ -6,8 +6,8 @@ import numpy as np
 
 from fedgc.core.arrays import Indices
 from fedgc.reading import limits
-from fedgc.reading.clocks.units import spell_duration, usual_interval
-from fedgc.reading.notes import Notes
+from fedgc.reading.clocks.units import read_duration, spell_duration, usual_interval
+from fedgc.reading.notes import Source
 
 # A silence this many times longer than the usual ones is an outage, even if tags log on change.
 _OUTAGE = 20
@@ -30,15 +30,10 @@ class Grid:
     native_interval: float
 
 
-def build_grid(
-    logged: Indices,
-    busiest: Indices,
-    resample: int | None,
-    max_hold: int,
-    columns: int,
-    notes: Notes,
-) -> Grid:
+def build_grid(logged: Indices, busiest: Indices, columns: int, source: Source) -> Grid:
     """`logged` has every instant in the files, and `busiest` those of the tag logged most often."""
+    settings, notes = source.settings, source.notes
+    resample = settings.resample and read_duration(settings.resample, "reading.resample")
     native, base = _native_sampling(logged, busiest)
     interval = resample or native
     if resample or base is None:
@@ -59,7 +54,7 @@ def build_grid(
         step = _steps(base, interval)
         is_last = np.diff(step, append=step[-1] + 1) > 0
         step, time = step[is_last], base[is_last]
-    return Grid(*_bridged(time, step, max_hold, columns), interval, native)
+    return Grid(*_bridged(time, step, settings.max_hold, columns), interval, native)
 
 
 def is_steady(time: Indices) -> bool:
@@ -115,7 +110,7 @@ def _bridged(time: Indices, step: Indices, max_hold: int, columns: int) -> tuple
         return time, step
     counts = np.where(jumps <= max(max_hold + 1, _OUTAGE * np.quantile(jumps, 0.9)), jumps, 1)
     cure = "Set reading.resample to a longer interval."
-    limits.check_cells("The record", int(counts.sum()), columns, cure)
+    limits.CELLS.check("The record", int(counts.sum()) * columns, cure)
     within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     spacing = np.diff(time, append=time[-1]) // jumps
     return (

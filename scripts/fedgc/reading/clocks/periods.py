@@ -3,12 +3,12 @@
 from datetime import datetime, timedelta
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from fedgc.core.errors import FedGCError
 from fedgc.reading.clocks.grid import Grid
-from fedgc.reading.clocks.parsing import Scale
-from fedgc.reading.clocks.units import as_instant
+from fedgc.reading.clocks.parsing import UNDATED, Scale
 from fedgc.reading.clocks.zones import zone_named
 from fedgc.reading.settings import ReadingSettings
 
@@ -42,7 +42,7 @@ def unwanted_rows(
 
 def _instant(text: str, setting: str, is_end: bool, scale: Scale, zone: str | None) -> int:
     where = f'reading.{setting}: "{text}"'
-    if scale in (Scale.ROWS, Scale.ELAPSED):
+    if scale in UNDATED:
         raise FedGCError(f"{where} cannot be found, as the files have no dates. Give a row number.")
     try:
         time = datetime.fromisoformat(text)
@@ -57,4 +57,4 @@ def _instant(text: str, setting: str, is_end: bool, scale: Scale, zone: str | No
             f"{where} and the files' clock do not both have a zone. Write it as the files do, "
             "or set reading.time_zone."
         )
-    return as_instant(time)
+    return int(pd.Timestamp(time).as_unit("us").asm8.astype(np.int64))

@@ -27,12 +27,6 @@ def as_datetime(instant: int | np.int64) -> datetime:
     return EPOCH + timedelta(microseconds=int(instant))
 
 
-def as_instant(time: datetime) -> int:
-    """UTC if the time has a zone, and otherwise as its wall clock shows it."""
-    since = time.replace(tzinfo=None) - (time.utcoffset() or timedelta()) - EPOCH
-    return since // timedelta(microseconds=1)
-
-
 def read_duration(text: str, setting: str) -> int:
     found = re.fullmatch(r"(\d+\.?\d*) ?([a-z]+)", text)
     if not found or found[2] not in UNITS or float(found[1]) * UNITS[found[2]] < 1:
@@ -47,15 +41,10 @@ def spell_duration(duration: float) -> str:
 
 def distinct_times(times: list[Indices]) -> Indices:
     """The instants that occur in any of these, in order."""
-    time = times[0] if len(times) == 1 else np.concatenate(times)
-    if (time[1:] > time[:-1]).all() and NO_TIME not in time[:1]:
-        return time
-    time = np.sort(time[time != NO_TIME], kind="stable")
-    return time[np.diff(time, prepend=time[:1] - 1) > 0]
+    time = np.sort(np.concatenate(times), kind="stable")
+    return time[time != np.append(NO_TIME, time[:-1])]
 
 
 def usual_interval(time: Indices) -> float:
     """The median time between distinct instants that are in order."""
-    gaps = np.diff(time)
-    middle = (len(gaps) - 1) // 2
-    return float(np.partition(gaps, middle)[middle]) if len(gaps) else SECOND
+    return float(np.quantile(np.diff(time), 0.5, method="lower")) if len(time) > 1 else SECOND

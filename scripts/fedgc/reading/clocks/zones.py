@@ -3,19 +3,12 @@
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 import numpy as np
+import pandas as pd
 
 from fedgc.core.arrays import Indices
 from fedgc.core.errors import FedGCError, did_you_mean
-from fedgc.reading.clocks.units import (
-    DAY,
-    HOUR,
-    NO_TIME,
-    as_datetime,
-    distinct_times,
-    usual_interval,
-)
+from fedgc.reading.clocks.units import DAY, HOUR, NO_TIME, as_datetime, usual_interval
 from fedgc.reading.formats.table import Table
-from fedgc.reading.notes import Notes
 
 
 def zone_named(name: str) -> ZoneInfo:
@@ -28,10 +21,8 @@ def zone_named(name: str) -> ZoneInfo:
         ) from None
 
 
-def to_utc(table: Table, local: Indices, zone: ZoneInfo, notes: Notes) -> Indices:
+def to_utc(table: Table, local: Indices, zone: ZoneInfo) -> Indices:
     """The order of the rows tells which pass through a repeated hour each belongs to."""
-    import pandas as pd
-
     rows = _oldest_first(local)
     wall = pd.DatetimeIndex(local[rows].astype("M8[us]"))
     early, late = (
@@ -54,25 +45,22 @@ def to_utc(table: Table, local: Indices, zone: ZoneInfo, notes: Notes) -> Indice
         steps = np.diff(local[rows[hour]], prepend=local[rows[hour[0]]] - 1)
         if (steps < 0).sum() > 1:
             time[rows[hour]] = NO_TIME
-            notes.warnings.append(
-                f"{table.source}: the hour that daylight saving repeats on "
-                f"{as_datetime(night * DAY):%Y-%m-%d} was left out, as its rows are in no order."
-            )
+            day = f"{as_datetime(night * DAY):%Y-%m-%d}"
+            table.source.warn(f"the hour that repeats on {day} was left out, as it has no order.")
         else:
             second = hour[np.cumsum(steps < 0) > 0 if (steps < 0).any() else steps == 0]
             time[rows[second]] = late[second]
     return time
 
 
-def without_repeated_hours(table: Table, local: Indices, notes: Notes) -> Indices:
+def without_repeated_hours(table: Table, local: Indices) -> Indices:
     """With no zone given, warn of jumps that look like daylight saving, and never mix two hours."""
     rows = _oldest_first(local)
     steps = np.diff(local[rows])
     suspects = np.flatnonzero((steps < 0) | (steps > HOUR))
     if not len(suspects) or (steps < 0).mean() > 0.01:
         return local
-    interval = usual_interval(distinct_times([local]))
-    if interval > HOUR:
+    if (interval := usual_interval(np.unique(local[rows]))) > HOUR:
         return local
     time = local.copy()
     for place in suspects[np.abs(np.abs(steps[suspects] - interval) - HOUR) < interval / 2 + 1]:
@@ -82,8 +70,8 @@ def without_repeated_hours(table: Table, local: Indices, notes: Notes) -> Indice
             continue
         time[(after <= local) & (local <= before)] = NO_TIME
         effect = "That hour was left out" if after < before else "That was taken as a hole"
-        notes.warnings.append(
-            f"{table.source}: the clock jumps by an hour on {when:%Y-%m-%d}, as for daylight "
+        table.source.warn(
+            f"the clock jumps by an hour on {when:%Y-%m-%d}, as for daylight "
             f"saving. {effect}. Set reading.time_zone to read across it."
         )
     return time

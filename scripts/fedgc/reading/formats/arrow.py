@@ -1,4 +1,4 @@
-"""Arrow to NumPy and back through DLPack, as Arrow's other conversions load pandas in every job."""
+"""Between Arrow and NumPy. DLPack spares each job that loads a record the import of pandas."""
 
 from typing import Any
 
@@ -14,11 +14,6 @@ def to_numpy(column: pa.ChunkedArray, dtype: Any, null: Any = 0) -> NDArray[Any]
     return np.array(pc.coalesce(column.cast(hole.type), hole).combine_chunks().to_tensor())
 
 
-def to_mask(column: pa.ChunkedArray) -> NDArray[np.bool_]:
-    """A Boolean column, in which a null is false."""
-    return to_numpy(column, np.uint8).view(bool)
-
-
 def from_numpy(values: NDArray[Any]) -> pa.Array:
     """Numbers or times of 64 bits as an Arrow array."""
     bits = pa.Array.from_dlpack(np.array(values).view(np.int64))
@@ -26,12 +21,11 @@ def from_numpy(values: NDArray[Any]) -> pa.Array:
 
 
 def matches(text: pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:
-    """Which cells match the regular expression as a whole."""
-    return to_mask(pc.match_substring_regex(text, f"^(?:{pattern})$"))
+    """Which cells match the regular expression as a whole. A null does not."""
+    return np.array(pc.match_substring_regex(text, f"^(?:{pattern})$").fill_null(False))
 
 
 def distinct(column: pa.ChunkedArray) -> tuple[list[str], NDArray[np.int64]]:
     """The distinct cells as text, and each row's place among them. A null is empty text."""
-    encoded = column.cast(pa.string()).combine_chunks().dictionary_encode(null_encoding="encode")
-    words = [word or "" for word in encoded.dictionary.to_pylist()]
-    return words, to_numpy(pa.chunked_array(encoded.indices), np.int64)
+    encoded = column.cast(pa.string()).fill_null("").combine_chunks().dictionary_encode()
+    return encoded.dictionary.to_pylist(), np.array(encoded.indices, np.int64)

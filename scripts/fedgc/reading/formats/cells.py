@@ -1,25 +1,28 @@
-"""What a single cell looks like. The patterns suit both Python's and Arrow's expressions."""
+"""What a single cell looks like."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from enum import Enum, auto
 from functools import lru_cache
 
+from fedgc.reading.names import folded
+
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
-GROUPING_SPACE = "[ '’\u00a0\u202f\u2009]"
+_GROUPING_SPACE = "[ '’\u00a0\u202f\u2009]"
 
 
 def _number(decimal: str, thousands: str) -> str:
     # One number has one kind of thousands mark. Groups of two are Indian: 12,34,567.
-    marks = (thousands, GROUPING_SPACE)
+    marks = (thousands, _GROUPING_SPACE)
     grouped = "|".join(rf"[1-9]\d{{0,2}}(?:{mark}\d{{2,3}})*{mark}\d{{3}}" for mark in marks)
     return rf"[-+]?(?:(?:\d+|{grouped})(?:{decimal}\d*)?|{decimal}\d+){_EXPONENT}"
 
 
 DECIMAL_MARKS: dict[str | None, str] = {"point": ".", "comma": ","}
-POINT_NUMBER = _number(r"\.", ",")
-COMMA_NUMBER = _number(",", r"\.")
+_NUMBERS = {".": _number(r"\.", ","), ",": _number(",", r"\.")}
 UNIT = r"\s*[%°€$£][A-Za-z]?|\s+[A-Za-zµ][A-Za-z/²³]{0,4}(?:3/[a-z]+)?"
 
 BLANK_WORDS = frozenset(["", "nan", "na", "null", "none", "-", "--", "---", "–", "—", "\\n", "."])
@@ -29,7 +32,8 @@ _BAD_WORD_LIST = """
     no result, no sample, no value, calc failed, scan off, shutdown, pt created, configure,
     not connect, not connected, intf shut, arc off-line, out of serv, over range, under range,
     invalid, error, err, failed, unknown, unavailable, missing, uncertain, n/a, n.a., n/d, k.a.,
-    nil, void, ?, ??, ???, inf, -inf, +inf, infinity, -infinity, #n/a, #na, #nv, #value!, #div/0!
+    nil, void, schlecht, ?, ??, ???, inf, -inf, +inf, infinity, -infinity, #n/a, #na, #nv, #value!,
+    #div/0!
     """
 _BAD_WORDS = frozenset(word.strip() for word in _BAD_WORD_LIST.split(","))
 # No list has them all, but most are made from a few stems, or are a spreadsheet's or C's errors.
@@ -48,8 +52,8 @@ STATES = {
     for level, word in enumerate(pair.split("/"))
 }
 
-_IS_POINT, _IS_COMMA = re.compile(POINT_NUMBER, re.ASCII), re.compile(COMMA_NUMBER, re.ASCII)
-_IS_NUMBER = re.compile(rf"['(−€$£]*(?:{POINT_NUMBER}|{COMMA_NUMBER})[-)]?(?:{UNIT})?", re.ASCII)
+_ANY_NUMBER = "|".join(_NUMBERS.values())
+_IS_NUMBER = re.compile(rf"['(−€$£]*(?:{_ANY_NUMBER})[-)]?(?:{UNIT})?", re.ASCII)
 _DATE = (
     r"\d{1,4}[-/]\d{1,2}[-/]\d{1,4}|\d\d?\. ?\d\d?\. ?(?:\d\d){1,2}"
     r"|\d{4}\.\d\d?\.\d\d?|\d{8}[T_ ]\d\d:?\d\d|\d\d[A-Za-z]{3}\d{4}"
@@ -97,11 +101,22 @@ def is_bad_word(word: str) -> bool:
     return word in _BAD_WORDS or bool(_COMPLAINT.search(word))
 
 
+def number(cell: str, mark: str) -> float:
+    """What the cell says if `mark` is the decimal one, or NaN."""
+    if not re.fullmatch(_NUMBERS[mark], cell, re.ASCII):
+        return math.nan
+    return float(re.sub(rf"[^-+\deE{mark}]", "", cell).replace(",", "."))
+
+
+def level(cell: str) -> float | str:
+    """A code or a label as a number if it is one, and otherwise as a folded word."""
+    word = folded(cell)
+    with suppress(ValueError):
+        return word if word in BLANK_WORDS else float(word.replace(",", "."))
+    return float.fromhex(word) if re.fullmatch(r"0x[\da-f]{1,16}", word) else word
+
+
 def shown_decimal_mark(cells: Iterable[str]) -> str | None:
     """The decimal mark that these cells prove, if just one: 0,5 proves it, and 1,234 does not."""
-    readings = {
-        (bool(_IS_POINT.fullmatch(cell)), bool(_IS_COMMA.fullmatch(cell)))
-        for cell in map(str.strip, cells)
-    }
-    point, comma = (True, False) in readings, (False, True) in readings
-    return None if point == comma else "." if point else ","
+    fits = {"".join(m for m in ".," if not math.isnan(number(c.strip(), m))) for c in cells}
+    return next(iter(proven)) if len(proven := fits & {".", ","}) == 1 else None

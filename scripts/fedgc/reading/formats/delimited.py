@@ -18,38 +18,34 @@ from fedgc.reading.formats.rows import TableBuilder, lies_sideways, table_from_r
 from fedgc.reading.formats.separators import SEPARATORS, find_separator, single_spaced, split_lines
 from fedgc.reading.formats.table import Table
 from fedgc.reading.formats.text import measure, text_blocks
-from fedgc.reading.notes import Notes
-from fedgc.reading.settings import ReadingSettings
+from fedgc.reading.notes import Source
 
 # A spreadsheet that took each line for one cell saves it in quotes.
 _WRAPPED = re.compile(r'(?m)^"(?=.*[,;\t].*[,;\t])((?:[^"\n]++|"")*+)"[ \t]*$')
 _ANCHORS = {Kind.TIME: r"\s*\d+[-/.:]\w+[-/.: ].*", Kind.NUMBER: r"\s*[-+]?[\d.,][-+\d.,eE]*\s*"}
 
 
-def read_delimited(
-    source: str, file: IO[bytes], settings: ReadingSettings, notes: Notes, preview: bool
-) -> Iterator[Table]:
-    size, encoding = measure(source, file, preview)
+def read_delimited(source: Source, file: IO[bytes]) -> Table:
+    size, encoding = measure(source, file)
     blocks = text_blocks(source, file, size, encoding)
     _, start = next(blocks, (0, ""))
     lines = start.split("\n", HEAD_ROWS)[:HEAD_ROWS]
     is_wrapped = all(_WRAPPED.fullmatch(line) for line in lines if line.strip())
     lines = list(map(_unwrapped, lines)) if is_wrapped else lines
-    written = SEPARATORS[settings.separator] if settings.separator else find_separator(lines)
+    written = SEPARATORS.get(source.settings.separator or "") or find_separator(lines)
     names = {separator: name for name, separator in SEPARATORS.items()}
     about = {"format": "text", "encoding": encoding, "separator": names.get(written[0], written)}
     top, separator = single_spaced("\n".join(lines), written)
     head = list(split_lines(source, top, separator))
 
     def tidied() -> Iterator[tuple[int, str]]:
-        for before, block in chain([(0, start)], () if preview else blocks):
+        for before, block in chain([(0, start)], () if source.preview else blocks):
             yield before, single_spaced(_unwrapped(block) if is_wrapped else block, written)[0]
 
-    if lies_sideways(head, settings):
+    if lies_sideways(source, head):
         rows = (row for n, block in tidied() for row in split_lines(source, block, separator, n))
-        yield table_from_rows(source, rows, about, settings, notes)
-        return
-    builder = TableBuilder(source, head, about, settings, notes)
+        return table_from_rows(source, rows, about)
+    builder = TableBuilder(source, head, about)
     for before, block in tidied():
         if not before:
             before, block = builder.lines_above, block.split("\n", builder.lines_above)[-1]
@@ -59,7 +55,7 @@ def read_delimited(
             builder.add_rows(split_lines(source, block, separator, before))
     # Where commas separate the cells, a decimal comma would need quotes.
     has_quotes = any('"' in line for line in lines[len(lines) // 2 :])
-    yield builder.table("." if separator == "," and not has_quotes else None)
+    return builder.table("." if separator == "," and not has_quotes else None)
 
 
 def _unwrapped(text: str) -> str:
@@ -67,7 +63,7 @@ def _unwrapped(text: str) -> str:
 
 
 def _full_rows(
-    source: str, block: str, before: int, separator: str, layout: Layout
+    source: Source, block: str, before: int, separator: str, layout: Layout
 ) -> Table | None:
     """The block's cells as text, if each of its lines is empty or a full row of data."""
     content, types = block.encode(), dict.fromkeys(layout.names, pa.string())

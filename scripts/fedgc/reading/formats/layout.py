@@ -9,8 +9,7 @@ from fedgc.core.errors import FedGCError
 from fedgc.reading import limits
 from fedgc.reading.formats.cells import Kind, kind_of, usual_kind
 from fedgc.reading.names import tidy
-from fedgc.reading.notes import Notes, listing, quoted
-from fedgc.reading.settings import ReadingSettings
+from fedgc.reading.notes import Source, listing, quoted
 
 HEAD_ROWS = 1000
 CLOCK_NAME = re.compile(r"(?i)time|date|stamp|epoch|unix|zeit|datum|fecha|hora|heure|\b(gmt|utc)\b")
@@ -37,12 +36,10 @@ class Layout:
         return self.kinds.index(Kind.TIME if Kind.TIME in self.kinds else Kind.NUMBER)
 
 
-def find_layout(
-    source: str, rows: Mapping[int, list[str]], settings: ReadingSettings, notes: Notes
-) -> Layout:
+def find_layout(source: Source, rows: Mapping[int, list[str]]) -> Layout:
     """`rows` are the first ones, by their line."""
-    lines, head = list(rows), list(rows.values())
-    limits.check_columns(source, max(map(len, head), default=0))
+    lines, head, settings = list(rows), list(rows.values()), source.settings
+    limits.FILE_COLUMNS.check(source, max(map(len, head), default=0))
     with_values = (row for row in reversed(head) if any(map(_is_value, row)))
     body = list(islice(with_values, _BODY_ROWS))
     kinds = [usual_kind(cells) for cells in zip_longest(*body, fillvalue="")]
@@ -61,19 +58,22 @@ def find_layout(
         raise FedGCError(f"{source}: reading.header_line must be 0 or from 1 to {lines[-1]}.")
     line = None if header is None else lines[header]
     names = list(settings.column_names) or (_aligned(rows[line], kinds, body) if line else [])
-    if names:
-        _check_width(f"{source}, line {line or 1}", names, body, bool(settings.column_names))
-    if skipped := [n for n in lines[:first_row] if n != line and any(rows[n])]:
-        notes.decisions.append(
-            f"{source}: lines {listing(skipped)} were skipped as title or units."
+    if names and all(any(map(str.strip, row[len(names) :])) for row in body):
+        given = "reading.column_names" if settings.column_names else "the header"
+        raise FedGCError(
+            f"{source}, line {line or 1}: {given} has {len(names)} names, but the rows have "
+            f"{len(body[0])} cells. Name every column. If commas are both the separator and the "
+            "decimal mark, export with semicolons or with quotes."
         )
+    if skipped := [n for n in lines[:first_row] if n != line and any(rows[n])]:
+        source.note(f"lines {listing(skipped)} were skipped as title or units.")
     width = max(len(names), len(kinds))
     names += [""] * (width - len(names))
     kinds += [Kind.EMPTY] * (width - len(kinds))
-    return Layout(distinct_names(source, names, notes), kinds, line, first_row)
+    return Layout(distinct_names(source, names), kinds, line, first_row)
 
 
-def distinct_names(source: str, names: Sequence[str], notes: Notes) -> list[str]:
+def distinct_names(source: Source, names: Sequence[str]) -> list[str]:
     """Tidy names. A column without one is called by its number, and a repeated one is counted."""
     result: dict[str, None] = {}
     for number, cell in enumerate(names, 1):
@@ -83,9 +83,7 @@ def distinct_names(source: str, names: Sequence[str], notes: Notes) -> list[str]
             count += 1
             name = f"{first} ({count})"
         if count == 2 and not CLOCK_NAME.search(first):
-            notes.warnings.append(
-                f"{source} has more than one column {quoted(first)}; the second is {quoted(name)}."
-            )
+            source.warn(f"more than one column is {quoted(first)}; the second is {quoted(name)}.")
         result[name] = None
     return list(result)
 
@@ -163,26 +161,12 @@ def _aligned(header: Sequence[str], kinds: list[Kind], body: list[list[str]]) ->
     names = [header[0].removeprefix("#"), *header[1:]]
     if header[0] == "#" and len(names) > len(kinds):
         del names[0]
-    if len(names) == len(kinds) - 1 and kinds[-1] is not Kind.EMPTY:
-        if kinds[:2] == [Kind.TIME, Kind.TIME]:
-            return [names[0], "", *names[1:]]
-        if _has_row_names(names, kinds, body):
-            return ["", *names]
-    return names
-
-
-def _has_row_names(names: list[str], kinds: list[Kind], body: list[list[str]]) -> bool:
-    """R writes no name, and no separator, over the rows' own names."""
-    if kinds[0] is Kind.TIME:
-        return not CLOCK_NAME.search(names[0])
+    if len(names) != len(kinds) - 1 or kinds[-1] is Kind.EMPTY:
+        return names
+    if kinds[:2] == [Kind.TIME, Kind.TIME]:
+        return [names[0], "", *names[1:]]
+    # R writes no name, and no separator, over the rows' own times or numbers.
     first = [row[0].strip() for row in body]
-    return all(map(str.isdecimal, first)) and int(first[0]) - int(first[-1]) == len(first) - 1
-
-
-def _check_width(place: str, names: list[str], body: list[list[str]], is_given: bool) -> None:
-    if all(any(map(str.strip, row[len(names) :])) for row in body):
-        raise FedGCError(
-            f"{place}: {'reading.column_names' if is_given else 'the header'} has {len(names)} "
-            f"names, but the rows have {len(body[0])} cells. Name every column. If commas are both "
-            "the separator and the decimal mark, export with semicolons or with quotes."
-        )
+    counts = all(map(str.isdecimal, first)) and int(first[0]) - int(first[-1]) == len(first) - 1
+    is_unnamed_clock = kinds[0] is Kind.TIME and not CLOCK_NAME.search(names[0])
+    return ["", *names] if counts or is_unnamed_clock else names

@@ -1,6 +1,5 @@
 """Parquet files."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import IO
@@ -13,33 +12,29 @@ from fedgc.core.errors import FedGCError
 from fedgc.reading import limits
 from fedgc.reading.formats.layout import distinct_names
 from fedgc.reading.formats.table import Table
-from fedgc.reading.notes import Notes
-from fedgc.reading.settings import ReadingSettings
+from fedgc.reading.notes import Source
 
 
-def read_parquet(
-    source: str, file: IO[bytes], settings: ReadingSettings, notes: Notes, preview: bool
-) -> Iterator[Table]:
+def read_parquet(source: Source, file: IO[bytes]) -> Table:
     try:
         stored = pq.ParquetFile(file, pre_buffer=False)
-        _check_size(source, stored.metadata)
-        batches = islice(stored.iter_batches(use_threads=False), 1 if preview else None)
+        sizes = stored.metadata
+        limits.FILE_COLUMNS.check(source, sizes.num_columns)
+        limits.CELLS.check(source, sizes.num_rows * sizes.num_columns)
+        groups = map(sizes.row_group, range(sizes.num_row_groups))
+        limits.UNPACKED.check(source, sum(group.total_byte_size for group in groups))
+        batches = islice(stored.iter_batches(use_threads=False), 1 if source.preview else None)
         cells = pa.Table.from_batches(batches, stored.schema_arrow)
     except (pa.ArrowException, OSError) as error:
         raise FedGCError(
             f"{source} is a Parquet file that is cut off or damaged ({error}). "
             "Download or copy it again."
         ) from None
-    names = distinct_names(source, cells.column_names, notes)
+    names = distinct_names(source, cells.column_names)
     columns = dict(zip(names, map(_plain, cells.columns), strict=True))
-    yield Table(source, columns, np.arange(len(cells)) + 1, about={"format": "Parquet"})
-
-
-def _check_size(source: str, metadata: pq.FileMetaData) -> None:
-    limits.check_columns(source, metadata.num_columns)
-    limits.check_cells(source, metadata.num_rows, metadata.num_columns, "Export a shorter period.")
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    limits.check_unpacked(source, sum(group.total_byte_size for group in groups))
+    index = (cells.schema.pandas_metadata or {}).get("index_columns", [])
+    about = {"format": "Parquet", "index": [name for name in names if name in index]}
+    return Table(source, columns, np.arange(len(cells)) + 1, about=about)
 
 
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -15,8 +15,7 @@ from fedgc.reading.formats.cells import Kind, kind_of, shown_decimal_mark
 from fedgc.reading.formats.layout import HEAD_ROWS, find_layout
 from fedgc.reading.formats.table import Table
 from fedgc.reading.names import folded
-from fedgc.reading.notes import Notes, listing
-from fedgc.reading.settings import ReadingSettings
+from fedgc.reading.notes import Source, listing
 
 # A row's place in the file, and its cells: text, or in a workbook also numbers and times.
 Row = tuple[int, list[Any]]
@@ -28,25 +27,21 @@ _SUMMARY = re.compile(
 )
 
 
-def table_from_rows(
-    source: str, rows: Iterator[Row], about: dict[str, Any], settings: ReadingSettings, notes: Notes
-) -> Table:
+def table_from_rows(source: Source, rows: Iterator[Row], about: dict[str, Any]) -> Table:
     head = list(islice(rows, HEAD_ROWS))
-    if lies_sideways(head, settings):
+    if lies_sideways(source, head):
         filled = [cells for _, cells in chain(head, rows) if any(cell != "" for cell in cells)]
         rows = enumerate(map(list, zip_longest(*filled, fillvalue="")), 1)
         head = list(islice(rows, HEAD_ROWS))
-        notes.warnings.append(
-            f"{source} is far wider than long, so each of its lines was read as one tag."
-        )
-    builder = TableBuilder(source, head, about, settings, notes)
+        source.warn("it is far wider than long, so each of its lines was read as one tag.")
+    builder = TableBuilder(source, head, about)
     builder.add_rows(chain(head[builder.layout.first_row :], rows))
     return builder.table()
 
 
-def lies_sideways(head: Sequence[Row], settings: ReadingSettings) -> bool:
+def lies_sideways(source: Source, head: Sequence[Row]) -> bool:
     """Whether time runs along the lines: the first holds only times, or only measurements."""
-    if not 0 < len(head) < HEAD_ROWS or settings.header_line is not None:
+    if not 0 < len(head) < HEAD_ROWS or source.settings.header_line is not None:
         return False
     first = head[0][1]
     kinds = [kind_of(cell) for cell in as_text(first[:100])]
@@ -61,17 +56,9 @@ def as_text(cells: Iterable[Any]) -> list[str]:
 class TableBuilder:
     """Finds the layout in the `head`, and then gathers the rows of data."""
 
-    def __init__(
-        self,
-        source: str,
-        head: Sequence[Row],
-        about: dict[str, Any],
-        settings: ReadingSettings,
-        notes: Notes,
-    ) -> None:
-        self.source, self.notes = source, notes
+    def __init__(self, source: Source, head: Sequence[Row], about: dict[str, Any]) -> None:
         text = {line: as_text(cells) for line, cells in head}
-        self.layout = layout = find_layout(source, text, settings, notes)
+        self.source, self.layout = source, (layout := find_layout(source, text))
         above = list(text)[: layout.first_row]
         self.lines_above = max(above, default=0)
         self.above = {_key(text[line]) for line in above}
@@ -85,8 +72,7 @@ class TableBuilder:
 
     def add(self, part: Table) -> None:
         self.parts.append(part)
-        rows = sum(len(part.lines) for part in self.parts)
-        limits.check_cells(self.source, rows, len(part.columns), "Export a shorter period.")
+        limits.CELLS.check(self.source, sum(len(p.lines) for p in self.parts) * len(part.columns))
 
     def add_rows(self, rows: Iterable[Row]) -> None:
         names, data = self.layout.names, self._data_rows(rows)
@@ -98,17 +84,21 @@ class TableBuilder:
         lines = np.concatenate([np.empty(0, np.int64), *(part.lines for part in self.parts)])
         # A short row at the very end was cut off, maybe within a number.
         if self.short and self.short[-1] == lines[-1]:
-            lines = lines[:-1]
-            self.notes.warnings.append(
-                f"{self.source}, line {self.short.pop()}: the last row is cut short and was left "
-                "out. Check that the file is complete."
+            lines, cut = lines[:-1], self.short.pop()
+            self.source.warn(f"line {cut}: the last row is cut short and was left out.")
+        if self.short and self.about.get("separator") == "spaces":
+            raise FedGCError(
+                f"{self.source}, line {self.short[0]} has too few cells, and spaces do not show "
+                "which are missing. Write NaN for a missing value, or export as CSV."
             )
-        self._report()
-        columns = {
-            name: _joined([chunk for part in self.parts for chunk in part.columns[name].chunks])
-            for name in self.layout.names
+        if short := listing(self.short):
+            self.source.warn(f"lines {short} have too few cells. The last were taken as empty.")
+        if skipped := listing(self.skipped):
+            self.source.note(f"lines {skipped} were skipped as headers, remarks or totals.")
+        chunks = {
+            n: [c for p in self.parts for c in p.columns[n].chunks] for n in self.layout.names
         }
-        columns = {name: column[: len(lines)] for name, column in columns.items()}
+        columns = {name: _joined(own)[: len(lines)] for name, own in chunks.items()}
         return Table(self.source, columns, lines, self.decimal_mark or implied_mark, self.about)
 
     def _data_rows(self, rows: Iterable[Row]) -> Iterator[Row]:
@@ -128,23 +118,6 @@ class TableBuilder:
             if len(cells) < needed:
                 self.short.append(line)
             yield line, cells if len(cells) == width else (cells + [""] * width)[:width]
-
-    def _report(self) -> None:
-        if self.short and self.about.get("separator") == "spaces":
-            raise FedGCError(
-                f"{self.source}, line {self.short[0]} has too few cells, and spaces do not show "
-                "which are missing. Write NaN for a missing value, or export as CSV."
-            )
-        if self.short:
-            self.notes.warnings.append(
-                f"{self.source}: lines {listing(self.short)} have too few cells. "
-                "Their last columns were taken as empty."
-            )
-        if self.skipped:
-            self.notes.decisions.append(
-                f"{self.source}: repeated headers, remarks and totals were skipped, in lines "
-                f"{listing(self.skipped)}."
-            )
 
     def _is_data(self, line: int, cells: list[str]) -> bool:
         filled = [cell.strip() for cell in cells if cell.strip()]
@@ -174,10 +147,7 @@ class TableBuilder:
 
 
 def _key(cells: Sequence[str]) -> tuple[str, ...]:
-    words = [folded(cell) for cell in cells]
-    while words and not words[-1]:
-        words.pop()
-    return tuple(words)
+    return tuple("\n".join(map(folded, cells)).rstrip("\n").split("\n"))
 
 
 def _as_array(cells: Sequence[Any]) -> pa.ChunkedArray:

@@ -46,7 +46,7 @@ def single_spaced(text: str, separator: str) -> tuple[str, str]:
     return re.sub(gap, single, "\n".join(map(str.strip, text.split("\n")))), single
 
 
-def split_lines(source: str, text: str, separator: str, before: int = 0) -> Iterator[Row]:
+def split_lines(source: object, text: str, separator: str, before: int = 0) -> Iterator[Row]:
     """Each row with the number of its last line, where `before` lines precede the text."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=separator != " ")
     # A cell may hold line breaks, but one that holds rows began with a stray quote.

@@ -1,6 +1,5 @@
 """A file's cells under their column names, before any meaning is given to them."""
 
-import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,13 +9,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices
-from fedgc.reading.formats.arrow import to_mask
-from fedgc.reading.formats.cells import Kind, usual_kind
+from fedgc.core.errors import FedGCError
+from fedgc.reading.formats.arrow import distinct
+from fedgc.reading.formats.cells import Kind, level, usual_kind
 from fedgc.reading.names import required
-from fedgc.reading.settings import ReadingSettings
+from fedgc.reading.notes import Source, quoted
 
 _SAMPLE_CELLS = 50
-_WHOLE = re.compile(r"(-?\d+)([.,]0*)?")
 
 
 @dataclass(frozen=True)
@@ -25,14 +24,13 @@ class Table:
 
     Attributes
     ----------
-    source : what messages call it
     columns : each of float64, of text or of timestamps; an empty cell is null
     lines : (rows,) where each row stands in the file, counted from 1
     decimal_mark : the one that the file's first rows prove, if any
     about : how it was read, for the data card
     """
 
-    source: str
+    source: Source
     columns: dict[str, pa.ChunkedArray]
     lines: Indices
     decimal_mark: str | None = None
@@ -41,6 +39,12 @@ class Table:
     def place(self, row: int | np.integer[Any]) -> str:
         unit = "line" if "separator" in self.about else "row"
         return f"{self.source}, {unit} {self.lines[row]}"
+
+    def refuse(self, name: str, rows: NDArray[np.bool_], complaint: str) -> None:
+        """Raise an error at the first of these rows, if there is any."""
+        if rows.any():
+            cell = quoted(self.columns[name][row := rows.argmax()])
+            raise FedGCError(f"{self.place(row)}: {name} is {cell}, {complaint}")
 
     def sample(self, name: str, spread: bool = False) -> list[str]:
         """The column's first cells that are not empty, or cells from all over it."""
@@ -55,16 +59,22 @@ class Table:
 
     def whole_numbers(self, name: str, spread: bool = True) -> list[float]:
         """A sample of the column if it holds only whole numbers, and otherwise nothing."""
-        found = [_WHOLE.fullmatch(cell) for cell in self.sample(name, spread)]
-        return [float(cell[1]) for cell in found if cell] if all(found) else []
+        levels = [level(cell) for cell in self.sample(name, spread)]
+        whole = [n for n in levels if isinstance(n, float) and n.is_integer()]
+        return whole if len(whole) == len(levels) else []
 
-    def named(self, settings: ReadingSettings, key: str) -> list[str]:
+    def levels(self, name: str) -> tuple[list[float | str], Indices]:
+        """The distinct cells of a column of codes or labels, and each row's place among them."""
+        words, codes = distinct(self.columns[name])
+        return list(map(level, words)), codes
+
+    def named(self, key: str) -> list[str]:
         """The columns that a setting lists, each of which must exist."""
-        names, patterns = list(self.columns), getattr(settings, key) or ()
+        names, patterns = list(self.columns), getattr(self.source.settings, key) or ()
         return [hit for p in patterns for hit in required(p, names, self.source, f"reading.{key}")]
 
     def filled_rows(self) -> NDArray[np.bool_]:
-        return np.any([to_mask(column.is_valid()) for column in self.columns.values()], axis=0)
+        return np.any([np.array(column.is_valid()) for column in self.columns.values()], axis=0)
 
     def only(self, names: list[str]) -> Self:
         return replace(self, columns={name: self.columns[name] for name in names})

@@ -10,6 +10,9 @@ from charset_normalizer import from_bytes
 from fedgc.core.errors import FedGCError
 from fedgc.core.progress import progress
 from fedgc.reading import limits
+from fedgc.reading.notes import Source
+
+Block = tuple[int, str]
 
 _CODE_PAGES = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 _SAMPLE_BYTES = 1 << 16
@@ -17,47 +20,39 @@ _BLOCK_CHARACTERS = 1 << 23
 _CONTROL = re.compile(r"[\x01-\x08\x0e-\x1f]")
 
 
-def measure(source: str, file: IO[bytes], preview: bool) -> tuple[int, str]:
+def measure(source: Source, file: IO[bytes]) -> tuple[int, str]:
     """The size, unpacked, and the encoding, which shows first where the text leaves ASCII."""
     size, sample = 0, b""
-    while not (preview and size) and (piece := file.read(_SAMPLE_BYTES)):
+    while not (source.preview and size) and (piece := file.read(_SAMPLE_BYTES)):
         # No character may be cut in two.
         while piece[-1] > 0x7F and len(piece) < 2 * _SAMPLE_BYTES and (more := file.read(4)):
             piece += more
-        limits.check_unpacked(source, size := size + len(piece))
+        limits.UNPACKED.check(source, size := size + len(piece))
         if not sample or (sample.isascii() and not piece.isascii()):
             sample = piece
     file.seek(0)
     # A table of numbers is nothing like prose, so no reading is too odd to be considered.
     match = from_bytes(sample, cp_isolation=_CODE_PAGES, threshold=100).best()
     if not match or len(_CONTROL.findall(str(match))) > len(sample) / 50 or not any(sample):
-        raise FedGCError(
-            f"{source} is a binary file of an unknown kind. "
-            "Export the data as CSV, xlsx or Parquet."
-        )
+        raise FedGCError(f"{source} is a binary file. Export the data as CSV, xlsx or Parquet.")
     return size, match.encoding.replace("_", "-").replace("cp", "windows-")
 
 
-def text_blocks(source: str, file: IO[bytes], size: int, codec: str) -> Iterator[tuple[int, str]]:
+def text_blocks(source: Source, file: IO[bytes], size: int, codec: str) -> Iterator[Block]:
     """Each block with the number of lines before it. Lines end in line feeds."""
     text, before = io.TextIOWrapper(file, codec, "replace"), 0
     with text, progress(None, f"reading {source}", total=size, unit="B", unit_scale=True) as bar:
         while block := text.read(_BLOCK_CHARACTERS):
-            rest = text.readline(limits.LINE_CHARACTERS)
-            if len(block) - block.rfind("\n") + len(rest) > limits.LINE_CHARACTERS:
-                line = before + block.count("\n") + 1
-                raise FedGCError(
-                    f"{source}, line {line} is longer than the limit of "
-                    f"{limits.LINE_CHARACTERS:,} characters. Export one row for each time."
-                )
+            rest, line = text.readline(limits.LINE.most), before + block.count("\n") + 1
+            limits.LINE.check(f"{source}, line {line}", len(block) - block.rfind("\n") + len(rest))
             # A cell in quotes may go on in the next lines.
             quotes = block.count('"') if '"' in block else 0
             while (quotes + rest.count('"')) % 2 and len(rest) < limits.CELL_CHARACTERS:
-                if not (more := text.readline(limits.LINE_CHARACTERS)):
+                if not (more := text.readline(limits.LINE.most)):
                     break
                 rest += more
             # Joined files keep their marks in the middle, and loggers pad with zeros.
             block = (block + rest).replace("\ufeff", "").replace("\0", "").replace("\x1a", "")
             bar.update(file.tell() - bar.n)
             yield before, block
-            before += block.count("\n")
+            before = line - 1 + rest.count("\n")

@@ -9,14 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
 
-from python_calamine import (
-    CalamineError,
-    CalamineSheet,
-    CalamineWorkbook,
-    SheetTypeEnum,
-    SheetVisibleEnum,
-    load_workbook,
-)
+import python_calamine as calamine
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from fedgc.core.errors import FedGCError
 from fedgc.core.progress import progress
@@ -25,9 +19,8 @@ from fedgc.reading.formats.cells import Kind, kind_of
 from fedgc.reading.formats.layout import HEAD_ROWS
 from fedgc.reading.formats.rows import as_text, table_from_rows
 from fedgc.reading.formats.table import Table
-from fedgc.reading.names import selected
-from fedgc.reading.notes import Notes, listing, quoted
-from fedgc.reading.settings import ReadingSettings
+from fedgc.reading.names import required, selected
+from fedgc.reading.notes import Source, listing, quoted
 
 _PIECE_BYTES = 4_000_000
 _ERROR_AS_TEXT = b' t="e"', b' t="str"'
@@ -35,51 +28,44 @@ _SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")
 _DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="\w+:([A-Z]+)(\d+)"')
 
 
-def read_workbook(
-    source: str, file: IO[bytes], settings: ReadingSettings, notes: Notes, preview: bool
-) -> Iterator[Table]:
+def read_workbook(source: Source, file: IO[bytes]) -> Iterator[Table]:
     """The sheets named in the settings, or else the first visible one with a table in it."""
     try:
-        with TemporaryDirectory() as folder, _opened(source, file, Path(folder), preview) as book:
-            for sheet in _chosen_sheets(source, book, settings, notes):
+        with TemporaryDirectory() as folder, _opened(source, file, Path(folder)) as book:
+            for sheet in _chosen_sheets(source, book):
                 name = f"{source}, sheet {sheet.name}" if len(book.sheet_names) > 1 else source
-                rows = islice(sheet.iter_rows(), HEAD_ROWS if preview else None)
+                rows = islice(sheet.iter_rows(), HEAD_ROWS if source.preview else None)
                 about = {"format": "workbook", "sheet": sheet.name}
                 with progress(rows, f"reading {name}", total=sheet.height, unit=" rows") as bar:
-                    yield table_from_rows(name, enumerate(bar, 1), about, settings, notes)
-    except CalamineError as error:
+                    yield table_from_rows(source.called(name), enumerate(bar, 1), about)
+    except calamine.CalamineError as error:
         raise FedGCError(
             f"{source} is not a workbook that can be read ({error}). If it has a password, "
             "save it without; otherwise download it again, or export it as CSV."
         ) from None
 
 
-def _chosen_sheets(
-    source: str, book: CalamineWorkbook, settings: ReadingSettings, notes: Notes
-) -> Iterator[CalamineSheet]:
+def _chosen_sheets(source: Source, book: CalamineWorkbook) -> Iterator[CalamineSheet]:
+    wanted = source.settings.sheets
     grids = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-    names = [s.name for s in grids if settings.sheets or s.visible == SheetVisibleEnum.Visible]
-    for pattern in settings.sheets:
-        if not selected([pattern], names):
-            raise FedGCError(
-                f"{source}: no sheet matches {quoted(pattern)} in reading.sheets. "
-                f"Choose from {listing(names)}."
-            )
+    names = [sheet.name for sheet in grids if wanted or sheet.visible == SheetVisibleEnum.Visible]
+    for pattern in wanted:
+        required(pattern, names, source, "reading.sheets", "sheet")
     # A sheet that was asked for may be short, such as a day's, but a cover holds no table.
-    fewest = 2 if settings.sheets or len(names) == 1 else limits.FEWEST_ROWS
-    sheets = (_loaded(source, book, name) for name in selected(settings.sheets or ["*"], names))
+    fewest = 2 if wanted or len(names) == 1 else limits.FEWEST_ROWS
+    sheets = (_loaded(source, book, name) for name in selected(wanted or ["*"], names))
     tables = (sheet for sheet in sheets if _rows_of_numbers(sheet) >= fewest)
     if (first := next(tables, None)) is None:
         cure = f"Name the right ones in reading.sheets: {listing(book.sheet_names)}"
         cure = cure if len(book.sheet_names) > 1 else "Export it again"
         raise FedGCError(f"{source}: no sheet has {fewest} rows of numbers. {cure}.")
     yield first
-    if settings.sheets:
+    if wanted:
         yield from tables
     elif others := [sheet.name for sheet in tables]:
-        notes.warnings.append(
-            f"{source}: only the sheet {quoted(first.name)} was read. To read {listing(others)} "
-            'too, list them in reading.sheets, or set it to "*".'
+        source.warn(
+            f"only the sheet {quoted(first.name)} was read. To read {listing(others)} too, list "
+            'them in reading.sheets, or set it to "*".'
         )
 
 
@@ -88,7 +74,7 @@ def _rows_of_numbers(sheet: CalamineSheet) -> int:
     return sum(Kind.NUMBER in map(kind_of, row) for row in rows)
 
 
-def _loaded(source: str, workbook: CalamineWorkbook, name: str) -> CalamineSheet:
+def _loaded(source: Source, workbook: CalamineWorkbook, name: str) -> CalamineSheet:
     """Calamine tells nothing while it loads, so another thread shows the time that passes."""
     waiting = progress(None, f"opening {source}", bar_format="{desc} [{elapsed}]", miniters=0)
     with waiting, ThreadPoolExecutor(1) as pool:
@@ -98,29 +84,29 @@ def _loaded(source: str, workbook: CalamineWorkbook, name: str) -> CalamineSheet
     return loading.result()
 
 
-def _opened(source: str, file: IO[bytes], folder: Path, preview: bool) -> CalamineWorkbook:
+def _opened(source: Source, file: IO[bytes], folder: Path) -> CalamineWorkbook:
     """Calamine loads a sheet whole, and gives #N/A as a blank, so it gets a mended copy."""
     if not zipfile.is_zipfile(file):
         file.seek(0)
-        return load_workbook(file)
+        return calamine.load_workbook(file)
     with zipfile.ZipFile(file) as archive, zipfile.ZipFile(folder / "copy", "w") as copy:
         for name in progress(archive.namelist(), f"unpacking {source}", unit=" parts"):
             with archive.open(name) as part, copy.open(name, "w", force_zip64=True) as mended:
                 is_sheet = _SHEET.fullmatch(name)
-                mended.writelines(_mended(source, part, preview) if is_sheet else [part.read()])
-    return load_workbook(folder / "copy")
+                mended.writelines(_mended(source, part) if is_sheet else [part.read()])
+    return calamine.load_workbook(folder / "copy")
 
 
-def _mended(source: str, sheet: IO[bytes], preview: bool) -> Iterator[bytes]:
-    """A sheet's XML with its errors as text, and for a `preview` with only its first rows."""
+def _mended(source: Source, sheet: IO[bytes]) -> Iterator[bytes]:
+    """A sheet's XML with its errors as text, and for a preview with only its first rows."""
     piece = sheet.read(_PIECE_BYTES)
     # Calamine sets memory aside for every cell up to the farthest one.
     if corner := _DIMENSION.search(piece[:4096]):
         columns = sum((c - 64) * 26**n for n, c in enumerate(reversed(corner[1])))
         cure = "Delete the stray cells far from the table, or export it as CSV."
-        limits.check_cells(source, int(corner[2]), columns, cure)
+        limits.CELLS.check(source, int(corner[2]) * columns, cure)
     while more := sheet.read(_PIECE_BYTES):
-        if preview and b"</row>" in piece:
+        if source.preview and b"</row>" in piece:
             piece = piece.rpartition(b"</row>")[0] + b"</row></sheetData></worksheet>"
             break
         whole_tags, end, rest = piece.rpartition(b">")

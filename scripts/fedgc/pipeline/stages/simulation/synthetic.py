@@ -13,7 +13,7 @@ from fedgc.core.errors import FedGCError
 from fedgc.core.storage import replacing, write_arrays, write_json
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.study.identify import write_identification
-from fedgc.reading.card import Origin, data_card
+from fedgc.reading.card import data_card
 from fedgc.reading.notes import Notes
 from fedgc.reading.record import Record, save_record
 from fedgc.simulation.shifting import shift_rows
@@ -41,7 +41,7 @@ def run(job: Job) -> None:
     )
     shifts = shift_rows(rows, settings["shift_every"])
     simulation = {"mean_shift_rows": shifts, "simulated": True, "sha256": {}}
-    write_json(job.output("card"), {**data_card(record, Origin(), notes), **simulation})
+    write_json(job.output("card"), {**data_card(record, notes), **simulation})
 
     write_arrays(job.output("truth"), {**asdict(model), "Q": np.zeros_like(model.Q)})
     inputs = simulated.inputs if settings["known_input"] else None
