@@ -6,6 +6,8 @@ datasets:
     download:
       release: "21.03" # or 20.07, 22.04, 23.05
       parts: [train1, train2]
+    diagnose:
+      parts: [test1] # The attacks to check against the normal parts.
     # To use files that you already have, in place of the download:
     # files: [hai-test1.csv, hai-train1.csv]
     # reading:

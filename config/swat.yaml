@@ -9,3 +9,6 @@ datasets:
     reading:
       # The first six hours of the normal run are start-up. Without this line they are kept.
       start: 21601
+    # To check the attacks against the normal run:
+    # diagnose:
+    #   files: [resources/SWaT_Dataset_Attack_v0.xlsx]

@@ -93,6 +93,11 @@ def setting(section, key):
     return lambda wildcards: dataset_of(wildcards).settings[section][key]
 
 
+def series_to_send(wildcards):
+    edges = dataset_of(wildcards).settings["edges"]
+    return {key: edges[key] for key in ("order", "max_states")}
+
+
 def only_if(condition, pattern):
     """An input function: the pattern's file if the condition holds for the job, else none."""
     return lambda wildcards: (

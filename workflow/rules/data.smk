@@ -40,6 +40,7 @@ rule download_swat:
 rule simulate_plant:
     output:
         record="results/{dataset}/simulated.csv",
+        later="results/{dataset}/simulated_later.csv",
         truth="results/{dataset}/truth.npz",
     log:
         "results/{dataset}/logs/simulate.log",

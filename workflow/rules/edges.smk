@@ -17,14 +17,7 @@ rule write_message:
         runtime=minutes(10, 0.02),
     params:
         # A new FDR level or lag must not make a site send, and spend its privacy budget, again.
-        job=job(
-            "links.site_message",
-            "privacy",
-            states=lambda wildcards: {
-                key: dataset_of(wildcards).settings["edges"][key]
-                for key in ("order", "max_states")
-            },
-        ),
+        job=job("links.site_message", "privacy", states=series_to_send),
         files=files_by_role,
     shell:
         RUN_STAGE
@@ -57,6 +50,8 @@ rule assemble_plant:
     input:
         server="results/{dataset}/fits/server.npz",
         sites=for_each_process("results/{dataset}/fits/sites/{process}.npz"),
+        models=unless_private(NORMAL_MODELS),
+        normal=unless_private(NORMAL_MESSAGES),
         record="results/{dataset}/record.parquet",
     output:
         plant="results/{dataset}/plant.npz",

@@ -4,6 +4,7 @@ RESULTS += ["results/{dataset}/report.html"]
 rule write_report:
     input:
         **STUDY_IN_REPORT,
+        diagnosis=diagnosis_in_report,
         plant="results/{dataset}/plant.npz",
         record="results/{dataset}/record.parquet",
         card="results/{dataset}/data_card.json",
@@ -21,7 +22,7 @@ rule write_report:
         # Not download, whose mirror address may be private.
         job=job(
             "write_report",
-            *["seed", "reading", "edges", "privacy", "identification"],
+            *["seed", "reading", "edges", "diagnose", "privacy", "identification"],
             *["training", "uncertainty", "generalization", "plots"],
             preset=lambda wildcards: dataset_of(wildcards).preset,
             processes=lambda wildcards: dataset_of(wildcards).processes,

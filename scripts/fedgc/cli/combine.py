@@ -1,12 +1,15 @@
-"""``fedgc combine``: turn the sites' message files into edges.csv."""
+"""``fedgc combine``: turn the sites' message files into edges.csv, or into events.csv."""
 
 import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from fedgc.cli import separate_diagnosis
+from fedgc.cli.diagnose import add_rate
 from fedgc.core.errors import FedGCError
 from fedgc.core.storage import write_table, write_text
+from fedgc.diagnosis.plant import with_normal
 from fedgc.links.display.wording import headline, ranked, verdict
 from fedgc.links.message import Message
 from fedgc.links.message_file import load_message
@@ -22,10 +25,14 @@ def main(options: argparse.Namespace) -> int:
     settings = EdgeSettings(fdr=options.fdr, max_lag=options.max_lag)
     if options.output.suffix == ".csv" or options.output.is_file():
         raise FedGCError(f"--output names the folder for edges.csv, and {options.output} is none.")
-    messages = [load_message(path) for path in options.files]
+    paths, evidence, models = separate_diagnosis.sorted_out(options.files)
+    if models:
+        return separate_diagnosis.find_events(models[0], evidence, options)
+    messages = [load_message(path) for path in paths]
     warnings = _without_clocks(messages)
     findings, folder = conclude(messages, settings), options.output
-    edges, plant = folder / "edges.csv", plant_of(findings)
+    normal = separate_diagnosis.normal_of(evidence, list(findings.processes))
+    edges, plant = folder / "edges.csv", with_normal(plant_of(findings), normal)
     write_findings(
         findings, edges=edges, summary=folder / "edges.json", ledger=folder / "ledger.csv"
     )
@@ -64,8 +71,15 @@ def _printable(name: str) -> str:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.formatter_class = argparse.ArgumentDefaultsHelpFormatter
-    parser.add_argument("files", metavar="MESSAGE", nargs="+", type=Path, help="one for each site")
+    parser.add_argument(
+        "files",
+        metavar="MESSAGE",
+        nargs="+",
+        type=Path,
+        help="each site's; for events, plant.npz too",
+    )
     parser.add_argument("-o", "--output", type=Path, default=Path(), help="the folder to write to")
+    add_rate(parser)
     parser.add_argument("--fdr", type=float, default=EdgeSettings.fdr, help="false discovery rate")
     parser.add_argument(
         "--max-lag", type=int, help="the longest delay, in samples; without it, up to 48"

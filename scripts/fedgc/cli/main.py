@@ -15,6 +15,7 @@ COMMANDS = {
     "init": "look at plant files and write a commented configuration",
     "site": "turn one process's own files into a message file",
     "combine": "turn the sites' message files into edges.csv and a report",
+    "diagnose": "check new files against a saved model, and say where trouble began",
 }
 
 

@@ -25,7 +25,7 @@ def main(options: argparse.Namespace) -> int:
     name, files = options.process, [Path(file) for file in expanded(options.files)]
     if not name.strip() or Path(name).is_file():
         raise FedGCError("Give the process's name first, as in: fedgc site boiler monday.csv")
-    output = options.output or Path(f"{slugs([name])[0]}.npz")
+    output = options.output or Path(f"{slugs([name])[0]}{'.later' * bool(options.model)}.npz")
     if output.suffix != ".npz":
         raise FedGCError(f"{output}: a message file's name ends in .npz. Choose another --output.")
     settings, patterns = _configured(options.configfile, name)
@@ -33,6 +33,12 @@ def main(options: argparse.Namespace) -> int:
     budget = budget_of({**settings["privacy"], **flags})
     if flags and budget is None:
         raise FedGCError("--delta alone adds no noise. Give --epsilon too.")
+    if model := options.model or options.save_model:
+        from fedgc.cli import separate_diagnosis
+
+        _check_model_path(model, output, is_private=bool(budget))
+    if options.model:
+        return separate_diagnosis.check_later(options, output)
     reading = as_keywords(settings["reading"])
     reading["label_files"] = expanded(reading["label_files"])
     record, card = read_record(
@@ -43,7 +49,7 @@ def main(options: argparse.Namespace) -> int:
     )
     edges = EdgeSettings(**as_keywords(settings["edges"]))
     most = (edges.max_states or FEW_SERIES) if options.max_states is None else options.max_states
-    message, _ = site_message(record, replace(edges, max_states=most), budget)
+    message, _ = site_message(record, edges := replace(edges, max_states=most), budget)
     save_message(output, message)
 
     warnings = list(card["warnings"])
@@ -64,7 +70,18 @@ def main(options: argparse.Namespace) -> int:
         f"Wrote {output}: {len(record.values):,} rows, {len(message.sensors)} sensors as "
         f"{message.order} series, {output.stat().st_size:,} bytes.\n{_what_it_reveals(message)}"
     )
+    if options.save_model:
+        separate_diagnosis.save_model(record, edges, settings["reading"], model, output)
     return 0
+
+
+def _check_model_path(model: Path, output: Path, is_private: bool) -> None:
+    if is_private:
+        raise FedGCError(
+            "Diagnosis sends scores that no privacy budget covers. Leave out the model, or epsilon."
+        )
+    if model.resolve() in (output.resolve(), output.with_suffix(".normal.npz").resolve()):
+        raise FedGCError(f"{model} is a message's name too. Give the model another.")
 
 
 def _what_it_reveals(message: Message) -> str:
@@ -126,6 +143,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         type=int,
         help=f"the most series to send (default: {FEW_SERIES})",
+    )
+    model = parser.add_mutually_exclusive_group()
+    model.add_argument(
+        "--save-model", metavar="FILE", type=Path, help="learn these rows as normal, for --model"
+    )
+    model.add_argument(
+        "--model", metavar="FILE", type=Path, help="check these rows against a saved model"
     )
     parser.add_argument("--epsilon", type=float, help="add noise for this privacy budget")
     parser.add_argument("--delta", type=float, help="the δ that goes with --epsilon")

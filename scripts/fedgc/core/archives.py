@@ -8,7 +8,7 @@ import json
 import math
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
 from types import NoneType, UnionType
@@ -54,6 +54,13 @@ def opened_archive(path: Path, kind: str, cure: str) -> Iterator[tuple[Any, dict
         raise FedGCError(
             f"{path} is not a usable {noun} file: {fault.replace(chr(39), '')}. {cure}"
         ) from None
+
+
+def kind_of(path: Path) -> str:
+    """Empty if the file does not say. Opening it as any kind then tells what is wrong."""
+    with suppress(Exception), np.load(path, allow_pickle=False) as stored:
+        return json.loads(stored["about"].tobytes())["kind"].removeprefix("fedgc ")
+    return ""
 
 
 def save_dataclass(path: Path, kind: str, content: Any) -> None:

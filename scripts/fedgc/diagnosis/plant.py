@@ -11,8 +11,8 @@ from fedgc.core.errors import FedGCError
 from fedgc.diagnosis.upsets.later_frames import rows_of_frames
 from fedgc.diagnosis.upsets.normal import Normal
 from fedgc.diagnosis.upsets.result import Diagnosis
-from fedgc.diagnosis.upsets.site.watching import FEWEST_NORMAL_ROWS
 from fedgc.links import plant as links
+from fedgc.reading.limits import FEWEST_ROWS
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -55,7 +55,7 @@ class Plant(links.Plant):
         if self.normal is None:
             raise FedGCError(
                 "This model does not know the plant's normal rows. It was fitted on fewer than "
-                f"{FEWEST_NORMAL_ROWS} rows, with privacy noise, by an earlier release, or "
+                f"{FEWEST_ROWS} rows, with privacy noise, by an earlier release, or "
                 "combined without the messages of fedgc site --save-model. Fit it again."
             )
         return self.normal

@@ -12,11 +12,13 @@ from typing import Any
 import yaml
 
 from fedgc import __version__
+from fedgc.diagnosis.plant import Plant
+from fedgc.diagnosis.upsets.result import Diagnosis
 from fedgc.links.display.markup import templates
-from fedgc.links.plant import Plant
 from fedgc.links.tables import ledger_table
 from fedgc.reading.record import Record
 from fedgc.report.charts import Frame
+from fedgc.report.events import events_section
 from fedgc.report.study import StudyResults
 from fedgc.report.tags import panels
 from fedgc.study.sweep_names import SWEEPS
@@ -43,9 +45,11 @@ class Report:
     study: StudyResults = field(default_factory=StudyResults)
     failure: Failure | None = None
     record: Record | None = None
+    diagnosis: Diagnosis | None = None
+    later: Record | None = None
 
 
-def render(report: Report) -> str:
+def render(report: Report, template: str = "page.html") -> str:
     findings = report.plant.findings
     seconds_each = report.card.get("seconds_between_rows", findings.interval_seconds)
     environment = templates(findings, report.plant.effects, seconds_each, Path(__file__).parent)
@@ -55,17 +59,24 @@ def render(report: Report) -> str:
     )
     environment.globals.update(Frame=Frame)
     highs = [link.strength_high for link in findings.links if link.status != "untestable"]
-    return environment.get_template("page.html").render(
+    return environment.get_template(template).render(
         **vars(report),
         # The page gets passed around, and levels in the plant's own units are the owner's to share.
         card_without_values={k: v for k, v in report.card.items() if k != "mean_and_deviation"},
         ledger=ledger_table(findings).to_dict("records"),
         panels=panels(report.plant.effects, report.record) if report.record else [],
         sweeps=SWEEPS,
+        upsets=report.diagnosis and events_section(report.diagnosis, report.plant, report.later),
         versions=_versions(),
         widest=max(highs, default=0) or 1,
         warnings=_warnings(report),
     )
+
+
+def render_events(diagnosis: Diagnosis, plant: Plant, later: Record | None) -> str:
+    """A page with the events alone."""
+    report = Report("The later rows", plant, {}, diagnosis=diagnosis, later=later)
+    return render(report, "events_page.html")
 
 
 def _warnings(report: Report) -> dict[str, list[str]]:

@@ -85,3 +85,11 @@ def simulate(plant: Plant, rows: int, rng: np.random.Generator) -> Matrix:
     drive[0] = first
     noise = rng.standard_normal((rows, len(plant.C))) * np.sqrt(np.diag(plant.R))
     return linear_recursion(plant.A, drive) @ plant.C.T + noise
+
+
+def upset_response(plant: Plant, rows: int, during: slice, size: float = 10.0) -> Matrix:
+    """What the sensors add when the first process is pushed, the way that it passes on most."""
+    own, drive = plant.state_dims[0], np.zeros((rows, len(plant.A)))
+    passed_on = np.linalg.inv(np.eye(len(plant.A)) - plant.A)[own:, :own]
+    drive[during, :own] = size * np.linalg.svd(passed_on).Vh[0]
+    return linear_recursion(plant.A, drive) @ plant.C.T

@@ -139,8 +139,8 @@ def test_too_few_normal_rows_are_said_in_words():
     short = fedgc.fit({name: frame[:400] for name, frame in normal.items()})
     assert "400 normal rows are too few" in short.diagnose(later).warnings[0]
     assert not short.diagnose(later, false_alarms=0.02).warnings
-    with pytest.raises(fedgc.FedGCError, match="fewer than 100 rows"):
-        fedgc.fit({name: frame[:60] for name, frame in normal.items()}).diagnose(later)
+    with pytest.raises(fedgc.FedGCError, match="fewer than 30 rows"):
+        fedgc.fit({name: frame[:25] for name, frame in normal.items()}).diagnose(later)
 
 
 def test_a_set_point_that_moves_more_often_is_no_upset():

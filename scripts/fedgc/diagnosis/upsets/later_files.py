@@ -37,7 +37,7 @@ def read_later(
 ) -> tuple[Record, LaterNotes]:
     """The record screens nothing, so each process's `tags` are all set aside, in their units."""
     # Here, a reading that stays far outside the others is what is being looked for.
-    settings = ReadingSettings(**{**as_keywords(reading), "keep_placeholders": True})
+    settings = ReadingSettings(**{**as_keywords(reading), "keep_placeholders": True, "exclude": ()})
     names = [name for own in (*tags.values(), inputs) for name in own]
     timeline, scale, warnings = read_as_logged(files, list(dict.fromkeys(names)), settings)
     if not len(timeline.time):

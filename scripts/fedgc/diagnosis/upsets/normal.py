@@ -11,12 +11,12 @@ from fedgc.diagnosis.upsets.evidence import Evidence
 from fedgc.diagnosis.upsets.server.judging import ServerNormal, Verdict, judge, learn_server
 from fedgc.diagnosis.upsets.site.rows import SiteRows, site_rows
 from fedgc.diagnosis.upsets.site.watching import (
-    FEWEST_NORMAL_ROWS,
     SiteNormal,
     check_site,
     learn_site,
 )
 from fedgc.links.settings import MOST_SERIES, EdgeSettings
+from fedgc.reading.limits import FEWEST_ROWS
 from fedgc.reading.record import Record
 
 _ONLY_FOR_NORMAL_FILES = ("start", "end", "exclude", "label_files")
@@ -65,7 +65,7 @@ def learn_plant(
     record: Record, settings: EdgeSettings, reading: Mapping[str, Any]
 ) -> Normal | None:
     """Every site's work and the server's. None if the record is too short."""
-    if len(record.values) < FEWEST_NORMAL_ROWS:
+    if len(record.values) < FEWEST_ROWS:
         return None
     learned = {
         process: learn_process(record.only(process), settings, reading)

@@ -96,7 +96,8 @@ def measures(diagnosis: Diagnosis) -> list[Measure]:
 
 
 def write_tables(diagnosis: Diagnosis, events: Path, scores: Path, detection: Path) -> None:
-    write_table(events, diagnosis.events)
+    # As text, or a column whose times are all midnight would be written as dates.
+    write_table(events, diagnosis.events.map(str))
     by_row = pd.concat([diagnosis.alarm, diagnosis.scores.round(3)], axis=1)
     write_table(scores, by_row.reset_index(allow_duplicates=True))
     columns = list(Measure.__annotations__)
@@ -118,16 +119,18 @@ def sentences(diagnosis: Diagnosis) -> list[str]:
 
 def _sentence(event: Event, index: pd.Index) -> str:
     first, last = moment(index[event.first]), moment(index[event.last])
-    when = f"At {first}" if first == last else f"From {first} to {last}"
     rival = f", or else in {event.runner_up}" if event.runner_up and not event.firm else ""
     clauses = [
-        f"{when}, trouble {'began' if event.firm else 'may have begun'} in {event.root} "
+        f"At {first}, trouble {'began' if event.firm else 'may have begun'} in {event.root} "
         f"(most plainly in {listed(event.sensors)}){rival}"
     ]
     if event.path:
         clauses.append(f"it spread to {listed([target for _, target in event.path])}")
     if event.unexplained:
         clauses.append(f"{listed(event.unexplained)} alarmed too")
+    if event.last > event.first:
+        is_over = event.last < len(index) - 1
+        clauses.append(f"the alarm lasted until {last if is_over else 'the last row'}")
     return f"{'; '.join(clauses)}."
 
 

@@ -42,7 +42,7 @@ class Arrow:
 
     @property
     def path(self) -> str:
-        return "M{} Q{} {}".format(*(f"{z.real:.1f},{z.imag:.1f}" for z in self.points))
+        return _path(self.points)
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,11 @@ class Graph:
     arrows: list[Arrow]
     width: float
     height: float
+
+    def path(self, source: str, target: str) -> str:
+        """Of an arrow between any two processes."""
+        centres = {node.name: node.centre for node in self.nodes}
+        return _path(_curve(centres[source], centres[target], len(centres)))
 
 
 def lay_out(processes: Sequence[str], links: Sequence[Link]) -> Graph:
@@ -66,12 +71,11 @@ def lay_out(processes: Sequence[str], links: Sequence[Link]) -> Graph:
         label = name if len(name) <= _LONGEST_LABEL else f"{name[: _LONGEST_LABEL - 1]}…"
         anchor = "middle" if abs(outward.real) < 0.05 else "start" if outward.real > 0 else "end"
         nodes[name] = Node(name, label, radius * outward, (radius + 22) * outward, anchor)
-    inwards = 0.3 if len(processes) > _ROOMY_RING else 0
     strongest = max((link.strength for link in links), default=0) or 1
     arrows = [
         Arrow(
             link,
-            _curve(nodes[link.source].centre, nodes[link.target].centre, inwards),
+            _curve(nodes[link.source].centre, nodes[link.target].centre, len(processes)),
             1.2 + 3.3 * math.sqrt(link.strength / strongest) * (link.grade == "firm"),
         )
         for link in links
@@ -81,8 +85,13 @@ def lay_out(processes: Sequence[str], links: Sequence[Link]) -> Graph:
     return Graph(list(nodes.values()), arrows, 2 * (radius + label_room), 2 * (reach + 45))
 
 
-def _curve(source: complex, target: complex, inwards: float) -> tuple[complex, complex, complex]:
+def _path(points: Sequence[complex]) -> str:
+    return "M{} Q{} {}".format(*(f"{z.real:.1f},{z.imag:.1f}" for z in points))
+
+
+def _curve(source: complex, target: complex, nodes: int) -> tuple[complex, complex, complex]:
     """Bent inwards, clear of the nodes between, and to one side, clear of the opposite link."""
+    inwards = 0.3 if nodes > _ROOMY_RING else 0
     middle, chord = (source + target) / 2, target - source
     control = (1 - inwards * min(abs(chord) / abs(source), 1)) * middle + 0.1j * chord
     start = source + (NODE_RADIUS + 3) * (control - source) / abs(control - source)

@@ -3,12 +3,12 @@
 import csv
 import glob
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fedgc.core.errors import FedGCError, did_you_mean
 from fedgc.core.locations import PROJECT
-from fedgc.pipeline.settings.datasets import Dataset
+from fedgc.pipeline.settings.datasets import Dataset, checks_own_period
 
 HAI_COMMIT = "2a814cebc9a66b06c9e5cd545e2d72e65d383737"
 # Files kept in git are verified by their blob id, and those in Git LFS by SHA-256.
@@ -27,18 +27,63 @@ class Download:
 
 
 @dataclass(frozen=True)
+class LaterSources:
+    """The files to diagnose. `seen_before` is whether they hold the rows learned as normal."""
+
+    files: list[str]
+    label_files: list[str]
+    seen_before: bool
+
+
+@dataclass(frozen=True)
 class Sources:
     files: list[str]
     label_files: list[str] = field(default_factory=list)
     downloads: dict[str, Download] = field(default_factory=dict)
+    later: LaterSources | None = None
 
 
 def sources_of(dataset: Dataset) -> Sources:
+    normal, settings = _normal_sources(dataset), dataset.settings["diagnose"]
+    if settings["parts"] and dataset.preset != "hai":
+        raise FedGCError(
+            f"datasets.{dataset.name}: diagnose.parts is for the hai preset. Use diagnose.files."
+        )
+    groups = [
+        Sources(expanded(settings["files"]), expanded(settings["label_files"])),
+        _hai_sources(dataset, "diagnose") if settings["parts"] else Sources([]),
+        normal if settings["labelled"] or checks_own_period(settings) else Sources([]),
+    ]
+    # Label files are paired with the first data files.
+    labelled = {x: y for g in groups for x, y in zip(g.files, g.label_files, strict=False)}
+    files = list(dict.fromkeys([*labelled, *(path for group in groups for path in group.files)]))
+    if dataset.private and files:
+        raise FedGCError(no_later_rows(dataset))
+    if not files and dataset.simulated and dataset.preset == "demo" and not dataset.private:
+        files = [f"results/{dataset.name}/simulated_later.csv"]
+    seen_before = settings["labelled"] and not checks_own_period(settings)
+    later = LaterSources(files, list(labelled.values()), seen_before) if files else None
+    return replace(normal, downloads=normal.downloads | groups[1].downloads, later=later)
+
+
+def no_later_rows(dataset: Dataset) -> str:
+    if dataset.private:
+        return (
+            f"datasets.{dataset.name}: diagnosis sends scores that no privacy budget covers. "
+            "Remove diagnose, or privacy.epsilon."
+        )
+    return (
+        f"datasets.{dataset.name} has no later rows to check. Give it diagnose: "
+        "{files: [april.csv]}, or a period as diagnose.start and diagnose.end."
+    )
+
+
+def _normal_sources(dataset: Dataset) -> Sources:
     if dataset.files:
         labels = dataset.settings["reading"]["label_files"]
         return Sources(expanded(dataset.files), expanded(labels))
     if dataset.preset == "hai":
-        return _hai_sources(dataset)
+        return _hai_sources(dataset, "download")
     if dataset.preset == "swat":
         return _swat_sources(dataset)
     return Sources([f"results/{dataset.name}/simulated.csv"])
@@ -64,8 +109,9 @@ def expanded(patterns: list[str]) -> list[str]:
     return paths
 
 
-def _hai_sources(dataset: Dataset) -> Sources:
-    settings = dataset.settings["download"]
+def _hai_sources(dataset: Dataset, section: str) -> Sources:
+    """Of the parts that this section of the settings lists."""
+    settings = {**dataset.settings["download"], "parts": dataset.settings[section]["parts"]}
     with (PROJECT / "resources" / "hai_manifest.csv").open(encoding="utf-8") as file:
         manifest = {
             r["part"]: r for r in csv.DictReader(file) if r["release"] == settings["release"]
@@ -85,7 +131,7 @@ def _hai_sources(dataset: Dataset) -> Sources:
     for part in settings["parts"]:
         if part not in parts:
             raise FedGCError(
-                f'download.parts: HAI {settings["release"]} has no "{part}".'
+                f'{section}.parts: HAI {settings["release"]} has no "{part}".'
                 f"{did_you_mean(part, parts)} It has {', '.join(parts)}."
             )
     # Labelled files come first: label files are paired with data files in order.

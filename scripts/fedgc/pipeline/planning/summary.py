@@ -21,7 +21,7 @@ def summary(jobs: Iterable[Any]) -> Iterator[str]:
     most = max(1, _LINES_A_LIST // max(1, len(folders)))
     for folder, files in sorted(folders.items()):
         yield ""
-        yield from map(_printable, _of_folder(folder, files, most))
+        yield from map(printable, _of_folder(folder, files, most))
 
 
 def _of_folder(folder: Path, files: set[Path], most: int) -> Iterator[str]:
@@ -59,6 +59,6 @@ def _first(lines: Sequence[str], most: int, rest_in: object) -> Iterator[str]:
         yield f"  and {len(lines) - most:,} more, in {rest_in}"
 
 
-def _printable(line: str) -> str:
+def printable(line: str) -> str:
     """A name from a file must not steer the terminal."""
     return "".join(c if c.isprintable() else "?" for c in line)

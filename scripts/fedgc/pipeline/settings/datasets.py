@@ -15,6 +15,7 @@ from fedgc.pipeline.settings.schema import config_schema, defaults
 from fedgc.pipeline.settings.validation import validated
 
 RESERVED_NAMES = ("all", "paper", "calibration", "generalization")
+_PAST_ANY_ROW = 10**12
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,20 @@ def _plain(name: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", letters.lower())[:60].strip("-")
 
 
+def checks_own_period(diagnose: Mapping[str, Any]) -> bool:
+    """Whether the rows to check are a period of the data set's own files."""
+    return bool(diagnose["start"] or diagnose["end"]) and not (
+        diagnose["files"] or diagnose["parts"]
+    )
+
+
+def _without_checked_period(reading: dict[str, Any], diagnose: Mapping[str, Any]) -> dict[str, Any]:
+    if not checks_own_period(diagnose):
+        return reading
+    period = [diagnose["start"] or 1, diagnose["end"] or _PAST_ANY_ROW]
+    return {**reading, "exclude": [*reading["exclude"], period]}
+
+
 def _dataset(name: str, entry: Mapping[str, Any], shared: Mapping[str, Any]) -> Dataset:
     if name in RESERVED_NAMES:
         raise FedGCError(f'datasets.{name}: "{name}" is a built-in target. Choose another name.')
@@ -108,6 +123,7 @@ def _dataset(name: str, entry: Mapping[str, Any], shared: Mapping[str, Any]) -> 
             f"datasets.{name}.processes: a link needs two processes, and there is "
             f"{'only one' if processes else 'none'}. List each process with its columns."
         )
+    settings["reading"] = _without_checked_period(settings["reading"], settings["diagnose"])
     is_public = preset_name != "swat" and not files
     own_keys = ("preset", "files", "processes", "cache")
     return Dataset(

@@ -26,7 +26,6 @@ from fedgc.links.message import SegmentClock
 from fedgc.reading.notes import listing
 from fedgc.reading.settings import ReadingSettings
 
-FEWEST_NORMAL_ROWS = 100
 _FOLDS = 5
 _LONGEST_LAG = 1000
 _LEADING = 3
@@ -119,11 +118,7 @@ class SiteNormal:
 
 def learn_site(rows: SiteRows, most_shared: int) -> tuple[SiteNormal, Evidence]:
     """Learn from normal rows without holes. Up to `most_shared` tags' surprises leave the site."""
-    if (count := int(rows.clock.rows.sum())) < FEWEST_NORMAL_ROWS:
-        raise FedGCError(
-            f"{rows.process}: {count} rows are too few to learn what is normal. That takes "
-            f"{FEWEST_NORMAL_ROWS}, and better several thousand. Export a longer period."
-        )
+    count = int(rows.clock.rows.sum())
     described = {name: _described(x) for name, x in rows.tags.items() if not _is_counter(x)}
     varying = {name: tag for name, tag in described.items() if tag.deviation}
     inputs = {name: _described(x) for name, x in rows.inputs.items()}

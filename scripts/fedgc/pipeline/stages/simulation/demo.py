@@ -1,4 +1,4 @@
-"""Write a simulated plant's record as a plant would export it, and the truth beside it."""
+"""Write a simulated plant's record and later rows with an upset as exports, and the truth."""
 
 from dataclasses import asdict
 
@@ -8,7 +8,9 @@ import pandas as pd
 from fedgc.core.errors import FedGCError
 from fedgc.core.storage import replacing, write_arrays
 from fedgc.pipeline.stages.job import Job
-from fedgc.simulation.plants import random_plant, simulate
+from fedgc.simulation.plants import random_plant, simulate, upset_response
+
+_LATER_ROWS, _UPSET = 600, slice(300, 400)
 
 
 def run(job: Job) -> None:
@@ -24,11 +26,14 @@ def run(job: Job) -> None:
         [(names.index(source), names.index(target)) for source, target in settings["links"]],
         sensor_noise=settings["sensor_noise"],
     )
+    normal = simulate(plant, settings["rows"], rng)
+    later = simulate(plant, _LATER_ROWS, rng) + upset_response(plant, _LATER_ROWS, _UPSET)
     table = pd.DataFrame(
-        simulate(plant, settings["rows"], rng),
-        index=pd.date_range("2000-01-01", periods=settings["rows"], freq="s", name="time"),
+        np.vstack([normal, later]),
+        index=pd.date_range("2000-01-01", periods=len(normal) + len(later), freq="s", name="time"),
         columns=[f"{name}_{i + 1}" for name in names for i in range(settings["sensors"])],
     )
-    with replacing(job.output("record")) as partial:
-        table.to_csv(partial, float_format="%.6f", lineterminator="\n")
+    for role, rows in ("record", table[: len(normal)]), ("later", table[len(normal) :]):
+        with replacing(job.output(role)) as partial:
+            rows.to_csv(partial, float_format="%.6f", lineterminator="\n")
     write_arrays(job.output("truth"), {**asdict(plant), "processes": names})

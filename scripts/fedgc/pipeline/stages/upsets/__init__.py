@@ -1,0 +1,1 @@
+"""The stages that check later rows against the normal ones."""

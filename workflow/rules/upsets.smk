@@ -1,0 +1,128 @@
+from fedgc.pipeline.planning.sources import expanded, no_later_rows
+
+NORMAL_MODELS = "results/{dataset}/diagnosis/models/{process}.npz"
+NORMAL_MESSAGES = "results/{dataset}/diagnosis/normal/{process}.npz"
+LATER_MESSAGES = "results/{dataset}/diagnosis/later/{process}.npz"
+
+
+def later_files(wildcards):
+    if not (later := SOURCES[wildcards.dataset].later):
+        raise WorkflowError(no_later_rows(dataset_of(wildcards)))
+    for path in expanded(dataset_of(wildcards).settings["diagnose"]["files"]):
+        warn_if_missing(wildcards.dataset, path)
+    return later.files
+
+
+def unless_private(pattern):
+    """Scores are not covered by a privacy budget, so a private data set sends none."""
+    every = for_each_process(pattern)
+    return lambda wildcards: [] if is_private(wildcards) else every(wildcards)
+
+
+def diagnosis_in_report(wildcards):
+    names = (
+        "diagnosis/verdict.npz diagnosis/notes.npz diagnosis/later.parquet events.csv"
+    )
+    is_diagnosed = SOURCES[wildcards.dataset].later
+    return [
+        f"results/{wildcards.dataset}/{name}" for name in names.split() if is_diagnosed
+    ]
+
+
+rule learn_process:
+    input:
+        record="results/{dataset}/record.parquet",
+    output:
+        model=NORMAL_MODELS,
+        message=NORMAL_MESSAGES,
+    log:
+        "results/{dataset}/logs/learn/{process}.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(600, 10),
+        runtime=minutes(10, 0.02),
+    params:
+        job=job("upsets.learn_process", "reading", states=series_to_send),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
+rule read_later:
+    input:
+        files=later_files,
+        labels=lambda wildcards: SOURCES[wildcards.dataset].later.label_files,
+        record="results/{dataset}/record.parquet",
+    output:
+        later="results/{dataset}/diagnosis/later.parquet",
+        notes="results/{dataset}/diagnosis/notes.npz",
+    log:
+        "results/{dataset}/logs/later.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory_to_read,
+        runtime=minutes(10, 0.05),
+    params:
+        job=job(
+            "upsets.read_later",
+            "reading",
+            period=lambda wildcards: {
+                key: dataset_of(wildcards).settings["diagnose"][key]
+                for key in ("start", "end")
+            },
+            seen_before=lambda wildcards: SOURCES[wildcards.dataset].later.seen_before,
+        ),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
+rule check_process:
+    input:
+        model=NORMAL_MODELS,
+        later="results/{dataset}/diagnosis/later.parquet",
+    output:
+        message=LATER_MESSAGES,
+    log:
+        "results/{dataset}/logs/check/{process}.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(600, 10),
+        runtime=minutes(10, 0.02),
+    params:
+        job=job("upsets.check_process"),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
+rule find_events:
+    input:
+        normal=for_each_process(NORMAL_MESSAGES),
+        later=for_each_process(LATER_MESSAGES),
+        links="results/{dataset}/fits/server.npz",
+        notes="results/{dataset}/diagnosis/notes.npz",
+    output:
+        events="results/{dataset}/events.csv",
+        scores="results/{dataset}/scores.csv",
+        detection="results/{dataset}/detection.csv",
+        verdict="results/{dataset}/diagnosis/verdict.npz",
+    log:
+        "results/{dataset}/logs/events.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(800, 4),
+        runtime=minutes(10, 0.02),
+    params:
+        job=job("upsets.find_events", false_alarms=setting("diagnose", "false_alarms")),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
