@@ -11,7 +11,7 @@ from fedgc import find_edges, fit, load, read
 from fedgc.cli.main import main
 from fedgc.core.storage import read_json, read_table
 from fedgc.links.message_file import load_message
-from support.networks import CHAIN, chain, links
+from support.networks import CHAIN, chain, drifting, links
 from support.workflow import snakemake
 
 pytestmark = pytest.mark.xdist_group("edges")
@@ -182,3 +182,54 @@ def test_a_damaged_message_is_refused(name, change, cause, capsys):
     error = capsys.readouterr().err
     assert "b.npz" in error
     assert cause in error
+
+
+def own_dynamics(sensors=12):
+    rng = np.random.default_rng(0)
+    a, b = (drifting(rng, 3000, sensors, 0.95) for _ in "ab")
+    b[4:] += 0.5 * a[:-4]
+    return {
+        "a": pd.DataFrame(a, TIMES).add_prefix("a"),
+        "b": pd.DataFrame(b, TIMES).add_prefix("b"),
+    }
+
+
+def test_the_owner_decides_how_much_leaves_and_is_told_what_it_reveals(capsys):
+    send(own_dynamics())
+    assert load_message(Path("a.npz")).order == 8
+    said = capsys.readouterr()
+    assert "not confidential" in said.out
+    assert "Only 8 of 12 sensors" in said.err
+    send(own_dynamics(), "--max-states", "64")
+    assert load_message(Path("a.npz")).order == 24
+    assert Path("a.npz").stat().st_size < 3000 * 12 * 8
+    assert set(np.load("a.npz")) == {
+        *["format_version", "about", "series", "sensor_of"],
+        *["segment_rows", "segment_first_step", "segment_times"],
+    }
+
+
+def test_states_combine_with_surprises():
+    rng = np.random.default_rng(1)
+    c = drifting(rng, 3000, 3, 0.95)
+    c[2:, 1] += 0.3 * FRAMES["b"].to_numpy()[:-2].sum(axis=1)
+    send({**FRAMES, "c": pd.DataFrame(c, TIMES).add_prefix("c")})
+    assert [type(load_message(Path(f"{x}.npz"))).__name__[:2] for x in "abc"] == ["St", "St", "Su"]
+    assert links(combined().query("grade == 'firm'")) == CHAIN
+    assert read_table("tags.csv").query("target == 'c'")["target_sensor"].iloc[0] == "c1"
+
+
+def test_a_private_message_holds_nothing_exact_about_the_rows(capsys):
+    frame, sent = FRAMES["a"].copy(), []
+    for _ in range(2):
+        send({"a": frame}, "--epsilon", "1")
+        sent.append({name: array for name, array in np.load("a.npz").items() if name != "states"})
+        frame.iloc[7] += 1
+    np.testing.assert_equal(*sent)
+    assert "Not covered" in capsys.readouterr().out
+
+
+def test_inputs_are_refused_in_a_private_message(capsys):
+    FRAMES["a"].to_csv("own.csv")
+    assert main(["site", "a", "own.csv", "--inputs", "a_0", "--epsilon", "1"]) == 1
+    assert "cannot be conditioned on inputs" in capsys.readouterr().err

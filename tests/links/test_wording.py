@@ -3,7 +3,7 @@ from dataclasses import replace
 from fedgc.links.display.wording import duration, headline
 from fedgc.links.findings import Link
 
-FOUND = Link("a", "b", "ok", [], detected=True, grade="firm")
+FOUND = Link("a", "b", "ok", [], 0.2, detected=True, grade="firm")
 UNTESTABLE = Link("b", "a", "untestable", ["Short."])
 
 

@@ -1,8 +1,10 @@
 """What the server concludes from the messages. It holds no rows, and nothing that a site kept."""
 
 from dataclasses import dataclass, field
+from itertools import permutations
 from math import nan
 
+from fedgc.core.archives import require
 from fedgc.core.arrays import Indices, Matrix, Vector
 
 
@@ -41,6 +43,10 @@ class Link:
     tags: list[TagPair] = field(default_factory=list)
     source_sensors: list[str] = field(default_factory=list)
     target_sensors: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        is_share = self.status == "untestable" or 0 <= self.strength <= 1
+        require(is_share and self.grade in ("firm", "weak", ""), "a link's verdict is not valid")
 
 
 @dataclass(frozen=True)
@@ -98,6 +104,11 @@ class Findings:
     warnings: list[str]
     removed: Removed
     equations: dict[str, Equation]
+
+    def __post_init__(self) -> None:
+        pairs = [(link.source, link.target) for link in self.links]
+        is_whole = pairs and pairs == list(permutations(self.processes, 2))
+        require(is_whole, "its links are not those of its processes")
 
     @property
     def is_private(self) -> bool:

@@ -34,23 +34,30 @@ def _trends(effect: TagEffect, record: Record) -> Trends:
     """The stretch in which the target follows most closely what the source makes of it."""
     source, source_unit = record.column(effect.source, effect.source_sensor)
     target, target_unit = record.column(effect.target, effect.target_sensor)
-    impulse = (
-        np.diff(effect.response.band[0], prepend=0)
+    steps = (
+        np.abs(effect.response.band[0])
         if effect.response
-        else np.eye(effect.delay + 1)[-1]
+        else np.arange(effect.delay + 1) // effect.delay
     )
+    rise = int(np.argmax(steps >= steps.max() / 2))
+    impulse = np.diff(effect.response.band[0] if effect.response else steps, prepend=0)[
+        : 2 * rise + 1
+    ]
     expected = np.convolve(source if effect.is_linear else source**2, impulse)[: len(source)]
     depth = rows_since_break(record.segment)
-    length = min(int(np.clip(5 * len(impulse), _SHORTEST, _LONGEST)), int(depth.max()) + 1)
+    length = min(int(np.clip(10 * rise, _SHORTEST, _LONGEST)), int(depth.max()) + 1)
+    margin = length // 4
 
     def spread(one: Vector, other: Vector) -> Vector:
+        """The covariance over the middle of each stretch."""
         sums = np.pad(np.cumsum([one, other, one * other], axis=1), [(0, 0), (1, 0)])
-        means = (sums[:, length:] - sums[:, :-length]) / length
+        sums, middle = sums[:, margin : sums.shape[1] - margin], length - 2 * margin
+        means = (sums[:, middle:] - sums[:, :-middle]) / middle
         return means[2] - means[0] * means[1]
 
-    shared = spread(expected, target) / np.sqrt(np.maximum(spread(target, target), 1e-6))
-    shared = shared if effect.response else np.abs(shared)
-    start = int(np.where(depth[length - 1 :] >= length - 1, shared, -np.inf).argmax())
+    shared = np.abs(spread(expected, target)) / np.sqrt(np.maximum(spread(target, target), 1e-6))
+    shared *= spread(source, source) > 1e-6
+    start = int(np.where(depth[length - 1 :] >= length - 1, shared, -1).argmax())
     source, target = source[start : start + length], target[start : start + length]
     moment = (
         f"row {start + 1:,}" if record.time is None else str(record.time[start].astype("M8[s]"))

@@ -36,7 +36,7 @@ def state_message(
     sensors = with_moments(independent, depth, correlation[np.ix_(kept, kept)])
     model = white_noise_model(sensors, orders) or coloured_noise_model(sensors, orders)
     # With fewer sensors for each state, a factor model fits many a plant by chance.
-    if not needed and (model is None or 2 * model.weights.shape[1] >= len(kept)):
+    if not needed and (model is None or len(kept) < max(2 * model.weights.shape[1] + 1, 4)):
         return None
     model = model or principal_components(sensors, orders[-1])
     # Unlike eigenvectors, a triangular whitening is unique and keeps the states in their order.

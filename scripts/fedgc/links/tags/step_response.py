@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedgc.core.archives import require
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.lagged_moments import (
     NEGLIGIBLE,
@@ -36,6 +37,10 @@ class StepResponse:
     delay: int
     peak: int
     band: Matrix
+
+    def __post_init__(self) -> None:
+        is_band = self.band.ndim == 2 and len(self.band) == 3
+        require(is_band and 0 <= self.peak < self.band.shape[1], "a step response is misshapen")
 
     @property
     def gain(self) -> Vector:
@@ -114,12 +119,12 @@ def _simulated(of_source: Matrix, of_target: Matrix, length: int) -> Matrix:
 
 
 def _with_peak(delay: int, band: Matrix) -> StepResponse:
-    """The peak is sought where the band excludes zero: a controlled tag's tail is all noise."""
+    """The peak of the surest swing: a controlled tag's tail is all noise, however large."""
     estimate, low, high = band
-    is_sure = (low > 0) | (high < 0)
-    merit = (
-        np.abs(estimate) * is_sure if is_sure.any() else np.abs(estimate) / (high - low + 1e-300)
-    )
+    at_least, swing = np.maximum(low, -high), np.cumsum(np.diff(np.sign(estimate), prepend=0) != 0)
+    merit = np.abs(estimate) / (high - low + 1e-300)
+    if at_least.max() > 0:
+        merit = np.abs(estimate) * (at_least > 0) * (swing == swing[at_least.argmax()])
     peak = int(merit.argmax())
     size = abs(estimate[peak])
     moving = np.flatnonzero(np.abs(estimate - estimate[-1]) > _SETTLED * size)

@@ -1,0 +1,139 @@
+"""Grades, tags, gains and inputs, on plant-like records. The calibration has the full figures."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.signal import lfilter
+
+from fedgc import FedGCError, find_edges, fit, load, read
+from fedgc.links.calibration.known_links import measure_family
+from fedgc.links.calibration.methods import DIRECT
+from fedgc.simulation.families import FAMILIES
+from fedgc.simulation.loops import Kind, loop_plant
+from support.networks import drifting, links
+from support.shared_data import shared_file
+
+
+def test_firm_links_are_true_in_every_family():
+    pooled = {}
+    for family in FAMILIES.keys() - {"mirror", "wide"}:
+        for measure, outcomes in measure_family(family, {DIRECT: 4}, 0)[DIRECT].outcomes.items():
+            pooled.setdefault(measure, []).extend(outcomes)
+    assert np.mean(pooled["firm_true"]) >= 0.97
+    assert np.mean(pooled["firm_found"]) >= 0.7
+    assert np.mean(pooled["false_positives"]) <= 0.07
+    assert np.mean(pooled["doubtful"]) <= 0.05
+
+
+def test_a_mirror_image_is_weak_and_says_so():
+    sensors, _ = FAMILIES["mirror"](5000, np.random.default_rng(0))
+    table = find_edges(dict(zip("ab", sensors, strict=True)))
+    assert table[["grade", "why_weak"]].to_numpy().tolist() == [
+        ["firm", ""],
+        ["weak", "mirror of a → b"],
+    ]
+
+
+def test_the_strongest_tags_are_a_true_coupling_with_its_sign_and_dead_time():
+    right = []
+    for seed in range(5):
+        plant = loop_plant(Kind(), 5000, np.random.default_rng(seed))
+        frame = pd.DataFrame(plant.readings())
+        fitted = fit({f"u{m}": frame.loc[:, plant.unit == m] for m in np.unique(plant.unit)})
+        wires = {(str(wire.source), str(wire.target)): wire for wire in plant.couplings}
+        firm = fitted.edges.query("grade == 'firm'")[["source", "target"]]
+        for pair in fitted.tags.merge(firm).drop_duplicates(["source", "target"]).itertuples():
+            wire = wires.get((pair.source_sensor, pair.target_sensor))
+            right.append(
+                bool(wire) and pair.gain * wire.gain > 0 and abs(pair.delay - wire.dead_time) <= 2
+            )
+    assert len(right) >= 10
+    assert np.mean(right) >= 0.75
+
+
+def first_order(rng, gain, delay, rows=3000):
+    """A flow in hundreds drives a temperature near 60 through a dead time and a lag."""
+    flow, pole = drifting(rng, rows, 1, rng.uniform(0.3, 0.95))[:, 0], rng.uniform(0.2, 0.9)
+    drive = np.roll(flow, delay) + 0.5 * rng.standard_normal(rows)
+    heat = 60 + 100 * gain * lfilter([1 - pole], [1, -pole], drive)
+    return {"a": pd.DataFrame({"flow": 500 + 100 * flow}), "b": pd.DataFrame({"heat": heat})}
+
+
+def test_a_gain_is_in_the_files_units_and_its_interval_covers_it():
+    rng, covered, delays = np.random.default_rng(0), [], []
+    for delay in rng.integers(1, 15, 50):
+        pair = fit(first_order(rng, -0.02, delay)).tags.iloc[0]
+        covered.append(pair.gain_low <= -0.02 <= pair.gain_high < 0)
+        delays.append(pair.delay == delay)
+    assert min(np.mean(covered), np.mean(delays)) >= 0.85
+
+
+def test_the_tags_survive_saving(tmp_path):
+    plant = fit(first_order(np.random.default_rng(1), 0.5, 3))
+    plant.save(tmp_path / "plant.npz")
+    pd.testing.assert_frame_equal(load(tmp_path / "plant.npz").tags, plant.tags)
+    assert list(plant.tags) == [
+        *["source", "source_sensor", "target", "target_sensor", "strength", "q_value"],
+        *["delay", "gain", "gain_low", "gain_high"],
+    ]
+
+
+def test_a_square_coupling_is_found_and_has_no_gain():
+    x, y = drifting(np.random.default_rng(2), 4000, 2, 0.9).T
+    plant = fit({"a": x, "b": y + 0.2 * np.roll(x, 3) ** 2})
+    assert links(plant.edges) == {("a", "b")}
+    assert np.isnan(plant.tags["gain"][0])
+
+
+def scheduled(kind):
+    """Two units follow one input after different delays, and only b drives c."""
+    rng, rows = np.random.default_rng(3), 5000
+    demand = {
+        "steps": np.repeat(rng.integers(0, 4, rows // 25), 25) * 1.0,
+        "schedule": 3.0 * (np.arange(rows) % 96 < 40),
+        "weather": drifting(rng, rows, 1)[:, 0],
+    }[kind]
+    a, b, c = drifting(rng, rows, 3).T
+    a, b = a + 3 * np.roll(demand, 5), b + 3 * np.roll(demand, 8)
+    return pd.DataFrame({"demand": demand, "a1": a, "b1": b, "c1": c + np.roll(b, 2)})[20:]
+
+
+@pytest.mark.parametrize("kind", ["steps", "schedule", "weather"])
+def test_an_input_explains_what_it_drives_however_it_is_given(kind, tmp_path):
+    frame = scheduled(kind)
+    plant, groups = {name: frame[[f"{name}1"]] for name in "abc"}, {x: f"{x}1" for x in "abc"}
+    frame.to_csv(tmp_path / "plant.csv", index=False)
+    tables = [
+        find_edges(plant, inputs=frame["demand"]),
+        find_edges({**plant, "grid": frame[["demand"]]}, inputs="grid"),
+        find_edges({**plant, "a": frame[["demand", "a1"]]}, inputs=["dem*"]),
+        find_edges(read(tmp_path / "plant.csv", groups, inputs="demand")),
+        find_edges(
+            read(tmp_path / "plant.csv", {**groups, "a": ["a1", "demand"]}), inputs="demand"
+        ),
+    ]
+    for table in tables:
+        assert links(table) == {("b", "c")}
+        np.testing.assert_allclose(table["strength"], tables[0]["strength"], atol=1e-3)
+    if kind != "schedule":
+        assert ("a", "b") in links(find_edges(plant))
+
+
+def test_a_misspelt_input_is_refused():
+    frame = scheduled("steps")
+    with pytest.raises(FedGCError, match='mean "demand"'):
+        find_edges({"a": frame[["demand", "a1"]], "b": frame[["b1"]]}, inputs="demnad")
+
+
+def test_tennessee_eastman_has_links_that_outlast_dropping_rows():
+    about = json.loads(shared_file("tep/plant.json").read_text())
+    frame = pd.DataFrame(np.loadtxt(shared_file("tep/d00_te.dat")), columns=list(about["tags"]))
+    whole, *shorter = (
+        find_edges({unit: frame[tags][dropped:] for unit, tags in about["units"].items()})
+        for dropped in (0, 1, 5, 9)
+    )
+    assert whole["detected"].sum() >= 4
+    assert max((table["detected"] != whole["detected"]).sum() for table in shorter) <= 2
+    assert (whole["strength_high"] - whole["strength_low"]).max() <= 0.6
