@@ -221,6 +221,8 @@ calibration:
   systems: 200
   # Simulated plants of 200,000 rows, for each topology and noise level.
   long_systems: 5
+  # Simulated plants with an upset, for diagnosis.
+  upsets: 200
   # Draws of stretches from each real record.
   draws: 100
   # How many of a case's plants, or of a record's draws, the pooled VAR is run on too.

@@ -14,6 +14,7 @@ rule calibration:
     input:
         "results/calibration/summary.md",
         "results/calibration/fedgc/summary.md",
+        "results/calibration/upsets/summary.md",
 
 
 rule calibrate_on_plants:

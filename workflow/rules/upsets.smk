@@ -126,3 +126,26 @@ rule find_events:
         files=files_by_role,
     shell:
         RUN_STAGE
+
+
+rule calibrate_on_upsets:
+    output:
+        table="results/calibration/upsets/outcomes.csv",
+        summary="results/calibration/upsets/summary.md",
+    log:
+        "results/calibration/logs/upsets.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(1000),
+        runtime=minutes(10 + CONFIGURATION.settings["calibration"]["upsets"] / 10),
+    params:
+        job=job(
+            "upsets.calibrate",
+            "seed",
+            plants=CONFIGURATION.settings["calibration"]["upsets"],
+        ),
+        files=files_by_role,
+    shell:
+        RUN_STAGE

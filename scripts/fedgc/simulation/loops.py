@@ -95,8 +95,12 @@ class LoopPlant:
     def with_load(self, tag: int, added: Vector) -> Self:
         """With one more disturbance, given for each row, on a tag."""
         load = self.load.copy()
-        load[_WARM_UP * _STEPS :, tag] += np.repeat(added, _STEPS)
+        load[self.step_of(0) :, tag] += np.repeat(added, _STEPS)
         return replace(self, load=load)
+
+    @staticmethod
+    def step_of(row: int) -> int:
+        return (_WARM_UP + row) * _STEPS
 
 
 def loop_plant(kind: Kind, rows: int, rng: np.random.Generator) -> LoopPlant:

@@ -17,6 +17,11 @@ properties:
     type: integer
     minimum: 0
     default: 5
+  upsets:
+    description: Simulated plants with an upset, for diagnosis.
+    type: integer
+    minimum: 1
+    default: 200
   draws:
     description: Draws of stretches from each real record.
     type: integer

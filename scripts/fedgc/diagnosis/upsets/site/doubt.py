@@ -8,10 +8,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.core.arrays import Matrix, Vector
 from fedgc.diagnosis.upsets.boxes import chunks
 
-_MOST_DECIMALS = 12
+MOST_DECIMALS = 12
 # Historians store single precision, in which 2.44 is 2.44000006.
 _SINGLE_PRECISION = 1.2e-7
 
@@ -25,7 +25,7 @@ def rounding_steps(readings: Vector, deviation: float, finest: float = 0.0) -> V
     # An idle pump's 0 says nothing of the decimals.
     is_telling = np.abs(readings) > 1e-9 * deviation
     row = int(is_telling.argmax()) if is_telling.any() else len(readings)
-    for decimals in range(_MOST_DECIMALS):
+    for decimals in range(MOST_DECIMALS):
         if (step := 10.0**-decimals) <= finest:
             break
         finer = _first_finer(readings, row, decimals, deviation)
@@ -40,12 +40,6 @@ def _first_finer(readings: Vector, start: int, decimals: int, deviation: float) 
         if (is_finer := np.abs(part - part.round(decimals)) > tolerance).any():
             return chunk.start + int(is_finer.argmax())
     return len(readings)
-
-
-def repeats(readings: Vector) -> Indices:
-    """How many rows in succession have repeated the reading before them."""
-    row = np.arange(len(readings))
-    return row - np.maximum.accumulate(row * np.append(True, readings[1:] != readings[:-1]))
 
 
 def estimate_in_place(columns: Matrix, steps: Matrix, precision: Matrix) -> None:

@@ -13,7 +13,7 @@ from fedgc.core.errors import FedGCError
 from fedgc.core.lagged_moments import block_edges, rows_since_break
 from fedgc.diagnosis.upsets.evidence import HIGHEST_USUAL_SCORE, Evidence, numbers_one_of
 from fedgc.diagnosis.upsets.site import channels
-from fedgc.diagnosis.upsets.site.doubt import estimate_in_place, repeats, rounding_steps
+from fedgc.diagnosis.upsets.site.doubt import estimate_in_place, rounding_steps
 from fedgc.diagnosis.upsets.site.filters import (
     Filters,
     affordable_boxes,
@@ -22,6 +22,13 @@ from fedgc.diagnosis.upsets.site.filters import (
     term_sums,
 )
 from fedgc.diagnosis.upsets.site.rows import SiteRows
+from fedgc.diagnosis.upsets.site.sticking import (
+    HELD_ROWS,
+    longest_repeats,
+    repeats,
+    stuck_score,
+    usual_repeats,
+)
 from fedgc.links.message import SegmentClock
 from fedgc.reading.notes import listing
 from fedgc.reading.settings import ReadingSettings
@@ -30,8 +37,6 @@ _FOLDS = 5
 _LONGEST_LAG = 1000
 _LEADING = 3
 _MOVED_SCORE = HIGHEST_USUAL_SCORE + 2
-# Reading holds a value over a hole of five rows, which must not look like a stuck sensor.
-_HELD_ROWS = 6
 _NORMAL_RANGE = 0.005, 0.995
 # Of a tag's deviation. Its square must stay within single precision.
 _FARTHEST = 1e6
@@ -45,8 +50,7 @@ class NormalTag:
     low, high : the range of 99% of the normal readings
     deviation : 0 if the tag never moved
     step : of its last decimal
-    small_move : nine in ten of its changes were larger
-    repeats : the most rows in succession that repeated a reading
+    repeats : the longest run of repeated readings, with 0, 1, ... decimals, and last as they were
     """
 
     mean: float
@@ -54,8 +58,7 @@ class NormalTag:
     low: float
     high: float
     step: float
-    small_move: float
-    repeats: int
+    repeats: list[int]
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,10 @@ class SiteNormal:
     def __post_init__(self) -> None:
         tags, known = len(_varying(self.tags)), vars(ReadingSettings()).keys()
         require(json.loads(self.reading).keys() <= known, "it has an unknown setting")
+        require(
+            all(tag.repeats and tag.deviation >= 0 for tag in self.tags.values()),
+            "a tag is not valid",
+        )
         require(bool(tags) == (self.fit is not None), "its tags and its fit do not agree")
         if fit := self.fit:
             width, boxes = tags + len(_varying(self.inputs)), len(fit.filters.box_ends)
@@ -173,7 +180,7 @@ def _cross_fit(
         run = repeats(rows.tags[name])
         longest = [run[fold].max() for fold in folds]
         elsewhere = np.repeat([np.delete(longest, f).max() for f in range(_FOLDS)], np.diff(edges))
-        np.maximum(score, _stuck_score(run, elsewhere), out=score)
+        np.maximum(score, stuck_score(run, elsewhere), out=score)
     # A tag that the site predicts well has little to pass on, and little left to explain.
     predictability = np.diag(filters.surprise[:, -len(columns) :])
     fit = TagFit(filters, scales, np.sort(np.argsort(predictability)[:most_shared]))
@@ -192,18 +199,16 @@ def _described(readings: Vector) -> NormalTag:
     low, high = np.quantile(readings, _NORMAL_RANGE).tolist()
     size = float(np.abs(readings).max())
     if np.ptp(readings) <= 4 * np.spacing(size):
-        return NormalTag(float(readings[0]), 0.0, low, high, 0.0, 0.0, len(readings))
+        return NormalTag(float(readings[0]), 0.0, low, high, 0.0, [len(readings)])
     # Scaling first keeps the squares of very large and very small readings in range.
     deviation = float(np.std(readings / size)) * size
-    moves = np.abs(np.diff(readings))
     return NormalTag(
         mean=float(np.mean(readings / size)) * size,
         deviation=deviation,
         low=low,
         high=high,
         step=float(rounding_steps(readings, deviation)[-1]),
-        small_move=float(np.quantile(moves[moves > 0], 0.1)),
-        repeats=int(repeats(readings).max()),
+        repeats=longest_repeats(readings),
     )
 
 
@@ -240,20 +245,14 @@ def _standardised(
             continue
         step, is_missing = rounding_steps(readings, tag.deviation, tag.step), np.isnan(readings)
         if number < len(tags):
-            run = repeats(readings)
-            # Coarser rounding makes a slow tag repeat itself for longer.
-            usual = tag.repeats + (step > 0) * (tag.repeats + 4) * step / tag.small_move
-            stuck[number] = _stuck_score(run, usual)
+            run, usual = repeats(readings), usual_repeats(tag.repeats, readings, step)
+            stuck[number] = stuck_score(run, usual)
             # A stale reading must not make the tags that depend on it look wrong.
-            is_missing |= (run > usual) & (usual < _HELD_ROWS)
+            is_missing |= (run > usual) & (usual < HELD_ROWS)
         scaled = ((readings - tag.mean) / tag.deviation).clip(-_FARTHEST, _FARTHEST)
         columns[number, place] = np.where(is_missing, 0, scaled)
         steps[number, place] = np.where(is_missing, np.inf, step / tag.deviation)
     return columns, steps, stuck
-
-
-def _stuck_score(run: Indices, usual: Vector | Indices) -> Vector:
-    return (run / (1.5 * usual + _HELD_ROWS)) ** 2
 
 
 def _has_moved(readings: Vector, value: float) -> Vector:

@@ -1,0 +1,1 @@
+"""How often diagnosis is right, beside pooled PCA."""

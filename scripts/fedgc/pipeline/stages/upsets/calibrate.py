@@ -1,0 +1,11 @@
+"""Measure diagnosis on simulated upsets, beside pooled PCA."""
+
+from fedgc.core.storage import write_table, write_text
+from fedgc.diagnosis.upsets.calibration.simulated import outcomes, simulated_upsets, summary
+from fedgc.pipeline.stages.job import Job
+
+
+def run(job: Job) -> None:
+    table = outcomes(simulated_upsets(job.settings["plants"], job.settings["seed"]))
+    write_table(job.output("table"), table)
+    write_text(job.output("summary"), f"# Diagnosis of simulated upsets\n\n{summary(table)}")

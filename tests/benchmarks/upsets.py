@@ -1,0 +1,123 @@
+"""Diagnosis beside pooled PCA on the records in ../shared, and its speed.
+
+From tests/: python -m benchmarks.upsets [tennessee] [batadal] [yardstick] [speed]
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+import fedgc
+from fedgc.diagnosis.upsets.calibration.methods import METHODS
+from fedgc.diagnosis.upsets.calibration.simulated import outcomes, summary
+from fedgc.diagnosis.upsets.detection import against_labels
+from fedgc.links.frames import record_of_frames
+from fedgc.simulation.upsets import Upset
+from support.shared_data import ROOT, shared_file, tennessee_eastman
+
+INVISIBLE_FAULTS = ("3", "9", "15")
+FRESH_SEEDS = range(10_000, 10_200)
+
+
+def by_unit(table, units):
+    return {unit: table[tags] for unit, tags in units.items()}
+
+
+def tennessee():
+    plant = json.loads(shared_file("tep/plant.json").read_text())
+    long, units = tennessee_eastman()
+    short = pd.DataFrame(np.loadtxt(shared_file("tep/d00.dat")).T, columns=long.columns)
+    # A row without readings keeps the two runs apart.
+    normal = pd.concat([short, long[:1] * np.nan, long], ignore_index=True)
+    faulty = slice(plant["first_faulty_row"], len(long))
+    for method, learn in METHODS.items():
+        check, found, false, right = learn(record_of_frames(by_unit(normal, units))[0]), [], [], []
+        for fault, roots in plant["root_units"].items():
+            outcome = check(by_unit(tennessee_eastman(f"d{fault:0>2}_te.dat.gz")[0], units))
+            false.append(outcome.alarm[: faulty.start].mean())
+            if fault not in INVISIBLE_FAULTS:
+                found.append(outcome.alarm[faulty].mean())
+                right.append(bool((blame := outcome.blame(faulty)) and blame.root in roots))
+        print(
+            f"Tennessee Eastman, {method}: {np.mean(found):.1%} of faulty rows, "
+            f"{np.mean(false):.2%} false, root first for {sum(right)} of {len(right)}"
+        )
+
+
+def batadal():
+    known = json.loads(shared_file("batadal/attacks04.json").read_text())
+    normal, later = (
+        pd.read_csv(shared_file(f"batadal/BATADAL_dataset0{n}.csv"), skipinitialspace=True)
+        for n in (3, 4)
+    )
+    zones = {
+        zone: [tag for tag in normal if tag.partition("_")[2] in parts]
+        for zone, parts in known["zones"].items()
+    }
+    times = pd.DatetimeIndex(pd.to_datetime(later.DATETIME, format="%d/%m/%y %H"))
+    attacks = [(times.slice_indexer(x["start"], x["end"]), x["zones"]) for x in known["attacks"]]
+    marked = np.zeros(len(later), dtype=int)
+    for rows, _ in attacks:
+        marked[rows] = 1
+    for method, learn in METHODS.items():
+        outcome = learn(record_of_frames(by_unit(normal, zones))[0])(by_unit(later, zones))
+        found = {x.measure: x.value for x in against_labels(outcome.alarm, [], {"": marked})}
+        right = sum(bool((x := outcome.blame(rows)) and x.root in own) for rows, own in attacks)
+        print(
+            f"BATADAL, {method}: score {found['competition score']:.3f}, "
+            f"{found['attack rows that alarm']:.1%} of attack rows, "
+            f"{found['normal rows that alarm']:.1%} false, zone right for {right} of {len(attacks)}"
+        )
+
+
+def yardstick():
+    sys.path.append(str(ROOT.parent / "shared" / "yardsticks"))
+    import plants
+
+    def case(seed):
+        normal, later, truth = plants.upset(seed)
+        links = {(int(s[1:]), int(t[1:])) for s, t in plants._with_outlet(seed, 5400)[0].links}
+        units = list(normal.values()), list(later.values())
+        return truth["kind"], Upset(*units, links, 200, int(truth["unit"][1:]), truth["sensor"])
+
+    print(summary(outcomes(map(case, FRESH_SEEDS))))
+
+
+def speed():
+    from fedgc.simulation.families import drifting
+
+    units = drifting(2 * 216_000, np.random.default_rng(0))[0]
+    started = time.process_time()
+    plant = fedgc.fit({str(m): y[:216_000] for m, y in enumerate(units)})
+    print(f"Fitting 216,000 × 60, links included: {time.process_time() - started:.1f} s")
+    with tempfile.TemporaryDirectory() as folder:
+        plant.save(f"{folder}/plant.npz")
+        np.savez(f"{folder}/later.npz", **{str(m): y[216_000:] for m, y in enumerate(units)})
+        # A process of its own, so that the peak of memory is the scoring's.
+        subprocess.run([sys.executable, "-m", "benchmarks.upsets", "--score", folder], check=True)
+
+
+def score(folder):
+    plant, later = fedgc.load(f"{folder}/plant.npz"), dict(np.load(f"{folder}/later.npz"))
+    started = time.process_time()
+    found = plant.diagnose(later)
+    seconds = time.process_time() - started
+    with open("/proc/self/status") as status:  # noqa: PTH123
+        peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1e6
+    print(f"Scoring as many: {seconds:.1f} s, {peak:.2f} GB; {found.alarm.mean():.2%} alarm")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (tennessee, batadal, yardstick, speed)}
+    with threadpool_limits(1):
+        if sys.argv[1:2] == ["--score"]:
+            score(sys.argv[2])
+        else:
+            for name in sys.argv[1:] or parts:
+                parts[name]()
