@@ -12,8 +12,8 @@ from fedgc.core.storage import write_text
 from fedgc.diagnosis.plant import Plant, load_plant
 from fedgc.diagnosis.upsets import result
 from fedgc.diagnosis.upsets.later_files import LaterNotes, read_later
+from fedgc.diagnosis.upsets.site.model import SiteNormal
 from fedgc.diagnosis.upsets.site.rows import site_rows
-from fedgc.diagnosis.upsets.site.watching import SiteNormal
 from fedgc.pipeline.planning.sources import matching_files
 from fedgc.pipeline.planning.summary import printable
 from fedgc.pipeline.settings.validation import validated

@@ -15,8 +15,9 @@ from fedgc.diagnosis.upsets.evidence import Evidence
 from fedgc.diagnosis.upsets.normal import Normal, learn_process
 from fedgc.diagnosis.upsets.result import diagnosis_of
 from fedgc.diagnosis.upsets.server.judging import judge, learn_server
+from fedgc.diagnosis.upsets.site.checking import check_site
+from fedgc.diagnosis.upsets.site.model import SiteNormal
 from fedgc.diagnosis.upsets.site.rows import site_rows
-from fedgc.diagnosis.upsets.site.watching import SiteNormal, check_site
 from fedgc.links.settings import EdgeSettings
 from fedgc.reading.notes import listing
 from fedgc.reading.record import Record

@@ -12,7 +12,6 @@ from fedgc.diagnosis.upsets.later_frames import rows_of_frames
 from fedgc.diagnosis.upsets.normal import Normal
 from fedgc.diagnosis.upsets.result import Diagnosis
 from fedgc.links import plant as links
-from fedgc.reading.limits import FEWEST_ROWS
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -54,8 +53,8 @@ class Plant(links.Plant):
     def learned(self) -> Normal:
         if self.normal is None:
             raise FedGCError(
-                "This model does not know the plant's normal rows. It was fitted on fewer than "
-                f"{FEWEST_ROWS} rows, with privacy noise, by an earlier release, or "
+                "This model does not know the plant's normal rows. It was fitted on a handful "
+                "of rows, with privacy noise, by an earlier release, or "
                 "combined without the messages of fedgc site --save-model. Fit it again."
             )
         return self.normal

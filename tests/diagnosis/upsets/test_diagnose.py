@@ -134,13 +134,19 @@ def test_a_new_way_of_running_is_said_and_retraining_mends_it(plant):
     assert both.diagnose({name: frame[3000:] for name, frame in later.items()}).alarm.mean() < 0.02
 
 
+def test_breaks_in_the_normal_rows_do_not_lower_the_threshold():
+    normal, later = chain(later=10_000)
+    normal["feed"].iloc[::12] = np.nan
+    assert fedgc.fit(normal).diagnose(later).alarm.mean() < 0.01
+
+
 def test_too_few_normal_rows_are_said_in_words():
     normal, later = chain()
     short = fedgc.fit({name: frame[:400] for name, frame in normal.items()})
-    assert "400 normal rows are too few" in short.diagnose(later).warnings[0]
+    assert "usable normal rows are too few" in short.diagnose(later).warnings[0]
     assert not short.diagnose(later, false_alarms=0.02).warnings
-    with pytest.raises(fedgc.FedGCError, match="fewer than 30 rows"):
-        fedgc.fit({name: frame[:25] for name, frame in normal.items()}).diagnose(later)
+    with pytest.raises(fedgc.FedGCError, match="a handful of rows"):
+        fedgc.fit({name: frame[:12] for name, frame in normal.items()}).diagnose(later)
 
 
 def test_a_set_point_that_moves_more_often_is_no_upset():

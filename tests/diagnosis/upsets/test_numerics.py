@@ -28,7 +28,7 @@ def test_surprises_have_the_length_of_a_peers_whitened_residuals():
         y[t] += 0.5 * y[t - 1, ::-1] - 0.3 * y[t - 2]
     ends, rows = np.array([1, 2]), slice(2, len(y))
     filters = fit_filters(term_sums(y.T, ends, rows, np.ones(len(y), dtype=bool)), ends, 3)
-    ours = residuals(filters, y.T, 0 * y.T, rows)[0]
+    ours = residuals(filters, y.T, rows)[0]
     peer = VAR(y).fit(2)
     lengths = np.sum(peer.resid * np.linalg.solve(peer.sigma_u, peer.resid.T).T, axis=1)
     np.testing.assert_allclose(np.sum(ours**2, axis=0), lengths, rtol=0.02, atol=0.02)

@@ -23,7 +23,8 @@ class Evidence:
     sensors : the tags that are watched
     model : names the site's model, so that later rows meet the right normal ones
     held_out : whether these are the normal rows, each scored by a model that has not seen it
-    known : (rows,) 1 where the process has any reading, and 0 elsewhere
+    known : (rows,) 1 where there is a score: on later rows with any reading, and on normal rows
+        with their whole past
     score : (rows,) about 0 on a typical normal row, and 1 on one in a thousand
     leading, leading_scores : (up to 3, rows) the most unusual tags' numbers, and their scores
     shared : the numbers of the tags whose surprises are sent

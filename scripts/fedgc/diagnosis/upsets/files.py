@@ -7,7 +7,7 @@ from fedgc.core.archives import load_dataclass, save_dataclass
 from fedgc.diagnosis.upsets.evidence import Evidence
 from fedgc.diagnosis.upsets.later_files import LaterNotes
 from fedgc.diagnosis.upsets.server.judging import Verdict
-from fedgc.diagnosis.upsets.site.watching import SiteNormal
+from fedgc.diagnosis.upsets.site.model import SiteNormal
 
 Stored = TypeVar("Stored", Evidence, SiteNormal, LaterNotes, Verdict)
 

@@ -8,8 +8,8 @@ import pandas as pd
 
 from fedgc.core.arrays import Vector
 from fedgc.core.errors import FedGCError
+from fedgc.diagnosis.upsets.site.model import SiteNormal
 from fedgc.diagnosis.upsets.site.rows import SiteRows
-from fedgc.diagnosis.upsets.site.watching import SiteNormal
 from fedgc.links.frames import as_numbers, as_table, is_matched_by_time, steps_of
 from fedgc.links.message import SegmentClock
 from fedgc.reading.notes import listing

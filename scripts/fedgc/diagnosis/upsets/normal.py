@@ -5,16 +5,15 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from fedgc.core.arrays import rows_with_a_past
 from fedgc.core.errors import FedGCError
 from fedgc.core.progress import progress
 from fedgc.diagnosis.upsets.evidence import Evidence
 from fedgc.diagnosis.upsets.server.judging import ServerNormal, Verdict, judge, learn_server
+from fedgc.diagnosis.upsets.site.checking import check_site
+from fedgc.diagnosis.upsets.site.learning import learn_site
+from fedgc.diagnosis.upsets.site.model import SiteNormal
 from fedgc.diagnosis.upsets.site.rows import SiteRows, site_rows
-from fedgc.diagnosis.upsets.site.watching import (
-    SiteNormal,
-    check_site,
-    learn_site,
-)
 from fedgc.links.settings import MOST_SERIES, EdgeSettings
 from fedgc.reading.limits import FEWEST_ROWS
 from fedgc.reading.record import Record
@@ -65,7 +64,8 @@ def learn_plant(
     record: Record, settings: EdgeSettings, reading: Mapping[str, Any]
 ) -> Normal | None:
     """Every site's work and the server's. None if the record is too short."""
-    if len(record.values) < FEWEST_ROWS:
+    # What the shortest record that reading accepts has, if it comes in pairs of rows.
+    if len(rows_with_a_past(record.segment)) < FEWEST_ROWS // 2:
         return None
     learned = {
         process: learn_process(record.only(process), settings, reading)

@@ -41,9 +41,13 @@ class Diagnosis:
             )
             for event in events
         ]
-        return pd.DataFrame(rows, columns=_COLUMNS).assign(
-            start=self._index[[event.first for event in events]],
-            end=self._index[[event.last for event in events]],
+        return (
+            pd.DataFrame(rows, columns=_COLUMNS)
+            .astype({"peak": float})
+            .assign(
+                start=self._index[[event.first for event in events]],
+                end=self._index[[event.last for event in events]],
+            )
         )
 
     @property

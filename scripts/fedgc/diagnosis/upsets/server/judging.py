@@ -37,7 +37,7 @@ class ServerNormal:
         require(
             len(self.models) > 1
             and tail.above.shape == tail.levels.shape == (len(tail.above),)
-            and tail.above[0] == 0 < tail.rows
+            and tail.above[0] == 0 <= tail.rows
             and spread.slopes.shape == (series, len(BOX_ENDS), *spread.sources.shape[1:])
             and len(spread.sources) == series
             and numbers_one_of(spread.sources, series)
@@ -67,9 +67,10 @@ class Verdict:
 def learn_server(evidence: Sequence[Evidence]) -> ServerNormal:
     """From every site's evidence on its normal rows."""
     sites, _ = _on_shared_rows(evidence)
+    is_scored = np.any([site.known for site in sites], axis=0)
     return ServerNormal(
         models={site.process: site.model for site in sites},
-        tail=normal_tail(np.max([site.score for site in sites], axis=0)),
+        tail=normal_tail(np.max([site.score for site in sites], axis=0)[is_scored]),
         spread=fit_spread([site.surprises for site in sites]),
     )
 

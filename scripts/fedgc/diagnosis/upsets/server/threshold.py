@@ -24,7 +24,7 @@ class NormalTail:
 def normal_tail(score: Vector) -> NormalTail:
     ranks = np.geomspace(1, HIGHEST_RATE * len(score) + 1, _MOST_KEPT).astype(np.int64)
     above = np.unique(ranks) - 1
-    return NormalTail(len(score), above, np.sort(score)[::-1][above].astype(float))
+    return NormalTail(len(score), above, np.append(np.sort(score)[::-1], 0.0)[above])
 
 
 def threshold(tail: NormalTail, rate: float) -> float:
@@ -37,8 +37,7 @@ def rate_warnings(tail: NormalTail, rate: float) -> list[str]:
     if tail.rows * rate >= _FEWEST_ALARM_ROWS:
         return []
     return [
-        f"{tail.rows:,} normal rows are too few to promise false alarms on only "
+        f"{tail.rows:,} usable normal rows are too few to promise false alarms on only "
         f"{100 * rate:.3g}% of rows, so expect more. That rate needs about "
-        f"{_FEWEST_ALARM_ROWS / rate:,.0f} rows; these can support "
-        f"{100 * _FEWEST_ALARM_ROWS / tail.rows:.2g}%."
+        f"{_FEWEST_ALARM_ROWS / rate:,.0f} rows: fit on more, or raise false_alarms."
     ]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.core.arrays import Matrix, Vector
 
 LONGEST_WINDOW = 32
 _ENERGY_WINDOWS, _SHIFT_WINDOWS, _OFFSET_WINDOWS = (4, 16), (4, 16, LONGEST_WINDOW), (4,)
@@ -40,29 +40,25 @@ class ChannelScales:
     spread: Matrix
 
 
-def scores(residuals: Matrix, scales: ChannelScales, place: Indices | slice) -> Matrix:
-    """(tags + 1, rows) at the rows `place` of the residuals."""
-    best = np.zeros((1, 1), dtype=np.float32)
+def scores(residuals: Matrix, scales: ChannelScales) -> Matrix:
+    """(tags + 1, rows), from the surprises and offsets."""
+    best = np.zeros((residuals.shape[1] + 1, residuals.shape[2]), dtype=np.float32)
     for channel, centre, spread in zip(
         _channels(residuals, scales.unit), scales.centre, scales.spread, strict=True
     ):
-        best = np.maximum(best, _scaled(channel[:, place], centre, spread))
+        np.maximum(best, _scaled(channel, centre, spread), out=best)
     return best
 
 
-def held_out_scores(
-    residuals: Matrix, place: Indices | slice, folds: list[slice]
-) -> tuple[ChannelScales, Matrix]:
-    """The scales, and the scores of each fold of `place` under the other folds' tails."""
-    normal = residuals[..., place]
+def held_out_scores(normal: Matrix, folds: list[slice]) -> tuple[ChannelScales, Matrix]:
+    """The scales, and the scores of each fold under the other folds' tails."""
     stride = 1 + normal.shape[-1] // _SAMPLE
     unit = np.quantile(np.abs(normal[..., ::stride]), 0.9, axis=-1) / _NORMAL_90TH
     unit = np.maximum(unit, 0.01).astype(np.float32)
     best = np.zeros((normal.shape[1] + 1, normal.shape[2]), dtype=np.float32)
     rank = int(np.ceil(_TAIL * normal.shape[2]))
     centres, spreads = [], []
-    for whole in _channels(residuals, unit):
-        channel = whole[:, place]
+    for channel in _channels(normal, unit):
         centre, upper = np.quantile(channel[:, ::stride], [0.5, 0.9], axis=1).astype(np.float32)
         least = _TAIL_RATIO * (upper - centre)
         tops = [np.partition(channel[:, fold], -rank)[:, -rank:] for fold in folds]

@@ -79,7 +79,9 @@ def fit_filters(sums: Matrix, ends: Indices, tags: int) -> Filters:
     )
 
 
-def residuals(filters: Filters, columns: Matrix, doubt: Matrix, rows: slice) -> Matrix:
+def residuals(
+    filters: Filters, columns: Matrix, rows: slice, doubt: Matrix | None = None
+) -> Matrix:
     """Surprises and offsets, (2, tags, rows), each shrunk by what the readings' `doubt` adds to it.
 
     `doubt` is the deviation of each reading's error, where it is missing or coarsely rounded.
@@ -93,7 +95,7 @@ def residuals(filters: Filters, columns: Matrix, doubt: Matrix, rows: slice) -> 
         part = np.stack([filters.surprise @ terms, filters.offset @ terms[-size:]])
         leverage = np.sum(terms[acting] * (filters.leverage @ terms[acting]), axis=0)
         part /= np.sqrt(1 + _DOUBT_FACTOR**2 * np.abs(leverage))
-        if doubt[:, max(chunk.start - ends[-1], 0) : chunk.stop].any():
+        if doubt is not None and doubt[:, max(chunk.start - ends[-1], 0) : chunk.stop].any():
             # The errors may persist and go together, so their deviations add up.
             errors = _DOUBT_FACTOR * _terms(doubt, ends, chunk, constant=0)
             added = [np.abs(filters.surprise) @ errors, np.abs(filters.offset) @ errors[-size:]]

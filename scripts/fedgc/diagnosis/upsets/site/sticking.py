@@ -36,3 +36,10 @@ def usual_repeats(longest: list[int], readings: Vector, steps: Vector) -> Indice
 
 def stuck_score(run: Indices, usual: Indices) -> Vector:
     return (run / (1.5 * usual + HELD_ROWS)) ** 2
+
+
+def held_out_stuck_score(run: Indices, folds: list[slice]) -> Vector:
+    """Of each fold, against the longest run in the others."""
+    longest = [run[fold].max() for fold in folds]
+    scores = [stuck_score(run[fold], np.delete(longest, f).max()) for f, fold in enumerate(folds)]
+    return np.concatenate(scores)

@@ -9,7 +9,7 @@ from fedgc.diagnosis.upsets import files
 from fedgc.diagnosis.upsets.evidence import Evidence
 from fedgc.diagnosis.upsets.normal import Normal
 from fedgc.diagnosis.upsets.server.judging import learn_server
-from fedgc.diagnosis.upsets.site.watching import SiteNormal
+from fedgc.diagnosis.upsets.site.model import SiteNormal
 from fedgc.links.plant import load_plant, with_gains
 from fedgc.links.site.sending import SiteFit
 from fedgc.pipeline.stages.job import Job

@@ -1,8 +1,9 @@
 """A site's job: check one process's later rows against its own model."""
 
 from fedgc.diagnosis.upsets import files
+from fedgc.diagnosis.upsets.site.checking import check_site
+from fedgc.diagnosis.upsets.site.model import SiteNormal
 from fedgc.diagnosis.upsets.site.rows import site_rows
-from fedgc.diagnosis.upsets.site.watching import SiteNormal, check_site
 from fedgc.pipeline.stages.job import Job
 from fedgc.reading.record import load_record
 

@@ -1,0 +1,101 @@
+"""A site's model of its normal rows. It stays at the site."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+from fedgc.core.archives import require
+from fedgc.core.arrays import Indices
+from fedgc.diagnosis.upsets.evidence import numbers_one_of
+from fedgc.diagnosis.upsets.site import channels
+from fedgc.diagnosis.upsets.site.filters import (
+    Filters,
+)
+from fedgc.reading.settings import ReadingSettings
+
+_LONGEST_LAG = 1000
+
+
+@dataclass(frozen=True)
+class NormalTag:
+    """
+    Attributes
+    ----------
+    low, high : the range of 99% of the normal readings
+    deviation : 0 if the tag never moved
+    step : of its last decimal
+    repeats : the longest run of repeated readings, with 0, 1, ... decimals, and last as they were
+    """
+
+    mean: float
+    deviation: float
+    low: float
+    high: float
+    step: float
+    repeats: list[int]
+
+
+@dataclass(frozen=True)
+class TagFit:
+    """Of the tags that vary. `shared` numbers those whose surprises are sent."""
+
+    filters: Filters
+    scales: channels.ChannelScales
+    shared: Indices
+
+
+@dataclass(frozen=True)
+class SiteNormal:
+    """What stays with a site.
+
+    Attributes
+    ----------
+    tags : those that vary come first
+    fit : None if none varies
+    reading : the settings that its files were read with, as JSON
+    """
+
+    process: str
+    tags: dict[str, NormalTag]
+    inputs: dict[str, NormalTag]
+    seconds_between_rows: float | None
+    fit: TagFit | None
+    reading: str = "{}"
+
+    def __post_init__(self) -> None:
+        tags, known = len(varying_ones(self.tags)), vars(ReadingSettings()).keys()
+        require(json.loads(self.reading).keys() <= known, "it has an unknown setting")
+        require(
+            all(tag.repeats and tag.deviation >= 0 for tag in self.tags.values()),
+            "a tag is not valid",
+        )
+        require(bool(tags) == (self.fit is not None), "its tags and its fit do not agree")
+        if fit := self.fit:
+            width, boxes = tags + len(varying_ones(self.inputs)), len(fit.filters.box_ends)
+            shapes = [x.shape for x in (*vars(fit.filters).values(), *vars(fit.scales).values())]
+            expected = [
+                (boxes,),
+                (tags, (boxes + 1) * width + 1),
+                (tags, width + 1),
+                (width, width),
+            ]
+            expected += [
+                ((boxes + 1) * (width - tags) + 1,) * 2,
+                (2, tags),
+                *[(channels.COUNT, tags + 1)] * 2,
+            ]
+            require(
+                shapes == expected and numbers_one_of(fit.shared, tags), "its arrays do not fit"
+            )
+            require(numbers_one_of(fit.filters.box_ends, _LONGEST_LAG), "its lags are too long")
+
+    @property
+    def name(self) -> str:
+        """Tells this model from another, and nothing about it."""
+        arrays = [self.fit.filters.surprise, self.fit.shared] if self.fit else []
+        content = b"".join([repr(list(self.tags)).encode(), *(x.tobytes() for x in arrays)])
+        return hashlib.sha256(content).hexdigest()[:16]
+
+
+def varying_ones(tags: dict[str, NormalTag]) -> dict[str, NormalTag]:
+    return {name: tag for name, tag in tags.items() if tag.deviation}
