@@ -68,6 +68,7 @@ rule plot_sweep:
 rule plot_shares:
     input:
         shares=for_each_process("results/{dataset}/training/{process}.shares.parquet"),
+        card="results/{dataset}/data_card.json",
     output:
         figure=figure_files("shares", "shares", "FedGC"),
         table="results/{dataset}/figures/shares.csv",

@@ -274,6 +274,8 @@ rule list_paper_contents:
                 {
                     "recovery": "paper_recovery",
                     "shares_synthetic": "paper_shares",
+                    "table_2": "paper_scaling",
+                    "table_3": "paper_scaling",
                     **{
                         Path(stem).name: f"extension_{k}"
                         for k, stem in EXTENSIONS.items()

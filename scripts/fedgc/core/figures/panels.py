@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from fedgc.core.figures.style import GUIDE_LINE, label_log_axis, literal, new_figure
 
 _PANEL_WIDTH, _PANEL_HEIGHT = 3.0, 2.3
 _NARROWEST = 8.0
 _LEGEND_COLUMNS = 4
+_SHIFT_LINE: dict[str, Any] = {"color": "0.55", "linewidth": 0.6, "linestyle": ":", "zorder": 0}
 
 
 def panel_page(
@@ -57,6 +60,15 @@ def draw_zero_guess(axes: Axes, norm: float) -> None:
         axes.set_ylim(bottom=low * (low / high) ** 0.08)
         note = "no link: guessing zero is exact"
         axes.text(0.03, 0.03, note, transform=axes.transAxes, color="0.4", size=7)
+
+
+def mark_shifts(axes: Axes, shifts: Sequence[int]) -> None:
+    """A line at each round in which the data's mean shifts."""
+    axes.vlines(shifts, 0, 1, transform=axes.get_xaxis_transform(), **_SHIFT_LINE)
+
+
+def shift_legend(shifts: Sequence[int]) -> list[Line2D]:
+    return [Line2D([], [], label="the mean shifts", **_SHIFT_LINE)] if shifts else []
 
 
 def block_name(source: str, target: str) -> str:

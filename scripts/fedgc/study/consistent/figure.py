@@ -1,12 +1,21 @@
 """Each block's error by round: the paper's FedGC, the consistent step, and guessing zero."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from fedgc.core.figures.panels import block_name, draw_zero_guess, label_panel, panel_page
+from fedgc.core.figures.panels import (
+    block_name,
+    draw_zero_guess,
+    label_panel,
+    mark_shifts,
+    panel_page,
+    shift_legend,
+)
 from fedgc.core.figures.style import CONSISTENT_LINE, FEDGC_LINE, GUIDE_LINE, label_log_axis
 from fedgc.study.consistent.regions import CONFIDENCE
 
@@ -16,7 +25,9 @@ _BAND = {"color": CONSISTENT_LINE["color"], "alpha": 0.2, "linewidth": 0}
 _AGAINST = {"truth": "the truth", "reference": "the reference"}
 
 
-def convergence_figure(consistent: pd.DataFrame, fedgc: pd.DataFrame, title: str) -> Figure:
+def convergence_figure(
+    consistent: pd.DataFrame, fedgc: pd.DataFrame, title: str, shifts: Sequence[int] = ()
+) -> Figure:
     """A row for each target, from `convergence_rows` and `fedgc_error_rows`."""
     blocks, trained = (t.groupby(["source", "target"], sort=False) for t in (consistent, fedgc))
     norms, against = blocks["reference_norm"].first(), _AGAINST[consistent["against"].iloc[0]]
@@ -29,10 +40,12 @@ def convergence_figure(consistent: pd.DataFrame, fedgc: pd.DataFrame, title: str
         Line2D([], [], label="consistent step", **CONSISTENT_LINE),
         Patch(label=f"its predicted {CONFIDENCE:.0%} band", **_BAND),
         Line2D([], [], label="guessing zero", **GUIDE_LINE),
+        *shift_legend(shifts),
     ]
     figure, panels = panel_page(range(len(norms)), columns, legend, title)
     for axes, pair in zip(panels, norms.index, strict=True):
         _draw(axes, blocks.get_group(pair), trained.get_group(pair))
+        mark_shifts(axes, shifts)
         label_panel(axes, block_name(*pair), "")
     figure.supylabel(f"‖Â − A‖, against {against}", fontsize=10)
     return figure

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from fedgc.core.figures.style import GUIDE_LINE, line_style, new_figure
+from fedgc.core.figures.style import GUIDE_LINE, level_text, line_style, new_figure
 
 _FILTERS = {
     "linear": "linear Kalman filter",
@@ -21,7 +21,7 @@ def privacy_figure(table: pd.DataFrame) -> Figure:
     figure = new_figure(10, 3.6)
     spread, error, site = figure.subplots(1, 3, subplot_kw={"xscale": "log", "yscale": "log"})
     epsilon, colour = table["epsilon"], line_style(0)["color"]
-    at_delta = f"at δ = {table['delta'].iloc[0]:g}"
+    at_delta = f"at δ = {level_text(table['delta'].iloc[0])}"
     for axes, column in ((spread, "trace_cov"), (error, "rms_error")):
         axes.plot(epsilon, table[column], label="FedGC, propagated", **line_style(0))
         drawn = table[f"{column}_ensemble"]

@@ -8,7 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from fedgc.core.figures.panels import block_name, draw_zero_guess, label_panel, panel_page
+from fedgc.core.figures.panels import (
+    block_name,
+    draw_zero_guess,
+    label_panel,
+    mark_shifts,
+    panel_page,
+    shift_legend,
+)
 from fedgc.core.figures.style import GUIDE_LINE, label_log_axis, line_style
 from fedgc.study.uncertainty.block_grids import level_legend
 
@@ -31,7 +38,6 @@ _WITH_ERROR = ("rms_error", "error", "reference_norm")
 _DOT: Style = {"linestyle": "", "marker": "o", "markersize": 3}
 _BOUND: Style = {"linestyle": "", "marker": "v", "markersize": 3.5, "fillstyle": "none", "mew": 0.5}
 _LIMIT: Style = {"linestyle": "", "marker": "<", "markersize": 5}
-_SHIFT: Style = {"color": "0.55", "linewidth": 0.6, "linestyle": ":", "zorder": 0}
 _BLACK: Style = {"color": "black"}
 _THIN: Style = {"linewidth": 0.5}
 
@@ -60,7 +66,7 @@ def paper_figure(table: pd.DataFrame, processes: list[str]) -> Figure:
         _draw_levels(axes, rows[rows["quantity"] == quantity])
         if quantity == "rms_error":
             _draw_error_guides(axes, rows)
-        axes.vlines(_shifts(rows), 0, 1, transform=axes.get_xaxis_transform(), **_SHIFT)
+        mark_shifts(axes, _shifts(rows))
         m, n = (processes.index(name) + 1 for name in (target, source))
         symbol = _LABELS[quantity] % {
             "m": m,
@@ -131,9 +137,9 @@ def _legend(table: pd.DataFrame) -> list[Line2D]:
         ("root mean square error", {}, has_errors),
         ("error of the mean", _THIN, has_errors),
         ("guessing zero", GUIDE_LINE, has_errors),
-        ("the mean shifts", _SHIFT, bool(_shifts(table))),
     ]
     return [
         *level_legend(table),
         *(Line2D([], [], label=k, **(_BLACK | style)) for k, style, shown in keys if shown),
+        *shift_legend(_shifts(table)),
     ]

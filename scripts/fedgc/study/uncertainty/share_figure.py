@@ -1,12 +1,13 @@
 """The share of each block's variance that the sensors' noise causes, by round."""
 
 import math
+from collections.abc import Sequence
 
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from fedgc.core.figures.panels import block_name, label_panel, panel_page
+from fedgc.core.figures.panels import block_name, label_panel, mark_shifts, panel_page, shift_legend
 from fedgc.core.figures.style import line_style
 from fedgc.study.sweep_names import SWEEP_NAMES
 from fedgc.study.uncertainty.block_grids import level_label
@@ -15,14 +16,14 @@ from fedgc.study.uncertainty.block_grids import level_label
 _LARGEST_GRID = 6
 
 
-def share_figure(shares: pd.DataFrame, title: str) -> Figure:
+def share_figure(shares: pd.DataFrame, title: str, shifts: Sequence[int] = ()) -> Figure:
     """A row for each target, with each sweep's highest level and the noise's lowest."""
     low, high = shares["level"].min(), shares["level"].max()
     cases = list(dict.fromkeys([("data_noise", low), *((sweep, high) for sweep in SWEEP_NAMES)]))
     legend = [
         Line2D([], [], label=f"{SWEEP_NAMES[case[0]]} {level_label(*case)}", **line_style(number))
         for number, case in enumerate(cases)
-    ]
+    ] + shift_legend(shifts)
     blocks = _titled_blocks(shares)
     figure, panels = panel_page(range(len(blocks)), math.ceil(len(blocks) ** 0.5), legend, title)
     for axes, (name, block) in zip(panels, blocks, strict=True):
@@ -32,6 +33,7 @@ def share_figure(shares: pd.DataFrame, title: str) -> Figure:
             axes.plot(share.loc[case], **line_style(number))
         axes.set_ylim(-0.03, 1.03)
         axes.set_yticks([0, 0.5, 1], ["0%", "50%", "100%"])
+        mark_shifts(axes, shifts)
         label_panel(axes, name, "aleatoric share")
     return figure
 

@@ -1,6 +1,6 @@
 """Loading one of a data set's clients, or all of them for the stages that study them together."""
 
-from fedgc.core.storage import read_arrays
+from fedgc.core.storage import read_arrays, read_json
 from fedgc.pipeline.stages.job import Job
 from fedgc.reading.record import load_record
 from fedgc.study.identification.model import Model
@@ -20,6 +20,11 @@ def load_problem(job: Job, model: Model, name: str, max_rounds: int | None) -> C
         max_rounds,
         filtered.get("inputs"),
     )
+
+
+def load_shifts(job: Job, rounds: int) -> list[int]:
+    """From the input card: where a synthetic record's mean shifts within so many rounds."""
+    return [row for row in read_json(job.input("card")).get("mean_shift_rows", []) if row <= rounds]
 
 
 def load_study(job: Job) -> Study:

@@ -6,6 +6,7 @@ from fedgc.core.figures.style import dataset_title, save_figure
 from fedgc.core.storage import read_arrays, read_table, write_table
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.study.consistent.benchmark import load_benchmark
+from fedgc.pipeline.stages.study.loading import load_shifts
 from fedgc.study.consistent.benchmark import fedgc_error_rows
 from fedgc.study.consistent.figure import convergence_figure
 
@@ -20,7 +21,9 @@ def run(job: Job) -> None:
         )
     )
     title = dataset_title(job.wildcards["dataset"], job.settings["simulated"])
-    figure = convergence_figure(consistent, fedgc, title)
+    figure = convergence_figure(
+        consistent, fedgc, title, load_shifts(job, consistent["round"].max())
+    )
     save_figure(figure, job.outputs["figure"], job.settings["plots"]["dpi"])
     shown = consistent[[*fedgc.columns, "band_low", "band_high", "reference_norm"]]
     table = pd.concat([shown.assign(method="consistent"), fedgc.assign(method="fedgc")])

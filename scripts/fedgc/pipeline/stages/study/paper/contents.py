@@ -62,7 +62,7 @@ def _contents(job: Job, command: str) -> Iterator[dict[str, object]]:
         for name in names:
             stem = figure.stem(name)
             behind = run_behind(pd.read_csv(f"{stem}.csv", nrows=1))
-            caption = f"{figure.label}. {run_in_words(behind)} {captions[str(figure.number)]}"
+            caption = f"{figure.label}. {captions[str(figure.number)]} {run_in_words(behind)}"
             file = f"{Path(stem).name}.pdf"
             yield {**row, **behind, "status": "made", "file": file, "caption": caption}
         if not names:
