@@ -45,6 +45,14 @@ simulation:
   # Of the synthetic preset: whether a client knows the input that holds its mean.
   known_input: true
 
+# Two periods whose links changes.csv compares. Without them, changes are sought. See
+# docs/changes.md.
+changes:
+  # The first period's start and end, as times or as rows counted from 0. null leaves an end open.
+  before: null
+  # The second period's.
+  after: null
+
 # Checking later rows against a data set's normal ones. See docs/diagnosis.md.
 diagnose:
   # The later files, as paths or glob patterns. They are read like the data set's own.

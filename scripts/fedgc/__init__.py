@@ -10,10 +10,20 @@ from fedgc.core.errors import FedGCError
 
 if TYPE_CHECKING:
     from fedgc import finite
-    from fedgc.interface import find_edges, fit, load, read
+    from fedgc.interface import find_changes, find_edges, find_oscillations, fit, load, read
 
 __version__ = "0.1.0"
-__all__ = ["FedGCError", "__version__", "find_edges", "finite", "fit", "load", "read"]
+__all__ = [
+    "FedGCError",
+    "__version__",
+    "find_changes",
+    "find_edges",
+    "find_oscillations",
+    "finite",
+    "fit",
+    "load",
+    "read",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,8 @@ import pandas as pd
 
 from fedgc.core.defaults import as_keywords
 from fedgc.core.errors import FedGCError
-from fedgc.links.frames import record_of_frames
+from fedgc.links.frames import own_index, period_in, record_of_frames, zone_name
 from fedgc.links.inputs import with_inputs
-from fedgc.links.plant import Plant as Links
 from fedgc.links.plant import fit_links, with_gains
 from fedgc.links.settings import EdgeSettings
 from fedgc.reading.record import Record
@@ -139,7 +139,8 @@ def fit(
 
     Returns
     -------
-    plant : the model, with ``edges``, ``tags``, ``diagnose(later)``, ``plot()`` and ``save(path)``
+    plant : the model, with ``edges``, ``tags``, ``changes``, ``oscillations``,
+        ``diagnose(later)``, ``plot()`` and ``save(path)``
 
     Raises
     ------
@@ -155,10 +156,10 @@ def fit(
     from fedgc.diagnosis.upsets.normal import learn_plant
 
     options = {"fdr": fdr, "max_lag": max_lag, "order": order, "max_states": max_states}
-    links, record = _fit_links(processes, inputs, **options)
+    plant, record = _examined(processes, inputs=inputs, **options)
     reading = processes._reading if isinstance(processes, Readings) else {}
     normal = learn_plant(record, EdgeSettings(fdr, max_lag, order, max_states), reading)
-    return with_normal(with_gains(links, record), normal)
+    return with_normal(with_gains(plant, record), normal)
 
 
 def find_edges(processes: Mapping[str, Any], **settings: Any) -> pd.DataFrame:
@@ -168,12 +169,61 @@ def find_edges(processes: Mapping[str, Any], **settings: Any) -> pd.DataFrame:
     --------
     >>> fedgc.find_edges({"boiler": y1, "turbine": y2}, fdr=0.01)
     """
-    return _fit_links(processes, **settings)[0].edges
+    return fit_links(*_prepared(processes, **settings)).edges
 
 
-def _fit_links(
+def find_changes(
+    processes: Mapping[str, Any], *, before: Any = None, after: Any = None, **settings: Any
+) -> pd.DataFrame:
+    """The table of ``changes.csv``: whether each link appeared, vanished or changed, and when.
+
+    Parameters
+    ----------
+    processes, **settings : as for `fit`
+    before, after : two periods to compare, each as a start and an end
+        They are labels of the index, and both ends count. Without them, the change is sought.
+
+    Examples
+    --------
+    >>> fedgc.find_changes(record).query("changed")
+    >>> fedgc.find_changes(record, before=(None, "2024-03-09"), after=("2024-03-12", None))
+    """
+    from fedgc.diagnosis.changes.periods import named_periods
+
+    periods, index = named_periods(before, after), own_index(processes)
+    if periods and index is not None:
+        periods = period_in(index, before), period_in(index, after)
+    table = _examined(processes, periods, **settings)[0].changes
+    if index is not None and not isinstance(index, pd.DatetimeIndex):
+        table["when"] = table["when"].map(dict(enumerate(index)))
+    return table
+
+
+def find_oscillations(processes: Mapping[str, Any], **settings: Any) -> pd.DataFrame:
+    """The table of ``oscillations.csv``: short for ``fit(processes, **settings).oscillations``.
+
+    Examples
+    --------
+    >>> fedgc.find_oscillations(record)[["period", "source", "grade"]]
+    """
+    return _examined(processes, **settings)[0].oscillations
+
+
+def _examined(
+    processes: Mapping[str, Any], periods: Any = None, **settings: Any
+) -> tuple[Plant, Record]:
+    from fedgc.diagnosis.plant import plant_of_record
+
+    record, options, offsets = _prepared(processes, **settings)
+    plant, index = plant_of_record(record, options, periods, offsets), own_index(processes)
+    if plant.dynamics and isinstance(index, pd.DatetimeIndex):
+        plant = replace(plant, dynamics=replace(plant.dynamics, zone=zone_name(index)))
+    return plant, record
+
+
+def _prepared(
     processes: Mapping[str, Any], inputs: Any = None, **options: Any
-) -> tuple[Links, Record]:
+) -> tuple[Record, EdgeSettings, list[str]]:
     if not isinstance(processes, Mapping) or len(processes) < 2:
         raise FedGCError(
             'Links need two or more processes by name, as in {"boiler": y1, "turbine": y2}.'
@@ -192,7 +242,7 @@ def _fit_links(
     else:
         record, offsets = record_of_frames(processes)
     record = with_inputs(record, patterns) if patterns else record
-    return fit_links(record, settings, offsets), record
+    return record, settings, offsets
 
 
 def load(path: File) -> Plant:

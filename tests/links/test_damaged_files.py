@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from fedgc import FedGCError, fit, load
+from fedgc.diagnosis.dynamics import TABLES
+from fedgc.diagnosis.plant import plant_of_messages
 from fedgc.links.frames import record_of_frames
 from fedgc.links.message_file import load_message, save_message
-from fedgc.links.server.conclusions import conclude
 from fedgc.links.settings import EdgeSettings
 from fedgc.links.site.sending import site_message
 from support.networks import chain
@@ -70,7 +71,7 @@ def test_a_damaged_message(sensors, tmp_path):
     save_message(tmp_path / "a.npz", first)
 
     def use(path):
-        conclude([load_message(path), second], EdgeSettings())
+        plant_of_messages([load_message(path), second], EdgeSettings())
 
     assert refusals(tmp_path / "a.npz", use, 150) > 0.5
 
@@ -80,6 +81,6 @@ def test_a_damaged_model(tmp_path):
 
     def use(path):
         plant = load(path)
-        return plant.edges, plant.tags, repr(plant), plant._repr_html_()
+        return [getattr(plant, name) for name in ("edges", "tags", *TABLES)], repr(plant)
 
     assert refusals(tmp_path / "plant.npz", use, 250) > 0.3

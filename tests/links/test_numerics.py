@@ -135,7 +135,7 @@ def test_noise_for_privacy_is_corrected_for_so_that_no_indirect_link_shows():
         private[0].added_variance, rel=0.03
     )
     found = [
-        {(e.source, e.target) for e in conclude(sent, EdgeSettings()).links if e.q_value < 1e-3}
+        {(e.source, e.target) for e in conclude(sent, EdgeSettings())[0].links if e.q_value < 1e-3}
         for sent in (private, unaware)
     ]
     assert found[0] == {("a", "b"), ("b", "c")}

@@ -30,6 +30,10 @@ rule combine_messages:
         edges="results/{dataset}/edges.csv",
         summary="results/{dataset}/edges.json",
         ledger="results/{dataset}/ledger.csv",
+        changes="results/{dataset}/changes.csv",
+        oscillations="results/{dataset}/oscillations.csv",
+        strength_over_time="results/{dataset}/strength_over_time.csv",
+        strength_by_frequency="results/{dataset}/strength_by_frequency.csv",
         fit="results/{dataset}/fits/server.npz",
     log:
         "results/{dataset}/logs/edges.log",
@@ -40,7 +44,7 @@ rule combine_messages:
         mem_mb=memory(1100, 12),
         runtime=minutes(10, 0.2),
     params:
-        job=job("links.combine_messages", "edges"),
+        job=job("links.combine_messages", "edges", "changes"),
         files=files_by_role,
     shell:
         RUN_STAGE

@@ -9,13 +9,13 @@ from fedgc.cli import separate_diagnosis
 from fedgc.cli.diagnose import add_rate
 from fedgc.core.errors import FedGCError
 from fedgc.core.storage import write_table, write_text
-from fedgc.diagnosis.plant import with_normal
+from fedgc.diagnosis.changes.periods import named_periods
+from fedgc.diagnosis.dynamics import TABLES
+from fedgc.diagnosis.plant import plant_of_messages, with_normal
 from fedgc.links.display.wording import headline, ranked, verdict
 from fedgc.links.message import Message
 from fedgc.links.message_file import load_message
-from fedgc.links.plant import plant_of
 from fedgc.links.server.alignment import same_rows
-from fedgc.links.server.conclusions import conclude
 from fedgc.links.settings import EdgeSettings
 from fedgc.links.tables import write_findings
 from fedgc.report.page import Report, render
@@ -30,13 +30,15 @@ def main(options: argparse.Namespace) -> int:
         return separate_diagnosis.find_events(models[0], evidence, options)
     messages = [load_message(path) for path in paths]
     warnings = _without_clocks(messages)
-    findings, folder = conclude(messages, settings), options.output
+    plant = plant_of_messages(messages, settings, named_periods(options.before, options.after))
+    findings, folder = plant.findings, options.output
     normal = separate_diagnosis.normal_of(evidence, list(findings.processes))
-    edges, plant = folder / "edges.csv", with_normal(plant_of(findings), normal)
+    edges, plant = folder / "edges.csv", with_normal(plant, normal)
     write_findings(
         findings, edges=edges, summary=folder / "edges.json", ledger=folder / "ledger.csv"
     )
-    write_table(folder / "tags.csv", plant.tags)
+    for name in ("tags", *TABLES):
+        write_table(folder / f"{name}.csv", getattr(plant, name))
     plant.save(folder / "plant.npz")
     chosen = {"edges": {"fdr": settings.fdr, "max_lag": settings.max_lag or "auto"}}
     write_text(folder / "report.html", render(Report("The sites", plant, chosen)))
@@ -80,6 +82,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--output", type=Path, default=Path(), help="the folder to write to")
     add_rate(parser)
+    for name in ("before", "after"):
+        parser.add_argument(
+            f"--{name}",
+            nargs=2,
+            metavar=("START", "END"),
+            type=lambda text: int(text) if text.isdecimal() else text,
+            help=f"the period {name} a change, as times or rows",
+        )
     parser.add_argument("--fdr", type=float, default=EdgeSettings.fdr, help="false discovery rate")
     parser.add_argument(
         "--max-lag", type=int, help="the longest delay, in samples; without it, up to 48"

@@ -12,6 +12,7 @@ from fedgc.core.defaults import as_keywords, read_yaml
 from fedgc.core.errors import FedGCError
 from fedgc.core.locations import PROJECT
 from fedgc.core.privacy.accounting import budget_of
+from fedgc.diagnosis.oscillations.peaks import with_peaks
 from fedgc.links.message import Message, SurpriseMessage
 from fedgc.links.message_file import save_message
 from fedgc.links.settings import FEW_SERIES, EdgeSettings
@@ -50,7 +51,7 @@ def main(options: argparse.Namespace) -> int:
     edges = EdgeSettings(**as_keywords(settings["edges"]))
     most = (edges.max_states or FEW_SERIES) if options.max_states is None else options.max_states
     message, _ = site_message(record, edges := replace(edges, max_states=most), budget)
-    save_message(output, message)
+    save_message(output, with_peaks(message, record))
 
     warnings = list(card["warnings"])
     if record.time is None:

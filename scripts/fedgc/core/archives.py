@@ -70,7 +70,7 @@ def save_dataclass(path: Path, kind: str, content: Any) -> None:
 
 def load_dataclass(path: Path, kind: str, expected: type[Content], cure: str) -> Content:
     with opened_archive(path, kind, cure) as (about, arrays):
-        return _decoded(about, expected, arrays)
+        return decoded(about, expected, arrays)
 
 
 def _encoded(value: Any, place: str, arrays: dict[str, Any]) -> Any:
@@ -89,13 +89,13 @@ def _encoded(value: Any, place: str, arrays: dict[str, Any]) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _decoded(value: Any, expected: Any, arrays: dict[str, Any]) -> Any:
+def decoded(value: Any, expected: Any, arrays: dict[str, Any]) -> Any:
     # Newer NumPy's NDArray is an alias, whose value is the real type.
     origin, arguments = get_origin(expected) or expected, get_args(expected)
     origin = get_origin(getattr(origin, "__value__", None)) or origin
     if origin in (Union, UnionType):
         (other,) = (argument for argument in arguments if argument is not NoneType)
-        return None if value is None else _decoded(value, other, arrays)
+        return None if value is None else decoded(value, other, arrays)
     if origin is np.ndarray:
         array = arrays[value]
         require(array.dtype.kind in "fib" and np.isfinite(array).all(), f"{value} is not valid")
@@ -108,16 +108,14 @@ def _decoded(value: Any, expected: Any, arrays: dict[str, Any]) -> Any:
             for field in fields(origin)
             if field.name in value or field.default is field.default_factory is MISSING
         ]
-        return origin(**{key: _decoded(value[key], hints[key], arrays) for key in wanted})
+        return origin(**{key: decoded(value[key], hints[key], arrays) for key in wanted})
     if origin is float:
         return math.nan if value is None else float(value)
     require(type(value) is (list if origin is tuple else origin), f"{value!r:.40} is misplaced")
     if origin is dict:
-        return {
-            _decoded(k, str, arrays): _decoded(v, arguments[1], arrays) for k, v in value.items()
-        }
+        return {decoded(k, str, arrays): decoded(v, arguments[1], arrays) for k, v in value.items()}
     if origin in (list, tuple):
-        return origin(_decoded(item, arguments[0], arrays) for item in value)
+        return origin(decoded(item, arguments[0], arrays) for item in value)
     if origin is str:
         value.encode()  # JSON can hold half a character, which no page or console takes.
     return value

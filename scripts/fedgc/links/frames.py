@@ -1,6 +1,6 @@
 """From a user's arrays or data frames to a record, screened as the files' would be."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -44,6 +44,40 @@ def record_of_frames(processes: Mapping[str, Any]) -> tuple[Record, list[str]]:
         processes={name: [names[n] for n in own] for name, own in record.processes.items()},
         set_aside={p: {names[n]: x for n, x in own.items()} for p, own in record.set_aside.items()},
     ), aligned.offsets
+
+
+def own_index(processes: Any) -> pd.Index | None:
+    """The labels that the user knows the rows by, unless those are just the record's steps."""
+    tables = list(processes.values()) if isinstance(processes, Mapping) else []
+    indexes = [table.index for table in tables if isinstance(table, pd.DataFrame | pd.Series)]
+    if (
+        not indexes
+        or indexes[0].name == "step"
+        or indexes[0].equals(pd.RangeIndex(len(indexes[0])))
+    ):
+        return None
+    if isinstance(indexes[0], pd.DatetimeIndex) and len(indexes) < len(tables):
+        return indexes[0].astype(object)  # Beside arrays, the rows are matched by position.
+    return indexes[0]
+
+
+def period_in(index: pd.Index, period: Sequence[Any]) -> Sequence[Any]:
+    """A start and an end among the labels, as the record knows them: as times, or as steps."""
+    is_timed = isinstance(index, pd.DatetimeIndex)
+    try:
+        rows = pd.Series(range(len(index)), index).sort_index().loc[period[0] : period[1]]
+    except (ValueError, TypeError, KeyError):
+        rows = pd.Series([])
+    if rows.empty:
+        raise FedGCError(
+            f"No row lies in {list(period)}. The index runs from {index[0]} to {index[-1]}."
+        )
+    return list(rows.index[[0, -1]]) if is_timed else [int(rows.min()), int(rows.max())]
+
+
+def zone_name(index: pd.DatetimeIndex) -> str | None:
+    """A zone without a name, such as a fixed offset, is told as UTC."""
+    return None if index.tz is None else getattr(index.tz, "key", None) or "UTC"
 
 
 def is_matched_by_time(tables: Mapping[str, pd.DataFrame]) -> bool:

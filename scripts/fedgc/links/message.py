@@ -70,6 +70,25 @@ class SegmentClock:
 
 
 @dataclass(frozen=True)
+class Peak:
+    """A period, in samples, at which a sensor or an input swings.
+
+    Attributes
+    ----------
+    width : how far the period is uncertain, as a share of it
+    height : the spectrum there, over that of the periods around
+    share : of the column's variance at periods up to four times as long
+    """
+
+    column: str
+    is_input: bool
+    period: float
+    width: float
+    height: float
+    share: float
+
+
+@dataclass(frozen=True)
 class SurpriseMessage:
     """What one process's own past could not predict of its sensors.
 
@@ -91,6 +110,7 @@ class SurpriseMessage:
     swings: int
     warm_up: int
     file_bytes: int | None = None
+    peaks: list[Peak] | None = None
 
     @property
     def order(self) -> int:
@@ -124,6 +144,7 @@ class StateMessage:
     epsilon: float | None = None
     delta: float | None = None
     file_bytes: int | None = None
+    peaks: list[Peak] | None = None
 
     @property
     def order(self) -> int:

@@ -1,14 +1,14 @@
 """The message file. It comes from other people, so nothing in it is taken on trust."""
 
 import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fedgc.core.archives import opened_archive, require, write_archive
-from fedgc.links.message import Message, SegmentClock, StateMessage, SurpriseMessage
+from fedgc.core.archives import decoded, opened_archive, require, write_archive
+from fedgc.links.message import Message, Peak, SegmentClock, StateMessage, SurpriseMessage
 from fedgc.links.settings import MOST_SERIES
 
 _KIND = "site message"
@@ -32,6 +32,8 @@ def save_message(path: Path, message: Message) -> None:
     has_states = isinstance(message, StateMessage)
     keys = ("process", "sensors", *(_PRIVACY if has_states else _COUNTS))
     about = {"kind": f"fedgc {_KIND}", **{key: getattr(message, key) for key in keys}}
+    if message.peaks is not None:
+        about["peaks"] = list(map(asdict, message.peaks))
     arrays = {name: getattr(message, name) for name in (_STATES if has_states else _SURPRISES)}
     arrays |= {"segment_rows": message.clock.rows, "segment_first_step": message.clock.first_step}
     if message.clock.span is not None:
@@ -42,7 +44,14 @@ def save_message(path: Path, message: Message) -> None:
 def load_message(path: Path) -> Message:
     cure = "Ask its owner to make it again with fedgc site, and to send it unchanged."
     with opened_archive(path, _KIND, cure) as (about, arrays):
-        return replace(_message_of(about, arrays), file_bytes=path.stat().st_size)
+        peaks = decoded(about.get("peaks"), list[Peak] | None, {})
+        sizes = [
+            x for peak in peaks or () for x in (peak.period, peak.width, peak.height, peak.share)
+        ]
+        require(
+            all(1 / _LARGEST_NUMBER < x < _LARGEST_NUMBER for x in sizes), "a peak is not valid"
+        )
+        return replace(_message_of(about, arrays), file_bytes=path.stat().st_size, peaks=peaks)
 
 
 def _message_of(about: Any, arrays: dict[str, Any]) -> Message:

@@ -6,18 +6,18 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 
-from fedgc.core.archives import load_dataclass, save_dataclass
+from fedgc.core.archives import save_dataclass
 from fedgc.links.display.wording import headline
 from fedgc.links.findings import Findings
 from fedgc.links.server.conclusions import conclude
 from fedgc.links.settings import EdgeSettings
 from fedgc.links.site.sending import SiteFit, site_message
 from fedgc.links.tables import edge_table, tag_table
-from fedgc.links.tags.effects import TagEffect, from_messages, from_record
+from fedgc.links.tags.effects import TagEffect, from_record
 from fedgc.reading.record import Record
 
 if TYPE_CHECKING:
@@ -69,21 +69,15 @@ class Plant:
         return summary_html(self.findings, self.effects)
 
 
+AnyPlant = TypeVar("AnyPlant", bound=Plant)
+
+
 def fit_links(record: Record, settings: EdgeSettings, offsets: Sequence[str] = ()) -> Plant:
-    """Every site's work and the server's, in one place."""
+    """Every site's work and the server's, as far as the verdicts on the links."""
     fitted = {name: site_message(record.only(name), settings) for name in record.processes}
-    findings = conclude([message for message, _ in fitted.values()], settings, offsets)
-    return replace(plant_of(findings), sites={name: fit for name, (_, fit) in fitted.items()})
+    findings = conclude([message for message, _ in fitted.values()], settings, offsets)[0]
+    return Plant(findings, {name: fit for name, (_, fit) in fitted.items()})
 
 
-def plant_of(findings: Findings) -> Plant:
-    """What the messages alone give."""
-    return Plant(findings, effects=from_messages(findings))
-
-
-def with_gains(plant: Plant, record: Record) -> Plant:
+def with_gains(plant: AnyPlant, record: Record) -> AnyPlant:
     return replace(plant, effects=from_record(plant.findings, record))
-
-
-def load_plant(path: Path) -> Plant:
-    return load_dataclass(path, "plant model", Plant, "Use an unchanged plant.npz, or fit again.")

@@ -18,6 +18,7 @@ from fedgc.links.display.markup import templates
 from fedgc.links.tables import ledger_table
 from fedgc.reading.record import Record
 from fedgc.report.charts import Frame
+from fedgc.report.dynamics import dynamics_section
 from fedgc.report.events import events_section
 from fedgc.report.study import StudyResults
 from fedgc.report.tags import panels
@@ -50,7 +51,7 @@ class Report:
 
 
 def render(report: Report, template: str = "page.html") -> str:
-    findings = report.plant.findings
+    findings, dynamics = report.plant.findings, report.plant.dynamics
     seconds_each = report.card.get("seconds_between_rows", findings.interval_seconds)
     environment = templates(findings, report.plant.effects, seconds_each, Path(__file__).parent)
     environment.filters.update(
@@ -63,6 +64,8 @@ def render(report: Report, template: str = "page.html") -> str:
         **vars(report),
         # The page gets passed around, and levels in the plant's own units are the owner's to share.
         card_without_values={k: v for k, v in report.card.items() if k != "mean_and_deviation"},
+        dynamics=dynamics and dynamics_section(dynamics, findings, seconds_each),
+        seconds_each=seconds_each,
         ledger=ledger_table(findings).to_dict("records"),
         panels=panels(report.plant.effects, report.record) if report.record else [],
         sweeps=SWEEPS,

@@ -64,6 +64,27 @@ def drifting(
     return units, {(unit, unit + 1) for unit in range(len(sensors) - 1)}
 
 
+def with_oscillation(rows: int, rng: np.random.Generator) -> tuple[list[Matrix], int, float]:
+    """One unit swings as with a sticking valve. Its number and the period follow the sensors.
+
+    The inlets are quiet, so that the wave can look largest downstream.
+    """
+    outlets: list[int] = []
+    while not outlets:
+        plant = loop_plant(Kind(quiet=0.2), rows, rng)
+        valves = {loop.valve for loop in plant.loops}
+        outlets = [wire.source for wire in plant.couplings if wire.source not in valves]
+    tag, period = int(rng.choice(outlets)), rng.uniform(20, 80)
+    pace = 2 * np.pi / period
+    phase = np.cumsum(pace + 0.1 * np.sqrt(pace) * rng.standard_normal(rows))
+    size = rng.uniform(2, 4) * plant.readings()[:, tag].std()
+    return (
+        plant.with_load(tag, size * np.sign(np.sin(phase))).sensors(),
+        int(plant.unit[tag]),
+        period,
+    )
+
+
 def _lagged(pole: float, shocks: Vector) -> Vector:
     series = lfilter([1], [1, -pole], shocks)
     return series / series.std()

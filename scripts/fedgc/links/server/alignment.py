@@ -21,6 +21,7 @@ class Aligned:
     Attributes
     ----------
     rows : for each site, which of its rows they are
+    step, time : (rows,) by one site's clock; the time is in microseconds, or None
     depth : (rows,) how many earlier rows follow each other unbroken at every site
     interval : seconds between rows, or None without a clock
     offsets : warnings about clocks that tick apart, which cast doubt on every link
@@ -28,6 +29,7 @@ class Aligned:
 
     rows: dict[str, Indices | slice]
     step: Indices
+    time: Indices | None
     depth: Indices
     interval: float | None
     offsets: list[str]
@@ -42,7 +44,9 @@ def align(clocks: Mapping[str, SegmentClock]) -> Aligned:
     lead = clocks[leader := min(clocks)]
     if all(same_rows(clock, lead) for clock in clocks.values()):
         depth = rows_since_break(lead.segment)
-        return Aligned(dict.fromkeys(clocks, slice(None)), lead.step, depth, seconds, [], [])
+        return Aligned(
+            dict.fromkeys(clocks, slice(None)), lead.step, lead.time, depth, seconds, [], []
+        )
     wanted = _moments(lead)
     matches, offsets, warnings, shared = [], [], [], np.ones(len(wanted), dtype=bool)
     reach = (interval or 1) / 2
@@ -73,7 +77,8 @@ def align(clocks: Mapping[str, SegmentClock]) -> Aligned:
     rows: dict[str, Indices | slice] = {
         name: match[shared] for name, match in zip(clocks, matches, strict=True)
     }
-    return Aligned(rows, lead.step[shared], depth, seconds, offsets, warnings)
+    time = None if lead.span is None else wanted[shared]
+    return Aligned(rows, lead.step[shared], time, depth, seconds, offsets, warnings)
 
 
 def same_rows(one: SegmentClock, other: SegmentClock) -> bool:

@@ -10,6 +10,7 @@ from fedgc.links.message import Message, StateMessage
 from fedgc.links.server.alignment import Aligned, align
 from fedgc.links.server.evidence import Pair, Tested
 from fedgc.links.server.state_test.testing import state_evidence
+from fedgc.links.server.surprise_test.model import SurpriseModel
 from fedgc.links.server.surprise_test.testing import surprise_evidence
 from fedgc.links.server.verdicts import judged
 from fedgc.links.settings import EdgeSettings
@@ -21,8 +22,8 @@ _NOTHING_TO_TEST = (
 
 def conclude(
     messages: Sequence[Message], settings: EdgeSettings, offsets: Sequence[str] = ()
-) -> Findings:
-    """Test and measure each link, conditional on all other processes.
+) -> tuple[Findings, SurpriseModel | None]:
+    """Test and measure each link, conditional on all other processes. States leave no model.
 
     `offsets` are warnings about clocks that were lined up before the messages were made.
     """
@@ -57,7 +58,15 @@ def conclude(
         warnings,
         tested.removed,
         tested.equations,
-    )
+    ), tested.model
+
+
+def surprise_model(messages: Sequence[Message], max_lag: int | None) -> SurpriseModel | None:
+    """The model on surprises, whichever test gave the verdicts."""
+    active = sorted((m for m in messages if m.order), key=lambda message: message.process)
+    if len(active) < 2:
+        return None
+    return surprise_evidence(active, align({m.process: m.clock for m in active}), max_lag).model
 
 
 def _tested(messages: Sequence[Message], aligned: Aligned, max_lag: int | None) -> Tested:

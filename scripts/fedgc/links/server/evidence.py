@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from fedgc.links.findings import Equation, Removed, TagPair
+from fedgc.links.server.surprise_test.model import SurpriseModel
 
 Pair = tuple[str, str]
 
@@ -52,6 +53,7 @@ class Tested:
     rows: int = 0
     lags: int = 0
     removed: Removed = field(default_factory=Removed)
+    model: SurpriseModel | None = None
 
 
 def too_short(rows: int, needed: int) -> str:

@@ -36,7 +36,7 @@ def _of_folder(folder: Path, files: set[Path], most: int) -> Iterator[str]:
             f"  {link.source} -> {link.target}: strength {percent(link.strength)}"
             + ", doubtful" * (link.status == "doubtful")
             for link in ranked(links)
-            if link.detected and getattr(link, "grade", "firm") == "firm"
+            if link.grade == "firm"
         ]
         yield from _first(firm, most, edges)
     if (events := folder / "events.csv") in files:
@@ -49,6 +49,12 @@ def _of_folder(folder: Path, files: set[Path], most: int) -> Iterator[str]:
             for event in table.itertuples()
         ]
         yield from _first(lines, most, events)
+    if (changes := folder / "changes.csv") in files:
+        changed = (
+            read_table(changes, text=("source", "target", "when")).query("changed").itertuples()
+        )
+        lines = [f"  changed at {x.when}: {x.source} -> {x.target}, {x.kind}" for x in changed]
+        yield from _first(lines, most // 3, changes)
     report = folder / "report.html"
     yield f"Report: {report}" if report in files else f"Folder: {folder}"
 

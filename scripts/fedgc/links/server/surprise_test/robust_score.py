@@ -1,4 +1,4 @@
-"""A score statistic whose variance holds for switches, bursts, cycles and changing links."""
+"""A score statistic whose variance holds for switches, bursts, cycles and episodes."""
 
 import numpy as np
 from scipy import fft
@@ -23,8 +23,9 @@ def robust_score(residual: Vector, term: Vector, lags: int) -> float:
     shifts = fft.irfft(fft.rfft(residual, size) * fft.rfft(term, size).conj(), size)
     margin = min(lags, size // 8)
     shifted = float(np.mean(shifts[margin + 1 : size - margin] ** 2)) * size / rows
-    # The spread between blocks of time: an effect that one episode makes.
+    # The spread between neighbouring blocks of time: one episode, but not a lasting change.
     starts = block_edges(rows, _BLOCKS)[:-1]
     sums, sizes = (np.add.reduceat(x, starts, dtype=float) for x in (products, squares))
-    between = float(np.sum((sums - score * sizes / sizes.sum()) ** 2)) * _BLOCKS / (_BLOCKS - 1)
+    steps = np.diff(sums - score * sizes / sizes.sum())
+    between = float(steps @ steps) / 2 * _BLOCKS / (_BLOCKS - 1)
     return score**2 / max(max(white, plain) + max(shifted - plain, 0), between)

@@ -12,13 +12,13 @@ from itertools import pairwise
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.core.lagged_moments import Mask, block_edges
+from fedgc.core.lagged_moments import Mask
 from fedgc.links.server.surprise_test.responses import Term, Terms
 
-_BLOCKS = 50
+BLOCKS = 50
 _QUANTILE = 2.01  # Student's t at 97.5%, with the blocks' 49 degrees of freedom
 # Two sensors with nearly the same surprise would make their tiny difference count as a third.
-_ERROR_FLOOR = 0.03
+ERROR_FLOOR = 0.03
 _RIDGE = 1e-4
 # What a term gains by having been picked from many, in χ² units.
 _GAIN_FROM_SEARCH = 10
@@ -48,16 +48,22 @@ class BlockFit:
 
     def precision(self, errors: Matrix) -> Matrix:
         covariance = errors.T @ self.moments @ errors
-        return np.linalg.inv(covariance + _ERROR_FLOOR * np.eye(len(covariance)))
+        return np.linalg.inv(covariance + ERROR_FLOOR * np.eye(len(covariance)))
+
+    def bias(self, is_source: Mask) -> float:
+        """What a source's terms would gain by chance, in ``log det``."""
+        each = self.sums.shape[1] - self.terms + _GAIN_FROM_SEARCH
+        return float(np.count_nonzero(is_source) * each / (self.rows.sum() - self.terms))
 
     @cached_property
     def moments(self) -> Matrix:
         return self.sums.sum(axis=0, dtype=float) / self.rows.sum()
 
 
-def block_fit(terms: Terms, chosen: Sequence[Term], targets: Indices, is_row: Mask) -> BlockFit:
+def block_fit(
+    terms: Terms, chosen: Sequence[Term], targets: Indices, is_row: Mask, edges: Indices
+) -> BlockFit:
     places = np.append(np.flatnonzero(is_row), len(is_row))
-    edges = block_edges(terms.rows, _BLOCKS)
     sums = np.empty((len(edges) - 1, *[len(chosen) + len(targets)] * 2), dtype=np.float32)
     for block, (start, stop) in zip(sums, pairwise(places[edges].tolist()), strict=True):
         values = np.vstack([terms.values(chosen, start, stop), terms.series[targets, start:stop]])
@@ -79,9 +85,8 @@ def strength_of(fit: BlockFit, is_given: Mask, is_source: Mask, is_evident: bool
     gradient = reduced @ without @ reduced.T - errors @ with_source @ errors.T
     influence = fit.sums.reshape(len(fit.sums), -1) @ gradient.ravel().astype(np.float32)
     influence = influence - influence.sum() * fit.rows / rows
-    error = np.sqrt(influence @ influence * _BLOCKS / (_BLOCKS - 1)) / rows
-    bias = np.count_nonzero(is_source) * (errors.shape[1] + _GAIN_FROM_SEARCH) / (rows - fit.terms)
-    bias = min(bias, gain * (0.9 if is_evident else 1))
+    error = np.sqrt(influence @ influence * BLOCKS / (BLOCKS - 1)) / rows
+    bias = min(fit.bias(is_source), gain * (0.9 if is_evident else 1))
     # The root of the gain is nearly normal, even for a weak link.
     roots = np.sqrt(gain - bias) + _QUANTILE * error / (2 * np.sqrt(gain)) * np.array([0, -1, 1])
     return -np.expm1(-(np.maximum(roots, 0) ** 2)) * [1, is_evident, 1]

@@ -4,15 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fedgc.core.lagged_moments import block_edges
 from fedgc.core.progress import progress
 from fedgc.links.findings import Equation, Removed, TagPair
 from fedgc.links.message import Message
 from fedgc.links.server.alignment import Aligned
 from fedgc.links.server.evidence import FEWEST_ROWS, Evidence, Pair, Tested, only_a_cycle, too_short
+from fedgc.links.server.surprise_test.model import ProcessModel, SurpriseModel
 from fedgc.links.server.surprise_test.search import Carrier, Search
 from fedgc.links.server.surprise_test.spectral_lines import remove_lines
 from fedgc.links.server.surprise_test.stacking import as_surprises, stacked, warm_rows
-from fedgc.links.server.surprise_test.strength import block_fit, strength_of
+from fedgc.links.server.surprise_test.strength import BLOCKS, block_fit, strength_of
 
 _ROWS_PER_TERM = 8
 _MOST_TERMS = 600
@@ -34,14 +36,19 @@ def surprise_evidence(sent: Sequence[Message], aligned: Aligned, max_lag: int | 
     stack = stacked(messages, aligned, rows, max_lag)
     removed = Removed(sinusoid_periods=remove_lines(stack), drift_terms=1)
     search, evidence, equations = Search(stack), dict[Pair, Evidence](), {}
+    fits = {}
     for target in progress(names, "testing links", unit="process"):
-        into, equations[target] = _links_into(search, target)
+        into, equations[target], fits[target] = _links_into(search, target)
         evidence |= {(source, target): found for source, found in into.items()}
     used = {message.process: message.order for message in messages}
-    return Tested(evidence, obstacles, used, [], {}, equations, len(rows), stack.lags, removed)
+    time = None if aligned.time is None else aligned.time[rows]
+    model = SurpriseModel(stack, search.terms, fits, aligned.step[rows], time)
+    return Tested(
+        evidence, obstacles, used, [], {}, equations, len(rows), stack.lags, removed, model
+    )
 
 
-def _links_into(search: Search, target: str) -> tuple[dict[str, Evidence], Equation]:
+def _links_into(search: Search, target: str) -> tuple[dict[str, Evidence], Equation, ProcessModel]:
     stack, responses = search.stack, search.terms.responses
     ranked, sources = search.into(target)
     room = min(len(stack.rows) // _ROWS_PER_TERM, _MOST_TERMS)
@@ -49,16 +56,18 @@ def _links_into(search: Search, target: str) -> tuple[dict[str, Evidence], Equat
     spare = (room - min(len(ranked), room)) // len(sources)
     stand_ins = {name: list(dict.fromkeys(x.stand_ins))[:spare] for name, x in sources.items()}
     chosen = list(dict.fromkeys([*model, *(term for own in stand_ins.values() for term in own)]))
-    fit = block_fit(search.terms, chosen, stack.surprises_of(target), stack.is_row)
+    targets, edges = stack.surprises_of(target), block_edges(len(stack.rows), BLOCKS)
+    fit = block_fit(search.terms, chosen, targets, stack.is_row, edges)
     series, shapes = np.array(chosen).T
     owners, in_model = np.array(stack.process)[series], np.arange(len(chosen)) < len(model)
-    evidence = {}
+    evidence, masks, useful = {}, {}, {stack.process[series] for series, _ in ranked}
     for source, found in ((name, x.carriers) for name, x in sources.items()):
         p_value = min(carrier.p_value for carrier in found)
         is_given = (in_model & (owners != source)) | [term in stand_ins[source] for term in chosen]
-        strength = strength_of(
-            fit, is_given, in_model & (owners == source), p_value < _INTERVAL_LEVEL
-        )
+        is_source = in_model & (owners == source)
+        strength = strength_of(fit, is_given, is_source, p_value < _INTERVAL_LEVEL)
+        if source in useful or p_value < _INTERVAL_LEVEL:
+            masks[source] = is_given, is_source
         tags, best = _tag_pairs(search, found), found[0]
         evidence[source] = Evidence(
             p_value,
@@ -73,9 +82,8 @@ def _links_into(search: Search, target: str) -> tuple[dict[str, Evidence], Equat
     owners, series, shapes = owners[in_model].tolist(), series[in_model], shapes[in_model]
     place = series - [stack.process.index(owner) for owner in owners]
     slopes = -fit.errors(in_model)[: len(model)] * responses.taps[shapes].max(axis=1, keepdims=True)
-    return evidence, Equation(
-        owners, place, responses.onsets[shapes], responses.poles[shapes], slopes
-    )
+    equation = Equation(owners, place, responses.onsets[shapes], responses.poles[shapes], slopes)
+    return evidence, equation, ProcessModel(targets, chosen, fit, masks)
 
 
 def _tag_pairs(search: Search, carriers: list[Carrier]) -> list[TagPair]:

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from fedgc.core.archives import load_dataclass
 from fedgc.core.storage import write_table
-from fedgc.diagnosis.plant import with_normal
+from fedgc.diagnosis.plant import load_plant, with_normal
 from fedgc.diagnosis.upsets import files
 from fedgc.diagnosis.upsets.evidence import Evidence
 from fedgc.diagnosis.upsets.normal import Normal
 from fedgc.diagnosis.upsets.server.judging import learn_server
 from fedgc.diagnosis.upsets.site.model import SiteNormal
-from fedgc.links.plant import load_plant, with_gains
+from fedgc.links.plant import with_gains
 from fedgc.links.site.sending import SiteFit
 from fedgc.pipeline.stages.job import Job
 from fedgc.reading.record import load_record

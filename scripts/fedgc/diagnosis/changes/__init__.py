@@ -1,0 +1,1 @@
+"""Links over time: their strength in each period, and whether they changed."""

@@ -1,0 +1,1 @@
+"""Sustained oscillations: each site finds its own, and the server traces them along the links."""

@@ -1,0 +1,33 @@
+"""What the test on surprises fitted, for the questions that build on it. It holds rows."""
+
+from dataclasses import dataclass
+
+from fedgc.core.arrays import Indices
+from fedgc.core.lagged_moments import Mask
+from fedgc.links.server.surprise_test.responses import Term, Terms
+from fedgc.links.server.surprise_test.stacking import Stack
+from fedgc.links.server.surprise_test.strength import BlockFit
+
+
+@dataclass(frozen=True)
+class ProcessModel:
+    """The regression of one process's `surprises` on the `chosen` terms.
+
+    `sources` has, for each source with a term of real use, masks of the terms given and of its own.
+    """
+
+    surprises: Indices
+    chosen: list[Term]
+    fit: BlockFit
+    sources: dict[str, tuple[Mask, Mask]]
+
+
+@dataclass(frozen=True)
+class SurpriseModel:
+    """`step` and `time` label the stack's rows; the latter is in microseconds, or None."""
+
+    stack: Stack
+    terms: Terms
+    processes: dict[str, ProcessModel]
+    step: Indices
+    time: Indices | None

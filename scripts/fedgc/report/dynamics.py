@@ -1,0 +1,129 @@
+"""The changes and oscillations in words, and each link's course over time and frequency."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedgc.core.arrays import Matrix, Vector
+from fedgc.diagnosis.changes.finding import Change
+from fedgc.diagnosis.dynamics import Dynamics
+from fedgc.diagnosis.frequencies import Spectrum
+from fedgc.diagnosis.oscillations.tracing import Oscillation
+from fedgc.links.display.wording import duration, listed, percent
+from fedgc.links.findings import Findings
+
+_MOST_SHOWN = 24
+_POINTS = 200
+_VERBS = {"stronger": "grew stronger", "weaker": "grew weaker", "reversed": "changed its sign"}
+# Round periods for the axis: in seconds where there is a clock, and else in samples.
+_ROUND_TIMES = {1: "1 s", 10: "10 s", 60: "1 min", 600: "10 min", 3600: "1 h", 21_600: "6 h"}
+_ROUND_TIMES |= {86_400: "1 day", 604_800: "1 week", 2_592_000: "30 days"}
+
+
+@dataclass(frozen=True)
+class Course:
+    """
+    Attributes
+    ----------
+    over_time : (3, points), the strength and its band
+    change_at : where the change lies, as a share of the width
+    by_period : (points,) the strength, from the shortest period to the longest, on a log scale
+    ticks : round periods by their share of the width
+    """
+
+    name: str
+    over_time: Matrix
+    change_at: float | None
+    by_period: Vector | None
+    ticks: dict[float, str]
+
+
+@dataclass(frozen=True)
+class DynamicsSection:
+    changes: list[str]
+    no_change: str
+    oscillations: list[str]
+    courses: list[Course]
+    ends: list[str]
+
+
+def dynamics_section(
+    dynamics: Dynamics, findings: Findings, seconds_each: float | None
+) -> DynamicsSection:
+    timeline, spectra = dynamics.timeline, {(x.source, x.target): x for x in dynamics.spectra}
+    firm = {(x.source, x.target): x.strength for x in findings.links if x.grade == "firm"}
+    shown = [
+        x
+        for x in timeline.changes
+        if x.course is not None and (x.changed or (x.source, x.target) in firm)
+    ]
+    shown.sort(key=lambda x: (not x.changed, -firm.get((x.source, x.target), 0)))
+    no_change = (
+        "No link differs between the two periods."
+        if timeline.is_named
+        else "No link changed during the record."
+    )
+    return DynamicsSection(
+        [_change(change, dynamics) for change in shown if change.changed],
+        no_change if len(timeline.bounds) else "The record is too short to look for changes.",
+        [_oscillation(cycle, seconds_each) for cycle in dynamics.cycles],
+        [
+            _course(x, spectra.get((x.source, x.target)), dynamics, seconds_each)
+            for x in shown[:_MOST_SHOWN]
+        ],
+        [_moment(dynamics, row) for row in timeline.bounds.ravel()[[0, -1]]] if shown else [],
+    )
+
+
+def _moment(dynamics: Dynamics, row: int | None) -> str:
+    (label,) = dynamics.labels([row])
+    return str(label.floor("s")) if dynamics.timeline.has_clock else f"row {label:,}"
+
+
+def _change(change: Change, dynamics: Dynamics) -> str:
+    when = (
+        "between the two periods"
+        if dynamics.timeline.is_named
+        else f"around {_moment(dynamics, change.when)}"
+    )
+    return (
+        f"{change.source} → {change.target} {_VERBS.get(change.kind, change.kind)} {when}: its "
+        f"strength went from {percent(change.strength_before)} to {percent(change.strength_after)}."
+    )
+
+
+def _oscillation(cycle: Oscillation, seconds_each: float | None) -> str:
+    period = duration(float(f"{cycle.period:.3g}"), seconds_each)
+    tags = f" ({', '.join(cycle.sensors)})" * bool(cycle.sensors)
+    where = f"Every {period}, in {listed(cycle.processes)}{tags}"
+    if cycle.grade == "firm":
+        return f"{where}. It starts in {cycle.source}."
+    return (
+        f"{where}. It may start in {cycle.source}: {cycle.note}."
+        if cycle.source
+        else f"{where}: {cycle.note}."
+    )
+
+
+def _course(
+    change: Change, spectrum: Spectrum | None, dynamics: Dynamics, seconds_each: float | None
+) -> Course:
+    assert change.course is not None
+    bounds, name = dynamics.timeline.bounds, f"{change.source} → {change.target}"
+    moments = np.linspace(bounds[0, 0], bounds[-1, 1], _POINTS)
+    over_time = change.course[np.searchsorted(bounds[1:, 0], moments, side="right")].T
+    change_at = None if change.when is None else float((change.when - moments[0]) / np.ptp(moments))
+    if spectrum is None:
+        return Course(name, over_time, change_at, None, {})
+    periods = 2 / (spectrum.frequencies[:-1] + spectrum.frequencies[1:])[::-1]
+    scale = np.log(periods)
+    measure = np.interp(np.linspace(scale[0], scale[-1], _POINTS), scale, spectrum.measure[::-1])
+    round_periods = {10.0**power: f"{10**power:,}" for power in range(1, 8)}
+    if seconds_each:
+        round_periods = {seconds / seconds_each: label for seconds, label in _ROUND_TIMES.items()}
+    ticks = {
+        float((np.log(period) - scale[0]) / np.ptp(scale)): label
+        for period, label in round_periods.items()
+        if periods[0] <= period <= periods[-1]
+    }
+    return Course(name, over_time, change_at, -np.expm1(-measure), ticks)
