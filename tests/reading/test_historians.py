@@ -78,6 +78,19 @@ def test_an_operators_name_is_no_key(load):
     assert_holds(load(lines), VALUES, NAMES)
 
 
+def test_hosts_that_share_the_logging_of_a_tag_are_no_key(load):
+    hosts = np.random.default_rng(0).choice(["x", "y"], VALUES.shape)
+    lines = long(["tag", "host", "value"], lambda r, c, v: [NAMES[c], hosts[r, c], v])
+    assert_holds(load(lines), VALUES, NAMES)
+
+
+def test_a_machines_v_is_one_of_its_values(load):
+    rows = [
+        [t, m, *VALUES[r, c : c + 2]] for r, t in enumerate(CLOCK) for m, c in [("A", 0), ("B", 2)]
+    ]
+    assert_holds(load([["time", "machine", "u", "v"], *rows]), VALUES, ["A_u", "A_v", "B_u", "B_v"])
+
+
 def test_the_settings_name_tags_and_values(load):
     lines = long(["tag", "value", "scaled"], lambda r, c, v: [NAMES[c], r * c % 7, v])
     assert_holds(load(lines, value_columns=["scaled"]), VALUES, NAMES)
@@ -151,7 +164,14 @@ def test_real_extremes_stay(load, kind):
     "word",
     [
         *("unavailable", "No Good Data", "undefined", "Sensor fault", "OVER", "-1.#IND", "****"),
-        *("#NUM!", "[-11059] No Good Data For Calculation", "<null>", "NAN", "Not Available"),
+        *(
+            "#NUM!",
+            "[-11059] No Good Data For Calculation",
+            "<null>",
+            "NAN",
+            "Not Available",
+            "Set to Bad",
+        ),
     ],
 )
 def test_words_for_no_value(load, word):
@@ -185,6 +205,7 @@ NO_SENSORS = {
     ),
     "Hour": [time.hour for time in CLOCK],
     "weekday": [time.weekday() for time in CLOCK],
+    "TIMESTAMP_END": [int(f"{time + timedelta(minutes=1):%Y%m%d%H%M}") for time in CLOCK],
     "Millitm": np.random.default_rng(0).integers(0, 999, ROWS),
 }
 
@@ -194,6 +215,12 @@ def test_bookkeeping_is_no_sensor_unless_a_process_names_it(load, name):
     lines = wide(**{name: np.array(NO_SENSORS[name], int)})
     assert_holds(load(lines), VALUES, NAMES)
     assert name in load(lines, processes={"all": ["*", name]})[0].columns
+
+
+@pytest.mark.parametrize("name", ["min", "MM", "Q"])
+def test_a_sensor_may_have_the_name_of_something_else(load, name):
+    column = 192 + np.random.default_rng(0).integers(-3, 4, ROWS)
+    assert_holds(load(wide(**{name: column})), np.c_[VALUES, column], [*NAMES, name])
 
 
 @pytest.mark.parametrize("index_name", [None, "n"])
@@ -216,6 +243,8 @@ CLOCKS = {
     "stamp": "%Y-%m-%d-%H.%M.%S.%f",
     "when": "%d.%m.%Y %H.%M.%S",
     "ordinal": "%Y-%jT%H:%M",
+    "yy doy hhmm": "%y %j %H%M",
+    "time": "%Y%m%d:%H%M",
 }
 
 
@@ -237,6 +266,16 @@ def test_a_clock_without_a_year_crosses_new_year_and_claims_no_dates(load, form)
     assert (result[1]["seconds_between_rows"], result[1]["start"]) == (60, None)
 
 
+@pytest.mark.parametrize(
+    ("header", "form"), [("DOY HHMM", "%j %H%M"), ("Date Time", "%d-%b %H:%M")]
+)
+def test_days_without_a_year_show_an_outage(load, header, form):
+    def clock(time):
+        return (time + timedelta(days=70 + 2 * (time >= CLOCK[150]))).strftime(form).split()
+
+    assert_holds(load(wide(clock=clock, header=header.split())), VALUES, NAMES, segments=2)
+
+
 def test_the_time_format_is_a_cure_for_a_strange_clock(load):
     form = "%Y年%m月%d日%H時%M分"
     lines = wide(clock=lambda t: [t.strftime(form)])
@@ -256,6 +295,7 @@ ANNOTATIONS = {
         [["Start", *[CLOCK[0]] * 4], ["Samples", *[ROWS] * 4], ["Gain", 1, 2, 3, 4]],
         [],
     ),
+    "the site above": ([["Source", "Site", "City", "Lat", "Lon"], ["model", 7, "-", 39.7, 5]], []),
     "descriptions above": ([["Description", "feed in", "feed heat", "out", "out heat"]], []),
 }
 
@@ -285,6 +325,16 @@ def test_one_quantity_in_two_units(load, units):
     ]
     scale = 50 if units[0] in ("W", "kWh") else 1 / 20
     assert_holds(load(wide(values)), VALUES * [scale, 1, 1, 1], NAMES)
+
+
+def test_a_long_table_may_change_a_tags_unit_from_row_to_row(load):
+    def cells(row, column, value):
+        return [
+            NAMES[column],
+            *([value / 1000, "kW"] if value > 20 and not column else [value, "W"]),
+        ]
+
+    assert_holds(load(long(["tag", "value", "unit"], cells)), VALUES, NAMES)
 
 
 def test_units_of_two_quantities_are_refused(load):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Matrix = NDArray[np.floating[Any]]
 Vector = NDArray[np.floating[Any]]
 Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 
 def block_slices(sizes: Iterable[int]) -> list[slice]:

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fedgc.core.arrays import Indices
+from fedgc.core.arrays import Indices, Mask
 from fedgc.reading.formats.arrow import distinct
 from fedgc.reading.formats.cells import Kind
 from fedgc.reading.formats.table import Table
@@ -45,7 +44,7 @@ def find_keys(table: Table, time: Indices, names: Sequence[str], has_value: bool
         return combined([np.zeros_like(time), *(codes[key] for key in keys)])
 
     while rest := [name for name in ranked if name not in keys]:
-        series = _Series.of(series_of(keys), time)
+        series = _Series(series_of(keys), time)
         lone = {n: has_value or len(set(numbers) - {*keys, n}) == 1 for n in rest}
         splitting = (n for n in rest if series.is_split_by(n, codes[n], n in numbers, lone[n]))
         if (key := next(splitting, None)) is None:
@@ -68,30 +67,19 @@ def spellings(table: Table, name: str) -> tuple[list[str], Indices]:
 
 def combined(codes: Sequence[Indices]) -> Indices:
     """One number for each combination that occurs."""
-    result = codes[0]
-    for more in codes[1:]:
-        result = np.unique(result * len(result) + more, return_inverse=True)[1]
-    return result
+    return reduce(lambda a, b: np.unique(a * len(a) + b, return_inverse=True)[1], codes)
 
 
-@dataclass(frozen=True)
 class _Series:
     """Each series's rows in the order of time. The arrays describe pairs of neighbours."""
 
-    earlier: Indices
-    later: Indices
-    series: Indices
-    is_same_time: NDArray[np.bool_]
-    is_steady: bool
-
-    @staticmethod
-    def of(series: Indices, time: Indices) -> "_Series":
+    def __init__(self, series: Indices, time: Indices) -> None:
         rows = np.lexsort((time, series))
         within = np.diff(series[rows]) == 0
-        earlier, later = rows[:-1][within], rows[1:][within]
-        gaps = time[later] - time[earlier]
-        is_steady = bool(np.count_nonzero(np.diff(gaps)) < len(gaps) / 5)
-        return _Series(earlier, later, series[later], gaps == 0, is_steady)
+        self.earlier, self.later = rows[:-1][within], rows[1:][within]
+        gaps = time[self.later] - time[self.earlier]
+        self.series, self.is_same_time = series[self.later], gaps == 0
+        self.is_steady = np.count_nonzero(np.diff(gaps)) < len(gaps) / 5
 
     def is_split_by(self, name: str, codes: Indices, is_number: bool, is_lone: bool) -> bool:
         """Whether the column's levels run side by side, where a batch's or a state's do not.
@@ -116,7 +104,7 @@ class _Series:
         needed = _MANY if is_likely else _NEARLY_ALL if is_hinted or is_lone else 1
         return is_shared or is_in_blocks or self._share(turns) > needed
 
-    def _share(self, pairs: NDArray[np.bool_]) -> float:
+    def _share(self, pairs: Mask) -> float:
         """In the series that has most of them. A handful of rows proves nothing."""
         shares = np.bincount(self.series, pairs) / (np.bincount(self.series) + 10)
         return shares.max(initial=0)

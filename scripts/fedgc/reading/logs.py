@@ -1,23 +1,25 @@
 """From files to logs: tags with their instants and labels, the same for wide and long tables."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fedgc.core.arrays import Indices, block_slices
+from fedgc.core.arrays import Indices, Mask, block_slices
 from fedgc.core.errors import FedGCError
 from fedgc.reading import limits
 from fedgc.reading.cleaning.labels import attack_rows, is_label
+from fedgc.reading.cleaning.numbers import in_one_unit
 from fedgc.reading.cleaning.quality import without_bad_values
 from fedgc.reading.clocks.finding import find_clock
 from fedgc.reading.clocks.order import settle_dates
 from fedgc.reading.clocks.parsing import Scale, read_clock
 from fedgc.reading.clocks.units import NO_TIME
 from fedgc.reading.clocks.zones import to_utc, without_repeated_hours, zone_named
+from fedgc.reading.formats.cells import Kind
 from fedgc.reading.formats.files import read_tables
 from fedgc.reading.formats.layout import CLOCK_NAME
 from fedgc.reading.formats.table import Table
@@ -27,7 +29,7 @@ from fedgc.reading.notes import Source, listing
 from fedgc.reading.roles import VALUE_NAME, Roles, find_roles, split_by_clocks
 from fedgc.reading.settings import ReadingSettings
 
-Mask = NDArray[np.bool_]
+_UNIT = re.compile(r"(?i)(eng(ineering)?)?.?(units?(.of.measure(ment)?)?|uom|einheit)")
 
 
 @dataclass(frozen=True)
@@ -136,15 +138,19 @@ def _by_tag(log: Log, roles: Roles) -> Iterator[Log]:
     tags = combined([codes for _, codes in keys])
     limits.FILE_COLUMNS.check(log.table.source, (int(tags.max()) + 1) * len(roles.values))
     order = np.argsort(tags, kind="stable")
-    cells = log.table.only(roles.values).take(order).columns
+    units = [n for n, kind in log.table.kinds.items() if kind is Kind.TEXT and _UNIT.fullmatch(n)]
+    ordered = log.table.only([*roles.values, *units]).take(order)
     for part in sorted(block_slices(np.bincount(tags)), key=lambda part: order[part.start]):
         rows = order[part]
         if name := "_".join(filter(None, (words[codes[rows[0]]] for words, codes in keys))):
-            columns = {f"{name}_{v}" if len(cells) > 1 else name: cells[v][part] for v in cells}
-            table = replace(log.table, columns=columns, lines=log.table.lines[rows])
+            cells = {column: whole[part] for column, whole in ordered.columns.items()}
+            table = replace(log.table, columns=cells, lines=log.table.lines[rows])
+            if units and len(roles.values) == 1:
+                cells[roles.values[0]] = in_one_unit(table, roles.values[0], cells[units[0]])
+            names = {v: f"{name}_{v}" if len(roles.values) > 1 else name for v in roles.values}
             # Without a clock, each tag counts its own rows.
             time = log.time[: len(rows)] if log.scale is Scale.ROWS else log.time[rows]
-            yield Log(table, log.scale, time, log.attack[rows])
+            yield Log(table, log.scale, time, log.attack[rows]).renamed(names)
 
 
 def _labels_apart(log: Log) -> Log:

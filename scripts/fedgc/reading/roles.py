@@ -10,7 +10,7 @@ from fedgc.core.arrays import Indices
 from fedgc.reading.cleaning.labels import FURTHER_LABEL, is_label
 from fedgc.reading.cleaning.quality import NAME as QUALITY_NAME
 from fedgc.reading.cleaning.quality import find_quality
-from fedgc.reading.clocks.finding import NUMERIC_CLOCK, field_of
+from fedgc.reading.clocks.finding import field_of, is_numeric_clock
 from fedgc.reading.formats.arrow import distinct
 from fedgc.reading.formats.cells import Kind
 from fedgc.reading.formats.table import Table
@@ -52,18 +52,15 @@ def find_roles(table: Table, clock: list[str], time: Indices) -> Roles:
     labels = found if settings.label_columns is None else table.named("label_columns")
     keys, given = table.named("tag_columns"), table.named("value_columns")
     # Trailing separators and spacer columns leave columns with neither name nor cells.
-    rest = [
-        name
-        for name, kind in table.kinds.items()
-        if name not in (*clock, *labels, *found, *keys)
-        and kind is not Kind.TIME
-        and (kind is not Kind.EMPTY or not name.startswith("column_"))
-    ]
+    empty = [n for n, kind in table.kinds.items() if kind is Kind.EMPTY and n.startswith("column_")]
+    taken = {*clock, *labels, *found, *keys, *empty}
+    rest = [n for n, kind in table.kinds.items() if n not in taken and kind is not Kind.TIME]
     aside = {n: why for n in rest if n not in given and (why := _bookkeeping(table, n, clock))}
     free = [name for name in rest if name not in aside and not QUALITY_NAME.fullmatch(name)]
     numbers = [name for name in free if table.kinds[name] in (Kind.NUMBER, Kind.WORD)]
-    named = [name for name in free if VALUE_NAME.fullmatch(name)][:1]
-    named = named or (["state"] if "state" in free and numbers in ([], ["state"]) else [])
+    named = [name for name in free if VALUE_NAME.fullmatch(name) or name == "state"]
+    # Beside other numbers, v is a speed and state a machine's.
+    named = [n for n in named if n not in ("v", "V", "state") or numbers in ([], [n])][:1]
     if settings.tag_columns is None and (clock or named):
         others = [name for name in free if name not in named and not QUALITY_NAME.search(name)]
         keys = find_keys(table, time, others, bool(named))
@@ -72,7 +69,9 @@ def find_roles(table: Table, clock: list[str], time: Indices) -> Roles:
     usual = named or [n for n in numbers if not n.casefold().endswith(("quality", "status"))]
     values = given or (usual if keys else rest)
     values = [name for name in values if name in rest and name not in quality]
-    return Roles(labels, keys, values, quality, {} if keys else aside)
+    quality = {mark: [name for name in own if name in values] for mark, own in quality.items()}
+    unused = {n: "not in value_columns" for n in numbers if n not in (*keys, *values, *quality)}
+    return Roles(labels, keys, values, quality, unused if keys else aside)
 
 
 def split_by_clocks(table: Table) -> list[Table]:
@@ -87,7 +86,7 @@ def split_by_clocks(table: Table) -> list[Table]:
 
 
 def _bookkeeping(table: Table, name: str, clock: list[str]) -> str | None:
-    if clock and table.kinds[name] is Kind.NUMBER and NUMERIC_CLOCK.fullmatch(name):
+    if clock and is_numeric_clock(table, name):
         return "a second clock" if len(set(table.sample(name, spread=True))) > 20 else None
     if not table.whole_numbers(name):
         return None

@@ -1,68 +1,62 @@
 """Recognising a column that is computed from the clock: a ramp, a sine or a repeating wave."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from fedgc.core.arrays import Indices, Vector
+from fedgc.core.arrays import Indices, Matrix, Vector
 
 _SCREENED_ROWS = 200
 _FEWEST_CYCLES = 3
 _PERIODS_TRIED = 20
 
 
-class SignalFinder:
-    """Tests the columns of one record, whose rows have these segment numbers."""
+def signal_kinds(columns: Matrix, roundings: Vector, segment: Indices) -> Iterator[str | None]:
+    """What kind of noise-free signal each of the `columns` is, if any. They have deviation 1."""
+    lengths = np.bincount(segment)
+    start = int(lengths[: lengths.argmax()].sum())
+    # A slow measurement is smooth over a few samples too, so the lags are long.
+    lags = {max(1, lengths.max() // share) for share in (4, 7)}
+    middles = {k: np.flatnonzero(segment[: -2 * k] == segment[2 * k :]) + k for k in lags}
+    for values, tolerance in zip(columns, np.clip(roundings, 1e-9, 0.01), strict=True):
+        longest = values[start : start + lengths.max()]
+        yield _harmonic(values, middles, tolerance) or _wave(values, longest, segment)
 
-    def __init__(self, segment: Indices) -> None:
-        self.segment = segment
-        lengths = np.bincount(segment)
-        start = int(lengths[: lengths.argmax()].sum())
-        self.longest = slice(start, start + lengths.max())
-        # A slow measurement is smooth over a few samples too, so the lags are long.
-        lags = {max(1, lengths.max() // share) for share in (4, 7)}
-        self.middles = {k: np.flatnonzero(segment[: -2 * k] == segment[2 * k :]) + k for k in lags}
 
-    def describe(self, values: Vector, rounding: float) -> str | None:
-        """What kind of noise-free signal the column is, if any. It has deviation 1."""
-        tolerance = min(max(rounding, 1e-9), 0.01)
-        if all(self._is_harmonic(values, lag, tolerance) for lag in self.middles):
-            rises = [values[rows + lag] - values[rows] for lag, rows in self.middles.items()]
-            if max(map(np.ptp, rises)) > 8 * tolerance:
-                return "a noise-free sine wave"
-            if abs(rises[0][0]) > 8 * tolerance:
-                return "a noise-free ramp"
-        stretch = values[self.longest]
-        # A wave comes back to its first value, which few measurements ever do.
-        if np.count_nonzero(np.abs(stretch - stretch[0]) < 1e-9) < _FEWEST_CYCLES:
+def _harmonic(values: Vector, middles: dict[int, Indices], tolerance: float) -> str | None:
+    """Ramps and sines obey ``x[t + k] + x[t - k] = a x[t] + b`` at every lag k."""
+    for lag, own in middles.items():
+        if len(own) < len(values) / 4:
             return None
-        changes = np.flatnonzero(stretch[1:] != stretch[:-1]) + 1
-        if len(changes) < 2 * _FEWEST_CYCLES - 1:
-            return None
-        if _is_square(stretch, changes) and 2 * len(stretch) > len(values):
-            return "a noise-free square wave"
-        period = self._period(values, stretch, changes)
-        return f"a noise-free wave that repeats every {period} samples" if period else None
-
-    def _is_harmonic(self, values: Vector, lag: int, tolerance: float) -> bool:
-        """Ramps and sines obey ``x[t + k] + x[t - k] = a x[t] + b`` at every lag k."""
-        middles = self.middles[lag]
-        if len(middles) < len(values) / 4:
-            return False
-        for rows in (middles[:: 1 + len(middles) // _SCREENED_ROWS], middles):
+        for rows in (own[:: 1 + len(own) // _SCREENED_ROWS], own):
             if misfit(values[rows + lag] + values[rows - lag], values[rows]) > 4 * tolerance:
-                return False
+                return None
         # One switch leaves the middle rows constant, which obeys the rule as well.
-        return len(np.unique(values[middles])) > 2
+        if len(np.unique(values[own])) <= 2:
+            return None
+    rises = [values[rows + lag] - values[rows] for lag, rows in middles.items()]
+    if max(map(np.ptp, rises)) > 8 * tolerance:
+        return "a noise-free sine wave"
+    return "a noise-free ramp" if abs(rises[0][0]) > 8 * tolerance else None
 
-    def _period(self, values: Vector, stretch: Vector, changes: Indices) -> int | None:
-        first, later = changes[0], changes[1:]
-        periods = later[np.abs(stretch[later] - stretch[first]) < 1e-9] - first
-        for period in periods[periods <= len(stretch) / _FEWEST_CYCLES][:_PERIODS_TRIED]:
-            start = slice(first, first + min(_SCREENED_ROWS, len(stretch) - first - period))
-            if np.abs(stretch[period:][start] - stretch[start]).max() < 1e-9:
-                is_inside = self.segment[period:] == self.segment[:-period]
-                if np.abs(values[period:] - values[:-period])[is_inside].max() < 1e-9:
-                    return int(period)
+
+def _wave(values: Vector, stretch: Vector, segment: Indices) -> str | None:
+    changes = np.flatnonzero(stretch[1:] != stretch[:-1]) + 1
+    # A wave comes back to its first value, which few measurements ever do.
+    returns = np.count_nonzero(np.abs(stretch - stretch[0]) < 1e-9)
+    if returns < _FEWEST_CYCLES or len(changes) < 2 * _FEWEST_CYCLES - 1:
         return None
+    if _is_square(stretch, changes) and 2 * len(stretch) > len(values):
+        return "a noise-free square wave"
+    first, later = changes[0], changes[1:]
+    periods = later[np.abs(stretch[later] - stretch[first]) < 1e-9] - first
+    for period in periods[periods <= len(stretch) / _FEWEST_CYCLES][:_PERIODS_TRIED]:
+        start = slice(first, first + min(_SCREENED_ROWS, len(stretch) - first - period))
+        if np.abs(stretch[period:][start] - stretch[start]).max() < 1e-9:
+            is_inside = segment[period:] == segment[:-period]
+            if np.abs(values[period:] - values[:-period])[is_inside].max() < 1e-9:
+                return f"a noise-free wave that repeats every {period} samples"
+    return None
 
 
 def misfit(values: Vector, other: Vector) -> float:

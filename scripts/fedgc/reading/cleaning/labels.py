@@ -3,8 +3,8 @@
 import re
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fedgc.core.arrays import Mask
 from fedgc.reading.formats.cells import BLANK_WORDS
 from fedgc.reading.formats.table import Table
 
@@ -32,7 +32,7 @@ def is_label(table: Table, name: str) -> bool:
     return set(map(_meaning, table.levels(name)[0])) <= {0, 1}
 
 
-def attack_rows(table: Table, names: list[str]) -> NDArray[np.bool_]:
+def attack_rows(table: Table, names: list[str]) -> Mask:
     """The rows that any of these columns marks. An empty label means normal."""
     attack = np.zeros(len(table.lines), dtype=bool)
     for name in names:

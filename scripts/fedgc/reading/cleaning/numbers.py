@@ -6,7 +6,6 @@ The difference matters for a tag that is logged only on change, whose last value
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from itertools import product
 
 import numpy as np
@@ -15,11 +14,17 @@ import pyarrow.compute as pc
 
 from fedgc.core.arrays import Matrix, Vector
 from fedgc.reading.formats import cells
-from fedgc.reading.formats.arrow import distinct, matches, to_numpy
+from fedgc.reading.formats.arrow import as_floats, distinct, matches, to_numpy
 from fedgc.reading.formats.table import Table
 from fedgc.reading.names import folded
 
 BAD = np.inf
+# What leaves no doubt under each decimal mark. An exponent shows that a point is a decimal one.
+_PLAIN = {
+    None: r"-?\d+(\.\d+e[-+]?\d+)?",
+    ".": r"-?(\d+(\.\d*)?|[1-9]\d{0,2},\d{3}\.\d+)([eE][-+]?\d+)?",
+    ",": r"-?(\d+(,\d*)?|[1-9]\d{0,2}\.\d{3},\d+|\d+\.\d+e\d+)([eE][-+]?\d+)?",
+}
 _UNIT = re.compile(rf"\d({cells.UNIT})$")
 _PREFIXES = {"": 1, "n": 1e-9, "µ": 1e-6, "u": 1e-6, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9}
 # As spreadsheets, ledgers and word processors write signs, and keep numbers as text.
@@ -45,17 +50,28 @@ def common_unit(tables: Iterable[Table], name: str) -> str:
     return min(units, key=lambda unit: (len(unit), unit.casefold()), default="")
 
 
+def in_one_unit(table: Table, name: str, units: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The column in the shortest of its `units`, which a long table gives row by row."""
+    words, codes = distinct(pc.utf8_trim_whitespace(units))
+    multiples = _multiples(min(filter(None, words), key=len, default=""))
+    factors = np.array([multiples.get(word, 1) for word in words])[codes]
+    if (factors == 1).all() or (values := read_numbers(table, name)) is None:
+        return table.columns[name]
+    return pa.chunked_array([values * factors])
+
+
 def _parse(table: Table, name: str, unit: str) -> Vector | None:
     """Arrow reads the plain numbers, and each of the other spellings is read once."""
     text, given = table.columns[name], cells.DECIMAL_MARKS.get(table.source.settings.decimal_mark)
     mark = given or table.decimal_mark
-    if mark == ".":
-        with suppress(pa.ArrowInvalid):
-            return to_numpy(text, float, np.nan)
+    if (text := as_floats(text, mark)).type == pa.float64():
+        return to_numpy(text, float, np.nan)
     text = pc.utf8_trim_whitespace(text)
-    is_plain = matches(text, r"-?\d+" + (rf"(\{mark}\d*)?([eE][-+]?\d+)?" if mark else ""))
+    is_plain = matches(text, _PLAIN[mark])
+    # Only the last mark is a decimal one.
+    digits = pc.replace_substring_regex(text.filter(is_plain), r"[.,](\d{3}[.,])", r"\1")
     values: Vector = np.full(len(text), np.nan)
-    values[is_plain] = to_numpy(pc.replace_substring(text.filter(is_plain), ",", "."), float)
+    values[is_plain] = to_numpy(pc.replace_substring(digits, ",", "."), float)
     words, codes = distinct(pc.if_else(is_plain, "", text))
     # Beside a bare number, a unit is no longer the column's, but a slip.
     units = _multiples(unit) if unit and not values[is_plain].any() else {}

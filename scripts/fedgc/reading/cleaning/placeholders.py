@@ -7,6 +7,7 @@ from fedgc.core.arrays import Vector
 # A logger may have two codes on either side.
 _CODES_A_SIDE = 2
 _RANGES_AWAY = 5
+_SAMPLE, _OUTER = 2000, 20
 # These need not repeat, nor lie as far out.
 _USUAL_CODES = (-999, -999.25, -9999, -32768, -99999, -999999)
 
@@ -16,7 +17,12 @@ def placeholders_in(values: Vector) -> list[float]:
 
     Equipment rests or saturates between -9 and 100, so of those values only -1 can be one.
     """
-    levels, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    # Sorting all values is slow, and of those in the middle a few will do.
+    known = values[np.isfinite(values)]
+    sample = np.unique(known[:: 1 + len(known) // _SAMPLE])
+    if len(middle := sample[_OUTER:-_OUTER]):
+        known = np.append(known[(known < middle[0]) | (known > middle[-1])], middle)
+    levels, counts = np.unique(known, return_counts=True)
     aside = min(_CODES_A_SIDE, (len(levels) - 1) // 2)
     if aside < 1:
         return []
@@ -29,6 +35,5 @@ def placeholders_in(values: Vector) -> list[float]:
     # A machine may well spend much of its time at full speed.
     is_usual = (counts > len(values) / 5) & (levels > 0) & (levels < 9999)
     is_code = np.isin(levels, _USUAL_CODES) & (levels < low - reach / 10)
-    return levels[
-        is_code | (is_far & ((counts > 1) | (np.abs(levels) > 1e30)) & ~is_usual)
-    ].tolist()
+    is_odd = (counts > 1) | (np.abs(levels) > 1e30) | (np.abs(levels) % 1000 == 999)
+    return levels[is_code | (is_far & is_odd & ~is_usual)].tolist()

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from fedgc.core.arrays import Mask
 from fedgc.reading.formats.cells import STATES, is_bad_word, level
 from fedgc.reading.formats.table import Table
 from fedgc.reading.names import folded
@@ -73,7 +73,7 @@ def _stem(name: str) -> str:
     return re.sub(r" \(\d+\)$|[\W_]|(value|val|pv)$", "", folded(name))
 
 
-def _verdicts(table: Table, name: str) -> tuple[NDArray[np.bool_], float | str | None] | None:
+def _verdicts(table: Table, name: str) -> tuple[Mask, float | str | None] | None:
     """The bad rows, and the good code if that is a guess; None if no convention fits."""
     levels, codes = table.levels(name)
     counts = np.bincount(codes)

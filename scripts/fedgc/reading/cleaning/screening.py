@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.reading.cleaning.clock_signals import SignalFinder, misfit
+from fedgc.reading.cleaning.clock_signals import misfit, signal_kinds
 from fedgc.reading.names import Processes
 from fedgc.reading.notes import Notes, listing
 from fedgc.reading.record import Record
@@ -104,10 +104,8 @@ def _drop_redundant(data: Standardised, segment: Indices, owners: Owners, notes:
     """Of two columns that say the same, the earlier one stays."""
     if not data.names:
         return
-    finder = SignalFinder(segment)
-    for name, values, rounding in zip(data.names, data.values, data.rounding, strict=True):
-        if signal := finder.describe(values, rounding):
-            notes.dropped[name] = signal
+    kinds = signal_kinds(data.values, data.rounding, segment)
+    notes.dropped |= {name: kind for name, kind in zip(data.names, kinds, strict=True) if kind}
     # With fewer rows than columns, any column is a combination of the others by chance.
     if len(segment) >= len(data.names) + 2:
         notes.dropped |= dict(_combinations(data, _kept(data, notes)))

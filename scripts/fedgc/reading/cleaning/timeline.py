@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Vector
+from fedgc.core.arrays import Indices, Mask, Vector
 from fedgc.core.errors import FedGCError
 from fedgc.reading.cleaning.holding import Held, hold_forward
 from fedgc.reading.cleaning.screening import Clock
@@ -19,7 +19,7 @@ from fedgc.reading.clocks.units import (
     spell_duration,
     usual_interval,
 )
-from fedgc.reading.logs import Log, Mask
+from fedgc.reading.logs import Log
 from fedgc.reading.names import Processes
 from fedgc.reading.notes import Source, listing
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Vector
+from fedgc.core.arrays import Indices, Mask, Vector
 from fedgc.core.errors import FedGCError
 from fedgc.reading.cleaning.numbers import BAD, common_unit, read_numbers
 from fedgc.reading.cleaning.placeholders import placeholders_in
 from fedgc.reading.clocks.parsing import UNDATED, Scale
 from fedgc.reading.clocks.units import NO_TIME, distinct_times, usual_interval
-from fedgc.reading.logs import Log, Mask
+from fedgc.reading.logs import Log
 from fedgc.reading.notes import Source, listing
 
 # Two exports of one sample may be rounded differently. This is in standard deviations.
@@ -85,7 +85,7 @@ def merge_logs(logs: list[Log], names: Sequence[str], source: Source) -> list[Tr
         parts = [v for t in tables.values() if (v := read_numbers(t, name, unit)) is not None]
         if len(parts) < len(tables):
             dropped[name] = "text, not numbers"
-        elif not np.isfinite(values := np.concatenate(parts)).any():
+        elif not np.isfinite(values := np.concatenate([[], *parts])).any():
             dropped[name] = "empty"
         else:
             if codes := [] if source.settings.keep_placeholders else placeholders_in(values):

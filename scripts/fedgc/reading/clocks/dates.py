@@ -55,9 +55,11 @@ def read_day(before: str, after: str) -> Day | None:
     if not text:
         return Day({}, half and half[1], offset)
     parts = re.findall(r"\d+|[^\W\d_]+", text)
-    has_year = len(parts) != 2 or len(parts[0]) == 4
+    is_ordinal = len(parts) == 1 and len(parts[0]) <= 3
+    has_year = not is_ordinal and (len(parts) != 2 or len(parts[0]) == 4)
+    parts = parts if has_year else [_LEAP_YEAR, *parts] if is_ordinal else [*parts, _LEAP_YEAR]
     numbers = {}
-    for order, (year, month, day) in _fields(parts if has_year else [*parts, _LEAP_YEAR]).items():
+    for order, (year, month, day) in _fields(parts).items():
         with suppress(ValueError, OverflowError):
             full_year = int(year) + (0 if len(year) > 2 else 2000 if int(year) < 70 else 1900)
             numbers[order] = (date(full_year, int(month), int(day)) - _EPOCH).days

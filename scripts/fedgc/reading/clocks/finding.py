@@ -5,11 +5,12 @@ from itertools import takewhile
 
 import numpy as np
 
-from fedgc.reading.formats.cells import Kind
+from fedgc.reading.clocks.dates import read_day
+from fedgc.reading.formats.cells import Kind, level
 from fedgc.reading.formats.layout import CLOCK_NAME
 from fedgc.reading.formats.table import Table
 
-NUMERIC_CLOCK = re.compile(
+_NUMERIC_CLOCK = re.compile(
     r"(?i)[\W_]*((unix|excel|utc|elapsed|sample|event)[\W_]*)?"
     r"(time[\W_]*(stamp)?|date[\W_]*(time)?|epoch|unix|zeit(stempel)?|datum)"
     r"([\W_]+(utc|unix|epoch|excel|serial|[mun]?s|sec(ond)?s?|min(ute)?s?|h|hours?|days?))*\W*"
@@ -19,19 +20,14 @@ _FIELDS = {
     "year": r"year|yr|yy(yy)?|jahr",
     "month": r"month|mon?|(?-i:MM)|monat",
     "day": r"day|dy|dd|day.?of.?month",
-    "day of the year": r"doy|day.?of.?(the.?)?year|j(ulian)?.?da(y|te)|y(ear)?.?day|ddd",
+    "ordinal": r"doy|day.?of.?(the.?)?year|j(ulian)?.?da(y|te)|y(ear)?.?day|ddd",
     "hour": r"hour|hr|hh|hh:?mm(:?ss)?|hour.?min(ute)?|hrmn|stunde|utc|gmt|(?-i:[CEHLMP][SD]T)",
     "minute": r"minute|min?|mn|(?-i:mm)",
     "second": r"second|sec|ss",
     "millisecond": r"milli(tm|s|sec(ond)?s?)|msec|ms",
     "other": r"week(.?day)?|dow|quarter|(day|week|hour|minute).?of.?(the.?)?(day|week|year)",
 }
-_DATES_IN_PARTS = (
-    ("year", "month", "day"),
-    ("year", "day of the year"),
-    ("year", "day"),
-    ("month", "day"),
-)
+_DATES_IN_PARTS = ("year month day", "year ordinal", "year day", "month day", "ordinal", "day")
 _TIME_OF_DAY = re.compile(r"(?i)\d+:[\d:.,]+\s*([ap]\.?m\.?)?")
 _DOTTED_TIME = re.compile(r"([01]?\d|2[0-4])\.([0-5]\d)\.[0-5]\d([.,]\d+)?")
 _PAST_MIDNIGHT = re.compile(r"[1-9]\d?:\d\d|:0?[1-9]")
@@ -41,12 +37,8 @@ _EPOCH_SECONDS_IN_1990 = 6.3e8
 def find_clock(table: Table) -> list[str]:
     """One column; a date and a time of day, each of which may come in parts; or none."""
     times = [name for name, kind in table.kinds.items() if kind is Kind.TIME]
-    numeric = [name for name in table.columns if _is_numeric_clock(table, name)]
-    hours = [
-        name
-        for name in times
-        if _TIME_OF_DAY.fullmatch(table.sample(name)[0]) or is_dotted_time(table, name)
-    ]
+    numeric = [name for name in table.columns if is_numeric_clock(table, name)]
+    hours = [n for n in times if _TIME_OF_DAY.fullmatch(table.sample(n)[0]) or is_dotted(table, n)]
     # Of several, the clock is the one that moves; one in UTC is spared daylight saving.
     dates = sorted(
         (name for name in times if name not in hours),
@@ -59,12 +51,16 @@ def find_clock(table: Table) -> list[str]:
     def run_of(*wanted: str) -> list[str]:
         return [fields[field] for field in takewhile(fields.__contains__, wanted)]
 
-    parts = [run_of(*form) for form in _DATES_IN_PARTS if fields.keys() >= set(form)]
-    days = dates[:1] or [name for name in numeric if "dat" in name.casefold()][:1]
-    days = days or next(iter(parts), [])
+    parts = [run_of(*form) for form in map(str.split, _DATES_IN_PARTS) if fields.keys() >= {*form}]
+    # A day with decimals holds the time too, and a lone "day" above 31 counts the days.
+    least = {tuple(run_of("day")): 31}
+    parts = [p for p in parts if max(table.whole_numbers(p[-1]) or [0]) > least.get(tuple(p), 0)]
+    named = [name for name in table.columns if name in numeric or (hours and _is_day(table, name))]
+    days = dates[:1] or [n for n in named if "dat" in n.casefold()][:1] or next(iter(parts), [])
     counted = [name for name in numeric if name not in days]
     within = hours[:1] or counted[:1] or run_of("hour", "minute", "second")
-    return [*days, *within] if days else (hours or numeric)[:1]
+    is_dated = days and (within or len(days) > 1 or days not in parts)
+    return [*days, *within] if is_dated else (hours or numeric)[:1]
 
 
 def field_of(name: str) -> str | None:
@@ -73,7 +69,7 @@ def field_of(name: str) -> str | None:
     return next((f for f, form in _FIELDS.items() if re.fullmatch(form, word, re.IGNORECASE)), None)
 
 
-def is_dotted_time(table: Table, name: str) -> bool:
+def is_dotted(table: Table, name: str) -> bool:
     """10.05.24 is a date, unless a date stands before it or some row has no month there."""
     found = [_DOTTED_TIME.fullmatch(cell) for cell in table.sample(name, spread=True)]
     first = next((other for other, kind in table.kinds.items() if kind is Kind.TIME), None)
@@ -81,27 +77,24 @@ def is_dotted_time(table: Table, name: str) -> bool:
     return all(found) and (has_no_month or (name != first and "dat" not in name.casefold()))
 
 
-def _is_numeric_clock(table: Table, name: str) -> bool:
-    is_named = NUMERIC_CLOCK.fullmatch(name)
+def _is_day(table: Table, name: str) -> bool:
+    return table.kinds[name] is Kind.TEXT and bool(read_day(table.sample(name)[0], ""))
+
+
+def is_numeric_clock(table: Table, name: str) -> bool:
+    is_named = _NUMERIC_CLOCK.fullmatch(name)
     has_hint = CLOCK_NAME.search(name) or re.fullmatch(r"(?i)ts?(\W.*)?", name)
     is_first = name == next(iter(table.columns))
     if not (is_named or has_hint or is_first) or table.kinds[name] is not Kind.NUMBER:
         return False
-    if is_named:
+    values = np.array([n for n in map(level, table.sample(name)) if isinstance(n, float)] or [0])
+    is_epoch = values.min() > _EPOCH_SECONDS_IN_1990
+    if is_named or (has_hint and is_epoch):
         return True
-    try:
-        values = np.array([float(cell.replace(",", ".")) for cell in table.sample(name)])
-    except ValueError:
-        return False
-    if has_hint and values.min() > _EPOCH_SECONDS_IN_1990:
-        return True
-    steps = np.diff(values)
-    steps = steps[steps != 0]  # a long table repeats each time
+    steps = np.diff(values)[np.diff(values) != 0]  # a long table repeats each time
     if len(steps) < 2 or not (usual := np.median(steps)):
         return False
     # Without a telling name, only even steps set a clock apart from a meter's total.
+    is_calendar = is_epoch or (3e4 < values.min() < 6e4 and abs(usual) < 1)
     is_even = np.mean(np.abs(steps / usual - 1) < 0.2) > 0.8
-    is_calendar = values.min() > _EPOCH_SECONDS_IN_1990 or (
-        3e4 < values.min() < 6e4 and abs(usual) < 1
-    )
     return bool(is_even and (is_calendar or (has_hint and is_first)))

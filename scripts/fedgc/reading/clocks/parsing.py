@@ -15,7 +15,7 @@ from fedgc.core.arrays import Indices, Vector
 from fedgc.core.errors import FedGCError
 from fedgc.reading.cleaning.numbers import read_numbers
 from fedgc.reading.clocks.dates import LEAP_DAY, ORDERS, Day, read_day
-from fedgc.reading.clocks.finding import field_of, is_dotted_time
+from fedgc.reading.clocks.finding import field_of, is_dotted
 from fedgc.reading.clocks.units import DAY, HOUR, MINUTE, SECOND, UNITS, read_duration
 from fedgc.reading.formats.arrow import distinct, matches
 from fedgc.reading.formats.cells import BLANK_WORDS, Kind
@@ -23,12 +23,12 @@ from fedgc.reading.formats.table import Table
 from fedgc.reading.notes import quoted
 
 _EXCEL_DAYS_TO_1970 = 25_569
-_DATE_FIELDS = ("year", "month", "day", "day of the year")
+_DATE_FIELDS = ("year", "month", "day", "ordinal")
 _SMALL_FIELDS: dict[str | None, int] = {"minute": MINUTE, "second": SECOND, "millisecond": 1000}
 # Each brings one more way to write a time to hours:minutes.
 _RESPELLINGS = {
     "[\u00a0\u202f]": " ",
-    r"^(\d{8})[T_ -]?(\d\d)(\d\d)(\d\d)?": r"\1 \2:\3:\4",
+    r"^(\d{8})[T_ :-]?(\d\d)(\d\d)(\d\d)?": r"\1 \2:\3:\4",
     r"^((?:[^:]+\d[T_ ]+|\d{4}-\d\d-\d\d-)\d\d?)[.h-](\d\d)(?:[.-](\d\d))?([^:]*)$": r"\1:\2:\3\4",
     r"(?i)^(\S+[T ]+\d\d?)( ?[ap]m)?$": r"\1:00\2",
     r"^([^:]+)$": r"\1 00:00",
@@ -82,6 +82,7 @@ def read_clock(table: Table, names: list[str]) -> ParsedClock:
         clock = read_clock(table, days)
         return replace(clock, readings={o: t + within for o, t in clock.readings.items()})
     is_number = len(names) == 1 and table.kinds[names[0]] is Kind.NUMBER
+    is_number &= not (field_of(names[0]) in _DATE_FIELDS and table.whole_numbers(names[0]))
     if is_number and (values := read_numbers(table, names[0])) is not None:
         return _from_numbers(table, names[0], values)
     if len(names) == 1:
@@ -104,9 +105,14 @@ def _plain(scale: Scale, time: Vector) -> ParsedClock:
 
 def _text(table: Table, name: str) -> pa.ChunkedArray:
     text = pc.utf8_trim_whitespace(table.columns[name].cast(pa.string()))
-    if is_dotted_time(table, name):
+    if is_dotted(table, name):
         return pc.replace_substring(text, ".", ":", max_replacements=2)
-    return pc.replace_substring_regex(text, r"^(\d+)[.,]0*$", r"\1")
+    text = pc.replace_substring_regex(text, r"^(\d+)[.,]0*$", r"\1")
+    return (
+        pc.replace_substring_regex(text, r"^([0-6]\d)$", r"20\1")
+        if field_of(name) == "year"
+        else text
+    )
 
 
 def _unwrapped(time: Vector, period: int) -> Vector:

@@ -4,8 +4,8 @@ from datetime import datetime, timedelta
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from fedgc.core.arrays import Mask
 from fedgc.core.errors import FedGCError
 from fedgc.reading.clocks.grid import Grid
 from fedgc.reading.clocks.parsing import UNDATED, Scale
@@ -13,19 +13,14 @@ from fedgc.reading.clocks.zones import zone_named
 from fedgc.reading.settings import ReadingSettings
 
 
-def unwanted_rows(
-    grid: Grid, scale: Scale, settings: ReadingSettings
-) -> dict[str, NDArray[np.bool_]]:
+def unwanted_rows(grid: Grid, scale: Scale, settings: ReadingSettings) -> dict[str, Mask]:
     """By reason. Both ends of a period belong to it."""
 
-    def beyond(bound: str | int | None, setting: str, is_end: bool) -> NDArray[np.bool_]:
-        if bound is None:
-            return np.zeros(len(grid.time), dtype=bool)
-        if isinstance(bound, int):
-            place, limit = np.arange(1, len(grid.time) + 1), bound
-        else:
-            place, limit = grid.time, _instant(bound, setting, is_end, scale, settings.time_zone)
-        return place > limit if is_end else place < limit
+    def beyond(bound: str | int | None, setting: str, is_end: bool) -> Mask:
+        place = np.arange(1, len(grid.time) + 1)
+        if isinstance(bound, str):
+            place, bound = grid.time, _instant(bound, setting, is_end, scale, settings.time_zone)
+        return place < 0 if bound is None else place > bound if is_end else place < bound
 
     excluded = np.zeros(len(grid.time), dtype=bool)
     for first, last in settings.exclude:
@@ -33,11 +28,8 @@ def unwanted_rows(
         if (before & after).any():
             raise FedGCError(f"reading.exclude: {first} is after {last}. Give the start first.")
         excluded |= ~before & ~after
-    return {
-        "before start": beyond(settings.start, "start", False),
-        "after end": beyond(settings.end, "end", True),
-        "in an excluded period": excluded,
-    }
+    before, after = beyond(settings.start, "start", False), beyond(settings.end, "end", True)
+    return {"before start": before, "after end": after, "in an excluded period": excluded}
 
 
 def _instant(text: str, setting: str, is_end: bool, scale: Scale, zone: str | None) -> int:
@@ -53,8 +45,6 @@ def _instant(text: str, setting: str, is_end: bool, scale: Scale, zone: str | No
     if time.tzinfo is None and zone:
         time = time.replace(tzinfo=zone_named(zone))
     if (time.tzinfo is None and scale is Scale.OFFSET) or (time.tzinfo and scale is Scale.LOCAL):
-        raise FedGCError(
-            f"{where} and the files' clock do not both have a zone. Write it as the files do, "
-            "or set reading.time_zone."
-        )
+        cure = "Write it as the files do, or set reading.time_zone."
+        raise FedGCError(f"{where} and the files' clock do not both have a zone. {cure}")
     return int(pd.Timestamp(time).as_unit("us").asm8.astype(np.int64))

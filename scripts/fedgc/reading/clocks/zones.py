@@ -23,58 +23,43 @@ def zone_named(name: str) -> ZoneInfo:
 
 def to_utc(table: Table, local: Indices, zone: ZoneInfo) -> Indices:
     """The order of the rows tells which pass through a repeated hour each belongs to."""
-    rows = _oldest_first(local)
-    wall = pd.DatetimeIndex(local[rows].astype("M8[us]"))
-    early, late = (
-        wall.tz_localize(zone, ambiguous=np.full(len(rows), is_summer), nonexistent="NaT").asi8
+    wall = pd.DatetimeIndex(local.astype("M8[us]"))
+    time, late = (
+        wall.tz_localize(zone, np.full(len(wall), is_summer), nonexistent="NaT").asi8.copy()
         for is_summer in (True, False)
     )
-    if NO_TIME in early:
-        row = rows[early.argmin()]
+    if (skipped := (time == NO_TIME) & (local != NO_TIME)).any():
         raise FedGCError(
-            f"{table.place(row)}: {as_datetime(local[row])} does not exist in {zone.key}, where "
-            "clocks went forward then. If the logger ignores daylight saving, remove "
-            "reading.time_zone."
+            f"{table.place(skipped.argmax())}: {wall[skipped][0]} does not exist in {zone.key}. "
+            "If the logger ignores daylight saving, remove reading.time_zone."
         )
-    time = np.full(len(local), NO_TIME)
-    time[rows] = early
-    repeated = np.flatnonzero(late > early)
-    nights = (local[rows[repeated]] + DAY // 2) // DAY
-    for night in np.unique(nights):
+    repeated = (rows := _oldest_first(local))[late[rows] > time[rows]]
+    for night in np.unique(nights := (local[repeated] + DAY // 2) // DAY):
         hour = repeated[nights == night]
-        steps = np.diff(local[rows[hour]], prepend=local[rows[hour[0]]] - 1)
+        steps = np.diff(local[hour], prepend=local[hour[0]] - 1)
+        second = hour[np.cumsum(steps < 0) > 0 if (steps < 0).any() else steps == 0]
+        time[second] = late[second]
         if (steps < 0).sum() > 1:
-            time[rows[hour]] = NO_TIME
-            day = f"{as_datetime(night * DAY):%Y-%m-%d}"
-            table.source.warn(f"the hour that repeats on {day} was left out, as it has no order.")
-        else:
-            second = hour[np.cumsum(steps < 0) > 0 if (steps < 0).any() else steps == 0]
-            time[rows[second]] = late[second]
+            time[hour] = NO_TIME
+            table.source.warn(f"the repeated hour at {wall[hour[0]]} has no order: left out.")
     return time
 
 
 def without_repeated_hours(table: Table, local: Indices) -> Indices:
     """With no zone given, warn of jumps that look like daylight saving, and never mix two hours."""
-    rows = _oldest_first(local)
-    steps = np.diff(local[rows])
-    suspects = np.flatnonzero((steps < 0) | (steps > HOUR))
-    if not len(suspects) or (steps < 0).mean() > 0.01:
+    steps = np.diff(known := local[_oldest_first(local)])
+    if not (is_odd := (steps < 0) | (steps > HOUR)).any() or (steps < 0).mean() > 0.01:
         return local
-    if (interval := usual_interval(np.unique(local[rows]))) > HOUR:
-        return local
-    time = local.copy()
-    for place in suspects[np.abs(np.abs(steps[suspects] - interval) - HOUR) < interval / 2 + 1]:
-        before, after = local[rows[place]], local[rows[place + 1]]
-        when = as_datetime(after)
-        if when.weekday() != 6 or when.hour > 4 or when.month not in (3, 4, 9, 10, 11):
-            continue
-        time[(after <= local) & (local <= before)] = NO_TIME
-        effect = "That hour was left out" if after < before else "That was taken as a hole"
-        table.source.warn(
-            f"the clock jumps by an hour on {when:%Y-%m-%d}, as for daylight "
-            f"saving. {effect}. Set reading.time_zone to read across it."
-        )
-    return time
+    interval = usual_interval(np.unique(known))
+    is_jump = np.abs(np.abs(steps - interval) - HOUR) <= interval / 2
+    for place in np.flatnonzero(is_jump & is_odd & (interval <= HOUR)):
+        before, after, when = known[place], known[place + 1], as_datetime(known[place + 1])
+        if when.weekday() == 6 and when.hour <= 4 and when.month in (3, 4, 9, 10, 11):
+            local = np.where((after <= local) & (local <= before), NO_TIME, local)
+            effect = "That hour was left out" if after < before else "That was taken as a hole"
+            fact = f"the clock jumps by an hour on {when:%Y-%m-%d}, as for daylight saving"
+            table.source.warn(f"{fact}. {effect}. Set reading.time_zone to read across it.")
+    return local
 
 
 def _oldest_first(time: Indices) -> Indices:

@@ -10,20 +10,20 @@ from functools import lru_cache
 
 from fedgc.reading.names import folded
 
-_EXPONENT = r"(?:[eE][-+]?\d+)?"
 _GROUPING_SPACE = "[ '’\u00a0\u202f\u2009]"
 
 
-def _number(decimal: str, thousands: str) -> str:
+def _number(decimal: str, thousands: str) -> re.Pattern[str]:
     # One number has one kind of thousands mark. Groups of two are Indian: 12,34,567.
     marks = (thousands, _GROUPING_SPACE)
     grouped = "|".join(rf"[1-9]\d{{0,2}}(?:{mark}\d{{2,3}})*{mark}\d{{3}}" for mark in marks)
-    return rf"[-+]?(?:(?:\d+|{grouped})(?:{decimal}\d*)?|{decimal}\d+){_EXPONENT}"
+    digits = rf"(?:\d+|{grouped})(?:{decimal}\d*)?|{decimal}\d+"
+    return re.compile(rf"[-+]?(?:{digits})(?:[eE][-+]?\d+)?", re.ASCII)
 
 
 DECIMAL_MARKS: dict[str | None, str] = {"point": ".", "comma": ","}
 _NUMBERS = {".": _number(r"\.", ","), ",": _number(",", r"\.")}
-UNIT = r"\s*[%°€$£][A-Za-z]?|\s+[A-Za-zµ][A-Za-z/²³]{0,4}(?:3/[a-z]+)?"
+UNIT = r"\s*[%°€$£][A-Za-z]?|[kM]?Wh?|\s+[A-Za-zµ][A-Za-z/²³]{0,4}(?:3/[a-z]+)?"
 
 BLANK_WORDS = frozenset(["", "nan", "na", "null", "none", "-", "--", "---", "–", "—", "\\n", "."])
 # What historians and spreadsheets write in place of a value that they know to be wrong.
@@ -32,15 +32,15 @@ _BAD_WORD_LIST = """
     no result, no sample, no value, calc failed, scan off, shutdown, pt created, configure,
     not connect, not connected, intf shut, arc off-line, out of serv, over range, under range,
     invalid, error, err, failed, unknown, unavailable, missing, uncertain, n/a, n.a., n/d, k.a.,
-    nil, void, schlecht, ?, ??, ???, inf, -inf, +inf, infinity, -infinity, #n/a, #na, #nv, #value!,
-    #div/0!
+    nil, void, ?, ??, ???, inf, -inf, +inf, infinity, -infinity, #n/a, #na, #nv, #value!, #div/0!
     """
 _BAD_WORDS = frozenset(word.strip() for word in _BAD_WORD_LIST.split(","))
 # No list has them all, but most are made from a few stems, or are a spreadsheet's or C's errors.
 _COMPLAINT = re.compile(
-    r"^bad|fail|fault|error|fehler|timed? ?out|off-?line|shut|doubt|question|suspect|stale|lost"
+    r"\b(bad|err|down)\b|^bad|missing|burn ?out|^n\.?[av]\.?$|fail|fault|error|fehler|schlecht"
+    r"|timed? ?out|off-?line|shut|doubt|question|suspect|stale|lost"
     r"|(un|in|dis)(avail|valid|def|known|cert|conn|reach|gültig)|\bnot?[ _-]|^no(data|value)"
-    r"|^[-+]?(over|under)|out.*range|^-?(1\.)?#|^[-<(\[]*(nan|null|none|na|empty)\b|^[-*?]+$"
+    r"|^[-+]?(over|under)|out.*range|^-?(1\.)?#|^[-<(\[]*(nan|null|none|na|empty)\b|^[-+*?]+$"
 )
 _STATE_PAIRS = """
     off/on false/true no/yes inactive/active closed/open close/opened stopped/running stop/run
@@ -52,7 +52,7 @@ STATES = {
     for level, word in enumerate(pair.split("/"))
 }
 
-_ANY_NUMBER = "|".join(_NUMBERS.values())
+_ANY_NUMBER = "|".join(number.pattern for number in _NUMBERS.values())
 _IS_NUMBER = re.compile(rf"['(−€$£]*(?:{_ANY_NUMBER})[-)]?(?:{UNIT})?", re.ASCII)
 _DATE = (
     r"\d{1,4}[-/]\d{1,2}[-/]\d{1,4}|\d\d?\. ?\d\d?\. ?(?:\d\d){1,2}"
@@ -103,7 +103,7 @@ def is_bad_word(word: str) -> bool:
 
 def number(cell: str, mark: str) -> float:
     """What the cell says if `mark` is the decimal one, or NaN."""
-    if not re.fullmatch(_NUMBERS[mark], cell, re.ASCII):
+    if not _NUMBERS[mark].fullmatch(cell):
         return math.nan
     return float(re.sub(rf"[^-+\deE{mark}]", "", cell).replace(",", "."))
 
@@ -112,11 +112,12 @@ def level(cell: str) -> float | str:
     """A code or a label as a number if it is one, and otherwise as a folded word."""
     word = folded(cell)
     with suppress(ValueError):
-        return word if word in BLANK_WORDS else float(word.replace(",", "."))
+        if math.isfinite(value := float(word.replace(",", "."))):
+            return value
     return float.fromhex(word) if re.fullmatch(r"0x[\da-f]{1,16}", word) else word
 
 
 def shown_decimal_mark(cells: Iterable[str]) -> str | None:
     """The decimal mark that these cells prove, if just one: 0,5 proves it, and 1,234 does not."""
-    fits = {"".join(m for m in ".," if not math.isnan(number(c.strip(), m))) for c in cells}
+    fits = {"".join(m for m in ".," if _NUMBERS[m].fullmatch(c.strip())) for c in cells}
     return next(iter(proven)) if len(proven := fits & {".", ","}) == 1 else None

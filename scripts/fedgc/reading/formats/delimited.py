@@ -13,7 +13,7 @@ from pyarrow import csv
 from fedgc.reading import limits
 from fedgc.reading.formats.arrow import matches
 from fedgc.reading.formats.cells import Kind
-from fedgc.reading.formats.layout import HEAD_ROWS, Layout
+from fedgc.reading.formats.layout import HEAD_ROWS
 from fedgc.reading.formats.rows import TableBuilder, lies_sideways, table_from_rows
 from fedgc.reading.formats.separators import SEPARATORS, find_separator, single_spaced, split_lines
 from fedgc.reading.formats.table import Table
@@ -49,7 +49,9 @@ def read_delimited(source: Source, file: IO[bytes]) -> Table:
     for before, block in tidied():
         if not before:
             before, block = builder.lines_above, block.split("\n", builder.lines_above)[-1]
-        if part := _full_rows(source, block, before, separator, builder.layout):
+        # Columns that have held only numbers so far are read faster as such.
+        attempts = (_full_rows(block, before, separator, builder, typed) for typed in (True, False))
+        if part := next(filter(None, attempts), None):
             builder.add(part)
         else:
             builder.add_rows(split_lines(source, block, separator, before))
@@ -63,10 +65,14 @@ def _unwrapped(text: str) -> str:
 
 
 def _full_rows(
-    source: Source, block: str, before: int, separator: str, layout: Layout
+    block: str, before: int, separator: str, builder: TableBuilder, typed: bool
 ) -> Table | None:
-    """The block's cells as text, if each of its lines is empty or a full row of data."""
-    content, types = block.encode(), dict.fromkeys(layout.names, pa.string())
+    """The block's cells, if each of its lines is empty or a full row of data."""
+    content, layout, mark = block.encode(), builder.layout, builder.mark or "."
+    types = dict.fromkeys(layout.names, pa.string())
+    if typed and builder.parts:
+        types = {name: column.type for name, column in builder.parts[-1].columns.items()}
+    types[layout.names[layout.anchor]] = pa.string()
     try:
         cells = csv.read_csv(
             pa.BufferReader(content),
@@ -74,7 +80,9 @@ def _full_rows(
                 use_threads=False, block_size=len(content) + 1, column_names=layout.names
             ),
             csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-            csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True),
+            csv.ConvertOptions(
+                column_types=types, null_values=[""], strings_can_be_null=True, decimal_point=mark
+            ),
             # NumPy can reuse what the system's allocator gets back.
             pa.system_memory_pool(),
         )
@@ -84,9 +92,11 @@ def _full_rows(
     # Totals, remarks and stray quotes pass the parser.
     has_remarks = not matches(anchor.drop_null(), _ANCHORS[layout.kinds[layout.anchor]]).all()
     has_odd_quotes = '"' in block and (f'{separator} "' in block or len(cells) < block.count("\n"))
-    longest = max(pc.max(pc.binary_length(column)).as_py() or 0 for column in cells.columns)
+    longest = max(
+        pc.max(pc.binary_length(c)).as_py() or 0 for c in cells.columns if c.type == "string"
+    )
     if has_remarks or has_odd_quotes or longest > limits.CELL_CHARACTERS:
         return None
     columns = dict(zip(layout.names, cells.columns, strict=True))
-    table = Table(source, columns, before + 1 + np.arange(len(cells)))
+    table = Table(builder.source, columns, before + 1 + np.arange(len(cells)))
     return table.take(np.flatnonzero(table.filled_rows())) if anchor.null_count else table

@@ -12,7 +12,9 @@ from fedgc.reading.names import tidy
 from fedgc.reading.notes import Source, listing, quoted
 
 HEAD_ROWS = 1000
-CLOCK_NAME = re.compile(r"(?i)time|date|stamp|epoch|unix|zeit|datum|fecha|hora|heure|\b(gmt|utc)\b")
+CLOCK_NAME = re.compile(
+    r"(?i)time|date|stamp|epoch|unix|zeit|datum|fecha|hora|heure|\b(gmt|utc|clock)\b"
+)
 _BODY_ROWS = 20
 _FRACTION = re.compile(r"[.,]\d*[1-9]")
 _UNITS = re.compile(
@@ -144,12 +146,14 @@ def _best_header(head: Sequence[Sequence[str]], candidates: list[int], kinds: li
         cells = {c.strip() for c, kind in under if kind not in (Kind.TIME, Kind.EMPTY)} - {""}
         return sum(0.5 if _is_value(c) or _UNITS.fullmatch(c) else 1 for c in cells)
 
-    def promise(number: int) -> tuple[bool, bool, bool, bool, int]:
+    def promise(number: int) -> tuple[int, ...]:
         row = head[number]
         names_clock = any(CLOCK_NAME.search(row[column]) for column in clocks if column < len(row))
         is_set_off = any(not any(below[1:]) for below in head[number + 1 : candidates[-1]])
         is_comment = row[0].startswith("#") and len(set(row)) < len(row)
-        return not is_set_off, names_clock, not is_comment, not any(map(_is_value, row)), -number
+        # Names above a line of values describe the site, not the columns.
+        has_values = any(map(_is_value, [*row, *head[min(number + 1, candidates[-1])]]))
+        return not is_set_off, names_clock, not is_comment, not has_values, -number
 
     most = max(map(variety, candidates))
     return max((number for number in candidates if variety(number) >= 0.8 * most), key=promise)

@@ -1,5 +1,6 @@
 """Parquet files."""
 
+import re
 from contextlib import suppress
 from itertools import islice
 from typing import IO
@@ -26,10 +27,8 @@ def read_parquet(source: Source, file: IO[bytes]) -> Table:
         batches = islice(stored.iter_batches(use_threads=False), 1 if source.preview else None)
         cells = pa.Table.from_batches(batches, stored.schema_arrow)
     except (pa.ArrowException, OSError) as error:
-        raise FedGCError(
-            f"{source} is a Parquet file that is cut off or damaged ({error}). "
-            "Download or copy it again."
-        ) from None
+        fact = f"{source} is a Parquet file that is cut off or damaged ({error})."
+        raise FedGCError(f"{fact} Download or copy it again.") from None
     names = distinct_names(source, cells.column_names)
     columns = dict(zip(names, map(_plain, cells.columns), strict=True))
     index = (cells.schema.pandas_metadata or {}).get("index_columns", [])
@@ -39,15 +38,11 @@ def read_parquet(source: Source, file: IO[bytes]) -> Table:
 
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Timestamps, numbers or text. Lists and the like become an empty column."""
-    kind = column.type
-    if pa.types.is_timestamp(kind):
+    if pa.types.is_timestamp(column.type):
         return column
-    if pa.types.is_duration(kind):
-        seconds = [None if span is None else span.total_seconds() for span in column.to_pylist()]
-        return pa.chunked_array([seconds], pa.float64())
-    numeric = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
-    if any(test(kind) for test in numeric):
-        return column.cast(pa.float64(), safe=False)
+    if pa.types.is_duration(column.type):
+        return pa.chunked_array([np.array(column) / np.timedelta64(1, "s")])
+    is_number = re.match("u?int|(half)?float|double|decimal|bool", str(column.type))
     with suppress(pa.ArrowException):
-        return column.cast(pa.string())
+        return column.cast(pa.float64(), safe=False) if is_number else column.cast(pa.string())
     return pa.chunked_array([pa.nulls(len(column), pa.float64())])

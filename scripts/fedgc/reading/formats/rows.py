@@ -3,15 +3,18 @@
 import datetime
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice, zip_longest
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fedgc.core.errors import FedGCError
 from fedgc.reading import limits
-from fedgc.reading.formats.cells import Kind, kind_of, shown_decimal_mark
+from fedgc.reading.formats.arrow import as_floats, matches
+from fedgc.reading.formats.cells import DECIMAL_MARKS, Kind, kind_of, shown_decimal_mark
 from fedgc.reading.formats.layout import HEAD_ROWS, find_layout
 from fedgc.reading.formats.table import Table
 from fedgc.reading.names import folded
@@ -65,12 +68,17 @@ class TableBuilder:
         self.header = _key(text[layout.header_line]) if layout.header_line else ()
         self.about = {**about, "header_line": layout.header_line}
         written = (cell for _, cells in head[layout.first_row :][-100:] for cell in cells)
-        self.decimal_mark = shown_decimal_mark(cell for cell in written if isinstance(cell, str))
+        given = DECIMAL_MARKS.get(source.settings.decimal_mark)
+        self.mark = given or shown_decimal_mark(cell for cell in written if isinstance(cell, str))
         self.parts: list[Table] = []
         self.skipped: list[int] = []
         self.short: list[int] = []
 
     def add(self, part: Table) -> None:
+        # Measurements become numbers at once, to spare memory. Codes and counts stay as written.
+        for name, cells in part.columns.items() if self.mark else ():
+            if cells.type == pa.string() and matches(cells[:100], rf".*\{self.mark}.*").any():
+                part.columns[name] = as_floats(cells, self.mark)
         self.parts.append(part)
         limits.CELLS.check(self.source, sum(len(p.lines) for p in self.parts) * len(part.columns))
 
@@ -95,11 +103,9 @@ class TableBuilder:
             self.source.warn(f"lines {short} have too few cells. The last were taken as empty.")
         if skipped := listing(self.skipped):
             self.source.note(f"lines {skipped} were skipped as headers, remarks or totals.")
-        chunks = {
-            n: [c for p in self.parts for c in p.columns[n].chunks] for n in self.layout.names
-        }
-        columns = {name: _joined(own)[: len(lines)] for name, own in chunks.items()}
-        return Table(self.source, columns, lines, self.decimal_mark or implied_mark, self.about)
+        names = self.layout.names
+        columns = {n: _joined([p.columns[n] for p in self.parts])[: len(lines)] for n in names}
+        return Table(self.source, columns, lines, self.mark or implied_mark, self.about)
 
     def _data_rows(self, rows: Iterable[Row]) -> Iterator[Row]:
         """At the header's width."""
@@ -153,9 +159,9 @@ def _key(cells: Sequence[str]) -> tuple[str, ...]:
 def _as_array(cells: Sequence[Any]) -> pa.ChunkedArray:
     present = [None if cell == "" else cell for cell in cells]
     kinds = set(map(type, present)) - {type(None)}
-    if kinds <= {float, int}:
+    if kinds and kinds <= {float, int}:
         return pa.chunked_array([present], pa.float64())
-    return pa.chunked_array([present if kinds == {str} else map(_spelled, present)], pa.string())
+    return pa.chunked_array([present if kinds <= {str} else map(_spelled, present)], pa.string())
 
 
 def _spelled(cell: Any) -> str | None:
@@ -168,11 +174,10 @@ def _spelled(cell: Any) -> str | None:
     return None if cell is None else as_text([cell])[0]
 
 
-def _joined(chunks: list[pa.Array]) -> pa.ChunkedArray:
+def _joined(parts: list[pa.ChunkedArray]) -> pa.ChunkedArray:
     """One column of numbers, unless some batch holds text."""
+    chunks = [chunk for part in parts for chunk in part.chunks]
     if all(chunk.type == pa.float64() or chunk.null_count == len(chunk) for chunk in chunks):
         return pa.chunked_array([chunk.cast(pa.float64()) for chunk in chunks], pa.float64())
-    return pa.chunked_array(
-        chunk if chunk.type == pa.string() else pa.array(map(_spelled, chunk.to_pylist()), "string")
-        for chunk in chunks
-    )
+    spelled = partial(pc.replace_substring_regex, pattern=r"^(.*\.\d+)$", replacement=r"\1e0")
+    return pa.chunked_array(c if c.type == "string" else spelled(c.cast("string")) for c in chunks)

@@ -6,9 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from fedgc.core.arrays import Indices
+from fedgc.core.arrays import Indices, Mask
 from fedgc.core.errors import FedGCError
 from fedgc.reading.formats.arrow import distinct
 from fedgc.reading.formats.cells import Kind, level, usual_kind
@@ -40,7 +39,7 @@ class Table:
         unit = "line" if "separator" in self.about else "row"
         return f"{self.source}, {unit} {self.lines[row]}"
 
-    def refuse(self, name: str, rows: NDArray[np.bool_], complaint: str) -> None:
+    def refuse(self, name: str, rows: Mask, complaint: str) -> None:
         """Raise an error at the first of these rows, if there is any."""
         if rows.any():
             cell = quoted(self.columns[name][row := rows.argmax()])
@@ -73,7 +72,7 @@ class Table:
         names, patterns = list(self.columns), getattr(self.source.settings, key) or ()
         return [hit for p in patterns for hit in required(p, names, self.source, f"reading.{key}")]
 
-    def filled_rows(self) -> NDArray[np.bool_]:
+    def filled_rows(self) -> Mask:
         return np.any([np.array(column.is_valid()) for column in self.columns.values()], axis=0)
 
     def only(self, names: list[str]) -> Self:

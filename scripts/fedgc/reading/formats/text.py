@@ -16,7 +16,7 @@ Block = tuple[int, str]
 
 _CODE_PAGES = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 _SAMPLE_BYTES = 1 << 16
-_BLOCK_CHARACTERS = 1 << 23
+_BLOCK_CHARACTERS = 1 << 22
 _CONTROL = re.compile(r"[\x01-\x08\x0e-\x1f]")
 
 
