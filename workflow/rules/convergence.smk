@@ -12,16 +12,15 @@ BENCHMARK_INPUTS = dict(
 )
 
 
-def states_at_the_server(wildcards):
-    """With privacy on, the release that FedGC has paid for already."""
-    kind = "released" if is_private(wildcards) else "instant"
-    return f"results/{wildcards.dataset}/{kind}_states.npz"
-
-
 rule fit_consistently:
     input:
         model="results/{dataset}/model.npz",
-        sent=states_at_the_server,
+        # With privacy on, the release that FedGC has paid for already.
+        sent=branch(
+            is_private,
+            then="results/{dataset}/released_states.npz",
+            otherwise="results/{dataset}/instant_states.npz",
+        ),
     output:
         fit="results/{dataset}/consistent/{process}.npz",
     log:
