@@ -5,6 +5,13 @@ from scipy.signal import lfilter
 
 from fedgc.simulation.plants import random_plant, simulate
 
+# BATADAL's columns, in model-labelled zones.
+ZONES = {
+    "zone 1": ["*_T1", "*_PU[1-3]", "*_J280", "*_J269"],
+    "zone 2": ["*_T2", "*_V2", "*_J14", "*_J422"],
+    "zone 3": ["*_T[34]", "*_PU[4-7]", "*_J300", "*_J256", "*_J289", "*_J415"],
+    "zone 4": ["*_T[5-7]", "*_PU[89]", "*_PU1[01]", "*_J30[267]", "*_J317"],
+}
 CHAIN = {("a", "b"), ("b", "c")}
 
 

@@ -13,16 +13,9 @@ from fedgc.links.calibration.truth import true_strength
 from fedgc.reading.reader import ReadingSettings, read_record
 from fedgc.simulation.networks import Case, random_network, record_of
 from fedgc.study.training.known_model import fedgc_transition
-from support.networks import chain
+from support.networks import ZONES, chain
 from support.shared_data import shared_file
 from support.workflow import snakemake
-
-ZONES = {
-    "zone 1": ["*_T1", "*_PU[1-3]", "*_J280", "*_J269"],
-    "zone 2": ["*_T2", "*_V2", "*_J14", "*_J422"],
-    "zone 3": ["*_T[34]", "*_PU[4-7]", "*_J300", "*_J256", "*_J289", "*_J415"],
-    "zone 4": ["*_T[5-7]", "*_PU[89]", "*_PU1[01]", "*_J30[267]", "*_J317"],
-}
 
 
 def rates(tally):
