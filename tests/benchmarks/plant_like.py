@@ -3,7 +3,6 @@
 The parts are tags, stability, reconstruction, changes and oscillations.
 """
 
-import json
 import sys
 from dataclasses import replace
 from itertools import combinations
@@ -19,7 +18,7 @@ from fedgc.links.site.sending import site_message
 from fedgc.simulation.families import FAMILIES, with_oscillation
 from fedgc.simulation.loops import Kind, loop_plant
 from support.networks import ZONES, drifting
-from support.shared_data import shared_file
+from support.shared_data import shared_file, tennessee_eastman
 
 # The method was developed on seeds below this.
 FIRST_SEED = 1000
@@ -37,11 +36,11 @@ def share(label, outcomes):
     print(f"{label}: {np.mean(outcomes):.1%} of {len(outcomes)}", flush=True)
 
 
-def tennessee_eastman(run="d00_te"):
-    about = json.loads(shared_file("tep/plant.json").read_text())
-    values = np.loadtxt(shared_file(f"tep/{run}.dat"))
-    frame = pd.DataFrame(values.T if run == "d00" else values, columns=list(about["tags"]))
-    return {unit: frame[tags] for unit, tags in about["units"].items()}
+def tennessee(run="d00_te"):
+    frame, units = tennessee_eastman()
+    if run == "d00":  # The shorter normal run is stored transposed.
+        frame = pd.DataFrame(np.loadtxt(shared_file("tep/d00.dat")).T, columns=frame.columns)
+    return {unit: frame[tags] for unit, tags in units.items()}
 
 
 def batadal():
@@ -82,7 +81,7 @@ def tags():
 
 def stability():
     for run in ("d00_te", "d00"):
-        units = tennessee_eastman(run)
+        units = tennessee(run)
         whole = fedgc.find_edges(units)
         cuts = [cut for k in range(1, 10) for cut in (slice(k, None), slice(-k))]
         others = [fedgc.find_edges({name: x[cut] for name, x in units.items()}) for cut in cuts]
@@ -109,7 +108,7 @@ def reconstruction():
     """Each surprise through a first-order lag, the best of seven that anyone could try."""
     loops = named(FAMILIES["loops"](5000, next(generators(1)))[0])
     for name, plant in {
-        "Tennessee Eastman": tennessee_eastman(),
+        "Tennessee Eastman": tennessee(),
         "BATADAL": batadal(),
         "Simulated loops": loops,
     }.items():
@@ -124,7 +123,8 @@ def reconstruction():
                 correlations = np.corrcoef([own.values[:, sensor], *guesses])[0, 1:]
                 best.append(np.abs(correlations).max())
         print(
-            f"{name}: median correlation {np.median(best):.2f}; {sum(np.array(best) > 0.9)} of {len(best)} above 0.9"
+            f"{name}: median correlation {np.median(best):.2f}; "
+            f"{sum(np.array(best) > 0.9)} of {len(best)} above 0.9"
         )
 
 

@@ -35,7 +35,7 @@ def folder(clean, tmp_path):
 
 def stalled_run(folder):
     """Snakemake and its job's process id, once the job has written half of its outputs."""
-    hook = {"PYTHONPATH": str(ROOT / "tests/support/fault_hook"), "FAULT_AT": "states.npz"}
+    hook = {"PYTHONPATH": str(ROOT / "tests/support/fault_hook"), "FAULT_AT": "/states.npz"}
     run = subprocess.Popen(
         snakemake_command(folder, TARGET),
         cwd=folder,

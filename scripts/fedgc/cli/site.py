@@ -89,8 +89,8 @@ def _what_it_reveals(message: Message) -> str:
     if isinstance(message, SurpriseMessage):
         return (
             "The series are filtered copies of the sensors, and not confidential: from this file "
-            "alone, a reading's shape can be rebuilt, often to a correlation above 0.9, though not "
-            "its units. For a guarantee, give --epsilon."
+            "alone, a reading's shape can be rebuilt, for some to a correlation above 0.9, though "
+            "not its units. For a guarantee, give --epsilon."
         )
     if message.epsilon is None:
         return (

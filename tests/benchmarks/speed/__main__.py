@@ -1,6 +1,7 @@
 """Time fedgc beside its peers on simulated data: python -m benchmarks.speed, from tests/.
 
-Name parts (plant-like, kernels, commands, scaling) to run only those. Needs the extras test and peers.
+Name parts (plant-like, kernels, commands, scaling) to run only those. Needs the extras test and
+peers.
 """
 
 import os

@@ -4,7 +4,6 @@ import numpy as np
 from scipy import fft
 
 from fedgc.core.arrays import Vector
-from fedgc.core.lagged_moments import block_edges
 
 _BLOCKS = 20
 
@@ -23,9 +22,9 @@ def robust_score(residual: Vector, term: Vector, lags: int) -> float:
     shifts = fft.irfft(fft.rfft(residual, size) * fft.rfft(term, size).conj(), size)
     margin = min(lags, size // 8)
     shifted = float(np.mean(shifts[margin + 1 : size - margin] ** 2)) * size / rows
-    # The spread between neighbouring blocks of time: one episode, but not a lasting change.
-    starts = block_edges(rows, _BLOCKS)[:-1]
-    sums, sizes = (np.add.reduceat(x, starts, dtype=float) for x in (products, squares))
-    steps = np.diff(sums - score * sizes / sizes.sum())
-    between = float(steps @ steps) / 2 * _BLOCKS / (_BLOCKS - 1)
+    # The overlapping Allan variance between blocks of time: one episode, but not a lasting change.
+    sums = np.cumsum(products - score / float(squares.sum()) * squares, dtype=float)
+    block = max(rows // _BLOCKS, 1)
+    steps = sums[2 * block :] - 2 * sums[block:-block] + sums[: -2 * block]
+    between = float(np.mean(steps**2)) / 2 * rows / block
     return score**2 / max(max(white, plain) + max(shifted - plain, 0), between)
