@@ -97,8 +97,12 @@ def _logs_of(
         "labels": [*roles.labels, *label_files],
         "quality_columns": list(roles.quality),
     }
-    marked = [attack_rows(table, roles.labels), *(_labels_from(f, table) for f in label_files)]
     labels = {name: attack_rows(table, [name]) for name in roles.labels}
+    marked = [
+        attack_rows(table, []),
+        *labels.values(),
+        *(_labels_from(f, table) for f in label_files),
+    ]
     log = Log(without_bad_values(table, roles.quality), scale, time, np.any(marked, axis=0), labels)
     names = {name: name for name in roles.values}
     # A lone "Value" takes the name of its file.

@@ -4,6 +4,8 @@ import hashlib
 import json
 from dataclasses import dataclass
 
+import numpy as np
+
 from fedgc.core.archives import require
 from fedgc.core.arrays import Indices
 from fedgc.diagnosis.upsets.evidence import numbers_one_of
@@ -34,6 +36,11 @@ class NormalTag:
     step: float
     repeats: list[int]
 
+    def __post_init__(self) -> None:
+        require(
+            self.repeats and self.deviation >= 0 and np.isfinite(self.mean), "a tag is not valid"
+        )
+
 
 @dataclass(frozen=True)
 class TagFit:
@@ -63,31 +70,12 @@ class SiteNormal:
     reading: str = "{}"
 
     def __post_init__(self) -> None:
+        """It may have come from a damaged file."""
         tags, known = len(varying_ones(self.tags)), vars(ReadingSettings()).keys()
         require(json.loads(self.reading).keys() <= known, "it has an unknown setting")
-        require(
-            all(tag.repeats and tag.deviation >= 0 for tag in self.tags.values()),
-            "a tag is not valid",
-        )
         require(bool(tags) == (self.fit is not None), "its tags and its fit do not agree")
-        if fit := self.fit:
-            width, boxes = tags + len(varying_ones(self.inputs)), len(fit.filters.box_ends)
-            shapes = [x.shape for x in (*vars(fit.filters).values(), *vars(fit.scales).values())]
-            expected = [
-                (boxes,),
-                (tags, (boxes + 1) * width + 1),
-                (tags, width + 1),
-                (width, width),
-            ]
-            expected += [
-                ((boxes + 1) * (width - tags) + 1,) * 2,
-                (2, tags),
-                *[(channels.COUNT, tags + 1)] * 2,
-            ]
-            require(
-                shapes == expected and numbers_one_of(fit.shared, tags), "its arrays do not fit"
-            )
-            require(numbers_one_of(fit.filters.box_ends, _LONGEST_LAG), "its lags are too long")
+        if self.fit:
+            _check_fit(self.fit, tags, len(varying_ones(self.inputs)))
 
     @property
     def name(self) -> str:
@@ -99,3 +87,24 @@ class SiteNormal:
 
 def varying_ones(tags: dict[str, NormalTag]) -> dict[str, NormalTag]:
     return {name: tag for name, tag in tags.items() if tag.deviation}
+
+
+def _check_fit(fit: TagFit, tags: int, inputs: int) -> None:
+    filters, scales, width = fit.filters, fit.scales, tags + inputs
+    spans = len(filters.box_ends) + 1
+    shapes = [
+        (filters.box_ends, (spans - 1,)),
+        (filters.surprise, (tags, spans * width + 1)),
+        (filters.offset, (tags, width + 1)),
+        (filters.precision, (width, width)),
+        (filters.leverage, (spans * inputs + 1,) * 2),
+        (scales.unit, (2, tags)),
+        (scales.centre, (channels.COUNT, tags + 1)),
+        (scales.spread, (channels.COUNT, tags + 1)),
+        (fit.shared, (len(fit.shared),)),
+    ]
+    require(all(array.shape == shape for array, shape in shapes), "its arrays do not fit")
+    require(numbers_one_of(fit.shared, tags), "it names an unknown tag")
+    require(numbers_one_of(filters.box_ends, _LONGEST_LAG), "its lags are too long")
+    divisors = scales.unit, scales.spread, np.diag(filters.precision)
+    require(all(np.all(divisor > 0) for divisor in divisors), "a scale is not positive")
