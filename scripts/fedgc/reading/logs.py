@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -40,15 +40,13 @@ class Log:
     ----------
     table : the tags' cells, without clock and labels
     time : (rows,) microseconds, or NO_TIME
-    attack : (rows,) labelled as attack
-    labels : the same for each label by its name, in a wide table
+    labels : (rows,) for each label by its name, and under "" for any of them
     """
 
     table: Table
     scale: Scale
     time: Indices
-    attack: Mask
-    labels: Mapping[str, Mask] = field(default_factory=dict)
+    labels: Mapping[str, Mask]
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         """With only these tags, under their new names."""
@@ -98,12 +96,9 @@ def _logs_of(
         "quality_columns": list(roles.quality),
     }
     labels = {name: attack_rows(table, [name]) for name in roles.labels}
-    marked = [
-        attack_rows(table, []),
-        *labels.values(),
-        *(_labels_from(f, table) for f in label_files),
-    ]
-    log = Log(without_bad_values(table, roles.quality), scale, time, np.any(marked, axis=0), labels)
+    marked = [np.zeros(len(time), bool), *(_labels_from(file, table) for file in label_files)]
+    labels[""] = np.any([*marked, *labels.values()], axis=0)
+    log = Log(without_bad_values(table, roles.quality), scale, time, labels)
     names = {name: name for name in roles.values}
     # A lone "Value" takes the name of its file.
     if len(lone := [*names.keys() - roles.bookkeeping]) == 1 and VALUE_NAME.fullmatch(lone[0]):
@@ -154,7 +149,7 @@ def _by_tag(log: Log, roles: Roles) -> Iterator[Log]:
             names = {v: f"{name}_{v}" if len(roles.values) > 1 else name for v in roles.values}
             # Without a clock, each tag counts its own rows.
             time = log.time[: len(rows)] if log.scale is Scale.ROWS else log.time[rows]
-            yield Log(table, log.scale, time, log.attack[rows]).renamed(names)
+            yield Log(table, log.scale, time, {"": log.labels[""][rows]}).renamed(names)
 
 
 def _labels_apart(log: Log) -> Log:
@@ -162,7 +157,7 @@ def _labels_apart(log: Log) -> Log:
     labels = [name for name in log.table.columns if is_label(log.table, name)]
     if labels and log.table.source.settings.label_columns is None:
         log.table.source.note(f"the tag {labels[0]} was taken as a label.")
-        log = replace(log, attack=log.attack | attack_rows(log.table, labels))
+        log = replace(log, labels={"": log.labels[""] | attack_rows(log.table, labels)})
     return log.renamed({name: name for name in log.table.columns if name not in labels})
 
 

@@ -121,7 +121,7 @@ def _assign(
 
 def _tracks(logs: list[Log], assigned: Processes, source: Source) -> tuple[list[Log], list[Track]]:
     used = set(names := _remaining(assigned, source))
-    needed = [log for log in logs if used & log.table.columns.keys() or log.attack.any()]
+    needed = [log for log in logs if used & log.table.columns.keys() or log.labels[""].any()]
     if not (needed := [log for log in needed if (log.time != NO_TIME).any()]):
         raise FedGCError(
             f"{source}: no row has a time. Name the clock in reading.clock_columns, "

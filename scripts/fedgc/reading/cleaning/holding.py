@@ -28,11 +28,9 @@ def hold_forward(
     A short hole is filled only from a row of the grid that has the same number in `stretch`.
     """
     good = np.isfinite(values)
-    if good.all() and np.array_equal(time, grid.time):
-        return Held(values, np.empty(0, dtype=np.int64))
+    if not good.any() or (good.all() and np.array_equal(time, grid.time)):
+        return Held(values if good.any() else np.full(len(grid.time), np.nan), np.empty(0, int))
     when, known = time[good], values[good]
-    if not len(known):
-        return Held(np.full(len(grid.time), np.nan), np.empty(0, dtype=np.int64))
     on_change = bool(selected(rules.on_change or (), [name]))
     on_change |= rules.on_change is None and _logs_on_change(time, values, grid.native_interval)
     latest = np.searchsorted(when, grid.time, side="right") - 1

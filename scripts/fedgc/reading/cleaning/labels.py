@@ -25,11 +25,8 @@ _UNKNOWN = (
 
 
 def is_label(table: Table, name: str) -> bool:
-    if _SURE_NAME.fullmatch(name):
-        return True
-    if not _LIKELY_NAME.fullmatch(name):
-        return False
-    return set(map(_meaning, table.levels(name)[0])) <= {0, 1}
+    is_likely = _LIKELY_NAME.fullmatch(name) and {*map(_meaning, table.levels(name)[0])} <= {0, 1}
+    return bool(is_likely or _SURE_NAME.fullmatch(name))
 
 
 def attack_rows(table: Table, names: list[str]) -> Mask:

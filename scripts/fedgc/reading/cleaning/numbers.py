@@ -90,7 +90,7 @@ def _parse(table: Table, name: str, unit: str) -> Vector | None:
     if (in_doubt := (by_point < by_comma) | (by_point > by_comma)).any():
         proven = {".": np.isnan(by_comma), ",": np.isnan(by_point)}
         marks = [m for m, rows in proven.items() if (rows & np.isfinite(values)).any()]
-        if not (mark := given or _likely_mark(table, text, marks, values[~in_doubt])):
+        if not (mark := given or _likely_mark(table, name, marks, values[~in_doubt])):
             doubt = "whose mark could be for decimals or for thousands."
             table.refuse(name, in_doubt, f"{doubt} Set reading.decimal_mark to point or comma.")
         # With both marks in use, each is the decimal one, which gives the smaller number.
@@ -107,9 +107,7 @@ def _cell(word: str, units: dict[str, float], missing: set[str]) -> tuple[float,
     digits = _NEGATIVE.sub(r"-\1\2\3", _WRAPPING.sub("", text.translate(_FULL_WIDTH)))
     point, comma = (factor * cells.number(digits, mark) for mark in ".,")
     is_word, plain = np.isnan([point, comma]).all(), folded(word)
-    if plain in missing or (
-        is_word and plain not in cells.BLANK_WORDS and cells.is_bad_word(plain)
-    ):
+    if plain in missing or (is_word and cells.is_bad_word(plain)):
         return BAD, BAD, np.nan
     return point, comma, cells.STATES.get(plain, np.nan)
 
@@ -123,16 +121,14 @@ def _multiples(unit: str) -> dict[str, float]:
     }
 
 
-def _likely_mark(
-    table: Table, text: pa.ChunkedArray, proven: list[str], sure: Vector
-) -> str | None:
+def _likely_mark(table: Table, name: str, proven: list[str], sure: Vector) -> str | None:
     """The decimal mark of cells such as 1,234, from the marks that the column's others prove."""
     sure = np.abs(sure[np.isfinite(sure) & (sure != 0)])
     if len(proven) == 2:
         return "both"
     if mark := next(iter(proven), table.decimal_mark):
         # A lone 1,234 among 1.2 and 1.3 is more likely a slip than a thousand.
-        is_grouped = matches(text, rf".*\d[^\d{mark}]\d{{3}}").any()
+        is_grouped = matches(table.columns[name], rf".*\d[^\d{mark}]\d{{3}}\s*").any()
         return None if is_grouped and (sure % 1).any() and sure.max() < 100 else mark
     # If every number has the mark, the readings differ by a factor that normalising undoes.
     return None if len(sure) else "both"

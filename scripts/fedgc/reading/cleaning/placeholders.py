@@ -23,8 +23,7 @@ def placeholders_in(values: Vector) -> list[float]:
     if len(middle := sample[_OUTER:-_OUTER]):
         known = np.append(known[(known < middle[0]) | (known > middle[-1])], middle)
     levels, counts = np.unique(known, return_counts=True)
-    aside = min(_CODES_A_SIDE, (len(levels) - 1) // 2)
-    if aside < 1:
+    if (aside := min(_CODES_A_SIDE, (len(levels) - 1) // 2)) < 1:
         return []
     low, high = levels[aside], levels[-1 - aside]
     # A few levels are a set point's or a state's, whose range says little.

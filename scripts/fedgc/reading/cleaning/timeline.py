@@ -1,6 +1,6 @@
 """From logs to even rows without holes: which rows and which columns make the record."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -80,10 +80,8 @@ def timeline_as_logged(logs: list[Log], tracks: list[Track], source: Source) -> 
     wanted = ~np.any([between, *unwanted_rows(grid, logs[0].scale, source.settings).values()], 0)
     held = _held(tracks, grid, stretch := np.cumsum(~wanted | opens_file), source)
     rows = wanted & ~np.all([np.isnan(column.values) for column in held.values()], axis=0)
-    labels = {"": attack[rows]} if (attack := _attacks(logs, grid))[rows].any() else {}
-    for name in {name for log in logs for name in log.labels} if labels else ():
-        own = [replace(log, attack=log.labels[name]) for log in logs if name in log.labels]
-        labels[name] = _attacks(own, grid)[rows]
+    labels = {n: _attacks(logs, grid, n)[rows] for n in {n: 0 for log in logs for n in log.labels}}
+    labels = labels if labels[""].any() else {}
     step, values = grid.step[rows], {name: held.pop(name).values[rows] for name in list(held)}
     segment = stretch[rows] + step - np.arange(len(step))
     return Timeline(values, grid.time[rows], step, segment, grid.interval, labels)
@@ -114,13 +112,13 @@ def _grid(tracks: list[Track], scale: Scale, source: Source) -> Grid:
     return grid
 
 
-def _attacks(logs: list[Log], grid: Grid) -> Mask:
+def _attacks(logs: list[Log], grid: Grid, label: str = "") -> Mask:
     """The rows into which an attack falls, or over which its label is held."""
     result = np.zeros(len(grid.time) + 1, dtype=bool)
-    for log in (log for log in logs if log.attack.any()):
+    for log in (log for log in logs if np.any(log.labels.get(label, False))):
         rows = np.flatnonzero(log.time != NO_TIME)
         rows = rows[np.argsort(log.time[rows], kind="stable")]
-        time, attack = log.time[rows], log.attack[rows]
+        time, attack = log.time[rows], log.labels[label][rows]
         latest = np.searchsorted(time, grid.time, side="right") - 1
         result[:-1] |= attack[latest] & (latest >= 0) & (grid.time <= time[-1])
         places = np.searchsorted(grid.time, time[attack])

@@ -1,7 +1,7 @@
 """Putting the logs on one clock, with one value for each tag and instant."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -53,7 +53,7 @@ def on_one_clock(logs: list[Log], used: set[str]) -> list[Log]:
         files[log.table.source.name].append(log)
     tags = [used & {name for log in own for name in log.table.columns} for own in files.values()]
     if set.intersection(*tags):
-        return _one_after_another(list(files.values()))
+        return list(_one_after_another(files.values()))
     if scale is Scale.ROWS or sum(map(len, tags)) > len(set.union(*tags)):
         raise FedGCError(
             f"{listing(files)} have different columns, and no dates to join them by. "
@@ -62,17 +62,13 @@ def on_one_clock(logs: list[Log], used: set[str]) -> list[Log]:
     return logs
 
 
-def _one_after_another(files: list[list[Log]]) -> list[Log]:
-    result, start = [], 0
+def _one_after_another(files: Iterable[list[Log]]) -> Iterator[Log]:
+    start = 0
     for logs in files:
         time = distinct_times([log.time for log in logs])
-        shift = start - time[0]
-        result += [
-            replace(log, time=np.where(log.time == NO_TIME, NO_TIME, log.time + shift))
-            for log in logs
-        ]
-        start = time[-1] + shift + 2 * round(usual_interval(time))
-    return result
+        for log in logs:
+            yield replace(log, time=log.time + (start - time[0]) * (log.time != NO_TIME))
+        start += time[-1] - time[0] + 2 * round(usual_interval(time))
 
 
 def merge_logs(logs: list[Log], names: Sequence[str], source: Source) -> list[Track]:

@@ -93,8 +93,7 @@ def _steps(time: Indices, interval: float) -> Indices:
 
 
 def _keeps_to(time: Indices, interval: float) -> bool:
-    ratios = np.diff(time) / interval
-    if not len(ratios):
+    if not len(ratios := np.diff(time) / interval):
         return True
     is_off = np.abs(ratios - np.rint(ratios)) > 0.4
     # Instants that share a row must be close together, not a run of short gaps.
@@ -113,7 +112,5 @@ def _bridged(time: Indices, step: Indices, max_hold: int, columns: int) -> tuple
     limits.CELLS.check("The record", int(counts.sum()) * columns, cure)
     within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     spacing = np.diff(time, append=time[-1]) // jumps
-    return (
-        np.repeat(time, counts) + within * np.repeat(spacing, counts),
-        np.repeat(step, counts) + within,
-    )
+    time, step, spacing = np.repeat([time, step, spacing], counts, axis=1)
+    return time + within * spacing, step + within

@@ -1,12 +1,13 @@
 """Deciding whether the day or the month comes first, from all rows of all files."""
 
 import numpy as np
+import pandas as pd
 
 from fedgc.core.arrays import Indices
 from fedgc.core.errors import FedGCError
 from fedgc.reading.clocks.dates import ORDERS
 from fedgc.reading.clocks.parsing import UNDATED, ParsedClock
-from fedgc.reading.clocks.units import DAY, NO_TIME, as_datetime, distinct_times, usual_interval
+from fedgc.reading.clocks.units import DAY, NO_TIME, distinct_times, usual_interval
 from fedgc.reading.notes import Source
 
 # Databases write the years 1 and 9999 for no date.
@@ -35,7 +36,7 @@ def _best_order(
         source.note(f"dates were read with the {best[0].replace('_', ' ')}, which fits best.")
         return best[0]
     clock, settings = unsure[0], source.settings
-    first = [f"{as_datetime(int(np.nanmin(clock.readings[o]))):%d %B %Y}" for o in best]
+    first = [f"{pd.Timestamp(np.nanmin(clock.readings[o]), unit='us'):%d %B %Y}" for o in best]
     doubt = f"{clock.example}, and the record could begin on {' or on '.join(first)}."
     cure = "Set reading.date_order to day_first or month_first."
     is_one_day = all(time[0] // DAY == time[-1] // DAY for time in (times[o] for o in best))
@@ -48,7 +49,7 @@ def _best_order(
 
 def _instants(clock: ParsedClock, order: str) -> Indices:
     time = clock.readings[order]
-    furthest = np.inf if clock.scale in UNDATED else _FURTHEST_DATE
+    furthest = 2**62 if clock.scale in UNDATED else _FURTHEST_DATE
     return np.where(np.abs(time) < furthest, np.rint(time), NO_TIME).astype(np.int64)
 
 

@@ -108,11 +108,8 @@ def _text(table: Table, name: str) -> pa.ChunkedArray:
     if is_dotted(table, name):
         return pc.replace_substring(text, ".", ":", max_replacements=2)
     text = pc.replace_substring_regex(text, r"^(\d+)[.,]0*$", r"\1")
-    return (
-        pc.replace_substring_regex(text, r"^([0-6]\d)$", r"20\1")
-        if field_of(name) == "year"
-        else text
-    )
+    century = r"20\1" if field_of(name) == "year" else r"\1"
+    return pc.replace_substring_regex(text, r"^([0-6]\d)$", century)
 
 
 def _unwrapped(time: Vector, period: int) -> Vector:

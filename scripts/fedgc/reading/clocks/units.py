@@ -1,7 +1,6 @@
 """Instants and durations are whole microseconds; instants count from 1970."""
 
 import re
-from datetime import datetime, timedelta
 
 import numpy as np
 
@@ -13,7 +12,6 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 NO_TIME = np.iinfo(np.int64).min
-EPOCH = datetime(1970, 1, 1)
 UNITS = {
     "ms": 1000,
     **dict.fromkeys(["s", "sec", "seconds"], SECOND),
@@ -21,10 +19,6 @@ UNITS = {
     **dict.fromkeys(["h", "hours"], HOUR),
     **dict.fromkeys(["d", "days"], DAY),
 }
-
-
-def as_datetime(instant: int | np.int64) -> datetime:
-    return EPOCH + timedelta(microseconds=int(instant))
 
 
 def read_duration(text: str, setting: str) -> int:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fedgc.core.arrays import Indices
 from fedgc.core.errors import FedGCError, did_you_mean
-from fedgc.reading.clocks.units import DAY, HOUR, NO_TIME, as_datetime, usual_interval
+from fedgc.reading.clocks.units import DAY, HOUR, NO_TIME, usual_interval
 from fedgc.reading.formats.table import Table
 
 
@@ -53,7 +53,7 @@ def without_repeated_hours(table: Table, local: Indices) -> Indices:
     interval = usual_interval(np.unique(known))
     is_jump = np.abs(np.abs(steps - interval) - HOUR) <= interval / 2
     for place in np.flatnonzero(is_jump & is_odd & (interval <= HOUR)):
-        before, after, when = known[place], known[place + 1], as_datetime(known[place + 1])
+        before, after, when = *known[place : place + 2], pd.Timestamp(known[place + 1], unit="us")
         if when.weekday() == 6 and when.hour <= 4 and when.month in (3, 4, 9, 10, 11):
             local = np.where((after <= local) & (local <= before), NO_TIME, local)
             effect = "That hour was left out" if after < before else "That was taken as a hole"

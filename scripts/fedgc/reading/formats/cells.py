@@ -42,15 +42,9 @@ _COMPLAINT = re.compile(
     r"|(un|in|dis)(avail|valid|def|known|cert|conn|reach|gültig)|\bnot?[ _-]|^no(data|value)"
     r"|^[-+]?(over|under)|out.*range|^-?(1\.)?#|^[-<(\[]*(nan|null|none|na|empty)\b|^[-+*?]+$"
 )
-_STATE_PAIRS = """
-    off/on false/true no/yes inactive/active closed/open close/opened stopped/running stop/run
-    disabled/enabled aus/ein falsch/wahr faux/vrai
-    """
-STATES = {
-    word: float(level)
-    for pair in _STATE_PAIRS.split()
-    for level, word in enumerate(pair.split("/"))
-}
+_OFF = "off false no inactive closed close stopped stop disabled aus falsch faux"
+_ON = "on true yes active open opened running run enabled ein wahr vrai"
+STATES = dict.fromkeys(_OFF.split(), 0.0) | dict.fromkeys(_ON.split(), 1.0)
 
 _ANY_NUMBER = "|".join(number.pattern for number in _NUMBERS.values())
 _IS_NUMBER = re.compile(rf"['(−€$£]*(?:{_ANY_NUMBER})[-)]?(?:{UNIT})?", re.ASCII)
@@ -98,7 +92,7 @@ def usual_kind(cells: Iterable[str]) -> Kind:
 
 def is_bad_word(word: str) -> bool:
     """Whether a folded cell, in a place for values, says that there is none to be trusted."""
-    return word in _BAD_WORDS or bool(_COMPLAINT.search(word))
+    return word not in BLANK_WORDS and (word in _BAD_WORDS or bool(_COMPLAINT.search(word)))
 
 
 def number(cell: str, mark: str) -> float:

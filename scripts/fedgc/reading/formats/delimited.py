@@ -73,28 +73,23 @@ def _full_rows(
     if typed and builder.parts:
         types = {name: column.type for name, column in builder.parts[-1].columns.items()}
     types[layout.names[layout.anchor]] = pa.string()
+    blanks = {"null_values": [""], "strings_can_be_null": True}
+    options = (
+        csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=layout.names),
+        csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+        csv.ConvertOptions(column_types=types, decimal_point=mark, **blanks),
+    )
     try:
-        cells = csv.read_csv(
-            pa.BufferReader(content),
-            csv.ReadOptions(
-                use_threads=False, block_size=len(content) + 1, column_names=layout.names
-            ),
-            csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-            csv.ConvertOptions(
-                column_types=types, null_values=[""], strings_can_be_null=True, decimal_point=mark
-            ),
-            # NumPy can reuse what the system's allocator gets back.
-            pa.system_memory_pool(),
-        )
+        # NumPy can reuse what the system's allocator gets back.
+        cells = csv.read_csv(pa.BufferReader(content), *options, pa.system_memory_pool())
     except pa.ArrowInvalid:
         return None
     anchor = cells.column(layout.anchor)
     # Totals, remarks and stray quotes pass the parser.
     has_remarks = not matches(anchor.drop_null(), _ANCHORS[layout.kinds[layout.anchor]]).all()
     has_odd_quotes = '"' in block and (f'{separator} "' in block or len(cells) < block.count("\n"))
-    longest = max(
-        pc.max(pc.binary_length(c)).as_py() or 0 for c in cells.columns if c.type == "string"
-    )
+    texts = (column for column in cells.columns if column.type == pa.string())
+    longest = max(pc.max(pc.binary_length(column)).as_py() or 0 for column in texts)
     if has_remarks or has_odd_quotes or longest > limits.CELL_CHARACTERS:
         return None
     columns = dict(zip(layout.names, cells.columns, strict=True))
