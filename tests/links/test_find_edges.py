@@ -220,7 +220,7 @@ def test_frames_with_clocks_are_matched_by_time():
 
 def test_a_warning_names_its_link_and_its_cure_works():
     rng = np.random.default_rng(8)
-    weather, (x, y, z) = drifting(rng, 2001, 1), (drifting(rng, 2000, 1) for _ in range(3))
+    weather, (x, y, z) = drifting(rng, 6001, 1), (drifting(rng, 6000, 1) for _ in range(3))
     plant = {"x": x + 3 * weather[1:], "y": y + 3 * weather[1:] + 2 * weather[:-1], "z": z}
     table = find_edges(plant)
     (warning,) = table.loc[table["status"] == "doubtful", "warnings"]

@@ -1,7 +1,5 @@
 """Grades, tags, gains and inputs, on plant-like records. The calibration has the full figures."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,7 +11,7 @@ from fedgc.links.calibration.methods import DIRECT
 from fedgc.simulation.families import FAMILIES
 from fedgc.simulation.loops import Kind, loop_plant
 from support.networks import drifting, links
-from support.shared_data import shared_file
+from support.shared_data import HAI_EXTRACT, HAI_PROCESSES, shared_file, tennessee_eastman
 
 
 def test_firm_links_are_true_in_every_family():
@@ -128,12 +126,27 @@ def test_a_misspelt_input_is_refused():
 
 
 def test_tennessee_eastman_has_links_that_outlast_dropping_rows():
-    about = json.loads(shared_file("tep/plant.json").read_text())
-    frame = pd.DataFrame(np.loadtxt(shared_file("tep/d00_te.dat")), columns=list(about["tags"]))
+    frame, units = tennessee_eastman()
     whole, *shorter = (
-        find_edges({unit: frame[tags][dropped:] for unit, tags in about["units"].items()})
+        find_edges({unit: frame[tags][dropped:] for unit, tags in units.items()})
         for dropped in (0, 1, 5, 9)
     )
     assert whole["detected"].sum() >= 4
     assert max((table["detected"] != whole["detected"]).sum() for table in shorter) <= 2
     assert (whole["strength_high"] - whole["strength_low"]).max() <= 0.6
+
+
+def test_a_few_huge_steps_do_not_crowd_out_a_steady_coupling():
+    rng = np.random.default_rng(4)
+    a, b = drifting(rng, 3000, 4), drifting(rng, 3000, 8)
+    b[1:, 0] += 0.3 * a[:-1, 0]
+    for row in (700, 1500, 2300):
+        a[row, 1:] += 300
+        b[row + 1, 1:] += 100
+    link = find_edges({"a": a, "b": b}).iloc[0]
+    assert (link.grade, link.source_sensor, link.target_sensor) == ("firm", "0", "0")
+
+
+def test_on_hai_the_simulator_drives_the_boiler_and_the_water_treatment():
+    table = find_edges(read(shared_file(HAI_EXTRACT), {**HAI_PROCESSES, "P4": "P4_*"}))
+    assert links(table.query("grade == 'firm'")) == {("P4", "P1"), ("P4", "P3")}

@@ -52,7 +52,7 @@ os.environ.update(
     FEDGC_LAUNCHER=str(PACKAGE / "pipeline" / "launch.py"),
 )
 LAUNCH = '"$FEDGC_PYTHON" -P "$FEDGC_LAUNCHER"'
-RUN_STAGE = LAUNCH + " {params.job:q} {params.files:q} {log:q}"
+RUN_STAGE = f"{LAUNCH} {{params.job:q}} {{params.files:q}} {{log:q}}"
 
 job = partial(describe_job, CONFIGURATION)
 

@@ -13,11 +13,11 @@ from fedgc.diagnosis.changes.periods import Periods, blocks_of
 from fedgc.links.findings import Findings, Link
 from fedgc.links.server.surprise_test.model import SurpriseModel
 from fedgc.links.server.surprise_test.strength import block_fit
-from fedgc.links.server.verdicts import NEGLIGIBLE_STRENGTH, q_values
+from fedgc.links.server.verdicts import q_values
 
 _MOST_PERIODS, _ROWS_PER_PERIOD = 25, 400
 _FEWEST_ROWS = 200
-_EVIDENT = 0.05
+_EVIDENT, _NOTICEABLE = 0.05, 0.005
 
 
 @dataclass(frozen=True)
@@ -100,5 +100,5 @@ def timeline_of(
 
 def _could_matter(change: Change, link: Link) -> bool:
     """A mirror image changes with its original, which says it better."""
-    is_strong = max(change.strength_before, change.strength_after) > NEGLIGIBLE_STRENGTH
+    is_strong = max(change.strength_before, change.strength_after) > _NOTICEABLE
     return (is_strong or link.p_value < _EVIDENT) and not link.why_weak.startswith("mirror")

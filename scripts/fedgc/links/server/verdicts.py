@@ -8,8 +8,8 @@ from fedgc.core.arrays import Vector
 from fedgc.links.findings import Link
 from fedgc.links.server.evidence import Evidence, Pair, Tested
 
-_FIRM_LEVEL = 1e-3
-NEGLIGIBLE_STRENGTH = 0.005
+_FIRM_LEVEL = 1e-4
+_NEGLIGIBLE = 0.01
 # How much stronger another driver of the target must be to account for a link.
 _DOMINANT = 1.5
 _TOGETHER = 0.5
@@ -76,7 +76,7 @@ def _why_weak(pair: Pair, detected: Mapping[Pair, Evidence]) -> str:
         ]
         if rivals:
             return f"by-product of {max(rivals)[1]} → {target}"
-    if strength < NEGLIGIBLE_STRENGTH:
+    if strength < _NEGLIGIBLE:
         return "negligible"
     return "borderline" if found.p_value >= _FIRM_LEVEL else ""
 

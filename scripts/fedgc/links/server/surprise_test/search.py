@@ -26,6 +26,7 @@ class Candidate:
     target: int
     term: Term
     statistic: float
+    merit: float
     share: float
     without_source: Selection
     is_chosen: bool
@@ -57,6 +58,10 @@ class Search:
         self._entry = chdtri(1, np.minimum(self._shares / self._weights.sum(), _ENTRY_LEVEL))
         self._surprisal = -2 * np.log(self._shares)
         self._kurtosis = np.array([(x * x) @ (x * x) for x in stack.series]) / self.terms.rows
+        # One over each term's effective number of events. No robust statistic exceeds that number,
+        # so three huge steps must not crowd out a steady coupling.
+        peakedness = np.sum(self.terms.responses.taps**4, axis=1)
+        self._spikiness = (3 + np.outer(self._kurtosis - 3, peakedness)) / self.terms.rows
         self._members = {process: stack.of(process) for process in dict.fromkeys(stack.process)}
 
     def into(self, target: str) -> tuple[list[Term], dict[str, Source]]:
@@ -78,12 +83,16 @@ class Search:
                 fit = self._without(own, path, costs)
                 stand_ins[name] += [term for term in fit.chosen if term not in path[-1].chosen]
                 statistics = (of_all if fit is path[-1] else fit.statistics())[own]
-                merits = statistics - self._surprisal[own] - chance[own]
+                merits = statistics / (1 + statistics * self._spikiness[own]) - self._surprisal[own]
                 level = 1 / (self._weights[own].sum() * len(targets))
                 chosen = {source for source, _ in path[-1].chosen}
                 for i in np.argsort(-merits.max(axis=1))[:_MOST_CANDIDATES]:
                     term = int(own[i]), int(merits[i].argmax())
-                    found = float(statistics[i, term[1]]), level * self._shares[term]
+                    found = (
+                        float(statistics[i, term[1]]),
+                        float(merits[i].max()),
+                        level * self._shares[term],
+                    )
                     candidates[name].append(Candidate(series, term, *found, fit, term[0] in chosen))
         ranked = sorted(gains, key=lambda term: -gains[term])
         return ranked, {
@@ -112,13 +121,8 @@ class Search:
 
     def _carriers(self, candidates: list[Candidate]) -> list[Carrier]:
         """The candidate with the smallest p-value, and the others that add something to it."""
-
-        def merit(x: Candidate) -> float:
-            chance = 3 * self._kurtosis[x.target] * self._kurtosis[x.term[0]] / self.terms.rows
-            return x.statistic + 2 * np.log(x.share) - chance
-
         tested: list[tuple[float, Candidate]] = []
-        for candidate in sorted(candidates, key=merit, reverse=True)[:_MOST_CANDIDATES]:
+        for candidate in sorted(candidates, key=lambda x: -x.merit)[:_MOST_CANDIDATES]:
             p_value = _adjusted(candidate.statistic, candidate.share)
             best = min((p for p, _ in tested), default=1.0)
             if tested and p_value >= (max(best, _WORTH_LISTING) if candidate.is_chosen else best):
