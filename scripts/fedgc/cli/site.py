@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from fedgc.core.defaults import as_keywords, read_yaml
 from fedgc.core.errors import FedGCError
 from fedgc.core.locations import PROJECT
@@ -107,10 +105,7 @@ def _what_it_reveals(message: Message) -> str:
 
 def _configured(path: Path | None, process: str) -> tuple[dict[str, Any], list[str]]:
     """The settings and columns of the data set that has this process, or the global settings."""
-    try:
-        given = (read_yaml(path) if path else None) or {}
-    except (yaml.YAMLError, UnicodeDecodeError) as error:
-        raise FedGCError(f"{path} is not valid YAML: {error}") from None
+    given = (read_yaml(path) if path else None) or {}
     if not isinstance(given, dict):
         raise FedGCError(f"{path} must hold settings by name, such as reading: {{resample: 10s}}.")
     configuration = resolve(merged(read_yaml(PROJECT / "config" / "config.yaml"), given))
