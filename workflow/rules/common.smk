@@ -20,7 +20,7 @@ from fedgc.core.errors import FedGCError
 from fedgc.core.locations import PACKAGE, PROJECT, WORKFLOW
 from fedgc.pipeline.planning.fingerprints import content_digest
 from fedgc.pipeline.planning.jobs import describe_job, files_by_role
-from fedgc.pipeline.planning.sources import sources_of
+from fedgc.pipeline.planning.sources import expanded, no_later_rows, sources_of
 from fedgc.pipeline.settings.datasets import resolve
 from fedgc.pipeline.settings.logins import hide_logins
 from fedgc.study.sweep_names import SWEEPS
@@ -176,6 +176,30 @@ def raw_digests(wildcards):
         for path in sources.files + sources.label_files
         if not path.startswith("resources/downloads")
     }
+
+
+def later_files(wildcards):
+    if not (later := SOURCES[wildcards.dataset].later):
+        raise WorkflowError(no_later_rows(dataset_of(wildcards)))
+    for path in expanded(dataset_of(wildcards).settings["diagnose"]["files"]):
+        warn_if_missing(wildcards.dataset, path)
+    return later.files
+
+
+def unless_private(pattern):
+    """Scores are not covered by a privacy budget, so a private data set sends none."""
+    every = for_each_process(pattern)
+    return lambda wildcards: [] if is_private(wildcards) else every(wildcards)
+
+
+def diagnosis_in_report(wildcards):
+    names = (
+        "diagnosis/verdict.npz diagnosis/notes.npz diagnosis/later.parquet events.csv"
+    )
+    is_diagnosed = SOURCES[wildcards.dataset].later
+    return [
+        f"results/{wildcards.dataset}/{name}" for name in names.split() if is_diagnosed
+    ]
 
 
 def hai_download(wildcards, output):

@@ -1,32 +1,6 @@
-from fedgc.pipeline.planning.sources import expanded, no_later_rows
-
 NORMAL_MODELS = "results/{dataset}/diagnosis/models/{process}.npz"
 NORMAL_MESSAGES = "results/{dataset}/diagnosis/normal/{process}.npz"
 LATER_MESSAGES = "results/{dataset}/diagnosis/later/{process}.npz"
-
-
-def later_files(wildcards):
-    if not (later := SOURCES[wildcards.dataset].later):
-        raise WorkflowError(no_later_rows(dataset_of(wildcards)))
-    for path in expanded(dataset_of(wildcards).settings["diagnose"]["files"]):
-        warn_if_missing(wildcards.dataset, path)
-    return later.files
-
-
-def unless_private(pattern):
-    """Scores are not covered by a privacy budget, so a private data set sends none."""
-    every = for_each_process(pattern)
-    return lambda wildcards: [] if is_private(wildcards) else every(wildcards)
-
-
-def diagnosis_in_report(wildcards):
-    names = (
-        "diagnosis/verdict.npz diagnosis/notes.npz diagnosis/later.parquet events.csv"
-    )
-    is_diagnosed = SOURCES[wildcards.dataset].later
-    return [
-        f"results/{wildcards.dataset}/{name}" for name in names.split() if is_diagnosed
-    ]
 
 
 rule learn_process:
