@@ -65,6 +65,15 @@ def test_a_cut_link_is_found_in_plants_with_loops_and_the_rest_are_left_alone():
     assert np.mean(others) <= 0.05
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(4))
+def test_a_delayed_copy_has_a_band_and_no_change(seed):
+    x = np.random.default_rng(seed).standard_normal(ROWS)
+    plant = fit({"x": x, "y": np.roll(x, 2)})
+    assert not plant.changes["changed"].any()
+    assert plant.strength_over_time["strength_low"].notna().all()
+
+
 def test_factor_plants_get_changes_too():
     first, second = chain(), chain()
     second["c"] = second["c"][::-1]

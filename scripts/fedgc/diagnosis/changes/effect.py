@@ -59,7 +59,8 @@ class BlockEffect:
         self.sizes = np.trace(self._cc, axis1=1, axis2=2) + _TINY
         # Each block's own errors, so that a target that gets noisier is no change either.
         left = self._left(slice(None), (self.scores / self.sizes)[:, None, None])
-        self.variances = np.einsum("bij,bij->b", left, self._cc) / self.rows + _TINY
+        # Where the source explains all, rounding can take them below zero.
+        self.variances = np.abs(np.einsum("bij,bij->b", left, self._cc)) / self.rows + _TINY
 
     def factor(self, blocks: slice) -> tuple[float, float]:
         """The estimate, and its variance if the blocks' rows are independent."""
