@@ -107,6 +107,15 @@ def test_a_fault_in_the_yaml_names_its_line(folder, capsys, monkeypatch, line, m
     assert "hunter2" not in shown
 
 
+def test_a_target_after_the_configuration_is_refused_with_the_cure(folder, capsys, monkeypatch):
+    monkeypatch.delattr(os, "execv")
+    (folder / "my.yaml").write_text(CONFIG)
+    assert main(["run", "--configfile", "my.yaml", "results/plant/edges.csv"]) == 1
+    shown = capsys.readouterr().err
+    assert "results/plant/edges.csv" in shown
+    assert "name it before --configfile" in shown
+
+
 def test_plain_snakemake_refuses_a_process_named_twice(folder):
     (folder / "my.yaml").write_text(f"{CONFIG}      boiler: [x]\n")
     output = snakemake(folder, "-n", "--configfile", "my.yaml", check=False).output

@@ -48,7 +48,14 @@ def main(options: argparse.Namespace) -> NoReturn:
     # Snakemake would refuse a broken file without saying where it is broken.
     finder = argparse.ArgumentParser("fedgc run", add_help=False, allow_abbrev=False)
     finder.add_argument("--configfile", "--configfiles", nargs="+", type=Path, default=[])
-    check_yaml(finder.parse_known_args(arguments)[0].configfile)
+    configurations = finder.parse_known_args(arguments)[0].configfile
+    for path in configurations:
+        if not path.exists():
+            raise FedGCError(
+                f"There is no configuration file {path}. Check the spelling; "
+                "if it is a target, name it before --configfile."
+            )
+    check_yaml(configurations)
     os.environ[BRIEF_VARIABLE] = "1"
     command = [sys.executable, "-P", "-m", "snakemake", "--snakefile", str(PROJECT / "Snakefile")]
     # What an interrupted job left is never of use, so there is nothing to ask the user.
