@@ -32,6 +32,7 @@ def test_outcomes_are_counted_by_kind_of_pair():
         "power": 1 / 2,
         "false_positives": 1 / 3,
         "indirect_false_positives": 1,
+        "detected_true": 1 / 2,
         "false_discoveries": 1 / 2,
     }
 
