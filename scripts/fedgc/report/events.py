@@ -60,6 +60,7 @@ def events_section(
         ],
         "ends": [result.moment(index[row]) for row in (0, -1)],
         "events": shown,
+        "strongest": [sentence for _, sentence in strongest],
         "left_out": len(numbered) - len(shown),
         "measures": result.measures(diagnosis),
         "warnings": diagnosis.warnings,

@@ -18,6 +18,11 @@ _UNRESOLVED = (
     "Some states do not stand above their noise, so the consistent step has no confidence region. "
     "It needs more rounds, fewer states (identification.order), or less privacy noise."
 )
+# It names no process, so that a run shows it once: on a real plant it holds for nearly all.
+_MORE_MEMORY = (
+    "The plant has more memory than the consistent step's model, so take that step's estimates "
+    "and bands as rough, and read the links from edges.csv."
+)
 
 
 def run(job: Job) -> None:
@@ -34,12 +39,8 @@ def run(job: Job) -> None:
     # Every row has the same regressors, so the first process speaks for all.
     if not fits[-1].resolved and name == model.processes[0]:
         warnings.append(_UNRESOLVED)
-    if (memory := unexplained_memory(targets, states, fits[-1].A, rounds)) > _NOTABLE_MEMORY:
-        warnings.append(
-            f"Older states still predict what the consistent step leaves of {name} (correlation "
-            f"{memory:.2f}). The plant has more memory than the model, so take that step's "
-            "estimates and bands as rough, and read the links from edges.csv."
-        )
+    if unexplained_memory(targets, states, fits[-1].A, rounds) > _NOTABLE_MEMORY:
+        warnings.append(_MORE_MEMORY)
     warn_all(job, warnings)
     result = {
         "process": name,
