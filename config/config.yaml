@@ -81,8 +81,8 @@ edges:
   # The number of states that a process sends, or the most surprises and swings: auto, one number
   # for every process, or a number for each process by name.
   order: auto
-  # The most series that leave a process whose order is auto. auto is 8 states or 64 surprises and
-  # swings, and 8 of either from fedgc site.
+  # The most series that leave a process whose order is auto. auto is 64, of which up to 8 are
+  # common states, and 8 from fedgc site or with privacy noise.
   max_states: auto
 
 # Reading and cleaning the files.

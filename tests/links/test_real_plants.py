@@ -119,6 +119,19 @@ def test_an_input_explains_what_it_drives_however_it_is_given(kind, tmp_path):
         assert ("a", "b") in links(find_edges(plant))
 
 
+def test_lone_sensors_beside_redundant_ones_are_sent_too_and_within_the_bound():
+    rng = np.random.default_rng(0)
+    common = drifting(rng, 5000, 1, 0.9) + rng.standard_normal((5000, 20))
+    source = np.hstack([common, drifting(rng, 5000, 9, 0.5)])
+    target = np.roll(source[:, -1:], 1) + rng.standard_normal((5000, 1))
+    target = target + 0.5 * rng.standard_normal((5000, 6))
+    plant = fit({"a": source, "b": target})
+    assert links(plant.edges) == {("a", "b")}
+    sender = plant.findings.processes["a"]
+    assert (sender.sent, sender.noise_identified) == (10, True)
+    assert fit({"a": source, "b": target}, max_states=8).findings.processes["a"].sent <= 8
+
+
 def test_a_misspelt_input_is_refused():
     frame = scheduled("steps")
     with pytest.raises(FedGCError, match='mean "demand"'):

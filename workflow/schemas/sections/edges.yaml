@@ -26,8 +26,8 @@ properties:
     default: auto
   max_states:
     description: >-
-      The most series that leave a process whose order is auto. auto is 8 states or 64 surprises
-      and swings, and 8 of either from fedgc site.
+      The most series that leave a process whose order is auto. auto is 64, of which up to 8
+      are common states, and 8 from fedgc site or with privacy noise.
     anyOf:
       - const: auto
       - {type: integer, minimum: 1, maximum: 64}

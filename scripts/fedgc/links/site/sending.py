@@ -55,12 +55,13 @@ def site_message(
         )
     order, known = settings.order_of(process), (names, scales, input_names, input_scales)
     orders = range(order or 1, (order or settings.max_states or FEW_SERIES) + 1)
+    # Every further series of a private message dilutes its budget.
+    most = order or settings.max_states or (FEW_SERIES if budget else MOST_SERIES)
     if not (acting and names) and (
-        states := state_message(process, names, scaled, clock, orders, needed=bool(budget))
+        states := state_message(process, names, scaled, clock, orders, most, needed=bool(budget))
     ):
         sent = with_privacy(states[0], budget) if budget else states[0]
         return sent, SiteFit(*known, states[1], None)
-    most = order or settings.max_states or MOST_SERIES
     message, fit = surprise_message(process, names, scaled, inputs, clock, most)
     return message, SiteFit(*known, None, fit)
 

@@ -30,11 +30,19 @@ class SiteModel:
     noise : (lags, states, states), the autocovariances of the states' noise from lag 0
     noise_errors : (terms, lags, states, states); the error of `noise` is a sum of these, each
         times a standard normal
+    lone : how many of the states, the last, are single sensors that share little with the rest
     """
 
     weights: Matrix
     noise: Matrix
     noise_errors: Matrix
+    lone: int = 0
+
+    @property
+    def is_redundant(self) -> bool:
+        """With fewer sensors for each common state, a factor model fits many a plant by chance."""
+        sensors, states = (size - self.lone for size in self.weights.shape)
+        return sensors >= max(2 * states + 1, 4) and sensors > self.lone
 
 
 @dataclass(frozen=True)
@@ -74,8 +82,11 @@ def white_noise_model(sensors: Sensors, orders: range) -> SiteModel | None:
     return None
 
 
-def coloured_noise_model(sensors: Sensors, orders: range) -> SiteModel | None:
-    """Common states plus noise with a short memory. Sensors that stand alone become states."""
+def coloured_noise_model(sensors: Sensors, orders: range, most: int) -> SiteModel | None:
+    """Common states plus noise with a short memory.
+
+    Sensors that stand alone become states too, if that makes no more than `most` in all.
+    """
     factors = next(iter(_fitting_factors(sensors, orders)), None)
     if factors is None:
         return None
@@ -83,7 +94,7 @@ def coloured_noise_model(sensors: Sensors, orders: range) -> SiteModel | None:
     has_memory = ~_is_noise(sensors.pairs * (np.diag(sensors.lagged) / variances) ** 2, 1)
     lone = has_memory & (factors.noise > _LONE_SHARE * variances)
     order = factors.weights.shape[1]
-    if order + lone.sum() > orders[-1] or spare_equations(int((~lone).sum()), order) < 1:
+    if order + lone.sum() > most or spare_equations(int((~lone).sum()), order) < 1:
         return None
     by_memory = np.argsort(np.diag(sensors.lagged))
     alone = np.eye(len(lone))[:, by_memory[lone[by_memory]]]
@@ -188,7 +199,10 @@ def _with_noise(
     noise[0] = factors.noise * is_noise
     outer = weights[:, :, None] * weights[:, None, :]
     return SiteModel(
-        weights, np.tensordot(noise, outer, 1), _fewest(np.tensordot(errors, outer, 1))
+        weights,
+        np.tensordot(noise, outer, 1),
+        _fewest(np.tensordot(errors, outer, 1)),
+        int(np.count_nonzero(is_noise == 0)),
     )
 
 

@@ -20,7 +20,13 @@ _ROUNDING = 1e-11
 
 
 def state_message(
-    process: str, names: list[str], scaled: Matrix, clock: SegmentClock, orders: range, needed: bool
+    process: str,
+    names: list[str],
+    scaled: Matrix,
+    clock: SegmentClock,
+    orders: range,
+    most: int,
+    needed: bool,
 ) -> tuple[StateMessage, Matrix] | None:
     """States of unit covariance, and their weights on the standardised sensors.
 
@@ -34,9 +40,8 @@ def state_message(
     independent = scaled if len(kept) == scaled.shape[1] else scaled[:, kept]
     depth = rows_since_break(clock.segment)
     sensors = with_moments(independent, depth, correlation[np.ix_(kept, kept)])
-    model = white_noise_model(sensors, orders) or coloured_noise_model(sensors, orders)
-    # With fewer sensors for each state, a factor model fits many a plant by chance.
-    if not needed and (model is None or len(kept) < max(2 * model.weights.shape[1] + 1, 4)):
+    model = white_noise_model(sensors, orders) or coloured_noise_model(sensors, orders, most)
+    if not needed and not (model and model.is_redundant):
         return None
     model = model or principal_components(sensors, orders[-1])
     # Unlike eigenvectors, a triangular whitening is unique and keeps the states in their order.
