@@ -129,11 +129,15 @@ def test_the_summary_lists_firm_links_and_events_and_stays_short(folder):
     write_lines(results / "edges.csv", [header, ["a", "b", 0.9, True, "ok", "weak"], *links])
     header = ["start", "end", "root", "grade", "runner_up", "sensors", "path"]
     write_lines(results / "events.csv", [header, *[[5, 9, "p\x1b3", "firm", "", "", ""]] * 70])
-    job = SimpleNamespace(output=["results/plant/edges.csv", "results/plant/events.csv"], log=[])
-    lines = list(summary([job]))
+    (fed := folder / "results/other").mkdir()
+    (fed / "record.parquet").touch()
+    feed = SimpleNamespace(input=[], output=["results/other/record.parquet"], log=[])
+    tables = ["results/plant/edges.csv", "results/plant/events.csv"]
+    lines = list(summary([feed, SimpleNamespace(input=feed.output, output=tables, log=[])]))
+    assert [line for line in lines if line.startswith("Folder")] == ["Folder: results/plant"]
     assert len(lines) < 30
     assert lines[2] == "  p60 -> =1: strength 60.0%"
-    assert "  and 50 more, in results/plant/edges.csv" in lines
+    assert "  and 55 more, in results/plant/edges.csv" in lines
     assert "  5 to 9: began in p?3 (firm)" in lines
 
 

@@ -1,7 +1,7 @@
 """The lines that end a run: for each data set its warnings, its answer and where the rest is."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +12,23 @@ from fedgc.pipeline.planning.failures import warnings_in
 _LINES_A_LIST = 10
 
 
-def summary(jobs: Iterable[Any]) -> Iterator[str]:
+def summary(jobs: Collection[Any]) -> Iterator[str]:
     """Of Snakemake's finished jobs, so that no file from another run is taken for this one's."""
     folders: dict[Path, set[Path]] = defaultdict(set)
     for path in (Path(path) for job in jobs for path in (*job.output, *job.log)):
         if path.parts[0] == "results" and path.is_file():
             folders[Path(*path.parts[:2])].add(path)
     most = max(1, _LINES_A_LIST // max(1, len(folders)))
+    used = {Path(path) for job in jobs if job.output for path in job.input}
     for folder, files in sorted(folders.items()):
-        yield ""
-        yield from map(printable, _of_folder(folder, files, most))
+        lines = list(_of_folder(folder, files, most))
+        if (report := folder / "report.html") in files:
+            lines.append(f"Report: {report}")
+        # A folder that only fed another one's jobs was not asked for.
+        elif any(path.suffix != ".log" for path in files - used):
+            lines.append(f"Folder: {folder}")
+        if lines:
+            yield from map(printable, ["", *lines])
 
 
 def _of_folder(folder: Path, files: set[Path], most: int) -> Iterator[str]:
@@ -55,8 +62,6 @@ def _of_folder(folder: Path, files: set[Path], most: int) -> Iterator[str]:
         )
         lines = [f"  changed at {x.when}: {x.source} -> {x.target}, {x.kind}" for x in changed]
         yield from _first(lines, most // 3, changes)
-    report = folder / "report.html"
-    yield f"Report: {report}" if report in files else f"Folder: {folder}"
 
 
 def _first(lines: Sequence[str], most: int, rest_in: object) -> Iterator[str]:
