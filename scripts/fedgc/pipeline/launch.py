@@ -4,12 +4,17 @@ A job's Python may be a conda environment without fedgc, or one with another cop
 by location guarantees that the code which runs is the code whose digest the workflow recorded.
 """
 
+import atexit
+import gc
 import importlib
 import importlib.util
 import sys
 from pathlib import Path
 
 if __name__ == "__main__":
+    # A short job is mostly imports, whose objects the collector would search again and again.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     spec = importlib.util.spec_from_file_location(
         "fedgc", Path(__file__).parents[1] / "__init__.py"
     )

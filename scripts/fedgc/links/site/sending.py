@@ -69,11 +69,13 @@ def site_message(
 def _standardised(values: Matrix) -> tuple[Matrix, list[int], Matrix]:
     """The columns that vary, with mean 0 and variance 1; their positions, means and deviations.
 
-    A record's columns are so already, except in a stretch of it and in the synthetic case.
+    A record's columns are so already, and are not copied, except in a stretch of it and in the
+    synthetic case.
     """
-    centred = values - (mean := values.sum(axis=0) / max(len(values), 1))
+    mean = values.sum(axis=0) / max(len(values), 1)
+    centred = values if np.allclose(mean, 0, 0, _ROUNDING) else values - mean
     deviation = np.sqrt(np.einsum("ti,ti->i", centred, centred) / max(len(values), 1))
     varying = np.flatnonzero(deviation > _ROUNDING).tolist()
-    scaled = centred if len(varying) == values.shape[1] else centred[:, varying]
-    scaled /= deviation[varying]
+    is_scaled = np.allclose(deviation, 1, 0, _ROUNDING)
+    scaled = centred if is_scaled else centred[:, varying] / deviation[varying]
     return scaled, varying, np.column_stack([mean, deviation])[varying]
