@@ -129,11 +129,13 @@ def test_the_summary_lists_firm_links_and_events_and_stays_short(folder):
     write_lines(results / "edges.csv", [header, ["a", "b", 0.9, True, "ok", "weak"], *links])
     header = ["start", "end", "root", "grade", "runner_up", "sensors", "path"]
     write_lines(results / "events.csv", [header, *[[5, 9, "p\x1b3", "firm", "", "", ""]] * 70])
-    (fed := folder / "results/other").mkdir()
-    (fed / "record.parquet").touch()
-    feed = SimpleNamespace(input=[], output=["results/other/record.parquet"], log=[])
+    (folder / "results/other").mkdir()
+    outputs = ["results/other/record.parquet", "results/other/data_card.json"]
+    for name in outputs:
+        (folder / name).touch()
+    feed = SimpleNamespace(input=[], output=outputs, log=[])
     tables = ["results/plant/edges.csv", "results/plant/events.csv"]
-    lines = list(summary([feed, SimpleNamespace(input=feed.output, output=tables, log=[])]))
+    lines = list(summary([feed, SimpleNamespace(input=outputs[:1], output=tables, log=[])]))
     assert [line for line in lines if line.startswith("Folder")] == ["Folder: results/plant"]
     assert len(lines) < 30
     assert lines[2] == "  p60 -> =1: strength 60.0%"

@@ -19,13 +19,14 @@ def summary(jobs: Collection[Any]) -> Iterator[str]:
         if path.parts[0] == "results" and path.is_file():
             folders[Path(*path.parts[:2])].add(path)
     most = max(1, _LINES_A_LIST // max(1, len(folders)))
-    used = {Path(path) for job in jobs if job.output for path in job.input}
+    used = {path for job in jobs if job.output for path in job.input}
+    # A folder that only fed another one's jobs was not asked for.
+    asked = {Path(path) for job in jobs if used.isdisjoint(job.output) for path in job.output}
     for folder, files in sorted(folders.items()):
         lines = list(_of_folder(folder, files, most))
         if (report := folder / "report.html") in files:
             lines.append(f"Report: {report}")
-        # A folder that only fed another one's jobs was not asked for.
-        elif any(path.suffix != ".log" for path in files - used):
+        elif files & asked:
             lines.append(f"Folder: {folder}")
         if lines:
             yield from map(printable, ["", *lines])
