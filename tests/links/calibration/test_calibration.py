@@ -99,7 +99,7 @@ def test_the_target_works_without_peers_and_says_so(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\nsys.modules.update(statsmodels=None, tigramite=None)\n"
     )
-    settings = {"systems": 1, "long_systems": 0, "draws": 2, "family_plants": 1, "upsets": 1}
+    settings = {"systems": 1, "long_systems": 0, "draws": 5, "family_plants": 1, "upsets": 1}
     config = {"calibration": {**settings, "records": [{"dataset": "demo", "rows": 500}]}}
     snakemake(tmp_path, "calibration", config=config, env={"PYTHONPATH": str(tmp_path)})
     table = read_table(tmp_path / "results/calibration/calibration.csv")
@@ -111,4 +111,4 @@ def test_the_target_works_without_peers_and_says_so(tmp_path):
         "| pooled PCA | step | 1 |"
         in (tmp_path / "results/calibration/upsets/summary.md").read_text()
     )
-    assert "| direct estimator | demo | 500 | 1 | 2 |" in summary
+    assert "| direct estimator | demo | 500 | 1 | 5 |" in summary

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-# A rate from fewer cases than this says little, and is left out.
-_FEWEST_CASES = 10
+# A rate from fewer cases than this says little, and is left out. So is one from a few random
+# draws, whose pairs stand and fall together.
+_FEWEST_CASES, _FEWEST_DRAWS = 10, 5
+_WHOLE_RECORDS = ("known links", "as recorded")
 _FEWEST_RUNS_FOR_A_RANGE = 10
 _KNOWN = {
     "firm_true": "Firm links that are true",
@@ -36,7 +38,8 @@ def summary_page(table: pd.DataFrame, notes: Sequence[str]) -> str:
     sections = [
         "# Calibration of the edge test",
         *notes,
-        f"A rate that rests on fewer than {_FEWEST_CASES} cases is left out.",
+        f"A rate that rests on fewer than {_FEWEST_CASES} cases, or on fewer than "
+        f"{_FEWEST_DRAWS} random draws, is left out.",
         *_known("Simulated plant-like records", table[study == "plant-like"], "family"),
         *_known("Records with known links", table[study == "known links"], "record"),
         "## Simulated factor plants",
@@ -80,7 +83,8 @@ def _pivot(table: pd.DataFrame, keys: list[str], measures: dict[str, str]) -> st
 
 
 def _cell(cases: pd.DataFrame) -> str:
-    if cases["of"].sum() < _FEWEST_CASES:
+    has_runs = cases["draws"].sum() >= _FEWEST_DRAWS or cases["study"].isin(_WHOLE_RECORDS).all()
+    if cases["of"].sum() < _FEWEST_CASES or not has_runs:
         return ""
     percent = 100 * cases["value"]
     pooled = f"{(percent * cases['of']).sum() / cases['of'].sum():.1f}%"
