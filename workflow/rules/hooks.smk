@@ -24,7 +24,9 @@ HAS_HOOKS = not getattr(workflow.execution_settings, "no_hooks", False)
 if not (IS_MAIN and HAS_HOOKS) or any(getattr(SHOWN, flag) for flag in FLAGS):
     os.environ.pop(BRIEF_VARIABLE, None)
 
-CONSOLE = Console(lambda: summary(list(workflow.dag.jobs)), BRIEF_VARIABLE in os.environ)
+CONSOLE = Console(
+    lambda: summary(list(workflow.dag.jobs)), BRIEF_VARIABLE in os.environ
+)
 for handler in logger.handlers:
     if handler.name == "DefaultStreamHandler" and IS_MAIN and not SHOWN.dryrun:
         handler.addFilter(CONSOLE)
