@@ -39,7 +39,7 @@ def read_study(files: Mapping[str, Sequence[Path]]) -> StudyResults:
         pictures={path.stem: path.read_bytes() for path in files["pictures"]},
         warnings=[
             *content("identification").get("warnings", []),
-            *dict.fromkeys(w for path in fitted for w in read_arrays(path)["warnings"].tolist()),
+            *(w for path in fitted for w in read_arrays(path)["warnings"].tolist()),
             *privacy.get("warnings", []),
         ],
     )
