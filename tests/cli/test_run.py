@@ -129,18 +129,25 @@ def test_the_summary_lists_firm_links_and_events_and_stays_short(folder):
     write_lines(results / "edges.csv", [header, ["a", "b", 0.9, True, "ok", "weak"], *links])
     header = ["start", "end", "root", "grade", "runner_up", "sensors", "path"]
     write_lines(results / "events.csv", [header, *[[5, 9, "p\x1b3", "firm", "", "", ""]] * 70])
-    (folder / "results/other").mkdir()
-    outputs = ["results/other/record.parquet", "results/other/data_card.json"]
-    for name in outputs:
-        (folder / name).touch()
-    feed = SimpleNamespace(input=[], output=outputs, log=[])
     tables = ["results/plant/edges.csv", "results/plant/events.csv"]
-    lines = list(summary([feed, SimpleNamespace(input=outputs[:1], output=tables, log=[])]))
-    assert [line for line in lines if line.startswith("Folder")] == ["Folder: results/plant"]
+    lines = list(summary([SimpleNamespace(input=[], output=tables, log=[])]))
     assert len(lines) < 30
     assert lines[2] == "  p60 -> =1: strength 60.0%"
-    assert "  and 55 more, in results/plant/edges.csv" in lines
+    assert "  and 50 more, in results/plant/edges.csv" in lines
     assert "  5 to 9: began in p?3 (firm)" in lines
+
+
+def test_the_summary_names_no_folder_that_only_fed_another(folder):
+    fed = ["results/other/record.parquet", "results/other/data_card.json"]
+    asked = ["results/plant/model.npz"]
+    for path in (folder / name for name in fed + asked):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    jobs = [
+        SimpleNamespace(input=[], output=fed, log=[]),
+        SimpleNamespace(input=fed[:1], output=asked, log=[]),
+    ]
+    assert list(summary(jobs)) == ["", "Folder: results/plant"]
 
 
 def test_the_commands_need_neither_unix_modules_nor_a_unicode_console(folder):

@@ -17,7 +17,7 @@ EDGES = pd.read_csv(STORED / "edges.csv")
 
 
 def run(command, *names, output):
-    assert main([*command.split(), *(str(STORED / name) for name in names), "-o", str(output)]) == 0
+    assert main([command, *(str(STORED / name) for name in names), "-o", str(output)]) == 0
 
 
 def assert_the_upset_is_traced(events):
