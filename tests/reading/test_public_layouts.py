@@ -97,7 +97,9 @@ def test_swat_2015(tmp_path, writer):
     table = pd.DataFrame(swat.swat_values(ROWS), columns=swat.TAGS).drop(swat.attack_rows(ROWS))
     assert_agrees((record, card), table)
     assert (card["start"], card["end"]) == ("2015-12-31T23:50:00", "2016-01-01T00:03:19")
-    assert (card["segments"], card["warnings"]) == (2, [])
+    (warning,) = card["warnings"]
+    assert (card["segments"], record.left_out) == (2, [warning])
+    assert "40 rows are labelled as attack" in warning
     assert card["dropped"][swat.UNRELATED_TAG].startswith("weakly correlated")
     correlation = table.drop(columns=swat.STAGES["P6"].split()).corr().abs()
     for stage in ("P1", "P2", "P3", "P4", "P5"):

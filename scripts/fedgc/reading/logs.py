@@ -82,7 +82,7 @@ def _logs_of(
 ) -> Iterator[Log]:
     source, roles = table.source, find_roles(table, clock, time)
     if NO_TIME in time and len(lines := table.lines[(time == NO_TIME) & table.filled_rows()]):
-        source.warn(f"there is no time in lines {listing(lines)}, which were left out.")
+        source.warn_of_loss(f"there is no time in lines {listing(lines)}, which were left out.")
     long = f"long, with tags in {listing(roles.keys)} and values in {listing(roles.values)}"
     source.notes.dropped |= roles.bookkeeping
     source.notes.files[source.name] = {

@@ -9,16 +9,30 @@ from fedgc.reading.settings import ReadingSettings
 
 @dataclass
 class Notes:
-    """`decisions` are sentences on what was done; `warnings` are those that need a look."""
+    """`decisions` are sentences on what was done; `warnings` are those that need a look.
+
+    Attributes
+    ----------
+    left_out : the warnings that say that data was left out
+    incomplete : the columns that were dropped for their holes, or as text
+    conventions : what was decided for these files, so that later ones can be read alike
+    """
 
     dropped: dict[str, str] = field(default_factory=dict)
     decisions: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    incomplete: set[str] = field(default_factory=set)
+    conventions: dict[str, Any] = field(default_factory=dict)
     files: dict[str, dict[str, Any]] = field(default_factory=dict)
     rows_left_out: dict[str, int] = field(default_factory=dict)
     values_held: dict[str, int] = field(default_factory=dict)
     seconds_between_rows: float | None = None
     in_utc: bool = False
+
+    def warn_of_loss(self, text: str) -> None:
+        self.warnings.append(text)
+        self.left_out.append(text)
 
 
 @dataclass(frozen=True)
@@ -38,6 +52,16 @@ class Source:
 
     def warn(self, text: str) -> None:
         self.notes.warnings.append(f"{self}: {text}")
+
+    def warn_of_loss(self, text: str) -> None:
+        self.notes.warn_of_loss(f"{self}: {text}")
+
+    def leave_out(self, columns: list[str], reason: str, explanation: str) -> None:
+        """Drop columns whose readings are lacking, and through which a link may go unseen."""
+        self.notes.dropped |= dict.fromkeys(columns, reason)
+        self.notes.incomplete.update(columns)
+        if columns:
+            self.called(listing(columns)).warn_of_loss(f"left out, as {explanation}")
 
     def note(self, text: str) -> None:
         self.notes.decisions.append(f"{self}: {text}")

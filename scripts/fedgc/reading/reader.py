@@ -17,7 +17,6 @@ from fedgc.reading.cleaning.screening import screened_record
 from fedgc.reading.cleaning.timeline import Timeline, build_timeline, timeline_as_logged
 from fedgc.reading.cleaning.tracks import Track, merge_logs, on_one_clock
 from fedgc.reading.clocks.parsing import Scale
-from fedgc.reading.clocks.units import NO_TIME
 from fedgc.reading.formats.cells import Kind
 from fedgc.reading.formats.files import read_tables
 from fedgc.reading.logs import Log, name_of_file, read_logs
@@ -56,7 +55,15 @@ def read_record(
     if readings is not None:
         readings |= values
     record = screened_record(values, assigned, clock, settings.min_cross_correlation, notes)
-    record = replace(record, inputs=given)
+    lost = {p: [name for name in own if name in notes.incomplete] for p, own in assigned.items()}
+    record = replace(
+        record,
+        inputs=given,
+        conventions={**notes.conventions, "settings": settings.lasting()},
+        warnings=list(dict.fromkeys(notes.warnings)),
+        left_out=list(dict.fromkeys(notes.left_out)),
+        incomplete={process: own for process, own in lost.items() if own},
+    )
     _check_rows(len(clock[0]), len(record.columns) + 2, source)
     _remaining(assigned, source)
     return record, data_card(record, notes)
@@ -97,6 +104,7 @@ def _assign(
     """Each process's columns, and the inputs."""
     names = list(dict.fromkeys(name for log in logs for name in log.table.columns))
     notes, roles = source.notes, ("clock", "labels", "quality_columns")
+    notes.conventions["columns"] = names
     spoken_for = [name for file in notes.files.values() for role in roles for name in file[role]]
     # A pattern that finds only the clock or a label is no misspelling, but it adds no sensor.
     patterns = {
@@ -121,13 +129,7 @@ def _assign(
 
 def _tracks(logs: list[Log], assigned: Processes, source: Source) -> tuple[list[Log], list[Track]]:
     used = set(names := _remaining(assigned, source))
-    needed = [log for log in logs if used & log.table.columns.keys() or log.labels[""].any()]
-    if not (needed := [log for log in needed if (log.time != NO_TIME).any()]):
-        raise FedGCError(
-            f"{source}: no row has a time. Name the clock in reading.clock_columns, "
-            "or set that to [] to take the rows as they come."
-        )
-    needed = on_one_clock(needed, used)
+    needed = on_one_clock(logs, used, source)
     tracks = merge_logs(needed, names, source)
     _remaining(assigned, source)
     # The cells are numbers now, and a large file should not be in memory twice.

@@ -33,6 +33,10 @@ class Record:
     scales : (sensors, 2) each column's mean and deviation in the file's units; None if unknown
     set_aside : process → the columns that screening left out, in the file's units
     inputs : the columns that act from outside, in the file's units. Every process may read them.
+    conventions : the settings that last, and what reading decided, for later files. No readings.
+    warnings : those of the data card
+    left_out : the warnings that say that data was left out
+    incomplete : process → its columns that were dropped for their holes, or as text
     """
 
     values: Matrix
@@ -43,6 +47,10 @@ class Record:
     scales: Matrix | None = None
     set_aside: dict[str, dict[str, Vector]] = field(default_factory=dict)
     inputs: dict[str, Vector] = field(default_factory=dict)
+    conventions: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    incomplete: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[str]:
@@ -72,6 +80,7 @@ class Record:
             processes={name: self.processes[name]},
             scales=None if self.scales is None else self.scales[self._block(name)],
             set_aside={name: self.set_aside.get(name, {})},
+            incomplete={p: own for p, own in self.incomplete.items() if p == name},
         )
 
     def _block(self, name: str) -> slice:
@@ -91,6 +100,10 @@ def save_record(path: Path, record: Record) -> None:
         "processes": record.processes,
         "set_aside": {process: list(own) for process, own in record.set_aside.items()},
         "inputs": list(record.inputs),
+        "conventions": record.conventions,
+        "warnings": record.warnings,
+        "left_out": record.left_out,
+        "incomplete": record.incomplete,
     }
     if record.scales is not None:
         about["mean_and_deviation"] = dict(zip(record.columns, record.scales.tolist(), strict=True))
@@ -132,6 +145,10 @@ def load_record(path: Path, processes: Sequence[str] | None = None) -> Record:
                 if process in chosen
             },
             inputs={name: column(_INPUT + name, np.float64) for name in about.get("inputs", [])},
+            conventions=about.get("conventions", {}),
+            warnings=about.get("warnings", []),
+            left_out=about.get("left_out", []),
+            incomplete={p: own for p, own in about.get("incomplete", {}).items() if p in chosen},
         )
 
 

@@ -1,9 +1,14 @@
 """The settings of reading. workflow/schemas/sections/reading.yaml describes each."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from fedgc.core.defaults import default
+
+# These are about particular rows, and mean nothing for other files.
+PASSING = ("start", "end", "exclude", "label_files")
 
 
 @dataclass(frozen=True)
@@ -36,3 +41,8 @@ class ReadingSettings:
     keep_placeholders: bool = default("reading", "keep_placeholders")
     time_format: str | None = default("reading", "time_format")
     interval: str | None = default("reading", "interval")
+
+    def lasting(self) -> dict[str, Any]:
+        """Those that apply to later files too, as a configuration gives them."""
+        given = {k: v for k, v in vars(self).items() if v is not None and k not in PASSING}
+        return dict(json.loads(json.dumps(given)))

@@ -59,7 +59,7 @@ def without_bad_values(table: Table, quality: dict[str, list[str]]) -> Table:
         if guess is None:
             table.source.note(f"{fact}.")
         else:
-            table.source.warn(
+            table.source.warn_of_loss(
                 f"{fact}, as it is not the usual {quoted(str(guess).removesuffix('.0'))} there. "
                 "List the good codes in reading.good_quality, or set reading.quality_columns to []."
             )

@@ -26,6 +26,7 @@ from fedgc.reading.notes import Source, listing
 # Columns with holes are given up before the record shrinks below this share of its rows.
 _ROWS_TO_KEEP = 2 / 3
 _NOTABLE_SHARE = 0.1
+_ATTACK = "labelled as attack"
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Timeline:
     segment: Indices
     interval: float
     labels: dict[str, Mask]
+    on_change: list[str]
 
 
 def build_timeline(
@@ -47,7 +49,7 @@ def build_timeline(
     scale, notes = logs[0].scale, source.notes
     grid, logged = _grid(tracks, scale, source), distinct_times([track.time for track in tracks])
     reasons = unwanted_rows(grid, scale, source.settings)
-    reasons["labelled as attack"] = _attacks(logs, grid)
+    reasons[_ATTACK] = _attacks(logs, grid)
     between, opens_file = _file_breaks(logs, grid)
     wanted = ~np.any([between, *reasons.values()], axis=0)
     stretch = np.cumsum(~wanted | opens_file | np.append(False, ~wanted[:-1]))
@@ -76,15 +78,16 @@ def build_timeline(
 def timeline_as_logged(logs: list[Log], tracks: list[Track], source: Source) -> Timeline:
     """Every row that has a reading, with NaN in the holes, and with the rows of attacks."""
     grid = _grid(tracks, logs[0].scale, source)
-    between, opens_file = _file_breaks(logs, grid)
+    between, opens_file = (rows & (logs[0].scale in UNDATED) for rows in _file_breaks(logs, grid))
     wanted = ~np.any([between, *unwanted_rows(grid, logs[0].scale, source.settings).values()], 0)
     held = _held(tracks, grid, stretch := np.cumsum(~wanted | opens_file), source)
     rows = wanted & ~np.all([np.isnan(column.values) for column in held.values()], axis=0)
     labels = {n: _attacks(logs, grid, n)[rows] for n in {n: 0 for log in logs for n in log.labels}}
     labels = labels if labels[""].any() else {}
+    on_change = [name for name, column in held.items() if column.on_change]
     step, values = grid.step[rows], {name: held.pop(name).values[rows] for name in list(held)}
     segment = stretch[rows] + step - np.arange(len(step))
-    return Timeline(values, grid.time[rows], step, segment, grid.interval, labels)
+    return Timeline(values, grid.time[rows], step, segment, grid.interval, labels, on_change)
 
 
 def _held(tracks: list[Track], grid: Grid, stretch: Indices, source: Source) -> dict[str, Held]:
@@ -170,7 +173,8 @@ def _complete_rows(
             source.notes.dropped[name] = f"missing in {counts[name] / wanted.sum():.0%} of the rows"
             del held[name]
     if sparse:
-        source.called(listing(sparse)).warn(
+        source.notes.incomplete.update(sparse)
+        source.called(listing(sparse)).warn_of_loss(
             "left out, as the holes would cost over a third of the rows. To keep such a column, "
             "choose its period with reading.start and reading.end, or list it in reading.on_change "
             "if it is logged only when it changes."
@@ -188,6 +192,9 @@ def _report_losses(held: dict[str, Held], used: int, lost: int, grid: Grid, sour
             "like a link: set reading.resample to its interval. To split the record at every hole, "
             "set reading.max_hold to 0."
         )
-    if lost > _NOTABLE_SHARE * (used + lost):
+    if attacks := source.notes.rows_left_out.get(_ATTACK):
+        cure = "To use them, set reading.label_columns to []."
+        source.warn_of_loss(f"{attacks:,} rows are {_ATTACK}, and were left out. {cure}")
+    if lost:
         cure = "See reading.max_hold, reading.on_change and reading.resample."
-        source.warn(f"holes cost {lost:,} of {used + lost:,} rows. {cure}")
+        source.warn_of_loss(f"holes cost {lost:,} of {used + lost:,} rows. {cure}")

@@ -32,8 +32,14 @@ class Track:
     values: dict[str, Vector]
 
 
-def on_one_clock(logs: list[Log], used: set[str]) -> list[Log]:
-    """Logs with dates stay where they are. Those without follow each other, or run side by side."""
+def on_one_clock(logs: list[Log], used: set[str], source: Source) -> list[Log]:
+    """The logs that are needed. Those without dates follow each other, or run side by side."""
+    logs = [log for log in logs if used & log.table.columns.keys() or log.labels[""].any()]
+    if not (logs := [log for log in logs if (log.time != NO_TIME).any()]):
+        raise FedGCError(
+            f"{source}: no row has a time. Name the clock in reading.clock_columns, "
+            "or set that to [] to take the rows as they come."
+        )
     scales = {log.scale: log.table.source for log in logs}
     if scales.keys() == {Scale.UTC, Scale.OFFSET}:
         return [replace(log, scale=Scale.OFFSET) for log in logs]
@@ -74,27 +80,27 @@ def _one_after_another(files: Iterable[list[Log]]) -> Iterator[Log]:
 def merge_logs(logs: list[Log], names: Sequence[str], source: Source) -> list[Track]:
     """The named tags. Those that hold text or nothing are dropped."""
     groups: dict[tuple[int, ...], dict[str, Vector]] = defaultdict(dict)
-    marked, dropped = [], source.notes.dropped
+    marked, texts, empty = [], [], []
     for name in names:
         tables = {n: log.table for n, log in enumerate(logs) if name in log.table.columns}
         unit = common_unit(tables.values(), name)
         parts = [v for t in tables.values() if (v := read_numbers(t, name, unit)) is not None]
         if len(parts) < len(tables):
-            dropped[name] = "text, not numbers"
+            texts.append(name)
         elif not np.isfinite(values := np.concatenate([[], *parts])).any():
-            dropped[name] = "empty"
+            empty.append(name)
         else:
             if codes := [] if source.settings.keep_placeholders else placeholders_in(values):
                 values[np.isin(values, codes)] = BAD
                 marked.append(f"{name} ({listing(f'{code:g}' for code in codes)})")
             groups[tuple(tables)][name] = values
     if marked:
-        source.called(listing(marked)).warn(
+        source.called(listing(marked)).warn_of_loss(
             "these values repeat far outside the others, and were taken as placeholders for no "
             "reading. If they are real, set reading.keep_placeholders to true."
         )
-    if texts := listing(name for name in names if dropped.get(name) == "text, not numbers"):
-        source.called(texts).warn(f"left out, as most cells are text, not numbers. {_TELL_APART}")
+    source.leave_out(texts, "text, not numbers", f"most cells are text, not numbers. {_TELL_APART}")
+    source.leave_out(empty, "empty", "no cell holds a reading. Check the export.")
     return [_in_order([logs[n] for n in own], values, source) for own, values in groups.items()]
 
 
@@ -142,7 +148,7 @@ def _report_conflicts(places: list[str], is_one_log: bool, conflicts: Mask, sour
         source.notes.warnings.append(f"{fact} Those values were averaged. {_TELL_APART}")
     elif conflicts.mean() <= _MOST_CONFLICTS:
         cure = "If the cause is daylight saving, set reading.time_zone."
-        source.notes.warnings.append(f"{fact} Those values were taken as missing. {cure}")
+        source.notes.warn_of_loss(f"{fact} Those values were taken as missing. {cure}")
     else:
         cure = "If the clock lacks seconds, set reading.clock_columns to [] and reading.interval."
         raise FedGCError(f"{fact} {_TELL_APART} {cure if is_one_log else 'Or list only one file.'}")

@@ -41,7 +41,9 @@ def to_utc(table: Table, local: Indices, zone: ZoneInfo) -> Indices:
         time[second] = late[second]
         if (steps < 0).sum() > 1:
             time[hour] = NO_TIME
-            table.source.warn(f"the repeated hour at {wall[hour[0]]} has no order: left out.")
+            table.source.warn_of_loss(
+                f"the repeated hour at {wall[hour[0]]} has no order: left out."
+            )
     return time
 
 
@@ -58,7 +60,8 @@ def without_repeated_hours(table: Table, local: Indices) -> Indices:
             local = np.where((after <= local) & (local <= before), NO_TIME, local)
             effect = "That hour was left out" if after < before else "That was taken as a hole"
             fact = f"the clock jumps by an hour on {when:%Y-%m-%d}, as for daylight saving"
-            table.source.warn(f"{fact}. {effect}. Set reading.time_zone to read across it.")
+            warn = table.source.warn_of_loss if after < before else table.source.warn
+            warn(f"{fact}. {effect}. Set reading.time_zone to read across it.")
     return local
 
 

@@ -93,7 +93,7 @@ class TableBuilder:
         # A short row at the very end was cut off, maybe within a number.
         if self.short and self.short[-1] == lines[-1]:
             lines, cut = lines[:-1], self.short.pop()
-            self.source.warn(f"line {cut}: the last row is cut short and was left out.")
+            self.source.warn_of_loss(f"line {cut}: the last row is cut short and was left out.")
         if self.short and self.about.get("separator") == "spaces":
             raise FedGCError(
                 f"{self.source}, line {self.short[0]} has too few cells, and spaces do not show "

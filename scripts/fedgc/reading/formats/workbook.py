@@ -63,7 +63,7 @@ def _chosen_sheets(source: Source, book: CalamineWorkbook) -> Iterator[CalamineS
     if wanted:
         yield from tables
     elif others := [sheet.name for sheet in tables]:
-        source.warn(
+        source.warn_of_loss(
             f"only the sheet {quoted(first.name)} was read. To read {listing(others)} too, list "
             'them in reading.sheets, or set it to "*".'
         )

@@ -1,0 +1,99 @@
+"""From later files to their rows as they were logged: with holes, and with their attacks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgc.core.arrays import Indices, Mask, Vector
+from fedgc.core.defaults import as_keywords
+from fedgc.core.errors import FedGCError
+from fedgc.reading.cleaning.timeline import timeline_as_logged
+from fedgc.reading.cleaning.tracks import merge_logs, on_one_clock
+from fedgc.reading.clocks.parsing import UNDATED, Scale
+from fedgc.reading.formats.cells import Kind
+from fedgc.reading.logs import Log, read_logs
+from fedgc.reading.names import selected
+from fedgc.reading.notes import Source, listing
+from fedgc.reading.settings import PASSING, ReadingSettings
+
+
+@dataclass(frozen=True)
+class Logged:
+    """Every time at which a column has a reading. `time`, `step` and `segment` are as in `Record`.
+
+    Attributes
+    ----------
+    values : column → (rows,) in the normal files' units, with NaN in the holes
+    labels : label → the rows that it marks. "" is any of them. Empty if no row is marked.
+    holds : for how many rows a value holds, if for more than one; infinite if logged on change
+    left_out : the warnings that say that data was left out
+    """
+
+    values: dict[str, Vector]
+    time: NDArray[np.datetime64] | None
+    step: Indices
+    segment: Indices
+    in_utc: bool
+    labels: dict[str, Mask]
+    holds: dict[str, float]
+    warnings: list[str]
+    left_out: list[str]
+
+
+def read_later(
+    files: Sequence[Path],
+    columns: Sequence[str],
+    conventions: Mapping[str, Any],
+    chosen: Mapping[str, Any],
+) -> Logged:
+    """Those of the `columns` that the files have, read as the record with these `conventions` was.
+
+    `chosen` has settings, in the configuration's form, that override the remembered ones.
+    """
+    lasting = {k: v for k, v in conventions.get("settings", {}).items() if k not in PASSING}
+    # Here, a reading that stays far outside the others is what is being looked for.
+    settings = ReadingSettings(**as_keywords({**lasting, **chosen, "keep_placeholders": True}))
+    source = Source(listing(files, 3), settings)
+    logs, notes = read_logs(files, source), source.notes
+    present = {name for log in logs for name in log.table.columns}
+    if not (found := [name for name in dict.fromkeys(columns) if name in present]):
+        raise FedGCError(
+            f"{source}: none of the model's columns ({listing(columns)}) is there. Export the same "
+            "tags as for the normal rows, in the same form."
+        )
+    if "columns" in conventions:
+        _warn_of_new_columns(logs, {*conventions["columns"], *columns}, source)
+    logs = on_one_clock(logs, set(found), source)
+    if not (tracks := merge_logs(logs, found, source)):
+        raise FedGCError(f"{source} has no reading of {listing(found)}. Check the export.")
+    timeline, scale = timeline_as_logged(logs, tracks, source), logs[0].scale
+    if not len(timeline.time):
+        raise FedGCError(
+            f"{source}: there are no later rows to check. Check the start and the end."
+        )
+    return Logged(
+        values=timeline.values,
+        time=None if scale in UNDATED else timeline.time.astype("M8[us]"),
+        step=timeline.step,
+        segment=timeline.segment,
+        in_utc=scale in (Scale.UTC, Scale.OFFSET),
+        labels=timeline.labels,
+        holds=dict.fromkeys(timeline.on_change, np.inf),
+        warnings=list(dict.fromkeys(notes.warnings)),
+        left_out=list(dict.fromkeys(notes.left_out)),
+    )
+
+
+def _warn_of_new_columns(logs: list[Log], known: set[str], source: Source) -> None:
+    kinds = {name: kind for log in logs for name, kind in log.table.kinds.items()}
+    sensors = [name for name, kind in kinds.items() if kind in (Kind.NUMBER, Kind.WORD)]
+    known |= {*source.notes.dropped, *selected(source.settings.ignore_columns, sensors)}
+    if new := listing(name for name in sensors if name not in known):
+        source.called(new).warn_of_loss(
+            "not watched, as the normal files had no such column. Fit again on files that have "
+            "it, or list it in reading.ignore_columns."
+        )
