@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from fedgc.core.arrays import Indices, Mask, Vector
 from fedgc.core.defaults import as_keywords
 from fedgc.core.errors import FedGCError
-from fedgc.reading.cleaning.timeline import timeline_as_logged
+from fedgc.reading.cleaning.later_rows import later_rows, rows_to_check
+from fedgc.reading.cleaning.timeline import file_breaks, labelled_rows, restarts
 from fedgc.reading.cleaning.tracks import merge_logs, on_one_clock
 from fedgc.reading.clocks.parsing import UNDATED, Scale
+from fedgc.reading.clocks.periods import unwanted_rows
 from fedgc.reading.formats.cells import Kind
 from fedgc.reading.logs import Log, read_logs
 from fedgc.reading.names import selected
@@ -25,11 +27,13 @@ from fedgc.reading.settings import PASSING, ReadingSettings
 class Logged:
     """Every time at which a column has a reading. `time`, `step` and `segment` are as in `Record`.
 
+    Up to `max_hold` missing rows are there too, empty, so that they make no break.
+
     Attributes
     ----------
     values : column → (rows,) in the normal files' units, with NaN in the holes
     labels : label → the rows that it marks. "" is any of them. Empty if no row is marked.
-    holds : for how many rows a value holds, if for more than one; infinite if logged on change
+    holds : for how many rows a value stands, its own included; infinite if logged on change
     left_out : the warnings that say that data was left out
     """
 
@@ -57,7 +61,7 @@ def read_later(
     lasting = {k: v for k, v in conventions.get("settings", {}).items() if k not in PASSING}
     # Here, a reading that stays far outside the others is what is being looked for.
     settings = ReadingSettings(**as_keywords({**lasting, **chosen, "keep_placeholders": True}))
-    source = Source(listing(files, 3), settings)
+    source = Source(listing(files, 3), settings, is_later=True, known=conventions)
     logs, notes = read_logs(files, source), source.notes
     present = {name for log in logs for name in log.table.columns}
     if not (found := [name for name in dict.fromkeys(columns) if name in present]):
@@ -68,21 +72,31 @@ def read_later(
     if "columns" in conventions:
         _warn_of_new_columns(logs, {*conventions["columns"], *columns}, source)
     logs = on_one_clock(logs, set(found), source)
-    if not (tracks := merge_logs(logs, found, source)):
+    tracks, scale = merge_logs(logs, found, source), logs[0].scale
+    if not any(len(track.times_of(*track.values)) for track in tracks):
         raise FedGCError(f"{source} has no reading of {listing(found)}. Check the export.")
-    timeline, scale = timeline_as_logged(logs, tracks, source), logs[0].scale
-    if not len(timeline.time):
+    grid, values, holds = later_rows(tracks, scale, source)
+
+    # Files with dates follow each other as their clocks say.
+    between = file_breaks(logs, grid)[0] & (scale in UNDATED)
+    unwanted = np.any([between, *unwanted_rows(grid, scale, settings).values()], axis=0)
+    if not (rows := rows_to_check(values, grid, settings.max_hold) & ~unwanted).any():
         raise FedGCError(
             f"{source}: there are no later rows to check. Check the start and the end."
         )
+    names = {name: None for log in logs for name in log.labels}
+    labels = {name: labelled_rows(logs, grid, name)[rows] for name in names}
+    step, run = grid.step[rows], np.cumsum(restarts(logs, grid))[rows]
     return Logged(
-        values=timeline.values,
-        time=None if scale in UNDATED else timeline.time.astype("M8[us]"),
-        step=timeline.step,
-        segment=timeline.segment,
+        values={
+            n: values.pop(n)[rows] if n in values else np.full(len(step), np.nan) for n in found
+        },
+        time=None if scale in UNDATED else grid.time[rows].astype("M8[us]"),
+        step=step,
+        segment=np.cumsum(np.append(0, (np.diff(step) > 1) | (np.diff(run) > 0))),
         in_utc=scale in (Scale.UTC, Scale.OFFSET),
-        labels=timeline.labels,
-        holds=dict.fromkeys(timeline.on_change, np.inf),
+        labels=labels if labels[""].any() else {},
+        holds={name: float(lasts) for name, lasts in holds.items()},
         warnings=list(dict.fromkeys(notes.warnings)),
         left_out=list(dict.fromkeys(notes.left_out)),
     )

@@ -41,12 +41,14 @@ class Log:
     table : the tags' cells, without clock and labels
     time : (rows,) microseconds, or NO_TIME
     labels : (rows,) for each label by its name, and under "" for any of them
+    opens : (rows,) those that do not follow on from the rows before, as in a new batch
     """
 
     table: Table
     scale: Scale
     time: Indices
     labels: Mapping[str, Mask]
+    opens: Mask
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         """With only these tags, under their new names."""
@@ -69,7 +71,8 @@ def read_logs(files: Sequence[Path], source: Source) -> list[Log]:
     clocks = [read_clock(table, names) for table, names, _ in parts]
     times = settle_dates(clocks, source)
     every = zip(parts, clocks, times, strict=True)
-    return _named_alike([log for part, c, t in every for log in _logs_of(*part, c.scale, t)])
+    logs = [log for part, clock, time in every for log in _logs_of(*part, clock.scale, time)]
+    return _named_alike(logs, source.known.get("columns", ()))
 
 
 def name_of_file(table: Table) -> str:
@@ -98,7 +101,9 @@ def _logs_of(
     labels = {name: attack_rows(table, [name]) for name in roles.labels}
     marked = [np.zeros(len(time), bool), *(_labels_from(file, table) for file in label_files)]
     labels[""] = np.any([*marked, *labels.values()], axis=0)
-    log = Log(without_bad_values(table, roles.quality), scale, time, labels)
+    log = Log(
+        without_bad_values(table, roles.quality), scale, time, labels, np.zeros(len(time), bool)
+    )
     names = {name: name for name in roles.values}
     # A lone "Value" takes the name of its file.
     if len(lone := [*names.keys() - roles.bookkeeping]) == 1 and VALUE_NAME.fullmatch(lone[0]):
@@ -111,6 +116,10 @@ def _clock_of(table: Table) -> list[str]:
     if table.source.settings.clock_columns is not None:
         return table.named("clock_columns")
     names, hinted = find_clock(table), list(filter(CLOCK_NAME.search, table.columns))
+    for before in table.source.known.get("tables", ()):
+        # A later file may add a date to what was the whole clock.
+        if before["clock"] and {*before["clock"]} <= {*table.columns}:
+            return names if {*names} > {*before["clock"]} else list(before["clock"])
     if table.source.settings.time_format:
         return names or hinted[:1] or list(table.columns)[:1]
     if hinted and not names:
@@ -145,11 +154,12 @@ def _by_tag(log: Log, roles: Roles) -> Iterator[Log]:
             cells = {column: whole[part] for column, whole in ordered.columns.items()}
             table = replace(log.table, columns=cells, lines=log.table.lines[rows])
             if units and len(roles.values) == 1:
-                cells[roles.values[0]] = in_one_unit(table, roles.values[0], cells[units[0]])
+                cells[roles.values[0]] = in_one_unit(table, roles.values[0], cells[units[0]], name)
             names = {v: f"{name}_{v}" if len(roles.values) > 1 else name for v in roles.values}
             # Without a clock, each tag counts its own rows.
             time = log.time[: len(rows)] if log.scale is Scale.ROWS else log.time[rows]
-            yield Log(table, log.scale, time, {"": log.labels[""][rows]}).renamed(names)
+            labels = {"": log.labels[""][rows]}
+            yield Log(table, log.scale, time, labels, log.opens[rows]).renamed(names)
 
 
 def _labels_apart(log: Log) -> Log:
@@ -169,14 +179,15 @@ def _in_one_zone(log: Log) -> Log:
     return replace(log, time=without_repeated_hours(log.table, log.time))
 
 
-def _named_alike(logs: list[Log]) -> list[Log]:
+def _named_alike(logs: list[Log], known_names: Sequence[str]) -> list[Log]:
     """With each name as the first file spells it, unless letter case tells two columns apart."""
-    first: dict[str, str] = {}
+    first = {name.casefold(): name for name in known_names}
     result = []
     for log in logs:
         names: dict[str, str] = {}
         for name in log.table.columns:
             known = first.setdefault(name.casefold(), name)
-            names[name] = name if known in log.table.columns or known in names.values() else known
+            is_apart = known in log.table.columns or known in names.values() or name in known_names
+            names[name] = name if is_apart else known
         result.append(log.renamed(names))
     return result

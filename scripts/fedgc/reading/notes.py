@@ -1,6 +1,6 @@
 """What reading has to tell the user, gathered for the data card."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -37,18 +37,31 @@ class Notes:
 
 @dataclass(frozen=True)
 class Source:
-    """What is being read, be it all files or one sheet. A `preview` stops after the first rows."""
+    """What is being read, be it all files or one sheet. A `preview` stops after the first rows.
+
+    Later files have `known`, the conventions of the normal ones, which may be empty.
+    """
 
     name: str
     settings: ReadingSettings
     notes: Notes = field(default_factory=Notes)
     preview: bool = False
+    is_later: bool = False
+    known: Mapping[str, Any] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return self.name
 
     def called(self, name: object) -> Self:
         return replace(self, name=str(name))
+
+    def recall(self, topic: str, key: str) -> Any:
+        """What was decided for the normal files, or None."""
+        return self.known.get(topic, {}).get(key)
+
+    def remember(self, topic: str, key: str, decision: Any) -> Any:
+        """Keep a decision for later files. The first one stands, and is returned."""
+        return self.notes.conventions.setdefault(topic, {}).setdefault(key, decision)
 
     def warn(self, text: str) -> None:
         self.notes.warnings.append(f"{self}: {text}")

@@ -14,11 +14,12 @@ from fedgc.reading import limits
 from fedgc.reading.card import data_card
 from fedgc.reading.cleaning.labels import is_label
 from fedgc.reading.cleaning.screening import screened_record
-from fedgc.reading.cleaning.timeline import Timeline, build_timeline, timeline_as_logged
+from fedgc.reading.cleaning.timeline import build_timeline
 from fedgc.reading.cleaning.tracks import Track, merge_logs, on_one_clock
 from fedgc.reading.clocks.parsing import Scale
 from fedgc.reading.formats.cells import Kind
 from fedgc.reading.formats.files import read_tables
+from fedgc.reading.later import Logged, read_later
 from fedgc.reading.logs import Log, name_of_file, read_logs
 from fedgc.reading.names import Processes, assign_columns, required, selected, tidy
 from fedgc.reading.notes import Source, listing
@@ -71,17 +72,12 @@ def read_record(
 
 def read_as_logged(
     files: Sequence[Path], columns: Sequence[str], settings: ReadingSettings
-) -> tuple[Timeline, Scale, list[str]]:
+) -> tuple[Logged, Scale, list[str]]:
     """Those of the `columns` that the files have, unscreened, and the warnings."""
-    logs = read_logs(files, source := Source(listing(files, 3), settings))
-    source.notes.dropped.clear()
-    if not (found := [name for name in columns if any(name in log.table.columns for log in logs)]):
-        raise FedGCError(
-            f"{source}: none of the model's columns ({listing(columns)}) is there. Export the same "
-            "tags as for the normal rows, in the same form."
-        )
-    logs, tracks = _tracks(logs, {"of the later rows": found}, source)
-    return timeline_as_logged(logs, tracks, source), logs[0].scale, source.notes.warnings
+    logged = read_later(files, columns, {}, vars(settings))
+    if logged.time is None:
+        return replace(logged, time=logged.step.astype("M8[us]")), Scale.ROWS, logged.warnings
+    return logged, Scale.UTC if logged.in_utc else Scale.LOCAL, logged.warnings
 
 
 def _check_names_early(files: Sequence[Path], processes: Processes, preview: Source) -> None:

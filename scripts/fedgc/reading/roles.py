@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -47,8 +48,10 @@ class Roles:
 
 
 def find_roles(table: Table, clock: list[str], time: Indices) -> Roles:
-    settings = table.source.settings
-    found = [name for name in table.columns if name not in clock and is_label(table, name)]
+    """A later table's columns have the roles that they had, whatever its few rows suggest."""
+    settings, before = table.source.settings, _roles_before(table)
+    unknown = [name for name in table.columns if name not in (*clock, *before.get("values", ()))]
+    found = [name for name in unknown if is_label(table, name)]
     labels = found if settings.label_columns is None else table.named("label_columns")
     keys, given = table.named("tag_columns"), table.named("value_columns")
     # Trailing separators and spacer columns leave columns with neither name nor cells.
@@ -61,17 +64,31 @@ def find_roles(table: Table, clock: list[str], time: Indices) -> Roles:
     named = [name for name in free if VALUE_NAME.fullmatch(name) or name == "state"]
     # Beside other numbers, v is a speed and state a machine's.
     named = [n for n in named if n not in ("v", "V", "state") or numbers in ([], [n])][:1]
-    if settings.tag_columns is None and (clock or named):
+    if settings.tag_columns is None and before:
+        keys = before["keys"]
+    elif settings.tag_columns is None and (clock or named):
         others = [name for name in free if name not in named and not QUALITY_NAME.search(name)]
         keys = find_keys(table, time, others, bool(named))
     rest = [name for name in rest if name not in keys]
     quality = find_quality(table, rest, bool(keys))
+    if before and settings.quality_columns is None:
+        quality = {n: own for n, own in (quality | before["quality"]).items() if n in unknown}
     usual = named or [n for n in numbers if not n.casefold().endswith(("quality", "status"))]
-    values = given or (usual if keys else rest)
+    values = given or (before.get("values", usual) if keys else rest)
     values = [name for name in values if name in rest and name not in quality]
     quality = {mark: [name for name in own if name in values] for mark, own in quality.items()}
     unused = {n: "not in value_columns" for n in numbers if n not in (*keys, *values, *quality)}
+    layout = {"clock": clock, "keys": keys, "values": values, "quality": quality}
+    if layout not in (layouts := table.source.notes.conventions.setdefault("tables", [])):
+        layouts.append(layout)
     return Roles(labels, keys, values, quality, unused if keys else aside)
+
+
+def _roles_before(table: Table) -> dict[str, Any]:
+    """Those in the first normal table whose keys this one has, and some of its values."""
+    names = table.columns.keys()
+    layouts = table.source.known.get("tables", ())
+    return next((t for t in layouts if names >= {*t["keys"]} and names & {*t["values"]}), {})
 
 
 def split_by_clocks(table: Table) -> list[Table]:

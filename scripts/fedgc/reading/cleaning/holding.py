@@ -13,11 +13,14 @@ from fedgc.reading.settings import ReadingSettings
 
 @dataclass(frozen=True)
 class Held:
-    """`values` has NaN in the holes that remain, and `filled` lists the rows that were held."""
+    """`values` has NaN in the holes that remain, and `filled` lists the rows that were held.
+
+    `lasts` is for how many rows a value is meant to stand: infinite if logged on change.
+    """
 
     values: Vector
     filled: Indices
-    on_change: bool = False
+    lasts: float = 1
 
 
 def hold_forward(
@@ -47,7 +50,23 @@ def hold_forward(
         is_known |= _still_holds(time, values, grid.time, when[latest])
     is_known &= latest >= 0
     filled = np.flatnonzero(is_known & ~is_fresh)
-    return Held(np.where(is_known, known[latest], np.nan), filled, on_change)
+    lasts = np.inf if on_change else round(interval / grid.interval)
+    # Uneven samples miss a row now and then, which is no hole.
+    if lasts == 1 and grid.pace.rows_at == "phase" and not is_steady(when):
+        lasts += rules.max_hold
+    return Held(np.where(is_known, known[latest], np.nan), filled, lasts)
+
+
+def hold_for(lasts: float, time: Indices, values: Vector, grid: Grid) -> Vector:
+    """Each value in its own row and those for which it `lasts`. No later reading has a say."""
+    # Only a tag that is logged on change has a hold to end by turning bad.
+    counts = ~np.isnan(values) if lasts == np.inf else np.isfinite(values)
+    rows = np.searchsorted(grid.time, time[counts])
+    latest = np.searchsorted(rows, np.arange(len(grid.time)), side="right") - 1
+    if latest[-1] < 0:
+        return np.full(len(grid.time), np.nan)
+    held, age = values[counts][latest], grid.step - grid.step[rows[latest.clip(min=0)]]
+    return np.where((latest >= 0) & (age < lasts) & np.isfinite(held), held, np.nan)
 
 
 def _logs_on_change(time: Indices, values: Vector, interval: float) -> bool:

@@ -17,6 +17,7 @@ from fedgc.reading.formats import cells
 from fedgc.reading.formats.arrow import as_floats, distinct, matches, to_numpy
 from fedgc.reading.formats.table import Table
 from fedgc.reading.names import folded
+from fedgc.reading.notes import Source
 
 BAD = np.inf
 # What leaves no doubt under each decimal mark. An exponent shows that a point is a decimal one.
@@ -43,21 +44,34 @@ def read_numbers(table: Table, name: str, unit: str = "") -> Vector | None:
     return values
 
 
-def common_unit(tables: Iterable[Table], name: str) -> str:
-    """The unit in the column's cells, if they have one: of W and kW, the one without a prefix."""
+def common_unit(tables: Iterable[Table], name: str, source: Source) -> str:
+    """The unit into which the column's cells are brought, if they have one."""
     found = (_UNIT.search(cell) for table in tables for cell in table.sample(name, spread=True))
-    units = (cell[1].strip() for cell in found if cell)
-    return min(units, key=lambda unit: (len(unit), unit.casefold()), default="")
+    return _base_unit([cell[1].strip() for cell in found if cell], name, source)
 
 
-def in_one_unit(table: Table, name: str, units: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The column in the shortest of its `units`, which a long table gives row by row."""
+def in_one_unit(table: Table, name: str, units: pa.ChunkedArray, tag: str) -> pa.ChunkedArray:
+    """A tag's column in one of its `units`, which a long table gives row by row."""
     words, codes = distinct(pc.utf8_trim_whitespace(units))
-    multiples = _multiples(min(filter(None, words), key=len, default=""))
+    multiples = _multiples(_base_unit(words, tag, table.source))
     factors = np.array([multiples.get(word, 1) for word in words])[codes]
     if (factors == 1).all() or (values := read_numbers(table, name)) is None:
         return table.columns[name]
     return pa.chunked_array([values * factors])
+
+
+def _base_unit(units: list[str], tag: str, source: Source) -> str:
+    """That of earlier files, or else of W and kW the one without a prefix."""
+    if not (own := min(filter(None, units), key=lambda u: (len(u), u.casefold()), default="")):
+        return ""
+    first: str = source.recall("units", folded(tag)) or source.remember("units", folded(tag), own)
+    if own in _multiples(first):
+        return first
+    source.warn(
+        f"{tag} is in {own}, and earlier files have it in {first}. The numbers were taken as they "
+        "are: if the units differ, export both in one."
+    )
+    return own
 
 
 def _parse(table: Table, name: str, unit: str) -> Vector | None:

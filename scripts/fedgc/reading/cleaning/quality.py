@@ -53,6 +53,8 @@ def without_bad_values(table: Table, quality: dict[str, list[str]]) -> Table:
     columns = dict(table.columns)
     for mark, names in quality.items():
         is_bad, guess = _verdicts(table, mark) or (np.False_, None)
+        if guess is not None:
+            table.source.remember("good_quality", mark, guess)
         if not is_bad.any():
             continue
         fact = f"{mark} marks {is_bad.sum():,} values of {listing(names)} as bad"
@@ -80,7 +82,7 @@ def _verdicts(table: Table, name: str) -> tuple[Mask, float | str | None] | None
     numbers = [abs(code) for code in levels if not isinstance(code, str)]
     words = [code for code in levels if isinstance(code, str) and len(code) > 1]
     states = [STATES.get(str(code), code) for code in levels]
-    guess = None
+    guess, known = None, table.source.recall("good_quality", name)
     if good := table.source.settings.good_quality:
         is_bad = [code not in ("", *map(level, good)) for code in levels]
     elif re.search("(?i)valid|good|question", name) and set(states) <= {0, 1, ""}:
@@ -91,8 +93,8 @@ def _verdicts(table: Table, name: str) -> tuple[Mask, float | str | None] | None
         is_bad = [code in range(_OPC_UNCERTAIN) for code in levels]
     elif max(numbers, default=0) >= _OPC_UA_UNCERTAIN:
         is_bad = [not isinstance(n, str) and abs(n) >= _OPC_UA_UNCERTAIN for n in levels]
-    elif not words and counts.max() >= _USUAL_SHARE * len(codes):
-        guess = levels[counts.argmax()]
+    elif not words and (known is not None or counts.max() >= _USUAL_SHARE * len(codes)):
+        guess = levels[counts.argmax()] if known is None else known
         is_bad = [code not in (guess, "") for code in levels]
     else:
         return None

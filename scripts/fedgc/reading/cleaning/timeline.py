@@ -1,6 +1,6 @@
 """From logs to even rows without holes: which rows and which columns make the record."""
 
-from dataclasses import dataclass
+from dataclasses import asdict
 
 import numpy as np
 
@@ -29,31 +29,25 @@ _NOTABLE_SHARE = 0.1
 _ATTACK = "labelled as attack"
 
 
-@dataclass(frozen=True)
-class Timeline:
-    """Rows as they were logged. `time`, `step` and `segment` are as in `Record`."""
-
-    values: dict[str, Vector]
-    time: Indices
-    step: Indices
-    segment: Indices
-    interval: float
-    labels: dict[str, Mask]
-    on_change: list[str]
-
-
 def build_timeline(
     logs: list[Log], tracks: list[Track], processes: Processes, source: Source
 ) -> tuple[dict[str, Vector], Clock]:
     """The columns and the clock of the rows that are used."""
     scale, notes = logs[0].scale, source.notes
-    grid, logged = _grid(tracks, scale, source), distinct_times([track.time for track in tracks])
+    grid, logged = (
+        find_grid(tracks, scale, source),
+        distinct_times([track.time for track in tracks]),
+    )
     reasons = unwanted_rows(grid, scale, source.settings)
-    reasons[_ATTACK] = _attacks(logs, grid)
-    between, opens_file = _file_breaks(logs, grid)
+    reasons[_ATTACK] = labelled_rows(logs, grid)
+    between, opens_file = file_breaks(logs, grid)
+    opens_file |= restarts(logs, grid)
     wanted = ~np.any([between, *reasons.values()], axis=0)
     stretch = np.cumsum(~wanted | opens_file | np.append(False, ~wanted[:-1]))
     held = _held(tracks, grid, stretch, source)
+    # JSON has no infinity.
+    holds = {name: None if h.lasts == np.inf else h.lasts for name, h in held.items()}
+    notes.conventions["holds"] = {name: rows for name, rows in holds.items() if rows != 1}
     complete = _complete_rows(held, wanted, processes, source)
 
     is_joined = complete[1:] & complete[:-1] & (np.diff(grid.step) == 1) & ~opens_file[1:]
@@ -75,21 +69,6 @@ def build_timeline(
     return {name: held.pop(name).values[rows] for name in list(held)}, clock
 
 
-def timeline_as_logged(logs: list[Log], tracks: list[Track], source: Source) -> Timeline:
-    """Every row that has a reading, with NaN in the holes, and with the rows of attacks."""
-    grid = _grid(tracks, logs[0].scale, source)
-    between, opens_file = (rows & (logs[0].scale in UNDATED) for rows in _file_breaks(logs, grid))
-    wanted = ~np.any([between, *unwanted_rows(grid, logs[0].scale, source.settings).values()], 0)
-    held = _held(tracks, grid, stretch := np.cumsum(~wanted | opens_file), source)
-    rows = wanted & ~np.all([np.isnan(column.values) for column in held.values()], axis=0)
-    labels = {n: _attacks(logs, grid, n)[rows] for n in {n: 0 for log in logs for n in log.labels}}
-    labels = labels if labels[""].any() else {}
-    on_change = [name for name, column in held.items() if column.on_change]
-    step, values = grid.step[rows], {name: held.pop(name).values[rows] for name in list(held)}
-    segment = stretch[rows] + step - np.arange(len(step))
-    return Timeline(values, grid.time[rows], step, segment, grid.interval, labels, on_change)
-
-
 def _held(tracks: list[Track], grid: Grid, stretch: Indices, source: Source) -> dict[str, Held]:
     # Popping lets go of each column as soon as its successor exists.
     return {
@@ -99,23 +78,24 @@ def _held(tracks: list[Track], grid: Grid, stretch: Indices, source: Source) -> 
     }
 
 
-def _grid(tracks: list[Track], scale: Scale, source: Source) -> Grid:
+def find_grid(tracks: list[Track], scale: Scale, source: Source) -> Grid:
     logged = distinct_times([track.time for track in tracks])
     is_timed = scale is not Scale.ROWS or source.settings.interval
     if source.settings.resample and not is_timed:
         raise FedGCError("reading.resample needs a clock. Give reading.interval, or remove it.")
-    columns = [(track.time, values) for track in tracks for values in track.values.values()]
-    time, values = max(columns, key=lambda column: np.count_nonzero(~np.isnan(column[1])))
-    busiest = logged if scale is Scale.ROWS else time[~np.isnan(values)]
+    columns = {name: track for track in tracks for name in track.values}
+    leader = max(columns, key=lambda name: len(columns[name].times_of(name)))
+    busiest = logged if scale is Scale.ROWS else columns[leader].times_of(leader)
     # Rows that only note an event stand between the samples, and must not shift them.
     if is_steady(busiest) and np.diff(logged).min() < usual_interval(busiest) / 2:
-        logged = distinct_times([t.time[~np.isnan([*t.values.values()]).all(0)] for t in tracks])
+        logged = distinct_times([track.times_of(*track.values) for track in tracks])
     grid = build_grid(logged, busiest, len(columns), source)
     source.notes.seconds_between_rows = grid.interval / SECOND if is_timed else None
+    source.notes.conventions |= {"pace": asdict(grid.pace), "leader": leader}
     return grid
 
 
-def _attacks(logs: list[Log], grid: Grid, label: str = "") -> Mask:
+def labelled_rows(logs: list[Log], grid: Grid, label: str = "") -> Mask:
     """The rows into which an attack falls, or over which its label is held."""
     result = np.zeros(len(grid.time) + 1, dtype=bool)
     for log in (log for log in logs if np.any(log.labels.get(label, False))):
@@ -130,7 +110,13 @@ def _attacks(logs: list[Log], grid: Grid, label: str = "") -> Mask:
     return result[:-1]
 
 
-def _file_breaks(logs: list[Log], grid: Grid) -> tuple[Mask, Mask]:
+def restarts(logs: list[Log], grid: Grid) -> Mask:
+    """The first row of each new batch, and that after a clock has started again."""
+    times = distinct_times([log.time[log.opens] for log in logs])
+    return np.isin(np.arange(len(grid.time)), np.searchsorted(grid.time, times))
+
+
+def file_breaks(logs: list[Log], grid: Grid) -> tuple[Mask, Mask]:
     """The rows between files that do not overlap, and the first row of each later one."""
     times: dict[str, list[Indices]] = {}
     for log in logs:
@@ -183,7 +169,7 @@ def _complete_rows(
 
 
 def _report_losses(held: dict[str, Held], used: int, lost: int, grid: Grid, source: Source) -> None:
-    if on_change := listing(name for name, column in held.items() if column.on_change):
+    if on_change := listing(name for name, column in held.items() if column.lasts == np.inf):
         source.called(on_change).note("taken as logged on change, and held until the next value.")
     if stale := [n for n, k in source.notes.values_held.items() if k > _NOTABLE_SHARE * used]:
         source.called(listing(stale)).warn(

@@ -11,7 +11,7 @@ from fedgc.core.errors import FedGCError
 from fedgc.reading.cleaning.numbers import BAD, common_unit, read_numbers
 from fedgc.reading.cleaning.placeholders import placeholders_in
 from fedgc.reading.clocks.parsing import UNDATED, Scale
-from fedgc.reading.clocks.units import NO_TIME, distinct_times, usual_interval
+from fedgc.reading.clocks.units import NO_TIME, distinct_times, read_duration, usual_interval
 from fedgc.reading.logs import Log
 from fedgc.reading.notes import Source, listing
 
@@ -30,6 +30,10 @@ class Track:
 
     time: Indices
     values: dict[str, Vector]
+
+    def times_of(self, *names: str) -> Indices:
+        """The instants at which any of these tags was logged."""
+        return self.time[~np.all([np.isnan(self.values[name]) for name in names], axis=0)]
 
 
 def on_one_clock(logs: list[Log], used: set[str], source: Source) -> list[Log]:
@@ -59,7 +63,7 @@ def on_one_clock(logs: list[Log], used: set[str], source: Source) -> list[Log]:
         files[log.table.source.name].append(log)
     tags = [used & {name for log in own for name in log.table.columns} for own in files.values()]
     if set.intersection(*tags):
-        return list(_one_after_another(files.values()))
+        return list(_one_after_another(files.values(), source))
     if scale is Scale.ROWS or sum(map(len, tags)) > len(set.union(*tags)):
         raise FedGCError(
             f"{listing(files)} have different columns, and no dates to join them by. "
@@ -68,13 +72,19 @@ def on_one_clock(logs: list[Log], used: set[str], source: Source) -> list[Log]:
     return logs
 
 
-def _one_after_another(files: Iterable[list[Log]]) -> Iterator[Log]:
-    start = 0
+def _one_after_another(files: Iterable[list[Log]], source: Source) -> Iterator[Log]:
+    """A file whose clock does not go on from the last one's is moved there, after a break."""
+    # One row has no interval of its own.
+    given = source.settings.interval and read_duration(source.settings.interval, "reading.interval")
+    end, interval = NO_TIME, given or source.recall("pace", "interval") or 0
     for logs in files:
         time = distinct_times([log.time for log in logs])
+        shift = end + 2 * round(interval) - time[0] if time[0] <= end else 0
         for log in logs:
-            yield replace(log, time=log.time + (start - time[0]) * (log.time != NO_TIME))
-        start += time[-1] - time[0] + 2 * round(usual_interval(time))
+            opens = log.opens | ((log.time == time[0]) & (shift > 0))
+            yield replace(log, time=log.time + shift * (log.time != NO_TIME), opens=opens)
+        end = time[-1] + shift
+        interval = usual_interval(time) if len(time) > 1 or not interval else interval
 
 
 def merge_logs(logs: list[Log], names: Sequence[str], source: Source) -> list[Track]:
@@ -83,7 +93,7 @@ def merge_logs(logs: list[Log], names: Sequence[str], source: Source) -> list[Tr
     marked, texts, empty = [], [], []
     for name in names:
         tables = {n: log.table for n, log in enumerate(logs) if name in log.table.columns}
-        unit = common_unit(tables.values(), name)
+        unit = common_unit(tables.values(), name, source)
         parts = [v for t in tables.values() if (v := read_numbers(t, name, unit)) is not None]
         if len(parts) < len(tables):
             texts.append(name)
@@ -115,9 +125,9 @@ def _in_order(logs: list[Log], values: dict[str, Vector], source: Source) -> Tra
     owners = np.repeat(np.arange(len(logs)), [len(log.time) for log in logs])
     if np.count_nonzero(np.diff(owners[rows[starts]])) > len(logs) + len(starts) / 3:
         source.warn(f"these take turns in time, and were merged. {_TELL_APART}")
-    conflicts, average = np.zeros(len(starts), dtype=bool), bool(source.settings.resample)
+    conflicts = np.zeros(len(starts), dtype=bool)
     for name in values:
-        values[name], differs = _one_per_instant(values[name][rows], starts, average)
+        values[name], differs = _one_per_instant(values[name][rows], starts, source)
         conflicts |= differs
     if conflicts.any():
         pair = rows[starts[conflicts.argmax()] + np.arange(2)]
@@ -126,7 +136,7 @@ def _in_order(logs: list[Log], values: dict[str, Vector], source: Source) -> Tra
     return Track(instants, values)
 
 
-def _one_per_instant(values: Vector, starts: Indices, average: bool) -> tuple[Vector, Mask]:
+def _one_per_instant(values: Vector, starts: Indices, source: Source) -> tuple[Vector, Mask]:
     """The value that the rows of each instant agree on, and where they do not."""
     good = np.isfinite(values)
     numbers = np.where(good, values, np.nan)
@@ -134,7 +144,11 @@ def _one_per_instant(values: Vector, starts: Indices, average: bool) -> tuple[Ve
     tolerance = _SAME_VALUE * values[good].std() if good.any() else 0
     differs = high - low > tolerance + 1e-12 * np.abs(high)
     totals, counts = (np.add.reduceat(x, starts) for x in (np.nan_to_num(numbers), 1.0 * good))
-    low[differs] = totals[differs] / counts[differs] if average else BAD
+    low[differs] = totals[differs] / counts[differs] if source.settings.resample else BAD
+    if source.is_later and not source.settings.resample:
+        # What is appended must not change a row that has been checked.
+        first = np.minimum.reduceat(np.where(good, np.arange(len(good)), len(good)), starts)
+        low = np.append(values, np.nan)[first]
     low[np.isnan(low) & np.logical_or.reduceat(np.isinf(values), starts)] = BAD
     return low, differs
 
@@ -147,8 +161,9 @@ def _report_conflicts(places: list[str], is_one_log: bool, conflicts: Mask, sour
     if source.settings.resample:
         source.notes.warnings.append(f"{fact} Those values were averaged. {_TELL_APART}")
     elif conflicts.mean() <= _MOST_CONFLICTS:
-        cure = "If the cause is daylight saving, set reading.time_zone."
-        source.notes.warn_of_loss(f"{fact} Those values were taken as missing. {cure}")
+        fate = "The first were used" if source.is_later else "Those values were taken as missing"
+        cause = "The clock may have been set back: if for daylight saving, set reading.time_zone."
+        source.notes.warn_of_loss(f"{fact} {fate}. {cause}")
     else:
         cure = "If the clock lacks seconds, set reading.clock_columns to [] and reading.interval."
         raise FedGCError(f"{fact} {_TELL_APART} {cure if is_one_log else 'Or list only one file.'}")

@@ -6,11 +6,28 @@ import numpy as np
 
 from fedgc.core.arrays import Indices
 from fedgc.reading import limits
-from fedgc.reading.clocks.units import read_duration, spell_duration, usual_interval
+from fedgc.reading.clocks.units import distinct_times, read_duration, spell_duration, usual_interval
 from fedgc.reading.notes import Source
 
 # A silence this many times longer than the usual ones is an outage, even if tags log on change.
 _OUTAGE = 20
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How the rows were placed. Models store these fields by name.
+
+    Attributes
+    ----------
+    rows_at : the instants of "all" tags, those of the "leader", or even ones at a "phase"
+    phase : microseconds past the whole intervals since 1970
+    silence : the most intervals without a reading that are no outage
+    """
+
+    interval: float
+    rows_at: str
+    phase: int
+    silence: float
 
 
 @dataclass(frozen=True)
@@ -26,14 +43,21 @@ class Grid:
 
     time: Indices
     step: Indices
-    interval: float
+    pace: Pace
     native_interval: float
+
+    @property
+    def interval(self) -> float:
+        return self.pace.interval
 
 
 def build_grid(logged: Indices, busiest: Indices, columns: int, source: Source) -> Grid:
     """`logged` has every instant in the files, and `busiest` those of the tag logged most often."""
     settings, notes = source.settings, source.notes
     resample = settings.resample and read_duration(settings.resample, "reading.resample")
+    paced = thinned(busiest, usual_interval(busiest))
+    if not resample and len(paced) < len(busiest) and is_steady(paced):
+        logged, busiest = without_extras(logged, busiest, paced, source), paced
     native, base = _native_sampling(logged, busiest)
     interval = resample or native
     if resample or base is None:
@@ -42,19 +66,53 @@ def build_grid(logged: Indices, busiest: Indices, columns: int, source: Source) 
                 f"The sampling is uneven, so each tag's latest value was taken every "
                 f"{spell_duration(interval)}. Set reading.resample to choose the interval."
             )
-        step = np.unique(-((logged[0] - logged) // round(interval)))
-        time = logged[0] + step * round(interval)
-        step, time = step[time <= logged[-1]], time[time <= logged[-1]]
+        time = _covering(logged[:1], logged, interval)
     else:
-        if len(base) < len(logged):
+        if len(time := base) < len(logged):
             notes.decisions.append(
                 "The tags are logged at different instants. Each row has their latest values at "
                 "an instant of the tag that is logged most often."
             )
-        step = _steps(base, interval)
-        is_last = np.diff(step, append=step[-1] + 1) > 0
-        step, time = step[is_last], base[is_last]
-    return Grid(*_bridged(time, step, settings.max_hold, columns), interval, native)
+    time, step = _rows(time, interval)
+    jumps = np.diff(step, append=step[-1] + 1)
+    silence = max(settings.max_hold + 1, _OUTAGE * float(np.quantile(jumps, 0.9)))
+    rows_at = "phase" if resample or base is None else "all" if base is logged else "leader"
+    pace = Pace(interval, rows_at, int(time[-1] % round(interval)), silence)
+    return Grid(*_bridged(time, step, silence, columns), pace, native)
+
+
+def continued_grid(anchors: Indices, logged: Indices, pace: Pace, columns: int) -> Grid:
+    """Rows at the `anchors`, and at the same pace wherever else something is `logged`.
+
+    A row depends on no instant after it.
+    """
+    if not len(anchors):
+        anchors = logged[:1] + (pace.phase - logged[0]) % round(pace.interval)
+    time = _covering(anchors, logged, pace.interval)
+    time, step = _rows(time if len(time) else anchors, pace.interval)
+    return Grid(*_bridged(time, step, pace.silence, columns), pace, pace.interval)
+
+
+def thinned(time: Indices, interval: float, from_span: float = 0.6) -> Indices:
+    """One instant an interval where they come faster, for over `from_span` intervals on end."""
+    step = _steps(time, interval)
+    if (np.diff(step) > 0).all():
+        return time
+    first, last = time[np.searchsorted(step, step)], time[np.searchsorted(step, step, "right") - 1]
+    # A tenth of an interval allows for jitter.
+    is_due = np.diff(step + (time - first + interval / 10) // interval, prepend=-1) != 0
+    return time[is_due | (time == first) | (last - first <= from_span * interval)]
+
+
+def without_extras(logged: Indices, all_own: Indices, paced: Indices, source: Source) -> Indices:
+    """`logged` without those of one tag's instants that are not among its `paced` ones."""
+    if len(extras := np.setdiff1d(all_own, paced)):
+        source.warn_of_loss(
+            f"the interval changes. {len(extras):,} of {len(all_own):,} times lie between the rows "
+            f"that are {spell_duration(usual_interval(paced))} apart, and were left out. To use "
+            "them, read that stretch alone, with reading.resample, reading.start and reading.end."
+        )
+    return np.setdiff1d(logged, extras) if len(extras) else logged
 
 
 def is_steady(time: Indices) -> bool:
@@ -92,6 +150,23 @@ def _steps(time: Indices, interval: float) -> Indices:
     return np.cumsum(np.rint(np.diff(time, prepend=time[0]) / interval), dtype=np.int64)
 
 
+def _rows(time: Indices, interval: float) -> tuple[Indices, Indices]:
+    """Each row's instant and step. Instants that lie close together share a row."""
+    step = _steps(time, interval)
+    is_last = np.diff(step, append=step[-1] + 1) > 0
+    return time[is_last], step[is_last]
+
+
+def _covering(anchors: Indices, logged: Indices, interval: float) -> Indices:
+    """The anchors, and whole intervals after them for the instants that none follows closely."""
+    place = np.searchsorted(anchors, logged)
+    before = anchors[(place - 1).clip(min=0)]
+    due = before - (before - logged) // round(interval) * round(interval)
+    is_needed = np.append(anchors, np.iinfo(np.int64).max)[place] > due + round(interval / 2)
+    time = distinct_times([anchors, due[is_needed]])
+    return time[time <= logged[-1]]
+
+
 def _keeps_to(time: Indices, interval: float) -> bool:
     if not len(ratios := np.diff(time) / interval):
         return True
@@ -99,15 +174,16 @@ def _keeps_to(time: Indices, interval: float) -> bool:
     # Instants that share a row must be close together, not a run of short gaps.
     starts = np.flatnonzero(np.diff(_steps(time, interval), prepend=-1))
     spans = time[np.append(starts[1:], len(time)) - 1] - time[starts]
-    return bool(is_off.mean() < 0.02 and (spans > 0.4 * interval).mean() < 0.02)
+    is_close = (spans > 0.4 * interval).mean() < 0.02 and spans.max() < 2 * interval
+    return bool(is_off.mean() < 0.02 and is_close)
 
 
-def _bridged(time: Indices, step: Indices, max_hold: int, columns: int) -> tuple[Indices, Indices]:
+def _bridged(time: Indices, step: Indices, silence: float, columns: int) -> tuple[Indices, Indices]:
     """With rows put into the silences that a held value might cover."""
     jumps = np.diff(step, append=step[-1] + 1)
     if (jumps == 1).all():
         return time, step
-    counts = np.where(jumps <= max(max_hold + 1, _OUTAGE * np.quantile(jumps, 0.9)), jumps, 1)
+    counts = np.where(jumps <= silence, jumps, 1)
     cure = "Set reading.resample to a longer interval."
     limits.CELLS.check("The record", int(counts.sum()) * columns, cure)
     within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)

@@ -30,12 +30,18 @@ def _best_order(
     times = {o: distinct_times([_instants(clock, o) for clock in clocks]) for o in orders}
     breaks = {order: _count_breaks(times[order]) for order in orders}
     best = [order for order in orders if breaks[order] == min(breaks.values())]
+    clock, settings = unsure[0], source.settings
+    if (known := source.recall("date_order", clock.form)) in best:
+        return str(known)
     # A two-digit year in front is rare, so it has to do better than the others.
     best = [order for order in best if order != "year_first"] or best
     if all(_reads_alike(clock, best) for clock in unsure):
-        source.note(f"dates were read with the {best[0].replace('_', ' ')}, which fits best.")
+        fact = f"dates were read with the {best[0].replace('_', ' ')}, which fits best"
+        source.note(f"{fact}.")
+        if known in orders:
+            source.warn(f"{fact}, unlike the normal files'. If not, set reading.date_order.")
+        source.remember("date_order", clock.form, best[0])
         return best[0]
-    clock, settings = unsure[0], source.settings
     first = [f"{pd.Timestamp(np.nanmin(clock.readings[o]), unit='us'):%d %B %Y}" for o in best]
     doubt = f"{clock.example}, and the record could begin on {' or on '.join(first)}."
     cure = "Set reading.date_order to day_first or month_first."

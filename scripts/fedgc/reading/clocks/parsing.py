@@ -64,6 +64,7 @@ class ParsedClock:
     readings: dict[str, Vector]
     likely_order: str = "day_first"
     example: str = ""
+    form: str = "dates"
 
 
 def read_clock(table: Table, names: list[str]) -> ParsedClock:
@@ -140,6 +141,9 @@ def _time_of_day(table: Table, names: list[str]) -> Vector | None:
     units = [_SMALL_FIELDS.get(field_of(name), np.nan) for name in names]
     more = sum(unit * column for unit, column in zip(units[1:], smaller, strict=True))
     high, hundredths = np.fmax.reduce(values), np.rint(values * 100) % 100
+    # The first rows of a day do not show the form: 10 may be an hour, or 00:10.
+    high = np.fmax(high, table.source.recall("latest_time_of_day", names[0]) or 0)
+    table.source.remember("latest_time_of_day", names[0], float(high))
     if field_of(names[0]) in _SMALL_FIELDS:
         return values * units[0] + more
     if high <= 1 and field_of(names[0]) != "hour":
@@ -210,14 +214,18 @@ def _from_text(table: Table, name: str, text: pa.ChunkedArray) -> ParsedClock:
         name, misfits[best], f"which is no date with the {best.replace('_', ' ')}. {cure}."
     )
     times = {order: time for order, time in times.items() if not misfits[order].any()}
-    if first.is_conventional and "day_first" in times:
+    form = "dates with dots" if first.is_conventional else "dates"
+    is_usual = first.is_conventional and table.source.recall("date_order", form) != "month_first"
+    if is_usual and "day_first" in times:
         times.pop("month_first", None)
     offsets = {day.offset_minutes for day in known}
     scale = Scale.LOCAL if None in offsets else Scale.UTC if offsets == {0} else Scale.OFFSET
     example = f"{table.place(is_given.argmax())}: {name} is {quoted(table.sample(name)[0])}"
-    return ParsedClock(
-        scale if first.has_year else Scale.ELAPSED, times, first.likely_order, example
-    )
+    # Only dates that depend on the order tell anything about that of later files.
+    if len(times) == 1:
+        table.source.remember("date_order", form, *times)
+    scale = scale if first.has_year else Scale.ELAPSED
+    return ParsedClock(scale, times, first.likely_order, example, form)
 
 
 def _dates(days: list[Day], codes: Indices, order: str) -> Vector:

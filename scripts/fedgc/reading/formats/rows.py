@@ -46,7 +46,9 @@ def lies_sideways(source: Source, head: Sequence[Row]) -> bool:
     """Whether time runs along the lines: the first holds only times, or only measurements."""
     if not 0 < len(head) < HEAD_ROWS or source.settings.header_line is not None:
         return False
-    first = head[0][1]
+    # A few later rows are as wide as the normal ones were.
+    if len(first := head[0][1]) == len(source.known.get("columns", ())):
+        return False
     kinds = [kind_of(cell) for cell in as_text(first[:100])]
     is_uniform = set(kinds[1:]) == {Kind.TIME} or set(kinds) == {Kind.NUMBER}
     return is_uniform and len(first) >= max(2 * len(head), limits.FEWEST_ROWS)
@@ -105,7 +107,10 @@ class TableBuilder:
             self.source.note(f"lines {skipped} were skipped as headers, remarks or totals.")
         names = self.layout.names
         columns = {n: _joined([p.columns[n] for p in self.parts])[: len(lines)] for n in names}
-        return Table(self.source, columns, lines, self.mark or implied_mark, self.about)
+        form = self.about.get("separator", "workbook")
+        if mark := self.mark or implied_mark or self.source.recall("decimal_mark", form):
+            self.source.remember("decimal_mark", form, mark)
+        return Table(self.source, columns, lines, mark, self.about)
 
     def _data_rows(self, rows: Iterable[Row]) -> Iterator[Row]:
         """At the header's width."""

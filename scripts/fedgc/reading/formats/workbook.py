@@ -52,13 +52,15 @@ def _chosen_sheets(source: Source, book: CalamineWorkbook) -> Iterator[CalamineS
     for pattern in wanted:
         required(pattern, names, source, "reading.sheets", "sheet")
     # A sheet that was asked for may be short, such as a day's, but a cover holds no table.
-    fewest = 2 if wanted or len(names) == 1 else limits.FEWEST_ROWS
+    fewest = 1 if len(names) == 1 else 2 if wanted else limits.FEWEST_ROWS
     sheets = (_loaded(source, book, name) for name in selected(wanted or ["*"], names))
-    tables = (sheet for sheet in sheets if _rows_of_numbers(sheet) >= fewest)
+    least = {name: 1 if source.recall("sheets", name) else fewest for name in names}
+    tables = (sheet for sheet in sheets if _rows_of_numbers(sheet) >= least[sheet.name])
     if (first := next(tables, None)) is None:
         cure = f"Name the right ones in reading.sheets: {listing(book.sheet_names)}"
         cure = cure if len(book.sheet_names) > 1 else "Export it again"
-        raise FedGCError(f"{source}: no sheet has {fewest} rows of numbers. {cure}.")
+        raise FedGCError(f"{source}: no sheet has {fewest} or more rows of numbers. {cure}.")
+    source.remember("sheets", first.name, True)
     yield first
     if wanted:
         yield from tables
