@@ -89,12 +89,18 @@ edges:
 reading:
   # A workbook's sheets to read, as names or glob patterns. If empty, the first with a table.
   sheets: []
+  # The code page of text files that are not Unicode, such as cp1251, gbk or shift_jis. With auto,
+  # Windows-1252.
+  encoding: auto
   # What stands between the cells of a text file. One of auto, comma, semicolon, tab, bar, spaces.
   separator: auto
   # The line that holds the columns' names: auto, its number from 1, or 0 for none.
   header_line: auto
   # Names for all columns, in order, where a file has no header or in place of its own.
   column_names: []
+  # Words in the files' paths that tell like units apart. With [unit1, unit2], the column T of
+  # unit1_may.csv is unit1_T.
+  file_prefixes: []
   # The columns of a long table that name each row's sensor or machine: auto, a list, or [] for a
   # wide table.
   tag_columns: auto
@@ -107,10 +113,14 @@ reading:
   # How to read a number such as 1,234 or 1.234, if the file does not show it. One of auto, point,
   # comma.
   decimal_mark: auto
-  # Words or numbers that stand for a bad value, beside the usual ones such as Bad and I/O Timeout.
+  # Numbers or words that stand for a bad value. Any other word among numbers does too, with a
+  # warning.
   missing_values: []
   # Whether a number that repeats far outside a column's others, such as -7999, is a real reading.
   keep_placeholders: false
+  # The columns, as names or patterns, that hold degrees and wrap around, such as a wind's
+  # direction.
+  angles: []
   # The clock: auto, [column], the date's columns and then the time's, or [] to take the rows as
   # they come.
   clock_columns: auto

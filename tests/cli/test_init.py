@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,11 @@ import pytest
 import yaml
 
 from fedgc.cli.main import main
-from fedgc.core.defaults import read_yaml
+from fedgc.core.defaults import as_keywords, read_yaml
 from fedgc.pipeline.settings.datasets import resolve
 from fedgc.reading.reader import ReadingSettings, read_record
 from support import swat
-from support.exports import NAMES, plant_lines, plant_values, write_lines
+from support.exports import NAMES, START, plant_lines, plant_values, times, write_lines
 from support.workflow import snakemake
 
 VALUES = plant_values(300)
@@ -35,7 +36,8 @@ def processes_after_init(*arguments):
     (name,) = configuration.run
     dataset = configuration.datasets[name]
     files = [Path(file) for file in dataset.files]
-    return read_record(files, dataset.processes, ReadingSettings())[0].processes
+    settings = ReadingSettings(**as_keywords(dataset.settings["reading"]))
+    return read_record(files, dataset.processes, settings)[0].processes
 
 
 GROUPS = [
@@ -92,6 +94,55 @@ def test_nothing_is_overwritten_unasked(capsys):
     assert Path("plant.yaml").read_text() == "mine"
     assert main(["init", "a.csv", "--force", "--output", "a.csv"]) == 1
     assert list(processes_after_init("a.csv", "--force")) == ["boiler", "turbine"]
+
+
+def test_no_input_is_overwritten_under_another_name(capsys):
+    Path("labels.csv").write_text("attack\n" + "0\n" * 300)
+    Path("link.csv").hardlink_to(export())
+    for output in ("labels.csv", "link.csv", "."):
+        assert (
+            main(["init", "a.csv", "--set", "label_files=[labels.csv]", "--force", "-o", output])
+            == 1
+        )
+        assert "--output" in capsys.readouterr().err
+    assert Path("labels.csv").read_text().startswith("attack")
+
+
+@pytest.mark.parametrize(
+    "units",
+    [
+        {"unit1": ["unit1.csv"], "unit10": ["unit10.csv"]},
+        {"a": ["a.csv"], "b": ["b.csv"], "c": ["c.csv"]},
+        {
+            "pump_1": ["pump_1_may.csv", "pump_1_june.csv"],
+            "pump_2": ["pump_2_may.csv", "pump_2_june.csv"],
+        },
+        {"north": ["north/log.csv"], "south": ["south/log.csv"]},
+        {"锅炉1": ["锅炉1.csv"], "锅炉2": ["锅炉2.csv"]},
+    ],
+)
+@pytest.mark.parametrize("offset", [0, 0.4])
+def test_like_units_in_separate_files_become_processes(units, offset):
+    for number, files in enumerate(units.values()):
+        for month, file in enumerate(files):
+            Path(file).parent.mkdir(exist_ok=True)
+            clock = times(300, START + timedelta(days=31 * month, seconds=offset * (number > 0)))
+            export(["flow", "T"], plant_values(300, seed=2 * number + month)[:, :2], clock, file)
+    processes = processes_after_init(*(file for files in units.values() for file in files))
+    assert processes == {unit: [f"{unit}_flow", f"{unit}_T"] for unit in units}
+
+
+def test_two_exports_of_one_unit_stay_one():
+    files = export(), export(values=VALUES[:250].round(2), file="b.csv")
+    assert list(processes_after_init(*files)) == ["boiler", "turbine"]
+
+
+def test_an_angle_is_suggested_and_a_machine_that_switches_is_not(capsys):
+    values = VALUES.copy()
+    values[:, 1], values[:, 2] = 10 * VALUES[:, 1] % 360, 300 * VALUES[:, 2]
+    assert main(["init", export(values=values)]) == 0
+    assert "boiler_flow: these seem to wrap" in capsys.readouterr().out
+    assert "# angles: [boiler_flow]" in Path("plant.yaml").read_text()
 
 
 def test_an_ambiguity_is_settled_on_the_command_line_and_kept(capsys):

@@ -52,7 +52,6 @@ CONTENTS = {
     'line 9: boiler_flow is "1.2.3", not a number.*missing_values': with_line(
         9, b"2024-03-04 23:59:07,1,1.2.3,1,1,1"
     ),
-    'line 9: boiler_flow is "OFF", not a number': with_line(9, b"2024-03-04 23:59:07,1,OFF,1,1,1"),
     "line 9 has 7 cells": with_line(9, b"2024-03-04 23:59:07,1,1,5,1,1,1"),
     'line 9: time is "2024-13-45.*not a time': with_line(9, b"2024-13-45 23:59:07,1,1,1,1,1"),
     'line 9: time is "soon".*time_format': with_line(9, b"soon,1,1,1,1,1"),

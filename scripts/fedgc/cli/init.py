@@ -4,11 +4,13 @@ import argparse
 import shlex
 import textwrap
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from fedgc.core.arrays import Vector
 from fedgc.core.defaults import as_keywords, read_yaml
 from fedgc.core.errors import FedGCError
 from fedgc.core.locations import PROJECT
@@ -16,8 +18,10 @@ from fedgc.core.storage import write_text
 from fedgc.pipeline.planning.sources import expanded
 from fedgc.pipeline.settings.datasets import resolve
 from fedgc.pipeline.settings.schema import config_schema
+from fedgc.reading.cleaning.angles import seems_to_wrap
 from fedgc.reading.cleaning.screening import DELAYED_COPY
-from fedgc.reading.grouping import Grouping, guess_processes
+from fedgc.reading.grouping import Grouping, by_unit, guess_processes
+from fedgc.reading.like_units import guess_file_prefixes
 from fedgc.reading.names import selected
 from fedgc.reading.notes import listing
 from fedgc.reading.reader import ReadingSettings, read_record
@@ -38,14 +42,19 @@ _SUGGESTIONS = {
 def main(options: argparse.Namespace) -> int:
     output = options.output or Path(f"{options.name}.yaml")
     files = expanded(options.files)
-    if any(output.resolve() == Path(file).resolve() for file in files):
-        raise FedGCError(f"{output} is one of the data files. Choose another --output.")
-    if output.exists() and not options.force:
-        raise FedGCError(f"{output} exists. Add --force to replace it, or choose another --output.")
     given = dict(map(_setting, options.set))
     settings = _checked(options.name, files, given)
+    _check_output(output, [*files, *settings.label_files], options.force)
+    paths = [Path(file) for file in files]
+    readings: dict[str, Vector] = {}
     try:
-        record, card = read_record([Path(file) for file in files], {_EVERYTHING: ["*"]}, settings)
+        may_be_units = len(paths) > 1 and "file_prefixes" not in given
+        if may_be_units and (words := guess_file_prefixes(paths, settings)):
+            given["file_prefixes"], settings = words, replace(settings, file_prefixes=words)
+        # The processes name an angle as the files do, not by its sine and cosine.
+        record, card = read_record(
+            paths, {_EVERYTHING: ["*"]}, replace(settings, angles=()), readings
+        )
     except FedGCError as error:
         hint = " Here, give a setting as --set KEY=VALUE." * ("reading." in str(error))
         raise FedGCError(f"{error}{hint}") from None
@@ -57,9 +66,19 @@ def main(options: argparse.Namespace) -> int:
             f"{listing(files)}: only {usable[0]} can be used, and a link needs two processes. "
             "Give the other processes' files too."
         )
-    grouping = guess_processes(record, usable, [*record.columns, *card["dropped"]])
+    units = [w for w in settings.file_prefixes if any(n.startswith(f"{w}_") for n in usable)]
+    names = [*record.columns, *card["dropped"]]
+    grouping = by_unit(units) if len(units) > 1 else guess_processes(record, usable, names)
     print("\n".join(_findings(card, grouping, usable)))
-    write_text(output, "\n".join(_configuration(options, given, grouping, usable)) + "\n")
+    suggestions = dict(_SUGGESTIONS)
+    if "angles" not in given and (angles := [n for n in usable if seems_to_wrap(readings[n])]):
+        suggestions["angles"] = _flow(angles)
+        print(
+            f"Warning: {listing(angles)}: these seem to wrap around at 360°, which can reverse a "
+            f"gain or raise a false alarm. If so, switch on reading.angles in {output}."
+        )
+    lines = _configuration(options, given, suggestions, grouping, usable)
+    write_text(output, "\n".join(lines) + "\n")
     print(
         f"\nWrote {output}. Check its processes, then run:\n"
         f"  fedgc run --configfile {shlex.quote(str(output))}"
@@ -80,6 +99,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="a setting under reading, such as date_order=day_first; may be repeated",
     )
+
+
+def _check_output(output: Path, inputs: list[str], force: bool) -> None:
+    if output.is_dir():
+        raise FedGCError(f"{output} is a folder. Give --output the name of a file.")
+    if output.exists() and any(Path(file).exists() and output.samefile(file) for file in inputs):
+        raise FedGCError(f"{output} is one of the data files. Choose another --output.")
+    if output.exists() and not force:
+        raise FedGCError(f"{output} exists. Add --force to replace it, or choose another --output.")
 
 
 def _setting(text: str) -> tuple[str, Any]:
@@ -130,7 +158,11 @@ def _ungrouped(grouping: Grouping, usable: list[str]) -> list[str]:
 
 
 def _configuration(
-    options: argparse.Namespace, given: dict[str, Any], grouping: Grouping, usable: list[str]
+    options: argparse.Namespace,
+    given: dict[str, Any],
+    suggestions: dict[str, str],
+    grouping: Grouping,
+    usable: list[str],
 ) -> Iterator[str]:
     yield "# Written by fedgc init. Run it with fedgc run --configfile and this file's name."
     yield f"run: {_flow([options.name])}"
@@ -151,7 +183,7 @@ def _configuration(
         yield from _comment(f"In no process: {_flow(rest)}", 6)
     yield "    reading:"
     described = config_schema()["properties"]["reading"]["properties"]
-    lines = {key: f"# {key}: {example}" for key, example in _SUGGESTIONS.items()}
+    lines = {key: f"# {key}: {example}" for key, example in suggestions.items()}
     for key, line in (lines | {key: f"{key}: {_flow(v)}" for key, v in given.items()}).items():
         yield from _comment(described[key]["description"], 6)
         yield f"      {line}"

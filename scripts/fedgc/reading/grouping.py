@@ -50,6 +50,11 @@ def guess_processes(record: Record, usable: Sequence[str], names: Sequence[str])
     return Grouping(_by_correlation(record), "correlation alone, as the names show no groups")
 
 
+def by_unit(prefixes: Sequence[str]) -> Grouping:
+    processes = {prefix: [f"{glob.escape(prefix)}_*"] for prefix in prefixes}
+    return Grouping(processes, "file, as these have the same columns at the same times")
+
+
 def _by_stage(name: str, start: int) -> tuple[str, str] | None:
     """The process and a pattern for it, from a tag such as FIT101, LT-203A or P3_STATE."""
     head, tag = glob.escape(name[:start]), name[start:]

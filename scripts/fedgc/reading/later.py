@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fedgc.core.arrays import Indices, Mask, Vector
 from fedgc.core.defaults import as_keywords
 from fedgc.core.errors import FedGCError
+from fedgc.reading.cleaning.angles import parts_of, without_wraps
 from fedgc.reading.cleaning.later_rows import later_rows, rows_to_check
 from fedgc.reading.cleaning.timeline import file_breaks, labelled_rows, restarts
 from fedgc.reading.cleaning.tracks import merge_logs, on_one_clock
@@ -63,11 +64,14 @@ def read_later(
     settings = ReadingSettings(**as_keywords({**lasting, **chosen, "keep_placeholders": True}))
     source = Source(listing(files, 3), settings, is_later=True, known=conventions)
     logs, notes = read_logs(files, source), source.notes
-    present = {name for log in logs for name in log.table.columns}
-    if not (found := [name for name in dict.fromkeys(columns) if name in present]):
+    present = list({name: None for log in logs for name in log.table.columns})
+    centres, wanted = conventions.get("angles", {}), set(columns)
+    if not (found := [name for name in present if wanted & {*parts_of(name, centres)}]):
         raise FedGCError(
             f"{source}: none of the model's columns ({listing(columns)}) is there. Export the same "
             "tags as for the normal rows, in the same form."
+            + " Their paths need the words in reading.file_prefixes."
+            * bool(settings.file_prefixes)
         )
     if "columns" in conventions:
         _warn_of_new_columns(logs, {*conventions["columns"], *columns}, source)
@@ -87,16 +91,18 @@ def read_later(
     names = {name: None for log in logs for name in log.labels}
     labels = {name: labelled_rows(logs, grid, name)[rows] for name in names}
     step, run = grid.step[rows], np.cumsum(restarts(logs, grid))[rows]
+    values = {n: values.pop(n)[rows] if n in values else np.full(len(step), np.nan) for n in found}
+    values = without_wraps(values, centres)
     return Logged(
-        values={
-            n: values.pop(n)[rows] if n in values else np.full(len(step), np.nan) for n in found
-        },
+        values={name: values[name] for name in columns if name in values},
         time=None if scale in UNDATED else grid.time[rows].astype("M8[us]"),
         step=step,
         segment=np.cumsum(np.append(0, (np.diff(step) > 1) | (np.diff(run) > 0))),
         in_utc=scale in (Scale.UTC, Scale.OFFSET),
         labels=labels if labels[""].any() else {},
-        holds={name: float(lasts) for name, lasts in holds.items()},
+        holds={
+            part: float(lasts) for name, lasts in holds.items() for part in parts_of(name, centres)
+        },
         warnings=list(dict.fromkeys(notes.warnings)),
         left_out=list(dict.fromkeys(notes.left_out)),
     )

@@ -11,12 +11,14 @@ import numpy as np
 from fedgc.core.arrays import Indices, Mask, block_slices
 from fedgc.core.errors import FedGCError
 from fedgc.reading import limits
+from fedgc.reading.cleaning.batches import new_batches
 from fedgc.reading.cleaning.labels import attack_rows, is_label
 from fedgc.reading.cleaning.numbers import in_one_unit
 from fedgc.reading.cleaning.quality import without_bad_values
 from fedgc.reading.clocks.finding import find_clock
 from fedgc.reading.clocks.order import settle_dates
-from fedgc.reading.clocks.parsing import Scale, read_clock
+from fedgc.reading.clocks.parsing import UNDATED, Scale, read_clock
+from fedgc.reading.clocks.restarts import counted_on, onto_first_pass, without_unset_dates
 from fedgc.reading.clocks.units import NO_TIME
 from fedgc.reading.clocks.zones import to_utc, without_repeated_hours, zone_named
 from fedgc.reading.formats.cells import Kind
@@ -24,7 +26,7 @@ from fedgc.reading.formats.files import read_tables
 from fedgc.reading.formats.layout import CLOCK_NAME
 from fedgc.reading.formats.table import Table
 from fedgc.reading.keys import combined, spellings
-from fedgc.reading.names import tidy
+from fedgc.reading.names import file_prefix, tidy
 from fedgc.reading.notes import Source, listing
 from fedgc.reading.roles import VALUE_NAME, Roles, find_roles, split_by_clocks
 from fedgc.reading.settings import ReadingSettings
@@ -83,11 +85,20 @@ def name_of_file(table: Table) -> str:
 def _logs_of(
     table: Table, clock: list[str], label_files: Sequence[str], scale: Scale, time: Indices
 ) -> Iterator[Log]:
-    source, roles = table.source, find_roles(table, clock, time)
+    source, roles = table.source, find_roles(table, clock, time, scale not in UNDATED)
     if NO_TIME in time and len(lines := table.lines[(time == NO_TIME) & table.filled_rows()]):
         source.warn_of_loss(f"there is no time in lines {listing(lines)}, which were left out.")
+    series = combined([np.zeros_like(time), *(spellings(table, key)[1] for key in roles.keys)])
+    opens = np.zeros(len(time), bool)
+    if scale is Scale.ELAPSED:
+        time, opens = counted_on(table, time, series)
+    elif scale is not Scale.ROWS:
+        time = without_unset_dates(table, time)
+    for name in roles.batches:
+        opens |= new_batches(table, name, time)
     long = f"long, with tags in {listing(roles.keys)} and values in {listing(roles.values)}"
-    source.notes.dropped |= roles.bookkeeping
+    prefix = file_prefix(source.name, source.settings.file_prefixes)
+    source.notes.dropped |= {prefix + name: what for name, what in roles.bookkeeping.items()}
     source.notes.files[source.name] = {
         "file": source.name,
         **table.about,
@@ -101,15 +112,14 @@ def _logs_of(
     labels = {name: attack_rows(table, [name]) for name in roles.labels}
     marked = [np.zeros(len(time), bool), *(_labels_from(file, table) for file in label_files)]
     labels[""] = np.any([*marked, *labels.values()], axis=0)
-    log = Log(
-        without_bad_values(table, roles.quality), scale, time, labels, np.zeros(len(time), bool)
-    )
+    log = Log(without_bad_values(table, roles.quality), scale, time, labels, opens)
     names = {name: name for name in roles.values}
     # A lone "Value" takes the name of its file.
     if len(lone := [*names.keys() - roles.bookkeeping]) == 1 and VALUE_NAME.fullmatch(lone[0]):
         names = {lone[0]: name_of_file(table)}
-    logs = map(_labels_apart, _by_tag(log, roles)) if roles.keys else [log.renamed(names)]
-    return map(_in_one_zone, logs)
+    logs = map(_labels_apart, _by_tag(log, roles, series)) if roles.keys else [log.renamed(names)]
+    for log in map(_on_a_sound_clock, logs):
+        yield log.renamed({name: prefix + name for name in log.table.columns})
 
 
 def _clock_of(table: Table) -> list[str]:
@@ -141,9 +151,8 @@ def _labels_from(path: str, data: Table) -> Mask:
     return attack_rows(table, names or [n for n in table.columns if table.sample(n)][-1:])
 
 
-def _by_tag(log: Log, roles: Roles) -> Iterator[Log]:
+def _by_tag(log: Log, roles: Roles, tags: Indices) -> Iterator[Log]:
     keys = [spellings(log.table, key) for key in roles.keys]
-    tags = combined([codes for _, codes in keys])
     limits.FILE_COLUMNS.check(log.table.source, (int(tags.max()) + 1) * len(roles.values))
     order = np.argsort(tags, kind="stable")
     units = [n for n, kind in log.table.kinds.items() if kind is Kind.TEXT and _UNIT.fullmatch(n)]
@@ -171,12 +180,12 @@ def _labels_apart(log: Log) -> Log:
     return log.renamed({name: name for name in log.table.columns if name not in labels})
 
 
-def _in_one_zone(log: Log) -> Log:
-    if log.scale is not Scale.LOCAL:
-        return log
-    if zone := log.table.source.settings.time_zone:
-        return replace(log, scale=Scale.UTC, time=to_utc(log.table, log.time, zone_named(zone)))
-    return replace(log, time=without_repeated_hours(log.table, log.time))
+def _on_a_sound_clock(log: Log) -> Log:
+    if log.scale is Scale.LOCAL and (zone := log.table.source.settings.time_zone):
+        log = replace(log, scale=Scale.UTC, time=to_utc(log.table, log.time, zone_named(zone)))
+    elif log.scale is Scale.LOCAL:
+        log = replace(log, time=without_repeated_hours(log.table, log.time))
+    return log if log.scale in UNDATED else replace(log, time=onto_first_pass(log.time))
 
 
 def _named_alike(logs: list[Log], known_names: Sequence[str]) -> list[Log]:

@@ -1,5 +1,6 @@
 """Column names: how they are compared, and which process each belongs to."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -33,9 +34,11 @@ def required(
     """The names that the pattern selects, each with a rank that is lower for a closer match."""
     if hits := _hits(pattern, names):
         return hits
+    garbled = "" if pattern.isascii() else " If their names look garbled, set reading.encoding."
     raise FedGCError(
         f"{where}: no {kind} matches {quoted(pattern)} in {setting}."
         f"{did_you_mean(pattern, names)} Correct it or remove it. The {kind}s are {listing(names)}."
+        + garbled
     )
 
 
@@ -57,6 +60,16 @@ def assign_columns(processes: Processes, names: list[str], where: object) -> dic
         if owners:
             assigned[owners[0]].append(name)
     return assigned
+
+
+def file_prefix(path: str, words: Sequence[str]) -> str:
+    """What a file's columns start with: the last of the `words` that stands whole in its path."""
+    found = [
+        (match.end(), len(word), f"{word}_")
+        for word in words
+        for match in re.finditer(rf"(?i)(?<![^\W_]){re.escape(word)}(?![^\W_])", path)
+    ]
+    return max(found)[-1] if found else ""
 
 
 def _hits(pattern: str, names: Sequence[str]) -> dict[str, int]:

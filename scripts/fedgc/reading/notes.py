@@ -16,6 +16,7 @@ class Notes:
     left_out : the warnings that say that data was left out
     incomplete : the columns that were dropped for their holes, or as text
     conventions : what was decided for these files, so that later ones can be read alike
+    words : for each column that has words among its numbers, how many and where
     """
 
     dropped: dict[str, str] = field(default_factory=dict)
@@ -24,6 +25,7 @@ class Notes:
     left_out: list[str] = field(default_factory=list)
     incomplete: set[str] = field(default_factory=set)
     conventions: dict[str, Any] = field(default_factory=dict)
+    words: list[str] = field(default_factory=list)
     files: dict[str, dict[str, Any]] = field(default_factory=dict)
     rows_left_out: dict[str, int] = field(default_factory=dict)
     values_held: dict[str, int] = field(default_factory=dict)

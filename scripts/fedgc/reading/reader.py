@@ -12,6 +12,7 @@ from fedgc.core.arrays import Vector
 from fedgc.core.errors import FedGCError
 from fedgc.reading import limits
 from fedgc.reading.card import data_card
+from fedgc.reading.cleaning.angles import centre_of, parts_of, without_wraps
 from fedgc.reading.cleaning.labels import is_label
 from fedgc.reading.cleaning.screening import screened_record
 from fedgc.reading.cleaning.timeline import build_timeline
@@ -51,8 +52,16 @@ def read_record(
     assigned, acting = _assign(logs, processes, inputs, source)
     groups = assigned | ({_INPUTS: acting} if acting else {})
     values, clock = build_timeline(*_tracks(logs, groups, source), groups, source)
-    given = {name: values.pop(name) for name in acting if name in values}
     _check_rows(len(clock[0]), limits.FEWEST_ROWS, source)
+    centres = {name: centre_of(values[name]) for name in selected(settings.angles, list(values))}
+    values, notes.conventions["angles"] = without_wraps(values, centres), centres
+    for name, centre in centres.items():
+        around = "goes right round, so its sine and cosine stand for it"
+        source.note(f"{name} {around if centre is None else f'was kept within 180° of {centre}°'}.")
+    assigned = {
+        p: [n for name in own for n in parts_of(name, centres)] for p, own in assigned.items()
+    }
+    given = {n: values.pop(n) for name in acting for n in parts_of(name, centres) if n in values}
     if readings is not None:
         readings |= values
     record = screened_record(values, assigned, clock, settings.min_cross_correlation, notes)
@@ -116,7 +125,7 @@ def _assign(
     notes.dropped |= {name: "in no process" for name in names if name not in owned}
     ignored = selected(source.settings.ignore_columns, names)
     notes.dropped |= dict.fromkeys(ignored, "listed in ignore_columns")
-    for key in ("ignore_columns", "on_change"):
+    for key in ("ignore_columns", "on_change", "angles"):
         if unused := [p for p in getattr(source.settings, key) or () if not selected([p], names)]:
             notes.warnings.append(f"reading.{key}: no column matches {listing(unused)}.")
     limits.SENSORS.check(source, len(owned - notes.dropped.keys()))

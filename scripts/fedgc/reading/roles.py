@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedgc.core.arrays import Indices
+from fedgc.reading.cleaning.batches import is_batch
 from fedgc.reading.cleaning.labels import FURTHER_LABEL, is_label
 from fedgc.reading.cleaning.quality import NAME as QUALITY_NAME
 from fedgc.reading.cleaning.quality import find_quality
@@ -16,6 +17,7 @@ from fedgc.reading.formats.arrow import distinct
 from fedgc.reading.formats.cells import Kind
 from fedgc.reading.formats.table import Table
 from fedgc.reading.keys import find_keys
+from fedgc.reading.names import selected
 
 VALUE_NAME = re.compile(
     r"(?i)_?(tag|var|num(eric)?|mess)?[\W_]*(v|val|value|reading|wert|valeur|valor)"
@@ -37,6 +39,7 @@ class Roles:
     keys : those that name a long table's tags, or with several values its machines
     values : the sensors
     quality : a quality column → the values that it speaks for
+    batches : those whose changes are breaks
     bookkeeping : what else holds numbers → what it is
     """
 
@@ -44,13 +47,15 @@ class Roles:
     keys: list[str]
     values: list[str]
     quality: dict[str, list[str]]
+    batches: list[str]
     bookkeeping: dict[str, str]
 
 
-def find_roles(table: Table, clock: list[str], time: Indices) -> Roles:
+def find_roles(table: Table, clock: list[str], time: Indices, is_dated: bool) -> Roles:
     """A later table's columns have the roles that they had, whatever its few rows suggest."""
     settings, before = table.source.settings, _roles_before(table)
-    unknown = [name for name in table.columns if name not in (*clock, *before.get("values", ()))]
+    known = {*clock, *before.get("values", ())}
+    unknown = [name for name in table.columns if name not in known]
     found = [name for name in unknown if is_label(table, name)]
     labels = found if settings.label_columns is None else table.named("label_columns")
     keys, given = table.named("tag_columns"), table.named("value_columns")
@@ -59,6 +64,16 @@ def find_roles(table: Table, clock: list[str], time: Indices) -> Roles:
     taken = {*clock, *labels, *found, *keys, *empty}
     rest = [n for n, kind in table.kinds.items() if n not in taken and kind is not Kind.TIME]
     aside = {n: why for n in rest if n not in given and (why := _bookkeeping(table, n, clock))}
+    # Where the clock may start again with each batch, only the order of the rows tells them apart.
+    order = time if is_dated else np.arange(len(time))
+    spoken_for = {*given, *selected(settings.ignore_columns, rest)}
+    open_to = [name for name in rest if name not in spoken_for]
+    batches = [
+        n
+        for n in open_to
+        if (n in before.get("batches", ()) if before else is_batch(table, n, order))
+    ]
+    aside |= dict.fromkeys(batches, "a batch's number")
     free = [name for name in rest if name not in aside and not QUALITY_NAME.fullmatch(name)]
     numbers = [name for name in free if table.kinds[name] in (Kind.NUMBER, Kind.WORD)]
     named = [name for name in free if VALUE_NAME.fullmatch(name) or name == "state"]
@@ -78,10 +93,23 @@ def find_roles(table: Table, clock: list[str], time: Indices) -> Roles:
     values = [name for name in values if name in rest and name not in quality]
     quality = {mark: [name for name in own if name in values] for mark, own in quality.items()}
     unused = {n: "not in value_columns" for n in numbers if n not in (*keys, *values, *quality)}
-    layout = {"clock": clock, "keys": keys, "values": values, "quality": quality}
+    layout = {
+        "clock": clock,
+        "keys": keys,
+        "values": values,
+        "quality": quality,
+        "batches": batches,
+    }
     if layout not in (layouts := table.source.notes.conventions.setdefault("tables", [])):
         layouts.append(layout)
-    return Roles(labels, keys, values, quality, unused if keys else aside)
+    return Roles(
+        labels=labels,
+        keys=keys,
+        values=values,
+        quality=quality,
+        batches=batches,
+        bookkeeping=unused if keys else aside,
+    )
 
 
 def _roles_before(table: Table) -> dict[str, Any]:

@@ -41,6 +41,9 @@ class ReadingSettings:
     keep_placeholders: bool = default("reading", "keep_placeholders")
     time_format: str | None = default("reading", "time_format")
     interval: str | None = default("reading", "interval")
+    encoding: str | None = default("reading", "encoding")
+    angles: Sequence[str] = default("reading", "angles")
+    file_prefixes: Sequence[str] = default("reading", "file_prefixes")
 
     def lasting(self) -> dict[str, Any]:
         """Those that apply to later files too, as a configuration gives them."""

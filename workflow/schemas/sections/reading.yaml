@@ -6,6 +6,10 @@ properties:
     type: array
     items: {type: string}
     default: []
+  encoding:
+    description: The code page of text files that are not Unicode, such as cp1251, gbk or shift_jis. With auto, Windows-1252.
+    type: string
+    default: auto
   separator:
     description: What stands between the cells of a text file.
     enum: [auto, comma, semicolon, tab, bar, spaces]
@@ -18,6 +22,11 @@ properties:
     description: Names for all columns, in order, where a file has no header or in place of its own.
     type: array
     items: {type: string}
+    default: []
+  file_prefixes:
+    description: Words in the files' paths that tell like units apart. With [unit1, unit2], the column T of unit1_may.csv is unit1_T.
+    type: array
+    items: {type: string, minLength: 1}
     default: []
   tag_columns:
     description: "The columns of a long table that name each row's sensor or machine: auto, a list, or [] for a wide table."
@@ -41,7 +50,7 @@ properties:
     enum: [auto, point, comma]
     default: auto
   missing_values:
-    description: Words or numbers that stand for a bad value, beside the usual ones such as Bad and I/O Timeout.
+    description: Numbers or words that stand for a bad value. Any other word among numbers does too, with a warning.
     type: array
     items: {type: string}
     default: []
@@ -49,6 +58,11 @@ properties:
     description: Whether a number that repeats far outside a column's others, such as -7999, is a real reading.
     type: boolean
     default: false
+  angles:
+    description: The columns, as names or patterns, that hold degrees and wrap around, such as a wind's direction.
+    type: array
+    items: {type: string}
+    default: []
   clock_columns:
     description: "The clock: auto, [column], the date's columns and then the time's, or [] to take the rows as they come."
     anyOf: [{const: auto}, {type: array, items: {type: string}}]

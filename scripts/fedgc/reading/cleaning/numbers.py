@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedgc.core.arrays import Matrix, Vector
+from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.reading.formats import cells
 from fedgc.reading.formats.arrow import as_floats, distinct, matches, to_numpy
 from fedgc.reading.formats.table import Table
 from fedgc.reading.names import folded
-from fedgc.reading.notes import Source
+from fedgc.reading.notes import Source, quoted
 
 BAD = np.inf
 # What leaves no doubt under each decimal mark. An exponent shows that a point is a decimal one.
@@ -28,10 +28,8 @@ _PLAIN = {
 }
 _UNIT = re.compile(rf"\d({cells.UNIT})$")
 _PREFIXES = {"": 1, "n": 1e-9, "µ": 1e-6, "u": 1e-6, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9}
-# As spreadsheets, ledgers and word processors write signs, and keep numbers as text.
-_WRAPPING = re.compile(r"""^(?:'|=?")|"$|^[€$£]\s*|(?<=^-)[€$£]""")
-_NEGATIVE = re.compile(r"^[−–](.*)|^\(([\d.,].*)\)$|^([\d.,].*)-$")
-_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+# What starts as a number does and is none was mistyped, and is no word for a hole.
+_MISTYPED = re.compile(r"[-+]?[.,]?\d")
 
 
 def read_numbers(table: Table, name: str, unit: str = "") -> Vector | None:
@@ -97,10 +95,8 @@ def _parse(table: Table, name: str, unit: str) -> Vector | None:
     # OFF among temperatures is not a temperature of 0.
     if np.isin(values[np.isfinite(values)], (0, 1)).all():
         values = np.fmin(values, state)
-    is_blank = np.array([folded(word) in cells.BLANK_WORDS for word in words])[codes]
-    if (unread := np.isnan(values) & ~is_blank).sum() > np.isfinite(values).sum():
+    if not _words_to_holes(table, name, values, words, codes):
         return None
-    table.refuse(name, unread, "not a number. Fix the cell, or add it to reading.missing_values.")
     if (in_doubt := (by_point < by_comma) | (by_point > by_comma)).any():
         proven = {".": np.isnan(by_comma), ",": np.isnan(by_point)}
         marks = [m for m, rows in proven.items() if (rows & np.isfinite(values)).any()]
@@ -113,16 +109,39 @@ def _parse(table: Table, name: str, unit: str) -> Vector | None:
     return values
 
 
+def _words_to_holes(
+    table: Table, name: str, values: Vector, words: list[str], codes: Indices
+) -> bool:
+    """Make the `values` bad where a word stands. False if the column is text, not numbers."""
+    is_word = (
+        np.isnan(values) & np.array([folded(w) not in cells.BLANK_WORDS for w in words])[codes]
+    )
+    is_unknown = is_word & np.array([not cells.is_bad_word(folded(w)) for w in words])[codes]
+    # A later column is known to be a sensor's, however long that has been down.
+    if is_unknown.sum() > np.isfinite(values).sum() and not table.source.is_later:
+        return False
+    is_mistyped = (
+        is_unknown & np.array([bool(_MISTYPED.match(cells.bare(w))) for w in words])[codes]
+    )
+    table.refuse(
+        name, is_mistyped, "not a number. Fix the cell, or add it to reading.missing_values."
+    )
+    if is_word.any():
+        first = f"{quoted(words[codes[is_word.argmax()]])} in {table.place(is_word.argmax())}"
+        table.source.notes.words.append(f"{name} ({is_word.sum():,}, such as {first})")
+    values[is_word] = BAD
+    return True
+
+
 def _cell(word: str, units: dict[str, float], missing: set[str]) -> tuple[float, float, float]:
     """The value with a decimal point, with a decimal comma, and as a state; NaN for none."""
     text, factor = word, 1.0
     if (found := _UNIT.search(text)) and found[1].strip() in units:
         text, factor = text[: found.start(1)], units[found[1].strip()]
-    digits = _NEGATIVE.sub(r"-\1\2\3", _WRAPPING.sub("", text.translate(_FULL_WIDTH)))
-    point, comma = (factor * cells.number(digits, mark) for mark in ".,")
-    is_word, plain = np.isnan([point, comma]).all(), folded(word)
-    if plain in missing or (is_word and cells.is_bad_word(plain)):
+    # A quality column has put infinity in place of the values that it marks.
+    if (plain := folded(word)) in missing or plain == "inf":
         return BAD, BAD, np.nan
+    point, comma = (factor * cells.number(cells.bare(text), mark) for mark in ".,")
     return point, comma, cells.STATES.get(plain, np.nan)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedgc.core.arrays import Vector
+from fedgc.core.arrays import Mask, Vector
 
 # A logger may have two codes on either side.
 _CODES_A_SIDE = 2
@@ -10,6 +10,9 @@ _RANGES_AWAY = 5
 _SAMPLE, _OUTER = 2000, 20
 # These need not repeat, nor lie as far out.
 _USUAL_CODES = (-999, -999.25, -9999, -32768, -99999, -999999)
+# Codes lie at the end of a register or a display, or just short of it, and may have been scaled.
+_ENDS = np.sort([2**15, 2**16, 2**23, 2**24, 2**31, 2**32, 9999, 99_999, 999_999])
+_SCALES, _CODES_AT_AN_END = np.array([1, 10, 100, 1000]), 8
 
 
 def placeholders_in(values: Vector) -> list[float]:
@@ -23,9 +26,11 @@ def placeholders_in(values: Vector) -> list[float]:
     if len(middle := sample[_OUTER:-_OUTER]):
         known = np.append(known[(known < middle[0]) | (known > middle[-1])], middle)
     levels, counts = np.unique(known, return_counts=True)
-    if (aside := min(_CODES_A_SIDE, (len(levels) - 1) // 2)) < 1:
+    is_at_an_end = _is_at_an_end(levels)
+    if len(levels) < 3 or not len(others := levels[~is_at_an_end]):
         return []
-    low, high = levels[aside], levels[-1 - aside]
+    aside = min(_CODES_A_SIDE, (len(others) - 1) // 2)
+    low, high = others[aside], others[-1 - aside]
     # A few levels are a set point's or a state's, whose range says little.
     reach = high - low if len(levels) >= 10 else 20 * max(abs(low), abs(high), 1)
     below = low - (reach / 2 if low > 0 and len(levels) >= 10 else _RANGES_AWAY * reach)
@@ -34,5 +39,11 @@ def placeholders_in(values: Vector) -> list[float]:
     # A machine may well spend much of its time at full speed.
     is_usual = (counts > len(values) / 5) & (levels > 0) & (levels < 9999)
     is_code = np.isin(levels, _USUAL_CODES) & (levels < low - reach / 10)
-    is_odd = (counts > 1) | (np.abs(levels) > 1e30) | (np.abs(levels) % 1000 == 999)
+    is_odd = (counts > 1) | is_at_an_end | (np.abs(levels) > 1e30) | (np.abs(levels) % 1000 == 999)
     return levels[is_code | (is_far & is_odd & ~is_usual)].tolist()
+
+
+def _is_at_an_end(levels: Vector) -> Mask:
+    digits = np.abs(levels).clip(max=1e12)[:, None] * _SCALES
+    short = _ENDS[np.searchsorted(_ENDS[:-1], digits - 0.5)] - digits
+    return np.any(np.isin(short.round(3), range(_CODES_AT_AN_END)), axis=1)

@@ -13,15 +13,17 @@ from fedgc.reading.cleaning.placeholders import placeholders_in
 from fedgc.reading.clocks.parsing import UNDATED, Scale
 from fedgc.reading.clocks.units import NO_TIME, distinct_times, read_duration, usual_interval
 from fedgc.reading.logs import Log
+from fedgc.reading.names import selected
 from fedgc.reading.notes import Source, listing
 
 # Two exports of one sample may be rounded differently. This is in standard deviations.
 _SAME_VALUE = 0.01
 _MOST_CONFLICTS = 0.2
-_TELL_APART = (
+_AS_KEYS = (
     "If the rows come from different sensors or machines, list the columns that name them in "
-    "reading.tag_columns, or give each its own columns."
+    "reading.tag_columns"
 )
+_TELL_APART = f"{_AS_KEYS}, or the words that tell their files apart in reading.file_prefixes."
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,7 @@ def merge_logs(logs: list[Log], names: Sequence[str], source: Source) -> list[Tr
     """The named tags. Those that hold text or nothing are dropped."""
     groups: dict[tuple[int, ...], dict[str, Vector]] = defaultdict(dict)
     marked, texts, empty = [], [], []
+    angles = selected(source.settings.angles, names)
     for name in names:
         tables = {n: log.table for n, log in enumerate(logs) if name in log.table.columns}
         unit = common_unit(tables.values(), name, source)
@@ -100,16 +103,23 @@ def merge_logs(logs: list[Log], names: Sequence[str], source: Source) -> list[Tr
         elif not np.isfinite(values := np.concatenate([[], *parts])).any():
             empty.append(name)
         else:
-            if codes := [] if source.settings.keep_placeholders else placeholders_in(values):
+            codes = [] if source.settings.keep_placeholders else placeholders_in(values)
+            # Just west of north is far from the other readings, and real.
+            if codes := [c for c in codes if not (name in angles and 0 <= c <= 360)]:
                 values[np.isin(values, codes)] = BAD
-                marked.append(f"{name} ({listing(f'{code:g}' for code in codes)})")
+                marked.append(f"{name} ({listing(f'{code:.10g}' for code in codes)})")
             groups[tuple(tables)][name] = values
     if marked:
         source.called(listing(marked)).warn_of_loss(
-            "these values repeat far outside the others, and were taken as placeholders for no "
+            "these values lie far outside the others, and were taken as placeholders for no "
             "reading. If they are real, set reading.keep_placeholders to true."
         )
-    source.leave_out(texts, "text, not numbers", f"most cells are text, not numbers. {_TELL_APART}")
+    if words := listing(source.notes.words):
+        source.notes.warn_of_loss(
+            f"Words among numbers were taken as holes: {words}. If that is right, list them in "
+            "reading.missing_values."
+        )
+    source.leave_out(texts, "text, not numbers", f"most cells are text, not numbers. {_AS_KEYS}.")
     source.leave_out(empty, "empty", "no cell holds a reading. Check the export.")
     return [_in_order([logs[n] for n in own], values, source) for own, values in groups.items()]
 
@@ -165,5 +175,8 @@ def _report_conflicts(places: list[str], is_one_log: bool, conflicts: Mask, sour
         cause = "The clock may have been set back: if for daylight saving, set reading.time_zone."
         source.notes.warn_of_loss(f"{fact} {fate}. {cause}")
     else:
-        cure = "If the clock lacks seconds, set reading.clock_columns to [] and reading.interval."
+        cure = (
+            "If the clock is too coarse or was set back, name a better one in "
+            "reading.clock_columns, or set that to [] and give reading.interval."
+        )
         raise FedGCError(f"{fact} {_TELL_APART} {cure if is_one_log else 'Or list only one file.'}")

@@ -1,11 +1,12 @@
 """Finding the columns that hold a table's clock."""
 
 import re
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 import numpy as np
 
 from fedgc.reading.clocks.dates import read_day
+from fedgc.reading.clocks.units import SECOND
 from fedgc.reading.formats.cells import Kind, level
 from fedgc.reading.formats.layout import CLOCK_NAME
 from fedgc.reading.formats.table import Table
@@ -24,9 +25,14 @@ _FIELDS = {
     "hour": r"hour|hr|hh|hh:?mm(:?ss)?|hour.?min(ute)?|hrmn|stunde|utc|gmt|(?-i:[CEHLMP][SD]T)",
     "minute": r"minute|min?|mn|(?-i:mm)",
     "second": r"second|sec|ss",
-    "millisecond": r"milli(tm|s|sec(ond)?s?)|msec|ms",
+    "millisecond": r"milli(tm|s|.?sec(ond)?s?)?|m.?secs?|ms",
+    "microsecond": r"micro(s|.?sec(ond)?s?)?|[uµ].?secs?|[uµ]s",
+    "nanosecond": r"nano(s|.?sec(ond)?s?)?|n.?secs?|ns",
+    "fraction": r"frac(tion(al)?)?(.?(of.?)?sec(ond)?s?)?|(sub|centi).?sec(ond)?s?|hundredths",
     "other": r"week(.?day)?|dow|quarter|(day|week|hour|minute).?of.?(the.?)?(day|week|year)",
 }
+# Microseconds in each part of a second. A plain fraction has as many digits as it shows.
+FRACTIONS = {"millisecond": 1000, "microsecond": 1, "nanosecond": 0.001, "fraction": None}
 _DATES_IN_PARTS = ("year month day", "year ordinal", "year day", "month day", "ordinal", "day")
 _TIME_OF_DAY = re.compile(r"(?i)\d+:[\d:.,]+\s*([ap]\.?m\.?)?")
 _DOTTED_TIME = re.compile(r"([01]?\d|2[0-4])\.([0-5]\d)\.[0-5]\d([.,]\d+)?")
@@ -35,14 +41,39 @@ _EPOCH_SECONDS_IN_1990 = 6.3e8
 
 
 def find_clock(table: Table) -> list[str]:
-    """One column; a date and a time of day, each of which may come in parts; or none."""
+    """One column, or a date and a time of day, each of which may come in parts; or none."""
+    names = _to_the_second(table)
+    # A fraction of a second matters where the clock would repeat without it, or stands beside it.
+    if names and (parts := [name for name in table.columns if _is_fraction(table, name)]):
+        stamps, columns = table.sample(names[-1]), list(table.columns)
+        if len(set(stamps)) < len(stamps) or (names[-1], parts[0]) in pairwise(columns):
+            return [*names, parts[0]]
+    return names
+
+
+def _is_fraction(table: Table, name: str) -> bool:
+    if (field := field_of(name)) not in FRACTIONS or table.kinds[name] is not Kind.NUMBER:
+        return False
+    cells = [*table.sample(name), *table.sample(name, spread=True)]
+    largest = max((n for n in map(level, cells) if isinstance(n, float)), default=0)
+    unit = FRACTIONS[field]
+    return largest > 0 if unit is None else SECOND / 10 <= largest * unit < SECOND
+
+
+def _to_the_second(table: Table) -> list[str]:
     times = [name for name, kind in table.kinds.items() if kind is Kind.TIME]
     numeric = [name for name in table.columns if is_numeric_clock(table, name)]
     hours = [n for n in times if _TIME_OF_DAY.fullmatch(table.sample(n)[0]) or is_dotted(table, n)]
-    # Of several, the clock is the one that moves; one in UTC is spared daylight saving.
+    # Of several, the clock is one that moves: in every row, unless the table may be a long one.
+    # One in UTC is spared daylight saving.
+    is_wide = Kind.TEXT not in table.kinds.values()
     dates = sorted(
         (name for name in times if name not in hours),
-        key=lambda name: (len(set(table.sample(name, True))) == 1, "utc" not in name.casefold()),
+        key=lambda name: (
+            len(set(table.sample(name, spread=True))) == 1,
+            is_wide and len(set(cells := table.sample(name))) < 0.9 * len(cells),
+            "utc" not in name.casefold(),
+        ),
     )
     if dates and any(map(_PAST_MIDNIGHT.search, table.sample(dates[0]))):
         return dates[:1]
@@ -56,9 +87,12 @@ def find_clock(table: Table) -> list[str]:
     least = {tuple(run_of("day")): 31}
     parts = [p for p in parts if max(table.whole_numbers(p[-1]) or [0]) > least.get(tuple(p), 0)]
     named = [name for name in table.columns if name in numeric or (hours and _is_day(table, name))]
-    days = dates[:1] or [n for n in named if "dat" in n.casefold()][:1] or next(iter(parts), [])
+    named = [n for n in named if "dat" in n.casefold() or (hours and is_excels_day(table, n))]
+    days = dates[:1] or named[:1] or next(iter(parts), [])
     counted = [name for name in numeric if name not in days]
     within = hours[:1] or counted[:1] or run_of("hour", "minute", "second")
+    if days and hours:
+        within += [n for n in table.columns if {*table.sample(n)} in ({"AM"}, {"PM"}, {"AM", "PM"})]
     is_dated = days and (within or len(days) > 1 or days not in parts)
     return [*days, *within] if is_dated else (hours or numeric)[:1]
 
@@ -78,7 +112,15 @@ def is_dotted(table: Table, name: str) -> bool:
 
 
 def _is_day(table: Table, name: str) -> bool:
-    return table.kinds[name] is Kind.TEXT and bool(read_day(table.sample(name)[0], ""))
+    if table.kinds[name] is Kind.TEXT:
+        return bool(read_day(table.sample(name)[0], ""))
+    is_hinted = re.search("(?i)day|tag|jour|serial|column_1$", name) or CLOCK_NAME.search(name)
+    return bool(is_hinted) and is_excels_day(table, name)
+
+
+def is_excels_day(table: Table, name: str) -> bool:
+    days = table.whole_numbers(name)
+    return bool(days) and 25_000 < min(days) <= max(days) < 75_000
 
 
 def is_numeric_clock(table: Table, name: str) -> bool:

@@ -15,7 +15,7 @@ from fedgc.core.arrays import Indices, Vector
 from fedgc.core.errors import FedGCError
 from fedgc.reading.cleaning.numbers import read_numbers
 from fedgc.reading.clocks.dates import LEAP_DAY, ORDERS, Day, read_day
-from fedgc.reading.clocks.finding import field_of, is_dotted
+from fedgc.reading.clocks.finding import FRACTIONS, field_of, is_dotted, is_excels_day
 from fedgc.reading.clocks.units import DAY, HOUR, MINUTE, SECOND, UNITS, read_duration
 from fedgc.reading.formats.arrow import distinct, matches
 from fedgc.reading.formats.cells import BLANK_WORDS, Kind
@@ -24,7 +24,7 @@ from fedgc.reading.notes import quoted
 
 _EXCEL_DAYS_TO_1970 = 25_569
 _DATE_FIELDS = ("year", "month", "day", "ordinal")
-_SMALL_FIELDS: dict[str | None, int] = {"minute": MINUTE, "second": SECOND, "millisecond": 1000}
+_SMALL_FIELDS: dict[str | None, int] = {"minute": MINUTE, "second": SECOND}
 # Each brings one more way to write a time to hours:minutes.
 _RESPELLINGS = {
     "[\u00a0\u202f]": " ",
@@ -73,6 +73,10 @@ def read_clock(table: Table, names: list[str]) -> ParsedClock:
     if not names:
         interval = read_duration(settings.interval or "1s", "reading.interval")
         return _plain(Scale.ROWS, np.arange(len(table.lines)) * float(interval))
+    if len(names) > 1 and field_of(names[-1]) in FRACTIONS and not settings.time_format:
+        clock, fraction = read_clock(table, names[:-1]), _fraction(table, names[-1])
+        whole = {order: time - time % SECOND for order, time in clock.readings.items()}
+        return replace(clock, readings={order: time + fraction for order, time in whole.items()})
     column = table.columns[names[0]]
     if settings.time_format and not pa.types.is_timestamp(column.type):
         return _from_format(table, names, settings.time_format)
@@ -96,7 +100,8 @@ def read_clock(table: Table, names: list[str]) -> ParsedClock:
     if rest:
         # A report may give the date with a midnight, or only where it changes.
         text = pc.replace_substring_regex(text, r"(?i)[T ](00?:00|12:00(:00)? ?am)[:.0]*$", "")
-        text = pc.binary_join_element_wise(pc.fill_null_forward(text), _text(table, rest[0]), " ")
+        within_day = (_text(table, name) for name in rest[:2])
+        text = pc.binary_join_element_wise(pc.fill_null_forward(text), *within_day, " ")
     return _from_text(table, names[0], text)
 
 
@@ -104,7 +109,22 @@ def _plain(scale: Scale, time: Vector) -> ParsedClock:
     return ParsedClock(scale, dict.fromkeys(ORDERS, time))
 
 
+def _fraction(table: Table, name: str) -> Vector:
+    """Of a second, in microseconds."""
+    values = np.nan_to_num(np.array(read_numbers(table, name), float), posinf=0)
+    digits = max(
+        len(f"{values.max() // 1:.0f}".lstrip("0")), table.source.recall("digits", name) or 0
+    )
+    table.source.remember("digits", name, digits)
+    return values * (FRACTIONS.get(field_of(name) or "") or SECOND / 10**digits)
+
+
 def _text(table: Table, name: str) -> pa.ChunkedArray:
+    if is_excels_day(table, name):
+        days = np.array(read_numbers(table, name), float) - _EXCEL_DAYS_TO_1970
+        return pa.chunked_array([np.where(np.isinf(days), np.nan, days).astype("M8[D]")]).cast(
+            "string"
+        )
     text = pc.utf8_trim_whitespace(table.columns[name].cast(pa.string()))
     if is_dotted(table, name):
         return pc.replace_substring(text, ".", ":", max_replacements=2)
@@ -157,9 +177,12 @@ def _time_of_day(table: Table, names: list[str]) -> Vector | None:
 
 
 def _from_numbers(table: Table, name: str, values: Vector) -> ParsedClock:
-    # A logger that has not yet been told the time writes 0.
-    is_dated = 2 * (values > 3e8).sum() > np.isfinite(values).sum()
-    values[np.isinf(values) | (is_dated & (values == 0))] = np.nan
+    values[np.isinf(values)] = np.nan
+    # A logger that has not yet been told the time counts from 0, far below the times that it knows.
+    if (top := np.fmax.reduce(values)) > 3e8 and not (
+        (values > top / 100) & (values < top / 2)
+    ).any():
+        values[values < top / 100] = np.nan
     low, high, is_whole = np.fmin.reduce(values), np.fmax.reduce(values), not (values % 1 > 0).any()
     if is_whole and any(1990 * 10**n < low and high < 2100 * 10**n for n in (4, 8, 10)):
         with suppress(FedGCError):

@@ -39,6 +39,12 @@ def distinct_times(times: list[Indices]) -> Indices:
     return time[time != np.append(NO_TIME, time[:-1])]
 
 
+def oldest_first(time: Indices) -> Indices:
+    """The rows that have a time, in the file's order or against it."""
+    rows = np.flatnonzero(time != NO_TIME)
+    return rows[::-1] if np.sign(np.diff(time[rows])).sum() < 0 else rows
+
+
 def usual_interval(time: Indices) -> float:
     """The median time between distinct instants that are in order."""
     return float(np.quantile(np.diff(time), 0.5, method="lower")) if len(time) > 1 else SECOND

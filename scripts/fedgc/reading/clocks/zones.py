@@ -7,7 +7,7 @@ import pandas as pd
 
 from fedgc.core.arrays import Indices
 from fedgc.core.errors import FedGCError, did_you_mean
-from fedgc.reading.clocks.units import DAY, HOUR, NO_TIME, usual_interval
+from fedgc.reading.clocks.units import DAY, HOUR, NO_TIME, oldest_first, usual_interval
 from fedgc.reading.formats.table import Table
 
 
@@ -33,7 +33,7 @@ def to_utc(table: Table, local: Indices, zone: ZoneInfo) -> Indices:
             f"{table.place(skipped.argmax())}: {wall[skipped][0]} does not exist in {zone.key}. "
             "If the logger ignores daylight saving, remove reading.time_zone."
         )
-    repeated = (rows := _oldest_first(local))[late[rows] > time[rows]]
+    repeated = (rows := oldest_first(local))[late[rows] > time[rows]]
     for night in np.unique(nights := (local[repeated] + DAY // 2) // DAY):
         hour = repeated[nights == night]
         steps = np.diff(local[hour], prepend=local[hour[0]] - 1)
@@ -49,7 +49,7 @@ def to_utc(table: Table, local: Indices, zone: ZoneInfo) -> Indices:
 
 def without_repeated_hours(table: Table, local: Indices) -> Indices:
     """With no zone given, warn of jumps that look like daylight saving, and never mix two hours."""
-    steps = np.diff(known := local[_oldest_first(local)])
+    steps = np.diff(known := local[oldest_first(local)])
     if not (is_odd := (steps < 0) | (steps > HOUR)).any() or (steps < 0).mean() > 0.01:
         return local
     interval = usual_interval(np.unique(known))
@@ -63,8 +63,3 @@ def without_repeated_hours(table: Table, local: Indices) -> Indices:
             warn = table.source.warn_of_loss if after < before else table.source.warn
             warn(f"{fact}. {effect}. Set reading.time_zone to read across it.")
     return local
-
-
-def _oldest_first(time: Indices) -> Indices:
-    rows = np.flatnonzero(time != NO_TIME)
-    return rows[::-1] if np.sign(np.diff(time[rows])).sum() < 0 else rows

@@ -47,7 +47,12 @@ _ON = "on true yes active open opened running run enabled ein wahr vrai"
 STATES = dict.fromkeys(_OFF.split(), 0.0) | dict.fromkeys(_ON.split(), 1.0)
 
 _ANY_NUMBER = "|".join(number.pattern for number in _NUMBERS.values())
-_IS_NUMBER = re.compile(rf"['(−€$£]*(?:{_ANY_NUMBER})[-)]?(?:{UNIT})?", re.ASCII)
+_IS_NUMBER = re.compile(rf"(?:{_ANY_NUMBER})(?:{UNIT})?", re.ASCII)
+# As loggers, spreadsheets, ledgers and word processors write signs, and keep numbers as text.
+_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_TO_ASCII |= dict.fromkeys([*range(0x2010, 0x2016), 0x2212, 0xFE63], ord("-"))
+_WRAPPING = re.compile(r"""^(?:'|=?")|"$|^[€$£]\s*|(?<=^[-+])[€$£\s]+""")
+_NEGATIVE = re.compile(r"^\(([\d.,][-+\d.,'\seE]*)\)$|^([\d.,].*?)\s*-$")
 _DATE = (
     r"\d{1,4}[-/]\d{1,2}[-/]\d{1,4}|\d\d?\. ?\d\d?\. ?(?:\d\d){1,2}"
     r"|\d{4}\.\d\d?\.\d\d?|\d{8}[T_ ]\d\d:?\d\d|\d\d[A-Za-z]{3}\d{4}"
@@ -75,10 +80,15 @@ def kind_of(cell: str) -> Kind:
         return Kind.EMPTY
     if _IS_TIME.fullmatch(cell):
         return Kind.TIME
-    if _IS_NUMBER.fullmatch(cell):
+    if _IS_NUMBER.fullmatch(bare(cell)):
         return Kind.NUMBER
     word = cell.casefold()
     return Kind.WORD if word in STATES or word in _BAD_WORDS or word in BLANK_WORDS else Kind.TEXT
+
+
+def bare(cell: str) -> str:
+    """A number without its wrapping, and with a plain sign right in front of it."""
+    return _NEGATIVE.sub(r"-\1\2", _WRAPPING.sub("", cell.translate(_TO_ASCII)))
 
 
 def usual_kind(cells: Iterable[str]) -> Kind:
@@ -113,5 +123,6 @@ def level(cell: str) -> float | str:
 
 def shown_decimal_mark(cells: Iterable[str]) -> str | None:
     """The decimal mark that these cells prove, if just one: 0,5 proves it, and 1,234 does not."""
-    fits = {"".join(m for m in ".," if _NUMBERS[m].fullmatch(c.strip())) for c in cells}
+    numbers = (bare(cell.strip()) for cell in cells)
+    fits = {"".join(m for m in ".," if _NUMBERS[m].fullmatch(c)) for c in numbers}
     return next(iter(proven)) if len(proven := fits & {".", ","}) == 1 else None

@@ -60,7 +60,9 @@ def find_layout(source: Source, rows: Mapping[int, list[str]]) -> Layout:
         raise FedGCError(f"{source}: reading.header_line must be 0 or from 1 to {lines[-1]}.")
     line = None if header is None else lines[header]
     names = list(settings.column_names) or (_aligned(rows[line], kinds, body) if line else [])
-    if names and all(any(map(str.strip, row[len(names) :])) for row in body):
+    # A second header with more columns is refused where it stands.
+    has_one_header = sum(row[:2] == rows[line][:2] for row in head) == 1 if line else True
+    if names and has_one_header and all(any(map(str.strip, row[len(names) :])) for row in body):
         given = "reading.column_names" if settings.column_names else "the header"
         raise FedGCError(
             f"{source}, line {line or 1}: {given} has {len(names)} names, but the rows have "

@@ -13,6 +13,8 @@ from fedgc.reading.formats.rows import Row
 SPACES, WIDE_SPACES = " ", "  "
 SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "spaces": SPACES}
 _DECLARATION = re.compile(r'"?sep=(.)"?\W*', re.IGNORECASE)
+# Single spaces separate the values after a time, though two stand in front of it.
+_RUNS_ON = re.compile(r":\d\d\S* ([AP]M )?[-+]?\d+([.,]\d| [-+]?\d)")
 _SAMPLE_LINES = 12
 _SAMPLE_CHARACTERS = 1000
 
@@ -33,7 +35,7 @@ def find_separator(head: Sequence[str]) -> str:
     if scores[best] and (best != "," or is_listed or scores[SPACES] <= max(0.95, scores[best])):
         return best
     widths = {len(_cells(line, WIDE_SPACES)) for line in (*lines[:1], *sample)}
-    if len(widths) == 1 and scores[WIDE_SPACES] > 0.9:
+    if len(widths) == 1 and scores[WIDE_SPACES] > 0.9 and not any(map(_RUNS_ON.search, sample)):
         return WIDE_SPACES
     return SPACES if scores[SPACES] else ","
 
