@@ -78,6 +78,13 @@ def test_a_finer_stretch_gives_a_row_for_each_interval(load, fine, layout):
     assert "the interval changes" in result[0].left_out[0]
 
 
+@pytest.mark.parametrize(("first", "second", "cure"), [(40, 60, "1min"), (60, 600, "10min")])
+def test_any_other_change_of_interval_is_named(load, first, second, cure):
+    seconds = np.cumsum([first] * 120 + [second] * 80)
+    record, _ = load(table(time=[START + timedelta(seconds=int(s)) for s in seconds]))
+    assert f"Set reading.resample to {cure}," in record.warnings[0]
+
+
 @pytest.mark.parametrize(
     "codes",
     [
@@ -167,6 +174,13 @@ def test_the_fraction_of_a_second_in_its_own_column(load, name, unit, form):
     result = load(table(**columns, **{name: [time.microsecond / unit for time in clock]}))
     assert_holds(result, VALUES, NAMES)
     assert result[0].time.tolist() == clock
+
+
+def test_a_fraction_beside_a_clock_that_does_not_repeat_is_a_sensor(load):
+    share = np.random.default_rng(0).random(ROWS).round(3)
+    assert_holds(
+        load(table(time=CLOCK, fraction=share)), np.c_[share, VALUES], ["fraction", *NAMES]
+    )
 
 
 def test_of_two_clocks_the_finer_is_used(load):

@@ -43,11 +43,14 @@ _EPOCH_SECONDS_IN_1990 = 6.3e8
 def find_clock(table: Table) -> list[str]:
     """One column, or a date and a time of day, each of which may come in parts; or none."""
     names = _to_the_second(table)
-    # A fraction of a second matters where the clock would repeat without it, or stands beside it.
-    if names and (parts := [name for name in table.columns if _is_fraction(table, name)]):
-        stamps, columns = table.sample(names[-1]), list(table.columns)
-        if len(set(stamps)) < len(stamps) or (names[-1], parts[0]) in pairwise(columns):
-            return [*names, parts[0]]
+    if names and (
+        part := next((name for name in table.columns if _is_fraction(table, name)), None)
+    ):
+        stamps = table.sample(names[-1])
+        signs = len(set(stamps)) < len(stamps), (names[-1], part) in pairwise(table.columns)
+        # The clock repeats without it, or stands beside it. A mere "fraction" may be a sensor.
+        if all(signs) if field_of(part) == "fraction" else any(signs):
+            return [*names, part]
     return names
 
 
@@ -119,8 +122,10 @@ def _is_day(table: Table, name: str) -> bool:
 
 
 def is_excels_day(table: Table, name: str) -> bool:
+    """From 1968 to 2105. A date such as 050324 has a zero in front, or moves in great strides."""
     days = table.whole_numbers(name)
-    return bool(days) and 25_000 < min(days) <= max(days) < 75_000
+    is_in_range = bool(days) and 25_000 < min(days) <= max(days) < min(75_000, min(days) + 10_000)
+    return is_in_range and not table.sample(name)[0].startswith("0")
 
 
 def is_numeric_clock(table: Table, name: str) -> bool:

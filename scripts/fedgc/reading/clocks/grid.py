@@ -11,6 +11,7 @@ from fedgc.reading.notes import Source
 
 # A silence this many times longer than the usual ones is an outage, even if tags log on change.
 _OUTAGE = 20
+_GAPS_ON_END = 10
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ def build_grid(logged: Indices, busiest: Indices, columns: int, source: Source) 
             )
         time = _covering(logged[:1], logged, interval)
     else:
+        _warn_of_another_interval(busiest, interval, source)
         if len(time := base) < len(logged):
             notes.decisions.append(
                 "The tags are logged at different instants. Each row has their latest values at "
@@ -110,7 +112,7 @@ def without_extras(logged: Indices, all_own: Indices, paced: Indices, source: So
         source.warn_of_loss(
             f"the interval changes. {len(extras):,} of {len(all_own):,} times lie between the rows "
             f"that are {spell_duration(usual_interval(paced))} apart, and were left out. To use "
-            "them, read that stretch alone, with reading.resample, reading.start and reading.end."
+            "them, export that stretch alone."
         )
     return np.setdiff1d(logged, extras) if len(extras) else logged
 
@@ -119,6 +121,19 @@ def is_steady(time: Indices) -> bool:
     """Whether the instants come at one interval, apart from holes."""
     is_usual = np.abs(np.diff(time) / usual_interval(time) - 1) < 0.4
     return len(is_usual) >= 10 and bool(is_usual.mean() > 0.8)
+
+
+def _warn_of_another_interval(time: Indices, interval: float, source: Source) -> None:
+    """Equal gaps on end are no holes and no jitter, but a logger that was set differently."""
+    gaps = np.diff(time)[: (len(time) - 1) // _GAPS_ON_END * _GAPS_ON_END].reshape(-1, _GAPS_ON_END)
+    usual = np.median(gaps, axis=1)
+    others = usual[(np.ptp(gaps, axis=1) < usual / 5) & (np.abs(usual / interval - 1) > 0.15)]
+    if len(others):
+        short, long = map(spell_duration, sorted([interval, others.max()]))
+        source.warn(
+            f"the interval changes between {short} and {long}, and a lag of one row is not the "
+            f"same time throughout. Set reading.resample to {long}, or choose one stretch."
+        )
 
 
 def _native_sampling(logged: Indices, busiest: Indices) -> tuple[float, Indices | None]:

@@ -73,7 +73,11 @@ def read_clock(table: Table, names: list[str]) -> ParsedClock:
     if not names:
         interval = read_duration(settings.interval or "1s", "reading.interval")
         return _plain(Scale.ROWS, np.arange(len(table.lines)) * float(interval))
-    if len(names) > 1 and field_of(names[-1]) in FRACTIONS and not settings.time_format:
+    if (
+        len(names) > 1
+        and field_of(names[-1]) in FRACTIONS
+        and "%f" not in (settings.time_format or "")
+    ):
         clock, fraction = read_clock(table, names[:-1]), _fraction(table, names[-1])
         whole = {order: time - time % SECOND for order, time in clock.readings.items()}
         return replace(clock, readings={order: time + fraction for order, time in whole.items()})
