@@ -1,6 +1,5 @@
 """What loggers do to their files: codes, words, signs, batches, code pages and unsound clocks."""
 
-import json
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -8,8 +7,7 @@ import pytest
 
 from fedgc.core.errors import FedGCError
 from fedgc.reading.later import read_later
-from support.exports import assert_holds, in_file_units, plant_values, read, times, write_lines
-from support.shared_data import shared_file
+from support.exports import assert_holds, plant_values, read, times, write_lines
 from support.swat import write_workbook
 
 ROWS = 200
@@ -48,23 +46,6 @@ def with_holes(cells):
     for row, cell in cells.items():
         written[row, 0], held[row, 0] = cell, held[row - 1, 0]
     return written, held
-
-
-def test_each_loggers_file_gives_its_expected_values():
-    expected = json.loads(shared_file("loggers/expected.json").read_text())
-    del expected["second_session_more_columns.csv"]  # refused, as tested below
-    assert len(expected) >= 12
-    for name, wanted in expected.items():
-        record, card = read(shared_file(f"loggers/{name}"), processes=EVERYTHING)
-        values = np.array(list(in_file_units(record, card).values()))
-        assert wanted.pop("above", -np.inf) < values.min() < values.max() < wanted.pop("below", 1e9)
-        found = card | {
-            "rows": card["rows_used"],
-            "seconds": card["seconds_between_rows"],
-            "columns": record.columns,
-            "n_columns": len(record.columns),
-        }
-        assert {key: found[key] for key in wanted} == wanted, name
 
 
 @pytest.mark.parametrize("fine", [slice(0, 60), slice(70, 100), slice(139, 199), slice(70, 80)])

@@ -61,6 +61,8 @@ def build_grid(logged: Indices, busiest: Indices, columns: int, source: Source) 
         logged, busiest = without_extras(logged, busiest, paced, source), paced
     native, base = _native_sampling(logged, busiest)
     interval = resample or native
+    if not resample:
+        _warn_of_another_interval(busiest, interval, source)
     if resample or base is None:
         if not resample:
             notes.warnings.append(
@@ -69,7 +71,6 @@ def build_grid(logged: Indices, busiest: Indices, columns: int, source: Source) 
             )
         time = _covering(logged[:1], logged, interval)
     else:
-        _warn_of_another_interval(busiest, interval, source)
         if len(time := base) < len(logged):
             notes.decisions.append(
                 "The tags are logged at different instants. Each row has their latest values at "
