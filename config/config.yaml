@@ -68,6 +68,9 @@ diagnose:
   end: null
   # Whether to check the data set's own files too, with the rows that they label as attack.
   labelled: false
+  # Periods of the later files to take as normal, such as a standby pump's run. Each is a start and
+  # an end, as events.csv gives them.
+  accept: []
   # The share of normal rows that may alarm.
   false_alarms: 0.005
 

@@ -6,7 +6,7 @@ The names in ``__all__`` are the public Python interface. Everything else is pri
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.errors import FedGCError, FedGCWarning
 
 if TYPE_CHECKING:
     from fedgc import finite
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "FedGCError",
+    "FedGCWarning",
     "__version__",
     "find_changes",
     "find_edges",

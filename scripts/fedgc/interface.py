@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from fedgc.core.defaults import as_keywords
-from fedgc.core.errors import FedGCError
-from fedgc.links.frames import own_index, period_in, record_of_frames, zone_name
+from fedgc.core.errors import FedGCError, did_you_mean, warn_of
+from fedgc.links.federation import find_links
+from fedgc.links.frames import Given, record_of_frames
+from fedgc.links.indexes import period_in
 from fedgc.links.inputs import with_inputs
-from fedgc.links.plant import fit_links, with_gains
 from fedgc.links.settings import EdgeSettings
+from fedgc.links.tables import edge_table
 from fedgc.reading.record import Record
 
 if TYPE_CHECKING:
     from fedgc.diagnosis.plant import Plant
+    from fedgc.diagnosis.upsets.later_files import FilesRead
 
 File = str | os.PathLike[str]
 
@@ -35,10 +38,10 @@ class Readings(Mapping[str, pd.DataFrame]):
         inputs: pd.DataFrame,
         card: dict[str, Any],
         record: Record,
-        reading: dict[str, Any],
+        files_read: FilesRead,
     ):
         self._frames, self.inputs, self.card, self._record = frames, inputs, card, record
-        self._reading = reading
+        self.files_read = files_read
 
     def __getitem__(self, process: str) -> pd.DataFrame:
         # A change to the frame would not reach the screened record, so it must not seem to.
@@ -83,6 +86,7 @@ def read(
     >>> record = fedgc.read("monday.csv", {"boiler": "P1_*", "turbine": "P2_*"})
     >>> record["boiler"].describe()
     """
+    from fedgc.diagnosis.upsets.later_files import FilesRead
     from fedgc.pipeline.planning.sources import matching_files
     from fedgc.pipeline.settings.validation import validated
     from fedgc.reading.reader import ReadingSettings, read_record
@@ -91,17 +95,24 @@ def read(
         listed = [given] if isinstance(given, str | os.PathLike) else given
         return matching_files([os.fspath(path) for path in listed])
 
-    labels = paths(reading.pop("label_files", []))
+    labels = paths(reading.pop("label_files", None) or [])
     given = {key: value for key, value in reading.items() if value is not None}
-    entry = {"files": paths(files), "processes": processes, "inputs": inputs, "reading": given}
+    entry = {
+        "files": paths(files),
+        "processes": processes,
+        "inputs": () if inputs is None else inputs,
+        "reading": given,
+    }
     entry = validated({"datasets": {"read": entry}})["datasets"]["read"]
     if not (entry["files"] and entry["processes"]):
         raise FedGCError('read needs files and processes, as in read("a.csv", {"boiler": "P1_*"}).')
     settings = ReadingSettings(**as_keywords(entry["reading"]), label_files=labels)
     columns: dict[str, Any] = {}
-    record, card = read_record(
-        list(map(Path, entry["files"])), entry["processes"], settings, columns, entry["inputs"]
-    )
+    found = list(map(Path, entry["files"]))
+    chosen = entry["reading"] | {"label_files": [str(Path(x).absolute()) for x in labels]}
+    files_read = FilesRead.now(found, chosen)
+    record, card = read_record(found, entry["processes"], settings, columns, entry["inputs"])
+    warn_of(record.left_out)
     index = pd.Index(record.step, name="step")
     if record.time is not None:
         index = pd.DatetimeIndex(record.time, name="time", tz=pd.Timestamp(card["start"]).tz)
@@ -109,7 +120,7 @@ def read(
     for process, used in record.processes.items():
         own = {*used, *record.set_aside[process]}
         frames[process] = pd.DataFrame({n: x for n, x in columns.items() if n in own}, index)
-    return Readings(frames, pd.DataFrame(record.inputs, index), card, record, entry["reading"])
+    return Readings(frames, pd.DataFrame(record.inputs, index), card, record, files_read)
 
 
 def fit(
@@ -140,26 +151,35 @@ def fit(
     Returns
     -------
     plant : the model, with ``edges``, ``tags``, ``changes``, ``oscillations``,
-        ``diagnose(later)``, ``plot()`` and ``save(path)``
+        ``sensitivity``, ``warnings``, ``diagnose(later)``, ``plot()`` and ``save(path)``
 
     Raises
     ------
     FedGCError
         If the data or a setting cannot be used. The message says how to mend it.
 
+    Warns
+    -----
+    FedGCWarning
+        For any data that is left out. ``plant.warnings`` has the same lines.
+
     Examples
     --------
     >>> plant = fedgc.fit({"boiler": y1, "turbine": y2})
     >>> plant.edges.query("detected")
     """
-    from fedgc.diagnosis.plant import with_normal
+    from fedgc.diagnosis.fitting import completed
     from fedgc.diagnosis.upsets.normal import learn_plant
 
     options = {"fdr": fdr, "max_lag": max_lag, "order": order, "max_states": max_states}
-    plant, record = _examined(processes, inputs=inputs, **options)
-    reading = processes._reading if isinstance(processes, Readings) else {}
-    normal = learn_plant(record, EdgeSettings(fdr, max_lag, order, max_states), reading)
-    return with_normal(with_gains(plant, record), normal)
+    given, settings = _prepared(processes, inputs=inputs, **options)
+    plant, normal = _examined(given, settings), learn_plant(given.record, settings)
+    if normal and given.index is not None:
+        normal = normal.labelled_by(given.index)
+    warn_of(
+        [*given.record.left_out, *plant.findings.left_out, *(normal.left_out() if normal else ())]
+    )
+    return completed(plant, given.record, normal)
 
 
 def find_edges(processes: Mapping[str, Any], **settings: Any) -> pd.DataFrame:
@@ -169,7 +189,10 @@ def find_edges(processes: Mapping[str, Any], **settings: Any) -> pd.DataFrame:
     --------
     >>> fedgc.find_edges({"boiler": y1, "turbine": y2}, fdr=0.01)
     """
-    return fit_links(*_prepared(processes, **settings)).edges
+    given, options = _prepared(processes, **settings)
+    findings = find_links(given.record, options, given.offsets)
+    warn_of([*given.record.left_out, *findings.left_out])
+    return edge_table(findings)
 
 
 def find_changes(
@@ -190,13 +213,13 @@ def find_changes(
     """
     from fedgc.diagnosis.changes.periods import named_periods
 
-    periods, index = named_periods(before, after), own_index(processes)
-    if periods and index is not None:
-        periods = period_in(index, before), period_in(index, after)
-    table = _examined(processes, periods, **settings)[0].changes
-    if index is not None and not isinstance(index, pd.DatetimeIndex):
-        table["when"] = table["when"].map(dict(enumerate(index)))
-    return table
+    periods = named_periods(before, after)
+    given, options = _prepared(processes, **settings)
+    if periods and given.index is not None:
+        periods = period_in(given.index, before), period_in(given.index, after)
+    plant = _examined(given, options, periods)
+    warn_of([*given.record.left_out, *plant.findings.left_out])
+    return plant.changes
 
 
 def find_oscillations(processes: Mapping[str, Any], **settings: Any) -> pd.DataFrame:
@@ -206,24 +229,31 @@ def find_oscillations(processes: Mapping[str, Any], **settings: Any) -> pd.DataF
     --------
     >>> fedgc.find_oscillations(record)[["period", "source", "grade"]]
     """
-    return _examined(processes, **settings)[0].oscillations
+    given, options = _prepared(processes, **settings)
+    plant = _examined(given, options)
+    warn_of([*given.record.left_out, *plant.findings.left_out])
+    return plant.oscillations
 
 
-def _examined(
-    processes: Mapping[str, Any], periods: Any = None, **settings: Any
-) -> tuple[Plant, Record]:
-    from fedgc.diagnosis.plant import plant_of_record
+def _examined(given: Given, settings: EdgeSettings, periods: Any = None) -> Plant:
+    from fedgc.diagnosis.fitting import message_of, plant_of_messages
 
-    record, options, offsets = _prepared(processes, **settings)
-    plant, index = plant_of_record(record, options, periods, offsets), own_index(processes)
-    if plant.dynamics and isinstance(index, pd.DatetimeIndex):
-        plant = replace(plant, dynamics=replace(plant.dynamics, zone=zone_name(index)))
-    return plant, record
+    messages = [message_of(given.record.only(name), settings) for name in given.record.processes]
+    plant = plant_of_messages(messages, settings, periods, given.offsets)
+    if plant.dynamics and given.index is not None:
+        plant = replace(plant, dynamics=plant.dynamics.labelled_by(given.index))
+    return plant
 
 
 def _prepared(
     processes: Mapping[str, Any], inputs: Any = None, **options: Any
-) -> tuple[Record, EdgeSettings, list[str]]:
+) -> tuple[Given, EdgeSettings]:
+    known = ["inputs", *(field.name for field in fields(EdgeSettings))]
+    for key in options.keys() - known:
+        raise FedGCError(
+            f'There is no setting "{key}".{did_you_mean(key, known)} The settings are '
+            f"{', '.join(known)}."
+        )
     if not isinstance(processes, Mapping) or len(processes) < 2:
         raise FedGCError(
             'Links need two or more processes by name, as in {"boiler": y1, "turbine": y2}.'
@@ -238,11 +268,13 @@ def _prepared(
             )
         processes, patterns = {**processes, _INPUTS: inputs}, [_INPUTS]
     if isinstance(processes, Readings):
-        record, offsets = processes._record, list[str]()
+        index = processes.inputs.index
+        given = Given(processes._record, [], None if index.name == "step" else index)
     else:
-        record, offsets = record_of_frames(processes)
-    record = with_inputs(record, patterns) if patterns else record
-    return record, settings, offsets
+        given = record_of_frames(processes)
+    return replace(
+        given, record=with_inputs(given.record, patterns)
+    ) if patterns else given, settings
 
 
 def load(path: File) -> Plant:

@@ -112,9 +112,9 @@ def reconstruction():
         "BATADAL": batadal(),
         "Simulated loops": loops,
     }.items():
-        record, best = record_of_frames(plant)[0], []
+        record, best = record_of_frames(plant).record, []
         for process in record.processes:
-            message, _ = site_message(own := record.only(process), EdgeSettings())
+            message = site_message(own := record.only(process), EdgeSettings())
             for series, sensor in zip(
                 message.series[: message.order - message.swings], message.sensor_of, strict=False
             ):

@@ -37,7 +37,12 @@ def tennessee():
     normal = pd.concat([short, long[:1] * np.nan, long], ignore_index=True)
     faulty = slice(plant["first_faulty_row"], len(long))
     for method, learn in METHODS.items():
-        check, found, false, right = learn(record_of_frames(by_unit(normal, units))[0]), [], [], []
+        check, found, false, right = (
+            learn(record_of_frames(by_unit(normal, units)).record),
+            [],
+            [],
+            [],
+        )
         for fault, roots in plant["root_units"].items():
             outcome = check(by_unit(tennessee_eastman(f"d{fault:0>2}_te.dat.gz")[0], units))
             false.append(outcome.alarm[: faulty.start].mean())
@@ -66,7 +71,7 @@ def batadal():
     for rows, _ in attacks:
         marked[rows] = 1
     for method, learn in METHODS.items():
-        outcome = learn(record_of_frames(by_unit(normal, zones))[0])(by_unit(later, zones))
+        outcome = learn(record_of_frames(by_unit(normal, zones)).record)(by_unit(later, zones))
         found = {x.measure: x.value for x in against_labels(outcome.alarm, [], {"": marked})}
         right = sum(bool((x := outcome.blame(rows)) and x.root in own) for rows, own in attacks)
         print(

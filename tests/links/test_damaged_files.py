@@ -7,7 +7,7 @@ import pytest
 
 from fedgc import FedGCError, fit, load
 from fedgc.diagnosis.dynamics import TABLES
-from fedgc.diagnosis.plant import plant_of_messages
+from fedgc.diagnosis.fitting import plant_of_messages
 from fedgc.links.frames import record_of_frames
 from fedgc.links.message_file import load_message, save_message
 from fedgc.links.settings import EdgeSettings
@@ -66,8 +66,8 @@ def refusals(whole, use, tries):
 
 @pytest.mark.parametrize("sensors", [2, 8], ids=["surprises", "states"])
 def test_a_damaged_message(sensors, tmp_path):
-    record, _ = record_of_frames(chain(rows=300, sensors=sensors))
-    first, second = (site_message(record.only(name), EdgeSettings())[0] for name in "ab")
+    record = record_of_frames(chain(rows=300, sensors=sensors)).record
+    first, second = (site_message(record.only(name), EdgeSettings()) for name in "ab")
     save_message(tmp_path / "a.npz", first)
 
     def use(path):

@@ -28,7 +28,7 @@ def site(values, name="a", **settings):
     rows = np.arange(len(values))
     return site_message(
         Record(values, {name: names}, 0 * rows, rows, None), EdgeSettings(**settings)
-    )[0]
+    )
 
 
 def test_factor_analysis_agrees_with_scikit_learn():

@@ -8,6 +8,7 @@ dependencies:
   - pip:
       - charset-normalizer==3.5.3
       - dp-accounting==0.6.0
+      - filelock==4.7.0
       - jinja2==3.1.6
       - jsonschema==4.26.0
       - matplotlib==3.11.2

@@ -17,7 +17,7 @@ if (LIBRARY / "fedgc").is_dir():
 
 from fedgc.core.defaults import check_yaml
 from fedgc.core.errors import FedGCError
-from fedgc.core.locations import PACKAGE, PROJECT, WORKFLOW
+from fedgc.core.locations import OVERWRITTEN, PACKAGE, PROJECT, WORKFLOW
 from fedgc.pipeline.planning.fingerprints import content_digest
 from fedgc.pipeline.planning.jobs import describe_job, files_by_role
 from fedgc.pipeline.planning.sources import expanded, no_later_rows, sources_of
@@ -93,9 +93,11 @@ def setting(section, key):
     return lambda wildcards: dataset_of(wildcards).settings[section][key]
 
 
-def series_to_send(wildcards):
-    edges = dataset_of(wildcards).settings["edges"]
-    return {key: edges[key] for key in ("order", "max_states")}
+def section_with(section, *keys):
+    return lambda wildcards: {key: setting(section, key)(wildcards) for key in keys}
+
+
+series_to_send = section_with("edges", "order", "max_states")
 
 
 def only_if(condition, pattern):
@@ -166,16 +168,27 @@ def warn_if_missing(name, path):
         )
 
 
-def raw_digests(wildcards):
+def digests_of(sources, made_in):
     """The contents of the user's own files. Those that rules make are tracked through the rules."""
-    sources = SOURCES[wildcards.dataset]
-    if is_simulated(wildcards):
-        return {}
     return {
         path: content_digest(Path(path))
         for path in sources.files + sources.label_files
-        if not path.startswith("resources/downloads")
+        if not path.startswith(("resources/downloads", f"results/{made_in}/simulated"))
     }
+
+
+def raw_digests(wildcards):
+    return digests_of(SOURCES[wildcards.dataset], wildcards.dataset)
+
+
+def later_digests(wildcards):
+    return digests_of(SOURCES[wildcards.dataset].later, wildcards.dataset)
+
+
+def overwritten_by_a_command(wildcards):
+    """Snakemake would take what a command wrote into the folder for its own, fresh result."""
+    mark = Path("results", wildcards.dataset, OVERWRITTEN)
+    return [str(mark)] if mark.exists() else []
 
 
 def later_files(wildcards):
@@ -193,9 +206,7 @@ def unless_private(pattern):
 
 
 def diagnosis_in_report(wildcards):
-    names = (
-        "diagnosis/verdict.npz diagnosis/notes.npz diagnosis/later.parquet events.csv"
-    )
+    names = "diagnosis/verdict.npz diagnosis/later.parquet events.csv"
     is_diagnosed = SOURCES[wildcards.dataset].later
     return [
         f"results/{wildcards.dataset}/{name}" for name in names.split() if is_diagnosed

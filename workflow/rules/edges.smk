@@ -6,7 +6,6 @@ rule write_message:
         record="results/{dataset}/record.parquet",
     output:
         message="results/{dataset}/messages/{process}.npz",
-        fit="results/{dataset}/fits/sites/{process}.npz",
     log:
         "results/{dataset}/logs/site/{process}.log",
     conda:
@@ -26,6 +25,7 @@ rule write_message:
 rule combine_messages:
     input:
         messages=for_each_process("results/{dataset}/messages/{process}.npz"),
+        overwritten=overwritten_by_a_command,
     output:
         edges="results/{dataset}/edges.csv",
         summary="results/{dataset}/edges.json",
@@ -53,13 +53,14 @@ rule combine_messages:
 rule assemble_plant:
     input:
         server="results/{dataset}/fits/server.npz",
-        sites=for_each_process("results/{dataset}/fits/sites/{process}.npz"),
         models=unless_private(NORMAL_MODELS),
         normal=unless_private(NORMAL_MESSAGES),
         record="results/{dataset}/record.parquet",
     output:
         plant="results/{dataset}/plant.npz",
         tags="results/{dataset}/tags.csv",
+        sensitivity="results/{dataset}/sensitivity.csv",
+        episodes="results/{dataset}/episodes.csv",
     log:
         "results/{dataset}/logs/plant.log",
     conda:
@@ -69,7 +70,9 @@ rule assemble_plant:
         mem_mb=memory(600, 5),
         runtime=minutes(10, 0.1),
     params:
-        job=job("links.assemble_plant"),
+        job=job(
+            "links.assemble_plant", false_alarms=setting("diagnose", "false_alarms")
+        ),
         files=files_by_role,
     shell:
         RUN_STAGE

@@ -18,7 +18,7 @@ rule learn_process:
         mem_mb=memory(600, 10),
         runtime=minutes(10, 0.02),
     params:
-        job=job("upsets.learn_process", "reading", states=series_to_send),
+        job=job("upsets.learn_process", states=series_to_send),
         files=files_by_role,
     shell:
         RUN_STAGE
@@ -28,10 +28,10 @@ rule read_later:
     input:
         files=later_files,
         labels=lambda wildcards: SOURCES[wildcards.dataset].later.label_files,
-        record="results/{dataset}/record.parquet",
+        models=for_each_process(NORMAL_MODELS),
     output:
         later="results/{dataset}/diagnosis/later.parquet",
-        notes="results/{dataset}/diagnosis/notes.npz",
+        accepted="results/{dataset}/diagnosis/accepted.parquet",
     log:
         "results/{dataset}/logs/later.log",
     conda:
@@ -43,11 +43,8 @@ rule read_later:
     params:
         job=job(
             "upsets.read_later",
-            "reading",
-            period=lambda wildcards: {
-                key: dataset_of(wildcards).settings["diagnose"][key]
-                for key in ("start", "end")
-            },
+            diagnose=section_with("diagnose", "start", "end", "accept"),
+            sha256=later_digests,
             seen_before=lambda wildcards: SOURCES[wildcards.dataset].later.seen_before,
         ),
         files=files_by_role,
@@ -59,6 +56,7 @@ rule check_process:
     input:
         model=NORMAL_MODELS,
         later="results/{dataset}/diagnosis/later.parquet",
+        accepted="results/{dataset}/diagnosis/accepted.parquet",
     output:
         message=LATER_MESSAGES,
     log:
@@ -70,7 +68,7 @@ rule check_process:
         mem_mb=memory(600, 10),
         runtime=minutes(10, 0.02),
     params:
-        job=job("upsets.check_process"),
+        job=job("upsets.check_process", accept=setting("diagnose", "accept")),
         files=files_by_role,
     shell:
         RUN_STAGE
@@ -81,9 +79,11 @@ rule find_events:
         normal=for_each_process(NORMAL_MESSAGES),
         later=for_each_process(LATER_MESSAGES),
         links="results/{dataset}/fits/server.npz",
-        notes="results/{dataset}/diagnosis/notes.npz",
+        notes="results/{dataset}/diagnosis/later.parquet",
+        overwritten=overwritten_by_a_command,
     output:
         events="results/{dataset}/events.csv",
+        notices="results/{dataset}/notices.csv",
         scores="results/{dataset}/scores.csv",
         detection="results/{dataset}/detection.csv",
         verdict="results/{dataset}/diagnosis/verdict.npz",
@@ -96,7 +96,7 @@ rule find_events:
         mem_mb=memory(800, 4),
         runtime=minutes(10, 0.02),
     params:
-        job=job("upsets.find_events", false_alarms=setting("diagnose", "false_alarms")),
+        job=job("upsets.find_events", diagnose=section_with("diagnose", "false_alarms")),
         files=files_by_role,
     shell:
         RUN_STAGE

@@ -1,57 +1,98 @@
 """``fedgc combine``: turn the sites' message files into edges.csv, or into events.csv."""
 
 import argparse
-import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from fedgc.cli import separate_diagnosis
-from fedgc.cli.diagnose import add_rate
+from fedgc.cli.judging import claim_outputs, judge_rows, warn
+from fedgc.cli.options import add_judging, time_or_row
+from fedgc.cli.overwriting import add_force, claim_folder
+from fedgc.core.archives import kind_of
 from fedgc.core.errors import FedGCError
-from fedgc.core.storage import write_table, write_text
+from fedgc.core.storage import write_text
 from fedgc.diagnosis.changes.periods import named_periods
-from fedgc.diagnosis.dynamics import TABLES
-from fedgc.diagnosis.plant import plant_of_messages, with_normal
+from fedgc.diagnosis.fitting import plant_of_messages
+from fedgc.diagnosis.outputs import LINK_FILES, MODEL_FILES, write_links, write_model
+from fedgc.diagnosis.plant import KIND, load_plant
+from fedgc.diagnosis.upsets import files
+from fedgc.diagnosis.upsets.evidence import Evidence
+from fedgc.diagnosis.upsets.normal import Normal
+from fedgc.diagnosis.upsets.server.gathering import gather
+from fedgc.diagnosis.upsets.settings import DiagnoseSettings
+from fedgc.diagnosis.upsets.site.model import SiteNormal
 from fedgc.links.display.wording import headline, ranked, verdict
 from fedgc.links.message import Message
 from fedgc.links.message_file import load_message
 from fedgc.links.server.alignment import same_rows
 from fedgc.links.settings import EdgeSettings
-from fedgc.links.tables import write_findings
+from fedgc.reading.notes import listing
 from fedgc.report.page import Report, render
 
 
 def main(options: argparse.Namespace) -> int:
-    settings = EdgeSettings(fdr=options.fdr, max_lag=options.max_lag)
-    if options.output.suffix == ".csv" or options.output.is_file():
-        raise FedGCError(f"--output names the folder for edges.csv, and {options.output} is none.")
-    paths, evidence, models = separate_diagnosis.sorted_out(options.files)
-    if models:
-        return separate_diagnosis.find_events(models[0], evidence, options)
-    messages = [load_message(path) for path in paths]
-    warnings = _without_clocks(messages)
-    plant = plant_of_messages(messages, settings, named_periods(options.before, options.after))
-    findings, folder = plant.findings, options.output
-    normal = separate_diagnosis.normal_of(evidence, list(findings.processes))
-    edges, plant = folder / "edges.csv", with_normal(plant, normal)
-    write_findings(
-        findings, edges=edges, summary=folder / "edges.json", ledger=folder / "ledger.csv"
+    if (folder := options.output) and (folder.suffix == ".csv" or folder.is_file()):
+        raise FedGCError(f"--output names the folder for edges.csv, and {folder} is none.")
+    links, evidence, plants = _sorted_out(options.files)
+    judging = DiagnoseSettings.of_section(vars(options))
+    is_later = {not site.held_out for site in evidence} | {False for _ in links}
+    if is_later == {True} and len(plants) == 1:
+        claim_outputs(options, options.files)
+        plant = load_plant(plants[0])
+        return judge_rows(plant, gather(plant.learned().server, evidence), judging, options)
+    if is_later != {False} or options.history:
+        raise FedGCError(
+            "Give either the sites' messages on their normal rows, or one plant.npz and their "
+            "messages on later rows (from fedgc site --model). Only the second takes --history."
+        )
+    # A pattern such as *.npz also finds what the last run wrote.
+    inputs = [path for path in options.files if path not in plants]
+    names = [*LINK_FILES, *MODEL_FILES, "report.html"]
+    claim_folder(folder := folder or Path(), names, inputs, options.force)
+    warn(f"{path} is a model and no message, so it is not used." for path in plants)
+    _find_links([load_message(path) for path in links], evidence, folder, options)
+    return 0
+
+
+def _sorted_out(paths: Sequence[Path]) -> tuple[list[Path], list[Evidence], list[Path]]:
+    """The link messages, the diagnosis messages, and the plant models."""
+    links, evidence, plants = list[Path](), list[Evidence](), list[Path]()
+    for path in paths:
+        if (kind := kind_of(path)) == files.KINDS[SiteNormal]:
+            raise FedGCError(f"{path} is a site's own model, and should stay there. Leave it out.")
+        if kind == files.KINDS[Evidence]:
+            evidence.append(files.load(path, Evidence))
+        else:
+            (plants if kind == KIND else links).append(path)
+    return links, evidence, plants
+
+
+def _find_links(
+    messages: list[Message], evidence: list[Evidence], folder: Path, options: argparse.Namespace
+) -> None:
+    settings, notes = (
+        EdgeSettings(fdr=options.fdr, max_lag=options.max_lag),
+        _without_clocks(messages),
     )
-    for name in ("tags", *TABLES):
-        write_table(folder / f"{name}.csv", getattr(plant, name))
-    plant.save(folder / "plant.npz")
+    plant = plant_of_messages(messages, settings, named_periods(options.before, options.after))
+    if evidence and sorted(site.process for site in evidence) != sorted(plant.processes):
+        raise FedGCError(
+            f"There are .normal.npz messages from {listing(x.process for x in evidence)}. Give one "
+            f"from each of {listing(plant.processes)}, or none."
+        )
+    plant = replace(plant, normal=Normal.of_sites(evidence) if evidence else None, notes=notes)
+    write_links(plant, folder)
+    write_model(plant, options.false_alarms, folder)
     chosen = {"edges": {"fdr": settings.fdr, "max_lag": settings.max_lag or "auto"}}
-    write_text(folder / "report.html", render(Report("The sites", plant, chosen)))
-    for warning in warnings + findings.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
-    for link in (link for link in ranked(findings.links) if link.detected):
+    write_text(page := folder / "report.html", render(Report("The sites", plant, chosen)))
+    warn(plant.warnings)
+    for link in (link for link in ranked(plant.findings.links) if link.detected):
         print(
             f"{_printable(link.source)} → {_printable(link.target)}: strength {link.strength:.2g} "
             f"({link.strength_low:.2g} to {link.strength_high:.2g}), lag {link.lag}, "
             f"q = {link.q_value:.2g}, {_printable(verdict(link))}"
         )
-    print(f"{headline(findings.links)} Wrote {edges} and {folder / 'report.html'}.")
-    return 0
+    print(f"{headline(plant.findings.links)} Wrote {folder / 'edges.csv'} and {page}.")
 
 
 def _without_clocks(messages: Sequence[Message]) -> list[str]:
@@ -72,7 +113,6 @@ def _printable(name: str) -> str:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.formatter_class = argparse.ArgumentDefaultsHelpFormatter
     parser.add_argument(
         "files",
         metavar="MESSAGE",
@@ -80,17 +120,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="each site's; for events, plant.npz too",
     )
-    parser.add_argument("-o", "--output", type=Path, default=Path(), help="the folder to write to")
-    add_rate(parser)
+    parser.add_argument(
+        "-o", "--output", type=Path, help="the folder to write to (default: this one)"
+    )
+    add_judging(parser)
+    add_force(parser)
     for name in ("before", "after"):
         parser.add_argument(
             f"--{name}",
             nargs=2,
             metavar=("START", "END"),
-            type=lambda text: int(text) if text.isdecimal() else text,
+            type=time_or_row,
             help=f"the period {name} a change, as times or rows",
         )
-    parser.add_argument("--fdr", type=float, default=EdgeSettings.fdr, help="false discovery rate")
+    parser.add_argument(
+        "--fdr",
+        type=float,
+        default=EdgeSettings.fdr,
+        help="false discovery rate (default: %(default)s)",
+    )
     parser.add_argument(
         "--max-lag", type=int, help="the longest delay, in samples; without it, up to 48"
     )

@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from fedgc.cli.options import add_settings, given_settings, with_hint
 from fedgc.core.arrays import Vector
 from fedgc.core.defaults import as_keywords, read_yaml
 from fedgc.core.errors import FedGCError
@@ -42,7 +43,7 @@ _SUGGESTIONS = {
 def main(options: argparse.Namespace) -> int:
     output = options.output or Path(f"{options.name}.yaml")
     files = expanded(options.files)
-    given = dict(map(_setting, options.set))
+    given = given_settings(options)
     settings = _checked(options.name, files, given)
     _check_output(output, [*files, *settings.label_files], options.force)
     paths = [Path(file) for file in files]
@@ -56,8 +57,7 @@ def main(options: argparse.Namespace) -> int:
             paths, {_EVERYTHING: ["*"]}, replace(settings, angles=()), readings
         )
     except FedGCError as error:
-        hint = " Here, give a setting as --set KEY=VALUE." * ("reading." in str(error))
-        raise FedGCError(f"{error}{hint}") from None
+        raise FedGCError(with_hint(str(error))) from None
     # A delayed copy stays if it lands in another process than its original.
     copies = [name for name, why in card["dropped"].items() if why.startswith(DELAYED_COPY)]
     usable = [*record.columns, *copies]
@@ -92,13 +92,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--name", default="plant", help="the data set's name (default: plant)")
     add("-o", "--output", type=Path, help="the file to write (default: NAME.yaml)")
     add("--force", action="store_true", help="replace that file if it exists")
-    add(
-        "--set",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="a setting under reading, such as date_order=day_first; may be repeated",
-    )
+    add_settings(parser)
 
 
 def _check_output(output: Path, inputs: list[str], force: bool) -> None:
@@ -108,16 +102,6 @@ def _check_output(output: Path, inputs: list[str], force: bool) -> None:
         raise FedGCError(f"{output} is one of the data files. Choose another --output.")
     if output.exists() and not force:
         raise FedGCError(f"{output} exists. Add --force to replace it, or choose another --output.")
-
-
-def _setting(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise FedGCError(f"--set {text}: write it as KEY=VALUE, such as date_order=day_first.")
-    try:
-        return key.removeprefix("reading."), yaml.safe_load(value)
-    except (yaml.YAMLError, ValueError):
-        return key.removeprefix("reading."), value
 
 
 def _checked(name: str, files: list[str], given: dict[str, Any]) -> ReadingSettings:

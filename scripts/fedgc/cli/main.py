@@ -16,6 +16,7 @@ COMMANDS = {
     "site": "turn one process's own files into a message file",
     "combine": "turn the sites' message files into edges.csv and a report",
     "diagnose": "check new files against a saved model, and say where trouble began",
+    "accept": "take an event or a period of a history as normal",
 }
 
 
@@ -45,3 +46,6 @@ def main(arguments: list[str] | None = None) -> int:
     except (FedGCError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130

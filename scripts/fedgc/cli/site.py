@@ -2,29 +2,33 @@
 
 import argparse
 import sys
+import unicodedata
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fedgc.cli.options import add_history, add_settings, given_settings
+from fedgc.cli.overwriting import add_force, claim
+from fedgc.core.archives import about_of
 from fedgc.core.defaults import as_keywords, read_yaml
 from fedgc.core.errors import FedGCError
 from fedgc.core.locations import PROJECT
 from fedgc.core.privacy.accounting import budget_of
-from fedgc.diagnosis.oscillations.peaks import with_peaks
+from fedgc.diagnosis.fitting import message_of
 from fedgc.links.message import Message, SurpriseMessage
 from fedgc.links.message_file import save_message
 from fedgc.links.settings import FEW_SERIES, EdgeSettings
-from fedgc.links.site.sending import site_message
 from fedgc.pipeline.planning.sources import expanded
-from fedgc.pipeline.settings.datasets import merged, resolve, slugs
+from fedgc.pipeline.settings.datasets import merged, resolve, slugs, unique_slug
+from fedgc.pipeline.settings.validation import validated
 from fedgc.reading.reader import ReadingSettings, read_record
 
 
 def main(options: argparse.Namespace) -> int:
-    name, files = options.process, [Path(file) for file in expanded(options.files)]
+    name, files = options.process, expanded(options.files)
     if not name.strip() or Path(name).is_file():
         raise FedGCError("Give the process's name first, as in: fedgc site boiler monday.csv")
-    output = options.output or Path(f"{slugs([name])[0]}{'.later' * bool(options.model)}.npz")
+    output = options.output or _default_output(name, ".later.npz" if options.model else ".npz")
     if output.suffix != ".npz":
         raise FedGCError(f"{output}: a message file's name ends in .npz. Choose another --output.")
     settings, patterns = _configured(options.configfile, name)
@@ -32,33 +36,35 @@ def main(options: argparse.Namespace) -> int:
     budget = budget_of({**settings["privacy"], **flags})
     if flags and budget is None:
         raise FedGCError("--delta alone adds no noise. Give --epsilon too.")
+    if options.history and not options.model:
+        raise FedGCError("--history is for checking later rows. Give --model too.")
+    chosen = validated({"reading": given_settings(options)})["reading"]
+    reading = as_keywords(settings["reading"] | chosen)
+    reading["label_files"] = expanded(reading["label_files"])
+    normal = output.with_suffix(".normal.npz")
     if model := options.model or options.save_model:
         from fedgc.cli import separate_diagnosis
 
-        _check_model_path(model, output, is_private=bool(budget))
+        _check_model_path(model, [output, normal], is_private=bool(budget))
+    inputs = [*map(Path, [*files, *reading["label_files"]]), *filter(None, [options.configfile])]
+    claim([output, *([model, normal] if options.save_model else [])], inputs, options.force)
     if options.model:
-        return separate_diagnosis.check_later(options, output)
-    reading = as_keywords(settings["reading"])
-    reading["label_files"] = expanded(reading["label_files"])
-    record, card = read_record(
-        files,
+        return separate_diagnosis.check_later(options, files, output)
+    record, _ = read_record(
+        list(map(Path, files)),
         {name: options.columns or patterns},
         ReadingSettings(**reading),
         inputs=options.inputs or settings.get("inputs", []),
     )
     edges = EdgeSettings(**as_keywords(settings["edges"]))
     most = (edges.max_states or FEW_SERIES) if options.max_states is None else options.max_states
-    message, _ = site_message(record, edges := replace(edges, max_states=most), budget)
-    save_message(output, with_peaks(message, record))
+    message = message_of(record, edges := replace(edges, max_states=most), budget)
+    save_message(output, message)
 
-    warnings = list(card["warnings"])
+    warnings = list(record.warnings)
     if record.time is None:
         warnings.append("The files have no dates, so every site must send exactly the same rows.")
-    if (
-        isinstance(message, SurpriseMessage)
-        and not message.swings
-        and message.order == most < len(message.sensors)
-    ):
+    if message.unsent.beyond_cap:
         warnings.append(
             f"Only {most} of {len(message.sensors)} sensors were sent, so links through the others "
             "may be missed. To send more, raise --max-states."
@@ -70,16 +76,24 @@ def main(options: argparse.Namespace) -> int:
         f"{message.order} series, {output.stat().st_size:,} bytes.\n{_what_it_reveals(message)}"
     )
     if options.save_model:
-        separate_diagnosis.save_model(record, edges, settings["reading"], model, output)
+        separate_diagnosis.save_model(record, edges, model, normal)
     return 0
 
 
-def _check_model_path(model: Path, output: Path, is_private: bool) -> None:
+def _default_output(process: str, ending: str) -> Path:
+    """Owners name their files apart, so a name that plain letters cannot spell gets a digest."""
+    plain = Path(slugs([process])[0] + ending)
+    is_foreign = any(c.isalpha() and "LATIN" not in unicodedata.name(c, "") for c in process)
+    is_taken = about_of(plain).get("process", process) != process
+    return Path(unique_slug(process) + ending) if is_foreign or is_taken else plain
+
+
+def _check_model_path(model: Path, messages: list[Path], is_private: bool) -> None:
     if is_private:
         raise FedGCError(
             "Diagnosis sends scores that no privacy budget covers. Leave out the model, or epsilon."
         )
-    if model.resolve() in (output.resolve(), output.with_suffix(".normal.npz").resolve()):
+    if model.resolve() in map(Path.resolve, messages):
         raise FedGCError(f"{model} is a message's name too. Give the model another.")
 
 
@@ -149,3 +163,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--epsilon", type=float, help="add noise for this privacy budget")
     parser.add_argument("--delta", type=float, help="the δ that goes with --epsilon")
+    add_history(parser)
+    add_settings(parser)
+    add_force(parser)

@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import MISSING, fields, is_dataclass
+from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -20,6 +21,7 @@ from fedgc.core.errors import FedGCError
 from fedgc.core.storage import read_arrays, write_arrays
 
 Content = TypeVar("Content")
+_hints = cache(get_type_hints)
 
 
 def require(condition: Any, fault: str) -> None:
@@ -56,11 +58,15 @@ def opened_archive(path: Path, kind: str, cure: str) -> Iterator[tuple[Any, dict
         ) from None
 
 
-def kind_of(path: Path) -> str:
+def about_of(path: Path) -> dict[str, Any]:
     """Empty if the file does not say. Opening it as any kind then tells what is wrong."""
     with suppress(Exception), np.load(path, allow_pickle=False) as stored:
-        return json.loads(stored["about"].tobytes())["kind"].removeprefix("fedgc ")
-    return ""
+        return dict(json.loads(stored["about"].tobytes()))
+    return {}
+
+
+def kind_of(path: Path) -> str:
+    return str(about_of(path).get("kind", "")).removeprefix("fedgc ")
 
 
 def save_dataclass(path: Path, kind: str, content: Any) -> None:
@@ -86,10 +92,15 @@ def _encoded(value: Any, place: str, arrays: dict[str, Any]) -> Any:
     if isinstance(value, list | tuple):
         return [_encoded(item, f"{place}{i}/", arrays) for i, item in enumerate(value)]
     value = value.item() if isinstance(value, np.generic) else value
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    # A user's label for a row may be of any type.
+    return value if isinstance(value, int | float | NoneType) else str(value)
 
 
 def decoded(value: Any, expected: Any, arrays: dict[str, Any]) -> Any:
+    if expected is Any:
+        return value
     # Newer NumPy's NDArray is an alias, whose value is the real type.
     origin, arguments = get_origin(expected) or expected, get_args(expected)
     origin = get_origin(getattr(origin, "__value__", None)) or origin
@@ -101,7 +112,7 @@ def decoded(value: Any, expected: Any, arrays: dict[str, Any]) -> Any:
         require(array.dtype.kind in "fib" and np.isfinite(array).all(), f"{value} is not valid")
         return array
     if isinstance(origin, type) and is_dataclass(origin):
-        hints = get_type_hints(origin)
+        hints = _hints(origin)
         # A field that has a default may be younger than the file.
         wanted = [
             field.name

@@ -1,11 +1,22 @@
-"""The error that users can mend, and help with wording it."""
+"""The error that users can mend, the warning of lost data, and help with wording them."""
 
 import difflib
+import warnings
 from collections.abc import Iterable
 
 
 class FedGCError(ValueError):
     """Bad data or settings. The message names the cause and the cure."""
+
+
+class FedGCWarning(UserWarning):
+    """Some of the data was left out. The message says which, and how to keep it."""
+
+
+def warn_of(left_out: Iterable[str]) -> None:
+    """For a public function to call, so that each warning points at its caller."""
+    for line in dict.fromkeys(left_out):
+        warnings.warn(line, FedGCWarning, stacklevel=3)
 
 
 def did_you_mean(word: str, candidates: Iterable[str]) -> str:

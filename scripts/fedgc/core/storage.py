@@ -17,13 +17,15 @@ from fedgc.core.errors import FedGCError
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name, which becomes `path` only if the block succeeds."""
+    if path.is_dir():
+        raise FedGCError(f"{path} is a folder. Give the name of a file, such as {path / 'NAME'}.")
     path.parent.mkdir(parents=True, exist_ok=True)
     # The process id keeps two writers apart; the suffix tells libraries the format.
     partial = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
@@ -87,12 +89,16 @@ def _from_spreadsheet_text(cell: Any) -> Any:
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
-    """Write a CSV file in which text stays text when a spreadsheet opens it."""
+    write_text(path, table_text(table))
+
+
+def table_text(table: pd.DataFrame, header: bool = True) -> str:
+    """As CSV, in which text stays text when a spreadsheet opens it."""
     safe = table.copy()
     for column in table.select_dtypes(exclude=["number", "bool"]):
         safe[column] = table[column].map(_as_spreadsheet_text)
-    with replacing(path) as partial:
-        safe.rename(columns=_as_spreadsheet_text).to_csv(partial, index=False, lineterminator="\n")
+    safe = safe.rename(columns=_as_spreadsheet_text)
+    return str(safe.to_csv(index=False, header=header, lineterminator="\n"))
 
 
 def read_table(path: Path, text: tuple[str, ...] = ("source", "target")) -> pd.DataFrame:

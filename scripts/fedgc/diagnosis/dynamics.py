@@ -1,7 +1,7 @@
 """The links over time and by frequency, and the oscillations: all from the links' own messages."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from fedgc.diagnosis.changes.periods import Periods
 from fedgc.diagnosis.frequencies import Spectrum, spectra_of
 from fedgc.diagnosis.oscillations.tracing import Oscillation, trace
 from fedgc.links.findings import Findings
+from fedgc.links.indexes import zone_name
 from fedgc.links.message import Message
 from fedgc.links.server.conclusions import conclude, surprise_model
 from fedgc.links.settings import EdgeSettings
@@ -21,13 +22,23 @@ TABLES = ("changes", "oscillations", "strength_over_time", "strength_by_frequenc
 
 @dataclass(frozen=True)
 class Dynamics:
-    """Each of `TABLES` is a method, and a file of that name. Times are in `zone`, if one is set."""
+    """Each of `TABLES` is a method, and a file of that name.
+
+    Times are in `zone`, if one is set. `row_labels` has the user's own for the steps that it names.
+    """
 
     timeline: Timeline
     spectra: list[Spectrum]
     cycles: list[Oscillation]
     interval_seconds: float | None
     zone: str | None = None
+    row_labels: dict[str, Any] | None = None
+
+    def labelled_by(self, index: pd.Index) -> "Dynamics":
+        if isinstance(index, pd.DatetimeIndex):
+            return replace(self, zone=zone_name(index))
+        rows = [*self.timeline.bounds.ravel(), *(change.when for change in self.timeline.changes)]
+        return replace(self, row_labels={str(row): index[row] for row in rows if row is not None})
 
     def changes(self) -> pd.DataFrame:
         changes = self.timeline.changes
@@ -74,6 +85,8 @@ class Dynamics:
 
     def labels(self, rows: Any) -> Any:
         numbers = pd.array(list(rows), dtype="Int64")
+        if self.row_labels is not None:
+            return pd.array([self.row_labels.get(str(number)) for number in numbers])
         if not self.timeline.has_clock:
             return numbers
         times = pd.DatetimeIndex(
@@ -103,5 +116,9 @@ def examine(
     shown = {(x.source, x.target) for x in timeline.changes if x.course is not None}
     spectra = list(spectra_of(model, shown)) if model else []
     return findings, Dynamics(
-        timeline, spectra, trace(messages, findings), findings.interval_seconds
+        timeline=timeline,
+        spectra=spectra,
+        cycles=trace(messages, findings),
+        interval_seconds=findings.interval_seconds,
+        zone="UTC" if any(message.in_utc for message in messages) else None,
     )

@@ -1,35 +1,70 @@
-"""The public model of a plant: its links, and what its normal rows look like."""
+"""The fitted model of a plant: its links, and what its normal rows look like."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fedgc.core.archives import load_dataclass
+from fedgc.core.archives import load_dataclass, save_dataclass
 from fedgc.core.defaults import default
-from fedgc.core.errors import FedGCError
-from fedgc.diagnosis.changes.periods import Periods
-from fedgc.diagnosis.dynamics import Dynamics, examine
-from fedgc.diagnosis.oscillations.peaks import with_peaks
-from fedgc.diagnosis.upsets.later_frames import rows_of_frames
-from fedgc.diagnosis.upsets.normal import Normal
+from fedgc.core.errors import FedGCError, warn_of
+from fedgc.diagnosis.dynamics import Dynamics
+from fedgc.diagnosis.upsets.carrying import following
+from fedgc.diagnosis.upsets.later import Later
+from fedgc.diagnosis.upsets.later_files import FilesRead, later_of_files
+from fedgc.diagnosis.upsets.later_frames import later_of_frames
+from fedgc.diagnosis.upsets.normal import Normal, State
 from fedgc.diagnosis.upsets.result import Diagnosis
-from fedgc.links import plant as links
-from fedgc.links.message import Message
-from fedgc.links.settings import EdgeSettings
-from fedgc.links.site.sending import site_message
-from fedgc.links.tags.effects import from_messages
-from fedgc.reading.record import Record
+from fedgc.diagnosis.upsets.settings import DiagnoseSettings
+from fedgc.diagnosis.upsets.stamps import index_of
+from fedgc.links.display.wording import headline
+from fedgc.links.findings import Findings
+from fedgc.links.tables import edge_table, tag_table
+from fedgc.links.tags.effects import TagEffect
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+KIND = "plant model"
+_RATE = default("diagnose", "false_alarms")
+_READ_BEFORE = (
+    "Only the rows and readings that fedgc.read kept were checked, as its files have changed since "
+    "or the inputs came apart from them. To check all, give diagnose the files' paths."
+)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Plant(links.Plant):
-    """What `fedgc.fit` learned of a plant, without any of its rows. Its fields are private."""
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Plant:
+    """What `fedgc.fit` learned of a plant, without any of its rows. Its fields are private.
 
+    `notes` are the warnings of reading the rows.
+    """
+
+    findings: Findings
+    effects: list[TagEffect] = field(default_factory=list)
     normal: Normal | None = None
     dynamics: Dynamics | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def processes(self) -> list[str]:
+        """The processes' names."""
+        return list(self.findings.processes)
+
+    @property
+    def edges(self) -> pd.DataFrame:
+        """The table of ``edges.csv``: one row for each ordered pair of processes."""
+        return edge_table(self.findings)
+
+    @property
+    def tags(self) -> pd.DataFrame:
+        """The table of ``tags.csv``: which sensor drives which, with its delay and gain."""
+        return tag_table(self.effects)
 
     @property
     def changes(self) -> pd.DataFrame:
@@ -51,40 +86,103 @@ class Plant(links.Plant):
         """The table of ``strength_by_frequency.csv``."""
         return self._dynamics().strength_by_frequency()
 
-    def _dynamics(self) -> Dynamics:
-        if self.dynamics is None:
-            raise FedGCError("This model holds no changes or oscillations. Fit it again.")
-        return self.dynamics
+    @property
+    def sensitivity(self) -> pd.DataFrame:
+        """The table of ``sensitivity.csv``: the step in each tag that alarms nine times in ten."""
+        return self._watching().sensitivity(_RATE)
+
+    @property
+    def episodes(self) -> pd.DataFrame:
+        """The table of ``episodes.csv``: the normal rows that the monitor did not learn from."""
+        return self._watching().episodes()
+
+    @property
+    def warnings(self) -> list[str]:
+        """Whatever was left out or is in doubt, each with its cure."""
+        return list(dict.fromkeys(line for own in self.warnings_by_step().values() for line in own))
+
+    def plot(self, ax: Any = None) -> Figure:
+        """Draw the graph of links, on matplotlib axes or in a new figure, and return the figure."""
+        from fedgc.links.display.drawing import draw_graph
+
+        return draw_graph(self.findings, ax)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as an npz file, which `fedgc.load` opens."""
+        save_dataclass(Path(path), KIND, self)
 
     def diagnose(
         self,
-        later: Mapping[str, Any],
+        later: Any,
         *,
-        false_alarms: float = default("diagnose", "false_alarms"),
+        false_alarms: float = _RATE,
         inputs: Any = None,
+        after: Diagnosis | None = None,
     ) -> Diagnosis:
         """Check later rows against the normal ones that were fitted.
 
         Parameters
         ----------
-        later : a mapping like the one that was fitted
+        later : a mapping like the one that was fitted, or the paths of files
             Columns are matched by name, and those of arrays by position. Any tag, process or
-            value may be missing.
-        false_alarms : the share of normal rows that may alarm
+            value may be missing. Files are read as the normal ones were, with every row.
+        false_alarms : the share of a steady plant's normal rows that may alarm
         inputs : the inputs' later values, if `fit` was given them as an array or a data frame
+        after : an earlier diagnosis to carry on from, as if its rows and these were one file
 
         Returns
         -------
-        diagnosis : with ``events``, ``scores``, ``alarm`` and ``warnings``
+        diagnosis : with ``events``, ``notices``, ``scores``, ``alarm``, ``warnings`` and ``plot()``
 
         Examples
         --------
-        >>> diagnosis = fedgc.fit(march).diagnose(april)
-        >>> diagnosis.events[["start", "root", "sensors"]]
+        >>> monday = plant.diagnose("monday.csv")
+        >>> plant.diagnose("tuesday.csv", after=monday).events[["start", "root", "sensors"]]
         """
-        normal = self.learned()
-        rows, index, warnings = rows_of_frames(later, inputs, normal.own_models())
-        return Diagnosis(normal.check(rows, false_alarms, self.firm_pairs(), warnings), index)
+        settings, normal = DiagnoseSettings(false_alarms=false_alarms), self.learned()
+        rows, index = self._later(later, inputs)
+        state, spans, labels = State(), tuple[tuple[int, int], ...](), None
+        if after is not None:
+            if not isinstance(after, Diagnosis) or after.verdict.processes != [*normal.sites]:
+                raise FedGCError(
+                    "after takes what diagnose returned for this plant's earlier rows."
+                )
+            rows, index = following(after, rows, index)
+            state, spans, labels = after.state, after.spans, after.own_labels
+        if after is not None and not len(index):
+            verdict = after.verdict.without_rows()
+        else:
+            verdict, state = normal.check(rows, settings, self.firm_pairs(), state)
+            spans = (*spans, (int(rows.stamps[0]), int(rows.stamps[-1])))
+        if not rows.is_dated:
+            labels = pd.concat([labels, pd.Series(index, rows.stamps)])
+        diagnosis = Diagnosis(
+            verdict=verdict,
+            normal=normal,
+            notes=rows.notes,
+            later=rows,
+            own_index=index,
+            own_labels=labels,
+            state=state,
+            spans=spans,
+        )
+        warn_of(diagnosis.left_out)
+        return diagnosis
+
+    def accept(self, rows: Any, *, inputs: Any = None) -> Plant:
+        """A model that also takes these rows as normal. This one stays as it is.
+
+        Parameters
+        ----------
+        rows, inputs : as for `diagnose`: a standby pump's run, say, or some weeks of winter
+
+        Examples
+        --------
+        >>> plant = plant.accept({name: frame["2024-12-01":] for name, frame in later.items()})
+        """
+        accepted, _ = self._later(rows, inputs)
+        warn_of(accepted.notes.left_out)
+        return replace(self, normal=self.learned().accept(accepted))
 
     def learned(self) -> Normal:
         if self.normal is None:
@@ -98,30 +196,45 @@ class Plant(links.Plant):
     def firm_pairs(self) -> set[tuple[str, str]]:
         return {(link.source, link.target) for link in self.findings.links if link.grade == "firm"}
 
+    def warnings_by_step(self) -> dict[str, list[str]]:
+        findings, normal = self.findings, self.normal
+        own = (line for site in findings.processes.values() for line in site.warnings)
+        watch = [*normal.left_out(), *normal.blind_spots(_RATE)] if normal else []
+        return {"data": self.notes, "links": [*findings.warnings, *own], "monitor": watch}
 
-def plant_of_messages(
-    messages: Sequence[Message],
-    settings: EdgeSettings,
-    periods: Periods | None = None,
-    offsets: Sequence[str] = (),
-) -> Plant:
-    findings, dynamics = examine(messages, settings, periods, offsets)
-    return Plant(findings, effects=from_messages(findings), dynamics=dynamics)
+    def _later(self, given: Any, inputs: Any) -> tuple[Later, pd.Index]:
+        """The one way from whatever the user has to its rows, and their labels."""
+        models, read = self.learned().own_models(), getattr(given, "files_read", None)
+        paths = [given] if isinstance(given, str | os.PathLike) else given
+        if isinstance(paths, list | tuple) and all(isinstance(x, str | os.PathLike) for x in paths):
+            read = FilesRead.now(list(map(Path, paths)), {}) if paths else None
+        if isinstance(read, FilesRead) and read.are_unchanged and inputs is None:
+            later = later_of_files(read.paths, models.values(), read.chosen)
+            return later, index_of(later.stamps, later.is_dated, later.notes.zone)
+        if read and isinstance(given, Mapping):
+            inputs = getattr(given, "inputs", None) if inputs is None else inputs
+            later, index = later_of_frames(given, inputs, models)
+            return replace(later, notes=later.notes.with_loss(_READ_BEFORE)), index
+        return later_of_frames(given, inputs, models)
 
+    def _watching(self) -> Normal:
+        if not (normal := self.learned()).server.watched:
+            raise FedGCError("This model is of an earlier release, and cannot say. Fit it again.")
+        return normal
 
-def plant_of_record(
-    record: Record, settings: EdgeSettings, periods: Periods | None, offsets: Sequence[str]
-) -> Plant:
-    """Every site's work and the server's, in one place."""
-    sent = {name: site_message(record.only(name), settings) for name in record.processes}
-    messages = [with_peaks(message, record.only(name)) for name, (message, _) in sent.items()]
-    plant = plant_of_messages(messages, settings, periods, offsets)
-    return replace(plant, sites={name: fit for name, (_, fit) in sent.items()})
+    def _dynamics(self) -> Dynamics:
+        if self.dynamics is None:
+            raise FedGCError("This model holds no changes or oscillations. Fit it again.")
+        return self.dynamics
 
+    def __repr__(self) -> str:
+        return f"<Plant of {', '.join(self.processes)}. {headline(self.findings.links)}>"
 
-def with_normal(plant: links.Plant, normal: Normal | None) -> Plant:
-    return Plant(**{**vars(plant), "normal": normal})
+    def _repr_html_(self) -> str:
+        from fedgc.links.display.markup import summary_html
+
+        return summary_html(self.findings, self.effects, self.warnings)
 
 
 def load_plant(path: Path) -> Plant:
-    return load_dataclass(path, "plant model", Plant, "Use an unchanged plant.npz, or fit again.")
+    return load_dataclass(path, KIND, Plant, "Use an unchanged plant.npz, or fit again.")

@@ -68,7 +68,7 @@ class Equation:
     slopes: Matrix
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Sender:
     """One process, as the server saw it. `sent` counts its series, and `order` those used."""
 
@@ -93,8 +93,10 @@ class Removed:
     level_changes: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Findings:
+    """`left_out` are those of the `warnings` that tell of rows or sensors that were not used."""
+
     links: list[Link]
     processes: dict[str, Sender]
     fdr: float
@@ -104,6 +106,7 @@ class Findings:
     warnings: list[str]
     removed: Removed
     equations: dict[str, Equation]
+    left_out: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         pairs = [(link.source, link.target) for link in self.links]

@@ -1,7 +1,8 @@
 """From a user's arrays or data frames to a record, screened as the files' would be."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,95 +11,84 @@ from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Matrix
 from fedgc.core.errors import FedGCError
+from fedgc.links.indexes import in_order, own_steps, times_of
 from fedgc.links.message import SegmentClock
 from fedgc.links.server.alignment import align
 from fedgc.reading.cleaning.screening import screened_record
-from fedgc.reading.notes import Notes
+from fedgc.reading.notes import Notes, listing
 from fedgc.reading.record import Record
 
 _LARGEST_MISSING_SHARE = 0.5
 
 
-def record_of_frames(processes: Mapping[str, Any]) -> tuple[Record, list[str]]:
-    """The rows that every process has whole, and warnings about clocks that tick apart."""
-    tables = {str(name): as_table(name, data) for name, data in processes.items()}
-    by_time = is_matched_by_time(tables)
+@dataclass(frozen=True)
+class Given:
+    """A record, with what only the user's own frames tell.
+
+    Attributes
+    ----------
+    offsets : warnings about clocks that tick apart
+    index : the labels that the user knows the rows by, unless those are just the record's steps
+    """
+
+    record: Record
+    offsets: list[str]
+    index: pd.Index | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _WholeRows:
+    """Of one process. `sparse` is its other columns, and `logged` counts rows with any reading."""
+
+    values: Matrix
+    columns: list[str]
+    clock: SegmentClock
+    sparse: dict[str, float]
+    logged: int
+
+
+def record_of_frames(processes: Mapping[str, Any]) -> Given:
+    """The rows that every process has whole."""
+    tables, by_time = in_order({str(name): as_table(name, x) for name, x in processes.items()})
     parts = {name: _whole_rows(name, table, by_time) for name, table in tables.items()}
-    clocks = {name: clock for name, (_, names, clock) in parts.items() if names and len(clock.rows)}
+    clocks = {name: x.clock for name, x in parts.items() if x.columns and len(x.clock.rows)}
     aligned = align(clocks or {"": SegmentClock.unbroken(0)})
     rows = {name: aligned.rows[name] for name in clocks}
     # Two processes may use one name, so the columns are screened under their numbers.
     columns: dict[str, Matrix] = {}
     names: dict[str, str] = {}
     numbers = {}
-    for process, (values, own, _) in parts.items():
-        numbers[process] = [str(len(names) + i) for i in range(len(own) if process in rows else 0)]
-        names |= dict(zip(numbers[process], own, strict=False))
-        columns |= dict(zip(numbers[process], values[rows.get(process, [])].T, strict=False))
+    for process, part in parts.items():
+        width = len(part.columns) if process in rows else 0
+        numbers[process] = [str(len(names) + i) for i in range(width)]
+        names |= dict(zip(numbers[process], part.columns, strict=False))
+        columns |= dict(zip(numbers[process], part.values[rows.get(process, [])].T, strict=False))
     time = clocks[min(clocks)].time if clocks else None
     instants = None if time is None else time[rows[min(clocks)]].astype("datetime64[us]")
     clock = np.cumsum(aligned.depth == 0) - 1, aligned.step, instants
     record = screened_record(columns, numbers, clock, 0.0, Notes())
-    return replace(
+    left_out = list(_losses(parts, len(aligned.step)))
+    record = replace(
         record,
         processes={name: [names[n] for n in own] for name, own in record.processes.items()},
         set_aside={p: {names[n]: x for n, x in own.items()} for p, own in record.set_aside.items()},
-    ), aligned.offsets
-
-
-def own_index(processes: Any) -> pd.Index | None:
-    """The labels that the user knows the rows by, unless those are just the record's steps."""
-    tables = list(processes.values()) if isinstance(processes, Mapping) else []
-    indexes = [table.index for table in tables if isinstance(table, pd.DataFrame | pd.Series)]
-    if (
-        not indexes
-        or indexes[0].name == "step"
-        or indexes[0].equals(pd.RangeIndex(len(indexes[0])))
-    ):
-        return None
-    if isinstance(indexes[0], pd.DatetimeIndex) and len(indexes) < len(tables):
-        return indexes[0].astype(object)  # Beside arrays, the rows are matched by position.
-    return indexes[0]
-
-
-def period_in(index: pd.Index, period: Sequence[Any]) -> Sequence[Any]:
-    """A start and an end among the labels, as the record knows them: as times, or as steps."""
-    is_timed = isinstance(index, pd.DatetimeIndex)
-    try:
-        rows = pd.Series(range(len(index)), index).sort_index().loc[period[0] : period[1]]
-    except (ValueError, TypeError, KeyError):
-        rows = pd.Series([])
-    if rows.empty:
-        raise FedGCError(
-            f"No row lies in {list(period)}. The index runs from {index[0]} to {index[-1]}."
-        )
-    return list(rows.index[[0, -1]]) if is_timed else [int(rows.min()), int(rows.max())]
-
-
-def zone_name(index: pd.DatetimeIndex) -> str | None:
-    """A zone without a name, such as a fixed offset, is told as UTC."""
-    return None if index.tz is None else getattr(index.tz, "key", None) or "UTC"
-
-
-def is_matched_by_time(tables: Mapping[str, pd.DataFrame]) -> bool:
-    if not all(isinstance(table.index, pd.DatetimeIndex) for table in tables.values()):
-        if len({len(table) for table in tables.values()}) > 1:
-            lengths = ", ".join(f"{name} has {len(table)}" for name, table in tables.items())
-            raise FedGCError(
-                f"The processes differ in their number of rows: {lengths}. Put time along the rows "
-                "and give each the same samples, or give each a DatetimeIndex."
-            )
-        return False
-    zoneless = [name for name, table in tables.items() if table.index.tz is None]
-    if 0 < len(zoneless) < len(tables):
-        raise FedGCError(
-            f"The index of {', '.join(zoneless)} has no time zone while others have one, so the "
-            'rows cannot be lined up. Give it its zone, as in frame.tz_localize("Europe/Berlin").'
-        )
-    return True
+        # A column without any reading hides no more than one that was never logged.
+        incomplete={
+            p: [x for x, share in own.sparse.items() if share < 1] for p, own in parts.items()
+        },
+        warnings=left_out,
+        left_out=left_out,
+    )
+    frames = (name for name, x in processes.items() if isinstance(x, pd.DataFrame | pd.Series))
+    index = next((tables[str(name)].index for name in frames), None)
+    if index is None or index.name == "step" or index.equals(pd.RangeIndex(len(index))):
+        return Given(record, aligned.offsets, None)
+    # Beside arrays, even times are only labels.
+    return Given(record, aligned.offsets, index if by_time else index.astype(object))
 
 
 def as_table(name: str, data: Any) -> pd.DataFrame:
+    """A repeated name gets a number, as from ``pandas.read_csv``: T, T.1."""
     try:
         table = pd.DataFrame(data, copy=False)
     except (ValueError, TypeError):
@@ -107,7 +97,13 @@ def as_table(name: str, data: Any) -> pd.DataFrame:
         raise FedGCError(
             f"{name} has {len(table)} rows and {table.shape[1]} columns. Put time along the rows."
         )
-    return table
+    given, distinct = list(map(str, table.columns)), list[str]()
+    if len(set(given)) == len(given):
+        return table
+    for column in given:
+        others = (x for n in count(1) if (x := f"{column}.{n}") not in (*given, *distinct))
+        distinct.append(next(others) if column in distinct else column)
+    return table.set_axis(distinct, axis=1)
 
 
 def as_numbers(name: str, table: pd.DataFrame) -> Matrix:
@@ -127,31 +123,43 @@ def as_numbers(name: str, table: pd.DataFrame) -> Matrix:
     return np.column_stack([x.to_numpy(dtype=float, na_value=np.nan) for _, x in table.items()])
 
 
-def steps_of(time: NDArray[np.datetime64]) -> Indices:
+def _steps_of(time: NDArray[np.datetime64]) -> Indices:
     """Sampling intervals since the first of these ordered times."""
     gaps = np.diff(time).astype(float)
     usual = max(np.median(gaps), 1) if len(gaps) else 1
     return np.cumsum(np.append(0, np.maximum(np.rint(gaps / usual), 1)), dtype=np.int64)
 
 
-def _whole_rows(
-    name: str, table: pd.DataFrame, by_time: bool
-) -> tuple[Matrix, list[str], SegmentClock]:
-    time, step = None, np.arange(len(table))
-    if table.index.name == "step" and table.index.dtype.kind == "i":
-        step = table.index.to_numpy()  # As `read` labels a record without a clock, breaks and all.
-    if by_time and len(table) > 1:
-        if table.index.hasnans or not table.index.is_unique:
-            raise FedGCError(f"{name}: the index has missing or repeated times. Drop those rows.")
-        table = table if table.index.is_monotonic_increasing else table.sort_index()
-        time = table.index.to_numpy(dtype="datetime64[us]")
-        step = steps_of(time)
+def _whole_rows(name: str, table: pd.DataFrame, by_time: bool) -> _WholeRows:
+    time = times_of(table.index) if by_time and len(table) > 1 else None
+    step = own_steps(table.index) if time is None else _steps_of(time)
     values, columns = as_numbers(name, table), list(map(str, table.columns))
-    if not (known := np.isfinite(values)).all():
+    sparse, known = {}, np.isfinite(values)
+    if not known.all():
         present = known.mean(axis=0)
-        usable = np.flatnonzero(present > _LARGEST_MISSING_SHARE * present.max())
-        whole = known[:, usable].all(axis=1)
-        values, columns = values[np.ix_(whole, usable)], [columns[i] for i in usable]
+        is_usable = present > _LARGEST_MISSING_SHARE * present.max()
+        sparse = {columns[i]: 1 - present[i] for i in np.flatnonzero(~is_usable)}
+        whole = known[:, is_usable].all(axis=1)
+        values, columns = values[np.ix_(whole, is_usable)], [x for x in columns if x not in sparse]
         step, time = step[whole], None if time is None else time[whole]
-    clock = SegmentClock.of_rows(step - np.arange(len(step)), step, time)
-    return values, columns, clock
+    return _WholeRows(
+        values=values,
+        columns=columns,
+        clock=SegmentClock.of_rows(step - np.arange(len(step)), step, time),
+        sparse=sparse,
+        logged=int(known.any(axis=1).sum()),
+    )
+
+
+def _losses(parts: Mapping[str, _WholeRows], used: int) -> Iterator[str]:
+    for name, part in parts.items():
+        if sparse := listing(f"{x} ({share:.0%} missing)" for x, share in part.sparse.items()):
+            yield (
+                f"{name}: {sparse} was left out for its holes. Fill them, or fit on a period in "
+                "which it has readings."
+            )
+    if lost := listing(f"{x.logged - used:,} of {p}" for p, x in parts.items() if x.logged > used):
+        yield (
+            f"Only the {used:,} rows on which every column has a reading were used, which leaves "
+            f"out {lost}. fedgc.read fills short holes."
+        )

@@ -45,4 +45,9 @@ def with_inputs(record: Record, patterns: Sequence[str]) -> Record:
         scales=scales,
         set_aside=set_aside,
         inputs=inputs,
+        incomplete={
+            process: [name for name in own if name not in chosen]
+            for process, own in record.incomplete.items()
+            if process in processes
+        },
     )

@@ -1,12 +1,14 @@
 """What a site sends to the server."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Matrix
+from fedgc.links.settings import MOST_SERIES
+from fedgc.reading.notes import listing
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,14 @@ class Peak:
 
 
 @dataclass(frozen=True)
+class Unsent:
+    """What a message lacks: the columns with too many holes, and the count beyond its cap."""
+
+    incomplete: list[str] = field(default_factory=list)
+    beyond_cap: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class SurpriseMessage:
     """What one process's own past could not predict of its sensors.
 
@@ -111,13 +121,15 @@ class SurpriseMessage:
     warm_up: int
     file_bytes: int | None = None
     peaks: list[Peak] | None = None
+    unsent: Unsent = field(default_factory=Unsent)
+    in_utc: bool = False
 
     @property
     def order(self) -> int:
         return len(self.series)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StateMessage:
     """One process's states ``z = h + e``, and what is known of their noise e.
 
@@ -145,6 +157,8 @@ class StateMessage:
     delta: float | None = None
     file_bytes: int | None = None
     peaks: list[Peak] | None = None
+    unsent: Unsent = field(default_factory=Unsent)
+    in_utc: bool = False
 
     @property
     def order(self) -> int:
@@ -156,3 +170,21 @@ class StateMessage:
 
 
 Message = StateMessage | SurpriseMessage
+
+
+def blind_spots(message: Message) -> list[str]:
+    """Why a link of this process could go unseen, each with its cure."""
+    unsent, lines = message.unsent, []
+    if unsent.incomplete:
+        lines.append(
+            f"{message.process}: {listing(unsent.incomplete)} had too few usable readings, so a "
+            "link through that column cannot be seen. Fit on a period in which it has them."
+        )
+    if unsent.beyond_cap:
+        total = len(message.sensors)
+        lines.append(
+            f"{message.process}: only {total - unsent.beyond_cap} of {total} sensors were sent, so "
+            "links through the others may be missed. Raise max_states (fedgc site --max-states), "
+            f"or beyond {MOST_SERIES} sensors, split the process."
+        )
+    return lines

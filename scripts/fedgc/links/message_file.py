@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedgc.core.archives import decoded, opened_archive, require, write_archive
-from fedgc.links.message import Message, Peak, SegmentClock, StateMessage, SurpriseMessage
+from fedgc.links.message import Message, Peak, SegmentClock, StateMessage, SurpriseMessage, Unsent
 from fedgc.links.settings import MOST_SERIES
 
 _KIND = "site message"
@@ -34,6 +34,10 @@ def save_message(path: Path, message: Message) -> None:
     about = {"kind": f"fedgc {_KIND}", **{key: getattr(message, key) for key in keys}}
     if message.peaks is not None:
         about["peaks"] = list(map(asdict, message.peaks))
+    if message.in_utc:
+        about["in_utc"] = True
+    if message.unsent != Unsent():
+        about["unsent"] = asdict(message.unsent)
     arrays = {name: getattr(message, name) for name in (_STATES if has_states else _SURPRISES)}
     arrays |= {"segment_rows": message.clock.rows, "segment_first_step": message.clock.first_step}
     if message.clock.span is not None:
@@ -51,7 +55,13 @@ def load_message(path: Path) -> Message:
         require(
             all(1 / _LARGEST_NUMBER < x < _LARGEST_NUMBER for x in sizes), "a peak is not valid"
         )
-        return replace(_message_of(about, arrays), file_bytes=path.stat().st_size, peaks=peaks)
+        return replace(
+            _message_of(about, arrays),
+            file_bytes=path.stat().st_size,
+            peaks=peaks,
+            unsent=decoded(about.get("unsent", {}), Unsent, {}),
+            in_utc=decoded(about.get("in_utc", False), bool, {}),
+        )
 
 
 def _message_of(about: Any, arrays: dict[str, Any]) -> Message:
@@ -112,7 +122,15 @@ def _surprises(about: Any, arrays: dict[str, Any], clock: SegmentClock) -> Surpr
     )
     sizes = [np.mean(np.square(each, dtype=np.float32)) for each in series]
     require(all(0 < size < 100 for size in sizes), "its series are not scaled to a variance of 1")
-    return SurpriseMessage(about["process"], sensors, series, clock, sensor_of, swings, warm_up)
+    return SurpriseMessage(
+        process=about["process"],
+        sensors=sensors,
+        series=series,
+        clock=clock,
+        sensor_of=sensor_of,
+        swings=swings,
+        warm_up=warm_up,
+    )
 
 
 def _states(about: Any, arrays: dict[str, Any], clock: SegmentClock) -> StateMessage:
@@ -121,7 +139,9 @@ def _states(about: Any, arrays: dict[str, Any], clock: SegmentClock) -> StateMes
         is_number = isinstance(value, int | float) and 0 <= value < _LARGEST_NUMBER
         require(is_number or (value is None and key != "added_variance"), f"{key} is not valid")
     numbers = {name: arrays[name] for name in _STATES}
-    message = StateMessage(about["process"], about["sensors"], clock=clock, **numbers, **privacy)
+    message = StateMessage(
+        process=about["process"], sensors=about["sensors"], clock=clock, **numbers, **privacy
+    )
     require(message.order <= len(message.sensors), "it has too many states")
     if message.order:
         variance, noise = 1 + message.added_variance, message.noise

@@ -17,17 +17,15 @@ from fedgc.reading.cleaning.labels import is_label
 from fedgc.reading.cleaning.screening import screened_record
 from fedgc.reading.cleaning.timeline import build_timeline
 from fedgc.reading.cleaning.tracks import Track, merge_logs, on_one_clock
-from fedgc.reading.clocks.parsing import Scale
 from fedgc.reading.formats.cells import Kind
 from fedgc.reading.formats.files import read_tables
-from fedgc.reading.later import Logged, read_later
 from fedgc.reading.logs import Log, name_of_file, read_logs
 from fedgc.reading.names import Processes, assign_columns, required, selected, tidy
 from fedgc.reading.notes import Source, listing
 from fedgc.reading.record import Record
 from fedgc.reading.settings import ReadingSettings
 
-__all__ = ["ReadingSettings", "read_as_logged", "read_record"]
+__all__ = ["ReadingSettings", "read_record"]
 
 # Below this size, reading everything is about as quick as a look at the first rows.
 _PREVIEW_FROM_BYTES = 10_000_000
@@ -73,20 +71,11 @@ def read_record(
         warnings=list(dict.fromkeys(notes.warnings)),
         left_out=list(dict.fromkeys(notes.left_out)),
         incomplete={process: own for process, own in lost.items() if own},
+        in_utc=notes.in_utc,
     )
     _check_rows(len(clock[0]), len(record.columns) + 2, source)
     _remaining(assigned, source)
     return record, data_card(record, notes)
-
-
-def read_as_logged(
-    files: Sequence[Path], columns: Sequence[str], settings: ReadingSettings
-) -> tuple[Logged, Scale, list[str]]:
-    """Those of the `columns` that the files have, unscreened, and the warnings."""
-    logged = read_later(files, columns, {}, vars(settings))
-    if logged.time is None:
-        return replace(logged, time=logged.step.astype("M8[us]")), Scale.ROWS, logged.warnings
-    return logged, Scale.UTC if logged.in_utc else Scale.LOCAL, logged.warnings
 
 
 def _check_names_early(files: Sequence[Path], processes: Processes, preview: Source) -> None:

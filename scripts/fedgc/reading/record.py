@@ -29,7 +29,7 @@ class Record:
     processes : process name → its columns
     segment : (rows,) the same number for as long as rows follow each other without a break
     step : (rows,) sampling intervals since the first row, so that breaks keep their length
-    time : (rows,) datetime64[us], in UTC if the files gave a zone; None without a clock
+    time : (rows,) datetime64[us], `in_utc` if the files gave a zone; None without a clock
     scales : (sensors, 2) each column's mean and deviation in the file's units; None if unknown
     set_aside : process → the columns that screening left out, in the file's units
     inputs : the columns that act from outside, in the file's units. Every process may read them.
@@ -51,6 +51,7 @@ class Record:
     warnings: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     incomplete: dict[str, list[str]] = field(default_factory=dict)
+    in_utc: bool = False
 
     @property
     def columns(self) -> list[str]:
@@ -104,6 +105,7 @@ def save_record(path: Path, record: Record) -> None:
         "warnings": record.warnings,
         "left_out": record.left_out,
         "incomplete": record.incomplete,
+        "in_utc": record.in_utc,
     }
     if record.scales is not None:
         about["mean_and_deviation"] = dict(zip(record.columns, record.scales.tolist(), strict=True))
@@ -149,6 +151,7 @@ def load_record(path: Path, processes: Sequence[str] | None = None) -> Record:
             warnings=about.get("warnings", []),
             left_out=about.get("left_out", []),
             incomplete={p: own for p, own in about.get("incomplete", {}).items() if p in chosen},
+            in_utc=about.get("in_utc", False),
         )
 
 

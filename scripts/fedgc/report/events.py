@@ -1,87 +1,70 @@
 """What the page shows of a diagnosis."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fedgc.core.arrays import Vector
 from fedgc.core.lagged_moments import block_edges
-from fedgc.diagnosis.plant import Plant
-from fedgc.diagnosis.upsets import result
+from fedgc.diagnosis.upsets import wording
+from fedgc.diagnosis.upsets.detection import runs_in
+from fedgc.diagnosis.upsets.result import Diagnosis
 from fedgc.diagnosis.upsets.server.events import Event
-from fedgc.reading.record import Record
-from fedgc.report.charts import Frame
+from fedgc.report.trends import ticks, trends_of
 
-_MOST_EVENTS = 12
+_MOST_EVENTS, _MOST_NEWEST, _MOST_NOTICES = 12, 6, 20
 _COLUMNS = 600
-_LEAD_IN, _MOST_ROWS = 60, 400
-_WIDTH, _HEIGHT = 520, 44
 
 
-@dataclass(frozen=True)
-class Trend:
-    """A tag around an event, in SVG coordinates. `lines` are its unbroken stretches."""
-
-    tag: str
-    lines: list[str]
-    band: tuple[float, float]
-
-
-def events_section(
-    diagnosis: result.Diagnosis, plant: Plant, later: Record | None
-) -> dict[str, Any]:
-    """Without the `later` rows, as at a server, the events have no trends."""
-    verdict, index = diagnosis._verdict, diagnosis._index
-    rows, numbered = len(index), list(zip(verdict.events, result.sentences(diagnosis), strict=True))
-    strongest = sorted(numbered, key=lambda pair: (not pair[0].firm, -pair[0].peak))[:_MOST_EVENTS]
-    shown = []
-    for event, sentence in sorted(strongest, key=lambda pair: pair[0].first):
-        start = max(event.first - _LEAD_IN, 0)
-        stop = min(event.last + _LEAD_IN, start + _MOST_ROWS, rows)
-        scale = _WIDTH / max(stop - start - 1, 1)
-        shown.append(
-            {
-                **vars(event),
-                "sentence": sentence,
-                "trends": _trends(event, plant, later, slice(start, stop)) if later else [],
-                "span": [scale * (min(row, stop - 1) - start) for row in (event.first, event.last)],
-                "ends": [result.moment(index[row]) for row in (start, stop - 1)],
-            }
-        )
+def events_section(diagnosis: Diagnosis, newest_first: bool) -> dict[str, Any]:
+    verdict, rows = diagnosis.verdict, len(diagnosis.verdict.stamps)
+    present = wording.present(diagnosis)
+    ranked = sorted(present, key=lambda x: (x.id in diagnosis.accepted, -x.peak))
+    groups = {"": ranked[:_MOST_EVENTS]}
+    if newest_first:
+        newest = sorted(verdict.events, key=lambda x: (not x.is_open, -x.first))
+        newest = newest[: max(_MOST_NEWEST, sum(event.is_open for event in newest))]
+        others = [event for event in ranked if event not in newest][: _MOST_EVENTS - _MOST_NEWEST]
+        groups = {"The open and the newest events": newest, "The largest before them": others}
     # The highest score of each column of the chart, so that no short alarm is lost.
-    peaks = np.maximum.reduceat(verdict.scores, block_edges(rows, _COLUMNS)[:-1], axis=1)
+    columns = block_edges(rows, _COLUMNS)[:-1]
+    peaks = np.maximum.reduceat(verdict.scores, columns, axis=1)
+    unseen = ~np.logical_or.reduceat(verdict.known, columns, axis=1)
     return {
-        "headline": result.headline(diagnosis),
-        "false_alarms": verdict.false_alarms,
-        "timeline": dict(zip(verdict.processes, peaks, strict=True)),
+        "headline": wording.headline(diagnosis),
+        "assurance": wording.assurance(diagnosis),
+        "timeline": {
+            process: (
+                np.log10(1 + own),
+                [np.array([x.start, x.stop]) / len(own) for x in runs_in(gaps)],
+            )
+            for process, own, gaps in zip(verdict.processes, peaks, unseen, strict=True)
+        },
         "spans": [
-            (event.first / rows, (event.last + 1) / rows, event.root) for event in verdict.events
+            (*np.searchsorted(verdict.stamps, [x.first, x.last + 1]) / max(rows, 1), x)
+            for x in present
         ],
-        "ends": [result.moment(index[row]) for row in (0, -1)],
-        "events": shown,
-        "strongest": [sentence for _, sentence in strongest],
-        "left_out": len(numbered) - len(shown),
-        "measures": result.measures(diagnosis),
+        "ticks": ticks(diagnosis, verdict.stamps),
+        "groups": {
+            title: [_shown(diagnosis, event) for event in events]
+            for title, events in groups.items()
+            if events
+        },
+        "strongest": [wording.event_sentence(diagnosis, x) for x in ranked[:_MOST_EVENTS]],
+        "left_out": len(verdict.events) - sum(map(len, groups.values())),
+        "notices": (notices := wording.notice_sentences(diagnosis))[:_MOST_NOTICES],
+        "more_notices": len(notices[_MOST_NOTICES:]),
+        "sensitivity": diagnosis.normal.sensitivity(verdict.false_alarms).to_dict("records"),
+        "measures": diagnosis.measures(),
         "warnings": diagnosis.warnings,
     }
 
 
-def _trends(event: Event, plant: Plant, later: Record, rows: slice) -> list[Trend]:
-    normal, readings = plant.learned().sites[event.root].tags, later.set_aside[event.root]
-    return [
-        _trend(tag, readings[tag][rows], normal[tag].low, normal[tag].high)
-        for tag in event.sensors
-        if tag in readings
-    ]
-
-
-def _trend(tag: str, values: Vector, low: float, high: float) -> Trend:
-    known = np.flatnonzero(~np.isnan(values))
-    frame = Frame(_WIDTH, _HEIGHT, values[known].min(initial=low), values[known].max(initial=high))
-    across = np.linspace(0, _WIDTH, len(values))
-    lines = [
-        " ".join(f"{across[row]:.1f},{frame.y(values[row])}" for row in stretch)
-        for stretch in np.split(known, 1 + np.flatnonzero(np.diff(known) > 1))
-    ]
-    return Trend(tag, lines, (frame.y(high), frame.y(low)))
+def _shown(diagnosis: Diagnosis, event: Event) -> dict[str, Any]:
+    sentence = wording.event_sentence(diagnosis, event)
+    is_urgent = event.firm and event.id not in diagnosis.accepted
+    return {
+        "event": event,
+        "sentence": sentence,
+        "is_urgent": is_urgent,
+        **trends_of(diagnosis, event),
+    }

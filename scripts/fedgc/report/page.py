@@ -47,7 +47,7 @@ class Report:
     failure: Failure | None = None
     record: Record | None = None
     diagnosis: Diagnosis | None = None
-    later: Record | None = None
+    newest_first: bool = False
 
 
 def render(report: Report, template: str = "page.html") -> str:
@@ -69,26 +69,27 @@ def render(report: Report, template: str = "page.html") -> str:
         ledger=ledger_table(findings).to_dict("records"),
         panels=panels(report.plant.effects, report.record) if report.record else [],
         sweeps=SWEEPS,
-        upsets=report.diagnosis and events_section(report.diagnosis, report.plant, report.later),
+        upsets=report.diagnosis and events_section(report.diagnosis, report.newest_first),
         versions=_versions(),
         widest=max(highs, default=0) or 1,
         warnings=_warnings(report),
     )
 
 
-def render_events(diagnosis: Diagnosis, plant: Plant, later: Record | None) -> str:
+def render_events(diagnosis: Diagnosis, plant: Plant, newest_first: bool = False) -> str:
     """A page with the events alone."""
-    report = Report("The later rows", plant, {}, diagnosis=diagnosis, later=later)
+    report = Report("The later rows", plant, {}, diagnosis=diagnosis, newest_first=newest_first)
     return render(report, "events_page.html")
 
 
 def _warnings(report: Report) -> dict[str, list[str]]:
     """Each warning once, under the step that it concerns."""
-    findings = report.plant.findings
-    parts: list[Any] = [*findings.processes.values(), *findings.links]
+    steps, links = report.plant.warnings_by_step(), report.plant.findings.links
+    shown = report.diagnosis.warnings if report.diagnosis else []
     groups = {
-        "The links": [*findings.warnings, *(w for part in parts for w in part.warnings)],
-        "The data": report.card.get("warnings", []),
+        "The links": [*steps["links"], *(line for link in links for line in link.warnings)],
+        "The data": [*steps["data"], *report.card.get("warnings", [])],
+        "The monitor": [line for line in steps["monitor"] if line not in shown],
         "FedGC and its reference model": report.study.warnings,
     }
     return {title: list(dict.fromkeys(found)) for title, found in groups.items() if found}

@@ -53,7 +53,7 @@ def test_the_command_prints_and_writes_the_events(folder, expected, monkeypatch,
     assert detection.loc["attack rows that alarm"].tolist() == [alarm[200:].mean(), 1]
     page = (folder / "out/events.html").read_text(encoding="utf-8")
     assert page.count('class="spread"') == 2
-    assert '<text class="name" y="-4">flow</text>' in page
+    assert '<tspan class="name">flow</tspan> went from' in page
 
 
 def test_later_files_are_read_like_the_normal_ones(tmp_path, monkeypatch, capsys):
@@ -93,7 +93,7 @@ def test_separate_owners_get_the_same_events(folder, sites, expected, monkeypatc
     assert answer(pd.read_csv("server/events.csv")) == expected
     with np.load("feed.later.npz") as sent:
         assert set(sent) - {"about", "format_version"} == {
-            *("clock/rows", "clock/first_step", "clock/span", "known", "score"),
+            *("clock/rows", "clock/first_step", "clock/span", "known", "score", "news"),
             *("leading", "leading_scores", "shared", "surprises"),
         }
 
@@ -101,7 +101,7 @@ def test_separate_owners_get_the_same_events(folder, sites, expected, monkeypatc
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("combine server/plant.npz feed.later.npz", "one message from each of"),
+        ("combine server/plant.npz feed.later.npz ./feed.later.npz", "one message from each of"),
         ("combine feed.later.npz mixer.later.npz", "or one plant.npz"),
         ("combine feed.npz mixer.npz feed.normal.npz", "from each of feed"),
         ("combine feed.npz feed.model", "should stay there"),

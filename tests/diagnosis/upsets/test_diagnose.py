@@ -154,8 +154,10 @@ def test_a_set_point_that_moves_more_often_is_no_upset():
     for frames, steps in (normal, [0, 1, -1, 2, 0, 1]), (later, [0, 9] * 20):
         frames["dryer"]["wanted"] = np.repeat(steps, len(frames["dryer"]) // len(steps))
         frames["dryer"]["damp"] += 3 * frames["dryer"]["wanted"]
-    assert fedgc.fit(normal).diagnose(later).alarm.mean() > 0.3
-    assert fedgc.fit(normal, inputs="wanted").diagnose(later).alarm.mean() < 0.05
+    assert "firm" in set(fedgc.fit(normal).diagnose(later).events.grade)
+    allowed_for = fedgc.fit(normal, inputs="wanted").diagnose(later)
+    assert "firm" not in set(allowed_for.events.grade)
+    assert allowed_for.alarm.mean() < 0.05
 
 
 def test_arrays_a_still_process_and_a_saved_model(tmp_path):

@@ -33,6 +33,17 @@ properties:
     description: Whether to check the data set's own files too, with the rows that they label as attack.
     type: boolean
     default: false
+  accept:
+    description: >-
+      Periods of the later files to take as normal, such as a standby pump's run. Each is a start
+      and an end, as events.csv gives them.
+    type: array
+    items:
+      type: array
+      items: {type: [integer, string]}
+      minItems: 2
+      maxItems: 2
+    default: []
   false_alarms:
     description: The share of normal rows that may alarm.
     type: number

@@ -5,6 +5,7 @@ from math import nan
 
 import numpy as np
 
+from fedgc.core.archives import require
 from fedgc.core.arrays import Indices, Matrix
 from fedgc.core.lagged_moments import block_edges
 from fedgc.diagnosis.changes.comparison import compare, likeliest_change, strength_by_period
@@ -49,6 +50,11 @@ class Timeline:
     bounds: Indices
     has_clock: bool
     is_named: bool
+
+    def __post_init__(self) -> None:
+        """It may have come from a damaged file."""
+        courses = [x.course for x in self.changes if x.course is not None]
+        require(all(x.shape == (len(self.bounds), 3) for x in courses), "its periods do not fit")
 
 
 def timeline_of(

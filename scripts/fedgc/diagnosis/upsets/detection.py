@@ -22,7 +22,7 @@ class Measure:
     always_alarm: float
 
 
-def attacks_in(marked: Mask) -> list[slice]:
+def runs_in(marked: Mask) -> list[slice]:
     edges = np.flatnonzero(np.diff(marked, prepend=False, append=False)).tolist()
     return [slice(*bounds) for bounds in zip(edges[::2], edges[1::2], strict=True)]
 
@@ -42,7 +42,7 @@ def _measures(
     alarm: Mask, events: Sequence[tuple[int, int, str]], labels: Mapping[str, Indices]
 ) -> dict[str, float]:
     marked = labels[""] > 0
-    attacks = attacks_in(marked)
+    attacks = runs_in(marked)
     hits = int(np.sum(alarm & marked))
     recall = _share(hits, marked.sum())
     false_rate = _share(alarm.sum() - hits, int(np.sum(~marked)))

@@ -5,16 +5,14 @@ from typing import TypeVar
 
 from fedgc.core.archives import load_dataclass, save_dataclass
 from fedgc.diagnosis.upsets.evidence import Evidence
-from fedgc.diagnosis.upsets.later_files import LaterNotes
 from fedgc.diagnosis.upsets.server.judging import Verdict
 from fedgc.diagnosis.upsets.site.model import SiteNormal
 
-Stored = TypeVar("Stored", Evidence, SiteNormal, LaterNotes, Verdict)
+Stored = TypeVar("Stored", Evidence, SiteNormal, Verdict)
 
 KINDS = {
     Evidence: "diagnosis message",
     SiteNormal: "site model",
-    LaterNotes: "reading notes",
     Verdict: "diagnosis verdict",
 }
 

@@ -1,60 +1,59 @@
-"""From later files to their rows as they were logged: with holes, and with their attacks."""
+"""From later files to their rows, read as the normal files were."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from fedgc.core.arrays import Indices
-from fedgc.core.defaults import as_keywords
-from fedgc.core.errors import FedGCError
-from fedgc.reading.clocks.parsing import Scale
-from fedgc.reading.reader import ReadingSettings, read_as_logged
-from fedgc.reading.record import Record
+from fedgc.diagnosis.upsets.later import INPUTS, Later, LaterNotes
+from fedgc.diagnosis.upsets.site.model import SiteNormal
+from fedgc.reading.later import read_later
 
 
 @dataclass(frozen=True)
-class LaterNotes:
-    """What reading found, beside the readings.
+class FilesRead:
+    """Where `fedgc.read` got its rows, so that diagnosis can have all of them."""
 
-    Attributes
-    ----------
-    labels : by label, 1 on the rows that it marks. The label "" is any of them.
-    """
+    paths: list[Path]
+    versions: list[tuple[int, int] | None]
+    chosen: dict[str, Any]
 
-    in_utc: bool
-    labels: dict[str, Indices]
-    warnings: list[str]
+    @classmethod
+    def now(cls, paths: Sequence[Path], chosen: dict[str, Any]) -> Self:
+        return cls([path.absolute() for path in paths], list(map(_version, paths)), chosen)
+
+    @property
+    def are_unchanged(self) -> bool:
+        return list(map(_version, self.paths)) == self.versions
 
 
-def read_later(
-    files: Sequence[Path],
-    tags: Mapping[str, Iterable[str]],
-    inputs: Iterable[str],
-    reading: Mapping[str, Any],
-) -> tuple[Record, LaterNotes]:
-    """The record screens nothing, so each process's `tags` are all set aside, in their units."""
-    # Here, a reading that stays far outside the others is what is being looked for.
-    settings = ReadingSettings(**{**as_keywords(reading), "keep_placeholders": True, "exclude": ()})
-    names = [name for own in (*tags.values(), inputs) for name in own]
-    timeline, scale, warnings = read_as_logged(files, list(dict.fromkeys(names)), settings)
-    if not len(timeline.time):
-        raise FedGCError("There are no later rows to check. Check the start and the end.")
+def _version(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
 
-    def found(wanted: Iterable[str]) -> dict[str, Any]:
-        return {name: timeline.values[name] for name in wanted if name in timeline.values}
 
-    has_dates = scale not in (Scale.ROWS, Scale.ELAPSED)
-    record = Record(
-        values=np.empty((len(timeline.time), 0)),
-        processes={process: [] for process in tags},
-        segment=timeline.segment,
-        step=timeline.step,
-        time=timeline.time.astype("M8[us]") if has_dates else None,
-        set_aside={process: found(own) for process, own in tags.items()},
-        inputs=found(inputs),
+def later_of_files(
+    files: Sequence[Path], models: Collection[SiteNormal], chosen: Mapping[str, Any]
+) -> Later:
+    """`chosen` has the settings of reading that override the remembered ones."""
+    first = next(iter(models))
+    wanted = {model.process: model.tags for model in models} | {INPUTS: first.inputs}
+    names = [name for own in wanted.values() for name in own]
+    logged = read_later(files, names, first.conventions, chosen)
+    stamps = logged.step if logged.time is None else logged.time.astype("M8[us]").astype(np.int64)
+    return Later(
+        stamps=stamps,
+        is_dated=logged.time is not None,
+        readings={
+            process: {name: logged.values[name] for name in own if name in logged.values}
+            for process, own in wanted.items()
+        },
+        notes=LaterNotes(
+            zone="UTC" if logged.in_utc else None,
+            labels={name: stamps[marked].tolist() for name, marked in logged.labels.items()},
+            holds={name: 0 if np.isinf(x) else round(x) for name, x in logged.holds.items()},
+            warnings=logged.warnings,
+            left_out=logged.left_out,
+        ),
     )
-    labels = {name: marked.astype(np.int64) for name, marked in timeline.labels.items()}
-    return record, LaterNotes(has_dates and scale is not Scale.LOCAL, labels, warnings)

@@ -1,4 +1,4 @@
-"""From a user's later arrays or data frames to each site's rows."""
+"""From a user's later arrays or data frames to their rows."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,56 +6,51 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedgc.core.arrays import Vector
+from fedgc.core.arrays import Indices, Vector
 from fedgc.core.errors import FedGCError
+from fedgc.diagnosis.upsets.later import INPUTS, Later, LaterNotes
 from fedgc.diagnosis.upsets.site.model import SiteNormal
-from fedgc.diagnosis.upsets.site.rows import SiteRows
-from fedgc.links.frames import as_numbers, as_table, is_matched_by_time, steps_of
-from fedgc.links.message import SegmentClock
+from fedgc.diagnosis.upsets.stamps import index_of, united, usual_gap
+from fedgc.links.frames import as_numbers, as_table
+from fedgc.links.indexes import in_order, own_steps, times_of, zone_name
 from fedgc.reading.notes import listing
 
-_INPUTS = "(inputs)"
 
-
-def rows_of_frames(
+def later_of_frames(
     later: Mapping[str, Any], inputs: Any, models: Mapping[str, SiteNormal]
-) -> tuple[dict[str, SiteRows], pd.Index, list[str]]:
-    """Each process's rows, their labels, and warnings."""
+) -> tuple[Later, pd.Index]:
+    """The rows, and their labels."""
     if not isinstance(later, Mapping) or not models.keys() & set(map(str, later)):
         raise FedGCError(f"Give the later rows by process, as for fit: {listing(models)}.")
     tables = {str(name): as_table(name, data) for name, data in later.items()}
-    # What `fedgc.read` returns carries its inputs.
-    inputs = getattr(later, "inputs", None) if inputs is None else inputs
     if inputs is not None and (table := as_table("inputs", inputs)).size:
-        tables[_INPUTS] = table
-    tables, index, clock = _on_one_index(tables)
+        tables[INPUTS] = table
+    tables, is_dated = in_order(tables)
+    stamps, places, index = _on_one_index(tables, is_dated, next(iter(models.values())))
     wanted = {name for model in models.values() for name in model.inputs}
-    tags: dict[str, dict[str, Vector]] = {process: {} for process in models}
-    acting: dict[str, Vector] = {}
-    warnings = []
-    for process, table in tables.items():
+    readings: dict[str, dict[str, Vector]] = {name: {} for name in (*models, INPUTS)}
+    notes = LaterNotes(zone=zone_name(index) if is_dated else None)
+    for (process, table), place in zip(tables.items(), places, strict=True):
         watched, unknown = models[process].tags if process in models else {}, []
-        for name, values in _columns(process, table).items():
+        values = np.full((table.shape[1], len(stamps)), np.nan)
+        values[:, place] = as_numbers(process, table).T
+        values[np.isinf(values)] = np.nan
+        for name, column in zip(table.columns.map(str), values, strict=True):
             # As in the fit, an input whose name is taken gets its process's name in front.
-            label = f"{process}: {name}" if name in acting else name
+            label = f"{process}: {name}" if name in readings[INPUTS] else name
             if name in watched:
-                tags[process][name] = values
+                readings[process][name] = column
             elif label in wanted:
-                acting[label] = values
-            else:
+                readings[INPUTS][label] = column
+            elif process not in models or name not in models[process].unwatched:
                 unknown.append(name)
         if process in models:
-            _check_match(process, table, tags[process], models[process])
-        if unknown and process != _INPUTS:
-            warnings.append(f"{process}: {listing(unknown)} was not learned, and is not watched.")
-    return {p: SiteRows(p, own, acting, clock) for p, own in tags.items()}, index, warnings
-
-
-def _columns(process: str, table: pd.DataFrame) -> dict[str, Vector]:
-    values = as_numbers(process, table)
-    if np.isinf(values).any():
-        values = np.where(np.isinf(values), np.nan, values)
-    return dict(zip(map(str, table.columns), np.ascontiguousarray(values.T), strict=True))
+            _check_match(process, table, readings[process], models[process])
+        if unknown and process != INPUTS:
+            notes = notes.with_loss(
+                f"{process}: {listing(unknown)} was not learned, and is not watched."
+            )
+    return Later(stamps=stamps, is_dated=is_dated, readings=readings, notes=notes), index
 
 
 def _check_match(
@@ -70,27 +65,17 @@ def _check_match(
 
 
 def _on_one_index(
-    tables: dict[str, pd.DataFrame],
-) -> tuple[dict[str, pd.DataFrame], pd.Index, SegmentClock]:
-    by_time = is_matched_by_time(tables)
+    tables: dict[str, pd.DataFrame], is_dated: bool, model: SiteNormal
+) -> tuple[Indices, list[Indices], pd.Index]:
+    """Every time that any table has, where each table's rows lie, and the labels."""
     index = max((table.index for table in tables.values()), key=len)
     if not len(index):
         raise FedGCError("There are no later rows to check.")
-    time, step = None, np.arange(len(index))
-    if by_time:
-        for name, table in tables.items():
-            if table.index.hasnans or not table.index.is_unique:
-                raise FedGCError(f"{name}: the index has missing or repeated times. Drop them.")
-        index = index.sort_values()
-        time = index.to_numpy(dtype="datetime64[us]")
-        step = steps_of(time)
-        reach = np.median(np.diff(time)) / 2 if len(time) > 1 else pd.Timedelta(0)
-        tables = {
-            name: table
-            if table.index.equals(index)
-            else table.sort_index().reindex(index, method="nearest", tolerance=reach)
-            for name, table in tables.items()
-        }
-    elif index.name == "step" and index.dtype.kind == "i" and np.all(np.diff(index) > 0):
-        step = index.to_numpy()
-    return tables, index, SegmentClock.of_rows(step - np.arange(len(step)), step, time)
+    if not is_dated:
+        return own_steps(index), [np.arange(len(index))] * len(tables), index
+    times = [times_of(table.index).astype(np.int64) for table in tables.values()]
+    interval = 1e6 * (model.seconds_between_rows or 0) or usual_gap(max(times, key=len))
+    stamps, places = united(times, interval)
+    if len(stamps) > len(index):
+        index = index_of(stamps, True, index.tz).rename(index.name)
+    return stamps, places, index

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, block_slices
-from fedgc.links.findings import Link
+from fedgc.links.federation import find_links
+from fedgc.links.findings import Findings, Link
 from fedgc.links.message import SegmentClock
-from fedgc.links.plant import Plant, fit_links
 from fedgc.links.settings import EdgeSettings
 from fedgc.reading.record import Record
 
@@ -20,17 +20,20 @@ DIRECT, FEDGC, VAR, PCMCI = "direct estimator", "FedGC", "pooled VAR", "PCMCI"
 _MOST_VAR_LAGS = 10
 
 
-def direct(sensors: Sequence[Matrix], clock: SegmentClock | None = None) -> Plant:
-    """The estimator with its default settings. Processes and sensors are named by their numbers."""
+def numbered_record(sensors: Sequence[Matrix], clock: SegmentClock | None = None) -> Record:
+    """Processes and sensors are named by their numbers."""
     clock = clock or SegmentClock.unbroken(len(sensors[0]))
     names = {str(m): list(map(str, range(part.shape[1]))) for m, part in enumerate(sensors)}
-    return fit_links(
-        Record(np.hstack(sensors), names, clock.segment, clock.step, None), EdgeSettings()
-    )
+    return Record(np.hstack(sensors), names, clock.segment, clock.step, None)
 
 
-def by_number(plant: Plant) -> dict[tuple[int, int], Link]:
-    return {(int(link.source), int(link.target)): link for link in plant.findings.links}
+def direct(sensors: Sequence[Matrix], clock: SegmentClock | None = None) -> Findings:
+    """The estimator with its default settings."""
+    return find_links(numbered_record(sensors, clock), EdgeSettings())
+
+
+def by_number(findings: Findings) -> dict[tuple[int, int], Link]:
+    return {(int(link.source), int(link.target)): link for link in findings.links}
 
 
 def pooled_var(sensors: Sequence[Matrix], lags: int | None) -> PValues:

@@ -42,7 +42,7 @@ def measure_as_recorded(record: Record) -> Tally:
     """The share of pairs that are detected when the processes are left side by side."""
     sensors = [record.of_process(name) for name in record.processes]
     tally = Tally(draws=1)
-    for edge in direct(sensors, SegmentClock.of_rows(record.segment, record.step)).findings.links:
+    for edge in direct(sensors, SegmentClock.of_rows(record.segment, record.step)).links:
         tally.add("detected_as_recorded", edge.detected)
     return tally
 

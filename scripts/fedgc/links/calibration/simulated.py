@@ -9,9 +9,13 @@ from itertools import product
 import numpy as np
 
 from fedgc.core.arrays import Matrix, block_slices
-from fedgc.links.calibration.methods import DIRECT, PCMCI, PEERS, by_number, direct
+from fedgc.links.calibration.methods import DIRECT, PCMCI, PEERS, by_number, direct, numbered_record
 from fedgc.links.calibration.scoring import Tally
 from fedgc.links.calibration.truth import block_errors, true_strength
+from fedgc.links.message import StateMessage
+from fedgc.links.server.conclusions import conclude
+from fedgc.links.settings import EdgeSettings
+from fedgc.links.site.sending import site_message
 from fedgc.simulation.networks import Case, Network, random_network, record_of
 
 # From a plant and its sensors: an estimate of A, and each process's change of basis.
@@ -83,15 +87,17 @@ def _direct_transition(
     network: Network, sensors: list[Matrix]
 ) -> tuple[Matrix, list[Matrix]] | None:
     """None if some process sent no states, so that there is no A."""
-    fitted, plant, bases = direct(sensors), network.plant, list[Matrix]()
+    record, plant, bases = numbered_record(sensors), network.plant, list[Matrix]()
+    messages = [site_message(record.only(name), EdgeSettings()) for name in record.processes]
     blocks = zip(block_slices(plant.sensor_dims), block_slices(plant.state_dims), strict=True)
-    for site, block in zip(fitted.sites.values(), blocks, strict=True):
-        if site.weights is None:
+    for message, own, block in zip(messages, sensors, blocks, strict=True):
+        if not isinstance(message, StateMessage):
             return None
-        bases.append((site.weights / site.scales[:, 1:]).T @ plant.C[block])
+        # The states are exact mixes of the sensors, so a regression gives their weights back.
+        bases.append(np.linalg.lstsq(own - own.mean(axis=0), message.states)[0].T @ plant.C[block])
     states = block_slices(map(len, bases))
     A = np.zeros((states[-1].stop,) * 2)
-    for target, equation in fitted.findings.equations.items():
+    for target, equation in conclude(messages, EdgeSettings())[0].equations.items():
         places = equation.series + [states[int(source)].start for source in equation.processes]
         is_first = equation.onsets == 1
         A[states[int(target)], places[is_first]] = equation.slopes[is_first].T

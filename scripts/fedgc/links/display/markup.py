@@ -1,6 +1,7 @@
 """The answer as HTML, for a notebook and for the report. Jinja keeps users' names text."""
 
 from collections.abc import Sequence
+from html import escape
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -43,9 +44,6 @@ def templates(
     return environment
 
 
-def summary_html(findings: Findings, effects: Sequence[TagEffect]) -> str:
-    return (
-        templates(findings, effects, findings.interval_seconds)
-        .get_template("summary.html")
-        .render()
-    )
+def summary_html(findings: Findings, effects: Sequence[TagEffect], warnings: Sequence[str]) -> str:
+    template = templates(findings, effects, findings.interval_seconds).get_template("summary.html")
+    return template.render() + "".join(f"<p>Warning: {escape(line)}</p>" for line in warnings)

@@ -71,8 +71,11 @@ def align(clocks: Mapping[str, SegmentClock]) -> Aligned:
     broken = np.zeros(int(shared.sum()), dtype=bool)
     for match, clock in zip(matches, clocks.values(), strict=True):
         broken[1:] |= (np.diff(match[shared]) != 1) | (np.diff(clock.segment[match[shared]]) != 0)
-    if len(broken) < 0.9 * (most := max(clock.rows.sum() for clock in clocks.values())):
-        warnings.append(f"The sites share only {len(broken):,} of up to {most:,} rows.")
+    if len(broken) < (most := max(clock.rows.sum() for clock in clocks.values())):
+        warnings.append(
+            f"The sites share only {len(broken):,} of up to {most:,} rows, and the links rest on "
+            "those. To use more, export the same period at each site."
+        )
     depth = rows_since_break(np.cumsum(broken))
     rows: dict[str, Indices | slice] = {
         name: match[shared] for name, match in zip(clocks, matches, strict=True)

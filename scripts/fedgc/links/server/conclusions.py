@@ -6,7 +6,7 @@ from itertools import permutations
 
 from fedgc.core.errors import FedGCError
 from fedgc.links.findings import Findings, Link, Sender
-from fedgc.links.message import Message, StateMessage
+from fedgc.links.message import Message, StateMessage, blind_spots
 from fedgc.links.server.alignment import Aligned, align
 from fedgc.links.server.evidence import Pair, Tested
 from fedgc.links.server.state_test.testing import state_evidence
@@ -34,12 +34,14 @@ def conclude(
         )
     # By name, so that the order of the messages cannot settle a tie.
     active = sorted((m for m in messages if m.order), key=lambda message: message.process)
-    tested, interval, warnings = Tested(), None, list(offsets)
+    blind = {message.process: blind_spots(message) for message in messages}
+    tested, interval, left_out = Tested(), None, [line for own in blind.values() for line in own]
     if len(active) > 1:
         aligned = align({message.process: message.clock for message in active})
         tested, interval = _tested(active, aligned, settings.max_lag), aligned.interval
         offsets = [*offsets, *aligned.offsets]
-        warnings = [*offsets, *aligned.warnings]
+        left_out += aligned.warnings
+    warnings = [*offsets, *left_out]
     if tested.evidence and tested.lags < (settings.max_lag or 0):
         warnings.append(f"The record allows delays of up to {tested.lags} samples only.")
     silent: dict[str | Pair, str] = {
@@ -47,17 +49,18 @@ def conclude(
     }
     tested = replace(tested, obstacles={**tested.obstacles, **silent})
     drowned = [m.process for m in active if isinstance(m, StateMessage) and m.added_variance > 1]
-    verdicts = judged(tested, settings.fdr, offsets, drowned)
+    verdicts = judged(tested, settings.fdr, offsets, drowned, blind)
     return Findings(
-        [verdicts.get(pair) or _untestable(pair, tested) for pair in permutations(names, 2)],
-        {message.process: _sender(message, tested) for message in messages},
-        settings.fdr,
-        tested.rows,
-        tested.lags,
-        interval,
-        warnings,
-        tested.removed,
-        tested.equations,
+        links=[verdicts.get(pair) or _untestable(pair, tested) for pair in permutations(names, 2)],
+        processes={message.process: _sender(message, tested) for message in messages},
+        fdr=settings.fdr,
+        rows_used=tested.rows,
+        max_lag=tested.lags,
+        interval_seconds=interval,
+        warnings=warnings,
+        removed=tested.removed,
+        equations=tested.equations,
+        left_out=left_out,
     ), tested.model
 
 
@@ -89,12 +92,13 @@ def _sender(message: Message, tested: Tested) -> Sender:
     )
     budget = (message.epsilon, message.delta) if isinstance(message, StateMessage) else (None, None)
     return Sender(
-        message.sensors,
-        int(message.clock.rows.sum()),
-        message.order,
-        tested.used.get(name, 0),
-        name in tested.noise_known,
-        warnings,
-        *budget,
-        message.file_bytes,
+        sensors=message.sensors,
+        rows=int(message.clock.rows.sum()),
+        sent=message.order,
+        order=tested.used.get(name, 0),
+        noise_identified=name in tested.noise_known,
+        warnings=warnings,
+        epsilon=budget[0],
+        delta=budget[1],
+        message_bytes=message.file_bytes,
     )

@@ -27,7 +27,11 @@ def q_values(p_values: Vector) -> Vector:
 
 
 def judged(
-    tested: Tested, fdr: float, offsets: Sequence[str], drowned: Sequence[str]
+    tested: Tested,
+    fdr: float,
+    offsets: Sequence[str],
+    drowned: Sequence[str],
+    blind_spots: Mapping[str, Sequence[str]],
 ) -> dict[Pair, Link]:
     """`offsets` are warnings about clocks, and `drowned` the processes that sent mostly noise."""
     evidence = tested.evidence
@@ -41,20 +45,24 @@ def judged(
             doubts = [] if why_weak else [*offsets, *_doubts_of_a_link(pair, found, tested.lags)]
         else:
             why_weak, doubts = "", list(_doubts_of_an_absence(pair, found, tested.rows, drowned))
+            doubts += [line for process in pair for line in blind_spots[process]]
         links[pair] = Link(
-            *pair,
-            "doubtful" if doubts else "ok",
-            [f"{pair[0]} → {pair[1]}: {doubt}" for doubt in doubts],
-            *found.strength,
-            found.p_value,
-            q_of[pair],
-            is_detected,
-            "weak" if why_weak else "firm" if is_detected else "",
-            why_weak,
-            found.lag,
-            found.tags if is_detected else [],
-            found.source_sensors,
-            found.target_sensors,
+            source=pair[0],
+            target=pair[1],
+            status="doubtful" if doubts else "ok",
+            warnings=[f"{pair[0]} → {pair[1]}: {doubt}" for doubt in doubts],
+            strength=found.strength[0],
+            strength_low=found.strength[1],
+            strength_high=found.strength[2],
+            p_value=found.p_value,
+            q_value=q_of[pair],
+            detected=is_detected,
+            grade="weak" if why_weak else "firm" if is_detected else "",
+            why_weak=why_weak,
+            lag=found.lag,
+            tags=found.tags if is_detected else [],
+            source_sensors=found.source_sensors,
+            target_sensors=found.target_sensors,
         )
     return links
 

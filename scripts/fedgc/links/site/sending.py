@@ -1,6 +1,6 @@
 """A site's work: from its own sensors to its message."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,64 +10,45 @@ from fedgc.core.privacy.accounting import PrivacyBudget
 from fedgc.links.message import Message, SegmentClock
 from fedgc.links.settings import FEW_SERIES, MOST_SERIES, EdgeSettings
 from fedgc.links.site.state_message import state_message, with_privacy
-from fedgc.links.site.surprise_message import SurpriseFit, surprise_message
+from fedgc.links.site.surprise_message import surprise_message
 from fedgc.reading.record import Record
 
 _ROUNDING = 1e-11
 
 
-@dataclass(frozen=True)
-class SiteFit:
-    """What stays with a site, and turns its new rows into the series that it sends.
-
-    Attributes
-    ----------
-    scales, input_scales : (columns, 2) each one's mean and deviation, in the file's units
-    weights : (sensors, states), for the standardised readings, if it sends states
-    surprises : if it sends those
-    """
-
-    sensors: list[str]
-    scales: Matrix
-    inputs: list[str]
-    input_scales: Matrix
-    weights: Matrix | None
-    surprises: SurpriseFit | None
-
-
 def site_message(
     record: Record, settings: EdgeSettings, budget: PrivacyBudget | None = None
-) -> tuple[Message, SiteFit]:
+) -> Message:
     """States if a few explain all the sensors of the record's one process, and else surprises."""
     ((process, columns),) = record.processes.items()
     clock = SegmentClock.of_rows(record.segment, record.step, record.time)
     # One layout in memory, so that the workflow and a notebook round alike.
-    scaled, varying, scales = _standardised(np.asfortranarray(record.values))
-    if record.scales is not None:
-        scales = scales * record.scales[varying, 1:] + record.scales[varying] * [1, 0]
+    scaled, varying = _standardised(np.asfortranarray(record.values))
     given = np.array(list(record.inputs.values())).reshape(len(record.inputs), len(scaled)).T
-    inputs, acting, input_scales = _standardised(given)
-    names, input_names = [columns[i] for i in varying], [list(record.inputs)[i] for i in acting]
+    inputs, acting = _standardised(given)
+    names = [columns[i] for i in varying]
     if budget and acting:
         raise FedGCError(
             "A private message holds states, which cannot be conditioned on inputs. Leave out "
             "inputs, or make them a process of their own."
         )
-    order, known = settings.order_of(process), (names, scales, input_names, input_scales)
+    order = settings.order_of(process)
     orders = range(order or 1, (order or settings.max_states or FEW_SERIES) + 1)
     # Every further series of a private message dilutes its budget.
     most = order or settings.max_states or (FEW_SERIES if budget else MOST_SERIES)
+    message: Message
     if not (acting and names) and (
         states := state_message(process, names, scaled, clock, orders, most, needed=bool(budget))
     ):
-        sent = with_privacy(states[0], budget) if budget else states[0]
-        return sent, SiteFit(*known, states[1], None)
-    message, fit = surprise_message(process, names, scaled, inputs, clock, most)
-    return message, SiteFit(*known, None, fit)
+        message = with_privacy(states, budget) if budget else states
+    else:
+        message = surprise_message(process, names, scaled, inputs, clock, most)
+    unsent = replace(message.unsent, incomplete=record.incomplete.get(process, []))
+    return replace(message, unsent=unsent, in_utc=record.in_utc)
 
 
-def _standardised(values: Matrix) -> tuple[Matrix, list[int], Matrix]:
-    """The columns that vary, with mean 0 and variance 1; their positions, means and deviations.
+def _standardised(values: Matrix) -> tuple[Matrix, list[int]]:
+    """The columns that vary, with mean 0 and variance 1, and their positions.
 
     A record's columns are so already, and are not copied, except in a stretch of it and in the
     synthetic case.
@@ -78,4 +59,4 @@ def _standardised(values: Matrix) -> tuple[Matrix, list[int], Matrix]:
     varying = np.flatnonzero(deviation > _ROUNDING).tolist()
     is_scaled = np.allclose(deviation, 1, 0, _ROUNDING)
     scaled = centred if is_scaled else centred[:, varying] / deviation[varying]
-    return scaled, varying, np.column_stack([mean, deviation])[varying]
+    return scaled, varying

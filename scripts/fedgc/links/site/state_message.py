@@ -27,16 +27,23 @@ def state_message(
     orders: range,
     most: int,
     needed: bool,
-) -> tuple[StateMessage, Matrix] | None:
-    """States of unit covariance, and their weights on the standardised sensors.
+) -> StateMessage | None:
+    """States of unit covariance.
 
     If no factor model fits, they are principal components where `needed`, and else there are none.
     """
     correlation = scaled.T @ scaled / max(len(scaled), 1)
     if not (kept := _independent(correlation)):
         nothing = np.zeros((1, 0, 0))
-        silent = StateMessage(process, [], scaled, clock, nothing, nothing[None][:0], correlation)
-        return silent, correlation
+        return StateMessage(
+            process=process,
+            sensors=[],
+            states=scaled,
+            clock=clock,
+            noise=nothing,
+            noise_errors=nothing[None][:0],
+            loadings=correlation,
+        )
     independent = scaled if len(kept) == scaled.shape[1] else scaled[:, kept]
     depth = rows_since_break(clock.segment)
     sensors = with_moments(independent, depth, correlation[np.ix_(kept, kept)])
@@ -58,7 +65,7 @@ def state_message(
         noise=basis.T @ model.noise @ basis,
         noise_errors=basis.T @ model.noise_errors @ basis,
         loadings=loadings * signs,
-    ), np.eye(len(names))[:, kept] @ model.weights @ basis
+    )
 
 
 def with_privacy(

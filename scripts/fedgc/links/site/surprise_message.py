@@ -4,33 +4,23 @@ A *swing* is how far a sensor is from its usual level, to either side. It shows 
 no linear term does, such as a pressure drop that goes with the square of a flow.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.lagged_moments import REPEATED, Mask, rows_since_break
-from fedgc.links.message import SegmentClock, SurpriseMessage
+from fedgc.links.message import SegmentClock, SurpriseMessage, Unsent
 from fedgc.links.settings import MOST_SERIES
-from fedgc.links.site.own_past import OwnPast, fit_own_past, surprises
+from fedgc.links.site.own_past import fit_own_past, surprises
 
 # A reading that its past predicts this closely is a fixed cycle or ramp.
 _SMALLEST_SURPRISE = 1e-4
 _LARGEST_SWING = 9.0
 
 
-@dataclass(frozen=True)
-class SurpriseFit:
-    """`modelled` is the sensors that `own_past` reads and predicts, in its order."""
-
-    modelled: Indices
-    own_past: OwnPast
-
-
 def surprise_message(
     process: str, names: list[str], sensors: Matrix, inputs: Matrix, clock: SegmentClock, most: int
-) -> tuple[SurpriseMessage, SurpriseFit]:
+) -> SurpriseMessage:
     """Up to `most` series from standardised `sensors` and `inputs`. Swings get the spare places."""
     depth, modelled = rows_since_break(clock.segment), np.arange(len(names))
     if len(names) > MOST_SERIES:
@@ -39,7 +29,8 @@ def surprise_message(
     model = fit_own_past(sensors, inputs, depth)
     is_warm, is_lively = depth >= model.lags, model.deviation > _SMALLEST_SURPRISE
     size = model.deviation * is_lively * is_warm.any()
-    sent = _most_distinct(model.correlation * np.outer(size, size))[:most].tolist()
+    distinct = _most_distinct(model.correlation * np.outer(size, size)).tolist()
+    sent = distinct[:most]
     errors = surprises(model, sensors, inputs, depth)
     series = [errors[sensor].astype(np.float16) for sensor in sent]
     swinging = []
@@ -48,10 +39,16 @@ def surprise_message(
             series.append(swing.astype(np.float16))
             swinging.append(sensor)
     stacked = np.array(series, dtype=np.float16).reshape(len(series), len(depth))
-    message = SurpriseMessage(
-        process, names, stacked, clock, modelled[sent + swinging], len(swinging), model.lags
+    return SurpriseMessage(
+        process=process,
+        sensors=names,
+        series=stacked,
+        clock=clock,
+        sensor_of=modelled[sent + swinging],
+        swings=len(swinging),
+        warm_up=model.lags,
+        unsent=Unsent(beyond_cap=len(names) - len(modelled) + len(distinct) - len(sent)),
     )
-    return message, SurpriseFit(modelled, model)
 
 
 def _most_distinct(covariance: Matrix) -> Indices:

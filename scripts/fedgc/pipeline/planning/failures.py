@@ -3,11 +3,15 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-ERROR_MARK, WARNING_MARK = "Error: ", "Warning: "
+ERROR_MARK, WARNING_MARK, NOTE_MARK = "Error: ", "Warning: ", "Note: "
+CANCELLED = ": cancelled."
 _MOST_FAILURES = 3
 _NO_MESSAGE = (
     "A job stopped without naming a cause. If it ran out of memory or time, run again with fewer "
     "--cores or more resources."
+)
+_INTERRUPTED = (
+    "The run was interrupted, by Ctrl-C or by a cluster's time limit. Run it again to carry on."
 )
 
 
@@ -15,7 +19,8 @@ def failures(logs: Iterable[Path], since: float) -> Iterator[str]:
     """Each distinct cause with its log, from the logs of the jobs that did not finish."""
     causes: dict[str, Path] = {}
     for log in sorted(log for log in logs if log.is_file() and log.stat().st_mtime >= since):
-        causes.setdefault(next(iter(errors_in([log], since)), _NO_MESSAGE), log)
+        otherwise = _INTERRUPTED if _text(log).rstrip().endswith(CANCELLED) else _NO_MESSAGE
+        causes.setdefault(next(iter(errors_in([log], since)), otherwise), log)
     for cause, log in list(causes.items())[:_MOST_FAILURES]:
         yield f"\n{ERROR_MARK}{cause}\nLog: {log}"
     if len(causes) > _MOST_FAILURES:
@@ -31,11 +36,11 @@ def errors_in(logs: Iterable[Path], since: float) -> list[str]:
     return list(dict.fromkeys(messages))
 
 
-def warnings_in(logs: Iterable[Path]) -> list[str]:
+def warnings_in(logs: Iterable[Path], mark: str = WARNING_MARK) -> list[str]:
     """In the order of the work, so that those on the data come first."""
     texts = map(_text, sorted(logs, key=lambda log: log.stat().st_mtime))
     lines = (line for text in texts for line in text.splitlines())
-    return list(dict.fromkeys(line for line in lines if line.startswith(WARNING_MARK)))
+    return list(dict.fromkeys(line for line in lines if line.startswith(mark)))
 
 
 def _text(log: Path) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedgc.core.storage import read_table
-from fedgc.pipeline.planning.failures import warnings_in
+from fedgc.pipeline.planning.failures import NOTE_MARK, warnings_in
 
 # Warnings, links and events get this many lines each, shared among the data sets.
 _LINES_A_LIST = 10
@@ -33,8 +33,8 @@ def summary(jobs: Collection[Any]) -> Iterator[str]:
 
 
 def _of_folder(folder: Path, files: set[Path], most: int) -> Iterator[str]:
-    warnings = warnings_in(path for path in files if path.suffix == ".log")
-    yield from _first(warnings, most, f"{folder / 'logs'}")
+    logs = [path for path in files if path.suffix == ".log"]
+    yield from _first(warnings_in(logs), most, f"{folder / 'logs'}")
     if (edges := folder / "edges.csv") in files:
         from fedgc.links.display.wording import headline, percent, ranked
 
@@ -57,6 +57,9 @@ def _of_folder(folder: Path, files: set[Path], most: int) -> Iterator[str]:
             for event in table.itertuples()
         ]
         yield from _first(lines, most, events)
+        notes = [f"  {line.removeprefix(NOTE_MARK)}" for line in warnings_in(logs, NOTE_MARK)]
+        yield from _first(notes[:-1], most // 3, folder / "notices.csv")
+        yield from notes[-1:]
     if (changes := folder / "changes.csv") in files:
         changed = (
             read_table(changes, text=("source", "target", "when")).query("changed").itertuples()

@@ -75,12 +75,11 @@ def slugs(names: Iterable[str]) -> list[str]:
     """Distinct lower-case ASCII stand-ins for names; a digest tells look-alikes apart."""
     plain = {name: _plain(name) for name in names}
     uses = Counter(plain.values())
-    return [
-        slug
-        if slug and uses[slug] == 1
-        else f"{slug or 'process'}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
-        for name, slug in plain.items()
-    ]
+    return [slug if slug and uses[slug] == 1 else unique_slug(name) for name, slug in plain.items()]
+
+
+def unique_slug(name: str) -> str:
+    return f"{_plain(name) or 'process'}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def _plain(name: str) -> str:

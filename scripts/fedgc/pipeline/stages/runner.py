@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fedgc.core.errors import FedGCError
 from fedgc.core.progress import BRIEF_VARIABLE
-from fedgc.pipeline.planning.failures import ERROR_MARK, WARNING_MARK
+from fedgc.pipeline.planning.failures import CANCELLED, ERROR_MARK, NOTE_MARK, WARNING_MARK
 from fedgc.pipeline.stages.job import Job
 
 log = logging.getLogger("fedgc")
@@ -39,7 +39,7 @@ def main(job_file: str, files_file: str, log_path: str) -> int:
         # Snakemake would keep a cancelled job's outputs, and refuse to run until told to redo them.
         for path in (path for paths in job.outputs.values() for path in paths if path.is_file()):
             path.unlink()
-        log.warning("%s: cancelled.", label or described["stage"])
+        log.warning("%s%s", label or described["stage"], CANCELLED)
         return 130
     except (FedGCError, OSError) as error:
         log.error("%s%s%s", ERROR_MARK, f"{label}: " if label else "", _explained(error))
@@ -82,3 +82,9 @@ def _start_logging(path: str) -> None:
 def warn_all(job: Job, warnings: list[str]) -> None:
     for warning in warnings:
         log.warning("%s%s: %s", WARNING_MARK, job.wildcards.get("dataset", "fedgc"), warning)
+
+
+def note_all(lines: list[str]) -> None:
+    """For the summary at the end of the run."""
+    for line in lines:
+        log.info("%s%s", NOTE_MARK, line)

@@ -3,8 +3,8 @@
 from fedgc.core.storage import read_json, write_text
 from fedgc.diagnosis.plant import load_plant
 from fedgc.diagnosis.upsets import files
-from fedgc.diagnosis.upsets.later_files import LaterNotes
-from fedgc.diagnosis.upsets.result import diagnosis_of
+from fedgc.diagnosis.upsets.later import load_later
+from fedgc.diagnosis.upsets.result import Diagnosis
 from fedgc.diagnosis.upsets.server.judging import Verdict
 from fedgc.pipeline.stages.job import Job
 from fedgc.reading.record import load_record
@@ -18,11 +18,13 @@ def run(job: Job) -> None:
         parts = {**PARTS, "diagnosis": "the events"}
         failure = Failure([parts[role] for role in failed["roles"]], failed["causes"])
     plant = load_plant(job.input("plant"))
-    diagnosis, later = None, None
+    diagnosis = None
     if job.inputs["diagnosis"] and not (failed and "diagnosis" in failed["roles"]):
-        verdict, notes, rows, _ = job.inputs["diagnosis"]
-        diagnosis = diagnosis_of(files.load(verdict, Verdict), files.load(notes, LaterNotes))
-        later = load_record(rows)
+        path, rows, _ = job.inputs["diagnosis"]
+        verdict, later = files.load(path, Verdict), load_later(rows)
+        diagnosis = Diagnosis(
+            verdict=verdict, normal=plant.learned(), notes=later.notes, later=later
+        )
     report = Report(
         name=job.wildcards["dataset"],
         plant=plant,
@@ -31,7 +33,6 @@ def run(job: Job) -> None:
         study=read_study(job.inputs),
         failure=failure,
         diagnosis=diagnosis,
-        later=later,
         record=None if plant.findings.is_private else load_record(job.input("record")),
     )
     write_text(job.output("page"), render(report))

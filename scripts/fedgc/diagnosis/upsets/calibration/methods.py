@@ -11,10 +11,10 @@ from sklearn.decomposition import PCA
 from fedgc.core.arrays import Matrix
 from fedgc.core.defaults import default
 from fedgc.core.lagged_moments import Mask
-from fedgc.diagnosis.plant import with_normal
+from fedgc.diagnosis.plant import Plant
 from fedgc.diagnosis.upsets.normal import learn_plant
 from fedgc.diagnosis.upsets.server.events import Event
-from fedgc.links.plant import fit_links
+from fedgc.links.federation import find_links
 from fedgc.links.settings import EdgeSettings
 from fedgc.reading.record import Record
 
@@ -46,11 +46,11 @@ Checker = Callable[[Mapping[str, Any]], Outcome]
 def diagnosis(record: Record) -> Checker:
     """fedgc's, with its default settings. The first event that overlaps the rows is the answer."""
     settings = EdgeSettings()
-    plant = with_normal(fit_links(record, settings), learn_plant(record, settings, {}))
+    plant = Plant(findings=find_links(record, settings), normal=learn_plant(record, settings))
 
     def check(later: Mapping[str, Any]) -> Outcome:
         found = plant.diagnose(later)
-        events = found._verdict.events
+        events = found.verdict.events
 
         def blame(rows: slice) -> Blame | None:
             during = (x for x in events if x.first < rows.stop and x.last >= rows.start)

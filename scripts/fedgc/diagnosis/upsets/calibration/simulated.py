@@ -23,7 +23,7 @@ def outcomes(cases: Iterable[tuple[str, Upset]]) -> pd.DataFrame:
     rows = []
     for fault, case in cases:
         normal, later = ({str(m): y for m, y in enumerate(x)} for x in (case.normal, case.later))
-        record, faulty = record_of_frames(normal)[0], slice(case.start, len(case.later[0]))
+        record, faulty = record_of_frames(normal).record, slice(case.start, len(case.later[0]))
         for method, learn in METHODS.items():
             found = learn(record)(later)
             blame = found.blame(faulty)

@@ -1,137 +1,139 @@
-"""The server's model of the normal plant, and its verdict on later rows."""
+"""The server's verdict on later rows."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator
+from copy import deepcopy
 from dataclasses import dataclass, replace
-from numbers import Real
 
 import numpy as np
 
-from fedgc.core.archives import require
-from fedgc.core.arrays import Indices, Matrix
-from fedgc.core.errors import FedGCError
-from fedgc.diagnosis.upsets.evidence import Evidence, numbers_one_of
-from fedgc.diagnosis.upsets.server.events import Event, EventFinder
-from fedgc.diagnosis.upsets.server.spread import BOX_ENDS, Spread, fit_spread
-from fedgc.diagnosis.upsets.server.threshold import (
-    HIGHEST_RATE,
-    NormalTail,
-    normal_tail,
-    rate_warnings,
-    threshold,
-)
-from fedgc.links.message import SegmentClock
-from fedgc.links.server.alignment import align
+from fedgc.core.arrays import Indices, Mask, Matrix
+from fedgc.diagnosis.upsets.evidence import Notice, latest_of
+from fedgc.diagnosis.upsets.server.blame import LEAD_IN
+from fedgc.diagnosis.upsets.server.events import Event
+from fedgc.diagnosis.upsets.server.gathering import Gathered, interval_between
+from fedgc.diagnosis.upsets.server.grouping import OPENING_ROWS, Grouping, Tally
+from fedgc.diagnosis.upsets.server.model import ServerNormal
+from fedgc.diagnosis.upsets.server.spread import BOX_ENDS
+from fedgc.diagnosis.upsets.server.threshold import rate_warnings
+from fedgc.diagnosis.upsets.settings import DiagnoseSettings
 from fedgc.reading.notes import listing
 
-
-@dataclass(frozen=True)
-class ServerNormal:
-    """`models` names each process's own model, in the order that `spread` numbers them."""
-
-    models: dict[str, str]
-    tail: NormalTail
-    spread: Spread
-
-    def __post_init__(self) -> None:
-        tail, spread, series = self.tail, self.spread, len(self.spread.owner)
-        require(
-            len(self.models) > 1
-            and tail.above.shape == tail.levels.shape == (len(tail.above),)
-            and tail.above[0] == 0 <= tail.rows
-            and spread.slopes.shape == (series, len(BOX_ENDS), *spread.sources.shape[1:])
-            and len(spread.sources) == series
-            and numbers_one_of(spread.sources, series)
-            and numbers_one_of(spread.owner, len(self.models)),
-            "its model of the normal rows is damaged",
-        )
+_UNSETTLED_ROWS = 2 * OPENING_ROWS
+_CONTEXT_ROWS = int(BOX_ENDS[-1]) + LEAD_IN
+_RECENT_ROWS = 2000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Verdict:
     """
     Attributes
     ----------
     scores : (processes, rows), which alarm above 1; 0 where a process has no reading
-    known : (processes, rows) 1 where it has one
+    known : (processes, rows) where it has one
+    events, notices : all so far, those of earlier rows too
+    recent : whether each of the last rows so far alarmed
+    left_out : the warnings that tell of data that was not checked
     """
 
     processes: list[str]
-    clock: SegmentClock
+    stamps: Indices
+    is_dated: bool
     false_alarms: float
     scores: Matrix
-    known: Indices
+    known: Mask
     events: list[Event]
+    notices: list[Notice]
+    recent: Mask
     warnings: list[str]
+    left_out: list[str]
+
+    def without_rows(self) -> "Verdict":
+        scores, known = self.scores[:, :0], self.known[:, :0]
+        return replace(self, stamps=self.stamps[:0], scores=scores, known=known, left_out=[])
 
 
-def learn_server(evidence: Sequence[Evidence]) -> ServerNormal:
-    """From every site's evidence on its normal rows."""
-    sites, _ = _on_shared_rows(evidence)
-    is_scored = np.any([site.known for site in sites], axis=0)
-    return ServerNormal(
-        models={site.process: site.model for site in sites},
-        tail=normal_tail(np.max([site.score for site in sites], axis=0)[is_scored]),
-        spread=fit_spread([site.surprises for site in sites]),
-    )
+@dataclass(frozen=True, kw_only=True)
+class ServerState:
+    """Where judging stands. The `tally` is as it was before the `unsettled` last rows of `tail`."""
+
+    models: dict[str, str]
+    tail: Gathered
+    unsettled: int
+    tally: Tally
+    recent: Mask
+
+    @property
+    def events(self) -> list[Event]:
+        events = (x for x in (*self.tally.ended, *self.tally.provisional) if x.id)
+        return sorted(events, key=lambda x: (x.first, x.id))
 
 
 def judge(
     model: ServerNormal,
-    evidence: Sequence[Evidence],
-    false_alarms: float,
+    rows: Gathered,
+    settings: DiagnoseSettings,
     links: Collection[tuple[str, str]] = (),
-) -> Verdict:
-    """From every site's evidence on later rows. A path may also follow the known `links`."""
-    if not (isinstance(false_alarms, Real) and 0 < false_alarms <= HIGHEST_RATE):
-        raise FedGCError(
-            f"false_alarms is {false_alarms!r}. Give the share of normal rows that may alarm, "
-            f"above 0 and at most {HIGHEST_RATE}, such as 0.005."
-        )
-    sites, warnings = _on_shared_rows(_in_order(model, evidence))
-    scores = np.array([site.score for site in sites], float) / threshold(model.tail, false_alarms)
-    warnings += [warning for site in sites for warning in site.warnings]
+    state: ServerState | None = None,
+) -> tuple[Verdict, ServerState]:
+    """The `rows` follow those of `state`. A path may also follow the known `links`."""
+    thresholds = np.array([*model.thresholds(settings.false_alarms).values()])[:, None]
+    interval = interval_between(model, rows.stamps, rows.is_dated)
+    whole, start, tally, recent = rows, 0, Tally(), np.zeros(0, bool)
+    if state and state.models == model.models:
+        whole, tally = rows.after([state.tail], interval), _copied(state.tally)
+        start, recent = len(state.tail.stamps) - state.unsettled, state.recent
+    elif state:
+        # Another model's scores do not carry on, but its events and notices are not forgotten.
+        end, tally = int(state.tail.stamps[-1]), _ended(state)
+        ended = [replace(x, end=end) if x.end is None else x for x in state.tail.notices]
+        whole = replace(rows, notices=[*ended, *rows.notices])
+    grouping, count = Grouping(model, whole, thresholds, links, interval), len(whole.stamps)
+    settled = max(count - _UNSETTLED_ROWS, start)
+    grouping.advance(tally, start, settled)
+    grouping.advance(present := _copied(tally), settled, count)
+    scores, notices = rows.score / thresholds, latest_of(whole.notices)
+    recent = np.append(recent, scores.max(axis=0) > 1)[-_RECENT_ROWS:]
+    state = ServerState(
+        models=model.models,
+        tail=replace(whole.take(slice(max(settled - _CONTEXT_ROWS, 0), None)), notices=notices),
+        unsettled=count - settled,
+        tally=replace(tally, provisional=present.open + present.ended[len(tally.ended) :]),
+        recent=recent,
+    )
     return Verdict(
         processes=list(model.models),
-        clock=sites[0].clock,
-        false_alarms=false_alarms,
+        stamps=rows.stamps,
+        is_dated=rows.is_dated,
+        false_alarms=settings.false_alarms,
         scores=scores,
-        known=np.array([site.known for site in sites]),
-        events=EventFinder(sites, scores, model.spread, links).events(sites[0].clock.step),
-        warnings=warnings + rate_warnings(model.tail, false_alarms),
-    )
+        known=rows.known,
+        events=state.events,
+        notices=notices,
+        recent=recent,
+        warnings=[*rows.left_out, *_cautions(model, rows, settings.false_alarms)],
+        left_out=rows.left_out,
+    ), state
 
 
-def _in_order(model: ServerNormal, evidence: Sequence[Evidence]) -> list[Evidence]:
-    by_process = {site.process: site for site in evidence}
-    if sorted(site.process for site in evidence) != sorted(model.models):
-        raise FedGCError(
-            f"The model needs one message from each of {listing(model.models)}, and these are "
-            f"from {listing(site.process for site in evidence)}."
+def _copied(tally: Tally) -> Tally:
+    return Tally(list(tally.ended), deepcopy(tally.open), tally.count)
+
+
+def _ended(state: ServerState) -> Tally:
+    last = [replace(event, is_open=False) for event in state.tally.provisional if event.id]
+    return Tally([*state.tally.ended, *last], [], max([state.tally.count, *(x.id for x in last)]))
+
+
+def _cautions(model: ServerNormal, rows: Gathered, rate: float) -> Iterator[str]:
+    learned = [x.rows for x in model.tails] + [x.rows for x in model.watched.values()]
+    yield from rate_warnings(min(learned), rate)
+    if old := [name for name in model.models if name not in model.watched]:
+        yield (
+            f"The model of {listing(old)} is from an earlier release. It can miss even gross "
+            "faults, and cannot say which. Fit it again."
         )
-    sent = np.bincount(model.spread.owner, minlength=len(model.models))
-    for (process, name), series in zip(model.models.items(), sent, strict=True):
-        if (by_process[process].model, len(by_process[process].shared)) != (name, series):
-            raise FedGCError(
-                f"{process} checked its rows against another model than the one that this plant "
-                "was combined from. Use that model, or combine the new normal messages first."
-            )
-    return [by_process[process] for process in model.models]
-
-
-def _on_shared_rows(evidence: Sequence[Evidence]) -> tuple[list[Evidence], list[str]]:
-    aligned = align({site.process: site.clock for site in evidence})
-    time, rows = evidence[0].clock.time, aligned.rows
-    clock = SegmentClock.of_rows(
-        np.cumsum(aligned.depth == 0),
-        aligned.step,
-        None if time is None else time[rows[evidence[0].process]].astype("datetime64[us]"),
-    )
-    by_row = "known", "score", "leading", "leading_scores", "surprises"
-    return [
-        replace(
-            site,
-            clock=clock,
-            **{name: getattr(site, name)[..., rows[site.process]] for name in by_row},
+    if rows.dulled:
+        yield (
+            f"Lasting trouble has raised the limits of {listing(rows.dulled)}, so only a larger "
+            "step than usual would be seen there. They sink again once it is calm."
         )
-        for site in evidence
-    ], [*aligned.offsets, *aligned.warnings]

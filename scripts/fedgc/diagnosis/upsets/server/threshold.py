@@ -3,18 +3,23 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri
 
 from fedgc.core.arrays import Indices, Vector
+from fedgc.diagnosis.upsets.settings import HIGHEST_RATE
 
-HIGHEST_RATE = 0.2
 _MOST_KEPT = 2000
+# The rate of false alarms for which the sites' limits are made.
+_USUAL_RATE = 0.005
+# However wild the steady processes' normal rows were, their threshold rises no further than this.
+_MOST_RAISED = 1.5
 # Alarms come in bursts, and a rate should rest on a few of those.
 _FEWEST_ALARM_ROWS = 5
 
 
 @dataclass(frozen=True)
 class NormalTail:
-    """The upper tail of the plant's score: `levels[i]` was passed by `above[i]` of `rows` rows."""
+    """The upper tail of a score: `levels[i]` was passed by `above[i]` of `rows` rows."""
 
     rows: int
     above: Indices
@@ -33,11 +38,20 @@ def threshold(tail: NormalTail, rate: float) -> float:
     return max(float(tail.levels[np.searchsorted(tail.above, allowed, side="right") - 1]), 0.1)
 
 
-def rate_warnings(tail: NormalTail, rate: float) -> list[str]:
-    if tail.rows * rate >= _FEWEST_ALARM_ROWS:
+def nominal_threshold(rate: float) -> float:
+    """An unsteady process's rows promise no rate, so this moves as a normal variable's quantile."""
+    return float(ndtri(rate / 2) / ndtri(_USUAL_RATE / 2))
+
+
+def steady_threshold(tail: NormalTail, rate: float) -> float:
+    return min(threshold(tail, rate), _MOST_RAISED * nominal_threshold(rate))
+
+
+def rate_warnings(rows: int, rate: float) -> list[str]:
+    if rows * rate >= _FEWEST_ALARM_ROWS:
         return []
     return [
-        f"{tail.rows:,} usable normal rows are too few to promise false alarms on only "
+        f"{rows:,} usable normal rows are too few to promise false alarms on only "
         f"{100 * rate:.3g}% of rows, so expect more. That rate needs about "
         f"{_FEWEST_ALARM_ROWS / rate:,.0f} rows: fit on more, or raise false_alarms."
     ]

@@ -1,112 +1,103 @@
-"""From residuals to scores. A *channel* is one way of being unusual, over one length of window.
+"""A *channel* is one way for a tag to be unusual. Each is linear in the size of the trouble.
 
-Each has a row for every tag, and a last row that pools them. All are scaled alike on normal rows,
-and a score is the largest of them.
+Arrays have the tags along their first axis and time along their last. The functions look back
+`LOOK_BACK` rows, so their results hold from there on.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
+from scipy.ndimage import median_filter, uniform_filter1d
 
-from fedgc.core.arrays import Matrix, Vector
+from fedgc.core.arrays import Mask, Matrix
 
-LONGEST_WINDOW = 32
-_ENERGY_WINDOWS, _SHIFT_WINDOWS, _OFFSET_WINDOWS = (4, 16), (4, 16, LONGEST_WINDOW), (4,)
-COUNT = 2 + len(_ENERGY_WINDOWS + _SHIFT_WINDOWS + _OFFSET_WINDOWS)
+SHORT_WINDOW, LONG_WINDOW = 16, 32
+# A level has settled once it has held for over half of this many rows.
+SETTLING_ROWS = 201
+LOOK_BACK = SETTLING_ROWS + LONG_WINDOW
 # No single row may fill a window: a pump's ordinary start is a surprise of 50 deviations.
-_CLIP = 6.0
-_TAIL = 0.001
-# The largest of many tags passes its own tail more often than their pool does.
-_SINGLE_TAG_MARGIN = 1.3
-_SAMPLE = 4096
-_NORMAL_90TH = 1.645
-# A normal variable's tail lies this many times as far from its median as its 90th percentile.
-_TAIL_RATIO = 2.4
+CLIP = 6.0
+# A settled surprise below this is chance, and following it would only make normal rows look calm.
+_LEAST_SHIFT = 0.5
+
+
+class Channel(IntEnum):
+    # Against the normal state or the settled one, whichever is nearer.
+    JUMP = 0
+    NOISE = 1
+    SHIFT = 2
+    AWAY = 3
+    # Against the normal state alone. Only a steady process has the first three.
+    LASTING_NOISE = 4
+    LASTING_SHIFT = 5
+    OFFSET = 6
+    OUT_OF_RANGE = 7
+    FROZEN = 8
+
+
+LASTING = slice(Channel.LASTING_NOISE, Channel.OUT_OF_RANGE)
 
 
 @dataclass(frozen=True)
-class ChannelScales:
-    """
+class Series:
+    """What is known of each tag on each row.
+
     Attributes
     ----------
-    unit : (2, tags) the robust deviation of each surprise and offset
-    centre, spread : (channels, tags + 1) the normal median, and from there to the normal tail
+    surprise, offset : in robust deviations; 0 for a constant
+    level : the latest reading, in the tag's units
+    known : whether that reading is this row's
     """
 
-    unit: Matrix
-    centre: Matrix
-    spread: Matrix
+    surprise: Matrix
+    offset: Matrix
+    level: Matrix
+    known: Mask
 
 
-def scores(residuals: Matrix, scales: ChannelScales) -> Matrix:
-    """(tags + 1, rows), from the surprises and offsets."""
-    best = np.zeros((residuals.shape[1] + 1, residuals.shape[2]), dtype=np.float32)
-    for channel, centre, spread in zip(
-        _channels(residuals, scales.unit), scales.centre, scales.spread, strict=True
-    ):
-        np.maximum(best, _scaled(channel, centre, spread), out=best)
-    return best
+def settled(series: Matrix) -> Matrix:
+    return _trailing_median(series, SETTLING_ROWS)
 
 
-def held_out_scores(normal: Matrix, folds: list[slice]) -> tuple[ChannelScales, Matrix]:
-    """The scales, and the scores of each fold under the other folds' tails."""
-    stride = 1 + normal.shape[-1] // _SAMPLE
-    unit = np.quantile(np.abs(normal[..., ::stride]), 0.9, axis=-1) / _NORMAL_90TH
-    unit = np.maximum(unit, 0.01).astype(np.float32)
-    best = np.zeros((normal.shape[1] + 1, normal.shape[2]), dtype=np.float32)
-    rank = int(np.ceil(_TAIL * normal.shape[2]))
-    centres, spreads = [], []
-    for channel in _channels(normal, unit):
-        centre, upper = np.quantile(channel[:, ::stride], [0.5, 0.9], axis=1).astype(np.float32)
-        least = _TAIL_RATIO * (upper - centre)
-        tops = [np.partition(channel[:, fold], -rank)[:, -rank:] for fold in folds]
-        for number, fold in enumerate(folds):
-            spread = _spread(tops[:number] + tops[number + 1 :], centre, least)
-            np.maximum(best[:, fold], _scaled(channel[:, fold], centre, spread), out=best[:, fold])
-        centres.append(centre)
-        spreads.append(_spread(tops, centre, least))
-    return ChannelScales(unit, np.array(centres), np.array(spreads)), best
+def nearer(values: Matrix, others: Matrix) -> Matrix:
+    return np.where(np.abs(others) < np.abs(values), others, values)
 
 
-def _spread(tops: list[Matrix], centre: Vector, least: Vector) -> Vector:
-    # A tail rests on a few rows, so none is taken to be shorter than a normal or a typical one.
-    spread = np.maximum(np.sort(np.hstack(tops))[:, -tops[0].shape[1]] - centre, least)
-    spread[:-1] = _SINGLE_TAG_MARGIN * np.maximum(spread[:-1], np.median(spread[:-1]))
-    return np.maximum(spread, 0.01)
+def measured(series: Series, shift: Matrix, away: Matrix, is_steady: bool) -> Matrix:
+    """(channels, tags, ..., rows), with zeros for the rules.
+
+    `shift` is the settled surprise, and `away` each reading's distance from its level.
+    """
+    found = np.zeros((len(Channel), *series.surprise.shape), dtype=np.float32)
+    recent = nearer(series.surprise, series.surprise - shift * (np.abs(shift) > _LEAST_SHIFT))
+    found[Channel.JUMP] = np.abs(recent)
+    found[Channel.NOISE], found[Channel.SHIFT] = _rms_and_mean(recent, SHORT_WINDOW)
+    found[Channel.AWAY] = _trailing_median(np.abs(away) * series.known, SHORT_WINDOW - 1)
+    if is_steady:
+        lasting = _rms_and_mean(series.surprise, LONG_WINDOW)
+        found[LASTING] = *lasting, _rms_and_mean(series.offset, LONG_WINDOW)[1]
+    return found
 
 
-def _scaled(channel: Matrix, centre: Vector, spread: Vector) -> Matrix:
-    channel -= centre[:, None]
-    channel /= spread[:, None]
-    return channel
+def with_pool(found: Matrix, varying: int) -> Matrix:
+    """With one more tag, the RMS of all, which shows trouble that is spread thin."""
+    pool = np.sqrt(np.einsum("cit,cit->ct", found, found) / max(varying, 1))
+    pool[[Channel.AWAY, Channel.OUT_OF_RANGE, Channel.FROZEN]] = 0
+    return np.concatenate([found, pool[:, None]], axis=1)
 
 
-def _channels(residuals: Matrix, unit: Matrix) -> Iterator[Matrix]:
-    surprises, offsets = residuals / unit[..., None]
-    for series, windows in (surprises, _ENERGY_WINDOWS), (offsets, _OFFSET_WINDOWS):
-        yield _energy(series)
-        energy = _energy(np.clip(series, -_CLIP, _CLIP, out=series))
-        yield from (_trailing_mean(energy, window) for window in windows)
-    for window in _SHIFT_WINDOWS:
-        shift = _with_pool(_trailing_mean(surprises, window))
-        yield np.sqrt(shift, out=shift)
-
-
-def _energy(series: Matrix) -> Matrix:
-    energy = _with_pool(series)
-    # The log-likelihood of Student's t with four degrees of freedom.
-    energy[:-1] /= 4
-    return np.log1p(energy, out=energy)
-
-
-def _with_pool(series: Matrix) -> Matrix:
-    """The squares, and below them their mean."""
-    squares = np.empty((len(series) + 1, series.shape[1]), dtype=np.float32)
-    squares[-1] = np.square(series, out=squares[:-1]).mean(axis=0)
-    return squares
-
-
-def _trailing_mean(series: Matrix, window: int) -> Matrix:
+def trailing_mean(series: Matrix, window: int) -> Matrix:
     return uniform_filter1d(series, window, mode="constant", origin=(window - 1) // 2)
+
+
+def _rms_and_mean(series: Matrix, window: int) -> tuple[Matrix, Matrix]:
+    clipped = series.clip(-CLIP, CLIP)
+    energy = trailing_mean(np.square(clipped), window)
+    return np.sqrt(np.abs(energy)), np.abs(trailing_mean(clipped, window))
+
+
+def _trailing_median(series: Matrix, window: int) -> Matrix:
+    # SciPy is fast along a single axis only. What spills over from the tag before is never used.
+    flat = median_filter(series.ravel(), window, mode="nearest", origin=(window - 1) // 2)
+    return flat.reshape(series.shape)

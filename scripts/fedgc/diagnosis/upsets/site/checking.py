@@ -1,108 +1,191 @@
 """Checking a process's later rows against its model."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
 import numpy as np
 
-from fedgc.core.arrays import Indices, Matrix
+from fedgc.core.arrays import Indices, Mask, Matrix
 from fedgc.core.errors import FedGCError
-from fedgc.diagnosis.upsets.evidence import Evidence
-from fedgc.diagnosis.upsets.site import channels
-from fedgc.diagnosis.upsets.site.doubt import estimate_in_place, rounding_steps
-from fedgc.diagnosis.upsets.site.filters import (
-    residuals,
-)
-from fedgc.diagnosis.upsets.site.model import NormalTag, SiteNormal, TagFit, varying_ones
-from fedgc.diagnosis.upsets.site.reporting import Scored, evidence_of, shared_surprises, unscored
-from fedgc.diagnosis.upsets.site.rows import SiteRows
-from fedgc.diagnosis.upsets.site.sticking import (
-    HELD_ROWS,
-    repeats,
-    stuck_score,
-    usual_repeats,
-)
-from fedgc.links.message import SegmentClock
+from fedgc.diagnosis.upsets.evidence import Evidence, Notice
+from fedgc.diagnosis.upsets.later import INPUTS, Later
+from fedgc.diagnosis.upsets.site import channels, format_2, notices
+from fedgc.diagnosis.upsets.site.adapting import Adaptation, adapted
+from fedgc.diagnosis.upsets.site.channels import LONG_WINDOW, LOOK_BACK, SETTLING_ROWS
+from fedgc.diagnosis.upsets.site.following import Past, follow
+from fedgc.diagnosis.upsets.site.freezing import was_lively
+from fedgc.diagnosis.upsets.site.model import SiteNormal, varying_ones
+from fedgc.diagnosis.upsets.site.reporting import Scored, evidence_of, shared_surprises
+from fedgc.diagnosis.upsets.site.room import with_room
+from fedgc.diagnosis.upsets.site.scoring import raw_scores
+from fedgc.diagnosis.upsets.stamps import steps_between, usual_gap
 from fedgc.reading.notes import listing
 
-# Of a tag's deviation. Its square must stay within single precision.
-_FARTHEST = 1e6
+# Of tags times rows in one piece, which bounds the memory.
+_CELLS = 100_000
+_SETTLING_LAG = SETTLING_ROWS // 2
+_INTERVAL_TOLERANCE = 0.05
+# The share of a tag's rows that may be holes without a word.
+_NOTABLE = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
+class SiteState:
+    """Where a site's checking stands. It holds readings, and stays at the site.
+
+    Attributes
+    ----------
+    model : the name of the model that it belongs to
+    stamps : of the last rows; none before the first
+    lively : (tags,) whether each moved on most rows before its present run
+    notices : those that stand
+    """
+
+    model: str
+    stamps: Indices
+    past: Past
+    lively: Mask
+    adaptation: Adaptation
+    notices: list[Notice]
+
+    @classmethod
+    def at_start(cls, model: SiteNormal) -> Self:
+        return cls(
+            model=model.name,
+            stamps=np.zeros(0, np.int64),
+            past=Past.unknown(model),
+            lively=np.ones(len(model.tags), bool),
+            adaptation=Adaptation.at_rest(len(model.tags)),
+            notices=[],
+        )
 
 
 @np.errstate(over="ignore")
-def check_site(model: SiteNormal, rows: SiteRows) -> Evidence:
-    """Score later rows, each from itself and the rows before it."""
-    _check_interval(model, rows.clock)
-    scored = _score(model, model.fit, rows) if model.fit else unscored(rows, tags=0, shared=0)
-    absent = []
-    for names, given in (model.tags, rows.tags), (varying_ones(model.inputs), rows.inputs):
-        absent += [name for name in names if name not in given or np.isnan(given[name]).all()]
-    for name in model.tags.keys() - absent:
-        scored.known[~np.isnan(rows.tags[name])] = 1
-    warnings = [_absence(model.process, absent)] if absent else []
-    return evidence_of(model, rows, scored, held_out=False, warnings=warnings)
+def check_site(
+    model: SiteNormal, later: Later, state: SiteState | None = None
+) -> tuple[Evidence, SiteState]:
+    """Score later rows, each from itself and the rows before it. They follow those of `state`."""
+    if state is None or state.model != model.name:
+        state = SiteState.at_start(model)
+    interval = interval_of(model, later)
+    readings = _with_held_values(model, later, columns_of(model, later), state, interval)
+    has_reading = np.sum(~np.isnan(readings[: len(model.tags)]), axis=0) > 0
+    rows, scored = np.flatnonzero(has_reading), Scored.empty(model, len(has_reading))
+    closed: list[Notice] = []
+    for part, grid, place in pieces(readings[:, rows], later.stamps[rows], interval, state.stamps):
+        own, state = _checked(model, grid, place, later.stamps[rows[part]], state)
+        for whole, values in zip(scored, own, strict=True):
+            whole[..., rows[part]] = values[..., place]
+        closed += [notice for notice in state.notices if notice.end is not None]
+        state = replace(state, notices=[x for x in state.notices if x.end is None])
+    evidence = evidence_of(model, later.stamps, interval, later.is_dated, has_reading, scored)
+    return replace(
+        evidence,
+        in_utc=later.notes.zone is not None,
+        dulled=[tag for tag, x in zip(model.tags, state.adaptation.is_dull, strict=False) if x],
+        warnings=list(_absences(model, readings)),
+        notices=[notices.with_acceptance(model, x) for x in (*closed, *state.notices)],
+    ), state
 
 
-def _score(model: SiteNormal, fit: TagFit, rows: SiteRows) -> Scored:
-    place, length = _places(rows.clock)
-    columns, doubt, stuck = _standardised(
-        rows, varying_ones(model.tags), varying_ones(model.inputs)
+def columns_of(model: SiteNormal, later: Later) -> Matrix:
+    """(tags and inputs, rows)"""
+    tags, inputs = (later.readings.get(name, {}) for name in (model.process, INPUTS))
+    given = [*map(tags.get, model.tags), *map(inputs.get, model.inputs)]
+    readings = np.full((len(given), len(later.stamps)), np.nan)
+    for column, values in zip(readings, given, strict=True):
+        column[:] = np.nan if values is None else values
+    return readings
+
+
+def pieces(
+    readings: Matrix, stamps: Indices, interval: float, earlier: Indices
+) -> Iterator[tuple[slice, Matrix, Indices]]:
+    """Some rows at a time: which, those on a grid with a hole for each missed row, and where."""
+    steps = steps_between(np.append(earlier[-1:], stamps), interval)
+    # Nothing looks back over a longer break than this, and the first row follows one.
+    steps = np.append([LONG_WINDOW + 1][: len(stamps) - len(steps)], steps).astype(np.int64)
+    steps = steps.clip(max=LONG_WINDOW + 1)
+    size = max(_CELLS // max(len(readings), 1), 4 * LOOK_BACK)
+    starts = np.flatnonzero(np.diff(np.cumsum(steps) // size, prepend=-1))
+    for start, stop in zip(starts, [*starts[1:], len(stamps)], strict=False):
+        place = np.cumsum(steps[start:stop]) - 1
+        grid = np.full((len(readings), place[-1] + 1), np.nan)
+        grid[:, place] = readings[:, start:stop]
+        yield slice(start, stop), grid, place
+
+
+def _checked(
+    model: SiteNormal, grid: Matrix, place: Indices, stamps: Indices, state: SiteState
+) -> tuple[Scored, SiteState]:
+    piece, past = follow(model, grid, state.past)
+    series = piece.series
+    surprises = shared_surprises(model, series.surprise[:, LOOK_BACK:])
+    # A hole takes the stamp of the row after it.
+    on_grid = np.repeat(stamps, np.diff(place, prepend=-1))
+    on_grid = np.append(state.stamps if len(state.stamps) else [stamps[0]] * _SETTLING_LAG, on_grid)
+    state = replace(state, past=past, stamps=on_grid[-_SETTLING_LAG:].copy())
+    if not (limits := model.limits):
+        moved = (series.level != model.each("mean")) & series.known
+        scales = model.fit.scales if model.fit else None
+        scores = format_2.scores(series, scales, piece.overrun, moved[:, LOOK_BACK:])
+        return Scored(scores, np.zeros(scores.shape, bool), surprises), state
+    level = channels.settled(series.level)
+    lively = was_lively(series.level, piece.run, state.lively)
+    raw = with_room(model, raw_scores(model, limits, piece, level, lively), series)
+    scores, is_news, adaptation = adapted(raw, state.adaptation, limits.is_steady)
+    standing = notices.followed(
+        model, limits, level[:, LOOK_BACK:], on_grid[:-_SETTLING_LAG], state.notices
     )
-    estimate_in_place(columns, doubt, fit.filters.precision)
-    found = residuals(fit.filters, columns, slice(0, length), doubt)
-    del columns, doubt
-    scores = channels.scores(found, fit.scales)[:, place]
-    np.maximum(scores[:-1], stuck, out=scores[:-1])
-    return Scored(
-        np.zeros(scores.shape[1], np.int8), scores, shared_surprises(fit, found)[:, place]
-    )
+    state = replace(state, lively=lively[:, -1].copy(), adaptation=adaptation, notices=standing)
+    return Scored(scores, is_news, surprises), state
 
 
-def _places(clock: SegmentClock) -> tuple[Indices | slice, int]:
-    """Where the rows lie on a grid on which every break is a hole, and the length of that grid."""
-    gap = channels.LONGEST_WINDOW
-    missed = np.diff(clock.first_step) - clock.rows[:-1]
-    # Without dates, nothing says that one file goes on where the other stopped.
-    holes = np.cumsum([gap, *missed.clip(gap if clock.span is None else 0, gap)])
-    rows = int(clock.rows.sum())
-    place = np.arange(rows) + np.repeat(holes, clock.rows) if len(missed) else slice(gap, None)
-    return place, rows + int(holes[-1])
-
-
-def _standardised(
-    rows: SiteRows,
-    tags: dict[str, NormalTag],
-    inputs: dict[str, NormalTag],
-) -> tuple[Matrix, Matrix, Matrix]:
-    """The columns and their rounding steps on the grid, and how stuck each tag is on each row."""
-    place, length = _places(rows.clock)
-    columns = np.zeros((len(tags) + len(inputs), length), dtype=np.float32)
-    steps = np.full_like(columns, np.inf)
-    stuck = np.zeros((len(tags), rows.clock.rows.sum()), dtype=np.float32)
-    given = [*map(rows.tags.get, tags), *map(rows.inputs.get, inputs)]
-    for number, tag in enumerate([*tags.values(), *inputs.values()]):
-        if (readings := given[number]) is None:
-            continue
-        step, is_missing = rounding_steps(readings, tag.deviation, tag.step), np.isnan(readings)
-        if number < len(tags):
-            run, usual = repeats(readings), usual_repeats(tag.repeats, readings, step)
-            stuck[number] = stuck_score(run, usual)
-            # A stale reading must not make the tags that depend on it look wrong.
-            is_missing |= (run > usual) & (usual < HELD_ROWS)
-        scaled = ((readings - tag.mean) / tag.deviation).clip(-_FARTHEST, _FARTHEST)
-        columns[number, place] = np.where(is_missing, 0, scaled)
-        steps[number, place] = np.where(is_missing, np.inf, step / tag.deviation)
-    return columns, steps, stuck
-
-
-def _absence(process: str, absent: list[str]) -> str:
-    return (
-        f"{process}: the later rows have no reading of {listing(absent)}. Trouble there goes "
-        "unseen, and related tags are watched less closely. Export every tag to mend that."
-    )
-
-
-def _check_interval(model: SiteNormal, clock: SegmentClock) -> None:
-    normal, later = model.seconds_between_rows, clock.interval and clock.interval / 1e6
-    if normal and later and abs(later / normal - 1) > 0.05:
+def interval_of(model: SiteNormal, later: Later) -> float:
+    """Between the rows' stamps."""
+    if not later.is_dated:
+        return 1.0
+    if not (normal := model.seconds_between_rows):
+        return usual_gap(later.stamps)
+    columns = later.readings.get(model.process, {}).values()
+    gaps = np.diff(later.stamps[~np.all([np.isnan(x) for x in columns], axis=0)] if columns else [])
+    # Holes lengthen gaps, so the short ones tell the interval, and a few tell only a shorter one.
+    found = float(np.quantile(gaps, 0.25)) / 1e6 if len(gaps) else normal
+    is_longer = len(gaps) > 4 and gaps.min() / 1e6 > normal * (1 + _INTERVAL_TOLERANCE)
+    is_shorter = len(gaps) and np.median(gaps) / 1e6 < normal * (1 - _INTERVAL_TOLERANCE)
+    if is_longer or (is_shorter and len(gaps) > 4):
         raise FedGCError(
-            f"{model.process}: the later rows are {later:g} s apart, and the normal ones were "
-            f"{normal:g} s apart. Resample both to {max(normal, later):g} s."
+            f"{model.process}: the later rows are {found:g} s apart, and the normal ones were "
+            f"{normal:g} s apart. Resample both to {max(normal, found):g} s."
+        )
+    return normal * 1e6
+
+
+def _with_held_values(
+    model: SiteNormal, later: Later, readings: Matrix, state: SiteState, interval: float
+) -> Matrix:
+    """A tag that is logged seldom keeps its earlier value until its first reading in these rows."""
+    if later.notes.holds and len(state.stamps):
+        waited = np.cumsum(steps_between(np.append(state.stamps[-1], later.stamps), interval))
+        for column, name in enumerate([*model.tags, *model.inputs]):
+            if name in later.notes.holds and state.past.age[column] == 0:
+                is_due = waited > (later.notes.holds[name] or np.inf)
+                is_held = ~np.logical_or.accumulate(~np.isnan(readings[column]) | is_due)
+                readings[column, is_held] = state.past.latest[column]
+    return readings
+
+
+def _absences(model: SiteNormal, readings: Matrix) -> Iterator[str]:
+    names, needed = [*model.tags, *model.inputs], {*model.tags, *varying_ones(model.inputs)}
+    missing = dict(zip(names, np.isnan(readings).mean(axis=1), strict=True))
+    if absent := [name for name in names if name in needed and missing[name] == 1]:
+        yield (
+            f"{model.process}: the later rows have no reading of {listing(absent)}. Trouble there "
+            "goes unseen, and related tags are watched less closely. Export every tag to mend that."
+        )
+    if partly := [f"{x} ({missing[x]:.0%})" for x in model.tags if _NOTABLE <= missing[x] < 1]:
+        yield (
+            f"{model.process}: many later rows have no reading of {listing(partly)}. Trouble "
+            "there goes unseen meanwhile."
         )

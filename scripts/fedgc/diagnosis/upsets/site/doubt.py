@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from fedgc.core.arrays import Matrix, Vector
+from fedgc.core.arrays import Mask, Matrix, Vector
 from fedgc.diagnosis.upsets.boxes import chunks
 
 MOST_DECIMALS = 12
@@ -16,21 +16,29 @@ MOST_DECIMALS = 12
 _SINGLE_PRECISION = 1.2e-7
 
 
-def rounding_steps(readings: Vector, deviation: float, finest: float = 0.0) -> Vector:
+def rounding_steps(
+    readings: Vector, deviation: float, finest: float = 0.0, earlier: float | None = None
+) -> Vector:
     """At each row, the finest decimal step seen so far; 0 once that is `finest` or less.
 
-    Looking at no later row keeps an appended row from changing an earlier score.
+    Looking at no later row keeps an appended row from changing an earlier score. `earlier` is the
+    step that the rows before these have shown, if any.
     """
     steps = np.zeros(len(readings))
-    # An idle pump's 0 says nothing of the decimals.
-    is_telling = np.abs(readings) > 1e-9 * deviation
-    row = int(is_telling.argmax()) if is_telling.any() else len(readings)
+    is_known = is_telling(readings, deviation) | (earlier is not None)
+    row = int(is_known.argmax()) if is_known.any() else len(readings)
     for decimals in range(MOST_DECIMALS):
         if (step := 10.0**-decimals) <= finest:
             break
-        finer = _first_finer(readings, row, decimals, deviation)
-        steps[row:finer], row = step, finer
+        if earlier is None or step <= earlier:
+            finer = _first_finer(readings, row, decimals, deviation)
+            steps[row:finer], row = step, finer
     return steps
+
+
+def is_telling(readings: Vector, deviation: float) -> Mask:
+    """An idle pump's 0 says nothing of the decimals."""
+    return np.abs(readings) > 1e-9 * deviation
 
 
 def _first_finer(readings: Vector, start: int, decimals: int, deviation: float) -> int:

@@ -1,72 +1,58 @@
 """From a site's scores to the evidence that it sends."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.core.arrays import Indices, Mask, Matrix
 from fedgc.diagnosis.upsets.boxes import chunks
-from fedgc.diagnosis.upsets.evidence import HIGHEST_USUAL_SCORE, Evidence
-from fedgc.diagnosis.upsets.site.doubt import rounding_steps
-from fedgc.diagnosis.upsets.site.model import SiteNormal, TagFit
-from fedgc.diagnosis.upsets.site.rows import SiteRows
+from fedgc.diagnosis.upsets.evidence import LEADING, Evidence, timed
+from fedgc.diagnosis.upsets.site.model import SiteNormal
 
-_LEADING = 3
-_MOVED_SCORE = HIGHEST_USUAL_SCORE + 2
+# Beside a tag with news, one whose trouble is old counts for this share.
+_OLD_TROUBLE = 0.1
 
 
 class Scored(NamedTuple):
-    """`scores` has a row for each tag that varies, and one that pools them."""
+    """`scores` and `is_news` have a row for each tag, and one that pools them."""
 
-    known: Indices
     scores: Matrix
+    is_news: Mask
     surprises: Matrix
 
+    @classmethod
+    def empty(cls, model: SiteNormal, rows: int) -> Self:
+        scores = np.zeros((len(model.tags) + 1, rows), np.float32)
+        shared = len(model.fit.shared) if model.fit else 0
+        return cls(scores, np.zeros(scores.shape, bool), np.zeros((shared, rows), np.float32))
 
-def unscored(rows: SiteRows, tags: int, shared: int) -> Scored:
-    count = int(rows.clock.rows.sum())
-    scores, surprises = (np.zeros((size, count), np.float32) for size in (tags + 1, shared))
-    return Scored(np.zeros(count, np.int8), scores, surprises)
 
-
-def shared_surprises(fit: TagFit, found: Matrix) -> Matrix:
-    return found[0, fit.shared] / fit.scales.unit[0, fit.shared, None]
+def shared_surprises(model: SiteNormal, surprise: Matrix) -> Matrix:
+    return surprise[model.fit.shared] if model.fit else surprise[:0]
 
 
 def evidence_of(
-    model: SiteNormal, rows: SiteRows, scored: Scored, held_out: bool, warnings: list[str]
+    model: SiteNormal, stamps: Indices, interval: float, is_dated: bool, known: Mask, scored: Scored
 ) -> Evidence:
-    scores, count = scored.scores.clip(0, HIGHEST_USUAL_SCORE), len(scored.known)
-    moved = [
-        _MOVED_SCORE * _has_moved(rows.tags[name], tag.mean)
-        if name in rows.tags
-        else np.zeros(count)
-        for name, tag in model.tags.items()
-        if not tag.deviation
-    ]
-    by_tag = np.vstack([scores[:-1], *moved], dtype=np.float32)
-    score = np.maximum(by_tag.max(axis=0, initial=0), scores[-1])
-    leading: NDArray[Any] = np.empty((min(_LEADING, len(by_tag)), count), dtype=np.int16)
-    for chunk in chunks(0, count):
-        leading[:, chunk] = np.argsort(-by_tag[:, chunk], axis=0, kind="stable")[:_LEADING]
+    scores, is_news, surprises = scored
+    news = (scores * is_news).max(axis=0)
+    by_tag = scores[:-1] * np.where((news > 1) & ~is_news[:-1], np.float32(_OLD_TROUBLE), 1)
+    leading: NDArray[Any] = np.empty((min(LEADING, len(by_tag)), len(known)), dtype=np.int16)
+    for chunk in chunks(0, len(known)):
+        leading[:, chunk] = np.argsort(-by_tag[:, chunk], axis=0, kind="stable")[:LEADING]
     return Evidence(
         process=model.process,
         sensors=list(model.tags),
         model=model.name,
-        held_out=held_out,
-        clock=rows.clock,
-        known=scored.known,
-        score=score * scored.known,
+        held_out=False,
+        **timed(stamps, interval, is_dated),
+        known=known.astype(np.int8),
+        score=scores.max(axis=0),
+        news=news,
         leading=leading,
         leading_scores=np.take_along_axis(by_tag, leading, axis=0),
         shared=model.fit.shared if model.fit else np.zeros(0, dtype=np.int64),
-        surprises=scored.surprises,
-        warnings=warnings,
+        surprises=surprises,
+        warnings=[],
     )
-
-
-def _has_moved(readings: Vector, value: float) -> Vector:
-    """A constant may come back with fewer decimals, or in single precision."""
-    step = rounding_steps(readings, 0.0)
-    return np.abs(readings - value) > np.where(step < 1, step / 2, 0) + 1e-6 * abs(value)

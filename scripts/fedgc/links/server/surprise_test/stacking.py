@@ -57,7 +57,7 @@ def as_surprises(message: Message) -> SurpriseMessage:
     states /= np.maximum(states.std(axis=0), 1e-12)
     return surprise_message(
         message.process, names, states, states[:, :0], message.clock, len(names)
-    )[0]
+    )
 
 
 def warm_rows(messages: Sequence[SurpriseMessage], aligned: Aligned) -> Indices:

@@ -1,12 +1,10 @@
 """The server's job: read the messages and nothing else, and write the answer."""
 
-from fedgc.core.storage import write_table
 from fedgc.diagnosis.changes.periods import named_periods
-from fedgc.diagnosis.dynamics import TABLES
-from fedgc.diagnosis.plant import plant_of_messages
+from fedgc.diagnosis.fitting import plant_of_messages
+from fedgc.diagnosis.outputs import write_links
 from fedgc.links.message_file import load_message
 from fedgc.links.settings import EdgeSettings
-from fedgc.links.tables import write_findings
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
 
@@ -16,9 +14,6 @@ def run(job: Job) -> None:
     messages = [load_message(path) for path in job.inputs["messages"]]
     settings.check_names([message.process for message in messages])
     plant = plant_of_messages(messages, settings, named_periods(**job.settings["changes"]))
-    warn_all(job, plant.findings.warnings)
+    warn_all(job, plant.warnings)
     plant.save(job.output("fit"))
-    for name in TABLES:
-        write_table(job.output(name), getattr(plant, name))
-    files = {role: job.output(role) for role in ("edges", "summary", "ledger")}
-    write_findings(plant.findings, **files)
+    write_links(plant, job.output("edges").parent)

@@ -1,22 +1,29 @@
 """The server's job: from the sites' messages to events. It reads no reading."""
 
+from fedgc.diagnosis.outputs import write_events, write_scores
 from fedgc.diagnosis.plant import load_plant
-from fedgc.diagnosis.upsets import files
+from fedgc.diagnosis.upsets import files, wording
 from fedgc.diagnosis.upsets.evidence import Evidence
-from fedgc.diagnosis.upsets.later_files import LaterNotes
-from fedgc.diagnosis.upsets.result import diagnosis_of, write_tables
-from fedgc.diagnosis.upsets.server.judging import judge, learn_server
+from fedgc.diagnosis.upsets.later import load_later
+from fedgc.diagnosis.upsets.normal import Normal, State
+from fedgc.diagnosis.upsets.result import Diagnosis
+from fedgc.diagnosis.upsets.server.gathering import gather
+from fedgc.diagnosis.upsets.settings import DiagnoseSettings
 from fedgc.pipeline.stages.job import Job
-from fedgc.pipeline.stages.runner import warn_all
+from fedgc.pipeline.stages.runner import note_all, warn_all
 
 
 def run(job: Job) -> None:
-    normal, later = (
+    learned, later = (
         [files.load(path, Evidence) for path in job.inputs[role]] for role in ("normal", "later")
     )
-    links = load_plant(job.input("links")).firm_pairs()
-    verdict = judge(learn_server(normal), later, job.settings["false_alarms"], links)
-    diagnosis = diagnosis_of(verdict, files.load(job.input("notes"), LaterNotes))
+    normal, links = Normal.of_sites(learned), load_plant(job.input("links")).firm_pairs()
+    settings = DiagnoseSettings.of_section(job.settings["diagnose"])
+    verdict, _ = normal.judge(gather(normal.server, later), settings, links, State())
+    notes = load_later(job.input("notes"), []).notes
+    diagnosis = Diagnosis(verdict=verdict, normal=normal, notes=notes)
     warn_all(job, diagnosis.warnings)
+    note_all([*wording.notice_sentences(diagnosis), wording.assurance(diagnosis)])
     files.save(job.output("verdict"), verdict)
-    write_tables(diagnosis, *map(job.output, ("events", "scores", "detection")))
+    write_scores(diagnosis, job.output("events").parent)
+    write_events(diagnosis, job.output("events").parent)

@@ -1,7 +1,7 @@
 """A site's job: learn one process's normal rows, and tell the server how they score."""
 
 from fedgc.diagnosis.upsets import files
-from fedgc.diagnosis.upsets.normal import learn_process
+from fedgc.diagnosis.upsets.site.learning import learn_site
 from fedgc.links.settings import EdgeSettings
 from fedgc.pipeline.stages.job import Job
 from fedgc.reading.record import load_record
@@ -10,6 +10,6 @@ from fedgc.reading.record import load_record
 def run(job: Job) -> None:
     record = load_record(job.input("record"), [job.settings["process"]])
     settings = EdgeSettings(**job.options("states"))
-    model, evidence = learn_process(record, settings, job.settings["reading"])
+    model, evidence = learn_site(record, settings)
     files.save(job.output("model"), model)
     files.save(job.output("message"), evidence)

@@ -1,11 +1,15 @@
-"""Read the later files, for the columns of the data set's record."""
+"""Read the later files as the models' own were read, and the periods that are accepted."""
 
 from dataclasses import replace
 
+import numpy as np
+
 from fedgc.diagnosis.upsets import files
-from fedgc.diagnosis.upsets.later_files import read_later
+from fedgc.diagnosis.upsets.later import save_later
+from fedgc.diagnosis.upsets.later_files import later_of_files
+from fedgc.diagnosis.upsets.settings import DiagnoseSettings
+from fedgc.diagnosis.upsets.site.model import SiteNormal
 from fedgc.pipeline.stages.job import Job
-from fedgc.reading.record import load_record, save_record
 
 _SEEN_BEFORE = (
     "The rows checked include the normal rows that the model learned from, which alarm less than "
@@ -14,12 +18,15 @@ _SEEN_BEFORE = (
 
 
 def run(job: Job) -> None:
-    normal = load_record(job.input("record"))
-    tags = {name: [*own, *normal.set_aside.get(name, {})] for name, own in normal.processes.items()}
+    models = [files.load(path, SiteNormal) for path in job.inputs["models"]]
     labels = [str(path) for path in job.inputs["labels"]]
-    reading = {**job.settings["reading"], **job.settings["period"], "label_files": labels}
-    record, notes = read_later(job.inputs["files"], tags, normal.inputs, reading)
+    settings = DiagnoseSettings.of_section(job.settings["diagnose"], label_files=labels)
+    later = later_of_files(job.inputs["files"], models, settings.reading)
     if job.settings["seen_before"]:
-        notes = replace(notes, warnings=[*notes.warnings, _SEEN_BEFORE])
-    save_record(job.output("later"), record)
-    files.save(job.output("notes"), notes)
+        later = replace(later, notes=later.notes.with_warning(_SEEN_BEFORE))
+    save_later(job.output("later"), later)
+    # An accepted period may lie outside the one that is checked.
+    whole = later_of_files(job.inputs["files"], models, {}) if settings.accept else later
+    periods = [whole.within(*period) for period in settings.accept]
+    is_accepted = np.any([np.zeros(len(whole.stamps), bool), *periods], axis=0)
+    save_later(job.output("accepted"), whole.take(is_accepted))

@@ -1,0 +1,70 @@
+"""No command replaces one of its inputs, or unasked a file that fedgc did not write."""
+
+import argparse
+import re
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+
+from fedgc.core.errors import FedGCError
+from fedgc.core.locations import OVERWRITTEN
+from fedgc.core.storage import write_text
+
+# How each file begins, in every release.
+_OPENINGS = {
+    "edges.csv": "source,target,strength,strength_low,",
+    "ledger.csv": "process,rows,sensors,states,",
+    "changes.csv": "source,target,changed,when,",
+    "oscillations.csv": "period,source,grade,processes,",
+    "strength_over_time.csv": "source,target,start,end,strength,",
+    "strength_by_frequency.csv": "source,target,period,strength,",
+    "tags.csv": "source,source_sensor,target,target_sensor,",
+    "sensitivity.csv": "process,sensor,step,deviations",
+    "episodes.csv": "process,sensor,start,end",
+    "events.csv": "start,end,root,grade,",
+    "notices.csv": "start,end,process,sensor,status,",
+    "scores.csv": "(time|step),alarm,",
+    "detection.csv": "measure,value,always_alarm",
+    "accepted.csv": "start,end,event,processes,",
+    "edges.json": r'\{\s+"format_version"',
+    "report.html": "<!DOCTYPE html>.*: which process drives which</title>",
+    "events.html": "<!DOCTYPE html>.*: what went wrong</title>",
+}
+# An npz file, whatever its name: a zip whose first member is the version.
+_ARCHIVE = r"PK\x03\x04.{26}format_version\.npy"
+
+
+def add_force(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--force", action="store_true", help="replace even files that fedgc did not write"
+    )
+
+
+def claim(outputs: Iterable[Path], inputs: Iterable[Path], force: bool) -> None:
+    """Call it before the work, so that a refusal leaves everything as it was."""
+    present = [path for path in inputs if path.exists()]
+    for path in (path for path in outputs if path.is_file()):
+        if any(map(path.samefile, present)):
+            raise FedGCError(
+                f"{path} is an input of this command, and would be replaced. Rename it, or have "
+                "the command write elsewhere."
+            )
+        with path.open("rb") as file:
+            opening = file.read(2000).decode("latin-1")
+        if (
+            opening
+            and not force
+            and not re.match(_OPENINGS.get(path.name, _ARCHIVE), opening, re.S)
+        ):
+            raise FedGCError(
+                f"{path} exists, and fedgc did not write it. Have the command write elsewhere, or "
+                "add --force to replace it."
+            )
+
+
+def claim_folder(folder: Path, names: Iterable[str], inputs: Iterable[Path], force: bool) -> None:
+    if folder.is_file():
+        raise FedGCError(f"{folder} is a file. Name a folder for {next(iter(names))} and the rest.")
+    claim([folder / name for name in names], inputs, force)
+    if (folder / "record.parquet").exists():
+        write_text(folder / OVERWRITTEN, f"A command wrote here at {datetime.now()}.\n")

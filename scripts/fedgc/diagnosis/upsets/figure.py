@@ -1,0 +1,45 @@
+"""A diagnosis in matplotlib, in the user's own style."""
+
+import numpy as np
+import pandas as pd
+from matplotlib import dates, pyplot
+from matplotlib.figure import Figure
+
+from fedgc.core.figures.style import COLOURS, literal
+from fedgc.diagnosis.upsets import wording
+from fedgc.diagnosis.upsets.result import Diagnosis
+from fedgc.diagnosis.upsets.stamps import index_of
+
+
+def draw_scores(diagnosis: Diagnosis) -> Figure:
+    verdict, scores = diagnosis.verdict, diagnosis.scores
+    size = 9, 1.2 + 1.1 * len(verdict.processes)
+    figure, grid = pyplot.subplots(
+        len(verdict.processes), figsize=size, sharex=True, sharey=True, layout="constrained"
+    )
+
+    def across(stamps: object) -> pd.Index:
+        labels = diagnosis.labels(stamps)
+        return labels if labels.dtype.kind in "iufM" else index_of(stamps, False)
+
+    for axes, process in zip(grid, verdict.processes, strict=True):
+        axes.plot(across(verdict.stamps), scores[process], color=COLOURS[0], linewidth=0.8)
+        axes.axhline(1, color="0.3", linestyle=":", linewidth=0.8)
+        for event in (x for x in wording.present(diagnosis) if x.root == process):
+            ends = across([max(event.first, verdict.stamps[0]), event.last])
+            axes.axvspan(*ends, color=COLOURS[2], alpha=0.5 if event.firm else 0.2)
+        axes.set_ylabel(literal(process, 16))
+    grid[0].set_yscale("symlog", linthresh=1, linscale=0.7)
+    grid[0].set_ylim(0, 1.5 * np.max(verdict.scores, initial=2))
+    grid[0].yaxis.set_major_formatter("{x:g}")
+    if verdict.is_dated:
+        zone = diagnosis.index.tz
+        locator = dates.AutoDateLocator(tz=zone)
+        grid[-1].xaxis.set(
+            major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator, zone)
+        )
+    else:
+        grid[-1].set_xlabel("Row")
+    title = "Each process's score, which alarms above 1. Events are shaded where they began."
+    figure.suptitle(f"{wording.headline(diagnosis)}\n{title}", fontsize="medium")
+    return figure

@@ -1,0 +1,52 @@
+"""Episodes in the normal rows: a standby pump ran, a sensor froze, a tag dropped to zero.
+
+Learning from one would dull its tag for ever. What recurs throughout the record is no episode.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from scipy.ndimage import maximum_filter1d
+
+from fedgc.core.arrays import Indices, Mask, Vector
+from fedgc.core.lagged_moments import block_edges
+from fedgc.diagnosis.upsets.detection import runs_in
+from fedgc.diagnosis.upsets.site.freezing import HELD_ROWS, repeats
+from fedgc.diagnosis.upsets.site.limits import STRETCHES
+
+# How many times further it goes than the median stretch of the record ever does.
+_EXCEPTIONAL = 4.0
+# Rows on either side that go with it.
+_MARGIN = 8
+# More than this share of the rows is a way of running.
+_LARGEST_SHARE = 0.2
+_FEWEST_ROWS = 200
+
+
+def find_episodes(tags: Mapping[str, Vector], rows: int) -> tuple[Mask, list[tuple[str, slice]]]:
+    """The rows of episodes, and each stretch of them with the tag that accounts for most of it."""
+    taken, odd = np.zeros(rows, bool), dict[str, Mask]()
+    if rows >= _FEWEST_ROWS:
+        odd = {name: found for name, x in tags.items() for found in _odd_rows(x)}
+    kept = {}
+    for name in sorted(odd, key=lambda name: np.count_nonzero(odd[name])):
+        more = taken | maximum_filter1d(odd[name], 2 * _MARGIN + 1)
+        if more.mean() <= _LARGEST_SHARE:
+            taken, kept[name] = more, odd[name]
+    return taken, [(max(kept, key=lambda x: kept[x][part].sum()), part) for part in runs_in(taken)]
+
+
+def _odd_rows(readings: Vector) -> Iterator[Mask]:
+    starts = block_edges(len(readings), STRETCHES)[:-1]
+
+    def usual(values: Vector | Indices) -> float:
+        return float(np.median(np.maximum.reduceat(values, starts)))
+
+    distance, run = np.abs(readings - np.median(readings)), repeats(readings)
+    is_far = distance > _EXCEPTIONAL * usual(distance) + 4 * np.spacing(np.abs(readings).max())
+    # A whole run is frozen if its end is, but a constant never is.
+    ends = np.flatnonzero(np.diff(run, append=0) <= 0)
+    length = np.repeat(run[ends], np.diff(ends, prepend=-1))
+    is_frozen = (length > _EXCEPTIONAL * (usual(run) + HELD_ROWS)) & (usual(run) < HELD_ROWS)
+    if (odd := is_far | is_frozen).any():
+        yield odd

@@ -1,0 +1,48 @@
+"""From a site's series to each tag's score on each channel, before any limit has adapted."""
+
+import numpy as np
+
+from fedgc.core.arrays import Mask, Matrix
+from fedgc.diagnosis.upsets.site import channels
+from fedgc.diagnosis.upsets.site.channels import LOOK_BACK, Channel
+from fedgc.diagnosis.upsets.site.following import Piece
+from fedgc.diagnosis.upsets.site.limits import Limits
+from fedgc.diagnosis.upsets.site.model import SiteNormal
+
+# In deviations beyond the furthest normal reading.
+_OUT_OF_RANGE = 8.0
+# A rule holds or not, so its score says how much that usually matters.
+_FROZEN_SCORE, _OUT_OF_RANGE_SCORE, _CONSTANT_MOVED_SCORE = 3.0, 3.0, 10.0
+# A tag that often rests must overrun its usual run by more.
+_RESTING_OVERRUN = 4.0
+_LARGEST = 1e6
+
+
+def in_deviations(distance: Matrix, deviation: Matrix) -> Matrix:
+    scaled = np.divide(distance, deviation, out=np.zeros(distance.shape), where=deviation > 0)
+    return scaled.clip(-_LARGEST, _LARGEST).astype(np.float32)
+
+
+def raw_scores(
+    model: SiteNormal, limits: Limits, piece: Piece, level: Matrix, lively: Mask
+) -> Matrix:
+    """(channels, tags + 1, rows). `level` is where each tag has settled, like `piece.series`."""
+    series, deviation = piece.series, model.each("deviation")
+    away = channels.nearer(series.level - limits.median[:, None], series.level - level)
+    shift = channels.settled(series.surprise)
+    found = channels.measured(series, shift, in_deviations(away, deviation), limits.is_steady)
+    found = found[..., LOOK_BACK:]
+    readings, known = series.level[:, LOOK_BACK:], series.known[:, LOOK_BACK:]
+    low, high = limits.extremes[..., None]
+    is_out = np.maximum(low - readings, readings - high) > _OUT_OF_RANGE * deviation
+    weight = np.where(deviation > 0, _OUT_OF_RANGE_SCORE, _CONSTANT_MOVED_SCORE)
+    found[Channel.OUT_OF_RANGE] = is_out * known * weight
+    # Equipment rests at zero, and at the ends of its range.
+    is_resting = np.minimum(np.abs(readings - low), np.abs(readings - high)) <= 1e-6 * deviation
+    is_resting |= (readings == 0) | (deviation == 0)
+    needed = np.where(lively, 1, _RESTING_OVERRUN if limits.is_steady else np.inf)
+    found[Channel.FROZEN] = ((piece.overrun > needed) & ~is_resting) * _FROZEN_SCORE
+    found = channels.with_pool(found, model.varying)
+    found -= limits.centre[..., None]
+    found *= limits.weight[..., None]
+    return found.clip(0, _LARGEST, out=found)

@@ -1,0 +1,14 @@
+"""Every site's work and the server's in one place, as far as the verdicts on the links."""
+
+from collections.abc import Sequence
+
+from fedgc.links.findings import Findings
+from fedgc.links.server.conclusions import conclude
+from fedgc.links.settings import EdgeSettings
+from fedgc.links.site.sending import site_message
+from fedgc.reading.record import Record
+
+
+def find_links(record: Record, settings: EdgeSettings, offsets: Sequence[str] = ()) -> Findings:
+    messages = [site_message(record.only(name), settings) for name in record.processes]
+    return conclude(messages, settings, offsets)[0]
