@@ -28,6 +28,7 @@ class Notice:
     start, end : stamps. There is no `end` while it stands.
     deviations : from the normal median to its latest level; NaN if the tag had never moved
     normal, level : those two in the tag's units, which a separate site keeps to itself
+    is_back : whether its latest readings are normal again, though not yet for long
     """
 
     process: str
@@ -37,6 +38,7 @@ class Notice:
     deviations: float = nan
     normal: float = nan
     level: float = nan
+    is_back: bool = False
     is_accepted: bool = False
 
 

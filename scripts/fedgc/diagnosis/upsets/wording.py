@@ -118,7 +118,7 @@ def _notice_sentence(diagnosis: Diagnosis, notice: Notice) -> str:
     size = f" ({notice.deviations:+.3g} deviations)" if np.isfinite(notice.deviations) else ""
     return (
         f"Since about {diagnosis.moment(notice.start)}, {notice.sensor} of {notice.process} has "
-        f"stayed at {level}{size}."
+        f"stayed at {level}{size}." + " Its latest readings are normal again." * notice.is_back
     )
 
 

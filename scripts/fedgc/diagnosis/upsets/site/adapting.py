@@ -9,13 +9,18 @@ from fedgc.core.arrays import Mask, Matrix, Vector
 from fedgc.core.compiled import compiled
 from fedgc.diagnosis.upsets.site.channels import SETTLING_ROWS, Channel
 
-# Above this score a limit gives way. Single rows scatter widely, so theirs does so sooner.
-_HIGH = np.where(np.arange(len(Channel)) == Channel.JUMP, 0.5, 0.8)
+# Above this score a limit gives way. Single rows scatter widely, and a lasting offset that was held
+# just below its limit would cross it again and again, so theirs do so sooner.
+_HIGH = np.where(
+    np.isin(np.arange(len(Channel)), [Channel.NOISE, Channel.SHIFT, Channel.AWAY]), 0.8, 0.5
+)
 _GROWTH, _SINKING = 1 + 1 / 30, 1 - 1 / 500
 # What a gross fault has added is soon given back, or the next one would hide behind it.
 _FAR_RAISED, _FAST_SINKING, _CALM_ROWS = 2.0, 1 - 1 / 25, 25
 # For this many rows a steady process is held to its normal state.
 _PATIENCE = 1000
+# A calm row undoes this much of a high one, so that trouble that comes and goes adds up too.
+_CALM_WORTH = 0.2
 _FADING = 0.99
 # A score is news at this many times its tag's peak of some rows ago.
 _NEWS, _NEWS_LAG = 3.0, 8
@@ -28,7 +33,7 @@ class Adaptation:
     Attributes
     ----------
     gain : (channels, tags + 1) how many times each limit is raised
-    high_rows : (channels, tags + 1) rows above the limit, less the rows below it since
+    high_rows : (channels, tags + 1) rows above the limit, less a share of those below it since
     calm_rows : (channels, tags + 1) rows in succession far below the limit
     peaks : (2, tags + 1, rows) the fading peaks of the quick channels, and of all
     """
@@ -46,8 +51,12 @@ class Adaptation:
         )
 
     @property
+    def has_long_been_frozen(self) -> Mask:
+        return self.gain[Channel.FROZEN] > _FAR_RAISED
+
+    @property
     def is_dull(self) -> Mask:
-        return self.gain[Channel.AWAY] > _FAR_RAISED
+        return self.gain[[Channel.AWAY, Channel.LASTING_SHIFT]].max(axis=0) > _FAR_RAISED
 
 
 def adapted(raw: Matrix, before: Adaptation, is_steady: bool) -> tuple[Matrix, Mask, Adaptation]:
@@ -90,7 +99,7 @@ def _adapt(raw: Matrix, patience: Vector, state: Matrix, peaks: Matrix) -> Matri
                     is_over = raised > _FAR_RAISED and calm >= _CALM_ROWS
                     raised = max(raised * (_FAST_SINKING if is_over else _SINKING), 1.0)
                     if raised == 1:
-                        waited = max(waited - 1, 0.0)
+                        waited = max(waited - _CALM_WORTH, 0.0)
             state[0, channel, tag], state[1, channel, tag], state[2, channel, tag] = (
                 raised,
                 waited,

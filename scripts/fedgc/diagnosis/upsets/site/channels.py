@@ -15,6 +15,7 @@ from fedgc.core.arrays import Mask, Matrix
 SHORT_WINDOW, LONG_WINDOW = 16, 32
 # A level has settled once it has held for over half of this many rows.
 SETTLING_ROWS = 201
+SETTLING_LAG = SETTLING_ROWS // 2
 LOOK_BACK = SETTLING_ROWS + LONG_WINDOW
 # No single row may fill a window: a pump's ordinary start is a surprise of 50 deviations.
 CLIP = 6.0
@@ -57,7 +58,7 @@ class Series:
 
 
 def settled(series: Matrix) -> Matrix:
-    return _trailing_median(series, SETTLING_ROWS)
+    return trailing_median(series, SETTLING_ROWS)
 
 
 def nearer(values: Matrix, others: Matrix) -> Matrix:
@@ -73,7 +74,7 @@ def measured(series: Series, shift: Matrix, away: Matrix, is_steady: bool) -> Ma
     recent = nearer(series.surprise, series.surprise - shift * (np.abs(shift) > _LEAST_SHIFT))
     found[Channel.JUMP] = np.abs(recent)
     found[Channel.NOISE], found[Channel.SHIFT] = _rms_and_mean(recent, SHORT_WINDOW)
-    found[Channel.AWAY] = _trailing_median(np.abs(away) * series.known, SHORT_WINDOW - 1)
+    found[Channel.AWAY] = trailing_median(np.abs(away) * series.known, SHORT_WINDOW - 1)
     if is_steady:
         lasting = _rms_and_mean(series.surprise, LONG_WINDOW)
         found[LASTING] = *lasting, _rms_and_mean(series.offset, LONG_WINDOW)[1]
@@ -97,7 +98,7 @@ def _rms_and_mean(series: Matrix, window: int) -> tuple[Matrix, Matrix]:
     return np.sqrt(np.abs(energy)), np.abs(trailing_mean(clipped, window))
 
 
-def _trailing_median(series: Matrix, window: int) -> Matrix:
+def trailing_median(series: Matrix, window: int) -> Matrix:
     # SciPy is fast along a single axis only. What spills over from the tag before is never used.
     flat = median_filter(series.ravel(), window, mode="nearest", origin=(window - 1) // 2)
     return flat.reshape(series.shape)

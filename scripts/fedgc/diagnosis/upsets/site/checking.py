@@ -12,11 +12,11 @@ from fedgc.diagnosis.upsets.evidence import Evidence, Notice
 from fedgc.diagnosis.upsets.later import INPUTS, Later
 from fedgc.diagnosis.upsets.site import channels, format_2, notices
 from fedgc.diagnosis.upsets.site.adapting import Adaptation, adapted
-from fedgc.diagnosis.upsets.site.channels import LONG_WINDOW, LOOK_BACK, SETTLING_ROWS
+from fedgc.diagnosis.upsets.site.channels import LONG_WINDOW, LOOK_BACK, SETTLING_LAG
 from fedgc.diagnosis.upsets.site.following import Past, follow
 from fedgc.diagnosis.upsets.site.freezing import was_lively
 from fedgc.diagnosis.upsets.site.model import SiteNormal, varying_ones
-from fedgc.diagnosis.upsets.site.reporting import Scored, evidence_of, shared_surprises
+from fedgc.diagnosis.upsets.site.reporting import Scored, evidence_of, shared_surprises, culprits
 from fedgc.diagnosis.upsets.site.room import with_room
 from fedgc.diagnosis.upsets.site.scoring import raw_scores
 from fedgc.diagnosis.upsets.stamps import steps_between, usual_gap
@@ -24,7 +24,6 @@ from fedgc.reading.notes import listing
 
 # Of tags times rows in one piece, which bounds the memory.
 _CELLS = 100_000
-_SETTLING_LAG = SETTLING_ROWS // 2
 _INTERVAL_TOLERANCE = 0.05
 # The share of a tag's rows that may be holes without a word.
 _NOTABLE = 0.05
@@ -84,7 +83,7 @@ def check_site(
         evidence,
         in_utc=later.notes.zone is not None,
         dulled=[tag for tag, x in zip(model.tags, state.adaptation.is_dull, strict=False) if x],
-        warnings=list(_absences(model, readings)),
+        warnings=[*_absences(model, readings), *_still_frozen(model, state)],
         notices=[notices.with_acceptance(model, x) for x in (*closed, *state.notices)],
     ), state
 
@@ -124,22 +123,24 @@ def _checked(
     surprises = shared_surprises(model, series.surprise[:, LOOK_BACK:])
     # A hole takes the stamp of the row after it.
     on_grid = np.repeat(stamps, np.diff(place, prepend=-1))
-    on_grid = np.append(state.stamps if len(state.stamps) else [stamps[0]] * _SETTLING_LAG, on_grid)
-    state = replace(state, past=past, stamps=on_grid[-_SETTLING_LAG:].copy())
+    on_grid = np.append(state.stamps if len(state.stamps) else [stamps[0]] * SETTLING_LAG, on_grid)
+    state = replace(state, past=past, stamps=on_grid[-SETTLING_LAG:].copy())
     if not (limits := model.limits):
         moved = (series.level != model.each("mean")) & series.known
         scales = model.fit.scales if model.fit else None
         scores = format_2.scores(series, scales, piece.overrun, moved[:, LOOK_BACK:])
-        return Scored(scores, np.zeros(scores.shape, bool), surprises), state
+        return Scored.empty(model, grid.shape[1])._replace(
+            scores=scores, surprises=surprises
+        ), state
     level = channels.settled(series.level)
     lively = was_lively(series.level, piece.run, state.lively)
     raw = with_room(model, raw_scores(model, limits, piece, level, lively), series)
     scores, is_news, adaptation = adapted(raw, state.adaptation, limits.is_steady)
-    standing = notices.followed(
-        model, limits, level[:, LOOK_BACK:], on_grid[:-_SETTLING_LAG], state.notices
-    )
+    standing = notices.followed(model, limits, series.level, level, on_grid, state.notices)
     state = replace(state, lively=lively[:, -1].copy(), adaptation=adaptation, notices=standing)
-    return Scored(scores, is_news, surprises), state
+    return Scored(
+        scores, is_news, surprises, culprits(model, series.surprise[:, LOOK_BACK:])
+    ), state
 
 
 def interval_of(model: SiteNormal, later: Later) -> float:
@@ -174,6 +175,16 @@ def _with_held_values(
                 is_held = ~np.logical_or.accumulate(~np.isnan(readings[column]) | is_due)
                 readings[column, is_held] = state.past.latest[column]
     return readings
+
+
+def _still_frozen(model: SiteNormal, state: SiteState) -> Iterator[str]:
+    """Its alarm has ended by now, and its level may well be a normal one."""
+    runs = zip(model.tags, state.past.run, state.adaptation.has_long_been_frozen, strict=False)
+    if frozen := [f"{tag} ({run:,} rows)" for tag, run, has in runs if has and run > SETTLING_LAG]:
+        yield (
+            f"{model.process}: {listing(frozen)} still repeats one reading. If the sensor is "
+            "frozen, trouble there goes unseen."
+        )
 
 
 def _absences(model: SiteNormal, readings: Matrix) -> Iterator[str]:

@@ -60,7 +60,9 @@ def learn_site(record: Record, settings: EdgeSettings) -> tuple[SiteNormal, Evid
     level = np.reshape([readings[name][is_used] for name in tags], (len(tags), is_used.sum()))
     extremes = [[bound(readings[name][~is_episode]) for name in tags] for bound in (np.min, np.max)]
     spent = float(block_maxima(is_episode).mean())
-    limits, own, reached = _watched(tags, fit, found, level, np.array(extremes), spent)
+    limits, scores, surprises, reached = _watched(
+        tags, fit, found, level, np.array(extremes), spent
+    )
     clock = SegmentClock.of_rows(record.segment, record.step, record.time)
     model = SiteNormal(
         process=process,
@@ -74,8 +76,8 @@ def learn_site(record: Record, settings: EdgeSettings) -> tuple[SiteNormal, Evid
         unwatched=list(unwatched),
     )
     scored = Scored.empty(model, len(is_used))
-    scored.scores[:, is_used] = own.scores
-    scored.surprises[:, is_used] = shared_surprises(model, own.surprises)
+    scored.scores[:, is_used] = scores
+    scored.surprises[:, is_used] = shared_surprises(model, surprises)
     stamps = record.step if record.time is None else record.time.astype("M8[us]").astype(np.int64)
     watch = Watch(
         is_steady=limits.is_steady,
@@ -154,8 +156,8 @@ def _watched(
     level: Matrix,
     extremes: Matrix,
     spent: float,
-) -> tuple[Limits, Scored, Matrix]:
-    """The limits, the held-out rows' scores under them, and what steps would score."""
+) -> tuple[Limits, Matrix, Matrix, Matrix]:
+    """The limits, the held-out rows' scores under them and surprises, and what steps would score."""
     varying, rows = found.shape[1:]
     sample = slice(None, None, 1 + rows // 4096)
     unit = np.maximum(robust_deviation(found[..., sample]), 0.01).astype(np.float32)
@@ -192,7 +194,7 @@ def _watched(
         tail = steady_scales(measured[CLOSE].max(axis=1))
         weight[CLOSE] /= tail[:, None]
         measured[CLOSE] /= tail[:, None, None]
-    scores, is_news, _ = adapted(measured, Adaptation.at_rest(len(tags)), steady)
+    scores, _, _ = adapted(measured, Adaptation.at_rest(len(tags)), steady)
     shift, settled = shift[:, LOOK_BACK:], settled[:, LOOK_BACK:]
     levels = np.array([settled.min(axis=1), settled.max(axis=1)])
     limits = Limits(
@@ -210,7 +212,7 @@ def _watched(
         reached[:varying] = reached_scores(
             fit.filters, limits, own, shift[:varying], settled[:varying]
         )
-    return limits, Scored(scores, is_news, normal.surprise), reached
+    return limits, scores, normal.surprise, reached
 
 
 def _described(readings: Vector) -> NormalTag:

@@ -5,8 +5,14 @@ from math import nan
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Matrix
+from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.diagnosis.upsets.evidence import Notice
+from fedgc.diagnosis.upsets.site.channels import (
+    LONG_WINDOW,
+    LOOK_BACK,
+    SETTLING_LAG,
+    trailing_median,
+)
 from fedgc.diagnosis.upsets.site.limits import Limits
 from fedgc.diagnosis.upsets.site.model import SiteNormal
 
@@ -15,33 +21,60 @@ _OPENS, _CLOSES = 1.0, 0.25
 
 
 def followed(
-    model: SiteNormal, limits: Limits, level: Matrix, since: Indices, notices: list[Notice]
+    model: SiteNormal,
+    limits: Limits,
+    readings: Matrix,
+    level: Matrix,
+    stamps: Indices,
+    notices: list[Notice],
 ) -> list[Notice]:
-    """The `notices`, brought up to date. `level` has settled on each row from the stamp `since`."""
-    low, high = limits.levels[..., None]
-    beyond, deviation = np.maximum(low - level, level - high), model.each("deviation")
-    opens, closes = beyond > _OPENS * deviation, beyond <= _CLOSES * deviation
+    """The `notices`, brought up to date. `level` is where each tag has settled.
+
+    `readings` and `level` have LOOK_BACK earlier rows in front, and `stamps` SETTLING_LAG.
+    """
     standing = {notice.sensor: notice for notice in notices if notice.end is None}
     result = [notice for notice in notices if notice.end is not None]
-    for tag, sensor in enumerate(model.tags):
-        notice, row, normal = standing.get(sensor), 0, float(limits.median[tag])
+    for tag, (sensor, described) in enumerate(model.tags.items()):
+        low, high = limits.levels[:, tag]
+        deviation, normal = described.deviation, float(limits.median[tag])
+        settled, notice, row = level[tag, LOOK_BACK:], standing.get(sensor), 0
+        beyond = np.maximum(low - settled, settled - high)
+        opens, closes = beyond > _OPENS * deviation, beyond <= _CLOSES * deviation
+        if not (notice or opens.any()):
+            continue
+        # The settled level lags, and would be a blend of the old and the new.
+        lately = trailing_median(readings[tag], LONG_WINDOW - 1)[LOOK_BACK:]
+        off = np.maximum(low - lately, lately - high)
+        is_off = opens & (off > _OPENS * deviation)
         while True:
-            turns = (closes if notice else opens)[tag, row:]
-            stop = row + int(turns.argmax()) if turns.any() else len(since)
-            if notice and (is_off := opens[tag, row:stop]).any():
-                latest = float(level[tag, row:stop][is_off][-1])
-                size = (latest - normal) / (float(deviation[tag, 0]) or nan)
-                notice = replace(notice, level=latest, deviations=size)
-            if stop == len(since):
+            turns = (closes if notice else opens)[row:]
+            stop = row + int(turns.argmax()) if turns.any() else len(settled)
+            if notice:
+                latest = float(np.append(notice.level, lately[row:stop][is_off[row:stop]])[-1])
+                notice = replace(
+                    notice, level=latest, deviations=(latest - normal) / (deviation or nan)
+                )
+            if stop == len(settled):
                 break
             if notice:
-                result.append(replace(notice, end=int(since[stop])))
+                result.append(replace(notice, end=int(stamps[stop]), is_back=False))
+            window = readings[tag, LOOK_BACK + stop - SETTLING_LAG : LOOK_BACK + stop]
             opened = Notice(
-                process=model.process, sensor=sensor, start=int(since[stop]), normal=normal
+                process=model.process,
+                sensor=sensor,
+                start=int(stamps[stop + _turn(window, normal, lately[stop])]),
+                normal=normal,
+                level=float(settled[stop]),
             )
             notice, row = None if notice else opened, stop
-        result += [notice] if notice else []
+        result += [replace(notice, is_back=bool(off[-1] <= _CLOSES * deviation))] if notice else []
     return result
+
+
+def _turn(readings: Vector, old: float, new: float) -> int:
+    """The row that best parts the readings near the `old` level from those near the `new`."""
+    is_new = np.abs(readings - new) < np.abs(readings - old)
+    return int(np.cumsum(np.append(0, np.where(is_new, 1, -1))).argmin())
 
 
 def with_acceptance(model: SiteNormal, notice: Notice) -> Notice:

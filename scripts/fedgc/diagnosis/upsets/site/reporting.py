@@ -12,6 +12,10 @@ from fedgc.diagnosis.upsets.site.model import SiteNormal
 
 # Beside a tag with news, one whose trouble is old counts for this share.
 _OLD_TROUBLE = 0.1
+# One tag is the culprit if it explains this share of the surprises, of so many deviations.
+_ONE_TAG, _GROSS = 0.8, 10.0
+# The other tags' scores then count for this share.
+_ECHO = 0.4
 
 
 class Scored(NamedTuple):
@@ -20,24 +24,50 @@ class Scored(NamedTuple):
     scores: Matrix
     is_news: Mask
     surprises: Matrix
+    is_culprit: Mask
 
     @classmethod
     def empty(cls, model: SiteNormal, rows: int) -> Self:
         scores = np.zeros((len(model.tags) + 1, rows), np.float32)
         shared = len(model.fit.shared) if model.fit else 0
-        return cls(scores, np.zeros(scores.shape, bool), np.zeros((shared, rows), np.float32))
+        none = np.zeros(scores.shape, bool)
+        return cls(scores, none, np.zeros((shared, rows), np.float32), none[:-1].copy())
 
 
 def shared_surprises(model: SiteNormal, surprise: Matrix) -> Matrix:
     return surprise[model.fit.shared] if model.fit else surprise[:0]
 
 
+def culprits(model: SiteNormal, surprise: Matrix) -> Mask:
+    """(tags, rows) the tag, if any, whose error alone would account for a row's surprises.
+
+    Whitening spreads such an error over the related tags, and one with a closer limit would score
+    higher. So tags are compared by their reconstruction-based contributions.
+    """
+    found = np.zeros(surprise.shape, bool)
+    if model.fit:
+        tags, filters = model.varying, model.fit.filters
+        white = surprise[:tags] * model.unit[0, :, None].astype(float)
+        rows = np.flatnonzero((energy := np.square(white).sum(axis=0)) > _GROSS**2)
+        directions = filters.surprise[:, -len(filters.precision) :][:, :tags]
+        explained = np.square((directions / np.linalg.norm(directions, axis=0)).T @ white[:, rows])
+        found[explained.argmax(axis=0), rows] = explained.max(axis=0) > _ONE_TAG * energy[rows]
+    return found
+
+
 def evidence_of(
     model: SiteNormal, stamps: Indices, interval: float, is_dated: bool, known: Mask, scored: Scored
 ) -> Evidence:
-    scores, is_news, surprises = scored
+    scores, is_news, surprises, is_culprit = scored
     news = (scores * is_news).max(axis=0)
     by_tag = scores[:-1] * np.where((news > 1) & ~is_news[:-1], np.float32(_OLD_TROUBLE), 1)
+    # A constant that moves makes no surprise, and keeps its score.
+    rows = np.flatnonzero(is_culprit.any(axis=0))
+    varying = by_tag[: model.varying, rows]
+    highest = varying.max(axis=0, initial=0)
+    by_tag[: model.varying, rows] = np.where(
+        is_culprit[: model.varying, rows], highest, _ECHO * varying
+    )
     leading: NDArray[Any] = np.empty((min(LEADING, len(by_tag)), len(known)), dtype=np.int16)
     for chunk in chunks(0, len(known)):
         leading[:, chunk] = np.argsort(-by_tag[:, chunk], axis=0, kind="stable")[:LEADING]

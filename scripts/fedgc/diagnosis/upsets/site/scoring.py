@@ -12,7 +12,7 @@ from fedgc.diagnosis.upsets.site.model import SiteNormal
 # In deviations beyond the furthest normal reading.
 _OUT_OF_RANGE = 8.0
 # A rule holds or not, so its score says how much that usually matters.
-_FROZEN_SCORE, _OUT_OF_RANGE_SCORE, _CONSTANT_MOVED_SCORE = 3.0, 3.0, 10.0
+_FROZEN_SCORE, _CONSTANT_MOVED_SCORE = 3.0, 10.0
 # A tag that often rests must overrun its usual run by more.
 _RESTING_OVERRUN = 4.0
 _LARGEST = 1e6
@@ -34,9 +34,11 @@ def raw_scores(
     found = found[..., LOOK_BACK:]
     readings, known = series.level[:, LOOK_BACK:], series.known[:, LOOK_BACK:]
     low, high = limits.extremes[..., None]
-    is_out = np.maximum(low - readings, readings - high) > _OUT_OF_RANGE * deviation
-    weight = np.where(deviation > 0, _OUT_OF_RANGE_SCORE, _CONSTANT_MOVED_SCORE)
-    found[Channel.OUT_OF_RANGE] = is_out * known * weight
+    beyond = np.maximum(np.maximum(low - readings, readings - high), 0) * known
+    moved = (beyond > 0) * _CONSTANT_MOVED_SCORE
+    found[Channel.OUT_OF_RANGE] = np.where(
+        deviation > 0, in_deviations(beyond, deviation) / _OUT_OF_RANGE, moved
+    )
     # Equipment rests at zero, and at the ends of its range.
     is_resting = np.minimum(np.abs(readings - low), np.abs(readings - high)) <= 1e-6 * deviation
     is_resting |= (readings == 0) | (deviation == 0)

@@ -12,7 +12,7 @@ from fedgc.diagnosis.upsets.site.limits import Limits
 
 _ROWS, _TRIALS, _MISSED = 50, 40, 0.1
 # Later rows wander more than normal ones, and limits give way a little while a score builds up.
-_CAUTION = 1.5
+_CAUTION = 1.6
 
 
 def reached_scores(

@@ -1,0 +1,105 @@
+"""The monitor on the real records in ../shared/data/monitoring, beside pooled PCA.
+
+From tests/: python -m benchmarks.monitor [known_faults] [pca] [sensitivity] [steady_rate]
+"""
+
+import sys
+import warnings
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+import fedgc
+from fedgc.diagnosis.upsets.calibration.methods import pooled_pca
+from fedgc.links.frames import record_of_frames
+from support.shared_data import ROOT
+from support.upsets import chain
+
+sys.path.append(str(ROOT.parent / "shared" / "yardsticks"))
+
+FRESH_SEEDS = range(101, 104)
+PAUSE, SLOT, STEP_ROWS = 24, 400, 50
+
+
+def mean_table(learn):
+    import faults
+
+    sets = faults.records()
+    print((sum(faults.table(learn, sets, seed=x) for x in FRESH_SEEDS) / len(FRESH_SEEDS)).round(1))
+
+
+def known_faults():
+    mean_table(lambda normal: fedgc.fit(normal).diagnose)
+
+
+def pca():
+    """Its alarms merge into events across the same pause as fedgc's."""
+
+    def learn(normal):
+        check = pooled_pca(record_of_frames(normal).record)
+        means = {name: frame.mean() for name, frame in normal.items()}
+
+        def diagnose(later):
+            found = check({name: frame.fillna(means[name]) for name, frame in later.items()})
+            rows, events = np.flatnonzero(found.alarm), []
+            for run in filter(len, np.split(rows, 1 + np.flatnonzero(np.diff(rows) > PAUSE))):
+                blame = found.blame(slice(run[0], run[-1] + 1))
+                events.append((run[0], run[-1], blame.root, blame.sensor))
+            table = pd.DataFrame(events, columns=["start", "end", "root", "sensors"])
+            return SimpleNamespace(alarm=found.alarm, events=table)
+
+        return diagnose
+
+    mean_table(learn)
+
+
+def sensitivity(count=300, seed=101):
+    """Steps of the stated size, each in a random tag and direction, in rows that were calm."""
+    import faults
+
+    rng = np.random.default_rng(seed)
+    for name, records in faults.records().items():
+        hits, sizes = [], []
+        for record in records:
+            plant, wanted = fedgc.fit(record.normal), len(hits) + count / len(records)
+            tags = plant.sensitivity.dropna(subset="deviations")
+            sizes += list(tags.deviations)
+            calm = ~plant.diagnose(record.later).alarm.to_numpy() & ~record.faulty
+            while len(hits) < wanted:
+                later, steps = {p: x[:30_000].copy() for p, x in record.later.items()}, []
+                for slot in range(0, len(calm[:30_000]) - SLOT + 1, SLOT):
+                    tag = tags.iloc[rng.integers(len(tags))]
+                    start = slot + rng.integers(SLOT // 2, SLOT - STEP_ROWS)
+                    rows, frame = slice(start, start + STEP_ROWS), later[tag.process]
+                    if calm[rows].all() and frame[tag.sensor][rows].notna().all():
+                        step = rng.choice([-1, 1]) * tag.step
+                        frame.iloc[rows, frame.columns.get_loc(tag.sensor)] += step
+                        steps.append(rows)
+                alarm = plant.diagnose(later).alarm.to_numpy()
+                hits += [alarm[rows].any() for rows in steps]
+        print(
+            f"{name}: {np.mean(hits):.1%} of {len(hits)} steps alarm; the median is "
+            f"{np.median(sizes):.1f} deviations, and the largest {max(sizes):.1f}"
+        )
+
+
+def steady_rate(seeds=range(101, 131)):
+    """On a simulated linear chain."""
+    found = {rate: [] for rate in (0.001, 0.005, 0.05)}
+    for seed in seeds:
+        normal, later = chain(seed, later=20_000)
+        plant = fedgc.fit(normal)
+        for rate, shares in found.items():
+            shares.append(plant.diagnose(later, false_alarms=rate).alarm.mean())
+    for rate, shares in found.items():
+        print(f"false_alarms {rate}: {np.mean(shares):.2%} of later rows alarm")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (known_faults, pca, sensitivity, steady_rate)}
+    warnings.simplefilter("ignore", fedgc.FedGCWarning)
+    with threadpool_limits(1):
+        for name in sys.argv[1:] or parts:
+            parts[name]()
