@@ -66,9 +66,7 @@ def judge_rows(
         plant.save(history.model_path)
         added = history.add(rows, interval, step)
         notes = added.rows.notes if later else notes
-        notes = notes.with_warning(
-            *views.remarks(history, added, interval), *lapsed(normal.sites, history.index)
-        )
+        notes = notes.with_warning(*views.remarks(added), *lapsed(normal.sites, history.index))
         written = views.append_scores(history, normal)
         write_history(history, plant, normal, notes)
         stamps = added.rows.stamps

@@ -60,7 +60,7 @@ def _carried_on(
         return None, State({process: check_site(model, rows, state.sites.get(process))[1]})
 
     added = history.add(later, interval, step)
-    warn([*remarks(history, added, interval), *lapsed({process: model}, history.index)])
+    warn([*remarks(added), *lapsed({process: model}, history.index)])
     covering = history.touching(added.rows.stamps[0], added.rows.stamps[-1], interval)
     if not (chunks := history.index.chunks[covering]):
         return model, added.rows, None

@@ -165,6 +165,7 @@ class Plant:
             own_labels=labels,
             state=state,
             spans=spans,
+            end_before=after.spans[-1][1] if after else None,
         )
         warn_of(diagnosis.left_out)
         return diagnosis

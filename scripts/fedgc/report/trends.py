@@ -72,7 +72,7 @@ def _excursion(before: Vector, during: Vector, normal: NormalTag) -> str:
     if len(during) > 1 and not np.ptp(during):
         return f"stood at {during[0]:.4g}, after {level:.4g}; {usual}"
     furthest = during[np.argmax(np.abs(during - level))]
-    return f"went from {level:.4g} to {furthest:.4g} ({furthest - level:+.3g}); {usual}"
+    return f"went from {level:.4g} to {furthest:.4g} ({furthest - level:+.4g}); {usual}"
 
 
 def _trend(tag: str, values: Vector, normal: NormalTag, excursion: str) -> Trend:

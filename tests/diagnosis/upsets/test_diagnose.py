@@ -127,8 +127,9 @@ def test_what_is_missing_is_said_and_has_no_score(plant):
 
 def test_a_new_way_of_running_is_said_and_retraining_mends_it(plant):
     normal, later = chain(later=4000, push={"flow": 4}, at=0)
-    (warning,) = plant.diagnose(later).warnings
-    assert "to the last row" in warning
+    warning, dulled = sorted(plant.diagnose(later).warnings)
+    assert "raised the limits of flow (feed)" in dulled
+    assert "stand at a new level" in warning
     assert "fit again" in warning
     both = fedgc.fit({name: pd.concat([normal[name], later[name][:3000]]) for name in normal})
     assert both.diagnose({name: frame[3000:] for name, frame in later.items()}).alarm.mean() < 0.02

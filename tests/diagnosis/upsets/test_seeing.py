@@ -129,6 +129,18 @@ def test_a_new_level_of_any_size_stops_raising_firm_events(plant, size):
     assert list(found.notices.sensor) == ["damp"]
 
 
+def test_the_end_of_a_fault_is_no_second_event(plant):
+    later = spoiled(chain(later=800)[1], "dryer", "damp", slice(200, 600), 30)
+    assert firm_between(plant.diagnose(later), 0, 799) == [("dryer", "damp")]
+
+
+def test_a_long_hole_or_gap_is_told_however_long_the_record(plant):
+    later = spoiled(chain(later=5000)[1], "dryer", "damp", slice(200, 250), np.nan)
+    said = " ".join(plant.diagnose(part(later, np.r_[:3000, 3060:5000])).warnings)
+    assert "no reading of damp (1.0%)" in said
+    assert "no rows from 2024-03-05 03:59:00 to 2024-03-05 05:00:00" in said
+
+
 def test_a_sensor_that_stays_frozen_is_not_forgotten(plant):
     later = chain(later=2500)[1]
     later["dryer"].iloc[200:, 1] = 0.123

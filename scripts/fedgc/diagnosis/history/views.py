@@ -16,7 +16,6 @@ from fedgc.diagnosis.upsets.later import LaterNotes
 from fedgc.diagnosis.upsets.normal import Normal
 from fedgc.diagnosis.upsets.result import Diagnosis
 from fedgc.diagnosis.upsets.server.judging import Verdict
-from fedgc.diagnosis.upsets.site.channels import LONG_WINDOW
 from fedgc.diagnosis.upsets.site.notices import with_acceptance
 from fedgc.diagnosis.upsets.stamps import index_of
 
@@ -25,15 +24,11 @@ _RECENT_CALLS, _RECENT_ROWS = 31, 50_000
 _CHECKED_BYTES = 256
 
 
-def remarks(history: History, added: Added, interval: float) -> Iterator[str]:
+def remarks(added: Added) -> Iterator[str]:
     """On how a call's rows met the history's."""
     if added.seen:
         yield seen_before(added.seen)
-    if (end := added.end_before) is None:
-        return
-    if (first := added.rows.stamps[0]) - end > LONG_WINDOW * interval:
-        yield f"There are no rows from {_period(history, end, first)}. Trouble then goes unseen."
-    elif first <= end and not added.seen:
+    elif added.end_before is not None and added.rows.stamps[0] <= added.end_before:
         yield (
             "These rows add readings from before the history's end, so all rows since were "
             "checked again. Their events may have other ids now."
@@ -76,6 +71,7 @@ def diagnosis_of(
         normal=normal,
         notes=replace(notes, zone=index.zone),
         later=history.rows_in(chunks).take(rows) if normal.sites else None,
+        end_before=max((x.last for x in index.chunks if x.last < first), default=None),
         accepted=frozenset(x.id for x in verdict.events if is_accepted(x, index)),
     )
 

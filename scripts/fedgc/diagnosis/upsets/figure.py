@@ -22,8 +22,15 @@ def draw_scores(diagnosis: Diagnosis) -> Figure:
         labels = diagnosis.labels(stamps)
         return labels if labels.dtype.kind in "iufM" else index_of(stamps, False)
 
+    # No line is drawn across a gap.
+    is_after_gap = np.isin(verdict.stamps, [end for _, end in diagnosis.gaps])
     for axes, process in zip(grid, verdict.processes, strict=True):
-        axes.plot(across(verdict.stamps), scores[process], color=COLOURS[0], linewidth=0.8)
+        axes.plot(
+            across(verdict.stamps),
+            scores[process].mask(is_after_gap),
+            color=COLOURS[0],
+            linewidth=0.8,
+        )
         axes.axhline(1, color="0.3", linestyle=":", linewidth=0.8)
         for event in (x for x in wording.present(diagnosis) if x.root == process):
             ends = across([max(event.first, verdict.stamps[0]), event.last])

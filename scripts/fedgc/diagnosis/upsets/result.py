@@ -14,7 +14,9 @@ from fedgc.diagnosis.upsets.detection import Measure, against_labels
 from fedgc.diagnosis.upsets.later import Later, LaterNotes
 from fedgc.diagnosis.upsets.normal import Normal, State
 from fedgc.diagnosis.upsets.server.events import Event
+from fedgc.diagnosis.upsets.server.gathering import interval_between
 from fedgc.diagnosis.upsets.server.judging import Verdict
+from fedgc.diagnosis.upsets.site.channels import LONG_WINDOW
 from fedgc.diagnosis.upsets.stamps import index_of
 
 if TYPE_CHECKING:
@@ -38,6 +40,7 @@ class Diagnosis:
     own_labels : without dates, those of all rows so far, by stamp
     accepted : the ids of the events that were taken as normal
     state, spans : what the next diagnosis carries on from, and the stretches checked so far
+    end_before : the last stamp of the rows that these follow
     """
 
     verdict: Verdict
@@ -49,6 +52,7 @@ class Diagnosis:
     accepted: frozenset[int] = frozenset()
     state: State = field(default_factory=State)
     spans: tuple[tuple[int, int], ...] = ()
+    end_before: int | None = None
 
     @property
     def events(self) -> pd.DataFrame:
@@ -96,7 +100,8 @@ class Diagnosis:
     @property
     def warnings(self) -> list[str]:
         """What limits these results, each with its cure."""
-        lines = [*self.notes.warnings, *self.verdict.warnings, *wording.staleness(self)]
+        lines = [*self.notes.warnings, *self.verdict.warnings]
+        lines += [*wording.gaps(self), *wording.staleness(self)]
         lines += [*self.normal.blind_spots(self.verdict.false_alarms), *self.normal.unwatched()]
         return list(dict.fromkeys(lines))
 
@@ -115,6 +120,15 @@ class Diagnosis:
         if self.own_index is not None:
             return self.own_index
         return index_of(self.verdict.stamps, self.verdict.is_dated, self.notes.zone)
+
+    @property
+    def gaps(self) -> list[tuple[int, int]]:
+        """The stamps on either side of each long stretch without a row."""
+        stamps, server = self.verdict.stamps, self.normal.server
+        if self.end_before is not None:
+            stamps = np.append(self.end_before, stamps)
+        longest = LONG_WINDOW * interval_between(server, stamps, self.verdict.is_dated)
+        return [(stamps[row], stamps[row + 1]) for row in np.flatnonzero(np.diff(stamps) > longest)]
 
     def labels(self, stamps: Any) -> pd.Index:
         stamps = np.asarray(stamps, dtype=np.int64)

@@ -71,6 +71,13 @@ def assurance(diagnosis: Diagnosis) -> str:
     )
 
 
+def gaps(diagnosis: Diagnosis) -> Iterator[str]:
+    if found := diagnosis.gaps:
+        start, end = map(diagnosis.moment, max(found, key=lambda gap: gap[1] - gap[0]))
+        others = f", nor in {counted(len(found) - 1, 'shorter gap')}" * (len(found) > 1)
+        yield f"There are no rows from {start} to {end}{others}. Trouble then goes unseen."
+
+
 def staleness(diagnosis: Diagnosis) -> Iterator[str]:
     recent, moved = diagnosis.verdict.recent, len(standing(diagnosis))
     tags = sum(len(own.sensors) for own in diagnosis.normal.server.watched.values())

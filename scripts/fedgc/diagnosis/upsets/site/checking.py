@@ -8,6 +8,7 @@ import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Matrix
 from fedgc.core.errors import FedGCError
+from fedgc.diagnosis.upsets.detection import runs_in
 from fedgc.diagnosis.upsets.evidence import Evidence, Notice
 from fedgc.diagnosis.upsets.later import INPUTS, Later
 from fedgc.diagnosis.upsets.site import channels, format_2, notices
@@ -16,16 +17,16 @@ from fedgc.diagnosis.upsets.site.channels import LONG_WINDOW, LOOK_BACK, SETTLIN
 from fedgc.diagnosis.upsets.site.following import Past, follow
 from fedgc.diagnosis.upsets.site.freezing import was_lively
 from fedgc.diagnosis.upsets.site.model import SiteNormal, varying_ones
-from fedgc.diagnosis.upsets.site.reporting import Scored, evidence_of, shared_surprises, culprits
+from fedgc.diagnosis.upsets.site.reporting import Scored, culprits, evidence_of, shared_surprises
 from fedgc.diagnosis.upsets.site.room import with_room
-from fedgc.diagnosis.upsets.site.scoring import raw_scores
+from fedgc.diagnosis.upsets.site.scoring import is_returning, raw_scores
 from fedgc.diagnosis.upsets.stamps import steps_between, usual_gap
 from fedgc.reading.notes import listing
 
 # Of tags times rows in one piece, which bounds the memory.
 _CELLS = 100_000
 _INTERVAL_TOLERANCE = 0.05
-# The share of a tag's rows that may be holes without a word.
+# The share of a tag's rows that may be short holes without a word.
 _NOTABLE = 0.05
 
 
@@ -136,6 +137,7 @@ def _checked(
     lively = was_lively(series.level, piece.run, state.lively)
     raw = with_room(model, raw_scores(model, limits, piece, level, lively), series)
     scores, is_news, adaptation = adapted(raw, state.adaptation, limits.is_steady)
+    is_news &= ~is_returning(model, limits, series)
     standing = notices.followed(model, limits, series.level, level, on_grid, state.notices)
     state = replace(state, lively=lively[:, -1].copy(), adaptation=adaptation, notices=standing)
     return Scored(
@@ -195,8 +197,14 @@ def _absences(model: SiteNormal, readings: Matrix) -> Iterator[str]:
             f"{model.process}: the later rows have no reading of {listing(absent)}. Trouble there "
             "goes unseen, and related tags are watched less closely. Export every tag to mend that."
         )
-    if partly := [f"{x} ({missing[x]:.0%})" for x in model.tags if _NOTABLE <= missing[x] < 1]:
+    holes = [
+        f"{name} ({missing[name]:.1%})"
+        for name, values in zip(model.tags, readings, strict=False)
+        if _NOTABLE <= missing[name] < 1
+        or any(LONG_WINDOW < x.stop - x.start < len(values) for x in runs_in(np.isnan(values)))
+    ]
+    if holes:
         yield (
-            f"{model.process}: many later rows have no reading of {listing(partly)}. Trouble "
+            f"{model.process}: many later rows have no reading of {listing(holes)}. Trouble "
             "there goes unseen meanwhile."
         )

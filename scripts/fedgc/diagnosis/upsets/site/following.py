@@ -94,7 +94,7 @@ def follow(model: SiteNormal, readings: Matrix, past: Past) -> tuple[Piece, Past
         last < 0, np.append(past.series.level[:, -1], past.latest[tags:])[:, None], level
     )
     added = found[0], found[1], level[:tags], known[:tags]
-    series = Series(*map(np.hstack, zip(vars(past.series).values(), added, strict=True)))
+    series = Series(*(np.hstack(x) for x in zip(vars(past.series).values(), added, strict=True)))
     waited = np.where(past.age < 0, -1, past.age + known.shape[1])
     after = Past(
         series=Series(*(x[:, -LOOK_BACK:].copy() for x in vars(series).values())),

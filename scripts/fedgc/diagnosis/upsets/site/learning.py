@@ -157,7 +157,7 @@ def _watched(
     extremes: Matrix,
     spent: float,
 ) -> tuple[Limits, Matrix, Matrix, Matrix]:
-    """The limits, the held-out rows' scores under them and surprises, and what steps would score."""
+    """The limits, the held-out rows' scores and surprises, and what steps would score."""
     varying, rows = found.shape[1:]
     sample = slice(None, None, 1 + rows // 4096)
     unit = np.maximum(robust_deviation(found[..., sample]), 0.01).astype(np.float32)

@@ -16,7 +16,7 @@ _BLOCK_ROWS, _FEWEST_BLOCKS = 100, 20
 # The share of blocks whose maxima count for nothing.
 _RARE = 0.05
 # Real plants go well beyond their normal reach without a fault, and single rows most of all.
-_MARGINS = {Channel.JUMP: 4.0, Channel.NOISE: 2.0, Channel.SHIFT: 2.0, Channel.AWAY: 2.0}
+_MARGINS = {Channel.JUMP: 4.0, Channel.NOISE: 1.7, Channel.SHIFT: 1.7, Channel.AWAY: 2.0}
 _STEADY_MARGIN = 1.35
 # The channels on which a steady process is held closely.
 CLOSE = [channel for channel in Channel if channel < LASTING.stop and channel != Channel.AWAY]

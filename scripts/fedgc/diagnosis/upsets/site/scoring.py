@@ -1,10 +1,11 @@
 """From a site's series to each tag's score on each channel, before any limit has adapted."""
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
 from fedgc.core.arrays import Mask, Matrix
 from fedgc.diagnosis.upsets.site import channels
-from fedgc.diagnosis.upsets.site.channels import LOOK_BACK, Channel
+from fedgc.diagnosis.upsets.site.channels import CLIP, LOOK_BACK, SHORT_WINDOW, Channel, Series
 from fedgc.diagnosis.upsets.site.following import Piece
 from fedgc.diagnosis.upsets.site.limits import Limits
 from fedgc.diagnosis.upsets.site.model import SiteNormal
@@ -15,12 +16,22 @@ _OUT_OF_RANGE = 8.0
 _FROZEN_SCORE, _CONSTANT_MOVED_SCORE = 3.0, 10.0
 # A tag that often rests must overrun its usual run by more.
 _RESTING_OVERRUN = 4.0
+# In deviations from the normal median.
+_FAR = 4.0
 _LARGEST = 1e6
 
 
 def in_deviations(distance: Matrix, deviation: Matrix) -> Matrix:
     scaled = np.divide(distance, deviation, out=np.zeros(distance.shape), where=deviation > 0)
     return scaled.clip(-_LARGEST, _LARGEST).astype(np.float32)
+
+
+def is_returning(model: SiteNormal, limits: Limits, series: Series) -> Mask:
+    """(rows,) whether a tag has just come back from far away. That jump ends trouble: no news."""
+    distance = np.abs(in_deviations(series.level - limits.median[:, None], model.each("deviation")))
+    was_far = channels.trailing_mean(distance.clip(max=CLIP), SHORT_WINDOW) > _FAR
+    lately = maximum_filter1d(was_far, SHORT_WINDOW + 1, origin=SHORT_WINDOW // 2)
+    return np.sum(lately & (distance < _FAR / 2), axis=0)[LOOK_BACK:] > 0
 
 
 def raw_scores(
