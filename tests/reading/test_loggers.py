@@ -71,6 +71,7 @@ def test_any_other_change_of_interval_is_named(load, first, second, cure):
     [
         *([32767, 32766, 32765, 32764], [-32768, -32767, -32766], [65535, 65534, 65533]),
         *([2147483647], [-2147483648], [4294967295], [32767], [3276.7, 3276.6], [9997, 9998, 9999]),
+        *([2147484000], [-9_000_000_000]),
     ],
 )
 def test_a_registers_codes_are_holes(load, codes):
@@ -78,6 +79,14 @@ def test_a_registers_codes_are_holes(load, codes):
     result = load(table(written))
     assert_holds(result, held, NAMES)
     assert str(codes[0]) in result[0].left_out[0]
+
+
+def test_a_code_just_above_a_registers_readings_is_a_hole(load):
+    values = VALUES.copy()
+    values[:, 0] = np.interp(VALUES[::-1, 1], [-5, 5], [12_000, 22_000]).round()
+    held = values.copy()
+    values[[20, 50], 0], held[[20, 50], 0] = (32765, 32767), values[[19, 49], 0]
+    assert_holds(load(table(values)), held, NAMES)
 
 
 def test_a_count_that_reaches_the_end_of_its_register_is_real(load):
@@ -96,7 +105,9 @@ def test_any_word_among_numbers_is_a_hole(load, word):
     assert load(table(written), missing_values=[word])[0].warnings == []
 
 
-@pytest.mark.parametrize("signs", ["+  |-  ", "+ |- ", "|−", "|–", "＋|－", "|‐", "|− "])
+@pytest.mark.parametrize(
+    "signs", ["+  |-  ", "+ |- ", "|−", "|–", "＋|－", "|‐", "|− ", "|\u200e−"]
+)
 @pytest.mark.parametrize(("separator", "mark"), [(",", "."), (";", ",")])
 def test_padded_and_typographic_signs(load, signs, separator, mark):
     def spelled(value):
@@ -105,6 +116,27 @@ def test_padded_and_typographic_signs(load, signs, separator, mark):
     lines = table(np.vectorize(spelled, otypes=[str])(VALUES.astype(object)))
     assert_holds(load(lines, separator), VALUES, NAMES)
     assert_holds(load(long(lines), separator), VALUES, NAMES)
+
+
+def test_signs_that_trail_or_stand_apart_between_spaces(load, tmp_path):
+    signs = np.where(VALUES < 0, "-", "+")
+    assert_holds(load(table(np.char.add(np.abs(VALUES).astype(str), signs))), VALUES, NAMES)
+    padded = np.char.add(signs, np.char.rjust(np.abs(VALUES).astype(str), 7))
+    (tmp_path / "a").write_text("\n".join(" ".join(row) for row in [NAMES, *padded]))
+    assert_holds(read(tmp_path / "a", processes=EVERYTHING), VALUES, NAMES)
+
+
+@pytest.mark.parametrize(("name", "seconds"), [("millis", 0.01), ("seconds", 10), ("elapsed", 10)])
+def test_a_count_since_the_start_is_a_clock(load, name, seconds):
+    result = load(table(**{name: [*range(0, 1200, 10), *range(0, 800, 10)]}))
+    assert_holds(result, VALUES, NAMES, segments=2)
+    assert result[1]["seconds_between_rows"] == seconds
+
+
+@pytest.mark.parametrize("days", [1, 5000])
+def test_a_clock_that_falls_back_beyond_its_start_is_named(load, days):
+    record, _ = load(table(time=CLOCK[:120] + [time - timedelta(days) for time in CLOCK[120:]]))
+    assert "the clock falls back in line 122" in record.warnings[0]
 
 
 @pytest.mark.parametrize("again", [0, 505, 1100])
@@ -157,6 +189,25 @@ def test_the_fraction_of_a_second_in_its_own_column(load, name, unit, form):
     assert result[0].time.tolist() == clock
 
 
+@pytest.mark.parametrize(("name", "seconds"), [("part", 0.25), ("Time_ms", 0.25), ("t_ms", 0.001)])
+def test_a_fraction_under_any_name_is_no_key(load, tmp_path, name, seconds):
+    clock = times(ROWS, START - timedelta(seconds=1.02), seconds)
+    lines = table(time=[f"{t:%F %T}" for t in clock], **{name: [f"{t:%f}"[:3] for t in clock]})
+    record, card = load(lines)
+    assert_holds((record, card), VALUES, NAMES)
+    assert record.time.tolist() == clock
+    later = [write_lines(tmp_path / "b.csv", lines[:2])]
+    assert read_later(later, NAMES, record.conventions, {}).time.tolist() == clock[:1]
+
+
+@pytest.mark.parametrize("machines", [[1, 2], [10, 20, 30, 40], list(range(10))])
+def test_the_numbers_of_machines_are_no_fraction(load, machines):
+    clock = np.repeat(times(ROWS, START), len(machines))
+    values = np.random.default_rng(0).normal(size=(len(clock), 4)).round(2)
+    _, card = load(table(values, time=clock, unit=machines * ROWS))
+    assert (card["seconds_between_rows"], len(card["processes"]["all"])) == (1, 4 * len(machines))
+
+
 def test_a_fraction_beside_a_clock_that_does_not_repeat_is_a_sensor(load):
     share = np.random.default_rng(0).random(ROWS).round(3)
     assert_holds(
@@ -172,7 +223,10 @@ def test_of_two_clocks_the_finer_is_used(load):
     assert result[0].time.tolist() == clock
 
 
-@pytest.mark.parametrize("name", ["batch_id", "Batch", "Lot No.", "run", "Chargennummer"])
+@pytest.mark.parametrize(
+    "name",
+    ["batch_id", "Batch", "Lot No.", "run", "Chargennummer", "CurrentBatchID", "simulationRun"],
+)
 @pytest.mark.parametrize("spell", [int, "B-{:03}".format])
 @pytest.mark.parametrize("clock", ["none", "dates", "starts again"])
 def test_a_new_batch_is_a_break(load, tmp_path, name, spell, clock):
@@ -191,14 +245,22 @@ def test_a_pump_that_runs_is_no_batch(load):
     assert_holds(load(table(run=runs)), np.c_[runs, VALUES], ["run", *NAMES])
 
 
-@pytest.mark.parametrize("name", ["Date", "Day", "Datum"])
+@pytest.mark.parametrize("name", ["Date", "Day", "Datum", "Fecha"])
 @pytest.mark.parametrize("write", [write_lines, write_workbook])
-def test_excels_day_beside_a_time(tmp_path, name, write):
+@pytest.mark.parametrize("spell", ["{:%T}".format, lambda t: (t.hour + t.minute / 60) / 24])
+def test_excels_day_beside_a_time(tmp_path, name, write, spell):
     days = [(time - datetime(1899, 12, 30)).days for time in CLOCK]
-    lines = table(**{name: days, "Time": [f"{time:%T}" for time in CLOCK]})
+    lines = table(**{name: days, "Time": map(spell, CLOCK)})
     result = read(write(tmp_path / "a", lines), processes=EVERYTHING)
     assert_holds(result, VALUES, NAMES)
     assert result[0].time.tolist() == CLOCK
+
+
+@pytest.mark.parametrize("name", ["voltage", "day_tank"])
+def test_a_sensor_in_the_range_of_excels_days_is_no_day(load, name):
+    counts = np.random.default_rng(0).integers(32_900, 33_100, ROWS)
+    result = load(table(time=[f"{time:%T}" for time in CLOCK], **{name: counts}))
+    assert_holds(result, np.c_[counts, VALUES], [name, *NAMES])
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t", " ", "  "])
@@ -231,10 +293,6 @@ def test_a_second_session_is_refused_with_a_cure_that_works(load, tmp_path, seco
 def test_another_code_page_is_a_setting(tmp_path, encoding, name):
     path = write_lines(tmp_path / "a.csv", [["time", name, *NAMES[1:]], *table()[1:]])
     text, names = path.read_text("utf-8"), [name, *NAMES[1:]]
-    result = read(path, processes=EVERYTHING, encoding=encoding)
-    assert_holds(result, VALUES, names)
-    assert "reading.encoding" in result[0].warnings[0]
-
     path.write_bytes(text.encode(encoding))
     result = read(path, processes=EVERYTHING, encoding=encoding)
     assert_holds(result, VALUES, names)
@@ -243,5 +301,5 @@ def test_another_code_page_is_a_setting(tmp_path, encoding, name):
         assert "reading.encoding" in read(path, processes=EVERYTHING, encoding=wrong)[0].warnings[0]
     with pytest.raises(FedGCError, match=r"no column matches.*reading\.encoding"):
         read(path, processes={"boiler": [name]})
-    with pytest.raises(FedGCError, match='there is no encoding "klingon"'):
+    with pytest.raises(FedGCError, match='There is no encoding "klingon"'):
         read(path, encoding="klingon")

@@ -70,11 +70,12 @@ def read_later(
         raise FedGCError(
             f"{source}: none of the model's columns ({listing(columns)}) is there. Export the same "
             "tags as for the normal rows, in the same form."
-            + " Their paths need the words in reading.file_prefixes."
-            * bool(settings.file_prefixes)
+            + " Their paths need the words in reading.file_prefixes." * bool(settings.file_prefixes)
+            + " If the names are garbled, set reading.encoding." * (not "".join(present).isascii())
         )
     if "columns" in conventions:
-        _warn_of_new_columns(logs, {*conventions["columns"], *columns}, source)
+        seen = {*conventions["columns"]} - {*conventions.get("unseen", ())}
+        _warn_of_new_columns(logs, seen | wanted, source)
     logs = on_one_clock(logs, set(found), source)
     tracks, scale = merge_logs(logs, found, source), logs[0].scale
     if not any(len(track.times_of(*track.values)) for track in tracks):
@@ -114,6 +115,6 @@ def _warn_of_new_columns(logs: list[Log], known: set[str], source: Source) -> No
     known |= {*source.notes.dropped, *selected(source.settings.ignore_columns, sensors)}
     if new := listing(name for name in sensors if name not in known):
         source.called(new).warn_of_loss(
-            "not watched, as the normal files had no such column. Fit again on files that have "
-            "it, or list it in reading.ignore_columns."
+            "not watched, as the normal files had no such column, or hardly a value in it. Fit "
+            "again on files that have it, or list it in reading.ignore_columns."
         )

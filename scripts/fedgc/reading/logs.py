@@ -185,7 +185,7 @@ def _on_a_sound_clock(log: Log) -> Log:
         log = replace(log, scale=Scale.UTC, time=to_utc(log.table, log.time, zone_named(zone)))
     elif log.scale is Scale.LOCAL:
         log = replace(log, time=without_repeated_hours(log.table, log.time))
-    return log if log.scale in UNDATED else replace(log, time=onto_first_pass(log.time))
+    return log if log.scale in UNDATED else replace(log, time=onto_first_pass(log.table, log.time))
 
 
 def _named_alike(logs: list[Log], known_names: Sequence[str]) -> list[Log]:

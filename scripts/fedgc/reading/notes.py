@@ -72,9 +72,7 @@ class Source:
         self.notes.warn_of_loss(f"{self}: {text}")
 
     def leave_out(self, columns: list[str], reason: str, explanation: str) -> None:
-        """Drop columns whose readings are lacking, and through which a link may go unseen."""
         self.notes.dropped |= dict.fromkeys(columns, reason)
-        self.notes.incomplete.update(columns)
         if columns:
             self.called(listing(columns)).warn_of_loss(f"left out, as {explanation}")
 

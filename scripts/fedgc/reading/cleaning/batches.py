@@ -10,12 +10,15 @@ from fedgc.reading.formats.cells import Kind
 from fedgc.reading.formats.table import Table
 
 _NUMBER = r"(id|n[or]\.?|num(ber|mer)?|index|code|name|#)"
+_WORDS = r"(.*([\W_]|(?-i:[a-z](?=[A-Z]))))?"
 _SURE_NAME = re.compile(
-    rf"(?i)(.*[\W_])?((batch|lote?|los)[\W_]*{_NUMBER}?"
+    rf"(?i){_WORDS}((batch|lote?|los|work.?order)[\W_]*({_NUMBER}|count(er)?|ref)?"
     rf"|(run|cycle|chargen?|heat|order|job|experiment|trial|test|session|campaign)[\W_]*{_NUMBER})"
 )
 # A pump runs, and a battery has a charge.
-_LIKELY_NAME = re.compile(r"(?i)run|cycle|charge|experiment|trial|session|campaign|episode")
+_LIKELY_NAME = re.compile(
+    rf"(?i)cycle|charge|{_WORDS}(run|experiment|trial|session|campaign|episode)"
+)
 _SHORTEST_BATCH = 5
 
 

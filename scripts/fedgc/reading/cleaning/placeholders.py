@@ -7,6 +7,8 @@ from fedgc.core.arrays import Mask, Vector
 # A logger may have two codes on either side.
 _CODES_A_SIDE = 2
 _RANGES_AWAY = 5
+# No sensor reads this many times its other values, even once.
+_ABSURD = 1e5
 _SAMPLE, _OUTER = 2000, 20
 # These need not repeat, nor lie as far out.
 _USUAL_CODES = (-999, -999.25, -9999, -32768, -99999, -999999)
@@ -39,7 +41,10 @@ def placeholders_in(values: Vector) -> list[float]:
     # A machine may well spend much of its time at full speed.
     is_usual = (counts > len(values) / 5) & (levels > 0) & (levels < 9999)
     is_code = np.isin(levels, _USUAL_CODES) & (levels < low - reach / 10)
-    is_odd = (counts > 1) | is_at_an_end | (np.abs(levels) > 1e30) | (np.abs(levels) % 1000 == 999)
+    # A register's readings may fill much of its range.
+    is_far |= is_at_an_end & (levels > max(high + reach / 2, 1000))
+    is_absurd = np.abs(levels) > _ABSURD * max(abs(low), abs(high), reach)
+    is_odd = (counts > 1) | is_at_an_end | is_absurd | (np.abs(levels) % 1000 == 999)
     return levels[is_code | (is_far & is_odd & ~is_usual)].tolist()
 
 

@@ -139,19 +139,23 @@ def _complete_rows(
     holes = {name: np.isnan(column.values) & wanted for name, column in held.items()}
     counts = {name: np.count_nonzero(rows) for name, rows in holes.items()}
     # A constant column goes in any case, so its holes must not cost rows.
-    for name in filter(counts.get, counts):
+    for name in [name for name in counts if counts[name]]:
         if len(known := held[name].values[wanted & ~holes[name]]) and np.ptp(known) == 0:
-            source.notes.dropped[name] = "constant"
-            del held[name]
+            # The monitor still watches it, if enough readings show that it never moves.
+            held[name].values[holes[name]] = known[0]
+            if len(known) < counts.pop(name):
+                source.notes.dropped[name] = "constant"
+                source.notes.conventions["unseen"].append(name)
+                del held[name]
     fullest = [
         min(own, key=counts.__getitem__)
         for columns in processes.values()
-        if (own := [name for name in columns if name in held])
+        if (own := [name for name in columns if name in counts])
     ]
     complete = wanted & ~np.any([holes[name] for name in fullest], axis=0)
     enough = _ROWS_TO_KEEP * complete.sum()
     sparse = []
-    for name in sorted((name for name in held if counts[name]), key=counts.__getitem__):
+    for name in sorted(filter(counts.get, counts), key=counts.__getitem__):
         if np.count_nonzero(remaining := complete & ~holes[name]) >= enough:
             complete = remaining
         else:

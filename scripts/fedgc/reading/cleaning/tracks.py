@@ -120,7 +120,10 @@ def merge_logs(logs: list[Log], names: Sequence[str], source: Source) -> list[Tr
             "reading.missing_values."
         )
     source.leave_out(texts, "text, not numbers", f"most cells are text, not numbers. {_AS_KEYS}.")
-    source.leave_out(empty, "empty", "no cell holds a reading. Check the export.")
+    source.leave_out(empty, "empty", "no cell holds a value. Check the export.")
+    # A column without any reading hides no more than one that was never logged.
+    source.notes.incomplete.update(texts)
+    source.notes.conventions["unseen"] = empty
     return [_in_order([logs[n] for n in own], values, source) for own, values in groups.items()]
 
 

@@ -37,30 +37,40 @@ _DATES_IN_PARTS = ("year month day", "year ordinal", "year day", "month day", "o
 _TIME_OF_DAY = re.compile(r"(?i)\d+:[\d:.,]+\s*([ap]\.?m\.?)?")
 _DOTTED_TIME = re.compile(r"([01]?\d|2[0-4])\.([0-5]\d)\.[0-5]\d([.,]\d+)?")
 _PAST_MIDNIGHT = re.compile(r"[1-9]\d?:\d\d|:0?[1-9]")
+_HAS_SECONDS = re.compile(r":\d\d:(?!00)|^\d{10}$")
 _EPOCH_SECONDS_IN_1990 = 6.3e8
 
 
 def find_clock(table: Table) -> list[str]:
     """One column, or a date and a time of day, each of which may come in parts; or none."""
     names = _to_the_second(table)
-    if names and (
-        part := next((name for name in table.columns if _is_fraction(table, name)), None)
-    ):
-        stamps = table.sample(names[-1])
-        signs = len(set(stamps)) < len(stamps), (names[-1], part) in pairwise(table.columns)
-        # The clock repeats without it, or stands beside it. A mere "fraction" may be a sensor.
-        if all(signs) if field_of(part) == "fraction" else any(signs):
-            return [*names, part]
-    return names
+    others = (name for name in table.columns if names and name not in names)
+    return [*names, *[name for name in others if is_fraction(table, names[-1], name)][:1]]
 
 
-def _is_fraction(table: Table, name: str) -> bool:
-    if (field := field_of(name)) not in FRACTIONS or table.kinds[name] is not Kind.NUMBER:
+def is_fraction(table: Table, seconds: str, name: str) -> bool:
+    """Whether the column holds the part of a second that the column `seconds` lacks."""
+    if table.kinds[name] is not Kind.NUMBER:
         return False
-    cells = [*table.sample(name), *table.sample(name, spread=True)]
-    largest = max((n for n in map(level, cells) if isinstance(n, float)), default=0)
-    unit = FRACTIONS[field]
-    return largest > 0 if unit is None else SECOND / 10 <= largest * unit < SECOND
+    stamps, field = np.array(table.sample(seconds)), field_of(name)
+    cells = map(level, [*(first := table.sample(name)), *table.sample(name, spread=True)])
+    values = np.array([n if isinstance(n, float) else 0 for n in cells])
+    if field in FRACTIONS:
+        signs = len(set(stamps)) < len(stamps), (seconds, name) in pairwise(table.columns)
+        # The clock repeats without it, or stands beside it. A mere "fraction" may be a sensor.
+        if (unit := FRACTIONS[field]) is None:
+            return all(signs) and bool(values.max() > 0)
+        return any(signs) and bool(SECOND / 10 <= values.max() * unit < SECOND)
+    # Under any other name, it starts again just where the clock moves on.
+    steps, ticks = np.diff(values[: len(first)]), stamps[1:] != stamps[:-1]
+    if field or len(steps) != len(ticks) or ticks.sum() > (steps > 0).sum():
+        return False
+    if not (np.array_equal(steps < 0, ticks) and any(map(_HAS_SECONDS.search, stamps[1:][ticks]))):
+        return False
+    # So do the numbers of machines, but they do not divide a second evenly, unless from 0 to 9.
+    strides = steps[steps != 0] % 10 ** len(f"{values.max() // 1:.0f}".lstrip("0"))
+    is_even = np.ptp(strides) < strides.min() / 2 and strides.min() != 1
+    return bool(is_even or field_of(re.findall(r"[^\W_]+", f"x {name}")[-1]) in FRACTIONS)
 
 
 def _to_the_second(table: Table) -> list[str]:
@@ -89,8 +99,10 @@ def _to_the_second(table: Table) -> list[str]:
     # A day with decimals holds the time too, and a lone "day" above 31 counts the days.
     least = {tuple(run_of("day")): 31}
     parts = [p for p in parts if max(table.whole_numbers(p[-1]) or [0]) > least.get(tuple(p), 0)]
-    named = [name for name in table.columns if name in numeric or (hours and _is_day(table, name))]
-    named = [n for n in named if "dat" in n.casefold() or (hours and is_excels_day(table, n))]
+    named = [n for n in table.columns if "dat" in n.casefold() and n in numeric]
+    # A spreadsheet also saves a time as the fraction of a day.
+    if hours or (numeric and all(re.match(r"0(\D|$)", x) for x in table.sample(numeric[0], True))):
+        named += [name for name in table.columns if _is_day(table, name)]
     days = dates[:1] or named[:1] or next(iter(parts), [])
     counted = [name for name in numeric if name not in days]
     within = hours[:1] or counted[:1] or run_of("hour", "minute", "second")
@@ -116,9 +128,11 @@ def is_dotted(table: Table, name: str) -> bool:
 
 def _is_day(table: Table, name: str) -> bool:
     if table.kinds[name] is Kind.TEXT:
-        return bool(read_day(table.sample(name)[0], ""))
-    is_hinted = re.search("(?i)day|tag|jour|serial|column_1$", name) or CLOCK_NAME.search(name)
-    return bool(is_hinted) and is_excels_day(table, name)
+        return "dat" in name.casefold() and bool(read_day(table.sample(name)[0], ""))
+    is_hinted = re.search(r"(?i)day|\btag|jour|serial|column_1$", name) or CLOCK_NAME.search(name)
+    steps = np.sign(np.diff(table.whole_numbers(name) if is_hinted else []))
+    # Unlike a sensor's counts, the days move one way.
+    return bool(is_hinted) and is_excels_day(table, name) and abs(steps.sum()) >= steps @ steps / 2
 
 
 def is_excels_day(table: Table, name: str) -> bool:
@@ -130,7 +144,9 @@ def is_excels_day(table: Table, name: str) -> bool:
 
 def is_numeric_clock(table: Table, name: str) -> bool:
     is_named = _NUMERIC_CLOCK.fullmatch(name)
-    has_hint = CLOCK_NAME.search(name) or re.fullmatch(r"(?i)ts?(\W.*)?", name)
+    has_hint = CLOCK_NAME.search(name) or re.fullmatch(
+        r"(?i)(ts?|elapsed|millis|sec(ond)?s)(\W.*)?", name
+    )
     is_first = name == next(iter(table.columns))
     if not (is_named or has_hint or is_first) or table.kinds[name] is not Kind.NUMBER:
         return False

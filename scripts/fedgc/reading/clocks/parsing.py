@@ -15,7 +15,7 @@ from fedgc.core.arrays import Indices, Vector
 from fedgc.core.errors import FedGCError
 from fedgc.reading.cleaning.numbers import read_numbers
 from fedgc.reading.clocks.dates import LEAP_DAY, ORDERS, Day, read_day
-from fedgc.reading.clocks.finding import FRACTIONS, field_of, is_dotted, is_excels_day
+from fedgc.reading.clocks.finding import FRACTIONS, field_of, is_dotted, is_excels_day, is_fraction
 from fedgc.reading.clocks.units import DAY, HOUR, MINUTE, SECOND, UNITS, read_duration
 from fedgc.reading.formats.arrow import distinct, matches
 from fedgc.reading.formats.cells import BLANK_WORDS, Kind
@@ -73,11 +73,7 @@ def read_clock(table: Table, names: list[str]) -> ParsedClock:
     if not names:
         interval = read_duration(settings.interval or "1s", "reading.interval")
         return _plain(Scale.ROWS, np.arange(len(table.lines)) * float(interval))
-    if (
-        len(names) > 1
-        and field_of(names[-1]) in FRACTIONS
-        and "%f" not in (settings.time_format or "")
-    ):
+    if len(names) > 1 and _ends_in_a_fraction(table, *names[-2:]):
         clock, fraction = read_clock(table, names[:-1]), _fraction(table, names[-1])
         whole = {order: time - time % SECOND for order, time in clock.readings.items()}
         return replace(clock, readings={order: time + fraction for order, time in whole.items()})
@@ -88,7 +84,8 @@ def read_clock(table: Table, names: list[str]) -> ParsedClock:
     if (rest := names[len(days) :]) and table.kinds[rest[0]] is Kind.NUMBER:
         if (within := _time_of_day(table, rest)) is None:
             return read_clock(table, rest[:1])
-        clock = read_clock(table, days)
+        is_serial = is_excels_day(table, day := days[0])
+        clock = _from_text(table, day, _text(table, day)) if is_serial else read_clock(table, days)
         return replace(clock, readings={o: t + within for o, t in clock.readings.items()})
     is_number = len(names) == 1 and table.kinds[names[0]] is Kind.NUMBER
     is_number &= not (field_of(names[0]) in _DATE_FIELDS and table.whole_numbers(names[0]))
@@ -111,6 +108,12 @@ def read_clock(table: Table, names: list[str]) -> ParsedClock:
 
 def _plain(scale: Scale, time: Vector) -> ParsedClock:
     return ParsedClock(scale, dict.fromkeys(ORDERS, time))
+
+
+def _ends_in_a_fraction(table: Table, before: str, last: str) -> bool:
+    is_known = field_of(last) in FRACTIONS or table.source.recall("digits", last) is not None
+    is_parsed = "%f" in (table.source.settings.time_format or "")
+    return not is_parsed and (is_known or is_fraction(table, before, last))
 
 
 def _fraction(table: Table, name: str) -> Vector:

@@ -63,7 +63,7 @@ def counted_on(table: Table, time: Indices, series: Indices) -> tuple[Indices, M
     return time, np.isin(time, time[rows[falls]])
 
 
-def onto_first_pass(time: Indices) -> Indices:
+def onto_first_pass(table: Table, time: Indices) -> Indices:
     """Where a clock with dates was set back, the second pass gets the instants of the first.
 
     So the two are found to disagree, where they would otherwise be shuffled into each other.
@@ -77,6 +77,12 @@ def onto_first_pass(time: Indices) -> Indices:
     if abs(usual_interval(np.unique(second)) / interval - 1) > 0.4:
         return time
     is_covered = np.diff(first, prepend=-np.inf)[place] < 1.5 * interval
+    if (~is_covered & (second != first[place])).sum() > len(second) / 2:
+        table.source.warn(
+            f"the clock falls back in line {table.lines[rows[is_behind.argmax()]]}, and the rows "
+            "were sorted by it. If it is wrong, set reading.clock_columns to [] and give "
+            "reading.interval."
+        )
     time = time.copy()
     time[rows[is_behind][is_covered]] = first[place][is_covered]
     return time

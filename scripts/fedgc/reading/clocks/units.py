@@ -13,7 +13,7 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 NO_TIME = np.iinfo(np.int64).min
 UNITS = {
-    "ms": 1000,
+    **dict.fromkeys(["ms", "millis"], 1000),
     **dict.fromkeys(["s", "sec", "seconds"], SECOND),
     **dict.fromkeys(["min", "minutes"], MINUTE),
     **dict.fromkeys(["h", "hours"], HOUR),

@@ -51,7 +51,8 @@ _IS_NUMBER = re.compile(rf"(?:{_ANY_NUMBER})(?:{UNIT})?", re.ASCII)
 # As loggers, spreadsheets, ledgers and word processors write signs, and keep numbers as text.
 _TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _TO_ASCII |= dict.fromkeys([*range(0x2010, 0x2016), 0x2212, 0xFE63], ord("-"))
-_WRAPPING = re.compile(r"""^(?:'|=?")|"$|^[€$£]\s*|(?<=^[-+])[€$£\s]+""")
+_TO_ASCII |= dict.fromkeys([0x200E, 0x200F], ord(" "))
+_WRAPPING = re.compile(r"""^(?:'|=?")|"$|^[€$£]\s*|(?<=^[-+])[€$£\s]+|(?<=\d)\s*\+$""")
 _NEGATIVE = re.compile(r"^\(([\d.,][-+\d.,'\seE]*)\)$|^([\d.,].*?)\s*-$")
 _DATE = (
     r"\d{1,4}[-/]\d{1,2}[-/]\d{1,4}|\d\d?\. ?\d\d?\. ?(?:\d\d){1,2}"
@@ -88,7 +89,7 @@ def kind_of(cell: str) -> Kind:
 
 def bare(cell: str) -> str:
     """A number without its wrapping, and with a plain sign right in front of it."""
-    return _NEGATIVE.sub(r"-\1\2", _WRAPPING.sub("", cell.translate(_TO_ASCII)))
+    return _NEGATIVE.sub(r"-\1\2", _WRAPPING.sub("", cell.translate(_TO_ASCII).strip()))
 
 
 def usual_kind(cells: Iterable[str]) -> Kind:

@@ -44,6 +44,9 @@ def single_spaced(text: str, separator: str) -> tuple[str, str]:
     """The text with one character between its cells, and that character."""
     if separator.strip(" "):
         return text, separator
+    # A lone minus may stand for no value, but not where plus signs are padded too.
+    if "+ " in text and len(re.findall(r"(?<!\S)\+ +\d", text)) > text.count("\n") / 10:
+        text = re.sub(r"(?<!\S)([-+]) +(?=\d)", r"\1", text)
     gap, single = (r"[ \t]+", " ") if separator == SPACES else (r"[ \t]{2,}|\t", "\t")
     return re.sub(gap, single, "\n".join(map(str.strip, text.split("\n")))), single
 

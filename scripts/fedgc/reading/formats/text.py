@@ -1,6 +1,5 @@
 """From a file's bytes to its text, in blocks of whole lines."""
 
-import codecs
 import io
 import json
 import re
@@ -41,26 +40,18 @@ def measure(source: Source, file: IO[bytes]) -> tuple[int, str]:
 
 
 def _encoding(source: Source, start: bytes, sample: bytes) -> str:
-    """Unicode shows itself. One code page cannot be told from another, so that is a setting."""
-    given, shown = source.settings.encoding, json.detect_encoding(start)
+    """One code page cannot be told from another, so that is a setting."""
+    codec = (given := source.settings.encoding) or json.detect_encoding(start).removesuffix("-sig")
     try:
-        "".encode(given or shown)
+        # The sample may end within a character.
+        is_broken = "\ufffd" in sample.decode(codec, "replace")[:-1]
     except (LookupError, ValueError):
-        cure = "Give one such as cp1251, gbk or shift_jis."
-        raise FedGCError(
-            f"reading.encoding: there is no encoding {quoted(given)}. {cure}"
-        ) from None
-    # The sample may end within a character.
-    if shown == "utf-8" and "\ufffd" in sample.decode(shown, "replace")[:-1]:
-        if not given and re.search(rb"([\x80-\xff][@-~]?){4}", sample):
-            source.warn(f"it was read as {_USUAL_CODE_PAGE}, which may garble its names. {_CURE}")
-        return given or _USUAL_CODE_PAGE
-    is_plain = shown == "utf-8" and sample.isascii()
-    if given and not is_plain and not codecs.lookup(given).name.startswith("utf"):
-        source.warn(
-            f"it was read as {shown}, which it is written in, not as reading.encoding says."
-        )
-    return shown.removesuffix("-sig")
+        raise FedGCError(f"There is no encoding {quoted(codec)}. {_CURE}") from None
+    if given or codec != "utf-8" or not is_broken:
+        return codec
+    if re.search(rb"([\x80-\xff][@-~]?){4}", sample):
+        source.warn(f"it was read as {_USUAL_CODE_PAGE}, which may garble its names. {_CURE}")
+    return _USUAL_CODE_PAGE
 
 
 def text_blocks(source: Source, file: IO[bytes], size: int, codec: str) -> Iterator[Block]:
