@@ -199,7 +199,7 @@ def test_the_owner_decides_how_much_leaves_and_is_told_what_it_reveals(capsys):
     assert load_message(Path("a.npz")).order == 8
     said = capsys.readouterr()
     assert "not confidential" in said.out
-    assert "Only 8 of 12 sensors" in said.err
+    assert "only 8 of 12 sensors" in said.err
     send(own_dynamics(), "--max-states", "64")
     assert load_message(Path("a.npz")).order == 24
     assert Path("a.npz").stat().st_size < 3000 * 12 * 8

@@ -186,9 +186,12 @@ def later_digests(wildcards):
 
 
 def overwritten_by_a_command(wildcards):
-    """Snakemake would take what a command wrote into the folder for its own, fresh result."""
+    """Snakemake would take what a command wrote into the folder for its own, fresh result.
+
+    The mark is older than those files, so it is a param that changes, and no input.
+    """
     mark = Path("results", wildcards.dataset, OVERWRITTEN)
-    return [str(mark)] if mark.exists() else []
+    return mark.read_text() if mark.exists() else ""
 
 
 def later_files(wildcards):

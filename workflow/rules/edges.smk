@@ -25,7 +25,6 @@ rule write_message:
 rule combine_messages:
     input:
         messages=for_each_process("results/{dataset}/messages/{process}.npz"),
-        overwritten=overwritten_by_a_command,
     output:
         edges="results/{dataset}/edges.csv",
         summary="results/{dataset}/edges.json",
@@ -45,6 +44,7 @@ rule combine_messages:
         runtime=minutes(10, 0.2),
     params:
         job=job("links.combine_messages", "edges", "changes"),
+        overwritten=overwritten_by_a_command,
         files=files_by_role,
     shell:
         RUN_STAGE
@@ -73,6 +73,7 @@ rule assemble_plant:
         job=job(
             "links.assemble_plant", false_alarms=setting("diagnose", "false_alarms")
         ),
+        overwritten=overwritten_by_a_command,
         files=files_by_role,
     shell:
         RUN_STAGE

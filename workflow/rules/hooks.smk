@@ -45,7 +45,7 @@ onsuccess:
 onerror:
     unfinished = set(workflow.dag.needrun_jobs())
     logs = [Path(path) for job in unfinished for path in job.log]
-    causes = list(failures(logs, STARTED))
+    causes = list(failures(logs, STARTED, bool(workflow.scheduler.failed)))
     lines = list(summary(set(workflow.dag.jobs) - unfinished))
     for failed, described, files in partial_reports(unfinished, STARTED):
         with suppress(CalledProcessError):

@@ -27,6 +27,7 @@ rule write_report:
             preset=lambda wildcards: dataset_of(wildcards).preset,
             processes=lambda wildcards: dataset_of(wildcards).processes,
         ),
+        overwritten=overwritten_by_a_command,
         files=files_by_role,
     shell:
         RUN_STAGE

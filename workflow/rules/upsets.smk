@@ -80,7 +80,6 @@ rule find_events:
         later=for_each_process(LATER_MESSAGES),
         links="results/{dataset}/fits/server.npz",
         notes="results/{dataset}/diagnosis/later.parquet",
-        overwritten=overwritten_by_a_command,
     output:
         events="results/{dataset}/events.csv",
         notices="results/{dataset}/notices.csv",
@@ -97,6 +96,7 @@ rule find_events:
         runtime=minutes(10, 0.02),
     params:
         job=job("upsets.find_events", diagnose=section_with("diagnose", "false_alarms")),
+        overwritten=overwritten_by_a_command,
         files=files_by_role,
     shell:
         RUN_STAGE

@@ -15,7 +15,7 @@ from fedgc.core.errors import FedGCError
 from fedgc.core.locations import PROJECT
 from fedgc.core.privacy.accounting import budget_of
 from fedgc.diagnosis.fitting import message_of
-from fedgc.links.message import Message, SurpriseMessage
+from fedgc.links.message import Message, SurpriseMessage, blind_spots
 from fedgc.links.message_file import save_message
 from fedgc.links.settings import FEW_SERIES, EdgeSettings
 from fedgc.pipeline.planning.sources import expanded
@@ -61,14 +61,9 @@ def main(options: argparse.Namespace) -> int:
     message = message_of(record, edges := replace(edges, max_states=most), budget)
     save_message(output, message)
 
-    warnings = list(record.warnings)
+    warnings = [*record.warnings, *blind_spots(message)]
     if record.time is None:
         warnings.append("The files have no dates, so every site must send exactly the same rows.")
-    if message.unsent.beyond_cap:
-        warnings.append(
-            f"Only {most} of {len(message.sensors)} sensors were sent, so links through the others "
-            "may be missed. To send more, raise --max-states."
-        )
     for warning in warnings:
         print(f"Warning: {warning}", file=sys.stderr)
     print(

@@ -13,6 +13,7 @@ from fedgc.diagnosis.upsets.site.model import SiteNormal
 from fedgc.diagnosis.upsets.stamps import index_of, united, usual_gap
 from fedgc.links.frames import as_numbers, as_table
 from fedgc.links.indexes import in_order, own_steps, times_of, zone_name
+from fedgc.reading.cleaning.angles import without_wraps
 from fedgc.reading.notes import listing
 
 
@@ -26,7 +27,7 @@ def later_of_frames(
     if inputs is not None and (table := as_table("inputs", inputs)).size:
         tables[INPUTS] = table
     tables, is_dated = in_order(tables)
-    stamps, places, index = _on_one_index(tables, is_dated, next(iter(models.values())))
+    stamps, places, index = _on_one_index(tables, is_dated, first := next(iter(models.values())))
     wanted = {name for model in models.values() for name in model.inputs}
     readings: dict[str, dict[str, Vector]] = {name: {} for name in (*models, INPUTS)}
     notes = LaterNotes(zone=zone_name(index) if is_dated else None)
@@ -35,7 +36,8 @@ def later_of_frames(
         values = np.full((table.shape[1], len(stamps)), np.nan)
         values[:, place] = as_numbers(process, table).T
         values[np.isinf(values)] = np.nan
-        for name, column in zip(table.columns.map(str), values, strict=True):
+        columns = dict(zip(table.columns.map(str), values, strict=True))
+        for name, column in without_wraps(columns, first.conventions.get("angles", {})).items():
             # As in the fit, an input whose name is taken gets its process's name in front.
             label = f"{process}: {name}" if name in readings[INPUTS] else name
             if name in watched:

@@ -15,11 +15,15 @@ _INTERRUPTED = (
 )
 
 
-def failures(logs: Iterable[Path], since: float) -> Iterator[str]:
-    """Each distinct cause with its log, from the logs of the jobs that did not finish."""
+def failures(logs: Iterable[Path], since: float, has_failed: bool) -> Iterator[str]:
+    """Each distinct cause with its log, from the logs of the jobs that did not finish.
+
+    Unless a job `has_failed`, the signal reached only Snakemake, and no log tells of it.
+    """
     causes: dict[str, Path] = {}
     for log in sorted(log for log in logs if log.is_file() and log.stat().st_mtime >= since):
-        otherwise = _INTERRUPTED if _text(log).rstrip().endswith(CANCELLED) else _NO_MESSAGE
+        is_cancelled = not has_failed or _text(log).rstrip().endswith(CANCELLED)
+        otherwise = _INTERRUPTED if is_cancelled else _NO_MESSAGE
         causes.setdefault(next(iter(errors_in([log], since)), otherwise), log)
     for cause, log in list(causes.items())[:_MOST_FAILURES]:
         yield f"\n{ERROR_MARK}{cause}\nLog: {log}"
