@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import argparse
+import re
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,9 @@ def given_settings(options: argparse.Namespace) -> dict[str, Any]:
 
 def with_hint(message: str) -> str:
     """A message about reading names its cure as a configuration would."""
-    return message + " Here, give a setting as --set KEY=VALUE." * ("reading." in message)
+    return message + " Here, give a setting as --set KEY=VALUE." * bool(
+        re.search(r"reading\.\w", message)
+    )
 
 
 def add_history(parser: argparse.ArgumentParser) -> None:

@@ -167,7 +167,7 @@ class Plant:
             spans=spans,
             end_before=after.spans[-1][1] if after else None,
         )
-        warn_of(diagnosis.left_out)
+        warn_of([*diagnosis.left_out, *normal.unwatched()])
         return diagnosis
 
     def accept(self, rows: Any, *, inputs: Any = None) -> Plant:
@@ -182,6 +182,8 @@ class Plant:
         >>> plant = plant.accept({name: frame["2024-12-01":] for name, frame in later.items()})
         """
         accepted, _ = self._later(rows, inputs)
+        if not accepted.count_readings():
+            raise FedGCError("These rows have no reading to accept. Check the period.")
         warn_of(accepted.notes.left_out)
         return replace(self, normal=self.learned().accept(accepted))
 

@@ -141,6 +141,13 @@ def test_a_long_hole_or_gap_is_told_however_long_the_record(plant):
     assert "no rows from 2024-03-05 03:59:00 to 2024-03-05 05:00:00" in said
 
 
+def test_rows_without_readings_are_neither_called_calm_nor_accepted(plant):
+    blank = {name: frame * np.nan for name, frame in chain()[1].items()}
+    assert "No events" not in repr(plant.diagnose(blank))
+    with pytest.raises(fedgc.FedGCError, match="no reading to accept"):
+        plant.accept(blank)
+
+
 def test_a_sensor_that_stays_frozen_is_not_forgotten(plant):
     later = chain(later=2500)[1]
     later["dryer"].iloc[200:, 1] = 0.123

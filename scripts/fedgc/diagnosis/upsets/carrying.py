@@ -26,11 +26,11 @@ def following(earlier: Diagnosis, later: Later, index: pd.Index) -> tuple[Later,
     else:
         is_new, is_lost = np.ones(len(index), bool), np.zeros(len(index), bool)
         last = earlier.labels([end])[0]
-        if index.dtype.kind == "i" and index[0] == 0:
-            # Each file counts its rows from 0.
-            index = index + (last + 1 if isinstance(last, int | np.integer) else end + 1)
-        elif index.dtype.kind == "i" and last in index[:-1]:
-            is_new = np.asarray(index > last)
+        if index.dtype.kind == "i" and index[0] in (0, 1) and index[0] != end + 1:
+            # Each file counts its own rows.
+            index = index - index[0] + (last if isinstance(last, int | np.integer) else end) + 1
+        elif index.dtype.kind == "i" or isinstance(index, pd.PeriodIndex):
+            is_new = ~index.isin(earlier.own_labels)
         later = later.shifted(end + 1 - int(later.stamps[is_new.argmax()]))
     notes = later.notes
     if seen := int(np.sum(~is_new & ~is_lost)):

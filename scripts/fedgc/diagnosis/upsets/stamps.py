@@ -60,7 +60,9 @@ def united(parts: Sequence[Indices], interval: float) -> tuple[Indices, list[Ind
     whole, moved = np.zeros(0, dtype=np.int64), list(parts)
     for number in sorted(range(len(parts)), key=lambda number: -len(parts[number])):
         own = parts[number]
-        if len(whole):
+        if not len(whole):
+            whole = own
+        elif not np.array_equal(own, whole):
             first = np.searchsorted(whole, own - int(interval / 2))
             nearest = whole[first.clip(max=len(whole) - 1)]
             is_near = np.abs(nearest - own) <= interval / 2
@@ -68,5 +70,5 @@ def united(parts: Sequence[Indices], interval: float) -> tuple[Indices, list[Ind
             is_near[1:] &= ~is_near[:-1] | (np.diff(nearest) > 0)
             snapped = np.where(is_near, nearest, own)
             moved[number] = snapped if np.all(np.diff(snapped) > 0) else own
-        whole = np.union1d(whole, moved[number])
+            whole = np.union1d(whole, moved[number])
     return whole, [np.searchsorted(whole, own) for own in moved]

@@ -38,8 +38,8 @@ def present(diagnosis: Diagnosis) -> list[Event]:
 
 
 def headline(diagnosis: Diagnosis) -> str:
-    events, alarm = present(diagnosis), diagnosis.alarm
-    line = "There are no new rows."
+    events, alarm = present(diagnosis), diagnosis.alarm[diagnosis.verdict.known.any(axis=0)]
+    line = "No later row has a reading." if len(diagnosis.alarm) else "There are no new rows."
     if len(alarm):
         line = (
             f"{counted(len(events), 'event') if events else 'No events'} in "
@@ -68,6 +68,8 @@ def assurance(diagnosis: Diagnosis) -> str:
         f"A lasting step would have been seen from {table['deviations'].median():.2g} standard "
         f"deviations in the median tag, and from {least} in the least sensitive, "
         f"{worst['sensor']} of {worst['process']}{units}."
+        + " That holds only where a tag had readings."
+        * bool(diagnosis.left_out)
     )
 
 
