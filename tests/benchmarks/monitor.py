@@ -55,7 +55,7 @@ def pca():
     mean_table(learn)
 
 
-def sensitivity(count=300, seed=101):
+def sensitivity(count=300, seed=201):
     """Steps of the stated size, each in a random tag and direction, in rows that were calm."""
     import faults
 

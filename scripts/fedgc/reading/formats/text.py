@@ -1,10 +1,11 @@
 """From a file's bytes to its text, in blocks of whole lines."""
 
 import io
-import json
 import re
 from collections.abc import Iterator
 from typing import IO
+
+from charset_normalizer import from_bytes
 
 from fedgc.core.errors import FedGCError
 from fedgc.core.progress import progress
@@ -13,7 +14,8 @@ from fedgc.reading.notes import Source, quoted
 
 Block = tuple[int, str]
 
-_USUAL_CODE_PAGE = "windows-1252"
+_CODE_PAGES = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+_NOT_WESTERN = re.compile(rb"([\x80-\xff][@-~]?){4}")
 _CURE = "Set reading.encoding to the file's own, such as cp1251, gbk or shift_jis."
 _SAMPLE_BYTES = 1 << 16
 _BLOCK_CHARACTERS = 1 << 22
@@ -22,36 +24,31 @@ _CONTROL = re.compile(r"[\x01-\x08\x0e-\x1f]")
 
 def measure(source: Source, file: IO[bytes]) -> tuple[int, str]:
     """The size, unpacked, and the encoding, which shows first where the text leaves ASCII."""
-    start = sample = b""
-    size = 0
+    size, sample = 0, b""
     while not (source.preview and size) and (piece := file.read(_SAMPLE_BYTES)):
+        # No character may be cut in two.
+        while piece[-1] > 0x7F and len(piece) < 2 * _SAMPLE_BYTES and (more := file.read(4)):
+            piece += more
         limits.UNPACKED.check(source, size := size + len(piece))
-        start = start or piece
-        if sample.isascii():
+        if not sample or (sample.isascii() and not piece.isascii()):
             sample = piece
     file.seek(0)
-    encoding = _encoding(source, start, sample)
-    text = start.decode(encoding, "replace")
-    # Any bytes at all pass for UTF-16, but then hold nothing that a table has.
-    is_noise = b"\0" in start and not re.search(r"[0-9\r\n,;\t]", text)
-    if is_noise or len(_CONTROL.findall(text)) > len(start) / 50:
+    if given := source.settings.encoding:
+        try:
+            b"0".decode(given, "replace")
+        except (LookupError, ValueError):
+            raise FedGCError(f"There is no encoding {quoted(given)}. {_CURE}") from None
+        return size, given
+    # A table of numbers is nothing like prose, so no reading is too odd to be considered.
+    matches = from_bytes(sample, cp_isolation=_CODE_PAGES, threshold=100)
+    # Typographic minus signs look odder to the library than the garble that they would make.
+    match = min(matches, key=lambda x: x.encoding != "utf_8" or sample.isascii(), default=None)
+    if not match or len(_CONTROL.findall(str(match))) > len(sample) / 50 or not any(sample):
         raise FedGCError(f"{source} is a binary file. Export the data as CSV, xlsx or Parquet.")
+    encoding = match.encoding.replace("_", "-").replace("cp", "windows-")
+    if not encoding.startswith(("utf", "ascii")) and _NOT_WESTERN.search(sample):
+        source.warn(f"it was read as {encoding}, which may garble its names. {_CURE}")
     return size, encoding
-
-
-def _encoding(source: Source, start: bytes, sample: bytes) -> str:
-    """One code page cannot be told from another, so that is a setting."""
-    codec = (given := source.settings.encoding) or json.detect_encoding(start).removesuffix("-sig")
-    try:
-        # The sample may end within a character.
-        is_broken = "\ufffd" in sample.decode(codec, "replace")[:-1]
-    except (LookupError, ValueError):
-        raise FedGCError(f"There is no encoding {quoted(codec)}. {_CURE}") from None
-    if given or codec != "utf-8" or not is_broken:
-        return codec
-    if re.search(rb"([\x80-\xff][@-~]?){4}", sample):
-        source.warn(f"it was read as {_USUAL_CODE_PAGE}, which may garble its names. {_CURE}")
-    return _USUAL_CODE_PAGE
 
 
 def text_blocks(source: Source, file: IO[bytes], size: int, codec: str) -> Iterator[Block]:

@@ -6,13 +6,14 @@ from fedgc.core.arrays import Matrix
 from fedgc.diagnosis.upsets.boxes import past_boxes
 from fedgc.diagnosis.upsets.evidence import STEP_SIZES
 from fedgc.diagnosis.upsets.site import channels
+from fedgc.diagnosis.upsets.site.adapting import Adaptation, adapted
 from fedgc.diagnosis.upsets.site.channels import LONG_WINDOW, Series
 from fedgc.diagnosis.upsets.site.filters import Filters
 from fedgc.diagnosis.upsets.site.limits import Limits
 
 _ROWS, _TRIALS, _MISSED = 50, 40, 0.1
-# Later rows wander more than normal ones, and limits give way a little while a score builds up.
-_CAUTION = 1.6
+# Later rows wander more than normal ones.
+_CAUTION = 1.4
 
 
 def reached_scores(
@@ -30,7 +31,7 @@ def reached_scores(
     response = (_own_responses(filters, step) / limits.unit[..., None])[:, :, None]
     surprise, offset, level = (x[:, trials] for x in (normal.surprise, normal.offset, normal.level))
     shift, settled = (x[:, trials[:, :1]] for x in (shift, settled))
-    centre, weight = limits.centre[:, :tags, None], limits.weight[:, :tags, None]
+    centre, weight = (x[:, :tags, None, None] for x in (limits.centre, limits.weight))
     reached = np.empty((2, tags, len(STEP_SIZES)))
     for side, place in np.ndindex(2, len(STEP_SIZES)):
         size = np.float32(STEP_SIZES[place] * (1 - 2 * side) / _CAUTION)
@@ -40,8 +41,12 @@ def reached_scores(
         )
         away = channels.nearer(moved, moved - settled)
         found = channels.measured(series, shift, away, limits.is_steady)[..., LONG_WINDOW:]
-        scores = ((found.max(axis=-1) - centre) * weight).max(axis=0)
-        reached[side, :, place] = np.quantile(scores, _MISSED, axis=1)
+        raw = ((found - centre) * weight).reshape(len(found), -1, _ROWS)
+        # A limit gives way while a score builds up, and can keep a slow one just below it.
+        scores, _, _ = adapted(raw, Adaptation.at_rest(raw.shape[1] - 1), limits.is_steady)
+        reached[side, :, place] = np.quantile(
+            scores.reshape(tags, _TRIALS, -1).max(axis=2), _MISSED, axis=1
+        )
     # A step counts only if every larger one is seen too.
     return np.minimum.accumulate(reached.min(axis=0)[:, ::-1], axis=1)[:, ::-1].clip(min=0)
 
