@@ -19,7 +19,7 @@ from support.upsets import chain
 
 sys.path.append(str(ROOT.parent / "shared" / "yardsticks"))
 
-FRESH_SEEDS = range(101, 104)
+FRESH_SEEDS = range(201, 206)
 PAUSE, SLOT, STEP_ROWS = 24, 400, 50
 
 

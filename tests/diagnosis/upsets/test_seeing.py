@@ -134,6 +134,11 @@ def test_the_end_of_a_fault_is_no_second_event(plant):
     assert firm_between(plant.diagnose(later), 0, 799) == [("dryer", "damp")]
 
 
+def test_a_fault_that_builds_up_is_one_event(plant):
+    later = spoiled(chain(later=240)[1], "dryer", "damp", slice(200, 240), 8 * 1.2 ** np.arange(40))
+    assert list(plant.diagnose(later).events.query("peak > 1.5").root) == ["dryer"]
+
+
 def test_a_long_hole_or_gap_is_told_however_long_the_record(plant):
     later = spoiled(chain(later=5000)[1], "dryer", "damp", slice(200, 250), np.nan)
     said = " ".join(plant.diagnose(part(later, np.r_[:3000, 3060:5000])).warnings)

@@ -17,6 +17,8 @@ _LONGEST_PAUSE = 24
 OPENING_ROWS = 12
 # For this long after it began, trouble in a neighbour is taken as its spread, unless far larger.
 _SPREADING_ROWS, _FAR_LARGER = 48, 3.0
+# From one row to the next.
+_SUDDEN = 1.5
 _CLEAR_LEAD = 2.0
 # Processes whose normal scores correlate like this share their upsets.
 _TOGETHER = 0.15
@@ -204,4 +206,17 @@ class Grouping:
             is_minor = peak < LARGE and (is_young or self.related[np.ix_(members, cause)].any())
             if trouble.shares[root] > _MOSTLY or is_spread or (is_minor and not is_news):
                 return event
+            if is_young and self._is_growing(event, cause, opening):
+                return event
         return None
+
+    def _is_growing(self, event: Event, cause: list[int], opening: slice) -> bool:
+        """Windows fill and upsets build up, so the root's steady rise is no news."""
+        root = self.names.index(event.root)
+        scores = self.scores[root, max(opening.start - 1, 0) : opening.stop]
+        is_gradual = scores[0] > 1 and np.all(scores[1:] < _SUDDEN * scores[:-1])
+        return bool(
+            root == cause[0]
+            and is_gradual
+            and self.blame.sensors(root, opening)[0] in event.sensors
+        )
