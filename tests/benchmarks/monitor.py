@@ -1,6 +1,6 @@
 """The monitor on the real records in ../shared/data/monitoring, beside pooled PCA.
 
-From tests/: python -m benchmarks.monitor [known_faults] [pca] [sensitivity] [steady_rate]
+From tests/: python -m benchmarks.monitor [PART...], with the names of the functions below.
 """
 
 import sys
@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 import fedgc
 from fedgc.diagnosis.upsets.calibration.methods import pooled_pca
 from fedgc.links.frames import record_of_frames
-from support.shared_data import ROOT
+from support.shared_data import ROOT, shared_file
 from support.upsets import chain
 
 sys.path.append(str(ROOT.parent / "shared" / "yardsticks"))
@@ -23,15 +23,30 @@ FRESH_SEEDS = range(201, 206)
 PAUSE, SLOT, STEP_ROWS = 24, 400, 50
 
 
-def mean_table(learn):
+def mean_table(learn, sets=None):
     import faults
 
-    sets = faults.records()
+    sets = sets or faults.records()
     print((sum(faults.table(learn, sets, seed=x) for x in FRESH_SEEDS) / len(FRESH_SEEDS)).round(1))
 
 
 def known_faults():
     mean_table(lambda normal: fedgc.fit(normal).diagnose)
+
+
+def unseen_hai():
+    """The extract's last third is in none of those records."""
+    import faults
+
+    path = shared_file("hai/hai-20.07_train1_every100s.csv")
+    rows = pd.read_csv(path, sep=None, engine="python").select_dtypes("number").astype(float)
+    units, split = rows.columns.str[:2], 2 * len(rows) // 3
+    normal, later = (
+        {unit: part.loc[:, units == unit].reset_index(drop=True) for unit in units.unique()}
+        for part in (rows[:split], rows[split:])
+    )
+    record = faults.Record(normal, later, np.zeros(len(rows) - split, bool))
+    mean_table(lambda normal: fedgc.fit(normal).diagnose, {"hai": [record]})
 
 
 def pca():
@@ -98,7 +113,9 @@ def steady_rate(seeds=range(101, 131)):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (known_faults, pca, sensitivity, steady_rate)}
+    parts = {
+        part.__name__: part for part in (known_faults, unseen_hai, pca, sensitivity, steady_rate)
+    }
     warnings.simplefilter("ignore", fedgc.FedGCWarning)
     with threadpool_limits(1):
         for name in sys.argv[1:] or parts:

@@ -207,6 +207,14 @@ def test_an_accepted_run_raises_no_firm_event_and_other_faults_still_do(plant, t
         assert firm_between(accepting.diagnose(faulty), start, start + 10) == [(process, tag)]
 
 
+def test_a_run_that_goes_a_little_further_than_the_accepted_one_is_not_firm(plant):
+    accepted = spoiled(chain(seed=1)[1], "dryer", "damp", slice(200, 260), 24)
+    accepting = plant.accept(part(accepted, slice(200, 300)))
+    for size, expected in (32, []), (60, [("dryer", "damp")]):
+        again = spoiled(chain(seed=2)[1], "dryer", "damp", slice(200, 260), size)
+        assert firm_between(accepting.diagnose(again), 0, 399) == expected
+
+
 def test_a_diagnosis_shows_itself_with_names_as_text():
     normal, later = (
         {f"<i>{name}$": frame for name, frame in frames.items()}

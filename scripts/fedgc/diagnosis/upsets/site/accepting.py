@@ -12,13 +12,12 @@ from fedgc.diagnosis.upsets.site.checking import columns_of, interval_of, pieces
 from fedgc.diagnosis.upsets.site.following import entered_from, follow
 from fedgc.diagnosis.upsets.site.freezing import was_lively
 from fedgc.diagnosis.upsets.site.model import Acceptance, SiteNormal
+from fedgc.diagnosis.upsets.site.room import margin_of
 from fedgc.diagnosis.upsets.site.scoring import raw_scores
 
 # The accepted rows' highest score becomes this, where 1 is the limit.
 _SCORE_AFTER = 0.5
 _UNUSUAL = 0.8
-# The next run is never quite the same: in deviations, and as a share of how far the tag went.
-_MARGIN, _SHARE = 2.0, 0.25
 
 
 @np.errstate(over="ignore")
@@ -45,8 +44,7 @@ def accept_rows(model: SiteNormal, rows: Later) -> SiteNormal:
     own = readings[:tags]
     levels = np.array([np.fmin.reduce(own, axis=1), np.fmax.reduce(own, axis=1)])
     levels = np.where(np.isnan(levels), limits.median, levels)
-    margin = _SHARE * np.abs(levels - limits.median).max(axis=0)
-    margin = np.maximum(margin, _MARGIN * model.each("deviation")[:, 0])
+    margin = margin_of(levels, model, limits)
     by_tag = highest[:, :-1].max(axis=0)
     acceptance = Acceptance(
         room=np.where(highest > _UNUSUAL, highest / _SCORE_AFTER, 1),

@@ -135,7 +135,7 @@ def _checked(
         ), state
     level = channels.settled(series.level)
     lively = was_lively(series.level, piece.run, state.lively)
-    raw = with_room(model, raw_scores(model, limits, piece, level, lively), series)
+    raw = with_room(model, limits, raw_scores(model, limits, piece, level, lively), series)
     scores, is_news, adaptation = adapted(raw, state.adaptation, limits.is_steady)
     is_news &= ~is_returning(model, limits, series)
     standing = notices.followed(model, limits, series.level, level, on_grid, state.notices)
