@@ -236,7 +236,8 @@ def find_oscillations(processes: Mapping[str, Any], **settings: Any) -> pd.DataF
 
 
 def _examined(given: Given, settings: EdgeSettings, periods: Any = None) -> Plant:
-    from fedgc.diagnosis.fitting import message_of, plant_of_messages
+    from fedgc.diagnosis.fitting import plant_of_messages
+    from fedgc.diagnosis.sending import message_of
 
     messages = [message_of(given.record.only(name), settings) for name in given.record.processes]
     plant = plant_of_messages(messages, settings, periods, given.offsets)

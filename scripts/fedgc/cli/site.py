@@ -14,7 +14,7 @@ from fedgc.core.defaults import as_keywords, read_yaml
 from fedgc.core.errors import FedGCError
 from fedgc.core.locations import PROJECT
 from fedgc.core.privacy.accounting import budget_of
-from fedgc.diagnosis.fitting import message_of
+from fedgc.diagnosis.sending import message_of
 from fedgc.links.message import Message, SurpriseMessage, blind_spots
 from fedgc.links.message_file import save_message
 from fedgc.links.settings import FEW_SERIES, EdgeSettings

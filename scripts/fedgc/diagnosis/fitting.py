@@ -1,26 +1,16 @@
-"""The steps from a record to a plant, which the stages, the commands and Python all take."""
+"""The steps from the messages to a plant, which the stages, the commands and Python all take."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fedgc.core.privacy.accounting import PrivacyBudget
 from fedgc.diagnosis.changes.periods import Periods
 from fedgc.diagnosis.dynamics import examine
-from fedgc.diagnosis.oscillations.peaks import with_peaks
 from fedgc.diagnosis.plant import Plant
 from fedgc.diagnosis.upsets.normal import Normal
 from fedgc.links.message import Message
 from fedgc.links.settings import EdgeSettings
-from fedgc.links.site.sending import site_message
 from fedgc.links.tags.effects import from_messages, from_record
 from fedgc.reading.record import Record
-
-
-def message_of(
-    record: Record, settings: EdgeSettings, budget: PrivacyBudget | None = None
-) -> Message:
-    """A site's work, on the record of its one process."""
-    return with_peaks(site_message(record, settings, budget), record)
 
 
 def plant_of_messages(

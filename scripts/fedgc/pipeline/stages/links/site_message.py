@@ -1,7 +1,7 @@
 """A site's job: read one process's columns, and write its message."""
 
 from fedgc.core.privacy.accounting import budget_of
-from fedgc.diagnosis.fitting import message_of
+from fedgc.diagnosis.sending import message_of
 from fedgc.links.message_file import save_message
 from fedgc.links.settings import EdgeSettings
 from fedgc.pipeline.stages.job import Job

@@ -26,7 +26,9 @@ def run(job: Job) -> None:
         later = replace(later, notes=later.notes.with_warning(_SEEN_BEFORE))
     save_later(job.output("later"), later)
     # An accepted period may lie outside the one that is checked.
-    whole = later_of_files(job.inputs["files"], models, {}) if settings.accept else later
+    whole = later
+    if settings.accept and settings.reading.keys() & {"start", "end"}:
+        whole = later_of_files(job.inputs["files"], models, {})
     periods = [whole.within(*period) for period in settings.accept]
     is_accepted = np.any([np.zeros(len(whole.stamps), bool), *periods], axis=0)
     save_later(job.output("accepted"), whole.take(is_accepted))
