@@ -273,9 +273,9 @@ def _prepared(
         given = Given(processes._record, [], None if index.name == "step" else index)
     else:
         given = record_of_frames(processes)
-    return replace(
-        given, record=with_inputs(given.record, patterns)
-    ) if patterns else given, settings
+    if patterns:
+        given = replace(given, record=with_inputs(given.record, patterns))
+    return given, settings
 
 
 def load(path: File) -> Plant:

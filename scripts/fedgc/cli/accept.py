@@ -16,7 +16,7 @@ from fedgc.diagnosis.plant import load_plant
 from fedgc.diagnosis.upsets import files
 from fedgc.diagnosis.upsets.later import LaterNotes
 from fedgc.diagnosis.upsets.site.model import SiteNormal
-from fedgc.diagnosis.upsets.stamps import index_of, period_of
+from fedgc.diagnosis.upsets.stamps import period_of
 from fedgc.pipeline.planning.summary import printable
 from fedgc.reading.notes import listing
 
@@ -50,11 +50,11 @@ def main(options: argparse.Namespace) -> int:
         if plant and (normal := plant.normal):
             normal = replace(normal, sites=acceptances.with_accepted(normal.sites, history.index))
             write_history(history, plant, normal, LaterNotes())
-    first, last = index_of([done.first, done.last], index.is_dated, index.zone)
     verdict = "no longer count" if options.undo else "now count"
     print(
-        f"The rows from {first} to {last} {verdict} as normal in {printable(listing(done.rooms))}, "
-        f"for later calls with this model. {folder / 'accepted.csv'} has the record."
+        f"The rows from {index.period(done.first, done.last)} {verdict} as normal in "
+        f"{printable(listing(done.rooms))}, for later calls with this model. "
+        f"{folder / 'accepted.csv'} has the record."
     )
     return 0
 
@@ -63,10 +63,9 @@ def _accept(
     history: History, models: acceptances.Models, period: tuple[int, int] | None, number: int
 ) -> Accepted:
     if period is None:
-        server = history.state_before(len(history.index.chunks)).server
-        if not (
-            event := next((x for x in server.events if x.id == number), None) if server else None
-        ):
+        server = history.latest_state().server
+        events = {event.id: event for event in server.events} if server else {}
+        if not (event := events.get(number)):
             raise FedGCError(
                 f"{history.folder} has no event {number}. Give an id from its events.csv, or "
                 "--start and --end."

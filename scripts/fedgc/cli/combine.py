@@ -70,10 +70,8 @@ def _sorted_out(paths: Sequence[Path]) -> tuple[list[Path], list[Evidence], list
 def _find_links(
     messages: list[Message], evidence: list[Evidence], folder: Path, options: argparse.Namespace
 ) -> None:
-    settings, notes = (
-        EdgeSettings(fdr=options.fdr, max_lag=options.max_lag),
-        _without_clocks(messages),
-    )
+    settings = EdgeSettings(fdr=options.fdr, max_lag=options.max_lag)
+    notes = _without_clocks(messages)
     plant = plant_of_messages(messages, settings, named_periods(options.before, options.after))
     if evidence and sorted(site.process for site in evidence) != sorted(plant.processes):
         raise FedGCError(

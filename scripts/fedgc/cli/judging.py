@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,22 +40,17 @@ def judge_rows(
     plant: Plant, rows: Rows, settings: DiagnoseSettings, options: argparse.Namespace
 ) -> int:
     """Returns the exit status."""
-    normal, links, later = plant.learned(), plant.firm_pairs(), None
-    notes = LaterNotes(zone=rows.zone)
+    normal, links = plant.learned(), plant.firm_pairs()
+    work: Callable[..., tuple[Verdict, State]]
     if isinstance(rows, Later):
-        later, notes = rows, rows.notes
+        command, work, later, notes = "diagnose", Normal.check, rows, rows.notes
     else:
+        command, work, later, notes = "combine", Normal.judge, None, LaterNotes(zone=rows.zone)
         normal = replace(normal, sites={})
-
-    def step(part: Rows, state: State) -> tuple[Verdict, State]:
-        return (normal.check if later else normal.judge)(part, settings, links, state)
-
     if not options.history:
-        diagnosis = Diagnosis(
-            verdict=step(rows, State())[0], normal=normal, notes=notes, later=later
-        )
+        verdict, _ = work(normal, rows, settings, links, State())
+        diagnosis = Diagnosis(verdict=verdict, normal=normal, notes=notes, later=later)
         return _tell(diagnosis, plant, options, [])
-    command = "diagnose" if later else "combine"
     wanted = Index(
         command=command, processes=plant.processes, is_dated=rows.is_dated, zone=rows.zone
     )
@@ -64,7 +59,9 @@ def judge_rows(
         normal = replace(normal, sites=with_accepted(normal.sites, history.index))
         interval = interval_between(normal.server, rows.stamps, rows.is_dated)
         plant.save(history.model_path)
-        added = history.add(rows, interval, step)
+        added = history.add(
+            rows, interval, lambda part, state: work(normal, part, settings, links, state)
+        )
         notes = added.rows.notes if later else notes
         notes = notes.with_warning(*views.remarks(added), *lapsed(normal.sites, history.index))
         written = views.append_scores(history, normal)
@@ -74,7 +71,7 @@ def judge_rows(
         diagnosis = views.diagnosis_of(history, normal, notes, first, stamps[-1])
         status = _tell(diagnosis, plant, options, history.index.told)
         # Last of all, so that the next call raises the alert that a killed one could not.
-        history.commit(written=written, told=[*{*history.index.told, *_firm(diagnosis)}])
+        history.commit(written=written, told=sorted({*history.index.told, *_firm(diagnosis)}))
         return status
 
 

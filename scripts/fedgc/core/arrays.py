@@ -28,6 +28,20 @@ def rows_with_a_past(segment: Indices) -> Indices:
     return np.flatnonzero(np.diff(segment) == 0) + 1
 
 
+def usual_gap(times: Indices) -> float:
+    return float(np.median(np.diff(times))) if len(times) > 1 else 1.0
+
+
+def steps_between(times: Indices, interval: float) -> Indices:
+    """(rows - 1,) 1 between neighbours, and more across a gap."""
+    return np.maximum(np.rint(np.diff(times) / interval), 1).astype(np.int64)
+
+
+def steps_from(times: Indices, interval: float) -> Indices:
+    """Sampling intervals since the first of these ordered times."""
+    return np.cumsum(np.append(0, steps_between(times, interval)))
+
+
 def column_signs(matrix: Matrix) -> Vector:
     """The signs that make each column's largest entry positive, so that reruns agree."""
     largest = matrix[np.abs(matrix).argmax(axis=0), np.arange(matrix.shape[1])]

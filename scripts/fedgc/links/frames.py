@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from fedgc.core.arrays import Indices, Matrix
+from fedgc.core.arrays import Matrix, steps_from, usual_gap
 from fedgc.core.errors import FedGCError
 from fedgc.links.indexes import in_order, own_steps, times_of
 from fedgc.links.message import SegmentClock
@@ -123,16 +122,11 @@ def as_numbers(name: str, table: pd.DataFrame) -> Matrix:
     return np.column_stack([x.to_numpy(dtype=float, na_value=np.nan) for _, x in table.items()])
 
 
-def _steps_of(time: NDArray[np.datetime64]) -> Indices:
-    """Sampling intervals since the first of these ordered times."""
-    gaps = np.diff(time).astype(float)
-    usual = max(np.median(gaps), 1) if len(gaps) else 1
-    return np.cumsum(np.append(0, np.maximum(np.rint(gaps / usual), 1)), dtype=np.int64)
-
-
 def _whole_rows(name: str, table: pd.DataFrame, by_time: bool) -> _WholeRows:
     time = times_of(table.index) if by_time and len(table) > 1 else None
-    step = own_steps(table.index) if time is None else _steps_of(time)
+    step = own_steps(table.index)
+    if time is not None:
+        step = steps_from(ticks := time.astype(np.int64), usual_gap(ticks))
     values, columns = as_numbers(name, table), list(map(str, table.columns))
     sparse, known = {}, np.isfinite(values)
     if not known.all():

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -96,8 +96,7 @@ def save_record(path: Path, record: Record) -> None:
     aside = {_ASIDE + name: x for own in record.set_aside.values() for name, x in own.items()}
     inputs = {_INPUT + name: x for name, x in record.inputs.items()}
     columns = {**clock, **counts, **sensors, **aside, **inputs}
-    about = {
-        "format_version": FORMAT_VERSION,
+    about: dict[str, Any] = {
         "processes": record.processes,
         "set_aside": {process: list(own) for process, own in record.set_aside.items()},
         "inputs": list(record.inputs),
@@ -109,10 +108,15 @@ def save_record(path: Path, record: Record) -> None:
     }
     if record.scales is not None:
         about["mean_and_deviation"] = dict(zip(record.columns, record.scales.tolist(), strict=True))
+    write_columns(path, columns, about)
+
+
+def write_columns(path: Path, columns: Mapping[str, NDArray[Any]], about: dict[str, Any]) -> None:
+    """As Parquet, with `about` and the format version in its metadata."""
     table = pa.Table.from_arrays(
         [from_numpy(column) for column in columns.values()],
         names=list(columns),
-        metadata={"fedgc": json.dumps(about)},
+        metadata={"fedgc": json.dumps({"format_version": FORMAT_VERSION, **about})},
     )
     with replacing(path) as partial:
         pq.write_table(table, partial, use_dictionary=False, write_statistics=False)

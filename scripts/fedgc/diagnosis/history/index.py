@@ -6,6 +6,7 @@ from fedgc.diagnosis.upsets.normal import State
 from fedgc.diagnosis.upsets.server.events import Event
 from fedgc.diagnosis.upsets.server.judging import Verdict
 from fedgc.diagnosis.upsets.site.model import Acceptance
+from fedgc.diagnosis.upsets.stamps import index_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,3 +84,11 @@ class Index:
     accepted: list[Accepted] = field(default_factory=list)
     told: list[str] = field(default_factory=list)
     written: list[Written] = field(default_factory=list)
+
+    @property
+    def kind(self) -> tuple[str, list[str], bool, str | None]:
+        """What every call into one history must share."""
+        return self.command, self.processes, self.is_dated, self.zone
+
+    def period(self, first: int, last: int) -> str:
+        return " to ".join(map(str, index_of([first, last], self.is_dated, self.zone)))

@@ -32,11 +32,11 @@ _CURE = "Restore the folder from a backup, or check the files again into a new o
 
 @dataclass(frozen=True)
 class Added:
-    """The `rows` where they lie in the history, how many were `seen` before, and the end before."""
+    """The `rows` where they lie in the history, how many were `seen`, and if they came late."""
 
     rows: Rows
     seen: int
-    end_before: int | None
+    is_backfill: bool
 
 
 @contextmanager
@@ -69,7 +69,7 @@ class History:
             self.index = wanted
             return
         self.index = index = load_dataclass(index_path(folder), "history", Index, _CURE)
-        if wanted and _described(wanted) != _described(index):
+        if wanted and wanted.kind != index.kind:
             raise FedGCError(
                 f"{folder} is a history of {_described(index)}, and this call is one of "
                 f"{_described(wanted)}. Give --history another folder."
@@ -82,20 +82,19 @@ class History:
     def add(self, rows: Rows, interval: float, step: Step) -> Added:
         """Check what is new. Readings from before the end have all later rows checked again."""
         chunks = self.index.chunks
-        end = chunks[-1].last if chunks else None
         rows = rows if rows.is_dated else self._placed(rows)
         touched = self.touching(rows.stamps[0], rows.stamps[-1], interval)
         known = [self.rows_of(chunk) for chunk in chunks[touched]]
-        is_late = rows.stamps > (-np.inf if end is None else end + interval / 2)
-        merged = rows.take(~is_late).after(known, interval)
+        is_new = rows.stamps > (chunks[-1].last + interval / 2 if chunks else -np.inf)
+        merged = rows.take(~is_new).after(known, interval)
         if merged.count_readings() > sum(part.count_readings() for part in known):
             whole = rows.after(known, interval)
             self._check(touched.start, [whole, *chunks[touched.stop :]], step)
             # Rows that gained a reading were not skipped.
-            return Added(rows, 0, end)
-        if is_late.any():
-            self._check(len(chunks), [rows.take(is_late)], step)
-        return Added(rows, int(np.sum(~is_late)), end)
+            return Added(rows, 0, True)
+        if is_new.any():
+            self._check(len(chunks), [rows.take(is_new)], step)
+        return Added(rows, int(np.sum(~is_new)), False)
 
     def touching(self, first: int, last: int, interval: float = 0) -> slice:
         """The chunks that overlap these stamps, or the place between two."""
@@ -114,6 +113,9 @@ class History:
 
     def checkpoint(self, chunk: Chunk) -> Checkpoint:
         return load_dataclass(self._paths(chunk)[1], "history", Checkpoint, _CURE)
+
+    def latest_state(self) -> State:
+        return self.state_before(len(self.index.chunks))
 
     def state_before(self, place: int) -> State:
         """Before the chunk at this place, which may be the next."""

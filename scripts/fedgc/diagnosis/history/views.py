@@ -17,7 +17,6 @@ from fedgc.diagnosis.upsets.normal import Normal
 from fedgc.diagnosis.upsets.result import Diagnosis
 from fedgc.diagnosis.upsets.server.judging import Verdict
 from fedgc.diagnosis.upsets.site.notices import with_acceptance
-from fedgc.diagnosis.upsets.stamps import index_of
 
 # The page shows no more than this, so that it takes no longer as the history grows.
 _RECENT_CALLS, _RECENT_ROWS = 31, 50_000
@@ -28,7 +27,7 @@ def remarks(added: Added) -> Iterator[str]:
     """On how a call's rows met the history's."""
     if added.seen:
         yield seen_before(added.seen)
-    elif added.end_before is not None and added.rows.stamps[0] <= added.end_before:
+    elif added.is_backfill:
         yield (
             "These rows add readings from before the history's end, so all rows since were "
             "checked again. Their events may have other ids now."
@@ -44,10 +43,10 @@ def diagnosis_of(
     verdicts = [_verdict(history, chunk) for chunk in chunks]
     stamps = np.concatenate([x.stamps for x in verdicts])
     rows = (first <= stamps) & (stamps <= last)
-    server = history.state_before(len(index.chunks)).server
+    server = history.latest_state().server
     assert server is not None
     left_out = verdicts[-1].left_out + [
-        f"From {_period(history, chunk.first, chunk.last)}: {line}"
+        f"From {index.period(chunk.first, chunk.last)}: {line}"
         for chunk, verdict in zip(chunks[:-1], verdicts, strict=False)
         for line in verdict.left_out
         if line not in verdicts[-1].left_out
@@ -107,9 +106,3 @@ def _verdict(history: History, chunk: Chunk) -> Verdict:
     verdict = history.checkpoint(chunk).verdict
     assert verdict is not None
     return verdict
-
-
-def _period(history: History, first: int, last: int) -> str:
-    return " to ".join(
-        map(str, index_of([first, last], history.index.is_dated, history.index.zone))
-    )

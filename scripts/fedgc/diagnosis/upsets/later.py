@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fedgc.core.arrays import Indices, Mask, Vector
 from fedgc.core.errors import FedGCError
-from fedgc.core.storage import FORMAT_VERSION, check_version, replacing
+from fedgc.core.storage import check_version
 from fedgc.diagnosis.upsets.stamps import period_of, united
-from fedgc.reading.formats.arrow import from_numpy, to_numpy
+from fedgc.reading.formats.arrow import to_numpy
+from fedgc.reading.record import write_columns
 
 # The inputs stand among the processes under this name.
 INPUTS = "(inputs)"
@@ -96,21 +96,12 @@ class Later:
 
 def save_later(path: Path, later: Later) -> None:
     columns = {
-        json.dumps([process, tag]): np.ascontiguousarray(values)
+        json.dumps([process, tag]): values
         for process, own in later.readings.items()
         for tag, values in own.items()
     }
-    about = {"format_version": FORMAT_VERSION, "is_dated": later.is_dated}
-    table = pa.Table.from_arrays(
-        [
-            from_numpy(column) if len(column) else pa.array(column)
-            for column in (later.stamps, *columns.values())
-        ],
-        names=["stamps", *columns],
-        metadata={"fedgc": json.dumps(about | {"notes": asdict(later.notes)})},
-    )
-    with replacing(path) as partial:
-        pq.write_table(table, partial, use_dictionary=False, write_statistics=False)
+    about = {"is_dated": later.is_dated, "notes": asdict(later.notes)}
+    write_columns(path, {"stamps": later.stamps, **columns}, about)
 
 
 def load_later(path: Path, processes: Sequence[str] | None = None) -> Later:

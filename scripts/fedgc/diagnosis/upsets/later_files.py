@@ -9,6 +9,7 @@ import numpy as np
 
 from fedgc.diagnosis.upsets.later import INPUTS, Later, LaterNotes
 from fedgc.diagnosis.upsets.site.model import SiteNormal
+from fedgc.diagnosis.upsets.stamps import stamps_of
 from fedgc.reading.later import read_later
 
 
@@ -41,7 +42,7 @@ def later_of_files(
     wanted = {model.process: model.tags for model in models} | {INPUTS: first.inputs}
     names = [name for own in wanted.values() for name in own]
     logged = read_later(files, names, first.conventions, chosen)
-    stamps = logged.step if logged.time is None else logged.time.astype("M8[us]").astype(np.int64)
+    stamps = stamps_of(logged.step, logged.time)
     return Later(
         stamps=stamps,
         is_dated=logged.time is not None,

@@ -154,8 +154,7 @@ class Diagnosis:
         stamps = self.verdict.stamps
         events = [
             (int(np.searchsorted(stamps, x.first)), int(np.searchsorted(stamps, x.last)), x.root)
-            for x in self.verdict.events
-            if len(stamps) and x.last >= stamps[0]
+            for x in wording.present(self)
         ]
         labels = {name: np.isin(stamps, own) * 1 for name, own in self.notes.labels.items()}
         return against_labels(self.alarm.to_numpy(), events, labels)

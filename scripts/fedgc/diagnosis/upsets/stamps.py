@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from fedgc.core.arrays import Indices
+from fedgc.core.arrays import Indices, steps_from
 from fedgc.core.errors import FedGCError
 from fedgc.links.message import SegmentClock
 
@@ -37,17 +38,12 @@ def period_of(start: Any, end: Any, is_dated: bool, zone: str | None) -> tuple[i
     raise FedGCError(f"{start} to {end} is no period. Give two {form}, as events.csv has them.")
 
 
-def usual_gap(stamps: Indices) -> float:
-    return float(np.median(np.diff(stamps))) if len(stamps) > 1 else 1.0
-
-
-def steps_between(stamps: Indices, interval: float) -> Indices:
-    """(rows - 1,) 1 between neighbours, and more across a gap."""
-    return np.maximum(np.rint(np.diff(stamps) / interval), 1).astype(np.int64)
+def stamps_of(step: Indices, time: NDArray[np.datetime64] | None) -> Indices:
+    return step if time is None else time.astype("M8[us]").astype(np.int64)
 
 
 def clock_of(stamps: Indices, interval: float, is_dated: bool) -> SegmentClock:
-    step = np.cumsum(np.append(0, steps_between(stamps, interval))) if is_dated else stamps
+    step = steps_from(stamps, interval) if is_dated else stamps
     time = stamps.astype("M8[us]") if is_dated else None
     return SegmentClock.of_rows(step - np.arange(len(step)), step, time)
 

@@ -19,6 +19,8 @@ def to_numpy(column: pa.ChunkedArray, dtype: Any, null: Any = 0) -> NDArray[Any]
 
 def from_numpy(values: NDArray[Any]) -> pa.Array:
     """Numbers or times of 64 bits as an Arrow array."""
+    if not len(values):  # DLPack refuses an empty array.
+        return pa.array(values)
     bits = pa.Array.from_dlpack(np.array(values).view(np.int64))
     return bits.view(pa.from_numpy_dtype(values.dtype))
 

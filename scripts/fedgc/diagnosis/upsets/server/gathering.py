@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Mask, Matrix
+from fedgc.core.arrays import Indices, Mask, Matrix, usual_gap
 from fedgc.core.errors import FedGCError
 from fedgc.diagnosis.upsets.evidence import LEADING, Evidence, Notice, latest_of
 from fedgc.diagnosis.upsets.server.model import ServerNormal
-from fedgc.diagnosis.upsets.stamps import united, usual_gap
+from fedgc.diagnosis.upsets.stamps import united
 from fedgc.reading.notes import listing
 
 _BY_ROW = ("known", "score", "news", "leading", "leading_scores", "surprises")

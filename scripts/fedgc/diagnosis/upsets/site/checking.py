@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Mask, Matrix
+from fedgc.core.arrays import Indices, Mask, Matrix, steps_between, usual_gap
 from fedgc.core.errors import FedGCError
 from fedgc.diagnosis.upsets.detection import runs_in
 from fedgc.diagnosis.upsets.evidence import Evidence, Notice
@@ -20,7 +20,6 @@ from fedgc.diagnosis.upsets.site.model import SiteNormal, varying_ones
 from fedgc.diagnosis.upsets.site.reporting import Scored, culprits, evidence_of, shared_surprises
 from fedgc.diagnosis.upsets.site.room import with_room
 from fedgc.diagnosis.upsets.site.scoring import is_returning, raw_scores
-from fedgc.diagnosis.upsets.stamps import steps_between, usual_gap
 from fedgc.reading.notes import listing
 
 # Of tags times rows in one piece, which bounds the memory.
@@ -153,11 +152,12 @@ def interval_of(model: SiteNormal, later: Later) -> float:
         return usual_gap(later.stamps)
     columns = later.readings.get(model.process, {}).values()
     gaps = np.diff(later.stamps[~np.all([np.isnan(x) for x in columns], axis=0)] if columns else [])
-    # Holes lengthen gaps, so the short ones tell the interval, and a few tell only a shorter one.
-    found = float(np.quantile(gaps, 0.25)) / 1e6 if len(gaps) else normal
-    is_longer = len(gaps) > 4 and gaps.min() / 1e6 > normal * (1 + _INTERVAL_TOLERANCE)
-    is_shorter = len(gaps) and np.median(gaps) / 1e6 < normal * (1 - _INTERVAL_TOLERANCE)
-    if is_longer or (is_shorter and len(gaps) > 4):
+    # Holes lengthen gaps, so the short ones tell the interval, and a few tell nothing.
+    if len(gaps) > 4 and (
+        gaps.min() / 1e6 > normal * (1 + _INTERVAL_TOLERANCE)
+        or np.median(gaps) / 1e6 < normal * (1 - _INTERVAL_TOLERANCE)
+    ):
+        found = float(np.quantile(gaps, 0.25)) / 1e6
         raise FedGCError(
             f"{model.process}: the later rows are {found:g} s apart, and the normal ones were "
             f"{normal:g} s apart. Resample both to {max(normal, found):g} s."

@@ -3,7 +3,7 @@
 Learning from one would dull its tag for ever. What recurs throughout the record is no episode.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
@@ -27,7 +27,7 @@ def find_episodes(tags: Mapping[str, Vector], rows: int) -> tuple[Mask, list[tup
     """The rows of episodes, and each stretch of them with the tag that accounts for most of it."""
     taken, odd = np.zeros(rows, bool), dict[str, Mask]()
     if rows >= _FEWEST_ROWS:
-        odd = {name: found for name, x in tags.items() for found in _odd_rows(x)}
+        odd = {name: found for name, x in tags.items() if (found := _odd_rows(x)).any()}
     kept = {}
     for name in sorted(odd, key=lambda name: np.count_nonzero(odd[name])):
         more = taken | maximum_filter1d(odd[name], 2 * _MARGIN + 1)
@@ -36,7 +36,7 @@ def find_episodes(tags: Mapping[str, Vector], rows: int) -> tuple[Mask, list[tup
     return taken, [(max(kept, key=lambda x: kept[x][part].sum()), part) for part in runs_in(taken)]
 
 
-def _odd_rows(readings: Vector) -> Iterator[Mask]:
+def _odd_rows(readings: Vector) -> Mask:
     starts = block_edges(len(readings), STRETCHES)[:-1]
 
     def usual(values: Vector | Indices) -> float:
@@ -48,5 +48,4 @@ def _odd_rows(readings: Vector) -> Iterator[Mask]:
     ends = np.flatnonzero(np.diff(run, append=0) <= 0)
     length = np.repeat(run[ends], np.diff(ends, prepend=-1))
     is_frozen = (length > _EXCEPTIONAL * (usual(run) + HELD_ROWS)) & (usual(run) < HELD_ROWS)
-    if (odd := is_far | is_frozen).any():
-        yield odd
+    return is_far | is_frozen

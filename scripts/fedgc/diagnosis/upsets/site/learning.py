@@ -32,6 +32,7 @@ from fedgc.diagnosis.upsets.site.model import NormalTag, SiteNormal, TagFit, var
 from fedgc.diagnosis.upsets.site.reporting import Scored, evidence_of, shared_surprises
 from fedgc.diagnosis.upsets.site.scoring import in_deviations
 from fedgc.diagnosis.upsets.site.sensitivity import reached_scores
+from fedgc.diagnosis.upsets.stamps import stamps_of
 from fedgc.links.message import SegmentClock
 from fedgc.links.settings import MOST_SERIES, EdgeSettings
 from fedgc.reading.record import Record
@@ -78,7 +79,7 @@ def learn_site(record: Record, settings: EdgeSettings) -> tuple[SiteNormal, Evid
     scored = Scored.empty(model, len(is_used))
     scored.scores[:, is_used] = scores
     scored.surprises[:, is_used] = shared_surprises(model, surprises)
-    stamps = record.step if record.time is None else record.time.astype("M8[us]").astype(np.int64)
+    stamps = stamps_of(record.step, record.time)
     watch = Watch(
         is_steady=limits.is_steady,
         reached=reached,
