@@ -6,8 +6,8 @@ from scipy.stats import chi2
 from fedgc.core.arrays import block_slices, rows_with_a_past
 from fedgc.core.compiled import linear_recursion
 from fedgc.study.consistent.benchmark import Benchmark, convergence_rows, fedgc_error_rows
-from fedgc.study.consistent.calibration import CONSISTENT, FEDGC_NOISE, measure_plant
-from fedgc.study.consistent.client import sensor_noise
+from fedgc.study.consistent.calibration import CONSISTENT, FEDGC_NOISE, FEW_SENSORS, measure_plant
+from fedgc.study.consistent.client import SentStates, sensor_noise
 from fedgc.study.consistent.figure import convergence_figure
 from fedgc.study.consistent.regions import RowFit, error_band, wald_p_value
 from fedgc.study.consistent.server import fit_row, unexplained_memory
@@ -24,9 +24,13 @@ def noisy_states(rng, rows, memory=0.0):
     return states + linear_recursion(memory * np.eye(3), noise)
 
 
-def last_fit(z, noise=NOISE, rounds=None, own=BLOCKS[1]):
+def with_known_noise(z):
+    return SentStates(z, NOISE, np.zeros((5, 5)), np.ones(2, bool))
+
+
+def last_fit(z, rounds=None, own=BLOCKS[1]):
     rounds = np.arange(1, len(z)) if rounds is None else rounds
-    return fit_row(z[:, own], z, noise, BLOCKS, rounds, np.array([len(rounds)]))[0]
+    return fit_row(z[:, own], with_known_noise(z), BLOCKS, rounds, np.array([len(rounds)]))[0]
 
 
 def test_the_correction_removes_the_bias_of_least_squares():
@@ -47,7 +51,9 @@ def test_the_covariance_is_that_of_many_records(segment_rows):
 
 def test_a_checkpoint_knows_nothing_of_later_rounds():
     z = noisy_states(np.random.default_rng(2), 1000)
-    early = fit_row(z[:, 2:], z, NOISE, BLOCKS, np.arange(1, 1000), np.array([50, 399, 999]))[1]
+    early = fit_row(
+        z[:, 2:], with_known_noise(z), BLOCKS, np.arange(1, 1000), np.array([50, 399, 999])
+    )[1]
     alone = last_fit(z[:400])
     np.testing.assert_allclose(early.A, alone.A)
     np.testing.assert_allclose(early.covariances[0], alone.covariances[0])
@@ -76,8 +82,11 @@ def test_each_sensors_noise_is_found_from_the_exact_covariance():
     rng = np.random.default_rng(5)
     C, noise = np.linalg.qr(rng.standard_normal((7, 2))).Q, rng.uniform(0.5, 2, 7)
     covariance = C @ np.diag([9.0, 4.0]) @ C.T + np.diag(noise)
-    np.testing.assert_allclose(sensor_noise(C, covariance, np.ones(7)), noise)
-    np.testing.assert_array_equal(sensor_noise(np.eye(7), covariance, np.ones(7)), np.ones(7))
+    values = np.sqrt(7) * np.linalg.cholesky(covariance).T
+    found, left_open = (sensor_noise(seen, values, np.ones(7)) for seen in (3 * C, np.eye(7)))
+    np.testing.assert_allclose(found.variances, noise)
+    np.testing.assert_array_equal(left_open.variances, np.ones(7))
+    assert (found.identified, left_open.identified) == (True, False)
 
 
 def test_the_band_and_the_test_hold_for_gaussian_errors():
@@ -96,9 +105,19 @@ def test_on_identified_plants_the_step_finds_the_links_that_fedgc_misses():
     assert consistent["median_error"] < 0.2 < 0.8 < fedgc["median_error"]
     assert consistent["false_links"] < 0.15 < fedgc["false_links"]
     assert pairs["covered"].mean() > 0.85
-    assert f"| {CONSISTENT} | 3,000 | 1 | {consistent['false_links']:.1%}" in summary_markdown(
-        table
+    assert (
+        f"| {CONSISTENT} | 3,000 | 1 | 4-30 | 100.0% | {consistent['false_links']:.1%}"
+        in summary_markdown(table)
     )
+
+
+def test_the_calibration_with_few_sensors_counts_the_pairs_that_get_no_region():
+    pairs = pd.DataFrame(
+        row for draw in range(12) for row in measure_plant(7, draw, 1.0, 3000, FEW_SENSORS)
+    )
+    (summary,) = summary_table(pairs).to_dict("records")
+    assert 0 < summary["tested"] == pairs["covered"].notna().mean() < 1
+    assert pairs["covered"].mean() > 0.85
 
 
 def test_a_large_plant_shows_its_largest_blocks():
@@ -108,7 +127,7 @@ def test_a_large_plant_shows_its_largest_blocks():
     benchmark, fit = Benchmark("truth", truth), RowFit(np.ones((1, size)), [np.eye(1)] * size, True)
     consistent, fedgc = [], []
     for m in range(size):
-        consistent += convergence_rows(model, benchmark, m, rounds, [fit, fit])
+        consistent += convergence_rows(model, benchmark, m, rounds, [fit, fit], np.ones(size, bool))
         fedgc += fedgc_error_rows(model, benchmark, m, rounds, np.full((2, 1, size - 1), 2.0))
     panels = convergence_figure(pd.DataFrame(consistent), pd.DataFrame(fedgc), "plant").axes
     assert (len(panels), panels[0].get_title()) == (12, "f → g")

@@ -1,6 +1,10 @@
 import numpy as np
 import pandas as pd
 
+from fedgc.core.storage import read_arrays
+from fedgc.reading.record import load_record
+from fedgc.study.consistent.step import convergence
+from fedgc.study.identification.model import Model
 from support.workflow import snakemake
 
 
@@ -22,3 +26,10 @@ def test_a_simulated_plants_error_is_against_its_truth_in_the_identified_basis(t
     assert (last["error"] < 3 * np.sqrt(last["trace_cov"])).all()
     with np.load(tmp_path / "results/x/consistent/b.npz") as fit:
         assert np.isclose(np.trace(fit["covariance_0"][-1]), last.loc["a", "trace_cov"])
+
+    record = load_record(tmp_path / "results/x/record.parquet")
+    model = Model.from_arrays(read_arrays(tmp_path / "results/x/model.npz"))
+    in_python, _ = convergence(model, record.values, record.segment)
+    assert list(in_python) == list(table)
+    same = ["round", "trace_cov", "estimate_norm", "band_low", "band_high", "p_value"]
+    np.testing.assert_allclose(in_python[same], table[same], rtol=1e-5, atol=1e-100)

@@ -6,9 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Matrix
-from fedgc.study.consistent.regions import CONFIDENCE, RowFit, error_band, wald_p_value
+from fedgc.core.arrays import Indices, Mask, Matrix
+from fedgc.study.consistent.regions import (
+    CONFIDENCE,
+    RowFit,
+    error_band,
+    wald_p_value,
+)
 from fedgc.study.identification.model import Model
+
+GIVEN, _UNRESOLVED, _UNIDENTIFIED = "given", "states within noise", "noise not identified"
 
 
 @dataclass(frozen=True)
@@ -28,9 +35,14 @@ def aligned_truth(true_A: Matrix, change: Matrix, model: Model) -> Benchmark:
 
 
 def convergence_rows(
-    model: Model, benchmark: Benchmark, process: int, checkpoints: Indices, fits: list[RowFit]
+    model: Model,
+    benchmark: Benchmark,
+    process: int,
+    checkpoints: Indices,
+    fits: list[RowFit],
+    unbiased: Mask,
 ) -> Iterator[dict[str, Any]]:
-    """The rows of convergence.csv whose target is this process."""
+    """The rows of convergence.csv whose target is this process, given its `unbiased_blocks`."""
     for source, columns in enumerate(model.states):
         if source == process:
             continue
@@ -47,8 +59,11 @@ def convergence_rows(
                 "against": benchmark.name,
                 "estimate_norm": np.linalg.norm(block),
                 **dict.fromkeys(["band_low", "band_high", "p_value", "covered"], np.nan),
+                "region": GIVEN if fit.resolved else _UNRESOLVED,
             }
-            if fit.resolved:
+            if not unbiased[source]:
+                row["region"] = _UNIDENTIFIED
+            elif fit.resolved:
                 row["band_low"], row["band_high"] = error_band(covariance)
                 row["p_value"] = wald_p_value(block, covariance)
                 row["covered"] = float(wald_p_value(block - right, covariance) > 1 - CONFIDENCE)

@@ -1,14 +1,16 @@
 """The consistent step and FedGC on random plants, identified from their rows as any record is."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fedgc.core.arrays import Matrix, block_slices
 from fedgc.simulation.networks import Case, Network, random_network, record_of
+from fedgc.simulation.plants import random_plant
 from fedgc.study.consistent.client import instant_states
-from fedgc.study.consistent.regions import CONFIDENCE, wald_p_value
+from fedgc.study.consistent.regions import CONFIDENCE, unbiased_blocks, wald_p_value
 from fedgc.study.consistent.server import fit_row
 from fedgc.study.identification.identify import IdentificationSettings, identify
 from fedgc.study.identification.kalman import client_states
@@ -20,18 +22,23 @@ from fedgc.study.uncertainty.link_test import link_p_values
 
 CONSISTENT = "consistent step"
 FEDGC_NOISE, FEDGC_VARIANCE = "FedGC, Σ_y = sensor noise", "FedGC, Σ_y = 1"
+MANY_SENSORS, FEW_SENSORS = "4-30", "3-5"
 _TOPOLOGIES = ("chain", "fork", "loop")
 # At constant rates FedGC forgets, so more rows would only make its recursion take longer.
 _MOST_ROWS_FOR_FEDGC = 5000
 
-# One method's block of A, its p-value against zero, and its covariance if that is a region.
+# One method's block of A, its p-value against zero or NaN, and its covariance if that is a region.
 Finding = tuple[str, int, int, Matrix, float, Matrix | None]
 
 
-def measure_plant(seed: int, draw: int, noise: float, rows: int) -> Iterator[dict[str, Any]]:
+def measure_plant(
+    seed: int, draw: int, noise: float, rows: int, sensors: str = MANY_SENSORS
+) -> Iterator[dict[str, Any]]:
     """A row for each method and ordered pair. A plant with a wrong state count stays in."""
     rng = np.random.default_rng([seed, draw])
     network = random_network(Case(_TOPOLOGIES[draw % len(_TOPOLOGIES)], noise), rng)
+    if sensors == FEW_SENSORS:
+        network = _with_few_sensors(network, rng)
     plant, values = network.plant, np.hstack(record_of(network, rows, rng))
     scale = values.std(axis=0)
     values = (values - values.mean(axis=0)) / scale
@@ -41,22 +48,34 @@ def measure_plant(seed: int, draw: int, noise: float, rows: int) -> Iterator[dic
     change = sent.readout / scale @ plant.C
     rounds, last = np.arange(1, rows), np.array([rows - 1])
 
-    findings = list(_fedgc_findings(model, values)) if rows <= _MOST_ROWS_FOR_FEDGC else []
+    with_fedgc = rows <= _MOST_ROWS_FOR_FEDGC and sensors == MANY_SENSORS
+    findings = list(_fedgc_findings(model, values)) if with_fedgc else []
     for target, own in enumerate(model.states):
-        (fit,) = fit_row(sent.states[:, own], sent.states, sent.noise, model.states, rounds, last)
+        (fit,) = fit_row(sent.states[:, own], sent, model.states, rounds, last)
+        unbiased = unbiased_blocks(fit, model.states, sent.identified, target)
         for source, covariance in enumerate(fit.covariances):
             block = fit.A[:, model.states[source]]
-            p_value = wald_p_value(block, covariance) if fit.resolved else 1.0
+            region = covariance if fit.resolved and unbiased[source] else None
+            p_value = np.nan if region is None else wald_p_value(block, region)
             if source != target:
-                findings.append((CONSISTENT, source, target, block, p_value, covariance))
+                findings.append((CONSISTENT, source, target, block, p_value, region))
     for finding in findings:
         yield {
             "sensor_noise": noise,
+            "sensors": sensors,
             "rows": rows,
             "plant": draw,
             "states_right": model.state_dims == plant.state_dims,
             **_scored(finding, network, model, change),
         }
+
+
+def _with_few_sensors(network: Network, rng: np.random.Generator) -> Network:
+    """The same links, between processes of 1 or 2 states and 3 to 5 sensors."""
+    count = len(network.plant.state_dims)
+    states, sensors = rng.integers(1, 3, count).tolist(), rng.integers(3, 6, count).tolist()
+    plant = random_plant(rng, states, sensors, network.links, sensor_noise=network.case.noise)
+    return replace(network, plant=plant)
 
 
 def _fedgc_findings(model: Model, values: Matrix) -> Iterator[Finding]:

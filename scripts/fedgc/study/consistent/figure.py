@@ -1,6 +1,7 @@
 """Each block's error by round: the paper's FedGC, the consistent step, and guessing zero."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -17,11 +18,13 @@ from fedgc.core.figures.panels import (
     shift_legend,
 )
 from fedgc.core.figures.style import CONSISTENT_LINE, FEDGC_LINE, GUIDE_LINE, label_log_axis
+from fedgc.study.consistent.benchmark import GIVEN
 from fedgc.study.consistent.regions import CONFIDENCE
 
 # Beyond six processes, a panel for each block is too small to read.
 _MOST_PANELS, _LARGEST_SHOWN = 30, 12
 _BAND = {"color": CONSISTENT_LINE["color"], "alpha": 0.2, "linewidth": 0}
+_NOTE: dict[str, Any] = {"color": "0.4", "size": 7, "ha": "right", "va": "top"}
 _AGAINST = {"truth": "the truth", "reference": "the reference"}
 
 
@@ -59,3 +62,7 @@ def _draw(axes: Axes, consistent: pd.DataFrame, fedgc: pd.DataFrame) -> None:
     axes.plot(consistent["round"], consistent["error"], **CONSISTENT_LINE)
     draw_zero_guess(axes, consistent["reference_norm"].iloc[0])
     label_log_axis(axes.yaxis)
+    if (status := consistent["region"].iloc[-1]) != GIVEN:
+        axes.text(0.97, 0.97, f"no band: {status}", transform=axes.transAxes, **_NOTE)
+        low, high = axes.get_ylim()
+        axes.set_ylim(top=high * (high / low) ** 0.1)

@@ -1,13 +1,15 @@
 """A fitted row of A, and what a block's covariance says: a test, and the error to expect."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import chdtrc, chdtri
 
-from fedgc.core.arrays import Matrix
+from fedgc.core.arrays import Mask, Matrix
 
 CONFIDENCE = 0.95
+_DRIVES = 0.01
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,20 @@ class RowFit:
     A: Matrix
     covariances: list[Matrix]
     resolved: bool
+
+
+def unbiased_blocks(fit: RowFit, blocks: Sequence[slice], identified: Mask, target: int) -> Mask:
+    """For each source, whether its block is clear of all noise that is not `identified`.
+
+    An error δN in one process's noise moves the row by ``A δN H⁻¹``. That is all of the row if
+    the process drives the target: what its noisy states fail to explain goes to the others.
+    """
+    drives = [
+        wald_p_value(fit.A[:, own], covariance) < _DRIVES
+        for own, covariance, known in zip(blocks, fit.covariances, identified, strict=True)
+        if not known
+    ]
+    return identified & (identified[target] and not any(drives))
 
 
 def wald_p_value(difference: Matrix, covariance: Matrix) -> float:

@@ -8,13 +8,13 @@ from scipy.linalg import eigh
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.compiled import compiled
 from fedgc.core.lagged_moments import whitening
+from fedgc.study.consistent.client import SentStates
 from fedgc.study.consistent.regions import RowFit
 
 
 def fit_row(
     targets: Matrix,
-    states: Matrix,
-    noise: Matrix,
+    sent: SentStates,
     blocks: Sequence[slice],
     rounds: Indices,
     checkpoints: Indices,
@@ -24,12 +24,11 @@ def fit_row(
     Parameters
     ----------
     targets : (rows, p), z, the states of the row's own process
-    states : (rows, all states), of which x is row t - 1
-    noise : N, the covariance of the states' white error
-    blocks : each source's columns of `states`
+    sent : all states, of which x is row t - 1, and their noise N
+    blocks : each process's columns of the states
     rounds : the row t of each round
     """
-    x, z = states[rounds - 1], targets[rounds]
+    x, z, noise = sent.states[rounds - 1], targets[rounds], sent.noise
     follows = np.diff(rounds, prepend=rounds[0]) == 1
     square, cross = np.zeros_like(noise), np.zeros((z.shape[1], len(noise)))
     fits, done = [], 0
@@ -43,7 +42,11 @@ def fit_row(
             _long_run_sum(x[:stop] @ inverse[:, own], residuals, centre[own].ravel(), follows)
             for own in blocks
         ]
-        fits.append(RowFit(A, [_positive(total) / stop**2 for total in sandwiches], resolved))
+        covariances = [
+            _positive(total) / stop**2 + _from_noise(A, inverse[own], sent, blocks)
+            for own, total in zip(blocks, sandwiches, strict=True)
+        ]
+        fits.append(RowFit(A, covariances, resolved))
         done = stop
     return fits
 
@@ -71,6 +74,15 @@ def _inverse_of_signal(moments: Matrix, noise: Matrix, count: int) -> tuple[Matr
     floor = (1 + (np.sqrt(len(noise)) + 1) / np.sqrt(count)) ** 2 - 1
     signal = np.maximum(ratios - 1, floor)
     return directions / signal @ directions.T, bool(ratios[0] - 1 > floor)
+
+
+def _from_noise(A: Matrix, inverse: Matrix, sent: SentStates, blocks: Sequence[slice]) -> Matrix:
+    """The covariance of ``A δN H⁻¹``, by which an error in N moves the block of these rows of H⁻¹.
+
+    N comes from what the states leave of the sensors, so its error is apart from the sandwich's.
+    """
+    slopes = np.hstack([np.kron(inverse[:, own], A[:, own]) for own in blocks])
+    return slopes @ sent.noise_covariance @ slopes.T
 
 
 def _positive(matrix: Matrix) -> Matrix:

@@ -67,7 +67,7 @@ def plant_errors(setting: Setting, process_noise: float) -> Iterator[dict[str, A
         )
         stable = stable_rates(problem, max(setting.uncertainty["levels"]))
         rates = chosen_rates(as_keywords(setting.training), stable)
-        (fit,) = fit_row(targets[:, own], sent.states, sent.noise, [other], problem.rounds, last)
+        (fit,) = fit_row(targets[:, own], sent, model.states, problem.rounds, last)
         estimates: dict[str, Matrix] = {
             "fedgc": train(problem, rates, last).A_hat[-1],
             "fedgc_defaults": train(problem, stable, last).A_hat[-1],

@@ -29,7 +29,7 @@ def write_identification(
     """Write the outputs model, states, instant and summary. The clients know any `inputs`."""
     model, known = result.model, {} if inputs is None else {"inputs": inputs}
     instant = instant_states(model, record.values)
-    sent = {"states": instant.states, "noise": instant.noise, **known}
+    sent = {**instant.sent(), **known}
     write_arrays(job.output("instant"), {**sent, "rounds": rows_with_a_past(record.segment)})
     clients = {name: model.local(m) for m, name in enumerate(model.processes)}
     arrays = {
