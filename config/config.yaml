@@ -78,8 +78,8 @@ diagnose:
 edges:
   # The false discovery rate at which a link counts as detected.
   fdr: 0.05
-  # The longest delay to look for, in samples. auto is 48, or 12 if every process sends states. The
-  # lags that matter are chosen from the data.
+  # The longest delay to look for, in samples. auto is 48 in single rows (12 if every process sends
+  # states), and up to 3,072 in means of rows. The lags that matter are chosen from the data.
   max_lag: auto
   # The number of states that a process sends, or the most surprises and swings: auto, one number
   # for every process, or a number for each process by name.
@@ -238,7 +238,7 @@ extensions:
 calibration:
   # Simulated plant-like records in each family.
   family_plants: 30
-  # Simulated factor plants in each case.
+  # Simulated factor plants in each case, and textbook systems of each kind.
   systems: 200
   # Simulated plants of 200,000 rows, for each topology and noise level.
   long_systems: 5

@@ -141,7 +141,7 @@ def fit(
         ``DatetimeIndex``, and otherwise by position. A column that is mostly missing is left out,
         and then every row with a missing value; no lag spans such a row.
     fdr : the false discovery rate at which a link counts as detected
-    max_lag : the longest delay to look for, in samples; up to 48 unless set
+    max_lag : the longest delay to look for, in samples; unless set, as the record allows
     order : the number of series that a process sends, for all or by name; chosen unless set
     max_states : the most series that the automatic order gives one process
     inputs : what acts from outside, such as set points, demand and weather

@@ -24,7 +24,7 @@ def test_a_chain_gives_its_direct_links_only():
     table = find_edges(chain(sensor_noise=1.0))
     assert list(table) == [
         *["source", "target", *NUMBERS, "detected", "status", "warnings"],
-        *["grade", "lag", "source_sensor", "target_sensor", "why_weak"],
+        *["grade", "lag", "source_sensor", "target_sensor", "why_weak", "method", "scale"],
     ]
     assert links(table) == CHAIN
     assert set(table["status"]) == {"ok"}
@@ -223,7 +223,8 @@ def test_a_warning_names_its_link_and_its_cure_works():
     weather, (x, y, z) = drifting(rng, 6001, 1), (drifting(rng, 6000, 1) for _ in range(3))
     plant = {"x": x + 3 * weather[1:], "y": y + 3 * weather[1:] + 2 * weather[:-1], "z": z}
     table = find_edges(plant)
-    (warning,) = table.loc[table["status"] == "doubtful", "warnings"]
+    warning, reverse = table.loc[table["status"] == "doubtful", "warnings"]
+    assert reverse.startswith("y → x: ")
     assert warning.startswith("x → y: The two also move together")
     assert "inputs" in warning
     assert links(find_edges(plant, inputs=weather[1:])) == set()

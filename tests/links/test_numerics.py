@@ -10,11 +10,11 @@ from fedgc.core.privacy.accounting import PrivacyBudget
 from fedgc.links.message import SegmentClock
 from fedgc.links.server.alignment import align
 from fedgc.links.server.conclusions import conclude
+from fedgc.links.server.grades import q_values
 from fedgc.links.server.state_test.cycles.patterns import Patterns, without_patterns
 from fedgc.links.server.state_test.cycles.removal import remove_shared_patterns
 from fedgc.links.server.state_test.shift_test import Spectra
 from fedgc.links.server.state_test.testing import lagged_states
-from fedgc.links.server.verdicts import q_values
 from fedgc.links.settings import EdgeSettings
 from fedgc.links.site.factor_analysis import fit_factors
 from fedgc.links.site.sending import site_message

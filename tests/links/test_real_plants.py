@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.signal import lfilter
 
-from fedgc import FedGCError, find_edges, fit, load, read
+from fedgc import FedGCError, FedGCWarning, find_edges, fit, load, read
 from fedgc.links.calibration.known_links import measure_family
 from fedgc.links.calibration.methods import DIRECT
 from fedgc.simulation.families import FAMILIES
@@ -32,6 +32,7 @@ def test_a_mirror_image_is_weak_and_says_so():
         ["firm", ""],
         ["weak", "mirror of a → b"],
     ]
+    assert "True feedback looks the same" in table["warnings"][1]
 
 
 def test_the_strongest_tags_are_a_true_coupling_with_its_sign_and_dead_time():
@@ -154,12 +155,17 @@ def test_a_few_huge_steps_do_not_crowd_out_a_steady_coupling():
     a, b = drifting(rng, 3000, 4), drifting(rng, 3000, 8)
     b[1:, 0] += 0.3 * a[:-1, 0]
     for row in (700, 1500, 2300):
-        a[row, 1:] += 300
-        b[row + 1, 1:] += 100
+        a[row:, 1:] += 300
+        b[row + 1 :, 1:] += 100
     link = find_edges({"a": a, "b": b}).iloc[0]
     assert (link.grade, link.source_sensor, link.target_sensor) == ("firm", "0", "0")
 
 
-def test_on_hai_the_simulator_drives_the_boiler_and_the_water_treatment():
-    table = find_edges(read(shared_file(HAI_EXTRACT), {**HAI_PROCESSES, "P4": "P4_*"}))
-    assert links(table.query("grade == 'firm'")) == {("P4", "P1"), ("P4", "P3")}
+def test_on_hai_the_links_follow_the_manual_s_wiring():
+    record = read(shared_file(HAI_EXTRACT), {**HAI_PROCESSES, "P4": "P4_*"})
+    with pytest.warns(FedGCWarning, match="P4_ST_TT01 at 2019-09-13 15:00"):
+        table = find_edges(record).set_index(["source", "target"])
+    # The manual has a star. P2 is white at this step, and P3 answers within it.
+    assert set(table.query("detected").index) == {("P4", "P1"), ("P1", "P4"), ("P4", "P3")}
+    assert set(table.query("detected")["grade"]) == {"firm"}
+    assert "Sample faster" in table.loc[("P3", "P4"), "warnings"]

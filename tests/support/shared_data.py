@@ -2,6 +2,7 @@
 
 import json
 import os
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -30,3 +31,21 @@ def tennessee_eastman(name="d00_te.dat"):
     plant = json.loads(shared_file("tep/plant.json").read_text())
     table = pd.DataFrame(np.loadtxt(shared_file(f"tep/{name}")), columns=list(plant["tags"]))
     return table, plant["units"]
+
+
+def known_plant(name):
+    """Each record's processes and inputs, and whether each scored pair is a link."""
+    groups = json.loads(shared_file(f"{name}/groups.json").read_text())
+    groups, inputs = groups.get("groups", groups), groups.get("inputs")
+    table = pd.read_csv(shared_file(f"{name}/truth.csv"))
+    if table.shape[1] == 2:  # Only the links are listed.
+        truth = dict.fromkeys(permutations(groups, 2), 0) | dict.fromkeys(
+            map(tuple, table.values), 1
+        )
+    else:
+        truth = {(source, target): x for source, target, x in table.dropna().values}
+    records = [
+        ({unit: frame[tags] for unit, tags in groups.items()}, frame[inputs] if inputs else None)
+        for frame in map(pd.read_csv, sorted(shared_file(name).glob("data*.csv.gz")))
+    ]
+    return records, truth

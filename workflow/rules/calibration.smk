@@ -69,6 +69,24 @@ rule calibrate_on_families:
         RUN_STAGE
 
 
+rule calibrate_on_textbook_systems:
+    output:
+        outcomes="results/calibration/textbook.json",
+    log:
+        "results/calibration/logs/textbook.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(1000),
+        runtime=minutes(10 + CALIBRATION["systems"] / 20),
+    params:
+        job=job("links.calibration.textbook", "seed", runs=CALIBRATION["systems"]),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
 rule calibrate_on_known_links:
     input:
         records=lambda wildcards: [
@@ -134,6 +152,7 @@ rule summarise_calibration:
                 f"results/calibration/families/{group}.json"
                 for group in calibration_plan.FAMILIES
             ),
+            "results/calibration/textbook.json",
             *["results/calibration/known_links.json"][
                 : len(CALIBRATION["known_links"])
             ],

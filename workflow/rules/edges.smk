@@ -28,6 +28,7 @@ rule combine_messages:
     output:
         edges="results/{dataset}/edges.csv",
         summary="results/{dataset}/edges.json",
+        couplings="results/{dataset}/couplings.csv",
         ledger="results/{dataset}/ledger.csv",
         changes="results/{dataset}/changes.csv",
         oscillations="results/{dataset}/oscillations.csv",

@@ -90,6 +90,8 @@ def _find_links(
             f"({link.strength_low:.2g} to {link.strength_high:.2g}), lag {link.lag}, "
             f"q = {link.q_value:.2g}, {_printable(verdict(link))}"
         )
+    for x in plant.findings.couplings or ():
+        print(f"{_printable(x.a)} ~ {_printable(x.b)}: r = {x.correlation:.2f} within a sample")
     print(f"{headline(plant.findings.links)} Wrote {folder / 'edges.csv'} and {page}.")
 
 
@@ -138,5 +140,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="false discovery rate (default: %(default)s)",
     )
     parser.add_argument(
-        "--max-lag", type=int, help="the longest delay, in samples; without it, up to 48"
+        "--max-lag", type=int, help="the longest delay, in samples; by default, from the rows"
     )

@@ -13,6 +13,7 @@ from fedgc.core.storage import write_text
 # How each file begins, in every release.
 _OPENINGS = {
     "edges.csv": "source,target,strength,strength_low,",
+    "couplings.csv": "a,b,a_sensor,b_sensor,",
     "ledger.csv": "process,rows,sensors,states,",
     "changes.csv": "source,target,changed,when,",
     "oscillations.csv": "period,source,grade,processes,",

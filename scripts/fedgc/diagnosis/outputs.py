@@ -12,7 +12,8 @@ from fedgc.diagnosis.upsets.normal import EPISODES, SENSITIVITY
 from fedgc.diagnosis.upsets.result import Diagnosis
 from fedgc.links.tables import write_findings
 
-LINK_FILES = ("edges.csv", "edges.json", "ledger.csv", *(f"{name}.csv" for name in TABLES))
+_LINK_TABLES = ("couplings", *TABLES)
+LINK_FILES = ("edges.csv", "edges.json", "ledger.csv", *(f"{name}.csv" for name in _LINK_TABLES))
 MODEL_FILES = ("plant.npz", "tags.csv", "sensitivity.csv", "episodes.csv")
 EVENT_FILES = ("events.csv", "notices.csv")
 SCORE_FILES = ("scores.csv", "detection.csv")
@@ -20,7 +21,7 @@ SCORE_FILES = ("scores.csv", "detection.csv")
 
 def write_links(plant: Plant, folder: Path) -> None:
     edges, summary, ledger = (folder / name for name in LINK_FILES[:3])
-    for name in TABLES:
+    for name in _LINK_TABLES:
         write_table(folder / f"{name}.csv", getattr(plant, name))
     write_findings(plant.findings, edges=edges, summary=summary, ledger=ledger)
 

@@ -24,7 +24,7 @@ from fedgc.diagnosis.upsets.settings import DiagnoseSettings
 from fedgc.diagnosis.upsets.stamps import index_of
 from fedgc.links.display.wording import headline
 from fedgc.links.findings import Findings
-from fedgc.links.tables import edge_table, tag_table
+from fedgc.links.tables import coupling_table, edge_table, tag_table
 from fedgc.links.tags.effects import TagEffect
 
 if TYPE_CHECKING:
@@ -60,6 +60,15 @@ class Plant:
     def edges(self) -> pd.DataFrame:
         """The table of ``edges.csv``: one row for each ordered pair of processes."""
         return edge_table(self.findings)
+
+    @property
+    def couplings(self) -> pd.DataFrame:
+        """The table of ``couplings.csv``: the processes that move together within one sample."""
+        if self.findings.couplings is None:
+            raise FedGCError(
+                "This model is of an earlier release, which sought none. Fit it again."
+            )
+        return coupling_table(self.findings.couplings)
 
     @property
     def tags(self) -> pd.DataFrame:

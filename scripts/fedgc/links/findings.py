@@ -24,7 +24,8 @@ class TagPair:
 class Link:
     """One ordered pair. The numbers are NaN if it is untestable, and `warnings` then says why.
 
-    `grade` is firm, weak, or empty if it is not detected. `why_weak` is a few words.
+    `grade` is firm, weak, or empty if it is not detected. `why_weak` is a few words. `method` names
+    the test, and `scale` counts the rows in each mean that it was given.
     """
 
     source: str
@@ -43,10 +44,24 @@ class Link:
     tags: list[TagPair] = field(default_factory=list)
     source_sensors: list[str] = field(default_factory=list)
     target_sensors: list[str] = field(default_factory=list)
+    method: str = ""
+    scale: int = 1
 
     def __post_init__(self) -> None:
         is_share = self.status == "untestable" or 0 <= self.strength <= 1
         require(is_share and self.grade in ("firm", "weak", ""), "a link's verdict is not valid")
+
+
+@dataclass(frozen=True)
+class Coupling:
+    """Two processes that move together within one sample, and the sensors that do so most."""
+
+    a: str
+    b: str
+    a_sensor: str
+    b_sensor: str
+    correlation: float
+    p_value: float
 
 
 @dataclass(frozen=True)
@@ -95,7 +110,11 @@ class Removed:
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
-    """`left_out` are those of the `warnings` that tell of rows or sensors that were not used."""
+    """`left_out` are those of the `warnings` that tell of rows or sensors that were not used.
+
+    `reaches` has the longest delay searched at each scale, which `max_lag` has for single rows.
+    An earlier release's model has none, and its `couplings` are None.
+    """
 
     links: list[Link]
     processes: dict[str, Sender]
@@ -107,11 +126,20 @@ class Findings:
     removed: Removed
     equations: dict[str, Equation]
     left_out: list[str] = field(default_factory=list)
+    couplings: list[Coupling] | None = None
+    reaches: dict[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         pairs = [(link.source, link.target) for link in self.links]
         is_whole = pairs and pairs == list(permutations(self.processes, 2))
         require(is_whole, "its links are not those of its processes")
+        coupled = {(x.a, x.b) for x in self.couplings or ()}
+        require(coupled <= set(pairs), "its couplings are not those of its processes")
+
+    @property
+    def reach(self) -> int:
+        """The longest delay that was searched at any scale."""
+        return max([self.max_lag, *self.reaches.values()])
 
     @property
     def is_private(self) -> bool:

@@ -92,10 +92,14 @@ class Peak:
 
 @dataclass(frozen=True)
 class Unsent:
-    """What a message lacks: the columns with too many holes, and the count beyond its cap."""
+    """What a message lacks: columns with too many holes, a count beyond its cap, and glitches.
+
+    The last are rows of the message, by column.
+    """
 
     incomplete: list[str] = field(default_factory=list)
     beyond_cap: int = 0
+    glitches: dict[str, list[int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +113,7 @@ class SurpriseMessage:
     sensor_of : (order,) which sensor each series comes from
     swings : how many of the series are swings, which can drive but are never driven
     warm_up : the rows at the start of each segment that have no surprise, for want of a past
+    input_share : of the sensors' variance, that the inputs alone explain
     file_bytes : the size of the file that it came in, if any
     """
 
@@ -119,6 +124,7 @@ class SurpriseMessage:
     sensor_of: Indices
     swings: int
     warm_up: int
+    input_share: float = 0.0
     file_bytes: int | None = None
     peaks: list[Peak] | None = None
     unsent: Unsent = field(default_factory=Unsent)
@@ -170,6 +176,26 @@ class StateMessage:
 
 
 Message = StateMessage | SurpriseMessage
+
+
+def glitch_notes(message: Message) -> list[str]:
+    if not (glitches := message.unsent.glitches):
+        return []
+    step, time = message.clock.step, message.clock.time
+
+    def place(row: int) -> str:
+        if time is None:
+            return f"row {step[row]:,} from 0"
+        return f"{np.datetime64(int(time[row]), 'us').item()}{' UTC' * message.in_utc}"
+
+    places = (
+        f"{column} at {place(rows[0])}{f' and {len(rows) - 1} more' * (len(rows) > 1)}"
+        for column, rows in glitches.items()
+    )
+    return [
+        f"{message.process}: lone readings far from their neighbours were left out of the links "
+        f"as glitches: {listing(places)}. If they are real, a link that only they show is not seen."
+    ]
 
 
 def blind_spots(message: Message) -> list[str]:

@@ -36,6 +36,8 @@ def save_message(path: Path, message: Message) -> None:
         about["peaks"] = list(map(asdict, message.peaks))
     if message.in_utc:
         about["in_utc"] = True
+    if isinstance(message, SurpriseMessage) and message.input_share:
+        about["input_share"] = message.input_share
     if message.unsent != Unsent():
         about["unsent"] = asdict(message.unsent)
     arrays = {name: getattr(message, name) for name in (_STATES if has_states else _SURPRISES)}
@@ -55,11 +57,15 @@ def load_message(path: Path) -> Message:
         require(
             all(1 / _LARGEST_NUMBER < x < _LARGEST_NUMBER for x in sizes), "a peak is not valid"
         )
+        message, unsent = _message_of(about, arrays), decoded(about.get("unsent", {}), Unsent, {})
+        rows = range(message.clock.rows.sum())
+        are_rows = all(own and all(x in rows for x in own) for own in unsent.glitches.values())
+        require(are_rows, "its glitches lie outside its rows")
         return replace(
-            _message_of(about, arrays),
+            message,
             file_bytes=path.stat().st_size,
             peaks=peaks,
-            unsent=decoded(about.get("unsent", {}), Unsent, {}),
+            unsent=unsent,
             in_utc=decoded(about.get("in_utc", False), bool, {}),
         )
 
@@ -122,6 +128,8 @@ def _surprises(about: Any, arrays: dict[str, Any], clock: SegmentClock) -> Surpr
     )
     sizes = [np.mean(np.square(each, dtype=np.float32)) for each in series]
     require(all(0 < size < 100 for size in sizes), "its series are not scaled to a variance of 1")
+    input_share = decoded(about.get("input_share", 0), float, {})
+    require(0 <= input_share <= 1, "input_share is no share")
     return SurpriseMessage(
         process=about["process"],
         sensors=sensors,
@@ -130,6 +138,7 @@ def _surprises(about: Any, arrays: dict[str, Any], clock: SegmentClock) -> Surpr
         sensor_of=sensor_of,
         swings=swings,
         warm_up=warm_up,
+        input_share=input_share,
     )
 
 

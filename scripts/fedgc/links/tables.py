@@ -1,7 +1,7 @@
-"""The findings as edges.csv, tags.csv, edges.json and ledger.csv."""
+"""The findings as edges.csv, couplings.csv, tags.csv, edges.json and ledger.csv."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.storage import write_json, write_table
-from fedgc.links.findings import Findings
+from fedgc.links.findings import Coupling, Findings
 from fedgc.links.tags.effects import TagEffect
 
 _NUMBER_BYTES = 8
@@ -32,10 +32,16 @@ def edge_table(findings: Findings) -> pd.DataFrame:
             "source_sensor": link.tags[0].source_sensor if link.tags else "",
             "target_sensor": link.tags[0].target_sensor if link.tags else "",
             "why_weak": link.why_weak,
+            "method": link.method,
+            "scale": None if link.status == "untestable" else link.scale,
         }
         for link in findings.links
     )
-    return table.astype({"lag": float})
+    return table.astype({"lag": float, "scale": float})
+
+
+def coupling_table(couplings: Sequence[Coupling]) -> pd.DataFrame:
+    return pd.DataFrame(map(asdict, couplings), columns=[x.name for x in fields(Coupling)])
 
 
 def tag_table(effects: Sequence[TagEffect]) -> pd.DataFrame:
@@ -67,6 +73,7 @@ def _details(findings: Findings) -> dict[str, Any]:
     keys = ("source", "target", "lag", "source_sensors", "target_sensors", "warnings")
     return {
         **_picked(findings, "fdr", "rows_used", "max_lag", "interval_seconds", "warnings"),
+        "reaches": findings.reaches,
         "removed": asdict(findings.removed),
         "processes": {
             name: {

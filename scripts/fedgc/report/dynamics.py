@@ -57,14 +57,17 @@ def dynamics_section(
         for x in timeline.changes
         if x.course is not None and (x.changed or (x.source, x.target) in firm)
     ]
+    found = {(x.source, x.target) for x in findings.links if x.detected}
     shown.sort(key=lambda x: (not x.changed, -firm.get((x.source, x.target), 0)))
     no_change = (
         "No link differs between the two periods."
         if timeline.is_named
         else "No link changed during the record."
     )
+    if any(x.grade == "firm" and (x.lag or 0) > findings.max_lag for x in findings.links):
+        no_change += f" Delays beyond {duration(findings.max_lag, seconds_each)} were not checked."
     return DynamicsSection(
-        [_change(change, dynamics) for change in shown if change.changed],
+        [_change(x, dynamics, (x.source, x.target) in found) for x in shown if x.changed],
         no_change if len(timeline.bounds) else "The record is too short to look for changes.",
         [_oscillation(cycle, seconds_each) for cycle in dynamics.cycles],
         [
@@ -80,15 +83,19 @@ def _moment(dynamics: Dynamics, row: int | None) -> str:
     return str(label.floor("s")) if dynamics.timeline.has_clock else f"row {label:,}"
 
 
-def _change(change: Change, dynamics: Dynamics) -> str:
+def _change(change: Change, dynamics: Dynamics, is_found: bool) -> str:
     when = (
         "between the two periods"
         if dynamics.timeline.is_named
         else f"around {_moment(dynamics, change.when)}"
     )
+    name = f"{change.source} → {change.target}"
+    went = f"went from {percent(change.strength_before)} to {percent(change.strength_after)}"
+    if is_found:
+        return f"{name} {_VERBS.get(change.kind, change.kind)} {when}: its strength {went}."
     return (
-        f"{change.source} → {change.target} {_VERBS.get(change.kind, change.kind)} {when}: its "
-        f"strength went from {percent(change.strength_before)} to {percent(change.strength_after)}."
+        f"{name} is no link over the whole record, but may be one in a part: its strength {went} "
+        f"{when}. A fit of each part alone would settle it."
     )
 
 

@@ -15,6 +15,7 @@ from fedgc import __version__
 from fedgc.diagnosis.plant import Plant
 from fedgc.diagnosis.upsets.result import Diagnosis
 from fedgc.links.display.markup import templates
+from fedgc.links.display.wording import doubts
 from fedgc.links.tables import ledger_table
 from fedgc.reading.record import Record
 from fedgc.report.charts import Frame
@@ -86,8 +87,9 @@ def _warnings(report: Report) -> dict[str, list[str]]:
     """Each warning once, under the step that it concerns."""
     steps, links = report.plant.warnings_by_step(), report.plant.findings.links
     shown = report.diagnosis.warnings if report.diagnosis else []
+    told = tuple(steps["links"])
     groups = {
-        "The links": [*steps["links"], *(line for link in links for line in link.warnings)],
+        "The links": [*steps["links"], *(x for x in doubts(links) if not x.endswith(told))],
         "The data": [*steps["data"], *report.card.get("warnings", [])],
         "The monitor": [line for line in steps["monitor"] if line not in shown],
         "FedGC and its reference model": report.study.warnings,

@@ -8,7 +8,7 @@ properties:
     minimum: 0
     default: 30
   systems:
-    description: Simulated factor plants in each case.
+    description: Simulated factor plants in each case, and textbook systems of each kind.
     type: integer
     minimum: 1
     default: 200

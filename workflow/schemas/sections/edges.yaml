@@ -9,8 +9,8 @@ properties:
     default: 0.05
   max_lag:
     description: >-
-      The longest delay to look for, in samples. auto is 48, or 12 if every process sends states.
-      The lags that matter are chosen from the data.
+      The longest delay to look for, in samples. auto is 48 in single rows (12 if every process
+      sends states), and up to 3,072 in means of rows. The lags that matter are chosen from the data.
     anyOf:
       - const: auto
       - {type: integer, minimum: 1, maximum: 500}

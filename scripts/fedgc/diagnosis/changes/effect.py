@@ -11,7 +11,7 @@ import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.lagged_moments import Mask
-from fedgc.links.server.surprise_test.strength import ERROR_FLOOR, BlockFit
+from fedgc.links.server.surprise_test.strength import BlockFit, log_spread
 
 _TINY = 1e-12
 
@@ -24,7 +24,7 @@ class Directions:
     errors, effect : (terms + surprises, directions), the weights that give u and c. In these
         directions the errors with the source have unit variance, and c is largest in the first.
     sizes : (directions,) the variance of c
-    shrink : the share of the link's gain that is more than chance
+    shrink : the link's whole gain beyond chance, over that of these terms
     """
 
     errors: Matrix
@@ -33,14 +33,14 @@ class Directions:
     shrink: float
 
 
-def directions_of(fit: BlockFit, is_given: Mask, is_source: Mask) -> Directions:
+def directions_of(fit: BlockFit, is_given: Mask, is_source: Mask, gain: float) -> Directions:
     reduced, errors = fit.errors(is_given), fit.errors(is_given | is_source)
     white = np.linalg.cholesky(fit.precision(errors))
     effect = (reduced - errors) @ white
     sizes, rotation = np.linalg.eigh(effect.T @ fit.moments @ effect)
     kept = np.argsort(-sizes)[: np.count_nonzero(is_source)]
     sizes, rotation = np.maximum(sizes[kept], 0), rotation[:, kept]
-    shrink = max(1 - fit.bias(is_source) / (np.log1p(sizes).sum() + _TINY), 0)
+    shrink = gain / (np.log1p(sizes).sum() + _TINY)
     return Directions(reduced @ white @ rotation, effect @ rotation, sizes, float(shrink))
 
 
@@ -71,9 +71,8 @@ class BlockEffect:
         """The strength that the link has in these blocks, at each of some factors."""
         rows = self.rows[blocks].sum()
         left = self._left(blocks, self.factor(blocks)[0]).sum(axis=0) / rows
-        left += ERROR_FLOOR * np.eye(len(left))
         gained = np.multiply.outer(factors**2, self._cc[blocks].sum(axis=0) / rows)
-        gains = np.linalg.slogdet(left + gained)[1] - np.linalg.slogdet(left)[1]
+        gains = log_spread(left + gained) - log_spread(left)
         return -np.expm1(-self._shrink * gains)
 
     def _left(self, blocks: slice, factor: Matrix | float) -> Matrix:

@@ -12,9 +12,9 @@ from fedgc.diagnosis.changes.comparison import compare, likeliest_change, streng
 from fedgc.diagnosis.changes.effect import BlockEffect, directions_of
 from fedgc.diagnosis.changes.periods import Periods, blocks_of
 from fedgc.links.findings import Findings, Link
+from fedgc.links.server.grades import q_values
 from fedgc.links.server.surprise_test.model import SurpriseModel
 from fedgc.links.server.surprise_test.strength import block_fit
-from fedgc.links.server.verdicts import q_values
 
 _MOST_PERIODS, _ROWS_PER_PERIOD = 25, 400
 _FEWEST_ROWS = 200

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedgc.links.server.verdicts import q_values
+from fedgc.links.server.grades import q_values
 
 _LEVEL = 0.05
 

@@ -23,6 +23,12 @@ _SIMULATED = {
     "power": "True links detected",
     "coverage": "Coverage",
 }
+_TEXTBOOK = {
+    "exact_graph": "Firm links are just the true ones",
+    "coverage": "Strength covered",
+    "gain_coverage": "Gain covered",
+    "right_delay": "Delay exact",
+}
 _REAL = {
     "false_positives": "Pairs at p < 0.05",
     "false_discoveries": "Draws with a link at q < 0.05",
@@ -34,7 +40,7 @@ def summary_page(table: pd.DataFrame, notes: Sequence[str]) -> str:
     """`table` has one row for each case, method and measure."""
     study = table["study"]
     is_real = study.isin(["stretches", "as recorded"])
-    is_factor = ~is_real & ~study.isin(["long record", "plant-like", "known links"])
+    is_factor = ~is_real & ~study.isin(["long record", "plant-like", "known links", "textbook"])
     sections = [
         "# Calibration of the edge test",
         *notes,
@@ -42,6 +48,8 @@ def summary_page(table: pd.DataFrame, notes: Sequence[str]) -> str:
         f"{_FEWEST_DRAWS} random draws, is left out.",
         *_known("Simulated plant-like records", table[study == "plant-like"], "family"),
         *_known("Records with known links", table[study == "known links"], "record"),
+        "## Simulated textbook systems",
+        _pivot(table[study == "textbook"], ["family"], _TEXTBOOK),
         "## Simulated factor plants",
         "Each figure is pooled over the cases of its row; their range is in brackets.",
         _pivot(table[is_factor], ["study", "noise"], _SIMULATED),

@@ -1,10 +1,11 @@
 """The graph of links in matplotlib, in the user's own style."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from matplotlib import pyplot
 from matplotlib.figure import Figure
-from matplotlib.patches import Circle, FancyArrowPatch
+from matplotlib.patches import Circle, FancyArrowPatch, PathPatch
 from matplotlib.path import Path
 
 from fedgc.core.figures.style import literal
@@ -16,12 +17,17 @@ _ALIGNMENTS = {"start": "left", "middle": "center", "end": "right"}
 
 
 def draw_graph(findings: Findings, axes: Any = None) -> Figure:
-    graph = lay_out(list(findings.processes), findings.links)
+    graph = lay_out(findings)
     if axes is None:
         size = graph.width / _UNITS_PER_INCH, graph.height / _UNITS_PER_INCH
         axes = pyplot.figure(figsize=size).add_axes((0, 0, 1, 1))
+    for tie in graph.ties:
+        line = PathPatch(
+            _curve(tie.points), fill=False, color=tie.colour, linestyle=":", linewidth=2
+        )
+        axes.add_patch(line)
     for arrow in graph.arrows:
-        curve = Path([(z.real, z.imag) for z in arrow.points], [Path.MOVETO, *[Path.CURVE3] * 2])
+        curve = _curve(arrow.points)
         shape: Any = {"arrowstyle": "-|>", "mutation_scale": 14, "linewidth": 0.75 * arrow.width}
         dashes = (0, (3, 2)) if arrow.is_dashed else "-"
         axes.add_patch(FancyArrowPatch(path=curve, color=arrow.colour, linestyle=dashes, **shape))
@@ -34,3 +40,7 @@ def draw_graph(findings: Findings, axes: Any = None) -> Figure:
     axes.set_aspect("equal")
     axes.set_axis_off()
     return axes.figure
+
+
+def _curve(points: Sequence[complex]) -> Path:
+    return Path([(z.real, z.imag) for z in points], [Path.MOVETO, Path.CURVE3, Path.CURVE3])

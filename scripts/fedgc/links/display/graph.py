@@ -1,11 +1,11 @@
-"""Laying out the graph of links: processes on a circle, and a curved arrow for each link."""
+"""Laying out the links and couplings: processes on a circle, and a curve for each."""
 
 import cmath
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fedgc.links.findings import Link
+from fedgc.links.findings import Coupling, Findings, Link
 
 NODE_RADIUS = 9
 _LONGEST_LABEL = 26
@@ -46,11 +46,25 @@ class Arrow:
 
 
 @dataclass(frozen=True)
+class Tie:
+    """A coupling has no direction, and so no head."""
+
+    coupling: Coupling
+    points: tuple[complex, complex, complex]
+    colour = "#009e73"
+
+    @property
+    def path(self) -> str:
+        return _path(self.points)
+
+
+@dataclass(frozen=True)
 class Graph:
     """SVG coordinates as complex numbers, with the origin in the middle."""
 
     nodes: list[Node]
     arrows: list[Arrow]
+    ties: list[Tie]
     width: float
     height: float
 
@@ -60,7 +74,8 @@ class Graph:
         return _path(_curve(centres[source], centres[target], len(centres)))
 
 
-def lay_out(processes: Sequence[str], links: Sequence[Link]) -> Graph:
+def lay_out(findings: Findings) -> Graph:
+    processes, links = findings.processes, findings.links
     firm, weak = ([link for link in links if link.grade == grade] for grade in ("firm", "weak"))
     # Weak links lie underneath, and are left out where they would bury the firm ones.
     links = weak + firm if len(weak) <= len(processes) else firm
@@ -80,20 +95,27 @@ def lay_out(processes: Sequence[str], links: Sequence[Link]) -> Graph:
         )
         for link in links
     ]
+    ties = [
+        Tie(x, _curve(nodes[x.a].centre, nodes[x.b].centre, len(processes), has_head=False))
+        for x in findings.couplings or ()
+    ]
     label_room = 30 + _LETTER_WIDTH * max(len(node.label) for node in nodes.values())
     reach = max(abs(node.centre.imag) for node in nodes.values())
-    return Graph(list(nodes.values()), arrows, 2 * (radius + label_room), 2 * (reach + 45))
+    return Graph(list(nodes.values()), arrows, ties, 2 * (radius + label_room), 2 * (reach + 45))
 
 
 def _path(points: Sequence[complex]) -> str:
     return "M{} Q{} {}".format(*(f"{z.real:.1f},{z.imag:.1f}" for z in points))
 
 
-def _curve(source: complex, target: complex, nodes: int) -> tuple[complex, complex, complex]:
+def _curve(
+    source: complex, target: complex, nodes: int, has_head: bool = True
+) -> tuple[complex, complex, complex]:
     """Bent inwards, clear of the nodes between, and to one side, clear of the opposite link."""
     inwards = 0.3 if nodes > _ROOMY_RING else 0
     middle, chord = (source + target) / 2, target - source
-    control = (1 - inwards * min(abs(chord) / abs(source), 1)) * middle + 0.1j * chord
+    control = (1 - inwards * min(abs(chord) / abs(source), 1)) * middle + 0.1j * chord * has_head
     start = source + (NODE_RADIUS + 3) * (control - source) / abs(control - source)
-    end = target + (NODE_RADIUS + _ARROW_LENGTH) * (control - target) / abs(control - target)
+    gap = _ARROW_LENGTH if has_head else 3
+    end = target + (NODE_RADIUS + gap) * (control - target) / abs(control - target)
     return start, control, end

@@ -38,7 +38,7 @@ def templates(
         strongest_tags={(x.source, x.target): x for x in reversed(effects)},
         links=wording.ranked(findings.links),
         headline=wording.headline(findings.links),
-        graph=lay_out(list(findings.processes), findings.links),
+        graph=lay_out(findings),
         node_radius=NODE_RADIUS,
     )
     return environment

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from fedgc.links.findings import Link
+from fedgc.reading.notes import listing
 
 
 def verdict(link: Link) -> str:
@@ -38,9 +39,20 @@ def headline(links: Sequence[Link]) -> str:
         sentences.append(f"For {doubtful} of them, read the warning first.")
     if weak := sum(link.grade == "weak" for link in tested):
         sentences.append(f"{weak} {'shows' if weak == 1 else 'show'} a weak one.")
+    if unseen := sum(link.status == "doubtful" and not link.detected for link in tested):
+        sentences.append(f"In {unseen}, a link could have gone unseen.")
     if untested := len(links) - len(tested):
         sentences.append(f"{untested} more could not be tested.")
     return " ".join(sentences)
+
+
+def doubts(links: Sequence[Link]) -> list[str]:
+    """Each warning once, after the directions that it concerns."""
+    concerned: dict[str, list[str]] = {}
+    for link in ranked(links):
+        for line in link.warnings:
+            concerned.setdefault(line, []).append(f"{link.source} → {link.target}")
+    return [f"{listing(pairs)}: {line}" for line, pairs in concerned.items()]
 
 
 def listed(names: Sequence[str]) -> str:

@@ -6,13 +6,18 @@ from itertools import permutations
 
 from fedgc.core.errors import FedGCError
 from fedgc.links.findings import Findings, Link, Sender
-from fedgc.links.message import Message, StateMessage, blind_spots
+from fedgc.links.message import Message, StateMessage, blind_spots, glitch_notes
 from fedgc.links.server.alignment import Aligned, align
-from fedgc.links.server.evidence import Pair, Tested
+from fedgc.links.server.evidence import Pair, Scale, Tested
+from fedgc.links.server.grades import graded
 from fedgc.links.server.state_test.testing import state_evidence
 from fedgc.links.server.surprise_test.model import SurpriseModel
-from fedgc.links.server.surprise_test.testing import surprise_evidence
-from fedgc.links.server.verdicts import judged
+from fedgc.links.server.surprise_test.testing import (
+    coarser_evidence,
+    surprise_evidence,
+    surprise_stack,
+)
+from fedgc.links.server.verdicts import Circumstances, judged
 from fedgc.links.settings import EdgeSettings
 
 _NOTHING_TO_TEST = (
@@ -34,22 +39,31 @@ def conclude(
         )
     # By name, so that the order of the messages cannot settle a tie.
     active = sorted((m for m in messages if m.order), key=lambda message: message.process)
-    blind = {message.process: blind_spots(message) for message in messages}
-    tested, interval, left_out = Tested(), None, [line for own in blind.values() for line in own]
+    tested, interval, scales = Tested(), None, list[Scale]()
+    left_out = [
+        line for message in messages for line in (*blind_spots(message), *glitch_notes(message))
+    ]
     if len(active) > 1:
         aligned = align({message.process: message.clock for message in active})
-        tested, interval = _tested(active, aligned, settings.max_lag), aligned.interval
+        (tested, scales), interval = _tested(active, aligned, settings.max_lag), aligned.interval
         offsets = [*offsets, *aligned.offsets]
         left_out += aligned.warnings
-    warnings = [*offsets, *left_out]
-    if tested.evidence and tested.lags < (settings.max_lag or 0):
-        warnings.append(f"The record allows delays of up to {tested.lags} samples only.")
+    warnings, verdicts = [*offsets, *left_out], {}
+    if tested.evidence:
+        known = Circumstances(
+            messages=dict(zip(names, messages, strict=True)),
+            couplings=tested.couplings,
+            rows=tested.rows,
+            reach=max(scale.reach for scale in scales),
+            offsets=offsets,
+        )
+        verdicts = judged(graded(scales, tested.couplings, settings.fdr), known)
+        if tested.lags < (settings.max_lag or 0):
+            warnings.append(f"The record allows delays of up to {known.reach} samples only.")
     silent: dict[str | Pair, str] = {
         m.process: _NOTHING_TO_TEST.format(m.process) for m in messages if not m.order
     }
     tested = replace(tested, obstacles={**tested.obstacles, **silent})
-    drowned = [m.process for m in active if isinstance(m, StateMessage) and m.added_variance > 1]
-    verdicts = judged(tested, settings.fdr, offsets, drowned, blind)
     return Findings(
         links=[verdicts.get(pair) or _untestable(pair, tested) for pair in permutations(names, 2)],
         processes={message.process: _sender(message, tested) for message in messages},
@@ -61,6 +75,8 @@ def conclude(
         removed=tested.removed,
         equations=tested.equations,
         left_out=left_out,
+        couplings=tested.couplings,
+        reaches={str(scale.rows): scale.reach for scale in scales},
     ), tested.model
 
 
@@ -72,12 +88,18 @@ def surprise_model(messages: Sequence[Message], max_lag: int | None) -> Surprise
     return surprise_evidence(active, align({m.process: m.clock for m in active}), max_lag).model
 
 
-def _tested(messages: Sequence[Message], aligned: Aligned, max_lag: int | None) -> Tested:
+def _tested(
+    messages: Sequence[Message], aligned: Aligned, max_lag: int | None
+) -> tuple[Tested, list[Scale]]:
     """The test on states allows for sensor noise, but only if it knows every process that way."""
     states = [message for message in messages if isinstance(message, StateMessage)]
     if len(states) == len(messages):
-        return state_evidence(states, aligned, max_lag)
-    return surprise_evidence(messages, aligned, max_lag)
+        tested = state_evidence(states, aligned, max_lag)
+        stack = surprise_stack(messages, aligned, max_lag)[0] if tested.evidence else None
+    else:
+        tested = surprise_evidence(messages, aligned, max_lag)
+        stack = tested.model.stack if tested.model else None
+    return tested, [Scale(1, tested.lags, tested.evidence), *coarser_evidence(stack, max_lag)]
 
 
 def _untestable(pair: Pair, tested: Tested) -> Link:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from fedgc.links.findings import Equation, Removed, TagPair
+from fedgc.links.findings import Coupling, Equation, Removed, TagPair
 from fedgc.links.server.surprise_test.model import SurpriseModel
 
 Pair = tuple[str, str]
@@ -10,13 +10,15 @@ Pair = tuple[str, str]
 FEWEST_ROWS = 30
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Evidence:
     """For one ordered pair.
 
     Attributes
     ----------
     strength : the estimate and its 95% interval
+    plain_strength : that of the tested terms alone. The grades go by it, since a refit also
+        lifts faint links that are false.
     tags : the pairs of sensors that show it, the strongest first
     leads : whether the source's past says more of the target than its future does; None if the
         test allows for the sensors' noise, and so makes no mirror images
@@ -25,12 +27,24 @@ class Evidence:
 
     p_value: float
     strength: tuple[float, float, float]
+    plain_strength: float
     lag: int
     tags: list[TagPair]
     source_sensors: list[str]
     target_sensors: list[str]
     leads: bool | None
     together: float
+    method: str
+    scale: int = 1
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The evidence in means of some `rows`, for delays of up to `reach` of the record's samples."""
+
+    rows: int
+    reach: int
+    evidence: dict[Pair, Evidence]
 
 
 @dataclass(frozen=True)
@@ -54,6 +68,7 @@ class Tested:
     lags: int = 0
     removed: Removed = field(default_factory=Removed)
     model: SurpriseModel | None = None
+    couplings: list[Coupling] = field(default_factory=list)
 
 
 def too_short(rows: int, needed: int) -> str:

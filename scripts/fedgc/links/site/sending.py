@@ -9,6 +9,7 @@ from fedgc.core.errors import FedGCError
 from fedgc.core.privacy.accounting import PrivacyBudget
 from fedgc.links.message import Message, SegmentClock
 from fedgc.links.settings import FEW_SERIES, MOST_SERIES, EdgeSettings
+from fedgc.links.site.glitches import without_glitches
 from fedgc.links.site.state_message import state_message, with_privacy
 from fedgc.links.site.surprise_message import surprise_message
 from fedgc.reading.record import Record
@@ -23,8 +24,13 @@ def site_message(
     ((process, columns),) = record.processes.items()
     clock = SegmentClock.of_rows(record.segment, record.step, record.time)
     # One layout in memory, so that the workflow and a notebook round alike.
-    scaled, varying = _standardised(np.asfortranarray(record.values))
+    values, glitches = np.asfortranarray(record.values), dict[int, list[int]]()
+    # A private row may depend on no other reading, and is clipped in any case.
+    if not budget:
+        values, glitches = without_glitches(values)
+    scaled, varying = _standardised(values)
     given = np.array(list(record.inputs.values())).reshape(len(record.inputs), len(scaled)).T
+    given, in_inputs = without_glitches(given)
     inputs, acting = _standardised(given)
     names = [columns[i] for i in varying]
     if budget and acting:
@@ -43,7 +49,12 @@ def site_message(
         message = with_privacy(states, budget) if budget else states
     else:
         message = surprise_message(process, names, scaled, inputs, clock, most)
-    unsent = replace(message.unsent, incomplete=record.incomplete.get(process, []))
+    unsent = replace(
+        message.unsent,
+        incomplete=record.incomplete.get(process, []),
+        glitches={columns[i]: rows for i, rows in glitches.items()}
+        | {[*record.inputs][i]: rows for i, rows in in_inputs.items()},
+    )
     return replace(message, unsent=unsent, in_utc=record.in_utc)
 
 

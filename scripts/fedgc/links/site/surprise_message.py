@@ -11,6 +11,7 @@ from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.lagged_moments import REPEATED, Mask, rows_since_break
 from fedgc.links.message import SegmentClock, SurpriseMessage, Unsent
 from fedgc.links.settings import MOST_SERIES
+from fedgc.links.site.input_share import input_share
 from fedgc.links.site.own_past import fit_own_past, surprises
 
 # A reading that its past predicts this closely is a fixed cycle or ramp.
@@ -47,6 +48,7 @@ def surprise_message(
         sensor_of=modelled[sent + swinging],
         swings=len(swinging),
         warm_up=model.lags,
+        input_share=input_share(sensors, inputs),
         unsent=Unsent(beyond_cap=len(names) - len(modelled) + len(distinct) - len(sent)),
     )
 

@@ -4,15 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedgc.core.arrays import Vector
 from fedgc.core.lagged_moments import rows_since_break
 from fedgc.core.progress import progress
 from fedgc.links.findings import Findings
+from fedgc.links.site.glitches import without_glitches
 from fedgc.links.tags.sources import true_source
-from fedgc.links.tags.step_response import StepResponse, step_response
+from fedgc.links.tags.step_response import Held, StepResponse, step_response
 from fedgc.reading.record import Record
 
 _MOST_HELD_STILL = 6
+_LAG_MARGIN, _WIDEST_MARGIN = 4, 16
 
 
 @dataclass(frozen=True)
@@ -56,55 +57,74 @@ def from_messages(findings: Findings) -> list[TagEffect]:
 
 
 def from_record(findings: Findings, record: Record) -> list[TagEffect]:
-    readings, effects = _Readings(record), list[TagEffect]()
-    for effect in progress(from_messages(findings), "naming tags", unit="pair"):
-        if refined := readings.with_true_source(effect, effects):
+    readings, sent, effects = _Readings(record), from_messages(findings), list[TagEffect]()
+    scales = {(link.source, link.target): link.scale for link in findings.links}
+    for i, effect in enumerate(progress(sent, "naming tags", unit="pair")):
+        later = [x for x in sent[i:] if x.source != effect.source]
+        scale = scales[effect.source, effect.target]
+        if refined := readings.with_true_source(effect, effects, later, scale):
             effects.append(refined)
-    return [readings.with_response(x, effects) for x in progress(effects, "gains", unit="pair")]
+    for i in progress(range(len(effects)), "gains", unit="pair"):
+        effects[i] = readings.with_response(effects[i], effects)
+    return effects
 
 
 class _Readings:
     def __init__(self, record: Record) -> None:
-        self.record, self.depth = record, rows_since_break(record.segment)
-        self.inputs = [(x - x.mean()) / x.std() for x in record.inputs.values() if np.ptp(x)]
+        self.record = replace(record, values=without_glitches(record.values)[0])
+        self.depth = rows_since_break(record.segment)
+        inputs = (without_glitches(x[:, None])[0][:, 0] for x in record.inputs.values())
+        self.inputs = [((x - x.mean()) / x.std(), 0) for x in inputs if np.ptp(x)]
 
-    def of(self, process: str, sensor: str) -> Vector:
-        return self.record.column(process, sensor)[0]
-
-    def with_true_source(self, effect: TagEffect, earlier: list[TagEffect]) -> TagEffect | None:
+    def with_true_source(
+        self, effect: TagEffect, earlier: list[TagEffect], later: list[TagEffect], scale: int
+    ) -> TagEffect | None:
         """None if the link's stronger pairs account for this one."""
         if not effect.is_linear:
             return effect
         same_link = [x for x in earlier if (x.source, x.target) == (effect.source, effect.target)]
-        taken = [x.source_sensor for x in same_link if x.target_sensor == effect.target_sensor]
+        taken = [x for x in same_link if x.target_sensor == effect.target_sensor]
+        rivals = [x for x in earlier + later if x.source != effect.source]
         names = self.record.processes[effect.source]
+        # The server tries long delays more sparsely, and sees them in whole means.
+        margin = max(_LAG_MARGIN, scale, min(effect.delay // 4, _WIDEST_MARGIN))
         found = true_source(
             self.record.of_process(effect.source),
             names.index(effect.source_sensor),
-            effect.delay,
-            self.of(effect.target, effect.target_sensor),
+            range(max(effect.delay - margin, 1), effect.delay + margin + 1),
+            self.record.column(effect.target, effect.target_sensor)[0],
             self.record.of_process(effect.target),
-            [self.of(effect.source, sensor) for sensor in taken],
+            self._held(taken + _other_drivers(effect, rivals)),
             self.depth,
         )
-        if found is None or names[found[0]] in taken:
+        if found is None or names[found[0]] in (x.source_sensor for x in taken):
             return None if same_link else effect
         return replace(effect, source_sensor=names[found[0]], delay=found[1])
 
     def with_response(self, effect: TagEffect, effects: list[TagEffect]) -> TagEffect:
         """The inputs and the process's other firm drivers are held still."""
         ends = (effect.source, effect.source_sensor), (effect.target, effect.target_sensor)
-        drivers = [
-            (x.source, x.source_sensor) for x in effects if x.is_firm and x.target == effect.target
-        ]
-        others = [self.of(*tag) for tag in dict.fromkeys(drivers) if tag != ends[0]]
-        others = [*others[:_MOST_HELD_STILL], *self.inputs]
-        held = np.reshape(others, (len(others), len(self.depth))).T
+        others = [*self._held(_other_drivers(effect, effects)), *self.inputs]
         (source, source_unit), (target, target_unit) = (self.record.column(*tag) for tag in ends)
         response = effect.is_linear and step_response(
-            source, target, held, self.depth, effect.delay
+            source, target, others, self.depth, effect.delay
         )
         if not response:
             return effect
         band = response.band * target_unit / source_unit
         return replace(effect, delay=response.delay, response=replace(response, band=band))
+
+    def _held(self, drivers: list[TagEffect]) -> list[Held]:
+        """From a little before each one's delay, which may be late by that much."""
+        return [
+            (self.record.column(x.source, x.source_sensor)[0], max(x.delay - 2, 1)) for x in drivers
+        ]
+
+
+def _other_drivers(effect: TagEffect, effects: list[TagEffect]) -> list[TagEffect]:
+    """One firm pair for each other sensor that drives the process, those of its sensor first."""
+    firm = [x for x in effects if x.is_firm and x.target == effect.target]
+    drivers = {(effect.source, effect.source_sensor): effect}
+    for x in sorted(firm, key=lambda x: x.target_sensor != effect.target_sensor):
+        drivers.setdefault((x.source, x.source_sensor), x)
+    return list(drivers.values())[1 : 1 + _MOST_HELD_STILL]

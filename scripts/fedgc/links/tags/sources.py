@@ -3,15 +3,18 @@
 A sensor's surprise also reaches its neighbours, so messages alone may name one of those.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.lagged_moments import affordable_lags, box_moments, boxes_in, residual_weights
 from fedgc.links.site.own_past import box_ends_up_to
+from fedgc.links.tags.step_response import Held
 
 _MOST_NEIGHBOURS = 12
 _MOST_RIVALS = 8
-_LAG_MARGIN = 4
+_OWN_PAST = 16
 _ROWS_PER_REGRESSOR = 8
 _ENOUGH_EVIDENCE = 15
 
@@ -27,26 +30,30 @@ def closest(values: Matrix, reading: Vector, most: int) -> Indices:
 def true_source(
     sources: Matrix,
     named: int,
-    lag: int,
+    delays: range,
     target: Vector,
     neighbours: Matrix,
-    taken: list[Vector],
+    others: Sequence[Held],
     depth: Indices,
 ) -> tuple[int, int] | None:
-    """The sensor like the `named` one, and the lag near `lag`, that best predict `target`.
+    """The sensor like the `named` one, and the one of the `delays`, that best predict `target`.
 
-    The target's own process, `neighbours`, and the sources already `taken` are conditioned on.
-    There is no answer if they leave nothing to explain.
+    The target's own process, `neighbours`, and its `others` drivers are conditioned on. There is
+    no answer if they leave nothing to explain.
     """
-    lags = affordable_lags(depth, lag + _LAG_MARGIN, _ROWS_PER_REGRESSOR)
+    # Each reading is moved up to its first lag, so that a long delay needs no long window.
+    depth = np.maximum(depth + 1 - max([delays[0], *(first for _, first in others)]), 0)
+    if np.count_nonzero(depth) < _ROWS_PER_REGRESSOR * len(delays):
+        return None
+    lags = affordable_lags(depth, max(len(delays), min(delays[-1], _OWN_PAST)), _ROWS_PER_REGRESSOR)
     ends, rows = box_ends_up_to(lags), int(np.count_nonzero(depth >= lags))
     room = min(max(rows // (_ROWS_PER_REGRESSOR * len(ends)), 1), _MOST_NEIGHBOURS)
-    known = np.column_stack([neighbours[:, closest(neighbours, target, room)], *taken])
+    moved = [np.roll(reading, first - 1) for reading, first in others[:room]]
+    known = np.column_stack([neighbours[:, closest(neighbours, target, room)], *moved])
     rivals, width = closest(sources, sources[:, named], _MOST_RIVALS), known.shape[1]
-    tried = [(i, k) for i in range(len(rivals)) for k in range(max(lag - _LAG_MARGIN, 1), lags + 1)]
-    if not tried:
-        return named, lag
-    values = np.column_stack([known, sources[:, rivals], np.ones(len(target)), target])
+    tried = [(i, k) for i in range(len(rivals)) for k in range(1, min(len(delays), lags) + 1)]
+    candidates = np.roll(sources[:, rivals], delays[0] - 1, axis=0)
+    values = np.column_stack([known, candidates, np.ones(len(target)), target])
     given = [box for column in range(width) for box in boxes_in(column, ends)]
     given.append((values.shape[1] - 2, 0, 0))
     boxes = [*given, *((width + i, k, k) for i, k in tried), (values.shape[1] - 1, 0, 0)]
@@ -55,4 +62,4 @@ def true_source(
     left = weights.T @ moments @ weights + 1e-12 * np.eye(len(tried) + 1)
     evidence = rows * left[-1, :-1] ** 2 / (np.diag(left)[:-1] * left[-1, -1])
     rival, lag = tried[int(evidence.argmax())]
-    return (int(rivals[rival]), lag) if evidence.max() > _ENOUGH_EVIDENCE else None
+    return (int(rivals[rival]), delays[lag - 1]) if evidence.max() > _ENOUGH_EVIDENCE else None

@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from fedgc.core.arrays import Matrix, Vector
-from fedgc.core.lagged_moments import affordable_lags
+from fedgc.core.lagged_moments import affordable_lags, residual_weights
 from fedgc.core.progress import progress
 from fedgc.links.findings import Equation, Removed, TagPair
 from fedgc.links.message import StateMessage
 from fedgc.links.server.alignment import Aligned
+from fedgc.links.server.couplings import Errors, couplings_among, judged_stretches
 from fedgc.links.server.evidence import FEWEST_ROWS, Evidence, Pair, Tested, only_a_cycle, too_short
 from fedgc.links.server.state_test import misfit_warnings as misfit
 from fedgc.links.server.state_test.cycles.patterns import Patterns
@@ -78,7 +79,18 @@ def state_evidence(
         strength = effect.strength, effect.low, effect.high
         together = float(np.linalg.svdvals(errors[source] @ errors[target].T).max(initial=0))
         leads = None if len(known) == len(testable) else False
-        evidence[pair] = Evidence(p_value, strength, lag, tags, sources, targets, leads, together)
+        evidence[pair] = Evidence(
+            p_value=p_value,
+            strength=strength,
+            plain_strength=effect.strength,
+            lag=lag,
+            tags=tags,
+            source_sensors=sources,
+            target_sensors=targets,
+            leads=leads,
+            together=together,
+            method="states",
+        )
     removed = Removed(
         patterns.period if patterns.period > 1 else None,
         [1 / frequency for frequency in patterns.lines],
@@ -95,6 +107,7 @@ def state_evidence(
         lagged.rows,
         lagged.lags,
         removed,
+        couplings=couplings_among(_errors(lagged, m, messages[m], fits[m]) for m in testable),
     )
 
 
@@ -155,6 +168,20 @@ def _test_without_drift(
     if not is_left or is_repeated(drift_free, given, tested):
         return 1.0
     return score_test(drift_free, target, given, tested)
+
+
+def _errors(lagged: LaggedStates, process: int, message: StateMessage, fit: TargetFit) -> Errors:
+    """The states' errors as the sensors nearest to them show them. Private ones have no names."""
+    weights = residual_weights(lagged.observed(fit.terms), lagged.width(fit.terms[:-1]))
+    stretches, loadings = judged_stretches(len(lagged.used)), lagged.processes[process].loadings
+    pieces = zip(lagged.pieces(fit.terms, stretches), stretches, strict=True)
+    errors = weights.T @ np.hstack([piece[:, lagged.used[rows]] for piece, rows in pieces])
+    if not loadings.any():
+        return Errors(message.process, [""] * len(errors), errors)
+    nearest = np.unique(np.abs(loadings).argmax(axis=0))
+    return Errors(
+        message.process, [message.sensors[i] for i in nearest], loadings[nearest] @ errors
+    )
 
 
 def _most_involved(sensors: list[str], shares: Vector) -> list[str]:

@@ -13,13 +13,14 @@ from fedgc.links.server.surprise_test.strength import BlockFit
 class ProcessModel:
     """The regression of one process's `surprises` on the `chosen` terms.
 
-    `sources` has, for each source with a term of real use, masks of the terms given and of its own.
+    `sources` has, for each source with a term of real use, masks of the terms given and of its own,
+    and its whole gain.
     """
 
     surprises: Indices
     chosen: list[Term]
     fit: BlockFit
-    sources: dict[str, tuple[Mask, Mask]]
+    sources: dict[str, tuple[Mask, Mask, float]]
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,13 @@ class Responses:
     poles: Vector
     shares: Vector
 
+    def from_onset(self, onset: int) -> list[int]:
+        """For each pole, the last response that has begun by this lag."""
+        has_begun = (self.poles == np.unique(self.poles)[:, None]) & (self.onsets <= onset)
+        return [int(np.flatnonzero(each)[-1]) for each in has_begun]
 
+
+@lru_cache(8)
 def responses_up_to(lags: int) -> Responses:
     every = np.arange(1, lags + 1)
     later = (_DENSE_ONSETS * _ONSET_RATIO ** np.arange(60)).round()
@@ -76,6 +82,21 @@ class Terms:
     def with_present(self, series: int) -> Matrix:
         """The covariance of one series with every term, as (series, responses)."""
         return self.products[1:, series].T @ self.responses.taps.T
+
+    def moments(self, terms: Sequence[Term], present: Indices) -> Matrix:
+        """The covariance matrix of some terms, and after them of some series' present values."""
+        series, responses = np.array(terms).T
+        (some, place), (shapes, shape) = (
+            np.unique(x, return_inverse=True) for x in (series, responses)
+        )
+        two_sided = np.array([self._two_sided(i)[some] for i in some.tolist()])
+        among = np.empty((len(terms), len(terms)))
+        for i, response in enumerate(shapes.tolist()):
+            with_each = two_sided[place[shape == i]] @ self._overlap(response)[:, shapes]
+            among[shape == i] = with_each[:, place, shape]
+        products = self.products[:, present]
+        cross = np.einsum("kpt,tk->pt", products[1:, :, series], self.responses.taps[responses])
+        return np.block([[among, cross.T], [cross, products[0][:, present]]])
 
     def values(self, terms: Sequence[Term], start: int, stop: int) -> Matrix:
         """(terms, time) over one stretch."""

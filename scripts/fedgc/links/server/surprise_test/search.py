@@ -49,9 +49,14 @@ class Source:
     carriers: list[Carrier]
     stand_ins: list[Term]
 
+    @property
+    def p_value(self) -> float:
+        return min(carrier.p_value for carrier in self.carriers)
+
 
 class Search:
-    def __init__(self, stack: Stack) -> None:
+    def __init__(self, stack: Stack, worth_testing: float = _WORTH_TESTING) -> None:
+        self.processes, self._worth_testing = list(dict.fromkeys(stack.process)), worth_testing
         self.stack, self.terms = stack, Terms(stack.series, len(stack.rows), stack.lags)
         self._weights = np.where(stack.is_swing, _SWING_SHARE, 1.0)
         self._shares = np.outer(self._weights, self.terms.responses.shares)
@@ -62,7 +67,7 @@ class Search:
         # so three huge steps must not crowd out a steady coupling.
         peakedness = np.sum(self.terms.responses.taps**4, axis=1)
         self._spikiness = (3 + np.outer(self._kurtosis - 3, peakedness)) / self.terms.rows
-        self._members = {process: stack.of(process) for process in dict.fromkeys(stack.process)}
+        self._members = {process: stack.of(process) for process in self.processes}
 
     def into(self, target: str) -> tuple[list[Term], dict[str, Source]]:
         """The terms that predict a process, best first, and what was found of each source."""
@@ -127,7 +132,7 @@ class Search:
             best = min((p for p, _ in tested), default=1.0)
             if tested and p_value >= (max(best, _WORTH_LISTING) if candidate.is_chosen else best):
                 continue
-            if p_value < _WORTH_TESTING:
+            if p_value < self._worth_testing:
                 # A third process's term that just missed the fit must not decide the verdict.
                 own = self._members[self.stack.process[candidate.term[0]]]
                 fit = candidate.without_source.with_rival(candidate.term, own)

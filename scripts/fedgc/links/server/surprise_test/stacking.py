@@ -1,7 +1,7 @@
 """All sites' series side by side, on the rows where each has a surprise."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,7 @@ class Stack:
     is_row : (time,) false on those zeros
     rows : (rows,) which of the aligned rows the others are
     process, sensor, is_swing : (series,) where each comes from
+    scale : how many of the record's rows each row is the mean of
     """
 
     series: Matrix
@@ -39,6 +40,7 @@ class Stack:
     process: list[str]
     sensor: list[str]
     is_swing: Mask
+    scale: int = 1
 
     def of(self, process: str) -> Indices:
         return np.flatnonzero([owner == process for owner in self.process])
@@ -69,13 +71,9 @@ def warm_rows(messages: Sequence[SurpriseMessage], aligned: Aligned) -> Indices:
 def stacked(
     messages: Sequence[SurpriseMessage], aligned: Aligned, rows: Indices, max_lag: int | None
 ) -> Stack:
-    segment = np.cumsum((np.diff(rows, prepend=-2) > 1) | (aligned.depth[rows] == 0)) - 1
-    lengths = np.bincount(segment)
-    wanted = max_lag or min(_USUAL_LAGS, len(rows) // _ROWS_PER_USUAL_LAG)
-    room = min(len(rows) // _ROWS_PER_ASKED_LAG, _MOST_PADDING * len(rows) // len(lengths))
-    lags = max(min(wanted, room, int(lengths.max()) - 1), 1)
-    is_row = np.zeros(len(rows) + lags * len(lengths), dtype=bool)
-    is_row[places := np.arange(len(rows)) + lags * segment] = True
+    is_first = (np.diff(rows, prepend=-2) > 1) | (aligned.depth[rows] == 0)
+    is_row, lags = _padded(is_first, max_lag)
+    places = np.flatnonzero(is_row)
     series = np.zeros((sum(m.order for m in messages), len(is_row)), dtype=np.float32)
     process, sensor, is_swing = list[str](), [], []
     for message in messages:
@@ -88,6 +86,49 @@ def stacked(
             sensor.append(message.sensors[message.sensor_of[i]])
             is_swing.append(i >= message.order - message.swings)
     return Stack(series, is_row, rows, lags, process, sensor, np.array(is_swing))
+
+
+def means_of(stack: Stack, size: int, fewest: int, max_lag: int | None) -> Stack | None:
+    """The surprises' means over `size` rows each, if `fewest` such means are unbroken.
+
+    Unlike means of readings, these cannot make an effect seem to come before its cause.
+    """
+    places = np.flatnonzero(stack.is_row)
+    depth = rows_since_break(places - np.arange(len(places)))
+    last = np.flatnonzero(depth % size == size - 1)
+    is_first, scale = depth[last] < size, size * stack.scale
+    if np.count_nonzero(~is_first) < fewest or (max_lag and max_lag < scale):
+        return None
+    is_row, lags = _padded(is_first, max_lag and max_lag // scale)
+    kept, members = np.flatnonzero(~stack.is_swing), places[last] - np.arange(size)[:, None]
+    series = np.zeros((len(kept), len(is_row)), dtype=np.float32)
+    for into, each in zip(series, kept, strict=True):
+        sums = stack.series[each].take(members).sum(axis=0)
+        sums -= sums.mean()
+        into[is_row] = sums / np.sqrt(max(sums @ sums / len(sums), 1e-6))
+    return replace(
+        stack,
+        series=series,
+        is_row=is_row,
+        rows=stack.rows[last],
+        lags=lags,
+        process=[stack.process[i] for i in kept],
+        sensor=[stack.sensor[i] for i in kept],
+        is_swing=stack.is_swing[kept],
+        scale=scale,
+    )
+
+
+def _padded(is_first: Mask, max_lag: int | None) -> tuple[Mask, int]:
+    """Where the rows lie once each segment has its zeros, and how many lags that allows."""
+    segment, rows = np.cumsum(is_first) - 1, len(is_first)
+    lengths = np.bincount(segment)
+    wanted = max_lag or min(_USUAL_LAGS, rows // _ROWS_PER_USUAL_LAG)
+    room = min(rows // _ROWS_PER_ASKED_LAG, _MOST_PADDING * rows // len(lengths))
+    lags = max(min(wanted, room, int(lengths.max()) - 1), 1)
+    is_row = np.zeros(rows + lags * len(lengths), dtype=bool)
+    is_row[np.arange(rows) + lags * segment] = True
+    return is_row, lags
 
 
 @compiled

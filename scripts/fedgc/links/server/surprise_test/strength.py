@@ -11,15 +11,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.core.arrays import Indices, Matrix
 from fedgc.core.lagged_moments import Mask
 from fedgc.links.server.surprise_test.responses import Term, Terms
 
 BLOCKS = 50
 _QUANTILE = 2.01  # Student's t at 97.5%, with the blocks' 49 degrees of freedom
 # Two sensors with nearly the same surprise would make their tiny difference count as a third.
-ERROR_FLOOR = 0.03
-_RIDGE = 1e-4
+_ERROR_FLOOR = 0.03
+RIDGE = 1e-4
 # What a term gains by having been picked from many, in χ² units.
 _GAIN_FROM_SEARCH = 10
 
@@ -42,13 +42,13 @@ class BlockFit:
         """(terms + surprises, surprises): weights that give the errors from the `used` terms."""
         moments, kept = self.moments, np.flatnonzero(used)
         weights = np.eye(len(moments))[:, self.terms :]
-        gram = moments[np.ix_(kept, kept)] + _RIDGE * np.eye(len(kept))
+        gram = moments[np.ix_(kept, kept)] + RIDGE * np.eye(len(kept))
         weights[kept] = -np.linalg.solve(gram, moments[kept, self.terms :])
         return weights
 
     def precision(self, errors: Matrix) -> Matrix:
-        covariance = errors.T @ self.moments @ errors
-        return np.linalg.inv(covariance + ERROR_FLOOR * np.eye(len(covariance)))
+        variances, directions = np.linalg.eigh(errors.T @ self.moments @ errors)
+        return directions / np.maximum(variances, _ERROR_FLOOR) @ directions.T
 
     def bias(self, is_source: Mask) -> float:
         """What a source's terms would gain by chance, in ``log det``."""
@@ -58,6 +58,25 @@ class BlockFit:
     @cached_property
     def moments(self) -> Matrix:
         return self.sums.sum(axis=0, dtype=float) / self.rows.sum()
+
+
+@dataclass(frozen=True)
+class Gain:
+    """A link's ``log det Q₀ / det Q`` beyond chance, and the standard error of its root."""
+
+    value: float
+    error: float
+
+    def strength(self, is_evident: bool) -> tuple[float, float, float]:
+        """The estimate, low and high. The root is nearly normal, even for a weak link."""
+        roots = np.sqrt(self.value) + _QUANTILE * self.error * np.array([0, -1, 1])
+        estimate, low, high = (-np.expm1(-(np.maximum(roots, 0) ** 2))).tolist()
+        return estimate, low * is_evident, high
+
+
+def log_spread(covariance: Matrix) -> Matrix:
+    """``log det``, of one matrix or of a stack, with the floor under each eigenvalue."""
+    return np.log(np.maximum(np.linalg.eigvalsh(covariance), _ERROR_FLOOR)).sum(axis=-1)
 
 
 def block_fit(
@@ -72,8 +91,8 @@ def block_fit(
     return BlockFit(sums, np.diff(edges), len(chosen))
 
 
-def strength_of(fit: BlockFit, is_given: Mask, is_source: Mask, is_evident: bool) -> Vector:
-    """The estimate, low and high. The masks are over the terms."""
+def gain_of(fit: BlockFit, is_given: Mask, is_source: Mask, is_evident: bool) -> Gain:
+    """The masks are over the terms."""
     rows, reduced, errors = (
         int(fit.rows.sum()),
         fit.errors(is_given),
@@ -87,6 +106,4 @@ def strength_of(fit: BlockFit, is_given: Mask, is_source: Mask, is_evident: bool
     influence = influence - influence.sum() * fit.rows / rows
     error = np.sqrt(influence @ influence * BLOCKS / (BLOCKS - 1)) / rows
     bias = min(fit.bias(is_source), gain * (0.9 if is_evident else 1))
-    # The root of the gain is nearly normal, even for a weak link.
-    roots = np.sqrt(gain - bias) + _QUANTILE * error / (2 * np.sqrt(gain)) * np.array([0, -1, 1])
-    return -np.expm1(-(np.maximum(roots, 0) ** 2)) * [1, is_evident, 1]
+    return Gain(float(gain - bias), float(error / (2 * np.sqrt(gain))))

@@ -1,6 +1,7 @@
 """From the sites' surprises to the evidence for every ordered pair."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,48 +10,90 @@ from fedgc.core.progress import progress
 from fedgc.links.findings import Equation, Removed, TagPair
 from fedgc.links.message import Message
 from fedgc.links.server.alignment import Aligned
-from fedgc.links.server.evidence import FEWEST_ROWS, Evidence, Pair, Tested, only_a_cycle, too_short
+from fedgc.links.server.couplings import Errors, couplings_among, judged_stretches
+from fedgc.links.server.evidence import (
+    FEWEST_ROWS,
+    Evidence,
+    Pair,
+    Scale,
+    Tested,
+    only_a_cycle,
+    too_short,
+)
 from fedgc.links.server.surprise_test.model import ProcessModel, SurpriseModel
-from fedgc.links.server.surprise_test.search import Carrier, Search
+from fedgc.links.server.surprise_test.refit import whole_gains
+from fedgc.links.server.surprise_test.responses import Term
+from fedgc.links.server.surprise_test.search import Carrier, Search, Source
 from fedgc.links.server.surprise_test.spectral_lines import remove_lines
-from fedgc.links.server.surprise_test.stacking import as_surprises, stacked, warm_rows
-from fedgc.links.server.surprise_test.strength import BLOCKS, block_fit, strength_of
+from fedgc.links.server.surprise_test.stacking import (
+    Stack,
+    as_surprises,
+    means_of,
+    stacked,
+    warm_rows,
+)
+from fedgc.links.server.surprise_test.strength import BLOCKS, block_fit, gain_of
 
 _ROWS_PER_TERM = 8
 _MOST_TERMS = 600
 _INTERVAL_LEVEL = 0.05
+_COARSER_SCALES, _SCALE_RATIO, _FEWEST_MEANS = 3, 4, 300
 _TWINS = 0.9
 _MOST_SENSORS_NAMED = 3
 
 
 def surprise_evidence(sent: Sequence[Message], aligned: Aligned, max_lag: int | None) -> Tested:
+    """At the record's own scale."""
+    stack, tested = surprise_stack(sent, aligned, max_lag)
+    if stack is None:
+        return tested
+    search, evidence, equations, fits = Search(stack), dict[Pair, Evidence](), {}, {}
+    for target in progress(search.processes, "testing links", unit="process"):
+        into, equations[target], fits[target] = _links_into(search, target, *search.into(target))
+        evidence |= {(source, target): found for source, found in into.items()}
+    time = None if aligned.time is None else aligned.time[stack.rows]
+    model = SurpriseModel(stack, search.terms, fits, aligned.step[stack.rows], time)
+    couplings = couplings_among(_errors(model))
+    return replace(tested, evidence=evidence, equations=equations, model=model, couplings=couplings)
+
+
+def surprise_stack(
+    sent: Sequence[Message], aligned: Aligned, max_lag: int | None
+) -> tuple[Stack | None, Tested]:
+    """The series to test, if there are any, and what is known before the test."""
     messages = [as_surprises(message) for message in sent]
     obstacles: dict[str | Pair, str] = {
         message.process: only_a_cycle(message.process) for message in messages if not message.order
     }
     if len(messages := [message for message in messages if message.order]) < 2:
-        return Tested(obstacles=obstacles)
-    names, rows = [message.process for message in messages], warm_rows(messages, aligned)
+        return None, Tested(obstacles=obstacles)
+    used, rows = {m.process: m.order for m in messages}, warm_rows(messages, aligned)
     if len(rows) < FEWEST_ROWS:
-        return Tested(obstacles=obstacles | dict.fromkeys(names, too_short(len(rows), FEWEST_ROWS)))
+        obstacles |= dict.fromkeys(used, too_short(len(rows), FEWEST_ROWS))
+        return None, Tested(obstacles=obstacles)
     stack = stacked(messages, aligned, rows, max_lag)
     removed = Removed(sinusoid_periods=remove_lines(stack), drift_terms=1)
-    search, evidence, equations = Search(stack), dict[Pair, Evidence](), {}
-    fits = {}
-    for target in progress(names, "testing links", unit="process"):
-        into, equations[target], fits[target] = _links_into(search, target)
-        evidence |= {(source, target): found for source, found in into.items()}
-    used = {message.process: message.order for message in messages}
-    time = None if aligned.time is None else aligned.time[rows]
-    model = SurpriseModel(stack, search.terms, fits, aligned.step[rows], time)
-    return Tested(
-        evidence, obstacles, used, [], {}, equations, len(rows), stack.lags, removed, model
-    )
+    return stack, Tested({}, obstacles, used, rows=len(rows), lags=stack.lags, removed=removed)
 
 
-def _links_into(search: Search, target: str) -> tuple[dict[str, Evidence], Equation, ProcessModel]:
+def coarser_evidence(stack: Stack | None, max_lag: int | None) -> Iterator[Scale]:
+    """The same test on means of ever more rows. Only the evident links are measured."""
+    for _ in range(_COARSER_SCALES):
+        if not (stack := stack and means_of(stack, _SCALE_RATIO, _FEWEST_MEANS, max_lag)):
+            return
+        search, evidence = Search(stack, _INTERVAL_LEVEL), dict[Pair, Evidence]()
+        for target in progress(search.processes, f"means of {stack.scale}", unit="process"):
+            ranked, sources = search.into(target)
+            if evident := {name: x for name, x in sources.items() if x.p_value < _INTERVAL_LEVEL}:
+                into = _links_into(search, target, ranked, evident)[0]
+                evidence |= {(source, target): found for source, found in into.items()}
+        yield Scale(stack.scale, stack.scale * stack.lags, evidence)
+
+
+def _links_into(
+    search: Search, target: str, ranked: list[Term], sources: Mapping[str, Source]
+) -> tuple[dict[str, Evidence], Equation, ProcessModel]:
     stack, responses = search.stack, search.terms.responses
-    ranked, sources = search.into(target)
     room = min(len(stack.rows) // _ROWS_PER_TERM, _MOST_TERMS)
     model = dict.fromkeys([*(x.carriers[0].term for x in sources.values()), *ranked[:room]])
     spare = (room - min(len(ranked), room)) // len(sources)
@@ -60,30 +103,58 @@ def _links_into(search: Search, target: str) -> tuple[dict[str, Evidence], Equat
     fit = block_fit(search.terms, chosen, targets, stack.is_row, edges)
     series, shapes = np.array(chosen).T
     owners, in_model = np.array(stack.process)[series], np.arange(len(chosen)) < len(model)
-    evidence, masks, useful = {}, {}, {stack.process[series] for series, _ in ranked}
-    for source, found in ((name, x.carriers) for name, x in sources.items()):
-        p_value = min(carrier.p_value for carrier in found)
-        is_given = (in_model & (owners != source)) | [term in stand_ins[source] for term in chosen]
-        is_source = in_model & (owners == source)
-        strength = strength_of(fit, is_given, is_source, p_value < _INTERVAL_LEVEL)
-        if source in useful or p_value < _INTERVAL_LEVEL:
-            masks[source] = is_given, is_source
-        tags, best = _tag_pairs(search, found), found[0]
+    masks = {
+        source: (
+            (in_model & (owners != source)) | [term in stand_ins[source] for term in chosen],
+            in_model & (owners == source),
+        )
+        for source in sources
+    }
+    onsets = {
+        name: int(responses.onsets[x.carriers[0].term[1]])
+        for name, x in sorted(sources.items(), key=lambda item: item[1].p_value)
+        if x.p_value < _INTERVAL_LEVEL
+    }
+    whole = whole_gains(stack, search.terms, target, chosen, masks, onsets) if onsets else {}
+    evidence, effects, useful = {}, {}, {stack.process[series] for series, _ in ranked}
+    for source, found in sources.items():
+        plain = gain_of(fit, *masks[source], source in onsets)
+        gain = replace(plain, value=max(whole.get(source, plain.value), plain.value / 2))
+        if source in useful or source in onsets:
+            effects[source] = *masks[source], gain.value
+        tags, best = _tag_pairs(search, found.carriers), found.carriers[0]
         evidence[source] = Evidence(
-            p_value,
-            tuple(strength.tolist()),
-            tags[0].lag,
-            tags,
-            _most_named([pair.source_sensor for pair in tags]),
-            _most_named([pair.target_sensor for pair in tags]),
-            search.leads(best),
-            abs(float(search.terms.products[0, best.target, best.term[0]])),
+            p_value=found.p_value,
+            strength=gain.strength(source in onsets),
+            plain_strength=float(-np.expm1(-plain.value)),
+            lag=tags[0].lag,
+            tags=tags,
+            source_sensors=_most_named([pair.source_sensor for pair in tags]),
+            target_sensors=_most_named([pair.target_sensor for pair in tags]),
+            leads=search.leads(best),
+            together=abs(float(search.terms.products[0, best.target, best.term[0]])),
+            method="surprises",
+            scale=stack.scale,
         )
     owners, series, shapes = owners[in_model].tolist(), series[in_model], shapes[in_model]
     place = series - [stack.process.index(owner) for owner in owners]
     slopes = -fit.errors(in_model)[: len(model)] * responses.taps[shapes].max(axis=1, keepdims=True)
     equation = Equation(owners, place, responses.onsets[shapes], responses.poles[shapes], slopes)
-    return evidence, equation, ProcessModel(targets, chosen, fit, masks)
+    return evidence, equation, ProcessModel(targets, chosen, fit, effects)
+
+
+def _errors(model: SurpriseModel) -> Iterator[Errors]:
+    """What the past of all processes leaves of each one's surprises."""
+    stack, stretches = model.stack, judged_stretches(len(model.stack.is_row))
+    for process, own in model.processes.items():
+        weights = own.fit.errors(np.ones(len(own.chosen), dtype=bool)).T.astype(np.float32)
+        values = [
+            np.vstack(
+                [model.terms.values(own.chosen, x.start, x.stop), stack.series[own.surprises, x]]
+            )[:, stack.is_row[x]]
+            for x in stretches
+        ]
+        yield Errors(process, [stack.sensor[i] for i in own.surprises], weights @ np.hstack(values))
 
 
 def _tag_pairs(search: Search, carriers: list[Carrier]) -> list[TagPair]:
@@ -98,7 +169,8 @@ def _tag_pairs(search: Search, carriers: list[Carrier]) -> list[TagPair]:
     for carrier in carriers:
         source, response = carrier.term
         ends = named(source), named(carrier.target)
-        lag, is_linear = int(search.terms.responses.onsets[response]), not stack.is_swing[source]
+        lag = stack.scale * int(search.terms.responses.onsets[response])
+        is_linear = not stack.is_swing[source]
         pairs.setdefault(ends, TagPair(*ends, lag, carrier.explained, carrier.p_value, is_linear))
     return sorted(pairs.values(), key=lambda pair: -pair.strength)
 
