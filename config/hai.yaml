@@ -1,4 +1,5 @@
-# HAI, with the paper's processes P1 to P3. Rows labelled as attack are left out.
+# HAI, with the paper's processes P1 to P3, and P4's tags as inputs of the link test.
+# Rows labelled as attack are left out.
 run: [hai]
 datasets:
   hai:

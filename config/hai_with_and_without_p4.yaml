@@ -4,6 +4,7 @@ run: [hai_without_p4, hai_with_p4]
 datasets:
   hai_without_p4:
     preset: hai
+    inputs: [] # Unless told so, the preset takes P4's tags as inputs.
     # files: [train1.csv.gz] # files that you already have, in place of the download
   hai_with_p4:
     preset: hai

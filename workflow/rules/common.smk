@@ -93,6 +93,10 @@ def setting(section, key):
     return lambda wildcards: dataset_of(wildcards).settings[section][key]
 
 
+def patterns_under(key):
+    return lambda wildcards: dataset_of(wildcards).settings.get(key, [])
+
+
 def section_with(section, *keys):
     return lambda wildcards: {key: setting(section, key)(wildcards) for key in keys}
 

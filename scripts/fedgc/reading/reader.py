@@ -30,6 +30,7 @@ __all__ = ["ReadingSettings", "read_record"]
 # Below this size, reading everything is about as quick as a look at the first rows.
 _PREVIEW_FROM_BYTES = 10_000_000
 _INPUTS = "(inputs)"
+IN_NO_PROCESS = "in no process"
 
 
 def read_record(
@@ -111,7 +112,7 @@ def _assign(
     # A column that only looked like bookkeeping is used if a process gives its exact name.
     for pattern in (pattern for own in (*patterns.values(), inputs) for pattern in own):
         notes.dropped.pop(tidy(pattern), None)
-    notes.dropped |= {name: "in no process" for name in names if name not in owned}
+    notes.dropped |= {name: IN_NO_PROCESS for name in names if name not in owned}
     ignored = selected(source.settings.ignore_columns, names)
     notes.dropped |= dict.fromkeys(ignored, "listed in ignore_columns")
     for key in ("ignore_columns", "on_change", "angles"):

@@ -123,6 +123,10 @@ def _dataset(name: str, entry: Mapping[str, Any], shared: Mapping[str, Any]) -> 
             f"{'only one' if processes else 'none'}. List each process with its columns."
         )
     settings["reading"] = _without_checked_period(settings["reading"], settings["diagnose"])
+    is_private = settings["privacy"]["epsilon"] is not None
+    # A private message cannot be conditioned on inputs.
+    if "inputs" in entry or is_private:
+        settings.pop("spare_inputs", None)
     is_public = preset_name != "swat" and not files
     own_keys = ("preset", "files", "processes", "cache")
     return Dataset(
@@ -131,7 +135,7 @@ def _dataset(name: str, entry: Mapping[str, Any], shared: Mapping[str, Any]) -> 
         files=files,
         processes=processes,
         # Noise that anyone can read from the cache, or that two runs share, can be subtracted.
-        cache=settings.get("cache", is_public) and settings["privacy"]["epsilon"] is None,
+        cache=settings.get("cache", is_public) and not is_private,
         settings={key: value for key, value in settings.items() if key not in own_keys},
         entry=entry,
     )

@@ -5,14 +5,17 @@ from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
 from fedgc.reading.reader import ReadingSettings, read_record
 from fedgc.reading.record import save_record
+from fedgc.reading.spare_inputs import read_with_spare_inputs
 
 
 def run(job: Job) -> None:
     label_files = [str(path) for path in job.inputs.get("labels", [])]
     settings = ReadingSettings(**{**job.options("reading"), "label_files": label_files})
-    record, card = read_record(
-        job.inputs["files"], job.settings["processes"], settings, inputs=job.settings["inputs"]
-    )
+    source = job.inputs["files"], job.settings["processes"], settings
+    if spare := job.settings["spare_inputs"]:
+        record, card = read_with_spare_inputs(*source, spare)
+    else:
+        record, card = read_record(*source, inputs=job.settings["inputs"])
     warn_all(job, card["warnings"])
     save_record(job.output("record"), record)
     provenance = {"simulated": job.settings["simulated"], "sha256": job.settings["sha256"]}
