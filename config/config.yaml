@@ -28,8 +28,11 @@ download:
   # How often a transfer is tried.
   attempts: 4
 
-# The simulated plant of the demo and synthetic presets.
+# The simulated plant of the demo and synthetic presets, or a system of your own.
 simulation:
+  # An npz file with your own A, C, Q, R, processes, state_dims and sensor_dims, or null. It is
+  # simulated in place of the demo's plant, and of the settings here only rows applies.
+  system: null
   # The length of the record.
   rows: 5000
   # States in each process.

@@ -78,3 +78,5 @@ def test_the_guides_examples_run(export):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     exec("\n".join(examples), scope := {})
     assert links(scope["plant"].edges) == {("boiler", "turbine"), ("turbine", "condenser")}
+    assert scope["last"]["reference_norm"] == pytest.approx(np.linalg.norm(scope["A"][2:, :2]))
+    assert scope["last"]["error"] < 0.06 * scope["last"]["reference_norm"]

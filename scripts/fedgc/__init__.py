@@ -11,19 +11,23 @@ from fedgc.core.errors import FedGCError, FedGCWarning
 if TYPE_CHECKING:
     from fedgc import finite
     from fedgc.interface import find_changes, find_edges, find_oscillations, fit, load, read
+    from fedgc.study_interface import StateSpace, identify, train
 
 __version__ = "0.1.0"
 __all__ = [
     "FedGCError",
     "FedGCWarning",
+    "StateSpace",
     "__version__",
     "find_changes",
     "find_edges",
     "find_oscillations",
     "finite",
     "fit",
+    "identify",
     "load",
     "read",
+    "train",
 ]
 
 
@@ -31,6 +35,8 @@ def __getattr__(name: str) -> Any:
     # Every job imports this package, and few of them need pandas or the estimator.
     if name == "finite":
         return importlib.import_module("fedgc.finite")
+    if name in ("StateSpace", "identify", "train"):
+        return getattr(importlib.import_module("fedgc.study_interface"), name)
     if name in __all__:
         return getattr(importlib.import_module("fedgc.interface"), name)
     raise AttributeError(f"module 'fedgc' has no attribute {name!r}")

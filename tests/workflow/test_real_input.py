@@ -8,8 +8,10 @@ import shutil
 import pandas as pd
 import pytest
 
+import fedgc
+from fedgc.core.storage import table_text
 from support.server import Reply, serving
-from support.shared_data import HAI_EXTRACT, shared_file
+from support.shared_data import HAI_EXTRACT, HAI_PROCESSES, shared_file
 from support.swat import write_swat_workbook
 from support.workflow import snakemake
 
@@ -41,6 +43,18 @@ def test_hai_rows_give_the_same_plots_from_a_file_and_from_a_download(tmp_path):
     for name in ("blocks.csv", "figures/curves_data_noise.csv"):
         downloaded, local = (tmp_path / "results" / dataset / name for dataset in datasets)
         assert downloaded.read_bytes() == local.read_bytes()
+
+    results = tmp_path / "results/hai"
+    assert {name[:2] for name in card["inputs"]} == {"P4"}
+    assert not pd.read_csv(results / "edges.csv")["detected"].any()
+    record = fedgc.read(shared_file(HAI_EXTRACT), HAI_PROCESSES)
+    training = fedgc.train(record, fedgc.identify(record))
+    for name, table in {
+        "blocks.csv": training.blocks,
+        "convergence.csv": training.convergence,
+        "figures/curves_server_prior.csv": training.curves.query("sweep == 'server_prior'"),
+    }.items():
+        assert table_text(table) == (results / name).read_text(), name
 
 
 def test_an_invented_swat_workbook_gives_5_processes_and_20_blocks(tmp_path):

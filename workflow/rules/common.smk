@@ -84,6 +84,10 @@ def is_simulated_as(preset):
     )
 
 
+def has_known_model(wildcards):
+    return dataset_of(wildcards).known_model
+
+
 def is_private(wildcards):
     return dataset_of(wildcards).private
 
@@ -183,6 +187,15 @@ def digests_of(sources, made_in):
 
 def raw_digests(wildcards):
     return digests_of(SOURCES[wildcards.dataset], wildcards.dataset)
+
+
+def system_file(wildcards):
+    system = dataset_of(wildcards).system
+    return expanded([system]) if system else []
+
+
+def system_digests(wildcards):
+    return [content_digest(Path(path)) for path in system_file(wildcards)]
 
 
 def later_digests(wildcards):

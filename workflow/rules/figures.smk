@@ -59,7 +59,12 @@ rule plot_sweep:
         mem_mb=memory(700, 10),
         runtime=minutes(10, 0.1),
     params:
-        job=job("study.plot_sweep", "plots", simulated=is_simulated),
+        job=job(
+            "study.plot_sweep",
+            "plots",
+            simulated=is_simulated,
+            known_model=has_known_model,
+        ),
         files=files_by_role,
     shell:
         RUN_STAGE

@@ -44,7 +44,7 @@ rule summarise_generalization:
             "identification",
             "training",
             "uncertainty",
-            known_model=is_simulated_as("synthetic"),
+            known_model=has_known_model,
             simulated=is_simulated,
             private=is_private,
         ),

@@ -1,15 +1,13 @@
-# The paper's simulated case. One rule stands in for reading and identification, and writes the
-# same files, so that every later step treats it like any other data set.
+# The paper's simulated case, or the user's own system. One rule stands in for reading and
+# identification, and writes the same files, so that later steps treat it like any other data set.
 
 
-SYNTHETIC = [
-    name
-    for name, dataset in DATASETS.items()
-    if dataset.simulated and dataset.preset == "synthetic"
-]
+SYNTHETIC = [name for name, dataset in DATASETS.items() if dataset.known_model]
 
 
 rule simulate_synthetic:
+    input:
+        system=system_file,
     output:
         table="results/{dataset}/simulated.csv",
         truth="results/{dataset}/truth.npz",
@@ -35,6 +33,7 @@ rule simulate_synthetic:
             "simulation",
             "seed",
             processes=lambda wildcards: list(dataset_of(wildcards).processes),
+            sha256=system_digests,
         ),
         files=files_by_role,
     shell:

@@ -39,7 +39,8 @@ properties:
         inputs:
           description: >-
             Columns that act from outside, such as set points, demand and weather, as names or glob
-            patterns. Every process is conditioned on them, and they belong to none.
+            patterns. Every process is conditioned on them, and they belong to none. The hai preset
+            takes P4's tags unless this is set; [] is none.
           type: array
           items: {type: string}
         cache:

@@ -1,6 +1,13 @@
-description: The simulated plant of the demo and synthetic presets.
+description: The simulated plant of the demo and synthetic presets, or a system of your own.
 x-order: 2
 properties:
+  system:
+    description: >-
+      An npz file with your own A, C, Q, R, processes, state_dims and sensor_dims, or null. It is
+      simulated in place of the demo's plant, and of the settings here only rows applies.
+    type: [string, "null"]
+    minLength: 1
+    default: null
   rows:
     description: The length of the record.
     type: integer

@@ -13,12 +13,15 @@ from fedgc.core.figures.style import GUIDE_LINE, label_log_axis, literal, new_fi
 
 _PANEL_WIDTH, _PANEL_HEIGHT = 3.0, 2.3
 _NARROWEST = 8.0
-_LEGEND_COLUMNS = 4
 _SHIFT_LINE: dict[str, Any] = {"color": "0.55", "linewidth": 0.6, "linestyle": ":", "zorder": 0}
 
 
 def panel_page(
-    places: Sequence[int], columns: int, legend: Sequence[Artist], title: str = ""
+    places: Sequence[int],
+    columns: int,
+    legend: Sequence[Artist],
+    title: str = "",
+    legend_columns: int = 4,
 ) -> tuple[Figure, list[Axes]]:
     """A panel at each of the `places`, which count along the rows.
 
@@ -26,7 +29,7 @@ def panel_page(
     """
     rows = max(places) // columns + 1
     above = 0.55 + 0.2 * len(title.splitlines()) if title else 0.35
-    below = 0.65 + 0.2 * math.ceil(len(legend) / _LEGEND_COLUMNS)
+    below = 0.65 + 0.2 * math.ceil(len(legend) / legend_columns)
     width = max(columns * _PANEL_WIDTH + 0.3, _NARROWEST)
     height = rows * _PANEL_HEIGHT - 0.6 + above + below
     figure = new_figure(width, height, layout=None)
@@ -35,10 +38,10 @@ def panel_page(
         rows, columns, top=1 - above / height, wspace=0.4, hspace=0.5, **margins
     )
     panels = [figure.add_subplot(grid[index], xscale="log") for index in places]
-    figure.suptitle(title, y=1 - 0.1 / height, fontsize=11)
+    figure.suptitle(title, y=1 - 0.1 / height, fontsize=11, wrap=True)
     # matplotlib fills a legend by columns, and it is read by rows.
-    by_rows = [key for column in range(_LEGEND_COLUMNS) for key in legend[column::_LEGEND_COLUMNS]]
-    figure.legend(handles=by_rows, loc="lower center", ncols=_LEGEND_COLUMNS)
+    by_rows = [key for column in range(legend_columns) for key in legend[column::legend_columns]]
+    figure.legend(handles=by_rows, loc="lower center", ncols=legend_columns)
     return figure, panels
 
 

@@ -1,5 +1,6 @@
 """The look that all figures share, and saving them so that reruns give the same bytes."""
 
+import io
 import math
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +10,7 @@ import matplotlib as mpl
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 from fedgc.core.storage import replacing
 
@@ -35,11 +36,23 @@ _STYLE: dict[Any, Any] = {
 _UNDATED: dict[str, dict[str, Any]] = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
 
 
+class _ShownFigure(Figure):
+    """A notebook shows a plain figure only once pyplot has drawn one."""
+
+    def _repr_png_(self) -> bytes:
+        return png_of(self)
+
+
+def png_of(figure: Figure) -> bytes:
+    figure.savefig(content := io.BytesIO(), format="png")
+    return content.getvalue()
+
+
 def new_figure(width: float, height: float, layout: Any = "constrained") -> Figure:
     """A figure of this size in inches, in the project's style whatever the user's matplotlibrc."""
     mpl.rcdefaults()
     mpl.rcParams.update(_STYLE)
-    return Figure(figsize=(width, height), layout=layout)
+    return _ShownFigure(figsize=(width, height), layout=layout)
 
 
 def line_style(index: int) -> dict[str, Any]:
@@ -58,10 +71,12 @@ def label_log_axis(axis: Axis) -> None:
         shown = decades[:: math.ceil(len(decades) / 6)]
         axis.set_ticks([10.0**power for power in shown], list(map(_power_of_ten, shown)))
         return
-    locator = LogLocator(subs=(1, 2, 5) if high < 50 * low else (1, 3))
-    ticks = [tick for tick in locator.tick_values(low, high) if low <= tick <= high]
-    if len(ticks) < 2:
-        ticks = [tick for tick in MaxNLocator(4).tick_values(low, high) if low <= tick <= high]
+    powers = [10.0**power for power in range(decades.start - 1, decades.stop)]
+    steps = (1, 2, 5) if high < 50 * low else (1, 3), (1, 2, 3, 5, 7)
+    choices = [[step * power for power in powers for step in own] for own in steps]
+    for choice in *choices, MaxNLocator(4).tick_values(low, high):
+        if len(ticks := [tick for tick in choice if low <= tick <= high]) >= 3:
+            break
     axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
 
 

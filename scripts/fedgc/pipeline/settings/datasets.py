@@ -6,12 +6,14 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from fedgc.core.defaults import read_yaml
 from fedgc.core.errors import FedGCError, did_you_mean
 from fedgc.core.locations import WORKFLOW
 from fedgc.pipeline.settings.schema import config_schema, defaults
+from fedgc.pipeline.settings.system_file import read_system
 from fedgc.pipeline.settings.validation import validated
 
 RESERVED_NAMES = ("all", "paper", "calibration", "generalization")
@@ -27,6 +29,7 @@ class Dataset:
     cache: bool
     settings: dict[str, Any]
     entry: Mapping[str, Any]  # as written under datasets.<name>
+    system: str | None = None  # the file of the user's own system, which takes a preset's place
 
     @property
     def slugs(self) -> dict[str, str]:
@@ -39,7 +42,12 @@ class Dataset:
 
     @property
     def simulated(self) -> bool:
-        return self.preset in ("demo", "synthetic") and not self.files
+        return bool(self.system) or (self.preset in ("demo", "synthetic") and not self.files)
+
+    @property
+    def known_model(self) -> bool:
+        """Whether the true model stands in for an identified one."""
+        return self.simulated and self.preset != "demo"
 
 
 @dataclass(frozen=True)
@@ -101,6 +109,27 @@ def _without_checked_period(reading: dict[str, Any], diagnose: Mapping[str, Any]
     return {**reading, "exclude": [*reading["exclude"], period]}
 
 
+def _system_of(name: str, entry: Mapping[str, Any], settings: Mapping[str, Any]) -> str | None:
+    """A top-level system is for the data sets that have no other source than the demo's."""
+    own, shared = entry.get("simulation", {}).get("system"), settings["simulation"]["system"]
+    if own and (entry.get("files") or entry.get("preset") in ("hai", "swat")):
+        raise FedGCError(
+            f"datasets.{name} has both real data and simulation.system. Remove one of them."
+        )
+    is_meant = own or (not entry.get("files") and entry.get("preset") in ("demo", None))
+    return str(Path(shared).expanduser()) if shared and is_meant else None
+
+
+def _processes_of(system: str, name: str, entry: Mapping[str, Any]) -> dict[str, list[str]]:
+    names = list(read_system(system)["states"])
+    if set(entry.get("processes", names)) != set(names) or entry.get("inputs"):
+        raise FedGCError(
+            f"datasets.{name}: {system} sets the processes, which are {', '.join(names)}, and has "
+            "no inputs. Remove processes and inputs."
+        )
+    return {process: [f"{process}_*"] for process in names}
+
+
 def _dataset(name: str, entry: Mapping[str, Any], shared: Mapping[str, Any]) -> Dataset:
     if name in RESERVED_NAMES:
         raise FedGCError(f'datasets.{name}: "{name}" is a built-in target. Choose another name.')
@@ -115,8 +144,12 @@ def _dataset(name: str, entry: Mapping[str, Any], shared: Mapping[str, Any]) -> 
     # The user's processes replace the preset's: merging could never leave one out.
     processes = entry.get("processes", preset.get("processes", {}))
     files = settings.get("files", [])
-    if not files and not preset_name:
-        raise FedGCError(f"datasets.{name} has no data. Give it files, or a preset.")
+    if system := _system_of(name, entry, settings):
+        preset_name, processes = None, _processes_of(system, name, entry)
+    elif not files and not preset_name:
+        raise FedGCError(
+            f"datasets.{name} has no data. Give it files, a preset, or simulation.system."
+        )
     if len(processes) < 2:
         raise FedGCError(
             f"datasets.{name}.processes: a link needs two processes, and there is "
@@ -127,7 +160,7 @@ def _dataset(name: str, entry: Mapping[str, Any], shared: Mapping[str, Any]) -> 
     # A private message cannot be conditioned on inputs.
     if "inputs" in entry or is_private:
         settings.pop("spare_inputs", None)
-    is_public = preset_name != "swat" and not files
+    is_public = preset_name not in ("swat", None) and not files
     own_keys = ("preset", "files", "processes", "cache")
     return Dataset(
         name=name,
@@ -138,4 +171,5 @@ def _dataset(name: str, entry: Mapping[str, Any], shared: Mapping[str, Any]) -> 
         cache=settings.get("cache", is_public) and not is_private,
         settings={key: value for key, value in settings.items() if key not in own_keys},
         entry=entry,
+        system=system,
     )

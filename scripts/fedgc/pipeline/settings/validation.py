@@ -48,7 +48,7 @@ def _as_meant(value: Any, schema: Schema) -> Any:
         return value
     if not kinds & {"number", "integer"}:
         return str(value) if "string" in kinds else value
-    with suppress(ValueError):
+    with suppress(ValueError, TypeError):
         number = float(value)
         if not math.isfinite(number):
             return str(value)

@@ -35,7 +35,10 @@ def errors_figure(table: pd.DataFrame, title: str) -> Figure:
         by_samples.xaxis.set_major_locator(LogLocator(base=2, numticks=7))
         by_rounds.set_xlabel(rounds)
         risks.set(xlabel=rounds, ylabel="risk: test (thick), train (thin)")
-    figure.suptitle(f"{title}\nθ's test less train risk, {_METHODS[table['method'].iloc[0]]}")
+    method = _METHODS[table["method"].iloc[0]]
+    figure.suptitle(
+        f"{title}: each FedGC client's generalisation error\nθ's test less train risk, {method}"
+    )
     shared_legend(figure, title="bands are 95% intervals")
     return figure
 
@@ -56,14 +59,16 @@ def terms_figure(table: pd.DataFrame, title: str) -> Figure:
         product.axhline(0, color="0.6", lw=0.6, zorder=0)
     samples = table.loc[table["sweep"] == "temperature", "samples"].iloc[0]
     method = _METHODS[table["method"].iloc[0]]
-    figure.suptitle(f"{title}\nThe error's terms at {samples} samples, {method}")
+    figure.suptitle(
+        f"{title}: the terms of FedGC's generalisation error\nAt {samples} samples, {method}"
+    )
     shared_legend(figure)
     return figure
 
 
 def _columns(table: pd.DataFrame) -> tuple[Figure, list[tuple[list[Axes], Any]]]:
     processes = table.groupby("process", sort=False)
-    figure = new_figure(max(2.9 * len(processes), 8.5), 7.2)
+    figure = new_figure(max(2.9 * len(processes), 8.5), 8)
     grid = figure.subplots(3, len(processes), squeeze=False)
     for axes in grid.flat:
         log_x_axis(axes)

@@ -43,7 +43,9 @@ def singular_value_figure(fits: Sequence[Mapping[str, Any]], title: str) -> Figu
         label_log_axis(axes.yaxis)
     labels = [f"{literal(fit['name'])}: order {fit['order']}" for fit in fits]
     figure.legend(lines, labels, loc="outside lower center", ncols=3)
-    figure.suptitle(f"{title}: decay of the singular values; filled ones are kept as states")
+    figure.suptitle(
+        f"{title}: the order of the state-space model; filled points are kept as states"
+    )
     return figure
 
 

@@ -1,7 +1,7 @@
 """The steps of identification in order, for all sensors pooled or for each process alone."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -9,6 +9,7 @@ from scipy.linalg import block_diag
 from fedgc.core.arrays import Matrix, Vector, block_slices, spectral_radius
 from fedgc.core.defaults import default
 from fedgc.core.errors import FedGCError
+from fedgc.reading.record import Record
 from fedgc.study.identification.blocks import Blocks, block_diagonalise
 from fedgc.study.identification.model import Model, fit_model
 from fedgc.study.identification.order import choose_order
@@ -53,6 +54,14 @@ class Identification:
     kept_share: float
     unassigned_states: int
     warnings: list[str]
+
+
+def identify_record(record: Record, settings: IdentificationSettings) -> Identification:
+    # One layout in memory, so that the workflow and a notebook round alike.
+    segments = replace(record, values=np.ascontiguousarray(record.values)).segments
+    return identify(
+        segments, dict(zip(record.processes, record.sensor_dims, strict=True)), settings
+    )
 
 
 def identify(

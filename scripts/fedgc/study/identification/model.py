@@ -41,6 +41,12 @@ class Model:
     def sensors(self) -> list[slice]:
         return block_slices(self.sensor_dims)
 
+    @property
+    def numbered_sensors(self) -> dict[str, list[str]]:
+        """Each process's columns in a simulated record."""
+        counts = zip(self.processes, self.sensor_dims, strict=True)
+        return {name: [f"{name}_{i + 1}" for i in range(count)] for name, count in counts}
+
     def local(self, process: int) -> tuple[Matrix, Matrix, Matrix, Matrix]:
         """A_mm, C_mm, Q_mm and R_mm: all that a client knows."""
         h, y = self.states[process], self.sensors[process]

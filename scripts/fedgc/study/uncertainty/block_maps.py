@@ -3,35 +3,39 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from fedgc.core.figures.style import GUIDE_LINE, label_log_axis, line_style, literal, new_figure
-from fedgc.study.sweep_names import SWEEP_NAMES
-from fedgc.study.uncertainty.block_grids import level_legend
+from fedgc.study.uncertainty.block_grids import AVERAGED, level_legend, sweep_title
+from fedgc.study.uncertainty.windows import window_errors
 
 
-def covariance_map(curves: pd.DataFrame, processes: Sequence[str], title: str) -> Figure:
+def covariance_map(curves: pd.DataFrame, processes: Sequence[str], name: str) -> Figure:
     blocks = curves.assign(value=curves["trace_cov"])
     figure, _ = _maps(blocks, processes, "trace of the covariance")
-    figure.suptitle(f"{title}: FedGC's covariance by {SWEEP_NAMES[curves['sweep'].iloc[0]]}")
+    figure.suptitle(sweep_title(name, "covariance", curves))
     return figure
 
 
-def error_map(curves: pd.DataFrame, processes: Sequence[str], title: str) -> Figure:
-    blocks = curves.assign(value=curves["rms_error"] / curves["reference_norm"])
-    figure, by_round = _maps(blocks, processes, "RMS error / error of guessing zero")
-    by_round.axhline(1, label="guessing zero", **GUIDE_LINE)
-    by_round.legend(loc="upper right")
-    figure.suptitle(f"{title}: FedGC's error by {SWEEP_NAMES[curves['sweep'].iloc[0]]}")
+def error_map(curves: pd.DataFrame, processes: Sequence[str], name: str, against: str) -> Figure:
+    """Relative to each block's size, unless a block is zero and has none."""
+    blocks, label = window_errors(curves), f"‖Â − A‖, against the {against}"
+    norms = blocks["reference_norm"]
+    if norms.all():
+        blocks["error"], label = blocks["error"] / norms, f"‖Â − A‖ / ‖A‖, against the {against}"
+    figure, by_round = _maps(blocks.assign(value=blocks["error"]), processes, label)
+    if norms.all():
+        by_round.axhline(1, label="guessing zero", **GUIDE_LINE)
+        by_round.legend(loc="upper right")
+    figure.suptitle(f"{sweep_title(name, 'error', curves)}\n{AVERAGED}")
     return figure
 
 
 def _maps(blocks: pd.DataFrame, processes: Sequence[str], label: str) -> tuple[Figure, Axes]:
-    blocks = blocks[(blocks["source"] != blocks["target"]) & np.isfinite(blocks["value"])]
+    blocks = blocks[blocks["source"] != blocks["target"]]
     last = blocks[blocks["round"] == blocks["round"].max()]
     rows, side = math.ceil(last["level"].nunique() / 2), max(4.0, 1.5 + 0.13 * len(processes))
     figure = new_figure(2 * side + 1, rows * side + 3)
@@ -42,7 +46,7 @@ def _maps(blocks: pd.DataFrame, processes: Sequence[str], label: str) -> tuple[F
         axes = figure.add_subplot(grid[number // 2, number % 2])
         matrix = part.pivot(index="target", columns="source", values="value")
         image = axes.imshow(matrix.reindex(index=processes, columns=processes), norm=scale)
-        axes.set(title=f"variance {level:g}, last round", xlabel="source", ylabel="target")
+        axes.set(title=f"variance {level:g}, at the end", xlabel="source", ylabel="target")
         axes.set_xticks(range(len(names)), names, rotation=90, fontsize=7)
         axes.set_yticks(range(len(names)), names, fontsize=7)
         maps.append(axes)

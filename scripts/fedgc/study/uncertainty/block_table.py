@@ -35,6 +35,15 @@ def curve_table(
                     "rms_error": np.sqrt(error**2 + trace),
                     "reference_norm": np.linalg.norm(reference[:, block]),
                 }
+                if (squares := run.interval_squares) is not None:
+                    measures["interval_rms_error"] = np.sqrt(squares[:, block].sum(axis=1))
                 parts.append({"source": model.processes[source], **place, **measures})
             parts.append({"source": target, **place, "trace_cov": run.theta_variance.sum(axis=1)})
     return pd.concat(map(pd.DataFrame, parts), ignore_index=True)
+
+
+def last_blocks(curves: pd.DataFrame) -> pd.DataFrame:
+    """The table of blocks.csv, from all clients' curves."""
+    is_last = curves["round"] == curves["round"].max()
+    blocks = curves[is_last & (curves["source"] != curves["target"])]
+    return blocks.drop(columns=["round", "interval_rms_error"]).reset_index(drop=True)

@@ -29,8 +29,12 @@ def propagate(
     checkpoints: Indices,
     start: Parameters | None = None,
     messages: MessageNoise | None = None,
+    reference: Matrix | None = None,
 ) -> Moments:
-    """The mean and variances after each number of rounds; the prior mean is zero or `start`."""
+    """The mean and variances after each number of rounds; the prior mean is zero or `start`.
+
+    With a `reference` laid out like Â, the result has the squared error between checkpoints too.
+    """
     d, p = problem.C.shape
     if not np.allclose(problem.C.T @ problem.C, np.eye(p), atol=1e-9):
         raise ValueError("The fast form needs a C with orthonormal columns.")
@@ -39,8 +43,10 @@ def propagate(
     first = np.hstack([Z_transposed @ start.theta, U.T @ start.A_hat])
     means, spread = np.empty((len(checkpoints), *first.shape)), np.zeros((len(checkpoints), 1))
     last = np.empty((p, *[problem.other_states.shape[1]] * 2))
+    right = U.T @ (np.zeros_like(start.A_hat) if reference is None else reference)
+    squares = np.zeros((len(checkpoints), right.shape[1]))
     for a, gain in enumerate(gains):
-        means[:, a], variance, last[a] = _propagate_state(
+        means[:, a], variance, last[a], square = _propagate_state(
             problem.sensors,
             problem.other_states,
             problem.own_states @ (gain * Z_transposed[a]),
@@ -48,6 +54,7 @@ def propagate(
             checkpoints,
             problem.C @ U[:, a],
             first[a],
+            right[a],
             float(variances.data_noise),
             float(variances.client_prior),
             float(variances.server_prior),
@@ -55,9 +62,9 @@ def propagate(
             *rates.decays,
             *_exchange(gain, rates, messages or MessageNoise()),
         )
-        spread = spread + variance
+        spread, squares = spread + variance, squares + square
     mean = Parameters(Z_transposed.T @ means[:, :, :d], U @ means[:, :, d:])
-    return Moments(mean, spread[:, :d], spread[:, d:], last)
+    return Moments(mean, spread[:, :d], spread[:, d:], last, None if reference is None else squares)
 
 
 def _exchange(gain: float, rates: Rates, messages: MessageNoise) -> tuple[Matrix, Matrix]:
@@ -82,6 +89,7 @@ def _propagate_state(
     checkpoints: Indices,
     readout: Vector,
     first: Vector,
+    right: Vector,
     s: float,
     client_prior: float,
     server_prior: float,
@@ -90,7 +98,7 @@ def _propagate_state(
     server_decay: float,
     G: Matrix,
     message_noise: Matrix,
-) -> tuple[Matrix, Matrix, Matrix]:
+) -> tuple[Matrix, Matrix, Matrix, Matrix]:
     """One state's recursion. The mean step is ``F̄ = D + X G Xᵀ``, for ``X = [[u, 0], [0, h]]``.
 
     The covariance of x is ``P = [[T, Vᵀ], [V, S]]``. Two parts of T keep their form over the
@@ -99,6 +107,7 @@ def _propagate_state(
     d, q = sensors.shape[1], other_states.shape[1]
     wide = -(-d // _LANES) * _LANES
     means, variances = np.empty((len(checkpoints), d + q)), np.empty((len(checkpoints), d + q))
+    squares = np.zeros((len(checkpoints), q))
     g00, g01, g10, g11 = G[0, 0], G[0, 1], G[1, 0], G[1, 1]
     decay = client_decay + s * g00
     phi, b, z, jitter = np.zeros(wide), np.zeros(wide), np.zeros(wide), np.zeros(wide)
@@ -169,13 +178,15 @@ def _propagate_state(
             _update_largest(T_rest, decay * decay, u, phi_by_u, jitter, u_next, Tu)
             _update(V, decay * server_decay, h, phi_by_h, alpha_by_u, u)
             _update(S, server_decay * server_decay, h, alpha_by_h, alpha_by_h, h)
+            for i in range(q):
+                squares[checkpoint, i] += ((alpha[i] - right[i]) ** 2 + S[i, i]) / (stop - done)
         done = stop
         for i in range(d):
             means[checkpoint, i] = phi[i]
             variances[checkpoint, i] = T_rest[i, i] + isotropic + 2 * b[i] * z[i]
         for i in range(q):
             means[checkpoint, d + i], variances[checkpoint, d + i] = alpha[i], S[i, i]
-    return means, variances, S
+    return means, variances, S, squares
 
 
 @compiled

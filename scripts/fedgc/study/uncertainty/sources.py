@@ -27,3 +27,5 @@ class Moments:
     A_hat_variance: Matrix  # (checkpoints, q)
     # (p, q, q): at the last checkpoint, the covariance of each row of UᵀÂ, for A = U Σ Zᵀ
     row_covariances: Matrix | None = None
+    # (checkpoints, q): E (Â - reference)², averaged over the rounds since the checkpoint before
+    interval_squares: Matrix | None = None

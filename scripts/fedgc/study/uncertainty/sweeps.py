@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fedgc.core.arrays import Indices
+from fedgc.core.arrays import Indices, Matrix
 from fedgc.core.progress import progress
 from fedgc.study.training.problem import ClientProblem, MessageNoise, Rates
 from fedgc.study.uncertainty.propagation import propagate
@@ -19,6 +19,7 @@ def run_sweeps(
     baseline: float,
     checkpoints: Indices,
     messages: MessageNoise | None = None,
+    reference: Matrix | None = None,
 ) -> dict[str, list[Moments]]:
     """The moments at each level of each source, with the other two at `baseline`.
 
@@ -30,7 +31,7 @@ def run_sweeps(
     raised = {prior: replace(base, **{prior: baseline + 1}) for prior in _PRIORS}
     needed = list(dict.fromkeys([base, *noisy, *raised.values()]))
     runs = {
-        variances: propagate(problem, rates, variances, checkpoints, messages=messages)
+        variances: propagate(problem, rates, variances, checkpoints, None, messages, reference)
         for variances in progress(needed, "sweeps")
     }
     sweeps = {"data_noise": [runs[variances] for variances in noisy]}
@@ -40,8 +41,9 @@ def run_sweeps(
 
 
 def _between(low: Moments, high: Moments, share: float) -> Moments:
-    return Moments(
-        low.mean,
-        low.theta_variance + share * (high.theta_variance - low.theta_variance),
-        low.A_hat_variance + share * (high.A_hat_variance - low.A_hat_variance),
-    )
+    affine = {
+        name: start + share * (getattr(high, name) - start)
+        for name in ("theta_variance", "A_hat_variance", "interval_squares")
+        if (start := getattr(low, name)) is not None
+    }
+    return Moments(low.mean, **affine)

@@ -1,6 +1,7 @@
-"""Write the paper's synthetic case as reading and identification would leave any data set.
+"""Simulate a known system, and leave it as reading and identification would any data set.
 
-The record is never centred, since its means are the signal, and the model is the true one.
+It is the paper's synthetic case, whose means are the signal, or the user's own system. So the
+record is never centred or scaled, and the model is the true one.
 """
 
 from collections.abc import Sequence
@@ -9,43 +10,50 @@ from dataclasses import asdict, replace
 import numpy as np
 import pandas as pd
 
+from fedgc.core.arrays import Matrix
 from fedgc.core.errors import FedGCError
 from fedgc.core.storage import replacing, write_arrays, write_json
+from fedgc.pipeline.settings.system_file import read_system
 from fedgc.pipeline.stages.job import Job
+from fedgc.pipeline.stages.runner import warn_all
 from fedgc.pipeline.stages.study.identify import write_identification
 from fedgc.reading.card import data_card
 from fedgc.reading.notes import Notes
 from fedgc.reading.record import Record, save_record
 from fedgc.simulation.shifting import shift_rows
-from fedgc.study.identification.identify import Identification, IdentificationSettings, identify
+from fedgc.study.identification.identify import IdentificationSettings, identify
 from fedgc.study.identification.model import Model
+from fedgc.study.identification.state_space import StateSpace
 from fedgc.study.paper.plant import simulated_plant
 
 
 def run(job: Job) -> None:
+    (_own_system if job.inputs["system"] else _papers_case)(job)
+
+
+def _own_system(job: Job) -> None:
+    arguments = read_system(path := str(job.input("system")))
+    try:
+        system = StateSpace(**arguments)
+    except FedGCError as error:
+        raise FedGCError(f"simulation.system: {path}: {error}") from None
+    frames = system.simulate(job.settings["simulation"]["rows"], job.settings["seed"])
+    model = system.in_orthonormal_basis()
+    record = _write_record(job, np.hstack(list(frames.values())), model, [])
+    write_arrays(job.output("truth"), asdict(model) | {key: getattr(system, key) for key in "ACQ"})
+    warn_all(job, system.warnings)
+    _write_known(job, record, model, system.warnings)
+
+
+def _papers_case(job: Job) -> None:
     settings, names = job.settings["simulation"], job.settings["processes"]
     model, simulated = simulated_plant(
         job.settings["seed"], settings, names, _numbered(settings["links"], names)
     )
-    rows = settings["rows"]
-    columns = {name: [f"{name}_{i + 1}" for i in range(settings["sensors"])] for name in names}
-    clock = np.zeros(rows, np.int64), np.arange(rows), None
-    unscaled = np.tile([0.0, 1.0], (simulated.values.shape[1], 1))
-    record = Record(simulated.values, columns, *clock, scales=unscaled)
-    with replacing(job.output("table")) as partial:
-        table = pd.DataFrame(record.values, columns=record.columns)
-        table.to_csv(partial, index=False, lineterminator="\n")
-    save_record(job.output("record"), record)
-    notes = Notes(
-        decisions=["The record is neither centred nor scaled, and the model is the true one."]
-    )
-    shifts = shift_rows(rows, settings["shift_every"])
-    simulation = {"mean_shift_rows": shifts, "simulated": True, "sha256": {}}
-    write_json(job.output("card"), {**data_card(record, notes), **simulation})
-
+    shifts = shift_rows(settings["rows"], settings["shift_every"])
+    record = _write_record(job, simulated.values, model, shifts)
     write_arrays(job.output("truth"), {**asdict(model), "Q": np.zeros_like(model.Q)})
-    inputs = simulated.inputs if settings["known_input"] else None
-    write_identification(job, record, _known(model, record), "known", inputs)
+    _write_known(job, record, model, [], simulated.inputs if settings["known_input"] else None)
 
 
 def _numbered(links: Sequence[Sequence[str]], names: Sequence[str]) -> list[tuple[int, int]]:
@@ -56,7 +64,25 @@ def _numbered(links: Sequence[Sequence[str]], names: Sequence[str]) -> list[tupl
     return [(names.index(source), names.index(target)) for source, target in links]
 
 
-def _known(model: Model, record: Record) -> Identification:
+def _write_record(job: Job, values: Matrix, model: Model, shifts: Sequence[int]) -> Record:
+    clock = np.zeros(len(values), np.int64), np.arange(len(values)), None
+    unscaled = np.tile([0.0, 1.0], (values.shape[1], 1))
+    record = Record(np.ascontiguousarray(values), model.numbered_sensors, *clock, scales=unscaled)
+    with replacing(job.output("table")) as partial:
+        table = pd.DataFrame(record.values, columns=record.columns)
+        table.to_csv(partial, index=False, lineterminator="\n")
+    save_record(job.output("record"), record)
+    notes = Notes(
+        decisions=["The record is neither centred nor scaled, and the model is the true one."]
+    )
+    simulation = {"mean_shift_rows": shifts, "simulated": True, "sha256": {}}
+    write_json(job.output("card"), {**data_card(record, notes), **simulation})
+    return record
+
+
+def _write_known(
+    job: Job, record: Record, model: Model, warnings: list[str], inputs: Matrix | None = None
+) -> None:
     """The true model, and for the diagnostic figures what identification sees in the record."""
     seen = identify(
         [record.values - record.values.mean(axis=0)],
@@ -64,4 +90,5 @@ def _known(model: Model, record: Record) -> Identification:
         IdentificationSettings(order=len(model.A)),
     )
     fits = [replace(fit, order_rule="known from the simulation") for fit in seen.fits]
-    return replace(seen, model=model, fits=fits, unassigned_states=0, warnings=[])
+    known = replace(seen, model=model, fits=fits, unassigned_states=0, warnings=warnings)
+    write_identification(job, record, known, "known", inputs)

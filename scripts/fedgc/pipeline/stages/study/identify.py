@@ -10,15 +10,18 @@ from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
 from fedgc.reading.record import Record, load_record
 from fedgc.study.consistent.client import instant_states
-from fedgc.study.identification.identify import Identification, IdentificationSettings, identify
+from fedgc.study.identification.identify import (
+    Identification,
+    IdentificationSettings,
+    identify_record,
+)
 from fedgc.study.identification.kalman import client_states, kalman_gain
 
 
 def run(job: Job) -> None:
     record = load_record(job.input("record"))
     settings = IdentificationSettings(**job.options("identification"))
-    sensor_dims = dict(zip(record.processes, record.sensor_dims, strict=True))
-    result = identify(record.segments, sensor_dims, settings)
+    result = identify_record(record, settings)
     warn_all(job, result.warnings)
     write_identification(job, record, result, settings.method)
 

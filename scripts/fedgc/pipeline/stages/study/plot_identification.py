@@ -25,7 +25,10 @@ def run(job: Job) -> None:
         "rotated towards the processes": arrays["C_rotated"],
         "block-diagonal": arrays["C"],
     }
-    title += f": the blocks keep {summary['kept_share']:.1%} of their states' squared norm"
+    title += (
+        ": the observation matrix C, made block-diagonal\n"
+        f"The blocks keep {summary['kept_share']:.1%} of their states' squared norm"
+    )
     figure = observation_figure(matrices, Model.from_arrays(arrays), title)
     save_figure(figure, job.outputs["observation"], dpi)
     table = observation_table(matrices, arrays["columns"].tolist())

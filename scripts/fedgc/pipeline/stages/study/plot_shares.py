@@ -7,12 +7,18 @@ from fedgc.core.storage import write_table
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.study.loading import load_shifts
 from fedgc.study.uncertainty.share_figure import share_figure
+from fedgc.study.uncertainty.windows import POINTS_PER_DECADE, window_means
 
 
 def run(job: Job) -> None:
-    shares = pd.concat(map(pd.read_parquet, job.inputs["shares"]))
+    shares = pd.concat(map(pd.read_parquet, job.inputs["shares"]), ignore_index=True)
     name = dataset_title(job.wildcards["dataset"], job.settings["simulated"])
-    title = "" if job.settings.get("captioned") else f"{name}: the aleatoric share of the variance"
-    figure = share_figure(shares, title, load_shifts(job, shares["round"].max()))
+    shifts, is_captioned = load_shifts(job, shares["round"].max()), job.settings.get("captioned")
+    title, drawn = f"{name}: the share of FedGC's variance that comes from the data's noise", shares
+    # An average would blur what a shift of the mean does.
+    if not (shifts or is_captioned):
+        title += f"\nVariances are averaged over windows of rounds, {POINTS_PER_DECADE} to a decade"
+        drawn = window_means(shares, ["aleatoric", "epistemic"])
+    figure = share_figure(drawn, "" if is_captioned else title, shifts)
     save_figure(figure, job.outputs["figure"], job.settings["plots"]["dpi"])
     write_table(job.output("table"), shares)
