@@ -14,6 +14,7 @@ STUDY_IN_REPORT = dict(
             *["convergence", "shares", "singular_values", "observation_matrix"],
         ],
     ),
+    curves="results/{dataset}/figures/curves_data_noise.csv",
     generalization="results/{dataset}/generalization/summary.json",
     privacy="results/{dataset}/privacy.json",
 )

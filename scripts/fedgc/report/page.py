@@ -19,6 +19,7 @@ from fedgc.links.display.wording import doubts
 from fedgc.links.tables import ledger_table
 from fedgc.reading.record import Record
 from fedgc.report.charts import Frame
+from fedgc.report.contents import with_contents
 from fedgc.report.dynamics import dynamics_section
 from fedgc.report.events import events_section
 from fedgc.report.study import StudyResults
@@ -57,6 +58,7 @@ def render(report: Report, template: str = "page.html") -> str:
     environment = templates(findings, report.plant.effects, seconds_each, Path(__file__).parent)
     environment.filters.update(
         base64=lambda content: base64.b64encode(content).decode(),
+        with_contents=with_contents,
         yaml=lambda value: yaml.safe_dump(value, sort_keys=False, allow_unicode=True),
     )
     environment.globals.update(Frame=Frame)
