@@ -13,7 +13,7 @@ def scale(rows, **links):
     evidence = {
         tuple(pair): Evidence(
             p_value=p,
-            strength=(strength,) * 3,
+            strength=None,
             plain_strength=strength,
             lag=lag,
             method="surprises",

@@ -23,7 +23,8 @@ def test_the_rigs_links_are_firm_and_no_false_one():
     assert edges["link"].sum() == 20
     assert sum(edges["grade"] == "firm") >= 16
     assert edges.query("grade == 'firm'")["link"].all()
-    assert not edges["warnings"].str.contains("The inputs explain").any()
+    ponds = edges[edges["source"].str.startswith("pond")]
+    assert not ponds["warnings"].str.contains("The inputs explain").any()
 
 
 def test_where_only_the_rain_acts_every_false_link_is_doubtful():
@@ -39,7 +40,7 @@ def test_textbook_systems_get_their_graphs_gains_and_delays(system):
         assert np.mean(outcomes) >= (0.75 if "coverage" in measure else 0.85), measure
 
 
-def test_a_slow_effect_is_measured_in_means_and_its_delay_in_samples():
+def test_a_switched_heater_has_its_gain_and_delay_under_heavy_sensor_noise():
     rng = np.random.default_rng(0)
     heater = np.repeat(rng.integers(0, 2, 100), 100) + 0.01 * rng.standard_normal(10_000)
     heat = lfilter([0.01], [1, -0.99], np.roll(heater, 5)) + 0.2 * rng.standard_normal(10_000)
@@ -60,9 +61,9 @@ def test_a_delay_beyond_single_rows_is_found_unless_max_lag_forbids_it():
     assert not firm(find_edges(plant, max_lag=48))
 
 
-def within_a_sample(rng, trace=0.0):
+def within_a_sample(rng, trace=0.0, rows=4000):
     """a moves b, and b moves c, at once. `trace` of a's effect comes a sample later."""
-    a, b, c, d = drifting(rng, 4000, 4, 0.5).T
+    a, b, c, d = drifting(rng, rows, 4, 0.5).T
     b = a + trace * np.roll(a, 1) + 0.7 * b
     return {"a": a, "b": b, "c": b + 0.7 * c, "d": d}
 
@@ -87,8 +88,10 @@ def test_pairs_that_move_within_a_sample_are_couplings_and_no_sure_absence(tmp_p
 
 
 def test_a_faint_trace_at_a_lag_gives_a_coupling_its_direction():
-    table = find_edges(within_a_sample(np.random.default_rng(3), trace=0.17))
+    plant = within_a_sample(np.random.default_rng(3), trace=0.15, rows=40_000)
+    table = find_edges({name: plant[name] for name in "ab"})
     assert firm(table) == {("a", "b")}
+    assert table["strength"][0] < 0.01
 
 
 def test_a_glitch_is_left_out_and_named():

@@ -1,5 +1,6 @@
 """What either test finds, before any verdict."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from fedgc.links.findings import Coupling, Equation, Removed, TagPair
@@ -16,7 +17,7 @@ class Evidence:
 
     Attributes
     ----------
-    strength : the estimate and its 95% interval
+    strength : gives the estimate and its 95% interval
     plain_strength : that of the tested terms alone. The grades go by it, since a refit also
         lifts faint links that are false.
     tags : the pairs of sensors that show it, the strongest first
@@ -26,7 +27,7 @@ class Evidence:
     """
 
     p_value: float
-    strength: tuple[float, float, float]
+    strength: Callable[[], tuple[float, float, float]]
     plain_strength: float
     lag: int
     tags: list[TagPair]

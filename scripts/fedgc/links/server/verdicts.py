@@ -28,9 +28,9 @@ class Circumstances:
 def judged(graded: Graded, known: Circumstances) -> dict[Pair, Link]:
     links = {}
     for pair, found in graded.evidence.items():
-        why_weak = graded.why_weak.get(pair, "")
+        why_weak, (strength, low, high) = graded.why_weak.get(pair, ""), found.strength()
         if not (is_detected := pair in graded.why_weak):
-            doubts = list(_doubts_of_an_absence(pair, found, known))
+            doubts = list(_doubts_of_an_absence(pair, high, known))
         elif why_weak:
             doubts = list(_doubts_of_a_weak_link(why_weak))
         else:
@@ -41,9 +41,9 @@ def judged(graded: Graded, known: Circumstances) -> dict[Pair, Link]:
             target=pair[1],
             status="doubtful" if doubts else "ok",
             warnings=[f"{pair[0]} → {pair[1]}: {doubt}" for doubt in doubts],
-            strength=found.strength[0],
-            strength_low=found.strength[1],
-            strength_high=found.strength[2],
+            strength=strength,
+            strength_low=low,
+            strength_high=high,
             p_value=found.p_value,
             q_value=graded.q_values[pair],
             detected=is_detected,
@@ -78,7 +78,7 @@ def _doubts_of_a_weak_link(why_weak: str) -> Iterator[str]:
         )
 
 
-def _doubts_of_an_absence(pair: Pair, found: Evidence, known: Circumstances) -> Iterator[str]:
+def _doubts_of_an_absence(pair: Pair, high: float, known: Circumstances) -> Iterator[str]:
     ends = [known.messages[process] for process in pair]
     if noisy := [m.process for m in ends if isinstance(m, StateMessage) and m.added_variance > 1]:
         yield (
@@ -89,9 +89,9 @@ def _doubts_of_an_absence(pair: Pair, found: Evidence, known: Circumstances) -> 
         yield (
             f"{known.rows} rows can show only a very strong link. A longer record would settle it."
         )
-    elif found.strength[2] > _TOO_STRONG_TO_MISS:
+    elif high > _TOO_STRONG_TO_MISS:
         yield (
-            f"No link was found, but one as strong as {found.strength[2]:.0%} is not ruled out. "
+            f"No link was found, but one as strong as {high:.0%} is not ruled out. "
             "A longer record would settle it."
         )
     if any({x.a, x.b} == set(pair) for x in known.couplings):

@@ -6,18 +6,18 @@ White noise on the target's sensor is a moving average in the equation's error. 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy.linalg.lapack import dtbtrs
 
 from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.core.compiled import compiled
 from fedgc.core.lagged_moments import NEGLIGIBLE, Box, boxes_in, regress, residual_weights
 
 SOURCE, TARGET = 0, 1
 # What a regressor must gain, in χ² units. The delay must be sure; the shape may have one to spare.
 _PRICE_OF_DELAY, _PRICE_OF_SHAPE = 8.0, 3.0
 _FIRST_GUESSES = (0, 0.45, 0.75, 0.9, 0.97)
-_LARGEST_C = 0.995
 _NEWTON_STEPS = 2
 # The orders are chosen on this many rows. The estimate takes all.
 _ENOUGH_ROWS = 20_000
@@ -57,27 +57,31 @@ class Regression:
         delay = few._best(delays, [rough.c], _PRICE_OF_DELAY).delay if rough.c else rough.delay
         return few._refined(few._best([delay], sorted({0, rough.c}), _PRICE_OF_SHAPE))
 
-    def estimate(self, model: Model) -> tuple[Vector, Matrix, float]:
-        """By a Gauss-Newton step: the own and driving slopes, White's covariance of them, and c."""
-        boxes = [*model.own, *model.driving, *self.given]
-        values = self._filtered(self._values([*boxes, (TARGET, 0, 0)]), model.c)
-        design, target = values[:-1], values[-1].copy()
-        gram, wanted = values @ values.T, len(model.own) + len(model.driving)
-        errors = target - regress(gram[:-1, :-1], gram[:-1, -1]) @ design
+    def estimate(self, model: Model) -> tuple[Vector, Matrix]:
+        """The own and driving slopes, and White's covariance of them."""
+        slopes, inverse, design, errors = self._newton_step(model)
+        wanted, (rows, terms) = len(model.own) + len(model.driving), design.shape
+        influence = design @ inverse[:, :wanted] * errors[:, None]
+        return slopes[:wanted], influence.T @ influence * rows / (rows - terms)
+
+    def _newton_step(self, model: Model) -> tuple[Vector, Matrix, Matrix, Vector]:
+        """The slopes and last the step in c, their inverse Gram matrix, its design, the errors."""
+        boxes = [*model.own, *model.driving, *self.given, (TARGET, 0, 0)]
+        values = self._filtered(self._values(boxes), model.c)
+        gram, target = values.T @ values, values[:, -1].copy()
+        errors = values @ residual_weights(gram, len(gram) - 1)
         # The derivative of the prediction by c takes the target's place.
-        before = np.append(0, errors[:-1] * (np.diff(self.rows) == 1))
-        values[-1] = -self._filtered(before[None], model.c)[0] * bool(model.c)
-        gram[-1] = gram[:, -1] = values @ values[-1]
+        before = np.roll(errors, 1) * self._follows[:, None] * bool(model.c)
+        values[:, -1:] = -self._filtered(before, model.c)
+        gram[-1] = gram[:, -1] = values[:, -1] @ values
         inverse = regress(gram + NEGLIGIBLE * np.diag(np.diag(gram)), np.eye(len(gram)))
-        slopes = inverse @ (values @ target)
-        influence = inverse[:wanted] @ values * errors
-        covariance = influence @ influence.T * len(target) / (len(target) - len(gram))
-        return slopes[:wanted], covariance, float(np.clip(model.c + slopes[-1], 0, _LARGEST_C))
+        return inverse @ (target @ values), inverse, values, errors[:, 0]
 
     def _refined(self, model: Model) -> Model:
         for _ in range(_NEWTON_STEPS if model.c else 0):
             # At most half-way to 1, where a full step would overshoot.
-            model = replace(model, c=min(self.estimate(model)[2], (1 + model.c) / 2))
+            c = min(model.c + self._newton_step(model)[0][-1], (1 + model.c) / 2)
+            model = replace(model, c=max(float(c), 0))
         return model
 
     def _best(self, delays: Sequence[int], guesses: Sequence[float], price: float) -> Model:
@@ -86,7 +90,7 @@ class Regression:
         values = self._values([*self.given, *own, *driving, (TARGET, 0, 0)])
         grams = []
         for c in guesses:
-            gram = (filtered := self._filtered(values, c)) @ filtered.T / len(self.rows)
+            gram = (filtered := self._filtered(values, c)).T @ filtered / len(self.rows)
             weights = residual_weights(gram, len(self.given))
             grams.append(
                 weights.T @ gram @ weights
@@ -108,15 +112,32 @@ class Regression:
         return min(models, key=lambda model: model.cost)
 
     def _values(self, boxes: Sequence[Box]) -> Matrix:
-        values = np.empty((len(boxes), len(self.rows)))
-        for into, (column, near, far) in zip(values, boxes, strict=True):
-            sums = self.sums[column]
-            np.subtract(sums[self.rows + 1 - near], sums[self.rows - far], out=into)
-        return values
+        return _box_sums(self.sums, self.rows, np.array(boxes))
 
     def _filtered(self, values: Matrix, c: float) -> Matrix:
         """Through ``1 / (1 - c/q)``, afresh after each break."""
-        if not c:
-            return values
-        band = np.array([np.ones(len(self.rows)), np.append(-c * (np.diff(self.rows) == 1), 0)])
-        return dtbtrs(band, values.T, uplo="L", diag="U")[0].T
+        return _recursion(values, c * self._follows) if c else values
+
+    @cached_property
+    def _follows(self) -> Vector:
+        return 1.0 * (np.diff(self.rows, prepend=-2) == 1)
+
+
+@compiled
+def _box_sums(sums: Matrix, rows: Indices, boxes: Indices) -> Matrix:
+    values = np.empty((len(rows), len(boxes)))
+    for t in range(len(rows)):
+        for i in range(len(boxes)):
+            column, near, far = boxes[i, 0], boxes[i, 1], boxes[i, 2]
+            values[t, i] = sums[column, rows[t] + 1 - near] - sums[column, rows[t] - far]
+    return values
+
+
+@compiled
+def _recursion(values: Matrix, poles: Vector) -> Matrix:
+    filtered, state = np.empty(values.shape), np.zeros(values.shape[1])
+    for t in range(len(values)):
+        for i in range(len(state)):
+            state[i] = values[t, i] + poles[t] * state[i]
+            filtered[t, i] = state[i]
+    return filtered

@@ -80,26 +80,30 @@ class _Readings:
         self, effect: TagEffect, earlier: list[TagEffect], later: list[TagEffect], scale: int
     ) -> TagEffect | None:
         """None if the link's stronger pairs account for this one."""
-        if not effect.is_linear:
-            return effect
         same_link = [x for x in earlier if (x.source, x.target) == (effect.source, effect.target)]
         taken = [x for x in same_link if x.target_sensor == effect.target_sensor]
         rivals = [x for x in earlier + later if x.source != effect.source]
-        names = self.record.processes[effect.source]
+        names, sources = self.record.processes[effect.source], self.record.of_process(effect.source)
+        named = names.index(effect.source_sensor)
+        if not effect.is_linear:
+            # A switch's square, or a skewed flow's, may only be standing in for the reading.
+            sources, names, named = sources[:, [named]] ** [1, 2], [effect.source_sensor], 0
         # The server tries long delays more sparsely, and sees them in whole means.
         margin = max(_LAG_MARGIN, scale, min(effect.delay // 4, _WIDEST_MARGIN))
         found = true_source(
-            self.record.of_process(effect.source),
-            names.index(effect.source_sensor),
+            sources,
+            named,
             range(max(effect.delay - margin, 1), effect.delay + margin + 1),
             self.record.column(effect.target, effect.target_sensor)[0],
             self.record.of_process(effect.target),
             self._held(taken + _other_drivers(effect, rivals)),
             self.depth,
         )
+        if not effect.is_linear and (found is None or found[0]):
+            return effect
         if found is None or names[found[0]] in (x.source_sensor for x in taken):
             return None if same_link else effect
-        return replace(effect, source_sensor=names[found[0]], delay=found[1])
+        return replace(effect, source_sensor=names[found[0]], delay=found[1], is_linear=True)
 
     def with_response(self, effect: TagEffect, effects: list[TagEffect]) -> TagEffect:
         """The inputs and the process's other firm drivers are held still."""
@@ -112,7 +116,9 @@ class _Readings:
         if not response:
             return effect
         band = response.band * target_unit / source_unit
-        return replace(effect, delay=response.delay, response=replace(response, band=band))
+        # A response that may be none has no start to speak of.
+        delay = response.delay if response.gain[1] * response.gain[2] > 0 else effect.delay
+        return replace(effect, delay=delay, response=replace(response, band=band))
 
     def _held(self, drivers: list[TagEffect]) -> list[Held]:
         """From a little before each one's delay, which may be late by that much."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedgc.core.archives import require
 from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.core.compiled import compiled
 from fedgc.core.lagged_moments import Box, affordable_lags, boxes_in
 from fedgc.links.site.own_past import box_ends_up_to
 from fedgc.links.tags.armax import Regression
@@ -58,7 +59,7 @@ def step_response(
             break
     if model is None:
         return None
-    slopes, covariance, _ = regression.estimate(model)
+    slopes, covariance = regression.estimate(model)
     variances, directions = np.linalg.eigh(covariance)
     # Of exactly unit covariance, or the one seed's luck would narrow every band alike.
     shocks = np.linalg.qr(np.random.default_rng(0).standard_normal((_DRAWS // 2, len(slopes)))).Q
@@ -88,15 +89,20 @@ def _taps(boxes: list[Box]) -> Matrix:
     return 1.0 * ((near <= lags) & (lags <= far))
 
 
+@compiled
 def _simulated(of_source: Matrix, of_target: Matrix, length: int) -> Matrix:
-    lags, drive = of_target.shape[1], np.cumsum(of_source, axis=1).T
-    responses, oldest_first = np.zeros((lags + length + 1, len(of_source))), of_target.T[::-1]
-    for t in range(1, length + 1):
-        own = np.einsum("kd,kd->d", responses[t : t + lags], oldest_first)
-        responses[lags + t] = np.maximum(
-            np.minimum(own + drive[min(t, len(drive)) - 1], 1e12), -1e12
-        )
-    return responses[lags:].T
+    """(draws, samples). An unstable draw is capped, to stay finite."""
+    responses = np.zeros((len(of_source), length + 1))
+    for draw in range(len(responses)):
+        drive = 0.0
+        for t in range(1, length + 1):
+            if t <= of_source.shape[1]:
+                drive += of_source[draw, t - 1]
+            total = drive
+            for lag in range(min(t, of_target.shape[1])):
+                total += of_target[draw, lag] * responses[draw, t - 1 - lag]
+            responses[draw, t] = min(max(total, -1e12), 1e12)
+    return responses
 
 
 def _with_peak(delay: int, band: Matrix) -> StepResponse:

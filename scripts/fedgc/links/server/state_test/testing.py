@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
@@ -76,12 +78,11 @@ def state_evidence(
         targets = _most_involved(messages[target].sensors, effect.target_shares)
         share = float(effect.target_shares.max())
         tags = [TagPair(s, t, lag, share, p_value) for s in sources[:1] for t in targets[:1]]
-        strength = effect.strength, effect.low, effect.high
         together = float(np.linalg.svdvals(errors[source] @ errors[target].T).max(initial=0))
         leads = None if len(known) == len(testable) else False
         evidence[pair] = Evidence(
             p_value=p_value,
-            strength=strength,
+            strength=partial(attrgetter("strength", "low", "high"), effect),
             plain_strength=effect.strength,
             lag=lag,
             tags=tags,

@@ -71,7 +71,10 @@ def _entered(
     present, free, size = np.arange(len(left) - targets, len(left)), list(groups), len(given)
     while free := [x for x in free if size + len(x[1]) <= rows // _ROWS_PER_TERM]:
         sizes = np.array([len(members) for _, members in free])
-        spreads = log_spread(np.array([_left(left, members, present) for _, members in free]))
+        spreads = np.empty(len(free))
+        for width in set(sizes.tolist()):
+            alike = np.array([members for _, members in free if len(members) == width])
+            spreads[sizes == width] = log_spread(_left(left, alike, present))
         gains = (log_spread(left[-targets:, -targets:]) - spreads) * (
             rows - size - (sizes + targets) / 2
         )
@@ -83,7 +86,7 @@ def _entered(
 
 
 def _left(moments: Matrix, given: Indices, wanted: Indices) -> Matrix:
-    """The moments of the `wanted` variables, less what the `given` ones predict."""
-    cross = moments[given][:, wanted]
-    gram = moments[given][:, given] + RIDGE * np.eye(len(given))
-    return moments[wanted][:, wanted] - cross.T @ np.linalg.solve(gram, cross)
+    """The moments of the `wanted` variables, less what each set of `given` ones predicts."""
+    cross = moments[given[..., None], wanted]
+    gram = moments[given[..., None], given[..., None, :]] + RIDGE * np.eye(given.shape[-1])
+    return moments[wanted][:, wanted] - cross.mT @ np.linalg.solve(gram, cross)

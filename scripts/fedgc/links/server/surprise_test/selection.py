@@ -1,6 +1,5 @@
 """Forward selection of the terms that predict one series (orthogonal least squares)."""
 
-import copy
 from typing import Self
 
 import numpy as np
@@ -72,7 +71,8 @@ class Selection:
         root = np.sqrt(max(self._left[term], _REPEATED * self.terms.variances[term]))
         fresh /= root
         fresh[term] = root
-        larger, explained = copy.copy(self), self._cross[term] / root
+        larger, explained = object.__new__(type(self)), self._cross[term] / root
+        larger.terms, larger.target = self.terms, self.target
         larger.chosen, larger._factor = [*self.chosen, term], [*self._factor, fresh]
         larger._cross, larger._left = self._cross - explained * fresh, self._left - fresh**2
         larger._explained = [*self._explained, float(explained)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -32,7 +33,7 @@ from fedgc.links.server.surprise_test.stacking import (
     stacked,
     warm_rows,
 )
-from fedgc.links.server.surprise_test.strength import BLOCKS, block_fit, gain_of
+from fedgc.links.server.surprise_test.strength import BLOCKS, Gain, block_fit, gain_of
 
 _ROWS_PER_TERM = 8
 _MOST_TERMS = 600
@@ -115,18 +116,26 @@ def _links_into(
         for name, x in sorted(sources.items(), key=lambda item: item[1].p_value)
         if x.p_value < _INTERVAL_LEVEL
     }
-    whole = whole_gains(stack, search.terms, target, chosen, masks, onsets) if onsets else {}
+    plain = {source: gain_of(fit, *masks[source], source in onsets) for source in sources}
+    # Most of what the means show is known from single rows, and is never asked for its strength.
+    whole = cache(partial(whole_gains, stack, search.terms, target, chosen, masks, onsets))
+
+    def gain(source: str) -> Gain:
+        value = whole()[source] if source in onsets else plain[source].value
+        return replace(plain[source], value=max(value, plain[source].value / 2))
+
+    def strength(source: str) -> tuple[float, float, float]:
+        return gain(source).strength(source in onsets)
+
     evidence, effects, useful = {}, {}, {stack.process[series] for series, _ in ranked}
     for source, found in sources.items():
-        plain = gain_of(fit, *masks[source], source in onsets)
-        gain = replace(plain, value=max(whole.get(source, plain.value), plain.value / 2))
-        if source in useful or source in onsets:
-            effects[source] = *masks[source], gain.value
+        if stack.scale == 1 and (source in useful or source in onsets):
+            effects[source] = *masks[source], gain(source).value
         tags, best = _tag_pairs(search, found.carriers), found.carriers[0]
         evidence[source] = Evidence(
             p_value=found.p_value,
-            strength=gain.strength(source in onsets),
-            plain_strength=float(-np.expm1(-plain.value)),
+            strength=partial(strength, source),
+            plain_strength=float(-np.expm1(-plain[source].value)),
             lag=tags[0].lag,
             tags=tags,
             source_sensors=_most_named([pair.source_sensor for pair in tags]),
