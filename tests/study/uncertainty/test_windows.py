@@ -60,3 +60,5 @@ def test_the_sentences_say_what_the_curves_do():
     assert "2.0e-03 and 4.0e+00" in said
     assert "Over rounds 11 to 1,000" in said
     assert "guessing zero in 1 of the 2 blocks. It misses the largest, a → b, by 25%" in said
+    curves.loc[curves["source"] == "b", "reference_norm"] = 0
+    assert "in 1 of the 1 non-zero blocks" in error_sentence(curves, "truth")

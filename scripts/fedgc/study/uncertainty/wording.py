@@ -42,9 +42,12 @@ def error_sentence(curves: pd.DataFrame, against: str) -> str:
         return (
             f"The {against} has no link. {when}, FedGC's largest error is {last.error.max():.2g}."
         )
+    # Where a block is zero, nothing is nearer than guessing zero.
+    links = last[last["reference_norm"] > 0]
+    blocks = f"{len(links)} {'' if len(links) == len(last) else 'non-zero '}blocks"
     return (
         f"{when}, FedGC is nearer to the {against} than guessing zero in "
-        f"{(last['error'] < last['reference_norm']).sum()} of the {len(last)} blocks. It misses "
+        f"{(links['error'] < links['reference_norm']).sum()} of the {blocks}. It misses "
         f"the largest, {largest['source']} → {largest['target']}, by "
         f"{largest['error'] / largest['reference_norm']:.0%} of its size."
     )
