@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.special import chdtri
 from scipy.stats import false_discovery_control
 from sklearn.decomposition import FactorAnalysis
 
@@ -13,7 +14,7 @@ from fedgc.links.server.conclusions import conclude
 from fedgc.links.server.grades import q_values
 from fedgc.links.server.state_test.cycles.patterns import Patterns, without_patterns
 from fedgc.links.server.state_test.cycles.removal import remove_shared_patterns
-from fedgc.links.server.state_test.shift_test import Spectra
+from fedgc.links.server.state_test.score_test import robust_test, score_test
 from fedgc.links.server.state_test.testing import lagged_states
 from fedgc.links.settings import EdgeSettings
 from fedgc.links.site.factor_analysis import fit_factors
@@ -80,12 +81,18 @@ def test_no_lag_spans_a_break(broken_states):
     np.testing.assert_allclose(lagged.moments, windows.T @ windows / len(rows), atol=1e-12)
 
 
-def test_shifted_products_equal_rolling_the_series(broken_states):
-    spectra = Spectra(lagged := broken_states[0])
-    padding = [(0, 0), (0, spectra.shifts * spectra.stride - len(lagged.used))]
-    fixed, moved = np.vsplit(np.pad(lagged.combine([(0, 1), (2, 3)], np.eye(4)), padding), 2)
-    rolled = [fixed @ np.roll(moved, k * spectra.stride, 1).T for k in range(spectra.shifts)]
-    np.testing.assert_allclose(spectra.between((0, 1), (2, 3)) * lagged.rows, rolled, atol=1e-9)
+def test_the_two_score_tests_agree_where_there_is_nothing_to_guard_against():
+    """With little sensor noise and Gaussian states, both are the plain χ² test of the block."""
+    messages = [site(values, name) for name, values in chain(sensor_noise=0.01).items()]
+    aligned = align({message.process: message.clock for message in messages})
+    plain = remove_shared_patterns([m.states for m in messages], aligned.step, aligned.depth)
+    lagged = lagged_states(messages, aligned, *plain, None)
+    for source, target in ((0, 1), (1, 2)):
+        tests = (
+            test(lagged, target, [(target, 1)], (source, 3)) for test in (score_test, robust_test)
+        )
+        modelled, robust = (chdtri(4, p_value) for p_value in tests)
+        assert 0.5 * modelled < robust < 1.2 * modelled
 
 
 def test_q_values_agree_with_scipy():

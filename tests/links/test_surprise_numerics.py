@@ -9,9 +9,9 @@ from scipy.stats import chi2
 
 from fedgc import find_edges
 from fedgc.core.lagged_products import lagged_products
+from fedgc.links.server.robust_score import robust_score
 from fedgc.links.server.surprise_test import spectral_lines
 from fedgc.links.server.surprise_test.responses import Terms
-from fedgc.links.server.surprise_test.robust_score import robust_score
 from fedgc.links.server.surprise_test.selection import Selection
 from fedgc.links.server.surprise_test.stacking import Stack
 from fedgc.links.site.own_past import fit_own_past, surprises

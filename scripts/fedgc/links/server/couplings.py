@@ -10,7 +10,7 @@ from scipy.special import chdtrc
 from fedgc.core.arrays import Matrix, block_slices
 from fedgc.core.lagged_moments import block_edges
 from fedgc.links.findings import Coupling
-from fedgc.links.server.surprise_test.robust_score import robust_score
+from fedgc.links.server.robust_score import robust_score
 
 _LEAST_CORRELATION = 0.3
 _LEVEL = 1e-4

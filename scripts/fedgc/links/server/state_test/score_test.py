@@ -1,7 +1,7 @@
-"""The score test of one link, and false-discovery-rate control.
+"""The score tests of one link, of which it must pass both.
 
-It allows for the sensors' noise, without which a → b → c shows as a → c. On real plants it is too
-eager, so a link must pass the test in `shifts` too.
+One allows for the sensors' noise, without which a → b → c shows as a → c. The other needs no model
+of the noise, and has the robust variance of the test on surprises.
 """
 
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from scipy.special import chdtrc
 
 from fedgc.core.arrays import Matrix
 from fedgc.core.lagged_moments import REPEATED, residual_weights, whitening
+from fedgc.links.server.robust_score import robust_score
 from fedgc.links.server.state_test.lagged_states import LaggedStates, Term, corrected_moments
 
 _SMALLEST_LONG_RUN_VARIANCE = 0.3
@@ -29,11 +30,7 @@ def score_test(lagged: LaggedStates, target: int, given: Sequence[Term], tried: 
     terms = [*given, tried, (target, 0)]
     regressors, width = lagged.width(given), lagged.width([tried])
     observed, corrected = lagged.observed(terms), corrected_moments(lagged, terms, regressors)
-    weights = residual_weights(corrected, regressors)
-    source, residual = (
-        part @ whitening(part.T @ observed @ part, REPEATED)
-        for part in (weights[:, :width], weights[:, width:])
-    )
+    source, residual = _white_parts(residual_weights(corrected, regressors), width, observed)
     if not (source.size and residual.size):
         return 1.0
     score = (source.T @ corrected @ residual).ravel()
@@ -44,6 +41,26 @@ def score_test(lagged: LaggedStates, target: int, given: Sequence[Term], tried: 
     errors = lagged.noise_errors(terms, source, residual).reshape(-1, len(score))
     spread = spread / (lagged.rows - lagged.removed - regressors) + errors.T @ errors
     return float(chdtrc(len(score), score @ np.linalg.solve(spread, score)))
+
+
+def robust_test(lagged: LaggedStates, target: int, given: Sequence[Term], tried: Term) -> float:
+    """The p-value of the states as observed, with the variance of the direction that shows most."""
+    terms = [*given, tried, (target, 0)]
+    weights = residual_weights(observed := lagged.observed(terms), lagged.width(given))
+    source, residual = _white_parts(weights, lagged.width([tried]), observed)
+    if not (cross := source.T @ observed @ residual).any():
+        return 1.0
+    left, sizes, right = np.linalg.svd(cross)
+    leading = lagged.combine(terms, np.column_stack([residual @ right[0], source @ left[:, 0]]))
+    errors, term = leading[:, lagged.used]
+    statistic = robust_score(errors, term, lagged.lags) * np.sum(sizes**2) / sizes[0] ** 2
+    # Both series lack the same patterns, so they meet in fewer dimensions.
+    return float(chdtrc(cross.size, statistic * (1 - lagged.removed / lagged.rows)))
+
+
+def _white_parts(weights: Matrix, width: int, observed: Matrix) -> list[Matrix]:
+    """The weights of the source's residuals and of the target's, each made white."""
+    return [x @ whitening(x.T @ observed @ x, REPEATED) for x in np.hsplit(weights, [width])]
 
 
 def _long_run_covariance(series: Matrix, sources: int, reach: int, rows: int) -> Matrix:

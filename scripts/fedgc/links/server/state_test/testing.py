@@ -28,8 +28,7 @@ from fedgc.links.server.state_test.lag_choice import (
     likeliest_lag,
 )
 from fedgc.links.server.state_test.lagged_states import LaggedStates, Term, overstates_noise
-from fedgc.links.server.state_test.score_test import is_repeated, score_test
-from fedgc.links.server.state_test.shift_test import Spectra, shift_test
+from fedgc.links.server.state_test.score_test import is_repeated, robust_test, score_test
 from fedgc.links.server.state_test.strength import TargetFit, fit_target
 from fedgc.links.server.state_test.usable_states import usable_states
 
@@ -63,9 +62,9 @@ def state_evidence(
     if len(known) < len(testable):
         steady = remove_possible_drift(states, aligned.step, aligned.depth, patterns)
         drift_free = lagged_states(messages, aligned, *steady, max_lag)
-    spectra, tests, fits = Spectra(lagged), {}, {}
+    tests, fits = {}, {}
     for target in progress(testable, "testing links", unit="process"):
-        tests[target], fits[target] = _links_into(spectra, drift_free, target, testable)
+        tests[target], fits[target] = _links_into(lagged, drift_free, target, testable)
     errors = {m: misfit.surprises(lagged, fits[m]) for m in testable}
     evidence = {}
     for source, target in ((s, t) for s in testable for t in testable if s != t):
@@ -136,10 +135,9 @@ def lagged_states(
 
 
 def _links_into(
-    spectra: Spectra, drift_free: LaggedStates | None, target: int, testable: list[int]
+    lagged: LaggedStates, drift_free: LaggedStates | None, target: int, testable: list[int]
 ) -> tuple[dict[int, tuple[int, float]], TargetFit]:
     """Each testable source's lag and p-value, and the target's fit with every likely link."""
-    lagged = spectra.lagged
     chosen, tests = choose_terms(lagged, target), {}
     for source in (m for m in testable if m != target):
         given = [term for term in chosen if term[0] != source]
@@ -148,7 +146,7 @@ def _links_into(
         lag = likeliest_lag(lagged, source, target, given)
         p_value = max(
             score_test(lagged, target, given, (source, lag)),
-            shift_test(spectra, target, given, (source, lag)),
+            robust_test(lagged, target, given, (source, lag)),
         )
         if drift_free is not None:
             p_value = max(p_value, _test_without_drift(drift_free, target, given, (source, lag)))

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import chdtrc, chdtri
 
 from fedgc.core.arrays import Indices, Matrix
+from fedgc.links.server.robust_score import robust_score
 from fedgc.links.server.surprise_test.responses import Term, Terms
-from fedgc.links.server.surprise_test.robust_score import robust_score
 from fedgc.links.server.surprise_test.selection import Selection
 from fedgc.links.server.surprise_test.stacking import Stack
 
