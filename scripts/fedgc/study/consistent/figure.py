@@ -31,17 +31,22 @@ _AGAINST = {"truth": "the truth", "reference": "the reference"}
 def convergence_figure(
     consistent: pd.DataFrame, fedgc: pd.DataFrame, title: str, shifts: Sequence[int] = ()
 ) -> Figure:
-    """A row for each target, from `convergence_rows` and `fedgc_error_rows`."""
+    """A row for each target, from `convergence_rows` and `fedgc_error_rows`.
+
+    `title` names the record, and the figure adds what it shows.
+    """
     blocks, trained = (t.groupby(["source", "target"], sort=False) for t in (consistent, fedgc))
     norms, against = blocks["reference_norm"].first(), _AGAINST[consistent["against"].iloc[0]]
     columns = max(consistent["target"].nunique() - 1, 2)
+    title += "\nThe error of each block of Â: the paper's FedGC and the consistent step"
     if len(norms) > _MOST_PANELS:
-        title += f": the {_LARGEST_SHOWN} largest of {len(norms)} blocks"
+        title += f", for the {_LARGEST_SHOWN} largest of {len(norms)} blocks"
         norms, columns = norms.nlargest(_LARGEST_SHOWN), 4
+    band = Patch(label=f"its predicted {CONFIDENCE:.0%} band", **_BAND)
     legend = [
         Line2D([], [], label="the paper's FedGC", **FEDGC_LINE),
         Line2D([], [], label="consistent step", **CONSISTENT_LINE),
-        Patch(label=f"its predicted {CONFIDENCE:.0%} band", **_BAND),
+        *([band] if consistent["band_low"].notna().any() else []),
         Line2D([], [], label="guessing zero", **GUIDE_LINE),
         *shift_legend(shifts),
     ]

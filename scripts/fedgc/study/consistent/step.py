@@ -97,9 +97,9 @@ def fit_process(
     checkpoints = checkpoints[checkpoints >= min(_ROUNDS_PER_STATE * len(model.A), len(rounds))]
     fits = fit_row(targets, sent, model.states, rounds, checkpoints)
     warnings = []
-    if not sent.identified[process]:
-        warnings.append(_too_few_sensors(model, process))
     # Every row has the same regressors, so the first process speaks for all.
+    if not sent.identified.all() and process == 0:
+        warnings.append(_too_few_sensors(model, sent.identified))
     if not fits[-1].resolved and process == 0:
         warnings.append(_UNRESOLVED)
     if unexplained_memory(targets, sent.states, fits[-1].A, rounds) > _NOTABLE_MEMORY:
@@ -122,11 +122,13 @@ def convergence_table(
     return pd.DataFrame(rows).astype({"covered": "boolean"})
 
 
-def _too_few_sensors(model: Model, process: int) -> str:
-    states, sensors = model.state_dims[process], model.sensor_dims[process]
+def _too_few_sensors(model: Model, identified: Mask) -> str:
+    named = ", ".join(
+        f"{model.processes[m]} (sensors: {model.sensor_dims[m]}, states: {model.state_dims[m]})"
+        for m in np.flatnonzero(~identified).tolist()
+    )
     return (
-        f"The sensors of {model.processes[process]} do not tell their noise from its states "
-        f"(sensors: {sensors}, states: {states}), so the consistent step may be biased, and gives "
-        "no band and no p-value, for links from it, into it, and into any process that it drives. "
-        "Each state must show in several sensors: at least 3 for one state, and 5 for two."
+        f"The sensors' noise cannot be told from the states in {named}. So the consistent step may "
+        "be biased, and gives no band and no p-value, for links from or into such a process, and "
+        "into any that it drives. One state needs 3 sensors that all follow it, and two need 5."
     )
