@@ -9,10 +9,8 @@ SYNTHETIC_CURVES = {
 }
 
 # These are functions, so that a data set that is unfit for the paper stops no other target.
-in_settings = lambda *names: {
-    name: lambda wildcards, name=name: synthetic_setting(CONFIGURATION, name)
-    for name in names
-}
+in_setting = lambda name: lambda wildcards: synthetic_setting(CONFIGURATION, name)
+in_settings = lambda *names: {name: in_setting(name) for name in names}
 in_paper_report = partial(in_report, category="paper")
 
 
@@ -175,10 +173,33 @@ rule tabulate_scaling:
         mem_mb=memory(800),
         runtime=minutes(15),
     params:
-        job=job("study.paper.tables", **in_settings("constant")),
+        job=job("study.paper.tables", setting=in_setting("constant")),
         files=files_by_role,
     shell:
         RUN_STAGE
+
+
+use rule tabulate_scaling as tabulate_scaling_with_shifts with:
+    output:
+        sensors=in_paper_report(
+            "results/paper/table_2_shifting.csv",
+            "paper_scaling",
+            "tables",
+            "Table 2, shifting",
+        ),
+        sensors_latex="results/paper/table_2_shifting.tex",
+        clients=in_paper_report(
+            "results/paper/table_3_shifting.csv",
+            "paper_scaling",
+            "tables",
+            "Table 3, shifting",
+        ),
+        clients_latex="results/paper/table_3_shifting.tex",
+    log:
+        "results/paper/logs/tables_shifting.log",
+    params:
+        job=job("study.paper.tables", setting=in_setting("shifting")),
+        files=files_by_role,
 
 
 rule count_operations:
@@ -203,14 +224,21 @@ rule check_claims:
     input:
         **SYNTHETIC_CURVES,
         real=list(REAL_CURVES.values()),
-        sensors="results/paper/table_2.csv",
-        clients="results/paper/table_3.csv",
+        constant_tables=expand("results/paper/table_{n}.csv", n=[2, 3]),
+        shifting_tables=expand("results/paper/table_{n}_shifting.csv", n=[2, 3]),
         operations="results/paper/operations.csv",
     output:
         claims=in_paper_report(
             "results/paper/claims.csv", "paper_claims", "tables", "Claims"
         ),
         claims_latex="results/paper/claims.tex",
+        tally=in_paper_report(
+            "results/paper/claims_tally.csv",
+            "paper_claims",
+            "tables",
+            "Claims, counted",
+        ),
+        tally_latex="results/paper/claims_tally.tex",
         steady=in_paper_report(
             "results/paper/steady_state.csv", "paper_steady", "tables", "Steady state"
         ),
@@ -244,6 +272,7 @@ rule list_paper_contents:
             ),
             *rules.plot_recovery.output,
             *rules.tabulate_scaling.output,
+            *rules.tabulate_scaling_with_shifts.output,
             *rules.count_operations.output,
             *PAPER_EXTRAS,
         ],
@@ -276,6 +305,8 @@ rule list_paper_contents:
                     "shares_synthetic": "paper_shares",
                     "table_2": "paper_scaling",
                     "table_3": "paper_scaling",
+                    "table_2_shifting": "paper_scaling",
+                    "table_3_shifting": "paper_scaling",
                     **{
                         Path(stem).name: f"extension_{k}"
                         for k, stem in EXTENSIONS.items()

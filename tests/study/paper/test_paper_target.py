@@ -80,10 +80,19 @@ def test_the_claims_cover_the_paper_and_only_swats_need_other_data(folder):
     places = {"Theorem 7.4", "Theorem 7.5", "Lemma D.1", "Proposition D.2"}
     assert places | {"D.5", "Table 2", "Table 3", "Section 8.1", "C.3"} <= set(claims["place"])
     untested = claims["holds"] == "untested"
-    assert untested.equals(claims["claim"].str.startswith("SWaT"))
+    # The reduced levels leave out a prior of 0.01.
+    assert untested.equals(claims["claim"].str.contains(r"^SWaT|variance of 0\.01"))
     sure = claims["claim"].str.contains(r"The recursions give|is unique|round costs")
-    assert list(claims.loc[sure, "holds"]) == ["yes"] * 7
-    for name in ("claims", "table_2", "table_3", "steady_state"):
+    assert list(claims.loc[sure, "holds"]) == ["yes"] * 9
+    assert table(folder, "claims_tally.csv")["checks"].sum() == len(claims)
+    for name in (
+        "claims",
+        "claims_tally",
+        "table_2",
+        "table_3",
+        "table_3_shifting",
+        "steady_state",
+    ):
         latex = (folder / f"results/paper/{name}.tex").read_text()
         assert latex.isascii()
         assert latex.count("\\\\\n") == len(table(folder, f"{name}.csv")) + 2

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,11 @@ from fedgc.study.uncertainty.covariances import PAIRS
 _AGREEMENT, _MONTE_CARLO_ERRORS = 0.11, 4
 # What the paper's words are taken to mean, wherever they recur.
 SAME = 1.1
+TWICE = 2.0
 SAME_ORDER = 10.0
+# What a check tests: the paper, nothing since it is true by construction, or this library.
+PAPER, CONSTRUCTION, CODE = "paper", "construction", "code"
+_VERDICTS = ("yes", "no", "untested")
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class Claim:
     value: float
     at_most: float | None = None
     at_least: float | None = None
+    kind: str = PAPER
 
     @property
     def criterion(self) -> str:
@@ -40,9 +46,9 @@ class Claim:
         return "no" if too_high or too_low else "yes"
 
 
-def claim_table(claims: Iterable[tuple[Mapping[str, str], Claim]]) -> pd.DataFrame:
-    """From each claim with the run that it was tested on."""
-    return pd.DataFrame(
+def claim_table(claims: Iterable[tuple[Mapping[str, Any], Claim]]) -> pd.DataFrame:
+    """From each claim with the run that it was tested on. A claim's settings stand together."""
+    table = pd.DataFrame(
         {
             "place": claim.place,
             "claim": claim.claim,
@@ -51,10 +57,22 @@ def claim_table(claims: Iterable[tuple[Mapping[str, str], Claim]]) -> pd.DataFra
             "value": claim.value,
             "criterion": claim.criterion,
             "holds": claim.holds,
+            "setting": run.get("setting"),
+            "converged": run.get("converged"),
+            "kind": claim.kind,
             **run,
         }
         for run, claim in claims
     )
+    same = table.groupby(["data", "place", "claim"], sort=False).ngroup()
+    return table.iloc[np.argsort(same, kind="stable")].reset_index(drop=True)
+
+
+def claim_tally(table: pd.DataFrame) -> pd.DataFrame:
+    """A `claim_table`'s verdicts, counted apart by data, kind and nearness to the paper."""
+    verdicts = table.assign(checks=1, **{word: table["holds"] == word for word in _VERDICTS})
+    tally = verdicts.groupby(["data", "kind", "nearest"])[["checks", *_VERDICTS]].sum()
+    return tally.sort_index(ascending=False).reset_index()
 
 
 def by_round(curves: pd.DataFrame, quantity: str, sweep: str, level: float) -> pd.DataFrame:
@@ -88,4 +106,5 @@ def agreement_claim(curves: pd.DataFrame) -> Claim:
         f"Largest relative gap to the ensemble beyond {_MONTE_CARLO_ERRORS} Monte Carlo errors",
         float((beyond.clip(lower=0) / larger).max()),
         at_most=_AGREEMENT,
+        kind=CODE,
     )

@@ -31,6 +31,8 @@ _SYMBOLS = {
     "≤": r"$\le$",
     "≥": r"$\ge$",
 }
+# With more, the usual gaps between columns push a table off an upright page.
+_ROOMY_COLUMNS = 8
 _ANY_SYMBOL = re.compile("|".join(map(re.escape, sorted(_SYMBOLS, key=len, reverse=True))))
 
 
@@ -59,7 +61,8 @@ def latex_table(
         r"\end{longtable}",
     ]
     if widths:
-        lines = [r"{\footnotesize", *lines, "}"]
+        tight = r"\setlength{\tabcolsep}{2pt}" if len(table.columns) > _ROOMY_COLUMNS else ""
+        lines = [r"{\footnotesize" + tight, *lines, "}"]
     return "\n".join(lines) + "\n"
 
 

@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pandas as pd
 
-from fedgc.study.paper.claims import SAME, Claim, at, by_round, factor
+from fedgc.study.paper.claims import SAME, TWICE, Claim, at, by_round, factor
 from fedgc.study.paper.quantities import PAPER_ROUNDS
 
 _FEW_HUNDRED = 500
-_TWICE = 2.0
 
 Measure = Callable[[pd.DataFrame], float]
 
@@ -35,14 +34,14 @@ def hai_claims(hai: pd.DataFrame | None) -> Iterator[Claim]:
         "HAI: Σ_A then stabilises.",
         f"Largest factor between the trace after {_FEW_HUNDRED} rounds and at the last",
         measured(lambda c: _still_to_come(c, _FEW_HUNDRED)),
-        at_most=_TWICE,
+        at_most=TWICE,
     )
     yield Claim(
         "C.3",
         "HAI: Σ_A converges fast even under high data noise.",
         "The same factor at the highest data noise",
         measured(lambda c: _still_to_come(c, _FEW_HUNDRED, "data_noise")),
-        at_most=_TWICE,
+        at_most=TWICE,
     )
     yield Claim(
         "C.3",
@@ -56,7 +55,7 @@ def hai_claims(hai: pd.DataFrame | None) -> Iterator[Claim]:
         "HAI: the processes' Σ_θ differ little.",
         f"Largest over smallest trace after {PAPER_ROUNDS} rounds, at the highest client prior",
         measured(_theta_spread),
-        at_most=_TWICE,
+        at_most=TWICE,
     )
     yield Claim(
         "C.3",
@@ -85,7 +84,7 @@ def swat_claims(swat: pd.DataFrame | None, hai: pd.DataFrame | None) -> Iterator
         f"SWaT: Σ_A has not converged after {PAPER_ROUNDS} rounds.",
         "Largest factor between the trace then and at the last round, at the highest server prior",
         np.nan if swat is None else _still_to_come(swat, PAPER_ROUNDS),
-        at_least=_TWICE,
+        at_least=TWICE,
     )
     yield Claim(
         "C.3",

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 
 from fedgc.study.paper.claims import SAME, factor
+from fedgc.study.training.descent import train
+from fedgc.study.training.problem import reference_row
 from fedgc.study.uncertainty.all_clients import Study
 from fedgc.study.uncertainty.propagation import propagate
 from fedgc.study.uncertainty.sources import Variances
@@ -34,6 +36,13 @@ def has_converged(study: Study) -> bool:
         )
 
     return factor(last_traces(min(study.levels)), last_traces(max(study.levels))) <= SAME
+
+
+def link_error(study: Study) -> float:
+    """How far the last Â₂₁ of two clients is from the true block, relative to that block."""
+    estimate = train(study.problems[1], study.rates[1], np.array([study.rounds])).A_hat[-1]
+    truth = reference_row(study.model, 1)
+    return float(np.linalg.norm(estimate - truth) / np.linalg.norm(truth))
 
 
 def run_in_words(run: dict[str, str]) -> str:

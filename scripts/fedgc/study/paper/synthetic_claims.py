@@ -5,13 +5,17 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from fedgc.study.paper.claims import SAME, SAME_ORDER, Claim, at, by_round, factor
+from fedgc.study.paper.claims import SAME, SAME_ORDER, TWICE, Claim, at, by_round, factor
 from fedgc.study.uncertainty.all_clients import Study
 from fedgc.study.uncertainty.propagation import propagate
 from fedgc.study.uncertainty.sources import Variances
 
-# The last rows of the paper's tables, at a variance of 1. The other rows give only magnitudes.
-_PRINTED = {"Table 2": (1.6722, 1.9733, 2.4601, 1.5882), "Table 3": (1.7233, 1.6456, 2.5835, 4.7)}
+TABLES = {"sensors": "Table 2", "clients": "Table 3"}
+# The legible rows by prior variance, without a last value that is printed as 0.
+_PRINTED: dict[str, dict[float, tuple[float, ...]]] = {
+    "sensors": {1.0: (1.6722, 1.9733, 2.4601, 1.5882)},
+    "clients": {1.0: (1.7233, 1.6456, 2.5835, 4.7), 0.01: (0.0001, 0.0002, 0.0002)},
+}
 _WINDOW = 20
 _ROUNDING = 1e-12
 _TRACES = ("Sigma_A", "Sigma_theta")
@@ -113,23 +117,33 @@ def epistemic_claims(study: Study, curves: pd.DataFrame) -> Iterator[Claim]:
             )
 
 
-def scaling_claims(place: str, size: str, table: pd.DataFrame) -> Iterator[Claim]:
-    """`table` is a `scaling_table` over the number of `size`."""
+def scaling_claims(size: str, table: pd.DataFrame, entries: int) -> Iterator[Claim]:
+    """`table` is a `scaling_table` over the number of `size`, for an Â₂₁ of so many `entries`.
+
+    Without any training a trace is `entries` times the prior, and that must pass none of these.
+    """
+    place = TABLES[size]
     traces = table.dropna(subset="server_prior").drop(columns="when").set_index("server_prior")
-    yield Claim(
-        place,
-        f"Tr Cov(Â₂₁) stays of one order as the {size} grow in number.",
-        "Largest factor within a row",
-        factor(traces.max(axis=1), traces.min(axis=1)),
-        at_most=SAME_ORDER,
-    )
-    yield Claim(
-        place,
-        "At a prior variance of 1, the traces are of the printed order.",
-        "Largest factor to the printed value; the paper's plant and rates are not published",
-        factor(traces.loc[1.0], np.array(_PRINTED[place])) if 1.0 in traces.index else np.nan,
-        at_most=SAME_ORDER,
-    )
+    # The paper says this of the sensors only: its own row for the clients ends above the prior.
+    if size == "sensors":
+        highest = traces.index.max()
+        is_trained = SAME * traces.loc[highest].max() < entries * highest
+        yield Claim(
+            place,
+            "Training lowers Tr Cov(Â₂₁) alike as the sensors grow in number.",
+            "Largest factor within a row; infinite if a trace stays at the highest prior's",
+            factor(traces.max(axis=1), traces.min(axis=1)) if is_trained else np.inf,
+            at_most=SAME_ORDER,
+        )
+    for prior, printed in _PRINTED[size].items():
+        found = traces.loc[prior].iloc[: len(printed)] if prior in traces.index else None
+        yield Claim(
+            place,
+            f"At a prior variance of {prior:g}, the traces are near the printed ones.",
+            "Largest factor to the printed value; the paper's plant and rates are not published",
+            np.nan if found is None else factor(found, np.array(printed)),
+            at_most=TWICE,
+        )
 
 
 def _jump(table: pd.DataFrame, shift: int) -> pd.Series:

@@ -11,8 +11,10 @@ from scipy.linalg import solve_discrete_lyapunov
 from fedgc.core.arrays import Matrix
 from fedgc.core.progress import progress
 from fedgc.study.identification.kalman import filter_states, kalman_gain
-from fedgc.study.paper.claims import SAME, Claim, factor
+from fedgc.study.paper.claims import CODE, CONSTRUCTION, PAPER, SAME, Claim, factor
 from fedgc.study.training.descent import train
+from fedgc.study.training.problem import ClientProblem, Rates
+from fedgc.study.training.rates import check_bounded, stable_rates
 from fedgc.study.uncertainty.all_clients import Study
 from fedgc.study.uncertainty.covariances import covariances
 from fedgc.study.uncertainty.ensemble import training_variables
@@ -27,24 +29,35 @@ _FALSE_ALARMS = 1e-3
 _THEOREMS = {"Theorem 7.4": ("Σ_A", "D"), "Theorem 7.5": ("Σ_θ", "H")}
 
 
+def printed_condition_claims(study: Study) -> Iterator[Claim]:
+    """The paper's gains have no ridge, whatever the training has."""
+    rates = replace(study.rates[1], client_ridge=0.0, server_ridge=0.0)
+    bare = steady_state(study.problems[1], rates, 0.0)
+    yield from _condition_claims(bare, "as printed, without ridge", PAPER)
+
+
+def _condition_claims(state: SteadyState, how: str, kind: str) -> Iterator[Claim]:
+    radii = state.server_radius, state.client_radius
+    for (place, (_, gain)), radius in zip(_THEOREMS.items(), radii, strict=True):
+        margin = 1 - radius if contracts(radius) else min(1 - round(radius, 9), 0.0)
+        claim = f"The condition ρ({gain}) < 1 is met, {how}."
+        yield Claim(place, claim, f"1 − ρ({gain})", margin, at_least=1e-12, kind=kind)
+
+
 def steady_state_claims(study: Study) -> Iterator[Claim]:
-    problem, rates = study.problems[1], study.rates[1]
-    state = steady_state(problem, rates, study.baseline)
-    bare = steady_state(problem, replace(rates, client_ridge=0.0, server_ridge=0.0), 0.0)
-    radii = (state.server_radius, state.client_radius), (bare.server_radius, bare.client_radius)
-    cases = zip(_THEOREMS.items(), _prior_effects(study, state), *radii, strict=True)
-    for (place, (variance, gain)), effect, with_ridge, without in cases:
+    """Any ridge makes the recursion contract, and one that contracts forgets its start."""
+    state = steady_state(study.problems[1], study.rates[1], study.baseline)
+    yield from _condition_claims(state, "with ridge", CONSTRUCTION)
+    cases = zip(_THEOREMS.items(), _prior_effects(study, state), strict=True)
+    for (place, (variance, _)), effect in cases:
         yield Claim(
             place,
             f"The steady {variance} is unique, and independent of the priors.",
             "Largest factor between the fixed point and long runs from the extreme priors",
             effect,
             at_most=1.001,
+            kind=CONSTRUCTION,
         )
-        for radius, how in ((without, "as printed, without ridge"), (with_ridge, "with ridge")):
-            margin = 1 - radius if contracts(radius) else min(1 - round(radius, 9), 0.0)
-            claim = f"The condition ρ({gain}) < 1 is met, {how}."
-            yield Claim(place, claim, f"1 − ρ({gain})", margin, at_least=1e-12)
     yield Claim(
         "Theorem 7.4",
         "The printed series, which leaves out Γ, gives the steady Σ_A.",
@@ -92,11 +105,8 @@ def independence_claims(study: Study, members: int, rng: np.random.Generator) ->
         "Proposition D.2": "Two clients' θ are uncorrelated",
     }
     for refilter, how in ((False, "with the Kalman states fixed (A1)"), (True, "without A1")):
-        ends = [_both_clients(study, refilter, rng) for _ in progress(range(members), "D.1, D.2")]
-        for (place, statement), draws in zip(
-            statements.items(), np.stack(ends, axis=2), strict=True
-        ):
-            first, second = draws
+        ends = _last_values(study, refilter, members, rng)
+        for (place, statement), (first, second) in zip(statements.items(), ends, strict=True):
             entries = first.shape[1]
             between = np.corrcoef(first, second, rowvar=False)[:entries, entries:]
             chance = NormalDist().inv_cdf(1 - _FALSE_ALARMS / (2 * between.size))
@@ -106,38 +116,55 @@ def independence_claims(study: Study, members: int, rng: np.random.Generator) ->
                 f"Largest correlation of two entries in {members} trainings, highest data noise",
                 float(np.abs(between).max()),
                 at_most=float(np.tanh(chance / np.sqrt(members - 3))),
+                kind=PAPER if refilter else CONSTRUCTION,
             )
 
 
-def _both_clients(study: Study, refilter: bool, rng: np.random.Generator) -> Matrix:
-    """The last ∇_θ L_s and θ of one training, as (those two, two clients, entries)."""
-    deviation, last = np.sqrt(max(study.levels)), np.array([study.rounds])
+def _last_values(study: Study, refilter: bool, members: int, rng: np.random.Generator) -> Matrix:
+    """The last ∇_θ L_s and θ of each training, as (those two, two clients, members, entries)."""
+    rates, last = study.rates, np.array([study.rounds])
+    stable = [stable_rates(client, 0.0) for client in _noisy_clients(study, refilter, rng)]
+    if refilter:
+        # The study's γ suits clean states. On noisy ones it diverges, which hides any correlation.
+        pairs = zip(rates, stable, strict=True)
+        rates = [replace(own, server=min(own.server, safe.server)) for own, safe in pairs]
+
+    def end_of(client: ClientProblem, own: Rates, safe: Rates) -> list[Matrix]:
+        end = training_variables(client, train(client, own, last), last)
+        check_bounded([end["theta"], end["A_hat"]], own, safe)
+        return [np.outer(end["y"], end["g"]).ravel(), end["theta"][0]]
+
+    ends = [
+        list(map(end_of, _noisy_clients(study, refilter, rng), rates, stable))
+        for _ in progress(range(members), "D.1, D.2")
+    ]
+    return np.transpose(ends, (2, 1, 0, 3))
+
+
+def _noisy_clients(study: Study, refilter: bool, rng: np.random.Generator) -> list[ClientProblem]:
+    """At the highest data noise, which the Kalman filters see only with `refilter`."""
+    deviation = np.sqrt(max(study.levels))
     clients = [
         replace(problem, sensors=rng.normal(problem.sensors, deviation))
         for problem in study.problems
     ]
-    if refilter:
-        # A filter is linear, so it adds its response to the noise to whatever it knew before.
-        added = [
-            filter_states(
-                clean.A, clean.C, kalman_gain(*study.model.local(m)), noisy.sensors - clean.sensors
-            )
-            for m, (clean, noisy) in enumerate(zip(study.problems, clients, strict=True))
-        ]
-        clients = [
-            replace(
-                client,
-                own_states=client.own_states + added[m],
-                other_states=client.other_states + added[1 - m],
-            )
-            for m, client in enumerate(clients)
-        ]
-    ends = [
-        training_variables(client, train(client, rates, last), last)
-        for client, rates in zip(clients, study.rates, strict=True)
+    if not refilter:
+        return clients
+    # A filter is linear, so it adds its response to the noise to whatever it knew before.
+    added = [
+        filter_states(
+            clean.A, clean.C, kalman_gain(*study.model.local(m)), noisy.sensors - clean.sensors
+        )
+        for m, (clean, noisy) in enumerate(zip(study.problems, clients, strict=True))
     ]
-    gradients = [np.outer(end["y"], end["g"]).ravel() for end in ends]
-    return np.array([gradients, [end["theta"][0] for end in ends]])
+    return [
+        replace(
+            client,
+            own_states=client.own_states + added[m],
+            other_states=client.other_states + added[1 - m],
+        )
+        for m, client in enumerate(clients)
+    ]
 
 
 def complexity_claims(study: Study, operations: pd.DataFrame) -> Iterator[Claim]:
@@ -154,7 +181,10 @@ def complexity_claims(study: Study, operations: pd.DataFrame) -> Iterator[Claim]
         ("A client's messages are O(p): in p.", "states", "message_numbers", sent, 1),
     ):
         measure = f"Exponent in the {size} of the {counted}"
-        yield Claim("D.5", claim, measure, exponents.loc[size, column], at_most=power + 0.2)
+        # The lines are this library's own, and a message is a state whatever the code does.
+        kind = CONSTRUCTION if counted == sent else CODE
+        exponent = exponents.loc[size, column]
+        yield Claim("D.5", claim, measure, exponent, at_most=power + 0.2, kind=kind)
 
     problem, last = study.problems[1], np.array([study.rounds])
     variances = study.variances("server_prior", max(study.levels))

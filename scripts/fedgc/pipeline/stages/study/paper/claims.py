@@ -9,65 +9,53 @@ import pandas as pd
 from fedgc.core.storage import read_table, write_table, write_text
 from fedgc.pipeline.planning.paper import PLANTS
 from fedgc.pipeline.stages.job import Job
-from fedgc.study.paper import real_claims, synthetic_claims, theorem_claims
-from fedgc.study.paper.claims import Claim, agreement_claim, claim_table
+from fedgc.study.paper import real_claims
+from fedgc.study.paper.claims import agreement_claim, claim_table, claim_tally
 from fedgc.study.paper.latex import latex_table
-from fedgc.study.paper.plant import SIMULATED_DATA, Setting
-from fedgc.study.paper.runs import run_behind, run_of
-from fedgc.study.uncertainty.all_clients import Study
+from fedgc.study.paper.plant import Setting
+from fedgc.study.paper.runs import run_behind
+from fedgc.study.paper.synthetic_claims import TABLES
+from fedgc.study.paper.trials import Tried, synthetic_trials
 
-_WIDTHS = {"place": 0.08, "claim": 0.16, "data": 0.08, "measure": 0.16}
-
-Tried = tuple[Mapping[str, str], Claim]
+_WIDTHS = {"place": 0.08, "claim": 0.14, "data": 0.08, "measure": 0.15}
+# A page has no room for these columns, and the setting implies them.
+_ONLY_IN_CSV = ["nearest", "link_error"]
 
 
 def run(job: Job) -> None:
-    shifting, ridge = (pd.read_parquet(job.input(name)) for name in ("shifting", "ridge"))
+    synthetic = {name: pd.read_parquet(job.input(name)) for name in ("shifting", "ridge")}
     real = list(map(pd.read_parquet, job.inputs["real"]))
     by_preset: dict[str, list[pd.DataFrame]] = {name: [] for name in PLANTS}
     for preset, curves in zip(job.settings["presets"], real, strict=True):
         by_preset[preset].append(curves)
-    claims = claim_table(
-        [
-            *((run_behind(curves), agreement_claim(curves)) for curves in (shifting, ridge, *real)),
-            *_on_synthetic(job, shifting, ridge),
-            *_on_real(by_preset),
-        ]
-    )
+    on_real = [*((run_behind(c), agreement_claim(c)) for c in real), *_on_real(by_preset)]
+    # A real record is tried in one setting only, which is thus its nearest.
+    on_real = [({**behind, "nearest": "yes"}, claim) for behind, claim in on_real]
+    claims = claim_table([*_on_synthetic(job, synthetic), *on_real])
     write_table(job.output("claims"), claims)
-    caption = "The paper's claims, as measured."
-    write_text(job.output("claims_latex"), latex_table(claims, caption, _WIDTHS))
+    shown = claims.drop(columns=_ONLY_IN_CSV)
+    caption = "The paper's claims, as measured. The shifting setting is nearest the paper's."
+    write_text(job.output("claims_latex"), latex_table(shown, caption, _WIDTHS))
 
-    steady = pd.concat(map(_steady_rows, [ridge, *real]))
+    tally = claim_tally(claims)
+    write_table(job.output("tally"), tally)
+    caption = "The checks that hold, by kind, and by whether the setting is nearest the paper's."
+    write_text(job.output("tally_latex"), latex_table(tally, caption, {"data": 0.3}))
+
+    steady = pd.concat(map(_steady_rows, [synthetic["ridge"], *real]))
     write_table(job.output("steady"), steady)
     caption = "The covariances' traces and norms in the steady state."
     write_text(job.output("steady_latex"), latex_table(steady, caption, {"data": 0.1}))
 
 
-def _on_synthetic(job: Job, shifting: pd.DataFrame, ridge: pd.DataFrame) -> Iterator[Tried]:
-    """Each claim in the setting in which it can hold."""
-
-    def with_ridge(setting: Setting, study: Study) -> Iterator[Claim]:
-        yield from theorem_claims.steady_state_claims(study)
-        yield from synthetic_claims.settling_claims(study, ridge)
-        yield from synthetic_claims.epistemic_claims(study, ridge)
-
-    def with_constant_mean(setting: Setting, study: Study) -> Iterator[Claim]:
-        yield synthetic_claims.decay_claim(study)
-        for place, size in (("Table 2", "sensors"), ("Table 3", "clients")):
-            yield from synthetic_claims.scaling_claims(place, size, read_table(job.input(size)))
-
-    def with_shifts(setting: Setting, study: Study) -> Iterator[Claim]:
-        members, rng = job.settings["paper"]["members"], np.random.default_rng(setting.seed)
-        yield from synthetic_claims.aleatoric_claims(study, shifting, setting.shifts)
-        yield from theorem_claims.independence_claims(study, members, rng)
-        yield from theorem_claims.complexity_claims(study, read_table(job.input("operations")))
-
-    hearings = {"ridge": with_ridge, "constant": with_constant_mean, "shifting": with_shifts}
-    for name, claims_of in hearings.items():
-        setting = Setting(**job.settings[name])
-        study = setting.study()
-        yield from zip(repeat(run_of(study, SIMULATED_DATA, name)), claims_of(setting, study))
+def _on_synthetic(job: Job, curves: Mapping[str, pd.DataFrame]) -> Iterator[Tried]:
+    settings = {name: Setting(**job.settings[name]) for name in ("shifting", "ridge", "constant")}
+    tables = {
+        name: dict(zip(TABLES, map(read_table, job.inputs[f"{name}_tables"]), strict=True))
+        for name in ("shifting", "constant")
+    }
+    operations, members = read_table(job.input("operations")), job.settings["paper"]["members"]
+    return synthetic_trials(settings, curves, tables, operations, members)
 
 
 def _on_real(by_preset: Mapping[str, list[pd.DataFrame]]) -> Iterator[Tried]:

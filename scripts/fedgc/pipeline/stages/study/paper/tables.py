@@ -1,4 +1,4 @@
-"""Write Tables 2 and 3."""
+"""Write Tables 2 and 3 in one setting."""
 
 from functools import partial
 
@@ -13,7 +13,7 @@ from fedgc.study.training.rates import chosen_rates
 
 
 def run(job: Job) -> None:
-    setting = Setting(**job.settings["constant"])
+    setting = Setting(**job.settings["setting"])
     study = setting.study()
     behind = run_in_words(run_of(study, SIMULATED_DATA, setting.name))
     choose_rates = partial(chosen_rates, as_keywords(setting.training))
