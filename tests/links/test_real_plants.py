@@ -4,13 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.signal import lfilter
+from statsmodels.tsa.api import VAR
 
 from fedgc import FedGCError, FedGCWarning, find_edges, fit, load, read
 from fedgc.links.calibration.known_links import measure_family
 from fedgc.links.calibration.methods import DIRECT
 from fedgc.simulation.families import FAMILIES
 from fedgc.simulation.loops import Kind, loop_plant
-from support.networks import drifting, links
+from support.networks import CHAIN, chain, drifting, links
 from support.shared_data import HAI_EXTRACT, HAI_PROCESSES, shared_file, tennessee_eastman
 
 
@@ -118,6 +119,28 @@ def test_an_input_explains_what_it_drives_however_it_is_given(kind, tmp_path):
         np.testing.assert_allclose(table["strength"], tables[0]["strength"], atol=1e-3)
     if kind != "schedule":
         assert ("a", "b") in links(find_edges(plant))
+
+
+def test_an_idle_input_leaves_the_test_and_the_strengths_as_they_are():
+    plant, weather = chain(), drifting(np.random.default_rng(1), 3000, 1)
+    plain = find_edges(plant)
+    assert set(plain["method"]) == {"states"}
+    pd.testing.assert_frame_equal(find_edges(plant, inputs=weather), plain)
+    table = find_edges({**plant, "c": plant["c"] + 0.5 * np.roll(weather, 4)}, inputs=weather)
+    assert set(table["method"]) == {"surprises"}
+
+
+def test_the_strength_on_surprises_is_geweke_s_of_a_long_autoregression():
+    plant = chain(rows=20_000, sensors=4)
+    table = find_edges(plant).set_index(["source", "target"])
+    for source, target in CHAIN:
+        whole, reduced = (
+            VAR(np.hstack([plant[name] for name in dict.fromkeys(target + names)])).fit(8).sigma_u
+            for names in ("abc", "abc".replace(source, ""))
+        )
+        expected = 1 - np.linalg.det(whole[:4, :4]) / np.linalg.det(reduced[:4, :4])
+        link = table.loc[source, target]
+        assert (link.method, link.strength) == ("surprises", pytest.approx(expected, rel=0.05))
 
 
 def test_lone_sensors_beside_redundant_ones_are_sent_too_and_within_the_bound():

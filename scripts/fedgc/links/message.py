@@ -1,5 +1,6 @@
 """What a site sends to the server."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -178,9 +179,8 @@ class StateMessage:
 Message = StateMessage | SurpriseMessage
 
 
-def glitch_notes(message: Message) -> list[str]:
-    if not (glitches := message.unsent.glitches):
-        return []
+def glitch_notes(message: Message) -> Iterator[str]:
+    """Every site has the inputs, so theirs is the same sentence at each."""
     step, time = message.clock.step, message.clock.time
 
     def place(row: int) -> str:
@@ -188,14 +188,16 @@ def glitch_notes(message: Message) -> list[str]:
             return f"row {step[row]:,} from 0"
         return f"{np.datetime64(int(time[row]), 'us').item()}{' UTC' * message.in_utc}"
 
-    places = (
-        f"{column} at {place(rows[0])}{f' and {len(rows) - 1} more' * (len(rows) > 1)}"
-        for column, rows in glitches.items()
-    )
-    return [
-        f"{message.process}: lone readings far from their neighbours were left out of the links "
-        f"as glitches: {listing(places)}. If they are real, a link that only they show is not seen."
-    ]
+    places: dict[str, list[str]] = {}
+    for column, rows in message.unsent.glitches.items():
+        more = f" and {len(rows) - 1} more" * (len(rows) > 1)
+        owner = message.process if column in message.sensors else "Inputs"
+        places.setdefault(owner, []).append(f"{column} at {place(rows[0])}{more}")
+    for owner, own in places.items():
+        yield (
+            f"{owner}: lone readings far from their neighbours were left out of the links as "
+            f"glitches: {listing(own)}. If they are real, a link that only they show is not seen."
+        )
 
 
 def blind_spots(message: Message) -> list[str]:

@@ -10,6 +10,7 @@ from fedgc.links.display import wording
 from fedgc.links.display.graph import NODE_RADIUS, lay_out
 from fedgc.links.findings import Findings
 from fedgc.links.tags.effects import TagEffect
+from fedgc.reading.notes import listing
 
 
 def templates(
@@ -26,7 +27,9 @@ def templates(
     environment.filters.update(
         duration=lambda samples: wording.duration(samples, seconds_each),
         figure="{:.3g}".format,
+        listing=listing,
         listed=wording.listed,
+        own_warnings=wording.own_warnings,
         percent=wording.percent,
         probability=wording.probability,
         thousands="{:,}".format,

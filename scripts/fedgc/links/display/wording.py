@@ -46,11 +46,16 @@ def headline(links: Sequence[Link]) -> str:
     return " ".join(sentences)
 
 
+def own_warnings(link: Link) -> list[str]:
+    """Without the link's name, for where that is known."""
+    return [line.removeprefix(f"{link.source} → {link.target}: ") for line in link.warnings]
+
+
 def doubts(links: Sequence[Link]) -> list[str]:
     """Each warning once, after the directions that it concerns."""
     concerned: dict[str, list[str]] = {}
     for link in ranked(links):
-        for line in link.warnings:
+        for line in own_warnings(link):
             concerned.setdefault(line, []).append(f"{link.source} → {link.target}")
     return [f"{listing(pairs)}: {line}" for line, pairs in concerned.items()]
 

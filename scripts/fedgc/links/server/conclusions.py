@@ -40,9 +40,8 @@ def conclude(
     # By name, so that the order of the messages cannot settle a tie.
     active = sorted((m for m in messages if m.order), key=lambda message: message.process)
     tested, interval, scales = Tested(), None, list[Scale]()
-    left_out = [
-        line for message in messages for line in (*blind_spots(message), *glitch_notes(message))
-    ]
+    notes = (line for m in messages for line in (*blind_spots(m), *glitch_notes(m)))
+    left_out = list(dict.fromkeys(notes))
     if len(active) > 1:
         aligned = align({message.process: message.clock for message in active})
         (tested, scales), interval = _tested(active, aligned, settings.max_lag), aligned.interval

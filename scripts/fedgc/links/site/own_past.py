@@ -61,7 +61,7 @@ def fit_own_past(sensors: Matrix, inputs: Matrix, depth: Indices) -> OwnPast:
     single = min(rows // (2 * _ROWS_PER_REGRESSOR * max(given, 1)), lags)
     input_ends = np.union1d(np.arange(1, single + 1), ends)
     ramp = np.arange(len(depth)) / len(depth)
-    columns = np.vstack([sensors.T, _one_ahead(inputs).T, np.ones(len(depth)), ramp]).T
+    columns = np.vstack([sensors.T, one_ahead(inputs).T, np.ones(len(depth)), ramp]).T
     features = [
         *(box for sensor in range(count) for box in boxes_in(sensor, ends)),
         *(box for each in range(given) for box in boxes_in(count + each, input_ends)),
@@ -90,7 +90,7 @@ def surprises(model: OwnPast, sensors: Matrix, inputs: Matrix, depth: Indices) -
     """(sensors, rows) of unit variance, with 0 on the rows that lack the whole past."""
     errors, ahead = (
         np.zeros((len(model.slopes), len(sensors)), dtype=np.float32),
-        _one_ahead(inputs),
+        one_ahead(inputs),
     )
     for start in range(model.lags, len(sensors), _CHUNK):
         rows = slice(start, min(start + _CHUNK, len(sensors)))
@@ -104,7 +104,7 @@ def surprises(model: OwnPast, sensors: Matrix, inputs: Matrix, depth: Indices) -
     return errors
 
 
-def _one_ahead(inputs: Matrix) -> Matrix:
+def one_ahead(inputs: Matrix) -> Matrix:
     """An input may act within the sample, so its first box holds its present value."""
     return np.vstack([inputs[1:], inputs[-1:]])
 

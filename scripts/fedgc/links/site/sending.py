@@ -6,10 +6,12 @@ import numpy as np
 
 from fedgc.core.arrays import Matrix
 from fedgc.core.errors import FedGCError
+from fedgc.core.lagged_moments import rows_since_break
 from fedgc.core.privacy.accounting import PrivacyBudget
 from fedgc.links.message import Message, SegmentClock
 from fedgc.links.settings import FEW_SERIES, MOST_SERIES, EdgeSettings
 from fedgc.links.site.glitches import without_glitches
+from fedgc.links.site.input_effect import are_idle
 from fedgc.links.site.state_message import state_message, with_privacy
 from fedgc.links.site.surprise_message import surprise_message
 from fedgc.reading.record import Record
@@ -43,9 +45,10 @@ def site_message(
     # Every further series of a private message dilutes its budget.
     most = order or settings.max_states or (FEW_SERIES if budget else MOST_SERIES)
     message: Message
-    if not (acting and names) and (
-        states := state_message(process, names, scaled, clock, orders, most, needed=bool(budget))
-    ):
+    states = state_message(process, names, scaled, clock, orders, most, needed=bool(budget))
+    # Only surprises can be conditioned on inputs.
+    depth = rows_since_break(clock.segment)
+    if states and (not (acting and names) or are_idle(inputs, states.states, depth)):
         message = with_privacy(states, budget) if budget else states
     else:
         message = surprise_message(process, names, scaled, inputs, clock, most)

@@ -11,7 +11,7 @@ from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.lagged_moments import REPEATED, Mask, rows_since_break
 from fedgc.links.message import SegmentClock, SurpriseMessage, Unsent
 from fedgc.links.settings import MOST_SERIES
-from fedgc.links.site.input_share import input_share
+from fedgc.links.site.input_effect import input_share
 from fedgc.links.site.own_past import fit_own_past, surprises
 
 # A reading that its past predicts this closely is a fixed cycle or ramp.
