@@ -1,6 +1,6 @@
 """What calibration leaves out: python -m benchmarks.plant_like [PART...], from tests/.
 
-The parts are tags, stability, reconstruction, changes and oscillations.
+The parts are tags, strengths, stability, reconstruction, changes and oscillations.
 """
 
 import sys
@@ -9,6 +9,7 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import solve_discrete_are
 from scipy.signal import lfilter
 
 import fedgc
@@ -17,6 +18,7 @@ from fedgc.links.settings import EdgeSettings
 from fedgc.links.site.sending import site_message
 from fedgc.simulation.families import FAMILIES, with_oscillation
 from fedgc.simulation.loops import Kind, loop_plant
+from fedgc.simulation.networks import Case, random_network, record_of
 from support.networks import ZONES, drifting
 from support.shared_data import shared_file, tennessee_eastman
 
@@ -67,16 +69,33 @@ def tags():
     labels = "true coupling", "and its sign", "and its delay within 2", "true, from messages alone"
     for label, column in zip(labels, np.transpose(outcomes), strict=True):
         share(f"Strongest pair of a firm link, {label}", column)
-    for noise in (0, 0.1):
-        covered = []
-        for rng in generators(150):
-            rows, pole, gain = rng.choice([2000, 5000]), rng.uniform(0.2, 0.95), rng.uniform(0.5, 2)
-            x = drifting(rng, rows, 1, rng.uniform(0.3, 0.95))[:, 0]
-            drive = gain * np.roll(x, rng.integers(1, 12)) + rng.standard_normal(rows)
-            y = lfilter([1 - pole], [1, -pole], drive)
-            found = fedgc.fit({"x": x, "y": y + noise * y.std() * rng.standard_normal(rows)}).tags
-            covered.append(found["gain_low"][0] <= gain <= found["gain_high"][0])
-        share(f"The gain's interval covers, with sensor noise of {noise:.0%}", covered)
+
+
+def geweke_strength(plant, source, target):
+    """From the Kalman filters of all sensors, and of all but the source's."""
+    owners, spreads = np.repeat(np.arange(len(plant.sensor_dims)), plant.sensor_dims), []
+    for seen in (owners >= 0, owners != source):
+        errors = solve_discrete_are(plant.A.T, plant.C[seen].T, plant.Q, plant.R[seen][:, seen])
+        own = (plant.C @ errors @ plant.C.T + plant.R)[owners == target][:, owners == target]
+        spreads.append(np.linalg.slogdet(own)[1])
+    return -np.expm1(spreads[0] - spreads[1])
+
+
+def strengths():
+    """Factor plants whose every sensor feels an input, which puts them on surprises."""
+    for noise in (0.1, 1.0):
+        ratios, covered = [], []
+        for rng in generators(30):
+            network = random_network(Case("chain", noise, "gaussian", 0.9), rng)
+            weather = drifting(rng, 5000, 1)
+            sensors = [x + 0.2 * weather for x in record_of(network, 5000, rng)]
+            table = fedgc.find_edges(named(sensors), inputs=weather).set_index(["source", "target"])
+            for source, target in network.links:
+                found = table.loc[str(source), str(target)]
+                truth = geweke_strength(network.plant, source, target)
+                ratios.append(found.strength / truth)
+                covered.append(found.strength_low <= truth <= found.strength_high)
+        share(f"Noise {noise}: median over the truth {np.median(ratios):.2f}; covered", covered)
 
 
 def stability():
@@ -182,7 +201,8 @@ def oscillations():
 
 if __name__ == "__main__":
     parts = {
-        part.__name__: part for part in (tags, stability, reconstruction, changes, oscillations)
+        part.__name__: part
+        for part in (tags, strengths, stability, reconstruction, changes, oscillations)
     }
     for part in sys.argv[1:] or parts:
         parts[part]()
