@@ -87,8 +87,8 @@ edges:
   # The number of states that a process sends, or the most surprises and swings: auto, one number
   # for every process, or a number for each process by name.
   order: auto
-  # The most series that leave a process whose order is auto. auto is 64, of which up to 8 are
-  # common states, and 8 from fedgc site or with privacy noise.
+  # The most series that leave a process whose order is auto. auto is one for every sensor, of which
+  # up to 8 are common states, and 8 from fedgc site or with privacy noise.
   max_states: auto
 
 # Reading and cleaning the files.

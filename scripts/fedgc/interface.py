@@ -12,6 +12,7 @@ import pandas as pd
 
 from fedgc.core.defaults import as_keywords
 from fedgc.core.errors import FedGCError, did_you_mean, warn_of
+from fedgc.core.threads import mapped, threads
 from fedgc.links.federation import find_links
 from fedgc.links.frames import Given, record_of_frames
 from fedgc.links.indexes import period_in
@@ -131,6 +132,7 @@ def fit(
     order: int | Mapping[str, int] | None = None,
     max_states: int | None = None,
     inputs: Any = None,
+    n_jobs: int = 1,
 ) -> Plant:
     """Learn which process drives which, and what normal rows look like.
 
@@ -147,6 +149,7 @@ def fit(
     inputs : what acts from outside, such as set points, demand and weather
         Names or glob patterns of columns, names of whole processes, or an array or data frame.
         Every process is conditioned on them, and they are never a link's source or target.
+    n_jobs : the threads that share the processes, or -1 for one a core; the answer is the same
 
     Returns
     -------
@@ -173,7 +176,8 @@ def fit(
 
     options = {"fdr": fdr, "max_lag": max_lag, "order": order, "max_states": max_states}
     given, settings = _prepared(processes, inputs=inputs, **options)
-    plant, normal = _examined(given, settings), learn_plant(given.record, settings)
+    with threads(n_jobs):
+        plant, normal = _examined(given, settings), learn_plant(given.record, settings)
     if normal and given.index is not None:
         normal = normal.labelled_by(given.index)
     warn_of(
@@ -182,7 +186,7 @@ def fit(
     return completed(plant, given.record, normal)
 
 
-def find_edges(processes: Mapping[str, Any], **settings: Any) -> pd.DataFrame:
+def find_edges(processes: Mapping[str, Any], *, n_jobs: int = 1, **settings: Any) -> pd.DataFrame:
     """The table of ``edges.csv``: short for ``fit(processes, **settings).edges``.
 
     Examples
@@ -190,19 +194,25 @@ def find_edges(processes: Mapping[str, Any], **settings: Any) -> pd.DataFrame:
     >>> fedgc.find_edges({"boiler": y1, "turbine": y2}, fdr=0.01)
     """
     given, options = _prepared(processes, **settings)
-    findings = find_links(given.record, options, given.offsets)
+    with threads(n_jobs):
+        findings = find_links(given.record, options, given.offsets)
     warn_of([*given.record.left_out, *findings.left_out])
     return edge_table(findings)
 
 
 def find_changes(
-    processes: Mapping[str, Any], *, before: Any = None, after: Any = None, **settings: Any
+    processes: Mapping[str, Any],
+    *,
+    before: Any = None,
+    after: Any = None,
+    n_jobs: int = 1,
+    **settings: Any,
 ) -> pd.DataFrame:
     """The table of ``changes.csv``: whether each link appeared, vanished or changed, and when.
 
     Parameters
     ----------
-    processes, **settings : as for `fit`
+    processes, n_jobs, **settings : as for `fit`
     before, after : two periods to compare, each as a start and an end
         They are labels of the index, and both ends count. Without them, the change is sought.
 
@@ -217,12 +227,15 @@ def find_changes(
     given, options = _prepared(processes, **settings)
     if periods and given.index is not None:
         periods = period_in(given.index, before), period_in(given.index, after)
-    plant = _examined(given, options, periods)
+    with threads(n_jobs):
+        plant = _examined(given, options, periods)
     warn_of([*given.record.left_out, *plant.findings.left_out])
     return plant.changes
 
 
-def find_oscillations(processes: Mapping[str, Any], **settings: Any) -> pd.DataFrame:
+def find_oscillations(
+    processes: Mapping[str, Any], *, n_jobs: int = 1, **settings: Any
+) -> pd.DataFrame:
     """The table of ``oscillations.csv``: short for ``fit(processes, **settings).oscillations``.
 
     Examples
@@ -230,7 +243,8 @@ def find_oscillations(processes: Mapping[str, Any], **settings: Any) -> pd.DataF
     >>> fedgc.find_oscillations(record)[["period", "source", "grade"]]
     """
     given, options = _prepared(processes, **settings)
-    plant = _examined(given, options)
+    with threads(n_jobs):
+        plant = _examined(given, options)
     warn_of([*given.record.left_out, *plant.findings.left_out])
     return plant.oscillations
 
@@ -239,7 +253,9 @@ def _examined(given: Given, settings: EdgeSettings, periods: Any = None) -> Plan
     from fedgc.diagnosis.fitting import plant_of_messages
     from fedgc.diagnosis.sending import message_of
 
-    messages = [message_of(given.record.only(name), settings) for name in given.record.processes]
+    messages = mapped(
+        lambda name: message_of(given.record.only(name), settings), given.record.processes, "sites"
+    )
     plant = plant_of_messages(messages, settings, periods, given.offsets)
     if plant.dynamics and given.index is not None:
         plant = replace(plant, dynamics=plant.dynamics.labelled_by(given.index))

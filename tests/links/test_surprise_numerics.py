@@ -80,7 +80,7 @@ def test_selection_finds_the_true_terms_and_leaves_least_squares_residuals(terms
     plain = np.array([x - design @ np.linalg.lstsq(design, x)[0] for x in both])
     np.testing.assert_allclose(fit.residuals((0, 4)), plain, atol=1e-4)
     partial = np.prod(plain, axis=0).sum() ** 2 / np.prod(np.sum(plain**2, axis=1))
-    assert fit.statistics()[0, 4] == pytest.approx((ROWS - 2) * partial, rel=0.01)
+    assert fit.statistics[0, 4] == pytest.approx((ROWS - 2) * partial, rel=0.01)
 
 
 @pytest.mark.parametrize("kind", ["white", "shared bursts", "memory"])
@@ -101,7 +101,9 @@ def test_both_ways_of_removing_lines_agree_and_find_the_period(monkeypatch):
     for few in (0, 1000):
         monkeypatch.setattr(spectral_lines, "_FEW_LINES", few)
         series = noise + np.float32(0.4) * np.sin(2 * np.pi * np.arange(9000, dtype="f4") / 30)
-        stack = Stack(series, every, np.arange(9000), 5, ["a"] * 3, ["x"] * 3, ~every[:3])
+        stack = Stack(
+            series, every, np.arange(9000), 5, ["a"] * 3, ["x"] * 3, ~every[:3], np.arange(3)
+        )
         assert spectral_lines.remove_lines(stack) == [30]
         results.append(series)
     np.testing.assert_allclose(*results, atol=1e-4)

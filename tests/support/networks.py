@@ -1,5 +1,7 @@
 """Small simulated plants for the edge test."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy.signal import lfilter
 
@@ -25,6 +27,21 @@ def chain(seed=0, rows=3000, sensors=8, **options):
 def drifting(rng, rows, columns, pole=0.7):
     """Independent first-order series."""
     return lfilter([1], [1, -pole], rng.standard_normal((rows, columns)), axis=0)
+
+
+def wide_chain(rng, processes, tags, rows=3000):
+    """Unrelated first-order tags, but that one tag of each process drives one of the next."""
+    plant = [
+        np.hstack([drifting(rng, rows, 1, pole) for pole in rng.uniform(0.5, 0.95, tags)])
+        for _ in range(processes)
+    ]
+    for source, target in pairwise(plant):
+        driver = source[:, rng.integers(tags)]
+        target[:, rng.integers(tags)] += lfilter(
+            [0.7], [1, -0.5], np.roll(driver, 2) / driver.std()
+        )
+    names = [f"u{m}" for m in range(processes)]
+    return dict(zip(names, plant, strict=True)), set(pairwise(names))
 
 
 def links(table, level=1e-3):

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 from scipy.special import chdtrc
 
 from fedgc.core.arrays import Indices, Matrix, Vector
@@ -20,13 +20,13 @@ NEGLIGIBLE = 1e-10
 # A series that others predict this closely cannot be told from them.
 REPEATED = 1e-8
 _QUICKER_BY_FFT = 16
+_BATCH = 2_000_000
 
 
 def rows_since_break(segment: Indices) -> Indices:
     """How many earlier rows of its own segment each row has."""
-    row = np.arange(len(segment))
-    is_first = np.diff(segment, prepend=segment[:1] - 1) != 0
-    return row - np.maximum.accumulate(np.where(is_first, row, 0))
+    first = np.append(0, 1 + np.flatnonzero(segment[1:] != segment[:-1]))
+    return np.arange(len(segment)) - np.repeat(first, np.diff(first, append=len(segment)))
 
 
 def lagged_product(values: Matrix, depth: Indices, lag: int) -> Matrix:
@@ -114,13 +114,35 @@ def boxes_in(column: int, ends: Indices, after: int = 0) -> list[Box]:
 
 
 def box_moments(values: Matrix, depth: Indices, boxes: Sequence[Box]) -> Matrix:
-    """The moments of some boxes, over the rows that have the past for all of them."""
-    lags, width = max(far for *_, far in boxes), values.shape[1]
-    members = [
-        (i, (lags - lag) * width + column)
-        for i, (column, near, far) in enumerate(boxes)
-        for lag in range(near, far + 1)
-    ]
-    shape = len(boxes), (lags + 1) * width
-    sums = csr_array((np.ones(len(members)), tuple(np.transpose(members))), shape)
-    return sums @ (sums @ window_moments(values, depth, lags)).T
+    """The moments of some boxes, over the rows that have the past for all of them.
+
+    Over every row that a reading reaches, they follow from the lagged products. The rows that lack
+    a past are then taken off.
+    """
+    column, *ends = np.transpose(boxes)
+    (near, far), shape = np.unique(ends, axis=1, return_inverse=True)
+    lags, shape = int(far.max()), shape.ravel()
+    taps = 1.0 * ((near[:, None] <= np.arange(lags + 1)) & (np.arange(lags + 1) <= far[:, None]))
+    is_whole = np.append(depth >= lags, np.zeros(lags, dtype=bool))
+
+    def over(rows: Indices) -> Matrix:
+        sums = np.zeros((len(boxes),) * 2)
+        for some in np.array_split(rows, 1 + len(rows) * (lags + 1) * values.shape[1] // _BATCH):
+            times = some - np.arange(lags + 1)[:, None]
+            windows = (
+                values.take(times, 0, mode="clip")
+                * ((times >= 0) & (times < len(values)))[..., None]
+            )
+            design = np.tensordot(taps, windows, 1)[shape, :, column]
+            sums += design @ design.T
+        return sums
+
+    if 2 * (whole := int(np.count_nonzero(is_whole))) < len(is_whole):
+        return over(np.flatnonzero(is_whole)) / max(whole, 1)
+    products, moments = lagged_products(values.T, lags), -over(np.flatnonzero(~is_whole))
+    two_sided = np.vstack([products[:0:-1].mT, products])
+    for i, own in enumerate(taps):
+        overlaps = taps @ sliding_window_view(np.pad(own, lags), 2 * lags + 1)[:, ::-1]
+        with_each = np.tensordot(overlaps, two_sided[:, column[shape == i]], 1)
+        moments[shape == i] += with_each[shape, :, column].T
+    return moments / whole

@@ -1,5 +1,6 @@
 """Sums of products of series at every lag up to a limit, by overlap-save FFTs of short blocks."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,38 +15,49 @@ _BATCH = 1_000_000
 _BLOCK_PER_LAG = 5
 
 
-def lagged_products(series: Matrix, lags: int, start: int = 0) -> Matrix:
-    """``Σ series[i, t] series[j, t - k]`` over t from `start`, as (lags + 1, i, j).
+def lagged_products(
+    series: Matrix, lags: int, start: int = 0, past: Matrix | None = None
+) -> Matrix:
+    """``Σ series[i, t] past[j, t - k]`` over t from `start`, as (lags + 1, i, j).
 
-    Time runs along the second axis here. Before its first value, a series is zero.
+    `past` is `series` unless given. Time runs along the second axis here. Before its first value,
+    a series is zero.
     """
-    count, length = series.shape
+    (count, length), others = series.shape, len(series if past is None else past)
     size = fft.next_fast_len(_BLOCK_PER_LAG * max(lags, 16), real=True)
-    stride = size - lags
-    span = stride * max(_BATCH // (count * size), 128)
-    spectrum: NDArray[Any] = np.zeros(
-        (size // 2 + 1, count, count), np.result_type(series, np.complex64)
+    span = (size - lags) * max(_BATCH // (count * size), 128)
+    back, products = (
+        _inverse(size, lags, series.dtype),
+        np.zeros((lags + 1, count, others), series.dtype),
     )
     for first in range(start, length, span):
-        piece = series[:, max(first - lags, 0) : first + span]
-        margins = max(lags - first, 0), -(min(span, length - first)) % stride
-        blocks = sliding_window_view(np.pad(piece, [(0, 0), margins]), size, axis=1)[:, ::stride]
-        past = _by_frequency(blocks)
+        blocks = _blocks(series, first, span, size, lags)
+        before = _by_frequency(blocks if past is None else _blocks(past, first, span, size, lags))
         blocks = blocks.copy()
         blocks[..., :lags] = 0
-        present = _by_frequency(blocks)
-        np.conjugate(past, out=past)
-        for frequency, (now, before) in enumerate(zip(present, past, strict=True)):
-            spectrum[frequency] += now @ before.T
-    # Only the first lags of the inverse transform are wanted, and a product gives just those.
-    back = fft.irfft(np.kron(np.eye(len(spectrum)), [[1], [1j]]), size)[:, : lags + 1].T
-    back, flat = back.astype(series.dtype), spectrum.reshape(len(spectrum), -1)
-    products = np.empty((lags + 1, count * count), series.dtype)
-    for part in (slice(i, i + 4096) for i in range(0, count * count, 4096)):
-        products[:, part] = back[:, ::2] @ flat[:, part].real + back[:, 1::2] @ flat[:, part].imag
-    return products.reshape(lags + 1, count, count)
+        present, before = _by_frequency(blocks), before.view(series.dtype).mT[:, None]
+        for rows in np.array_split(np.arange(count), 1 + count * others * size // (2 * _BATCH)):
+            # The cross-spectrum's real and imaginary parts, as products of real matrices.
+            now = present[:, None, (part := slice(rows[0], rows[-1] + 1))]
+            spectrum = np.concatenate([now, -1j * now], axis=1).view(series.dtype) @ before
+            products[:, part] += np.tensordot(back, spectrum)
+    return products
+
+
+@lru_cache(16)
+def _inverse(size: int, lags: int, dtype: np.dtype[Any]) -> Matrix:
+    """(lags + 1, frequencies, real and imaginary): the inverse transform, at just those lags."""
+    waves = fft.irfft(np.eye(size // 2 + 1)[:, None] * [[1], [1j]], size)[..., : lags + 1]
+    return np.ascontiguousarray(waves.transpose(2, 0, 1), dtype)
+
+
+def _blocks(series: Matrix, first: int, span: int, size: int, lags: int) -> Matrix:
+    """(series, blocks, size) over `span` values, each block with the `lags` before it."""
+    piece = series[:, max(first - lags, 0) : first + span]
+    margins = max(lags - first, 0), -min(span, series.shape[1] - first) % (size - lags)
+    return sliding_window_view(np.pad(piece, [(0, 0), margins]), size, axis=1)[:, :: size - lags]
 
 
 def _by_frequency(blocks: Matrix) -> NDArray[Any]:
     """(frequencies, series, blocks) from (series, blocks, time)."""
-    return fft.rfft(blocks.transpose(2, 0, 1), axis=0)
+    return np.ascontiguousarray(fft.rfft(blocks.transpose(2, 0, 1), axis=0))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from fedgc.core.threads import mapped
 from fedgc.links.findings import Findings
 from fedgc.links.server.conclusions import conclude
 from fedgc.links.settings import EdgeSettings
@@ -10,5 +11,7 @@ from fedgc.reading.record import Record
 
 
 def find_links(record: Record, settings: EdgeSettings, offsets: Sequence[str] = ()) -> Findings:
-    messages = [site_message(record.only(name), settings) for name in record.processes]
+    messages = mapped(
+        lambda name: site_message(record.only(name), settings), record.processes, "sites"
+    )
     return conclude(messages, settings, offsets)[0]

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Matrix
-from fedgc.links.settings import MOST_SERIES
 from fedgc.reading.notes import listing
 
 
@@ -212,7 +211,6 @@ def blind_spots(message: Message) -> list[str]:
         total = len(message.sensors)
         lines.append(
             f"{message.process}: only {total - unsent.beyond_cap} of {total} sensors were sent, so "
-            "links through the others may be missed. Raise max_states (fedgc site --max-states), "
-            f"or beyond {MOST_SERIES} sensors, split the process."
+            "links through the others may be missed. Raise max_states (fedgc site --max-states)."
         )
     return lines

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedgc.core.archives import decoded, opened_archive, require, write_archive
 from fedgc.links.message import Message, Peak, SegmentClock, StateMessage, SurpriseMessage, Unsent
-from fedgc.links.settings import MOST_SERIES
+from fedgc.links.settings import MOST_SENT, MOST_SERIES
 
 _KIND = "site message"
 _LARGEST_NUMBER = 1e30
@@ -101,7 +101,10 @@ def _check_arrays(arrays: dict[str, Any], layout: dict[str, Any], sensors: list[
         if name != "series":
             arrays[name] = array.astype(float if kind == "f" else np.int64, copy=False)
     require(lengths.get("lags", 1) and lengths["rows"], "it is empty")
-    require(lengths["order"] <= MOST_SERIES, "it has too many series")
+    require(
+        lengths["order"] <= (MOST_SERIES if "states" in arrays else MOST_SENT),
+        "it has too many series",
+    )
     return lengths["rows"]
 
 

@@ -7,7 +7,9 @@ from numbers import Integral, Real
 from fedgc.core.defaults import default
 from fedgc.core.errors import FedGCError, did_you_mean
 
+# The most that one fit takes of a process. A wider one is fitted in parts, and screened.
 MOST_SERIES = 64
+MOST_SENT = 10_000
 # What a site sends unless told otherwise: states, or any series from `fedgc site`.
 FEW_SERIES = 8
 _LONGEST_LAG = 500
@@ -28,7 +30,7 @@ class EdgeSettings:
         orders = self.order.values() if isinstance(self.order, Mapping) else [self.order]
         for name, value, most in (
             ("max_lag", self.max_lag, _LONGEST_LAG),
-            ("max_states", self.max_states, MOST_SERIES),
+            ("max_states", self.max_states, MOST_SENT),
             *(("order", order, MOST_SERIES) for order in orders),
         ):
             if value is not None and not (isinstance(value, Integral) and 1 <= value <= most):

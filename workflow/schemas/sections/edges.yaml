@@ -26,9 +26,9 @@ properties:
     default: auto
   max_states:
     description: >-
-      The most series that leave a process whose order is auto. auto is 64, of which up to 8
-      are common states, and 8 from fedgc site or with privacy noise.
+      The most series that leave a process whose order is auto. auto is one for every sensor,
+      of which up to 8 are common states, and 8 from fedgc site or with privacy noise.
     anyOf:
       - const: auto
-      - {type: integer, minimum: 1, maximum: 64}
+      - {type: integer, minimum: 1, maximum: 10000}
     default: auto

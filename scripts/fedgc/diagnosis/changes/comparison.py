@@ -59,13 +59,12 @@ def likeliest_change(effect: BlockEffect) -> Comparison:
     blocks = len(effect.rows)
     shortest = max(round(_SHORTEST_SHARE * blocks), 1)
     splits = [(slice(0, k), slice(k, blocks)) for k in range(shortest, blocks - shortest + 1)]
-
-    def evidence(split: tuple[slice, slice]) -> float:
-        (first, first_variance), (second, second_variance) = map(effect.factor, split)
-        return (second - first) ** 2 / (first_variance + second_variance)
-
-    scores = np.array([evidence(split) for split in splits])
-    surest = compare(effect, *splits[scores.argmax()], searched=True)
+    sums = np.cumsum([effect.scores, effect.variances, effect.sizes], axis=1)
+    before = sums[:, [first.stop - 1 for first, _ in splits]]
+    score, variance, size = np.stack([before, sums[:, -1:] - before], axis=1)
+    size = np.maximum(size, effect.sizes.min())
+    scores = np.diff(score / size, axis=0)[0] ** 2 / np.sum(variance / size**2, axis=0)
+    surest = compare(effect, *splits[int(scores.argmax())], searched=True)
     # A faint change is placed better by the middle of its likelihood than by the very top.
     likelihood = np.exp((scores - scores.max()) / (2 * surest.inflation))
     middle = splits[round(np.average(range(len(splits)), weights=likelihood))]

@@ -84,7 +84,8 @@ def surprise_model(messages: Sequence[Message], max_lag: int | None) -> Surprise
     active = sorted((m for m in messages if m.order), key=lambda message: message.process)
     if len(active) < 2:
         return None
-    return surprise_evidence(active, align({m.process: m.clock for m in active}), max_lag).model
+    aligned = align({message.process: message.clock for message in active})
+    return surprise_evidence(*surprise_stack(active, aligned, max_lag), aligned).model
 
 
 def _tested(
@@ -96,8 +97,8 @@ def _tested(
         tested = state_evidence(states, aligned, max_lag)
         stack = surprise_stack(messages, aligned, max_lag)[0] if tested.evidence else None
     else:
-        tested = surprise_evidence(messages, aligned, max_lag)
-        stack = tested.model.stack if tested.model else None
+        stack, tested = surprise_stack(messages, aligned, max_lag)
+        tested = surprise_evidence(stack, tested, aligned)
     return tested, [Scale(1, tested.lags, tested.evidence), *coarser_evidence(stack, max_lag)]
 
 

@@ -5,6 +5,8 @@ from scipy import fft
 
 from fedgc.core.arrays import Vector
 
+# Safeguards only raise a p-value, so one above this is left as it is.
+WORTH_TESTING = 0.5
 _BLOCKS = 20
 
 

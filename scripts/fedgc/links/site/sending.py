@@ -41,11 +41,13 @@ def site_message(
             "inputs, or make them a process of their own."
         )
     order = settings.order_of(process)
-    orders = range(order or 1, (order or settings.max_states or FEW_SERIES) + 1)
+    orders = range(order or 1, min(order or settings.max_states or FEW_SERIES, MOST_SERIES) + 1)
     # Every further series of a private message dilutes its budget.
-    most = order or settings.max_states or (FEW_SERIES if budget else MOST_SERIES)
+    most = order or settings.max_states or (FEW_SERIES if budget else max(len(names), MOST_SERIES))
     message: Message
-    states = state_message(process, names, scaled, clock, orders, most, needed=bool(budget))
+    states = state_message(
+        process, names, scaled, clock, orders, min(most, MOST_SERIES), needed=bool(budget)
+    )
     # Only surprises can be conditioned on inputs.
     depth = rows_since_break(clock.segment)
     if states and (not (acting and names) or are_idle(inputs, states.states, depth)):

@@ -4,6 +4,8 @@ A *swing* is how far a sensor is from its usual level, to either side. It shows 
 no linear term does, such as a pressure drop that goes with the square of a flow.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
@@ -23,16 +25,18 @@ def surprise_message(
     process: str, names: list[str], sensors: Matrix, inputs: Matrix, clock: SegmentClock, most: int
 ) -> SurpriseMessage:
     """Up to `most` series from standardised `sensors` and `inputs`. Swings get the spare places."""
-    depth, modelled = rows_since_break(clock.segment), np.arange(len(names))
-    if len(names) > MOST_SERIES:
-        modelled = np.sort(_most_distinct(sensors.T @ sensors / len(sensors))[:MOST_SERIES])
-        sensors = sensors[:, modelled]
-    model = fit_own_past(sensors, inputs, depth)
-    is_warm, is_lively = depth >= model.lags, model.deviation > _SMALLEST_SURPRISE
-    size = model.deviation * is_lively * is_warm.any()
-    distinct = _most_distinct(model.correlation * np.outer(size, size)).tolist()
+    depth = rows_since_break(clock.segment)
+    errors, deviation = np.empty(sensors.T.shape, dtype=np.float32), np.empty(len(names))
+    for part in _related_parts(sensors):
+        model = fit_own_past(sensors[:, part], inputs, depth)
+        errors[part] = surprises(model, sensors[:, part], inputs, depth)
+        deviation[part] = model.deviation
+    is_warm, correlation = depth >= model.lags, model.correlation
+    if len(correlation) < len(names):
+        correlation = (wide := errors.astype(float)) @ wide.T / max(np.count_nonzero(is_warm), 1)
+    size = deviation * (deviation > _SMALLEST_SURPRISE) * is_warm.any()
+    distinct = _most_distinct(correlation * np.outer(size, size)).tolist()
     sent = distinct[:most]
-    errors = surprises(model, sensors, inputs, depth)
     series = [errors[sensor].astype(np.float16) for sensor in sent]
     swinging = []
     for sensor in sent:
@@ -45,12 +49,23 @@ def surprise_message(
         sensors=names,
         series=stacked,
         clock=clock,
-        sensor_of=modelled[sent + swinging],
+        sensor_of=np.array(sent + swinging, dtype=np.int64),
         swings=len(swinging),
         warm_up=model.lags,
         input_share=input_share(sensors, inputs),
-        unsent=Unsent(beyond_cap=len(names) - len(modelled) + len(distinct) - len(sent)),
+        unsent=Unsent(beyond_cap=len(distinct) - len(sent)),
     )
+
+
+def _related_parts(sensors: Matrix) -> Sequence[Indices | slice]:
+    """Sensors predict each other only within a part, so those that move together share one."""
+    if sensors.shape[1] <= MOST_SERIES:
+        return [slice(None)]
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
+    distances = np.maximum(1 - np.abs(sensors.T @ sensors / len(sensors)), 0)
+    order = leaves_list(linkage(distances[np.triu_indices(len(distances), 1)], "average"))
+    return np.array_split(order, -(-len(order) // MOST_SERIES))
 
 
 def _most_distinct(covariance: Matrix) -> Indices:

@@ -9,12 +9,13 @@ import numpy as np
 
 from fedgc.core.arrays import Matrix, Vector
 from fedgc.core.lagged_moments import affordable_lags, residual_weights
-from fedgc.core.progress import progress
+from fedgc.core.threads import mapped
 from fedgc.links.findings import Equation, Removed, TagPair
 from fedgc.links.message import StateMessage
 from fedgc.links.server.alignment import Aligned
 from fedgc.links.server.couplings import Errors, couplings_among, judged_stretches
 from fedgc.links.server.evidence import FEWEST_ROWS, Evidence, Pair, Tested, only_a_cycle, too_short
+from fedgc.links.server.robust_score import WORTH_TESTING
 from fedgc.links.server.state_test import misfit_warnings as misfit
 from fedgc.links.server.state_test.cycles.patterns import Patterns
 from fedgc.links.server.state_test.cycles.removal import (
@@ -62,9 +63,11 @@ def state_evidence(
     if len(known) < len(testable):
         steady = remove_possible_drift(states, aligned.step, aligned.depth, patterns)
         drift_free = lagged_states(messages, aligned, *steady, max_lag)
-    tests, fits = {}, {}
-    for target in progress(testable, "testing links", unit="process"):
-        tests[target], fits[target] = _links_into(lagged, drift_free, target, testable)
+    into = partial(_links_into, lagged, drift_free, testable)
+    tests, fits = (
+        dict(zip(testable, each, strict=True))
+        for each in zip(*mapped(into, testable, "testing links", unit="process"), strict=True)
+    )
     errors = {m: misfit.surprises(lagged, fits[m]) for m in testable}
     evidence = {}
     for source, target in ((s, t) for s in testable for t in testable if s != t):
@@ -135,7 +138,7 @@ def lagged_states(
 
 
 def _links_into(
-    lagged: LaggedStates, drift_free: LaggedStates | None, target: int, testable: list[int]
+    lagged: LaggedStates, drift_free: LaggedStates | None, testable: list[int], target: int
 ) -> tuple[dict[int, tuple[int, float]], TargetFit]:
     """Each testable source's lag and p-value, and the target's fit with every likely link."""
     chosen, tests = choose_terms(lagged, target), {}
@@ -144,10 +147,8 @@ def _links_into(
         if is_repeated(lagged, given, (source, 1)):
             continue
         lag = likeliest_lag(lagged, source, target, given)
-        p_value = max(
-            score_test(lagged, target, given, (source, lag)),
-            robust_test(lagged, target, given, (source, lag)),
-        )
+        if (p_value := score_test(lagged, target, given, (source, lag))) < WORTH_TESTING:
+            p_value = max(p_value, robust_test(lagged, target, given, (source, lag)))
         if drift_free is not None:
             p_value = max(p_value, _test_without_drift(drift_free, target, given, (source, lag)))
         # Šidák's correction, for having looked at every lag.

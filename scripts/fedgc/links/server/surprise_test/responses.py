@@ -79,9 +79,9 @@ class Terms:
         """The covariance of one term with every term, as (series, responses)."""
         return self._two_sided(term[0]) @ self._overlap(term[1])
 
-    def with_present(self, series: int) -> Matrix:
-        """The covariance of one series with every term, as (series, responses)."""
-        return self.products[1:, series].T @ self.responses.taps.T
+    def with_present(self, series: int, sources: int | slice = slice(None)) -> Matrix:
+        """The covariance of one series with the terms of some, as (sources, responses)."""
+        return self.products[1:, series, sources].T @ self.responses.taps.T
 
     def moments(self, terms: Sequence[Term], present: Indices) -> Matrix:
         """The covariance matrix of some terms, and after them of some series' present values."""

@@ -1,5 +1,6 @@
 """Forward selection of the terms that predict one series (orthogonal least squares)."""
 
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -21,23 +22,21 @@ class Selection:
         self.chosen: list[Term] = []
         self.variance = float(terms.products[0, target, target])
         self._cross, self._left = terms.with_present(target), terms.variances
+        self._floor = _REPEATED * terms.variances + 1e-12
         self._factor: list[Matrix] = []
         self._explained: list[float] = []
 
+    @cached_property
     def statistics(self) -> Matrix:
         """Each term's score statistic, a χ² of one degree, as (series, responses)."""
         scale = (self.terms.rows - len(self.chosen)) / max(self.variance, 1e-6)
-        return (
-            self._cross**2
-            * scale
-            / np.maximum(self._left, _REPEATED * self.terms.variances + 1e-12)
-        )
+        return self._cross**2 * scale / np.maximum(self._left, self._floor)
 
     def grown(self, costs: Matrix) -> list[Self]:
         """This fit and each larger one, for as long as some term's statistic exceeds its cost."""
         path = [self]
         while len(path[-1].chosen) < min(_MOST_TERMS, self.terms.rows // _ROWS_PER_TERM):
-            gains = path[-1].statistics() - costs
+            gains = path[-1].statistics - costs
             series, response = divmod(int(gains.argmax()), gains.shape[1])
             if gains[series, response] <= 0:
                 break
@@ -48,7 +47,7 @@ class Selection:
         """With the one more term, not of the `barred` series, that leaves least to `tried`."""
         larger = self.with_term(tried)
         # What two terms explain together is the same in either order.
-        lost = self.statistics() - larger.statistics() * larger.variance / self.variance
+        lost = self.statistics - larger.statistics * larger.variance / self.variance
         lost[barred] = 0
         series, response = divmod(int(lost.argmax()), lost.shape[1])
         return self.with_term((series, response)) if lost[series, response] > 0 else self
@@ -72,7 +71,7 @@ class Selection:
         fresh /= root
         fresh[term] = root
         larger, explained = object.__new__(type(self)), self._cross[term] / root
-        larger.terms, larger.target = self.terms, self.target
+        larger.terms, larger.target, larger._floor = self.terms, self.target, self._floor
         larger.chosen, larger._factor = [*self.chosen, term], [*self._factor, fresh]
         larger._cross, larger._left = self._cross - explained * fresh, self._left - fresh**2
         larger._explained = [*self._explained, float(explained)]

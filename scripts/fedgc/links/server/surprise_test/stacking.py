@@ -1,7 +1,9 @@
 """All sites' series side by side, on the rows where each has a surprise."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,8 +31,9 @@ class Stack:
         expected to be, so no row is lost to the lags and none looks across a break.
     is_row : (time,) false on those zeros
     rows : (rows,) which of the aligned rows the others are
-    process, sensor, is_swing : (series,) where each comes from
+    process, sensor, is_swing, place : (series,) where each comes from, the last within its message
     scale : how many of the record's rows each row is the mean of
+    unsearched : by process, how many more series were screened out
     """
 
     series: Matrix
@@ -40,13 +43,24 @@ class Stack:
     process: list[str]
     sensor: list[str]
     is_swing: Mask
+    place: Indices
     scale: int = 1
+    unsearched: Mapping[str, int] = field(default_factory=dict)
 
-    def of(self, process: str) -> Indices:
-        return np.flatnonzero([owner == process for owner in self.process])
+    def only(self, kept: Indices) -> Self:
+        """With the labels of some series. The caller gives their values."""
+        process, sensor = ([labels[i] for i in kept] for labels in (self.process, self.sensor))
+        is_swing, place = self.is_swing[kept], self.place[kept]
+        return replace(self, process=process, sensor=sensor, is_swing=is_swing, place=place)
+
+    @cached_property
+    def members(self) -> dict[str, Indices]:
+        owners = np.array(self.process)
+        return {name: np.flatnonzero(owners == name) for name in dict.fromkeys(self.process)}
 
     def surprises_of(self, process: str) -> Indices:
-        return (own := self.of(process))[~self.is_swing[own]]
+        own = self.members[process]
+        return own[~self.is_swing[own]]
 
 
 def as_surprises(message: Message) -> SurpriseMessage:
@@ -55,7 +69,8 @@ def as_surprises(message: Message) -> SurpriseMessage:
         return message
     closest = np.abs(message.loadings).argmax(axis=0)
     names = [message.sensors[i] if message.loadings.any() else "" for i in closest]
-    states = message.states - message.states.mean(axis=0)
+    states = np.array(message.states, order="F")
+    states -= states.mean(axis=0)
     states /= np.maximum(states.std(axis=0), 1e-12)
     return surprise_message(
         message.process, names, states, states[:, :0], message.clock, len(names)
@@ -85,7 +100,8 @@ def stacked(
             process.append(message.process)
             sensor.append(message.sensors[message.sensor_of[i]])
             is_swing.append(i >= message.order - message.swings)
-    return Stack(series, is_row, rows, lags, process, sensor, np.array(is_swing))
+    place = np.concatenate([np.arange(message.order) for message in messages])
+    return Stack(series, is_row, rows, lags, process, sensor, np.array(is_swing), place)
 
 
 def means_of(stack: Stack, size: int, fewest: int, max_lag: int | None) -> Stack | None:
@@ -107,14 +123,11 @@ def means_of(stack: Stack, size: int, fewest: int, max_lag: int | None) -> Stack
         sums -= sums.mean()
         into[is_row] = sums / np.sqrt(max(sums @ sums / len(sums), 1e-6))
     return replace(
-        stack,
+        stack.only(kept),
         series=series,
         is_row=is_row,
         rows=stack.rows[last],
         lags=lags,
-        process=[stack.process[i] for i in kept],
-        sensor=[stack.sensor[i] for i in kept],
-        is_swing=stack.is_swing[kept],
         scale=scale,
     )
 

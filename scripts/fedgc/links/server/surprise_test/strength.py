@@ -39,21 +39,19 @@ class BlockFit:
     terms: int
 
     def errors(self, used: Mask) -> Matrix:
-        """(terms + surprises, surprises): weights that give the errors from the `used` terms."""
-        moments, kept = self.moments, np.flatnonzero(used)
-        weights = np.eye(len(moments))[:, self.terms :]
-        gram = moments[np.ix_(kept, kept)] + RIDGE * np.eye(len(kept))
-        weights[kept] = -np.linalg.solve(gram, moments[kept, self.terms :])
-        return weights
+        """(terms + surprises, surprises): weights that give the errors from the `used` terms.
+
+        A stack of masks gives a stack of weights.
+        """
+        terms, own = self.terms, np.eye(len(self.moments) - self.terms)
+        gram = self.moments[:terms, :terms] * (used[..., None] & used[..., None, :])
+        cross = self.moments[:terms, terms:] * used[..., None]
+        slopes = np.linalg.solve(gram + RIDGE * np.eye(terms), cross)
+        return np.concatenate([-slopes, np.broadcast_to(own, (*used.shape[:-1], *own.shape))], -2)
 
     def precision(self, errors: Matrix) -> Matrix:
-        variances, directions = np.linalg.eigh(errors.T @ self.moments @ errors)
-        return directions / np.maximum(variances, _ERROR_FLOOR) @ directions.T
-
-    def bias(self, is_source: Mask) -> float:
-        """What a source's terms would gain by chance, in ``log det``."""
-        each = self.sums.shape[1] - self.terms + _GAIN_FROM_SEARCH
-        return float(np.count_nonzero(is_source) * each / (self.rows.sum() - self.terms))
+        variances, directions = np.linalg.eigh(errors.mT @ self.moments @ errors)
+        return directions / np.maximum(variances, _ERROR_FLOOR)[..., None, :] @ directions.mT
 
     @cached_property
     def moments(self) -> Matrix:
@@ -91,19 +89,21 @@ def block_fit(
     return BlockFit(sums, np.diff(edges), len(chosen))
 
 
-def gain_of(fit: BlockFit, is_given: Mask, is_source: Mask, is_evident: bool) -> Gain:
-    """The masks are over the terms."""
-    rows, reduced, errors = (
-        int(fit.rows.sum()),
-        fit.errors(is_given),
-        fit.errors(is_given | is_source),
-    )
-    with_source, without = fit.precision(errors), fit.precision(reduced)
-    gain = max(np.linalg.slogdet(with_source)[1] - np.linalg.slogdet(without)[1], 1e-12)
+def gains_of(fit: BlockFit, is_given: Mask, is_source: Mask, is_evident: Mask) -> list[Gain]:
+    """Of each source. The first two masks are (sources, terms)."""
+    rows, surprises = int(fit.rows.sum()), len(fit.moments) - fit.terms
+    # Most sources share the one fit that has them all.
+    full, which = np.unique(is_given | is_source, axis=0, return_inverse=True)
+    errors = np.concatenate([fit.errors(is_given), fit.errors(full)])
+    precisions, with_source = fit.precision(errors), len(is_given) + which.ravel()
+    spreads = -np.linalg.slogdet(precisions)[1]
+    gain = np.maximum(spreads[: len(is_given)] - spreads[with_source], 1e-12)
     # Each block's influence on the gain, which allows for dependence between neighbouring rows.
-    gradient = reduced @ without @ reduced.T - errors @ with_source @ errors.T
-    influence = fit.sums.reshape(len(fit.sums), -1) @ gradient.ravel().astype(np.float32)
-    influence = influence - influence.sum() * fit.rows / rows
-    error = np.sqrt(influence @ influence * BLOCKS / (BLOCKS - 1)) / rows
-    bias = min(fit.bias(is_source), gain * (0.9 if is_evident else 1))
-    return Gain(float(gain - bias), float(error / (2 * np.sqrt(gain))))
+    quadratics = errors @ precisions @ errors.mT
+    weights = (quadratics[: len(is_given)] - quadratics[with_source]).astype(np.float32)
+    influence = np.tensordot(weights, fit.sums, ((1, 2), (1, 2))).astype(float)
+    influence -= influence.sum(axis=1, keepdims=True) * fit.rows / rows
+    error = np.sqrt(np.sum(influence**2, axis=1) * BLOCKS / (BLOCKS - 1)) / rows
+    by_chance = is_source.sum(axis=1) * (surprises + _GAIN_FROM_SEARCH) / (rows - fit.terms)
+    bias = np.minimum(by_chance, gain * np.where(is_evident, 0.9, 1))
+    return list(map(Gain, (gain - bias).tolist(), (error / (2 * np.sqrt(gain))).tolist()))

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain
 
 import numpy as np
 
 from fedgc.core.lagged_moments import block_edges
-from fedgc.core.progress import progress
+from fedgc.core.threads import mapped
 from fedgc.links.findings import Equation, Removed, TagPair
 from fedgc.links.message import Message
 from fedgc.links.server.alignment import Aligned
@@ -24,6 +25,7 @@ from fedgc.links.server.evidence import (
 from fedgc.links.server.surprise_test.model import ProcessModel, SurpriseModel
 from fedgc.links.server.surprise_test.refit import whole_gains
 from fedgc.links.server.surprise_test.responses import Term
+from fedgc.links.server.surprise_test.screening import screened
 from fedgc.links.server.surprise_test.search import Carrier, Search, Source
 from fedgc.links.server.surprise_test.spectral_lines import remove_lines
 from fedgc.links.server.surprise_test.stacking import (
@@ -33,24 +35,31 @@ from fedgc.links.server.surprise_test.stacking import (
     stacked,
     warm_rows,
 )
-from fedgc.links.server.surprise_test.strength import BLOCKS, Gain, block_fit, gain_of
+from fedgc.links.server.surprise_test.strength import BLOCKS, Gain, block_fit, gains_of
 
 _ROWS_PER_TERM = 8
 _MOST_TERMS = 600
 _INTERVAL_LEVEL = 0.05
 _COARSER_SCALES, _SCALE_RATIO, _FEWEST_MEANS = 3, 4, 300
+_BATCH = 500_000
 _TWINS = 0.9
 _MOST_SENSORS_NAMED = 3
 
 
-def surprise_evidence(sent: Sequence[Message], aligned: Aligned, max_lag: int | None) -> Tested:
-    """At the record's own scale."""
-    stack, tested = surprise_stack(sent, aligned, max_lag)
+def surprise_evidence(stack: Stack | None, tested: Tested, aligned: Aligned) -> Tested:
+    """At the record's own scale, from what `surprise_stack` gives."""
     if stack is None:
         return tested
+    stack = screened(stack)
     search, evidence, equations, fits = Search(stack), dict[Pair, Evidence](), {}, {}
-    for target in progress(search.processes, "testing links", unit="process"):
-        into, equations[target], fits[target] = _links_into(search, target, *search.into(target))
+    each = mapped(
+        lambda target: _links_into(search, target, *search.into(target)),
+        search.processes,
+        "testing links",
+        unit="process",
+    )
+    for target, (into, equation, fit) in zip(search.processes, each, strict=True):
+        equations[target], fits[target] = equation, fit
         evidence |= {(source, target): found for source, found in into.items()}
     time = None if aligned.time is None else aligned.time[stack.rows]
     model = SurpriseModel(stack, search.terms, fits, aligned.step[stack.rows], time)
@@ -82,13 +91,18 @@ def coarser_evidence(stack: Stack | None, max_lag: int | None) -> Iterator[Scale
     for _ in range(_COARSER_SCALES):
         if not (stack := stack and means_of(stack, _SCALE_RATIO, _FEWEST_MEANS, max_lag)):
             return
-        search, evidence = Search(stack, _INTERVAL_LEVEL), dict[Pair, Evidence]()
-        for target in progress(search.processes, f"means of {stack.scale}", unit="process"):
-            ranked, sources = search.into(target)
-            if evident := {name: x for name, x in sources.items() if x.p_value < _INTERVAL_LEVEL}:
-                into = _links_into(search, target, ranked, evident)[0]
-                evidence |= {(source, target): found for source, found in into.items()}
-        yield Scale(stack.scale, stack.scale * stack.lags, evidence)
+        search = Search(screened(stack), _INTERVAL_LEVEL)
+        each = mapped(
+            partial(_evident, search), search.processes, f"means of {stack.scale}", unit="process"
+        )
+        yield Scale(stack.scale, stack.scale * stack.lags, dict(chain.from_iterable(each)))
+
+
+def _evident(search: Search, target: str) -> list[tuple[Pair, Evidence]]:
+    ranked, sources = search.into(target)
+    evident = {name: x for name, x in sources.items() if x.p_value < _INTERVAL_LEVEL}
+    into = _links_into(search, target, ranked, evident)[0] if evident else {}
+    return [((source, target), found) for source, found in into.items()]
 
 
 def _links_into(
@@ -104,19 +118,20 @@ def _links_into(
     fit = block_fit(search.terms, chosen, targets, stack.is_row, edges)
     series, shapes = np.array(chosen).T
     owners, in_model = np.array(stack.process)[series], np.arange(len(chosen)) < len(model)
-    masks = {
-        source: (
-            (in_model & (owners != source)) | [term in stand_ins[source] for term in chosen],
-            in_model & (owners == source),
-        )
-        for source in sources
-    }
+    places, masks = {term: i for i, term in enumerate(chosen)}, {}
+    for source in sources:
+        is_given = in_model & ~(is_own := owners == source)
+        is_given[[places[term] for term in stand_ins[source]]] = True
+        masks[source] = is_given, in_model & is_own
     onsets = {
         name: int(responses.onsets[x.carriers[0].term[1]])
         for name, x in sorted(sources.items(), key=lambda item: item[1].p_value)
         if x.p_value < _INTERVAL_LEVEL
     }
-    plain = {source: gain_of(fit, *masks[source], source in onsets) for source in sources}
+    plain, names, step = dict[str, Gain](), list(sources), 1 + _BATCH // fit.moments.size
+    for some in (names[i : i + step] for i in range(0, len(names), step)):
+        given, own = np.array([masks[source] for source in some]).swapaxes(0, 1)
+        plain |= zip(some, gains_of(fit, given, own, np.isin(some, list(onsets))), strict=True)
     # Most of what the means show is known from single rows, and is never asked for its strength.
     whole = cache(partial(whole_gains, stack, search.terms, target, chosen, masks, onsets))
 
@@ -146,7 +161,7 @@ def _links_into(
             scale=stack.scale,
         )
     owners, series, shapes = owners[in_model].tolist(), series[in_model], shapes[in_model]
-    place = series - [stack.process.index(owner) for owner in owners]
+    place = stack.place[series]
     slopes = -fit.errors(in_model)[: len(model)] * responses.taps[shapes].max(axis=1, keepdims=True)
     equation = Equation(owners, place, responses.onsets[shapes], responses.poles[shapes], slopes)
     return evidence, equation, ProcessModel(targets, chosen, fit, effects)
@@ -171,7 +186,7 @@ def _tag_pairs(search: Search, carriers: list[Carrier]) -> list[TagPair]:
 
     def named(series: int) -> str:
         """A controller's output repeats its input's surprise. The livelier of such twins counts."""
-        own = stack.of(stack.process[series])
+        own = stack.members[stack.process[series]]
         is_twin = (np.abs(search.terms.products[0, series, own]) > _TWINS) | (own == series)
         return stack.sensor[own[is_twin.argmax()]]
 
