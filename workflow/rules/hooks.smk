@@ -8,6 +8,7 @@ from snakemake.settings.enums import Quietness
 from snakemake_interface_executor_plugins.settings import ExecMode
 
 from fedgc.core.progress import BRIEF_VARIABLE
+from fedgc.pipeline.forking import parent
 from fedgc.pipeline.planning.console import Console
 from fedgc.pipeline.planning.failures import failures
 from fedgc.pipeline.planning.partial_reports import partial_reports
@@ -32,9 +33,12 @@ for handler in logger.handlers:
         handler.addFilter(CONSOLE)
 
 
-# As with --keep-going: the links do not rest on the FedGC study, and must not fail with it.
 onstart:
+    # As with --keep-going: the links do not rest on the FedGC study, and must not fail with it.
     workflow.scheduler.keepgoing = True
+    # On a cluster, in conda or in a container, a job must be the process that was started for it.
+    if workflow.local_exec and not workflow.deployment_settings.deployment_method:
+        parent.start(os.environ["FEDGC_LAUNCHER"])
 
 
 onsuccess:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 import numba
+import numba.core.registry
 
 from fedgc.core.arrays import Matrix
 
@@ -25,6 +26,11 @@ def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
     except RuntimeError:
         # Neither the install nor the home folder can be written.
         return numba.njit(**options)(function)
+
+
+def warm_up() -> None:
+    """Load numba's tables now, which it otherwise does at the first call of a kernel."""
+    numba.core.registry.cpu_target.target_context.refresh()
 
 
 @compiled

@@ -2,6 +2,7 @@
 
 A job's Python may be a conda environment without fedgc, or one with another copy of it. Loading
 by location guarantees that the code which runs is the code whose digest the workflow recorded.
+Given only the descriptor of a socket, it is the parent of a local run's jobs.
 """
 
 import atexit
@@ -22,4 +23,9 @@ if __name__ == "__main__":
     assert spec.loader is not None
     sys.modules["fedgc"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["fedgc"])
-    sys.exit(importlib.import_module("fedgc.pipeline.stages.runner").main(*sys.argv[1:]))
+    if len(sys.argv) == 2:
+        importlib.import_module("fedgc.pipeline.forking.parent").serve(int(sys.argv[1]))
+    status = importlib.import_module("fedgc.pipeline.forking.stand_in").run_forked(sys.argv[1:])
+    if status is None:
+        status = importlib.import_module("fedgc.pipeline.stages.runner").main(*sys.argv[1:])
+    sys.exit(status)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from fedgc.core.errors import FedGCError
 from fedgc.core.progress import BRIEF_VARIABLE
+from fedgc.pipeline.forking.stand_in import STOP_SIGNALS
 from fedgc.pipeline.planning.failures import CANCELLED, ERROR_MARK, NOTE_MARK, WARNING_MARK
 from fedgc.pipeline.stages.job import Job
 
@@ -30,10 +31,13 @@ def main(job_file: str, files_file: str, log_path: str) -> int:
     label = "/".join(job.wildcards[key] for key in ("dataset", "process") if key in job.wildcards)
     os.environ["FEDGC_JOB_LABEL"] = label
     _start_logging(log_path)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in STOP_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, _cancel)
     log.info("Job: %s", description)
     started = time.perf_counter()
     try:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         importlib.import_module(f"fedgc.pipeline.stages.{described['stage']}").run(job)
     except KeyboardInterrupt:
         # Snakemake would keep a cancelled job's outputs, and refuse to run until told to redo them.
@@ -52,6 +56,12 @@ def main(job_file: str, files_file: str, log_path: str) -> int:
         return 1
     log.info("Finished in %.1f s, using %d MB", time.perf_counter() - started, _peak_memory_mb())
     return 0
+
+
+def _cancel(*_: object) -> None:
+    """A forked job gets Ctrl-C twice, and the second must not cut its cleaning up short."""
+    if not isinstance(sys.exception(), KeyboardInterrupt):
+        raise KeyboardInterrupt
 
 
 def _peak_memory_mb() -> float:
