@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.metrics import f1_score, precision_score, recall_score
 from statsmodels.tsa.api import VAR
 
@@ -9,8 +10,11 @@ from fedgc.diagnosis.upsets.boxes import past_boxes
 from fedgc.diagnosis.upsets.detection import against_labels
 from fedgc.diagnosis.upsets.server.spread import fit_spread, pushes
 from fedgc.diagnosis.upsets.server.threshold import normal_tail, threshold
+from fedgc.diagnosis.upsets.site.adapting import Adaptation, adapted
+from fedgc.diagnosis.upsets.site.channels import Channel, settled_shift, trailing_mean
 from fedgc.diagnosis.upsets.site.doubt import estimate_in_place, rounding_steps
 from fedgc.diagnosis.upsets.site.filters import fit_filters, residuals, term_sums
+from fedgc.diagnosis.upsets.site.ranks import quantile, trailing_median
 
 
 def test_boxes_are_sums_of_lags():
@@ -19,6 +23,34 @@ def test_boxes_are_sums_of_lags():
     for place, row in enumerate(range(2, 30)):
         older = series[:, max(row - 4, 0) : row - 1].sum(axis=1)
         np.testing.assert_allclose(boxes[:, place], [*series[:, row - 1], *older], atol=1e-12)
+
+
+@pytest.mark.parametrize("shape", [(32,), (3, 32), (2, 101), (0, 40)])
+def test_moving_medians_and_quantiles_are_numpys(shape):
+    series = np.random.default_rng(0).normal(size=shape).round(1)
+    for window in 15, 31:
+        windows = sliding_window_view(series, window, axis=-1)
+        np.testing.assert_array_equal(trailing_median(series, window), np.median(windows, axis=-1))
+    for share in 0, 0.1, 0.5, 0.9, 1:
+        np.testing.assert_array_equal(quantile(series, share), np.quantile(series, share, axis=-1))
+
+
+def test_moving_means_and_settled_surprises_are_those_of_their_windows():
+    series = np.random.default_rng(0).normal(size=(4, 700)) + np.c_[[0, 0.42, -0.42, 3]]
+    means = sliding_window_view(series, 16, axis=1).mean(axis=2)
+    np.testing.assert_allclose(trailing_mean(series, 16), means, atol=1e-12)
+    medians = np.median(sliding_window_view(series[:, 1:], 201, axis=1), axis=2)
+    np.testing.assert_array_equal(settled_shift(series)[:, 201:], medians * (abs(medians) > 0.5))
+
+
+def test_a_limit_grows_under_a_high_score_and_a_peak_fades():
+    raw = np.zeros((len(Channel), 2, 20), np.float32)
+    raw[Channel.JUMP, 0, :10], raw[Channel.OFFSET, 1, 5:] = 4, 2
+    scores, is_news, after = adapted(raw, Adaptation.at_rest(1), is_steady=True)
+    np.testing.assert_allclose(scores[0, :10], 4 / (31 / 30) ** np.arange(10), rtol=1e-6)
+    np.testing.assert_array_equal(scores[1], raw[Channel.OFFSET, 1])
+    np.testing.assert_allclose(after.peaks[0, 0], 4 * 0.99 ** np.arange(12, 20))
+    assert [list(np.flatnonzero(x)) for x in is_news] == [[*range(8)], [*range(5, 13)]]
 
 
 def test_surprises_have_the_length_of_a_peers_whitened_residuals():
@@ -39,6 +71,13 @@ def test_a_missing_reading_gets_its_conditional_mean_and_deviation():
     estimate_in_place(columns, steps, np.linalg.inv([[1, 0.8], [0.8, 1]]))
     np.testing.assert_allclose(columns, [[1.6, 1], [2, 2]])
     np.testing.assert_allclose(steps, [[0.6, 0], [0, 0]])
+
+
+def test_a_finely_rounded_reading_stays_and_keeps_its_doubt():
+    columns, steps = np.array([[0.0], [2.0]]), np.array([[np.inf], [1e-6]])
+    estimate_in_place(columns, steps, np.linalg.inv([[1, 0.8], [0.8, 1]]))
+    np.testing.assert_allclose(columns, [[1.6], [2]])
+    np.testing.assert_allclose(steps, [[0.6], [1e-6 / 12**0.5]])
 
 
 def test_rounding_is_told_from_earlier_rows_alone():

@@ -9,9 +9,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
+from scipy.ndimage import convolve1d
 from scipy.special import gammainccinv
 
-from fedgc.core.arrays import Indices, Vector
+from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.links.message import Message, Peak, StateMessage
 from fedgc.reading.record import Record
 
@@ -23,6 +24,8 @@ _LEAST_HEIGHT, _LEAST_SHARE = 6.0, 0.05
 _FALSE_PEAK_RATE = 0.01
 _MOST_PEAKS = 4
 _MOST_GAPS = 3
+# Of sensors times rows at once, which bounds the memory.
+_VALUES = 200_000
 
 
 def with_peaks(message: Message, record: Record) -> Message:
@@ -46,12 +49,15 @@ def peaks_of(
     edges = _cell_edges(size // 2)
     # Differences keep a drift or a step from leaking over the whole spectrum.
     difference_gain = 4 * np.sin(np.pi * np.arange(1, size // 2 + 1) / size) ** 2
-    steps, is_next = np.zeros(size, dtype=np.float32), np.diff(step) == 1
-    for name, values in columns.items():
-        steps[place[1:]] = np.diff(values) * is_next / max(np.ptp(values), 1e-300)
-        power = np.abs(fft.rfft(steps)[1:]) ** 2 / difference_gain
-        for frequency, *rest in _peaks(power, edges, _FALSE_PEAK_RATE / len(columns)):
-            yield Peak(name, is_input, size / frequency, *rest)
+    names, is_next, at_once = list(columns), np.diff(step) == 1, 1 + _VALUES // size
+    for first in range(0, len(names), at_once):
+        values = np.array([columns[name] for name in names[first : first + at_once]])
+        span = np.maximum(np.ptp(values, axis=1, keepdims=True), 1e-300)
+        steps = np.zeros((len(values), size), dtype=np.float32)
+        steps[:, place[1:]] = np.diff(values) * is_next / span
+        power = np.abs(fft.rfft(steps)[:, 1:]) ** 2 / difference_gain
+        for sensor, frequency, *rest in _peaks(power, edges, _FALSE_PEAK_RATE / len(names)):
+            yield Peak(names[first + sensor], is_input, size / frequency, *rest)
 
 
 def _cell_edges(bins: int) -> Indices:
@@ -60,33 +66,45 @@ def _cell_edges(bins: int) -> Indices:
 
 
 def _peaks(
-    power: Vector, edges: Indices, rate: float
-) -> Iterator[tuple[float, float, float, float]]:
-    """Each one's frequency in bins from 1, its relative width, its height and its share."""
-    sums, bins = np.add.reduceat(power, edges[:-1]), np.diff(edges)
-    # A mean of exponentials has a median below its expectation. The window is symmetric, so that
-    # a steep slope does not move its median.
-    levels = sums / gammainccinv(bins, 0.5)
-    cells = np.arange(len(sums))
-    reach = np.minimum(cells, _CELLS_AROUND)
-    around = sliding_window_view(np.pad(levels, _CELLS_AROUND, "reflect"), 2 * _CELLS_AROUND + 1)
-    floor = np.median(around, axis=1)
-    for cell in cells[:_CELLS_AROUND]:
-        floor[cell] = np.median(levels[cell - reach[cell] : cell + reach[cell] + 1])
-    window = np.ones(_CELLS_IN_PEAK)
-    total, expected, count = (np.convolve(x, window, "same") for x in (sums, floor * bins, bins))
-    height = total / (expected + 1e-12 * sums.sum() + 1e-30)
+    power: Matrix, edges: Indices, rate: float
+) -> Iterator[tuple[int, float, float, float, float]]:
+    """Each one's row of `power`, frequency in bins from 1, relative width, height and share."""
+    sums, bins = np.add.reduceat(power, edges[:-1], axis=1), np.diff(edges)
+    # A mean of exponentials has a median below its expectation.
+    floor = _medians_around(sums / _gamma_quantile(bins, 0.5))
+    total, expected, count = (
+        convolve1d(x, np.ones(_CELLS_IN_PEAK), mode="constant") for x in (sums, floor * bins, bins)
+    )
+    height = total / (expected + 1e-12 * sums.sum(axis=1, keepdims=True) + 1e-30)
     # The floor is itself uncertain, which the factor 2 allows for.
-    by_chance = 2 * gammainccinv(count, rate / len(sums)) / count
-    faster = np.cumsum(sums[::-1])[::-1][np.searchsorted(edges, edges[:-1] // 4)]
+    by_chance = 2 * _gamma_quantile(count, rate / len(bins)) / count
+    faster = np.cumsum(sums[:, ::-1], axis=1)[:, ::-1][:, np.searchsorted(edges, edges[:-1] // 4)]
     share = (total - expected) / (faster + 1e-30)
-    is_free = (height > np.maximum(by_chance, _LEAST_HEIGHT)) & (share > _LEAST_SHARE)
-    is_free &= (edges[:-1] >= _FEWEST_CYCLES - 1) & (edges[:-1] < 2 * len(power) / _SHORTEST_PERIOD)
-    for _ in range(_MOST_PEAKS):
-        if not is_free.any():
-            return
-        cell = int(np.argmax(share * is_free))
-        first, stop = edges[cell - 1], edges[min(cell + 2, len(sums))]
-        frequency = 1 + float(np.average(np.arange(first, stop), weights=power[first:stop] ** 2))
-        yield frequency, max(_CELL, 0.5 / frequency), float(height[cell]), float(share[cell])
-        is_free[max(cell - 2 * _CELLS_IN_PEAK, 0) : cell + 2 * _CELLS_IN_PEAK + 1] = False
+    is_peak = (height > np.maximum(by_chance, _LEAST_HEIGHT)) & (share > _LEAST_SHARE)
+    is_peak &= (edges[:-1] >= _FEWEST_CYCLES - 1) & (edges[:-1] < 2 * edges[-1] / _SHORTEST_PERIOD)
+    for sensor, is_free in enumerate(is_peak):
+        for _ in range(_MOST_PEAKS):
+            if not is_free.any():
+                break
+            cell = int(np.argmax(share[sensor] * is_free))
+            near = np.arange(edges[cell - 1], edges[min(cell + 2, len(bins))])
+            frequency = 1 + float(np.average(near, weights=power[sensor, near] ** 2))
+            width = max(_CELL, 0.5 / frequency)
+            yield sensor, frequency, width, float(height[sensor, cell]), float(share[sensor, cell])
+            is_free[max(cell - 2 * _CELLS_IN_PEAK, 0) : cell + 2 * _CELLS_IN_PEAK + 1] = False
+
+
+def _gamma_quantile(shapes: Indices, above: float) -> Vector:
+    """It is slow, and most cells have as many bins as another."""
+    distinct, place = np.unique(shapes, return_inverse=True)
+    return np.asarray(gammainccinv(distinct, above)[place])
+
+
+def _medians_around(levels: Matrix) -> Matrix:
+    """The window is symmetric, so that a steep slope does not move its median."""
+    padded = np.pad(levels, [(0, 0), (_CELLS_AROUND,) * 2], "reflect")
+    around = sliding_window_view(padded, 2 * _CELLS_AROUND + 1, axis=1)
+    medians = np.sort(around)[..., _CELLS_AROUND]
+    for cell in range(min(_CELLS_AROUND, levels.shape[1])):
+        medians[:, cell] = np.sort(levels[:, : 2 * cell + 1])[:, cell]
+    return medians

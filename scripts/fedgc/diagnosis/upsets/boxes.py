@@ -11,19 +11,19 @@ _CHUNK = 1024
 
 
 def box_widths(ends: Indices) -> Indices:
-    return np.diff(ends, prepend=0)
+    return np.diff([0, *ends])
 
 
-def past_boxes(series: Matrix, ends: Indices, rows: slice) -> Matrix:
+def past_boxes(series: Matrix, ends: Indices, rows: slice, out: Matrix | None = None) -> Matrix:
     """(boxes × series, rows) from (series, all rows). Before the first row there are zeros."""
     lags, size = int(ends[-1]), rows.stop - rows.start
     past = series[:, max(rows.start - lags, 0) : rows.stop - 1]
     sums = np.zeros((len(series), lags + size))
     np.cumsum(past, axis=1, dtype=float, out=sums[:, lags + size - past.shape[1] :])
-    boxes = np.empty((len(ends), len(series), size))
-    for box, near, far in zip(boxes, [0, *ends], ends, strict=False):
+    boxes = np.empty((len(ends) * len(series), size)) if out is None else out
+    for box, near, far in zip(boxes.reshape(len(ends), -1, size), [0, *ends], ends, strict=False):
         np.subtract(sums[:, lags - near :][:, :size], sums[:, lags - far :][:, :size], out=box)
-    return boxes.reshape(-1, size)
+    return boxes
 
 
 def chunks(start: int, stop: int) -> Iterator[slice]:

@@ -159,28 +159,28 @@ def _delayed_copies(
     # A column that is nearly always at rest shows itself only where it is not.
     spiky = [c for c in columns if np.ptp(data.values[c, rows]) == 0]
     rows = np.append(rows, [np.abs(data.values[c]).argmax() for c in spiky]).astype(np.int64)
-    delays = np.arange(min(LONGEST_DELAY, len(segment) // 4) + 1)
-    windows = data.values[np.ix_(np.array(columns, dtype=int), (rows[:, None] - delays).ravel())]
-    windows = windows.reshape(len(columns), len(rows), len(delays))
-    for delay in delays[1:]:
+    for delay in range(1, min(LONGEST_DELAY, len(segment) // 4) + 1):
         is_inside = (rows >= delay) & (segment[rows - delay] == segment[rows])
         if 2 * is_inside.sum() < len(rows):
             return
-        now, past = (_unit_rows(windows[:, is_inside, lag]) for lag in (0, delay))
-        for first, second in np.argwhere(np.abs(now @ past.T) > 1 - _ROUNDING_AT_MOST):
+        now, past = (data.values.take(rows[is_inside] - lag, axis=1)[columns] for lag in (0, delay))
+        likeness = _unit_rows(now) @ _unit_rows(past).T
+        is_suspect = np.abs(likeness, out=likeness) > 1 - _ROUNDING_AT_MOST
+        for first, second in zip(*np.divmod(np.flatnonzero(is_suspect), len(now)), strict=True):
             copy, original = columns[first], columns[second]
             tolerance = np.clip(data.rounding[[copy, original]].sum(), 1e-6, 0.02)
-            sampled = windows[first, is_inside, 0], windows[second, is_inside, delay]
-            if copy != original and misfit(*sampled) <= tolerance:
+            if copy != original and misfit(now[first], past[second]) <= tolerance:
                 inside = segment[delay:] == segment[:-delay]
                 pair = data.values[copy, delay:][inside], data.values[original, :-delay][inside]
                 if misfit(*pair) <= tolerance:
-                    yield data.names[copy], data.names[original], int(delay)
+                    yield data.names[copy], data.names[original], delay
 
 
 def _unit_rows(values: Matrix) -> Matrix:
+    """In single precision, which is enough for a suspicion."""
     centred = values - values.mean(axis=1, keepdims=True)
-    return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9)
+    lengths = np.maximum(np.sqrt(np.vecdot(centred, centred)), 1e-9)
+    return (centred / lengths[:, None]).astype(np.float32)
 
 
 def _drop_unrelated(data: Standardised, owners: Owners, threshold: float, notes: Notes) -> None:

@@ -41,7 +41,8 @@ def fit_spread(surprises: Sequence[Matrix]) -> Spread:
     (count, rows), boxes = series.shape, len(BOX_ENDS)
     cross = np.zeros((boxes * count, count))
     for chunk in chunks(0, rows if count else 0):
-        cross += past_boxes(series, BOX_ENDS, chunk).astype(np.float32) @ series[:, chunk].T
+        past = np.empty((len(cross), chunk.stop - chunk.start), np.float32)
+        cross += past_boxes(series, BOX_ENDS, chunk, past) @ series[:, chunk].T
     variance = series.var(axis=1) + 1e-6
     # Boxes of a white series are orthogonal, so a pair's χ² is a plain sum.
     scaled = cross.reshape(boxes, count, count) ** 2 / box_widths(BOX_ENDS)[:, None, None]

@@ -24,7 +24,6 @@ _CALM_WORTH = 0.2
 _FADING = 0.99
 # A score is news at this many times its tag's peak of some rows ago.
 _NEWS, _NEWS_LAG = 3.0, 8
-_FIRST_LASTING = int(Channel.LASTING_NOISE)
 
 
 @dataclass(frozen=True)
@@ -61,11 +60,14 @@ class Adaptation:
 
 def adapted(raw: Matrix, before: Adaptation, is_steady: bool) -> tuple[Matrix, Mask, Adaptation]:
     """Each tag's scores, and which of them are news, from (channels, tags + 1, rows)."""
-    patience = np.zeros(len(Channel))
-    patience[_FIRST_LASTING:] = _PATIENCE if is_steady else SETTLING_ROWS
     state = np.array([before.gain, before.high_rows, before.calm_rows])
-    peaks = np.concatenate([before.peaks, np.zeros((2, *raw.shape[1:]))], axis=2)
-    best = _adapt(np.ascontiguousarray(raw), patience, state, peaks)
+    best = _best_scores(raw, state, is_steady)
+    # In logarithms, a peak that fades is a running maximum.
+    with np.errstate(divide="ignore"):
+        logs = np.log(np.concatenate([before.peaks[..., -1:], best], axis=2))
+    faded = np.log(_FADING) * np.arange(logs.shape[2])
+    peaks = np.exp(np.maximum.accumulate(logs - faded, axis=2) + faded)
+    peaks = np.concatenate([before.peaks, peaks[..., 1:]], axis=2)
     is_news = np.any(best > _NEWS * peaks[..., :-_NEWS_LAG], axis=0)
     return (
         best[1],
@@ -74,39 +76,45 @@ def adapted(raw: Matrix, before: Adaptation, is_steady: bool) -> tuple[Matrix, M
     )
 
 
+def scores_from_rest(raw: Matrix, is_steady: bool) -> Matrix:
+    """The scores alone, with no limit raised at first. `raw` may lack the last channels."""
+    state = np.zeros((3, *raw.shape[:2]))
+    state[0] = 1
+    return _best_scores(raw, state, is_steady)[1]
+
+
+def _best_scores(raw: Matrix, state: Matrix, is_steady: bool) -> Matrix:
+    """(2, tags, rows) of the quick channels, and of all. `state` is updated."""
+    best = np.zeros((2, *raw.mT.shape[1:]), dtype=np.float32)
+    for channel, own in enumerate(raw):
+        is_lasting = int(channel >= Channel.LASTING_NOISE)
+        patience = is_lasting * (_PATIENCE if is_steady else SETTLING_ROWS)
+        by_row, (gain, high_rows, calm_rows) = np.ascontiguousarray(own.T), state[:, channel]
+        _adapt(by_row, _HIGH[channel], patience, gain, high_rows, calm_rows, best[is_lasting])
+    np.maximum(best[0], best[1], out=best[1])
+    return best.mT
+
+
 @compiled
-def _adapt(raw: Matrix, patience: Vector, state: Matrix, peaks: Matrix) -> Matrix:
-    """The best score of the quick channels and of all. The last two arguments are updated."""
-    channels, tags, rows = raw.shape
-    best = np.zeros((2, tags, rows), dtype=np.float32)
-    for tag in range(tags):
-        for channel in range(channels):
-            raised, waited, calm = (
-                state[0, channel, tag],
-                state[1, channel, tag],
-                state[2, channel, tag],
-            )
-            for row in range(rows):
-                score = raw[channel, tag, row] / raised
-                for group in range(channel >= _FIRST_LASTING, 2):
-                    best[group, tag, row] = max(best[group, tag, row], score)
-                calm = calm + 1 if score < _HIGH[channel] / _FAR_RAISED else 0.0
-                if score > _HIGH[channel]:
-                    if waited >= patience[channel]:
-                        raised *= _GROWTH
-                    waited = min(waited + 1, 2 * patience[channel])
-                else:
-                    is_over = raised > _FAR_RAISED and calm >= _CALM_ROWS
-                    raised = max(raised * (_FAST_SINKING if is_over else _SINKING), 1.0)
-                    if raised == 1:
-                        waited = max(waited - _CALM_WORTH, 0.0)
-            state[0, channel, tag], state[1, channel, tag], state[2, channel, tag] = (
-                raised,
-                waited,
-                calm,
-            )
-        for group in range(2):
-            for row in range(rows):
-                faded = _FADING * peaks[group, tag, _NEWS_LAG + row - 1]
-                peaks[group, tag, _NEWS_LAG + row] = max(faded, best[group, tag, row])
-    return best
+def _adapt(
+    raw: Matrix,
+    high: float,
+    patience: int,
+    gain: Vector,
+    high_rows: Vector,
+    calm_rows: Vector,
+    best: Matrix,
+) -> None:
+    """Updates the last four by one channel's (rows, tags). With no jumps, it vectorises."""
+    for row in range(len(raw)):
+        for tag in range(len(gain)):
+            raised, waited = gain[tag], high_rows[tag]
+            score = raw[row, tag] / raised
+            best[row, tag] = max(best[row, tag], score)
+            calm = calm_rows[tag] + 1 if score < high / _FAR_RAISED else 0.0
+            is_over = (raised > _FAR_RAISED) & (calm >= _CALM_ROWS)
+            sunk = max(raised * (_FAST_SINKING if is_over else _SINKING), 1.0)
+            grown = raised * _GROWTH if waited >= patience else raised
+            rested = max(waited - _CALM_WORTH, 0.0) if sunk == 1 else waited
+            high_rows[tag] = min(waited + 1, 2.0 * patience) if score > high else rested
+            gain[tag], calm_rows[tag] = grown if score > high else sunk, calm

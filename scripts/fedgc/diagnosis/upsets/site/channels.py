@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
-from scipy.ndimage import median_filter, uniform_filter1d
+from scipy.ndimage import median_filter
 
 from fedgc.core.arrays import Mask, Matrix
+from fedgc.diagnosis.upsets.site.ranks import trailing_median
 
 SHORT_WINDOW, LONG_WINDOW = 16, 32
 # A level has settled once it has held for over half of this many rows.
@@ -58,47 +59,64 @@ class Series:
 
 
 def settled(series: Matrix) -> Matrix:
-    return trailing_median(series, SETTLING_ROWS)
+    # SciPy is fast along a single axis only. What spills over from the tag before is never used.
+    flat = median_filter(series.ravel(), SETTLING_ROWS, mode="nearest", origin=SETTLING_LAG)
+    return flat.reshape(series.shape)
 
 
-def nearer(values: Matrix, others: Matrix) -> Matrix:
-    return np.where(np.abs(others) < np.abs(values), others, values)
+def settled_shift(surprise: Matrix) -> Matrix:
+    """The settled surprise, or 0 where that is chance. Counting rules most tags out at once."""
+    sides = np.cumsum([surprise > _LEAST_SHIFT, surprise < -_LEAST_SHIFT], axis=2, dtype=np.int32)
+    lately = sides[..., SETTLING_ROWS:] - sides[..., :-SETTLING_ROWS]
+    shift, shifted = np.zeros_like(surprise), lately.max(axis=(0, 2)) > SETTLING_LAG
+    shift[shifted] = settled(surprise[shifted])
+    return shift * (np.abs(shift) > _LEAST_SHIFT)
 
 
-def measured(series: Series, shift: Matrix, away: Matrix, is_steady: bool) -> Matrix:
-    """(channels, tags, ..., rows), with zeros for the rules.
+def measured(
+    surprise: Matrix, offset: Matrix, shift: Matrix, away: Matrix, is_steady: bool, rows: int
+) -> list[Matrix]:
+    """The last `rows` of each channel that the process has, up to the rules.
 
     `shift` is the settled surprise, and `away` each reading's distance from its level.
     """
-    found = np.zeros((len(Channel), *series.surprise.shape), dtype=np.float32)
-    recent = nearer(series.surprise, series.surprise - shift * (np.abs(shift) > _LEAST_SHIFT))
-    found[Channel.JUMP] = np.abs(recent)
-    found[Channel.NOISE], found[Channel.SHIFT] = _rms_and_mean(recent, SHORT_WINDOW)
-    found[Channel.AWAY] = trailing_median(np.abs(away) * series.known, SHORT_WINDOW - 1)
+
+    def last(series: Matrix, window: int) -> Matrix:
+        return series[:, -(rows + window - 1) :]
+
+    recent, shift = last(surprise, SHORT_WINDOW), last(shift, SHORT_WINDOW)
+    if shift.any():
+        recent = recent - shift * (np.abs(recent - shift) < np.abs(recent))
+    found = [
+        np.abs(last(recent, 1)),
+        *_rms_and_mean(recent, SHORT_WINDOW),
+        trailing_median(last(away, SHORT_WINDOW - 1), SHORT_WINDOW - 1),
+    ]
     if is_steady:
-        lasting = _rms_and_mean(series.surprise, LONG_WINDOW)
-        found[LASTING] = *lasting, _rms_and_mean(series.offset, LONG_WINDOW)[1]
+        found += _rms_and_mean(last(surprise, LONG_WINDOW), LONG_WINDOW)
+        found += [np.abs(trailing_mean(last(offset, LONG_WINDOW).clip(-CLIP, CLIP), LONG_WINDOW))]
     return found
 
 
-def with_pool(found: Matrix, varying: int) -> Matrix:
-    """With one more tag, the RMS of all, which shows trouble that is spread thin."""
-    pool = np.sqrt(np.einsum("cit,cit->ct", found, found) / max(varying, 1))
-    pool[[Channel.AWAY, Channel.OUT_OF_RANGE, Channel.FROZEN]] = 0
-    return np.concatenate([found, pool[:, None]], axis=1)
+def with_pool(found: list[Matrix], varying: int) -> Matrix:
+    """(channels, tags + 1, rows). The last is the RMS of all, and shows trouble spread thin."""
+    tags, rows = found[0].shape
+    result = np.zeros((len(Channel), tags + 1, rows), dtype=np.float32)
+    for channel, values in enumerate(found):
+        result[channel, :-1] = values
+        if channel != Channel.AWAY:
+            result[channel, -1] = np.sqrt(np.einsum("it,it->t", values, values) / max(varying, 1))
+    return result
 
 
 def trailing_mean(series: Matrix, window: int) -> Matrix:
-    return uniform_filter1d(series, window, mode="constant", origin=(window - 1) // 2)
+    """Of each whole `window`, which is a power of 2."""
+    for doubling in range(window.bit_length() - 1):
+        series = series[:, 2**doubling :] + series[:, : -(2**doubling)]
+    return series / window
 
 
 def _rms_and_mean(series: Matrix, window: int) -> tuple[Matrix, Matrix]:
     clipped = series.clip(-CLIP, CLIP)
     energy = trailing_mean(np.square(clipped), window)
-    return np.sqrt(np.abs(energy)), np.abs(trailing_mean(clipped, window))
-
-
-def trailing_median(series: Matrix, window: int) -> Matrix:
-    # SciPy is fast along a single axis only. What spills over from the tag before is never used.
-    flat = median_filter(series.ravel(), window, mode="nearest", origin=(window - 1) // 2)
-    return flat.reshape(series.shape)
+    return np.sqrt(energy), np.abs(trailing_mean(clipped, window))

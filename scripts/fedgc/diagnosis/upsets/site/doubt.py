@@ -5,6 +5,7 @@ Each is replaced by its best estimate from the other tags, with the deviation of
 
 from collections import defaultdict
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from fedgc.diagnosis.upsets.boxes import chunks
 MOST_DECIMALS = 12
 # Historians store single precision, in which 2.44 is 2.44000006.
 _SINGLE_PRECISION = 1.2e-7
+# In deviations. No estimate improves on a step this fine, in single precision.
+_FINE_STEP = 1e-5
 
 
 def rounding_steps(
@@ -42,11 +45,16 @@ def is_telling(readings: Vector, deviation: float) -> Mask:
 
 
 def _first_finer(readings: Vector, start: int, decimals: int, deviation: float) -> int:
+    def is_finer(values: Any) -> Any:
+        tolerance = _SINGLE_PRECISION * abs(values) + 1e-9 * deviation
+        return abs(values - np.rint(values * 10.0**decimals) / 10.0**decimals) > tolerance
+
+    # Mostly the very first one is.
+    if start < len(readings) and is_finer(readings[start]):
+        return start
     for chunk in chunks(start, len(readings)):
-        part = readings[chunk]
-        tolerance = _SINGLE_PRECISION * np.abs(part) + 1e-9 * deviation
-        if (is_finer := np.abs(part - part.round(decimals)) > tolerance).any():
-            return chunk.start + int(is_finer.argmax())
+        if (found := is_finer(readings[chunk])).any():
+            return chunk.start + int(found.argmax())
     return len(readings)
 
 
@@ -56,16 +64,18 @@ def estimate_in_place(columns: Matrix, steps: Matrix, precision: Matrix) -> None
     A reading lies within half its step of the truth; a missing one is 0, with an infinite step.
     This is the Gaussian posterior, given the same row's other columns.
     """
-    changes = 1 + np.flatnonzero((steps[:, 1:] != steps[:, :-1]).any(axis=0))
+    coarse = np.where(steps > _FINE_STEP, steps, 0)
+    steps /= np.sqrt(12)
+    changes = 1 + np.flatnonzero((coarse[:, 1:] != coarse[:, :-1]).any(axis=0))
     alike = defaultdict(list)
     for start, stop in pairwise([0, *changes, steps.shape[1]]):
-        if steps[:, start].any():
-            alike[steps[:, start].tobytes()].append(np.arange(start, stop))
+        if coarse[:, start].any():
+            alike[coarse[:, start].tobytes()].append(np.arange(start, stop))
     for stretches in alike.values():
         rows = np.concatenate(stretches)
-        unsure = np.flatnonzero(steps[:, rows[0]])
-        step, cells = steps[unsure, rows[0]].astype(float), np.ix_(unsure, rows)
+        unsure = np.flatnonzero(coarse[:, rows[0]])
+        step, cells = coarse[unsure, rows[0]].astype(float), np.ix_(unsure, rows)
         covariance = np.linalg.inv(precision[np.ix_(unsure, unsure)] + np.diag(12 / step**2))
-        error = covariance @ precision[unsure] @ columns[:, rows]
+        error = covariance @ (precision[unsure] @ columns[:, rows])
         columns[cells] -= error.clip(-step[:, None] / 2, step[:, None] / 2)
         steps[cells] = np.sqrt(np.diag(covariance))[:, None]

@@ -13,6 +13,7 @@ from fedgc.core.lagged_moments import block_edges
 from fedgc.diagnosis.upsets.detection import runs_in
 from fedgc.diagnosis.upsets.site.freezing import HELD_ROWS, repeats
 from fedgc.diagnosis.upsets.site.limits import STRETCHES
+from fedgc.diagnosis.upsets.site.ranks import quantile
 
 # How many times further it goes than the median stretch of the record ever does.
 _EXCEPTIONAL = 4.0
@@ -40,12 +41,14 @@ def _odd_rows(readings: Vector) -> Mask:
     starts = block_edges(len(readings), STRETCHES)[:-1]
 
     def usual(values: Vector | Indices) -> float:
-        return float(np.median(np.maximum.reduceat(values, starts)))
+        return float(quantile(np.maximum.reduceat(values, starts), 0.5))
 
-    distance, run = np.abs(readings - np.median(readings)), repeats(readings)
+    distance, run = np.abs(readings - quantile(readings, 0.5)), repeats(readings)
     is_far = distance > _EXCEPTIONAL * usual(distance) + 4 * np.spacing(np.abs(readings).max())
-    # A whole run is frozen if its end is, but a constant never is.
+    longest = _EXCEPTIONAL * (usual(run) + HELD_ROWS)
+    # A constant is never frozen.
+    if run.max() <= longest or usual(run) >= HELD_ROWS:
+        return is_far
+    # A whole run is frozen if its end is.
     ends = np.flatnonzero(np.diff(run, append=0) <= 0)
-    length = np.repeat(run[ends], np.diff(ends, prepend=-1))
-    is_frozen = (length > _EXCEPTIONAL * (usual(run) + HELD_ROWS)) & (usual(run) < HELD_ROWS)
-    return is_far | is_frozen
+    return is_far | np.repeat(run[ends] > longest, np.diff(ends, prepend=-1))

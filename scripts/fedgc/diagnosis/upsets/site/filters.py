@@ -55,26 +55,32 @@ def term_sums(columns: Matrix, ends: Indices, rows: slice, usable: Mask) -> Matr
     sums = np.zeros(((len(ends) + 1) * len(columns) + 1,) * 2)
     for chunk in chunks(rows.start, rows.stop):
         terms = _terms(columns, ends, chunk)
-        terms *= usable[chunk]
+        terms[:, ~usable[chunk]] = 0
         sums += terms @ terms.T
     return sums
 
 
-def fit_filters(sums: Matrix, ends: Indices, tags: int) -> Filters:
-    """Ridge regression of the tags on the past and on the inputs' present, from `term_sums`."""
+def fit_filters(sums: Matrix, ends: Indices, tags: int, is_final: bool = True) -> Filters:
+    """Ridge regression of the tags on the past and on the inputs' present, from `term_sums`.
+
+    Only the final filters meet missing readings, and get the `precision` to estimate them.
+    """
     width = len(sums) // (len(ends) + 1)
     constant, widths = len(ends) * width, np.repeat(box_widths(ends), width)
     rows = max(sums[constant, constant], 1)
-    moments = sums / rows + np.diag(_NOISE_FLOOR**2 * np.r_[widths, 1e-6, np.ones(width)])
-    ridge = np.r_[widths**2, np.zeros(1 + width)] * _RIDGE_ROWS / rows
+    moments, ridge = sums / rows, np.zeros(len(sums))
+    moments.flat[:: len(sums) + 1] += _NOISE_FLOOR**2 * np.concatenate(
+        [widths, [1e-6], np.ones(width)]
+    )
+    ridge[:constant] = widths**2 * _RIDGE_ROWS / rows
     acting = _input_terms(len(ends), width, tags)
     ridge[acting] = 0
     present = moments[constant:, constant:]
     return Filters(
         box_ends=ends,
-        surprise=_white_residuals(moments, ridge, constant + 1 + np.arange(tags)),
-        offset=_white_residuals(present, ridge[constant:], 1 + np.arange(tags)),
-        precision=np.linalg.inv(present)[1:, 1:],
+        surprise=_white_residuals(moments, ridge, slice(constant + 1, constant + 1 + tags)),
+        offset=_white_residuals(present, ridge[constant:], slice(1, 1 + tags)),
+        precision=np.linalg.inv(present)[1:, 1:] if is_final else np.zeros((0, 0)),
         leverage=np.linalg.inv(moments[np.ix_(acting, acting)]) / rows,
     )
 
@@ -105,26 +111,29 @@ def residuals(
 
 
 def _terms(columns: Matrix, ends: Indices, rows: slice, constant: float = 1) -> Matrix:
-    present = columns[:, rows]
-    return np.vstack(
-        [past_boxes(columns, ends, rows), np.full(present.shape[1], constant), present]
-    )
+    past = len(ends) * len(columns)
+    terms = np.empty((past + 1 + len(columns), rows.stop - rows.start))
+    past_boxes(columns, ends, rows, terms[:past])
+    terms[past], terms[past + 1 :] = constant, columns[:, rows]
+    return terms
 
 
 def _input_terms(boxes: int, width: int, tags: int) -> Indices:
     """The inputs' boxes, the constant, and the inputs' present."""
     is_input = np.arange(width) >= tags
-    return np.flatnonzero([*np.tile(is_input, boxes), True, *is_input])
+    return np.flatnonzero(np.concatenate([*[is_input] * boxes, [True], is_input]))
 
 
-def _white_residuals(moments: Matrix, ridge: Matrix, targets: Indices) -> Matrix:
-    given = np.setdiff1d(np.arange(len(moments)), targets)
-    weights = np.zeros((len(targets), len(moments)))
-    weights[:, targets] = np.eye(len(targets))
-    gram = moments[np.ix_(given, given)] + np.diag(ridge[given])
-    weights[:, given] = -np.linalg.solve(gram, moments[np.ix_(given, targets)]).T
-    covariance = weights @ moments @ weights.T
+def _white_residuals(moments: Matrix, ridge: Matrix, targets: slice) -> Matrix:
+    given, ridge = np.delete(moments, targets, axis=0), np.delete(ridge, targets)
+    gram, cross = np.delete(given, targets, axis=1), given[:, targets]
+    gram.flat[:: len(gram) + 1] += ridge
+    slopes = np.linalg.solve(gram, cross)
+    covariance = moments[targets, targets] - slopes.T @ (cross + ridge[:, None] * slopes)
     scale = np.sqrt(np.diag(covariance))
     # ZCA-cor (Kessy, Lewin and Strimmer): of all whitenings, it keeps each series nearest its tag.
     variances, directions = np.linalg.eigh(covariance / np.outer(scale, scale))
-    return (directions / np.sqrt(variances)) @ directions.T @ (weights / scale[:, None])
+    directions /= variances**0.25
+    whitening = directions @ directions.T / scale
+    weights = whitening @ -slopes.T
+    return np.hstack([weights[:, : targets.start], whitening, weights[:, targets.start :]])

@@ -5,6 +5,7 @@ import numpy as np
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector
 from fedgc.diagnosis.upsets.site.doubt import MOST_DECIMALS
 from fedgc.diagnosis.upsets.site.limits import block_maxima
+from fedgc.diagnosis.upsets.site.ranks import quantile
 
 # Reading holds a value over a hole of five rows, which must not look like a frozen sensor.
 HELD_ROWS = 6
@@ -23,7 +24,8 @@ def usual_runs(readings: Vector) -> list[int]:
     """With 0, 1, ... decimals for as long as that matters, and last as the readings are."""
 
     def usual(values: Vector) -> int:
-        return int(np.quantile(block_maxima(repeats(values)), 0.9))
+        is_lively = np.all(values[1:] != values[:-1])
+        return 0 if is_lively else int(quantile(block_maxima(repeats(values)), 0.9))
 
     own, runs = usual(readings), []
     for decimals in range(MOST_DECIMALS):

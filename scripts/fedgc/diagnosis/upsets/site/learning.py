@@ -10,7 +10,7 @@ from fedgc.core.arrays import Indices, Mask, Matrix, Vector
 from fedgc.core.lagged_moments import block_edges, rows_since_break
 from fedgc.diagnosis.upsets.evidence import STEP_SIZES, Episode, Evidence, Watch
 from fedgc.diagnosis.upsets.site import channels
-from fedgc.diagnosis.upsets.site.adapting import Adaptation, adapted
+from fedgc.diagnosis.upsets.site.adapting import scores_from_rest
 from fedgc.diagnosis.upsets.site.channels import LOOK_BACK, Series
 from fedgc.diagnosis.upsets.site.doubt import rounding_steps
 from fedgc.diagnosis.upsets.site.episodes import find_episodes
@@ -29,6 +29,7 @@ from fedgc.diagnosis.upsets.site.limits import (
     weights,
 )
 from fedgc.diagnosis.upsets.site.model import NormalTag, SiteNormal, TagFit, varying_ones
+from fedgc.diagnosis.upsets.site.ranks import quantile
 from fedgc.diagnosis.upsets.site.reporting import Scored, evidence_of, shared_surprises
 from fedgc.diagnosis.upsets.site.scoring import in_deviations
 from fedgc.diagnosis.upsets.site.sensitivity import reached_scores
@@ -139,11 +140,11 @@ def _cross_fit(
     folds = [slice(*bounds) for bounds in pairwise(block_edges(len(used), STRETCHES))]
     spans = [slice(used[fold.start], used[fold.stop - 1] + 1) for fold in folds]
     sums = [term_sums(columns, ends, span, is_used) for span in spans]
-    total = np.sum(sums, axis=0)
+    total = sum(sums[1:], sums[0])
     found = np.empty((2, len(tags), len(used)), dtype=np.float32)
     for own, fold, span in zip(sums, folds, spans, strict=True):
-        others = fit_filters(total - own, ends, len(tags))
-        found[..., fold] = residuals(others, columns, span)[..., is_used[span]]
+        others = fit_filters(total - own, ends, len(tags), is_final=False)
+        found[..., fold] = residuals(others, columns, span).compress(is_used[span], axis=2)
     filters = fit_filters(total, ends, len(tags))
     # A tag that the site predicts well has little to pass on, and little left to explain.
     predictability = np.diag(filters.surprise[:, -len(columns) :])
@@ -165,7 +166,7 @@ def _watched(
     residual = np.pad(found / unit[..., None], [(0, 0), (0, len(tags) - varying), (0, 0)])
     deviation = np.array([tag.deviation for tag in tags.values()])[:, None]
     median = np.where(
-        deviation[:, 0], np.median(level[:, sample], axis=1), [x.mean for x in tags.values()]
+        deviation[:, 0], quantile(level[:, sample], 0.5), [x.mean for x in tags.values()]
     )
     normal = Series(
         residual[0],
@@ -175,12 +176,13 @@ def _watched(
     )
     steady = is_steady(normal)
     # Mirrored in front, the first rows have a past like any other's.
-    series = Series(
-        *(np.pad(x, [(0, 0), (LOOK_BACK, 0)], "symmetric") for x in vars(normal).values())
+    surprise, offset, level = (
+        np.pad(x, [(0, 0), (LOOK_BACK, 0)], "symmetric") for x in (*residual, normal.level)
     )
-    shift, settled = channels.settled(series.surprise), channels.settled(series.level)
-    measured = channels.measured(series, shift, series.level - settled, steady)[..., LOOK_BACK:]
-    measured = channels.with_pool(measured, varying)
+    shift, settled = channels.settled_shift(surprise), channels.settled(level)
+    measured = channels.with_pool(
+        channels.measured(surprise, offset, shift, np.abs(level - settled), steady, rows), varying
+    )
     least_away = robust_deviation(normal.level[:varying, sample])
     centre, maxima = centres(measured), block_maxima(measured)
     weight = weights(maxima, centre, least_away, steady, spent)
@@ -195,7 +197,7 @@ def _watched(
         tail = steady_scales(measured[CLOSE].max(axis=1))
         weight[CLOSE] /= tail[:, None]
         measured[CLOSE] /= tail[:, None, None]
-    scores, _, _ = adapted(measured, Adaptation.at_rest(len(tags)), steady)
+    scores = scores_from_rest(measured, steady)
     shift, settled = shift[:, LOOK_BACK:], settled[:, LOOK_BACK:]
     levels = np.array([settled.min(axis=1), settled.max(axis=1)])
     limits = Limits(
@@ -217,7 +219,7 @@ def _watched(
 
 
 def _described(readings: Vector) -> NormalTag:
-    low, high = np.quantile(readings, _NORMAL_RANGE).tolist()
+    low, high = (float(quantile(readings, share)) for share in _NORMAL_RANGE)
     size = float(np.abs(readings).max())
     if np.ptp(readings) <= 4 * np.spacing(size):
         value = float(readings[0])

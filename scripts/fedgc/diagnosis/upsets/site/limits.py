@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from fedgc.core.arrays import Matrix, Vector
 from fedgc.core.lagged_moments import block_edges
 from fedgc.diagnosis.upsets.site.channels import CLIP, LASTING, Channel, Series
+from fedgc.diagnosis.upsets.site.ranks import quantile
 
 STRETCHES = 5
 _NORMAL_90TH = 1.645
@@ -53,7 +54,7 @@ class Limits:
 
 
 def robust_deviation(centred: Matrix) -> Matrix:
-    return np.quantile(np.abs(centred), 0.9, axis=-1) / _NORMAL_90TH
+    return quantile(np.abs(centred), 0.9) / _NORMAL_90TH
 
 
 def is_steady(series: Series) -> bool:
@@ -72,7 +73,7 @@ def _stretch_means(values: Matrix, stretches: int) -> Matrix:
 
 
 def block_size(rows: int) -> int:
-    return int(np.clip(rows // _FEWEST_BLOCKS, 1, _BLOCK_ROWS))
+    return min(max(rows // _FEWEST_BLOCKS, 1), _BLOCK_ROWS)
 
 
 def block_maxima(values: NDArray[Any]) -> NDArray[Any]:
@@ -82,8 +83,8 @@ def block_maxima(values: NDArray[Any]) -> NDArray[Any]:
 
 def centres(found: Matrix) -> Matrix:
     """Of the normal rows' (channels, tags + 1, rows)."""
-    centre = np.median(found[..., :: 1 + found.shape[-1] // 4096], axis=-1)
-    centre[Channel.OUT_OF_RANGE :] = 0
+    centre, own = np.zeros(found.shape[:2], found.dtype), slice(Channel.OUT_OF_RANGE)
+    centre[own] = quantile(found[own, :, :: 1 + found.shape[-1] // 4096], 0.5)
     return centre
 
 
@@ -95,7 +96,7 @@ def weights(
     `least_away` is each varying tag's robust deviation over its plain one.
     """
     varying = slice(len(least_away))
-    usual = np.quantile(maxima, min(1 - _RARE + spent, 1), axis=-1, method="lower")
+    usual = np.sort(maxima)[..., int(min(1 - _RARE + spent, 1) * (maxima.shape[-1] - 1))]
     limit = np.full(centre.shape, np.inf)
     reach = _no_less_than_typical(usual - centre, varying)
     for channel, margin in _MARGINS.items():
@@ -115,14 +116,14 @@ def steady_scales(held_out: Matrix) -> Vector:
 
     A channel with a heavy tail gives way by itself first, so that it does not dull the others.
     """
-    own = np.quantile(held_out, 1 - _STEADY_TAIL, axis=1).clip(1, 2)
-    return own * np.quantile((held_out / own[:, None]).max(axis=0), 1 - _STEADY_TAIL).clip(0.5, 1)
+    own = quantile(held_out, 1 - _STEADY_TAIL).clip(1, 2)
+    return own * quantile((held_out / own[:, None]).max(axis=0), 1 - _STEADY_TAIL).clip(0.5, 1)
 
 
 def _no_less_than_typical(reach: Matrix, varying: slice) -> Matrix:
     """A reach rests on a few rows, so that of a surprise is no shorter than the median tag's."""
     if varying.stop:
-        typical = np.median(reach[:, varying], axis=1, keepdims=True)
+        typical = quantile(reach[:, varying], 0.5)[:, None]
         typical[Channel.AWAY] = 0
         reach[:, varying] = np.maximum(reach[:, varying], typical)
     return reach

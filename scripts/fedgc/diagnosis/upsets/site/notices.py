@@ -11,10 +11,10 @@ from fedgc.diagnosis.upsets.site.channels import (
     LONG_WINDOW,
     LOOK_BACK,
     SETTLING_LAG,
-    trailing_median,
 )
 from fedgc.diagnosis.upsets.site.limits import Limits
 from fedgc.diagnosis.upsets.site.model import SiteNormal
+from fedgc.diagnosis.upsets.site.ranks import trailing_median
 
 # In deviations beyond the normal levels. The gap keeps a wandering tag to one notice.
 _OPENS, _CLOSES = 1.0, 0.25
@@ -43,7 +43,7 @@ def followed(
         if not (notice or opens.any()):
             continue
         # The settled level lags, and would be a blend of the old and the new.
-        lately = trailing_median(readings[tag], LONG_WINDOW - 1)[LOOK_BACK:]
+        lately = trailing_median(readings[tag], LONG_WINDOW - 1)[-len(settled) :]
         off = np.maximum(low - lately, lately - high)
         is_off = opens & (off > _OPENS * deviation)
         while True:

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Mask, Matrix
-from fedgc.diagnosis.upsets.boxes import chunks
 from fedgc.diagnosis.upsets.evidence import LEADING, Evidence, timed
 from fedgc.diagnosis.upsets.site.model import SiteNormal
 
@@ -69,8 +68,10 @@ def evidence_of(
         is_culprit[: model.varying, rows], highest, _ECHO * varying
     )
     leading: NDArray[Any] = np.empty((min(LEADING, len(by_tag)), len(known)), dtype=np.int16)
-    for chunk in chunks(0, len(known)):
-        leading[:, chunk] = np.argsort(-by_tag[:, chunk], axis=0, kind="stable")[:LEADING]
+    left, every = by_tag.T.copy(), np.arange(len(known))
+    for place in leading:
+        place[:] = left.argmax(axis=1)
+        left[every, place] = -np.inf
     return Evidence(
         process=model.process,
         sensors=list(model.tags),

@@ -31,7 +31,8 @@ def is_returning(model: SiteNormal, limits: Limits, series: Series) -> Mask:
     distance = np.abs(in_deviations(series.level - limits.median[:, None], model.each("deviation")))
     was_far = channels.trailing_mean(distance.clip(max=CLIP), SHORT_WINDOW) > _FAR
     lately = maximum_filter1d(was_far, SHORT_WINDOW + 1, origin=SHORT_WINDOW // 2)
-    return np.sum(lately & (distance < _FAR / 2), axis=0)[LOOK_BACK:] > 0
+    is_back = distance[:, LOOK_BACK:] < _FAR / 2
+    return np.sum(lately[:, -is_back.shape[1] :] & is_back, axis=0) > 0
 
 
 def raw_scores(
@@ -39,23 +40,23 @@ def raw_scores(
 ) -> Matrix:
     """(channels, tags + 1, rows). `level` is where each tag has settled, like `piece.series`."""
     series, deviation = piece.series, model.each("deviation")
-    away = channels.nearer(series.level - limits.median[:, None], series.level - level)
-    shift = channels.settled(series.surprise)
-    found = channels.measured(series, shift, in_deviations(away, deviation), limits.is_steady)
-    found = found[..., LOOK_BACK:]
     readings, known = series.level[:, LOOK_BACK:], series.known[:, LOOK_BACK:]
+    away = np.minimum(np.abs(series.level - limits.median[:, None]), np.abs(series.level - level))
+    away = in_deviations(away, deviation) * series.known
+    shift, rows = channels.settled_shift(series.surprise), known.shape[1]
+    own = channels.measured(series.surprise, series.offset, shift, away, limits.is_steady, rows)
+    found = channels.with_pool(own, model.varying)
     low, high = limits.extremes[..., None]
     beyond = np.maximum(np.maximum(low - readings, readings - high), 0) * known
     moved = (beyond > 0) * _CONSTANT_MOVED_SCORE
-    found[Channel.OUT_OF_RANGE] = np.where(
+    found[Channel.OUT_OF_RANGE, :-1] = np.where(
         deviation > 0, in_deviations(beyond, deviation) / _OUT_OF_RANGE, moved
     )
     # Equipment rests at zero, and at the ends of its range.
     is_resting = np.minimum(np.abs(readings - low), np.abs(readings - high)) <= 1e-6 * deviation
     is_resting |= (readings == 0) | (deviation == 0)
     needed = np.where(lively, 1, _RESTING_OVERRUN if limits.is_steady else np.inf)
-    found[Channel.FROZEN] = ((piece.overrun > needed) & ~is_resting) * _FROZEN_SCORE
-    found = channels.with_pool(found, model.varying)
+    found[Channel.FROZEN, :-1] = ((piece.overrun > needed) & ~is_resting) * _FROZEN_SCORE
     found -= limits.centre[..., None]
     found *= limits.weight[..., None]
     return found.clip(0, _LARGEST, out=found)

@@ -2,18 +2,21 @@
 
 import numpy as np
 
-from fedgc.core.arrays import Matrix
+from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.diagnosis.upsets.boxes import past_boxes
 from fedgc.diagnosis.upsets.evidence import STEP_SIZES
 from fedgc.diagnosis.upsets.site import channels
-from fedgc.diagnosis.upsets.site.adapting import Adaptation, adapted
+from fedgc.diagnosis.upsets.site.adapting import scores_from_rest
 from fedgc.diagnosis.upsets.site.channels import LONG_WINDOW, Series
 from fedgc.diagnosis.upsets.site.filters import Filters
 from fedgc.diagnosis.upsets.site.limits import Limits
+from fedgc.diagnosis.upsets.site.ranks import quantile
 
 _ROWS, _TRIALS, _MISSED = 50, 40, 0.1
 # Later rows wander more than normal ones.
 _CAUTION = 1.4
+# The trials of this many tags fit into the processor's cache.
+_TAGS_AT_ONCE = 2
 
 
 def reached_scores(
@@ -26,29 +29,40 @@ def reached_scores(
     """
     tags, rows = normal.level.shape
     starts = np.linspace(0, max(rows - LONG_WINDOW - _ROWS, 0), _TRIALS).astype(int)
-    trials = (starts[:, None] + np.arange(LONG_WINDOW + _ROWS)).clip(max=rows - 1)
-    step = (np.arange(trials.shape[1]) >= LONG_WINDOW).astype(np.float32)
-    response = (_own_responses(filters, step) / limits.unit[..., None])[:, :, None]
-    surprise, offset, level = (x[:, trials] for x in (normal.surprise, normal.offset, normal.level))
-    shift, settled = (x[:, trials[:, :1]] for x in (shift, settled))
-    centre, weight = (x[:, :tags, None, None] for x in (limits.centre, limits.weight))
-    reached = np.empty((2, tags, len(STEP_SIZES)))
-    for side, place in np.ndindex(2, len(STEP_SIZES)):
-        size = np.float32(STEP_SIZES[place] * (1 - 2 * side) / _CAUTION)
-        moved = level + size * step
-        series = Series(
-            surprise + size * response[0], offset + size * response[1], moved, step > -1
+    trials = (starts + np.arange(LONG_WINDOW + _ROWS)[:, None]).clip(max=rows - 1)
+    step = (np.arange(len(trials)) >= LONG_WINDOW).astype(np.float32)
+    sizes = (np.r_[STEP_SIZES, -STEP_SIZES] / _CAUTION).astype(np.float32)
+    responses = _own_responses(filters, step) / limits.unit[..., None]
+    highest = np.empty((tags, len(sizes), _TRIALS), np.float32)
+    for first in range(0, tags, _TAGS_AT_ONCE):
+        own = slice(first, min(first + _TAGS_AT_ONCE, tags))
+        surprise = _with_steps(normal.surprise[own], trials, sizes, responses[0, own])
+        offset = _with_steps(normal.offset[own], trials, sizes, responses[1, own])
+        level = _with_steps(normal.level[own], trials, sizes, step[None])
+        own_shift, own_level = (
+            np.tile(x[own, starts], len(sizes)).reshape(-1, 1) for x in (shift, settled)
         )
-        away = channels.nearer(moved, moved - settled)
-        found = channels.measured(series, shift, away, limits.is_steady)[..., LONG_WINDOW:]
-        raw = ((found - centre) * weight).reshape(len(found), -1, _ROWS)
+        away = np.minimum(np.abs(level), np.abs(level - own_level))
+        found = channels.measured(surprise, offset, own_shift, away, limits.is_steady, _ROWS)
+        centre, weight = (
+            x[:, own].repeat(highest[0].size, 1) for x in (limits.centre, limits.weight)
+        )
+        raw = np.empty((len(found), _ROWS, len(away)), np.float32)
+        for channel, values in enumerate(found):
+            np.multiply(values.T - centre[channel], weight[channel], out=raw[channel])
         # A limit gives way while a score builds up, and can keep a slow one just below it.
-        scores, _, _ = adapted(raw, Adaptation.at_rest(raw.shape[1] - 1), limits.is_steady)
-        reached[side, :, place] = np.quantile(
-            scores.reshape(tags, _TRIALS, -1).max(axis=2), _MISSED, axis=1
-        )
+        scores = scores_from_rest(raw.mT, limits.is_steady)
+        highest[own] = scores.max(axis=1).reshape(highest[own].shape)
+    reached = quantile(highest, _MISSED).reshape(tags, 2, -1).min(axis=1).astype(float)
     # A step counts only if every larger one is seen too.
-    return np.minimum.accumulate(reached.min(axis=0)[:, ::-1], axis=1)[:, ::-1].clip(min=0)
+    return np.minimum.accumulate(reached[:, ::-1], axis=1)[:, ::-1].clip(min=0)
+
+
+def _with_steps(series: Matrix, trials: Indices, sizes: Vector, response: Matrix) -> Matrix:
+    """(tags × sizes × trials, rows). Trials are many and short, so in memory rows come first."""
+    added = response.T[..., None, None] * sizes[:, None]
+    moved = np.add(series.take(trials, axis=1).swapaxes(0, 1)[:, :, None], added, order="C")
+    return moved.reshape(len(trials), -1).T
 
 
 def _own_responses(filters: Filters, step: Matrix) -> Matrix:
