@@ -178,12 +178,13 @@ def fit(
     given, settings = _prepared(processes, inputs=inputs, **options)
     with threads(n_jobs):
         plant, normal = _examined(given, settings), learn_plant(given.record, settings)
+        plant = completed(plant, given.record, normal)
     if normal and given.index is not None:
-        normal = normal.labelled_by(given.index)
+        plant = replace(plant, normal=normal.labelled_by(given.index))
     warn_of(
         [*given.record.left_out, *plant.findings.left_out, *(normal.left_out() if normal else ())]
     )
-    return completed(plant, given.record, normal)
+    return plant
 
 
 def find_edges(processes: Mapping[str, Any], *, n_jobs: int = 1, **settings: Any) -> pd.DataFrame:

@@ -144,7 +144,7 @@ def edges(processes, links):
     short = {name: values[:5000] for name, values in processes.items()}
     fedgc.find_edges(short)
     for work, data, peer, find, repeats, target in (
-        ("`find_edges`", processes, "statsmodels VAR(1)", var_links, 3, 3),
+        ("`find_edges`", processes, "statsmodels VAR(1)", var_links, 3, 5),
         ("`find_edges`, 5,000 rows", short, "tigramite PCMCI", pcmci_links, 1, 100),
     ):
         table = as_table(data)

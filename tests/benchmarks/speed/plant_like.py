@@ -41,13 +41,15 @@ def measure():
     theirs, others = timed(lambda: var_links(table))
     assert firm(found) == links
     agreement = f"just the true links are firm; the VAR adds {len(others - links)} false ones"
-    yield faster("Plant-like: `find_edges`", ours, "statsmodels VAR(1)", theirs, 1, agreement)
+    yield faster("Plant-like: `find_edges`", ours, "statsmodels VAR(1)", theirs, 2, agreement)
+    on_two, _ = timed(lambda: fedgc.find_edges(processes, n_jobs=2))
+    yield faster("Plant-like: with `n_jobs=2`", on_two, "statsmodels VAR(1)", theirs, 3, "")
     more, _ = timed(lambda: fedgc.find_changes(processes))
     work = "Plant-like: with changes, frequencies and oscillations"
     yield at_most(work, shown(more), f"the links alone: {shown(ours)}", more / ours, 1.5)
     processes, _ = plant(10 * ROWS)
     more, _ = timed(lambda: fedgc.find_edges(processes), 1)
-    yield at_most("Plant-like: ten times the rows", shown(more), shown(ours), more / ours, 12)
+    yield at_most("Plant-like: ten times the rows", shown(more), shown(ours), more / ours, 11)
     processes, links = plant(ROWS // 10, (12,) * 40)
     wide, found = timed(lambda: fedgc.find_edges(processes), 1)
     agreement = f"{len(firm(found) & links)} of 39 links firm; {len(firm(found) - links)} false"

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedgc.core.lagged_moments import rows_since_break
 from fedgc.core.progress import progress
+from fedgc.core.threads import mapped
 from fedgc.links.findings import Findings
 from fedgc.links.site.glitches import without_glitches
 from fedgc.links.tags.sources import true_source
@@ -64,9 +65,7 @@ def from_record(findings: Findings, record: Record) -> list[TagEffect]:
         scale = scales[effect.source, effect.target]
         if refined := readings.with_true_source(effect, effects, later, scale):
             effects.append(refined)
-    for i in progress(range(len(effects)), "gains", unit="pair"):
-        effects[i] = readings.with_response(effects[i], effects)
-    return effects
+    return mapped(lambda x: readings.with_response(x, effects), effects, "gains", unit="pair")
 
 
 class _Readings:

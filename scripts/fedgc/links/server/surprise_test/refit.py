@@ -50,7 +50,7 @@ def whole_gains(
 
     def spread(*used: Indices) -> float:
         given = np.unique(np.concatenate(used))
-        return float(log_spread(_left(moments, given, np.arange(len(places), len(moments)))))
+        return float(log_spread(_left(moments, given, len(targets))))
 
     gains, none = {}, np.zeros(0, dtype=np.int64)
     for source in onsets:
@@ -67,26 +67,26 @@ def _entered(
     moments: Matrix, given: Indices, groups: list[tuple[str, Indices]], targets: int, rows: int
 ) -> list[tuple[str, Indices]]:
     """Forward selection of whole groups, by their likelihood ratios."""
-    left, entered = _left(moments, given, np.arange(len(moments))), []
-    present, free, size = np.arange(len(left) - targets, len(left)), list(groups), len(given)
+    left, entered = _left(moments, given), []
+    free, size = list(groups), len(given)
     while free := [x for x in free if size + len(x[1]) <= rows // _ROWS_PER_TERM]:
         sizes = np.array([len(members) for _, members in free])
         spreads = np.empty(len(free))
         for width in set(sizes.tolist()):
             alike = np.array([members for _, members in free if len(members) == width])
-            spreads[sizes == width] = log_spread(_left(left, alike, present))
+            spreads[sizes == width] = log_spread(_left(left, alike, targets))
         gains = (log_spread(left[-targets:, -targets:]) - spreads) * (
             rows - size - (sizes + targets) / 2
         )
         if (excess := gains - chdtri(sizes * targets, _ENTRY_LEVEL)).max() <= 0:
             break
         entered.append(free.pop(int(excess.argmax())))
-        left, size = _left(left, entered[-1][1], np.arange(len(left))), size + len(entered[-1][1])
+        left, size = _left(left, entered[-1][1]), size + len(entered[-1][1])
     return entered
 
 
-def _left(moments: Matrix, given: Indices, wanted: Indices) -> Matrix:
-    """The moments of the `wanted` variables, less what each set of `given` ones predicts."""
-    cross = moments[given[..., None], wanted]
+def _left(moments: Matrix, given: Indices, last: int = 0) -> Matrix:
+    """The moments of the `last` variables, or all, less what each set of `given` ones predicts."""
+    cross = moments[given, -last:]
     gram = moments[given[..., None], given[..., None, :]] + RIDGE * np.eye(given.shape[-1])
-    return moments[wanted][:, wanted] - cross.mT @ np.linalg.solve(gram, cross)
+    return moments[-last:, -last:] - cross.mT @ np.linalg.solve(gram, cross)
