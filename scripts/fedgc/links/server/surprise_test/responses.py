@@ -141,11 +141,15 @@ def _faded(
     past = np.zeros(stop - start + 2 * lags + 1, dtype=np.float32)
     first = start - 2 * lags - 1
     for i in range(len(chosen)):
-        past[max(-first, 0) :] = series[chosen[i], max(first, 0) : stop]
+        # Assigning to a slice would take numba seconds to compile.
+        known, place = series[chosen[i], max(first, 0) : stop], past[max(-first, 0) :]
+        for t in range(len(known)):
+            place[t] = known[t]
         pole, taps = poles[i], lags - onsets[i] + 1
         entering, leaving, into = past[2 * lags + 1 - onsets[i] :], past[lags:], values[i]
         if pole == 0:
-            into[:] = entering[: len(into)]
+            for t in range(len(into)):
+                into[t] = entering[t]
             continue
         last, norm = pole**taps, np.sqrt((1 - pole**2) / (1 - pole ** (2 * taps)))
         total = 0.0
