@@ -8,6 +8,7 @@ from scipy.signal import lfilter
 from fedgc import FedGCError, find_changes, fit, load
 from fedgc.cli.main import main
 from fedgc.core.storage import read_table
+from fedgc.report.page import Report, render
 from fedgc.simulation.loops import Kind, loop_plant
 from support.networks import chain, drifting
 
@@ -38,6 +39,17 @@ def test_a_change_is_found_placed_and_measured(before, after, kind):
     assert abs(change.when - CHANGE) <= 0.03 * ROWS
     expected = [gain**2 / (1 + gain**2) for gain in (before, after)]
     assert [change.strength_before, change.strength_after] == pytest.approx(expected, abs=0.04)
+
+
+def test_the_report_says_vanished_only_of_a_link_that_its_table_has():
+    plant = fit(pair(0.5, 0))
+    assert "x → y vanished around row" in render(Report("plant", plant, {}))
+    links = [replace(link, detected=False, grade="") for link in plant.findings.links]
+    page = render(
+        Report("plant", replace(plant, findings=replace(plant.findings, links=links)), {})
+    )
+    assert "vanished" not in page
+    assert "x → y is no link over the whole record, but may be one in a part" in page
 
 
 def test_a_livelier_source_raises_the_strength_and_is_no_change():
