@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri, erfc
+from scipy.special import erfc, erfcinv
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.links.server.robust_score import WORTH_TESTING, robust_score
@@ -65,14 +65,14 @@ class Search:
         }
         self._breadths = np.array([breadths[name] for name in stack.process])
         self._shares = np.outer(self._weights, self.terms.responses.shares)
-        self._entry = chdtri(1, np.minimum(self._shares / sum(breadths.values()), _ENTRY_LEVEL))
+        levels = np.minimum(self._shares / sum(breadths.values()), _ENTRY_LEVEL)
+        self._entry = (2 * erfcinv(levels) ** 2).astype(np.float32)
         self._surprisal = -2 * np.log(self._shares, dtype=np.float32)
         self._kurtosis = np.array([(x * x) @ (x * x) for x in stack.series]) / self.terms.rows
         # One over each term's effective number of events. No robust statistic exceeds that number,
         # so three huge steps must not crowd out a steady coupling.
         peakedness = np.sum(self.terms.responses.taps**4, axis=1)
         self._spikiness = (3 + np.outer(self._kurtosis - 3, peakedness)) / self.terms.rows
-        self._entry = self._entry.astype(np.float32)
 
     def into(self, target: str) -> tuple[list[Term], dict[str, Source]]:
         """The terms that predict a process, best first, and what was found of each source."""
@@ -168,5 +168,8 @@ class Search:
 
 
 def _adjusted(statistic: Matrix | float, share: Matrix | float) -> Matrix:
-    """The chance that any of the link's terms does as well for its share of the level."""
+    """The chance that any of the link's terms does as well for its share of the level.
+
+    The tail of a χ² of one degree is an error function, which is far quicker.
+    """
     return -np.expm1(-erfc(np.sqrt(statistic / 2)) / share)
