@@ -1,5 +1,7 @@
 # The configuration, and the helpers that the rules share. Nothing heavy is imported here.
 
+import atexit
+import gc
 import os
 import re
 import sys
@@ -9,6 +11,11 @@ from pathlib import Path
 from snakemake.exceptions import WorkflowError
 from snakemake.logging import logger
 from snakemake.settings.types import DeploymentMethod
+
+# Searching the imported objects again and again is a fifth of Snakemake's own time in a short run.
+gc.freeze()
+gc.set_threshold(100_000)
+atexit.register(gc.freeze)
 
 # A checkout runs its own library, even if another copy is installed.
 LIBRARY = Path(str(workflow.current_basedir)).resolve().parents[1] / "scripts"

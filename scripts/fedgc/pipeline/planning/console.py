@@ -3,6 +3,7 @@
 import atexit
 import logging
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -32,6 +33,10 @@ class Console(logging.Filter):
         """Snakemake has more to say after its hooks, so the lines wait until it exits."""
         if self.bar is not None:
             self.bar.close()
+        # The scheduler leaves a timer behind, which would hold up the exit for a second.
+        for thread in threading.enumerate():
+            if isinstance(thread, threading.Timer):
+                thread.cancel()
         atexit.register(print, *lines, sep="\n", file=sys.stderr)
 
     def filter(self, record: logging.LogRecord) -> bool:

@@ -94,7 +94,7 @@ def _imported_names(node: ast.AST) -> Iterator[str]:
         assert node.module is not None and node.level == 0, "imports must be absolute"  # noqa: PT018
         yield node.module
         yield from (f"{node.module}.{alias.name}" for alias in node.names)
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+    elif not (isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING"):
         for child in ast.iter_child_nodes(node):
             if not isinstance(child, ast.expr):
                 yield from _imported_names(child)
