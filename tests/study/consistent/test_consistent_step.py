@@ -132,3 +132,18 @@ def test_a_large_plant_shows_its_largest_blocks():
     panels = convergence_figure(pd.DataFrame(consistent), pd.DataFrame(fedgc), "plant").axes
     assert (len(panels), panels[0].get_title()) == (12, "f → g")
     assert [line.get_ydata()[-1] for line in panels[0].lines] == [45, 46, 47]
+
+
+def test_fedgcs_curve_is_averaged_over_windows_unless_the_mean_shifts():
+    rounds = np.arange(1, 101)
+    errors = np.where(rounds % 2, 1.0, 7.0)
+    table = pd.DataFrame({"source": "a", "target": "b", "round": rounds, "error": errors}).assign(
+        against="truth", reference_norm=1.0, band_low=np.nan, band_high=np.nan, region="none"
+    )
+    averaged, raw = (convergence_figure(table, table, "", shifts) for shifts in ([], [50]))
+    ends, drawn = averaged.axes[0].lines[0].get_data()
+    assert len(ends) < 10
+    np.testing.assert_allclose(drawn**2, [np.mean(x**2) for x in np.split(errors, ends[:-1])])
+    np.testing.assert_array_equal(raw.axes[0].lines[0].get_ydata(), errors)
+    said = ["windows" in figure.get_suptitle() for figure in (averaged, raw)]
+    assert said == [True, False]

@@ -20,6 +20,7 @@ from fedgc.core.figures.panels import (
 from fedgc.core.figures.style import CONSISTENT_LINE, FEDGC_LINE, GUIDE_LINE, label_log_axis
 from fedgc.study.consistent.benchmark import GIVEN
 from fedgc.study.consistent.regions import CONFIDENCE
+from fedgc.study.uncertainty.windows import POINTS_PER_DECADE, window_means
 
 # Beyond six processes, a panel for each block is too small to read.
 _MOST_PANELS, _LARGEST_SHOWN = 30, 12
@@ -35,13 +36,19 @@ def convergence_figure(
 
     `title` names the record, and the figure adds what it shows.
     """
-    blocks, trained = (t.groupby(["source", "target"], sort=False) for t in (consistent, fedgc))
+    blocks = consistent.groupby(["source", "target"], sort=False)
     norms, against = blocks["reference_norm"].first(), _AGAINST[consistent["against"].iloc[0]]
     columns = max(consistent["target"].nunique() - 1, 2)
     title += "\nThe error of each block of Â: the paper's FedGC and the consistent step"
     if len(norms) > _MOST_PANELS:
         title += f", for the {_LARGEST_SHOWN} largest of {len(norms)} blocks"
         norms, columns = norms.nlargest(_LARGEST_SHOWN), 4
+    # An average would blur what a shift of the mean does.
+    if not shifts:
+        title += f"\nFedGC's is averaged over windows of rounds, {POINTS_PER_DECADE} to a decade"
+        squares = window_means(fedgc.assign(error=fedgc["error"] ** 2), ["error"])
+        fedgc = squares.assign(error=squares["error"] ** 0.5)
+    trained = fedgc.groupby(["source", "target"])
     band = Patch(label=f"its predicted {CONFIDENCE:.0%} band", **_BAND)
     legend = [
         Line2D([], [], label="the paper's FedGC", **FEDGC_LINE),

@@ -13,7 +13,8 @@ def window_means(table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
 
     A row of the table stands for all rounds since the row before it.
     """
-    curve, rounds = ["source", "target", "sweep", "level"], np.unique(table["round"])
+    curve = [key for key in ("source", "target", "sweep", "level") if key in table]
+    rounds = np.unique(table["round"])
     # Counted back from the end, so that the last window is a whole one.
     window = np.floor(POINTS_PER_DECADE * np.log10(rounds[-1] / rounds))
     ends = pd.Series(rounds).groupby(window).transform("max").to_numpy()
