@@ -11,7 +11,6 @@ pytestmark = pytest.mark.xdist_group("privacy")
 
 ROUNDS, PROCESSES = 300, ("boiler", "turbine")
 CONFIG = {
-    "extensions": {"rounds": 200},
     "datasets": {
         "secret": {
             "preset": "demo",
@@ -29,7 +28,6 @@ CONFIG = {
 def built(tmp_path_factory):
     folder, cache = tmp_path_factory.mktemp("private"), tmp_path_factory.mktemp("cache")
     targets = [f"results/secret/{name}.csv" for name in ("blocks", "convergence")]
-    targets.append("results/paper/appendix_d4_privacy.png")
     env = {"SNAKEMAKE_OUTPUT_CACHE": str(cache)}
     run = snakemake(folder, *targets, "--cache", config=CONFIG, env=env)
     return folder / "results", cache, run
@@ -88,15 +86,3 @@ def test_turning_privacy_off_withdraws_the_statement(built, tmp_path):
     config = {"datasets": {"secret": {**CONFIG["datasets"]["secret"], "privacy": {}}}}
     snakemake(folder, "results/secret/privacy.json", config=config)
     assert read_json(folder / "results" / "secret" / "privacy.json")["total"] is None
-
-
-def test_the_studies_are_drawn_and_show_the_cost_of_privacy(built):
-    folder = built[0] / "paper"
-    assert sorted(path.suffix for path in folder.glob("appendix_*")) == sorted(
-        3 * [".csv", ".pdf", ".png"]
-    )
-    table = read_table(folder / "appendix_d4_privacy.csv")
-    strict, loose = table.iloc[0], table.iloc[-1]
-    assert loose["rms_error"] == pytest.approx(loose["error_without_privacy"], rel=0.01)
-    assert strict["trace_cov"] > 100 * loose["trace_cov"]
-    assert strict["site_median_error"] > strict["reference_norm"] > 10 * loose["site_median_error"]

@@ -69,6 +69,17 @@ def test_the_captions_name_the_setting_and_mark_a_run_that_has_not_converged(fol
     assert "has not converged" in (folder / "results/paper/table_2.tex").read_text()
 
 
+def test_the_studies_are_drawn_and_show_the_cost_of_privacy(folder):
+    assert sorted(path.suffix for path in folder.glob("results/paper/appendix_*")) == sorted(
+        3 * [".csv", ".pdf", ".png"]
+    )
+    costs = table(folder, "appendix_d4_privacy.csv")
+    strict, loose = costs.iloc[0], costs.iloc[-1]
+    assert loose["rms_error"] == pytest.approx(loose["error_without_privacy"], rel=0.01)
+    assert strict["trace_cov"] > 100 * loose["trace_cov"]
+    assert strict["site_median_error"] > strict["reference_norm"] > 10 * loose["site_median_error"]
+
+
 def test_the_listed_command_would_make_the_rest(folder, config):
     (command,) = table(folder, "contents.csv")["command"].dropna().unique()
     plan = snakemake(folder, "--dry-run", *shlex.split(command)[3:], config=config).output
