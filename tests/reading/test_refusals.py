@@ -13,6 +13,7 @@ import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import fedgc
 from fedgc.core.errors import FedGCError
 from fedgc.reading import limits, reader
 from fedgc.reading.formats import workbook
@@ -119,6 +120,29 @@ def test_the_limit_on_unpacked_size(tmp_path, monkeypatch, pack):
     (tmp_path / "plant").write_bytes(pack(TEXT))
     with pytest.raises(FedGCError, match="unpacked, and the limit is"):
         read(tmp_path / "plant")
+
+
+@pytest.mark.parametrize(
+    ("widths", "message"),
+    [
+        ([3, 3, 1], "has 7 columns in its processes, and the limit is 6"),
+        ([1, 4], "u1 has 4 columns, and the limit is 3.*split"),
+    ],
+)
+def test_read_and_fit_refuse_the_same_tags(tmp_path, monkeypatch, widths, message):
+    monkeypatch.setattr(limits, "SENSORS", replace(limits.SENSORS, most=6))
+    monkeypatch.setattr(limits, "SENSORS_OF_ONE", replace(limits.SENSORS_OF_ONE, most=3))
+    names = [f"u{unit}_{tag}" for unit, width in enumerate(widths) for tag in range(width)]
+    (tmp_path / "a.csv").write_text(",".join(names) + ("\n" + ",".join("1" * len(names))) * 2)
+    with pytest.raises(FedGCError, match=message):
+        read(tmp_path / "a.csv", processes={f"u{m}": [f"u{m}_*"] for m in range(len(widths))})
+    with pytest.raises(FedGCError, match=message):
+        fedgc.fit({f"u{m}": np.ones((2, width)) for m, width in enumerate(widths)})
+
+
+def test_fit_refuses_too_many_cells():
+    with pytest.raises(FedGCError, match="has 600,000,000 cells, and the limit"):
+        fedgc.fit(dict.fromkeys("ab", np.broadcast_to(1.0, (3_000_000, 100))))
 
 
 def test_a_stray_cell_in_a_workbooks_far_corner_is_refused_before_loading(tmp_path):

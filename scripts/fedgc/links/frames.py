@@ -13,6 +13,7 @@ from fedgc.core.errors import FedGCError
 from fedgc.links.indexes import in_order, own_steps, times_of
 from fedgc.links.message import SegmentClock
 from fedgc.links.server.alignment import align
+from fedgc.reading import limits
 from fedgc.reading.cleaning.screening import screened_record
 from fedgc.reading.notes import Notes, listing
 from fedgc.reading.record import Record
@@ -48,7 +49,10 @@ class _WholeRows:
 
 def record_of_frames(processes: Mapping[str, Any]) -> Given:
     """The rows that every process has whole."""
-    tables, by_time = in_order({str(name): as_table(name, x) for name, x in processes.items()})
+    tables = {str(name): as_table(name, x) for name, x in processes.items()}
+    limits.check_tags("The record", {name: x.shape[1] for name, x in tables.items()})
+    limits.CELLS.check("The record", sum(x.size for x in tables.values()), "Give a shorter period.")
+    tables, by_time = in_order(tables)
     parts = {name: _whole_rows(name, table, by_time) for name, table in tables.items()}
     clocks = {name: x.clock for name, x in parts.items() if x.columns and len(x.clock.rows)}
     aligned = align(clocks or {"": SegmentClock.unbroken(0)})
@@ -94,14 +98,19 @@ def as_table(name: str, data: Any) -> pd.DataFrame:
         raise FedGCError(f"{name} is not a table. Give it the shape (rows, sensors).") from None
     if table.shape[1] > max(len(table), 1000):
         raise FedGCError(
-            f"{name} has {len(table)} rows and {table.shape[1]} columns. Put time along the rows."
+            f"{name} has {len(table)} rows and {table.shape[1]} columns. Put time along the rows, "
+            "or if these are all tags, split them into several processes."
         )
     given, distinct = list(map(str, table.columns)), list[str]()
     if len(set(given)) == len(given):
         return table
+    taken, numbers = set(given), dict[str, Iterator[int]]()
     for column in given:
-        others = (x for n in count(1) if (x := f"{column}.{n}") not in (*given, *distinct))
-        distinct.append(next(others) if column in distinct else column)
+        if column in numbers:
+            distinct.append(next(x for n in numbers[column] if (x := f"{column}.{n}") not in taken))
+        else:
+            distinct.append(column)
+            numbers[column] = count(1)
     return table.set_axis(distinct, axis=1)
 
 

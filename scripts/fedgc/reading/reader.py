@@ -118,8 +118,10 @@ def _assign(
     for key in ("ignore_columns", "on_change", "angles"):
         if unused := [p for p in getattr(source.settings, key) or () if not selected([p], names)]:
             notes.warnings.append(f"reading.{key}: no column matches {listing(unused)}.")
-    limits.SENSORS.check(source, len(owned - notes.dropped.keys()))
-    return {p: [name for name in own if name not in acting] for p, own in assigned.items()}, acting
+    assigned = {p: [name for name in own if name not in acting] for p, own in assigned.items()}
+    groups = assigned | {_INPUTS: acting}
+    limits.check_tags(source, {p: len(own - notes.dropped.keys()) for p, own in groups.items()})
+    return assigned, acting
 
 
 def _tracks(logs: list[Log], assigned: Processes, source: Source) -> tuple[list[Log], list[Track]]:

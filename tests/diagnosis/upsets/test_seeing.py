@@ -228,3 +228,15 @@ def test_a_diagnosis_shows_itself_with_names_as_text():
     np.testing.assert_array_equal(figure.axes[0].lines[0].get_ydata(), diagnosis.scores.iloc[:, 0])
     assert figure.axes[0].patches
     pyplot.close(figure)
+
+
+def test_a_process_is_watched_beyond_the_tags_that_it_sends():
+    rng = np.random.default_rng(0)
+    rows = {"wide": rng.normal(size=(900, 12)), "narrow": rng.normal(size=(900, 2))}
+    plant = fedgc.fit({name: y[:700] for name, y in rows.items()}, max_states=2)
+    assert len(plant.sensitivity) == 14
+    unsent = max(set(range(12)) - set(plant.normal.sites["wide"].fit.shared))
+    rows["wide"][800:830, unsent] += 10
+    events = plant.diagnose({name: y[700:] for name, y in rows.items()}).events
+    worst = events.loc[events.peak.idxmax()]
+    assert (worst.root, worst.sensors.split(", ")[0]) == ("wide", str(unsent))

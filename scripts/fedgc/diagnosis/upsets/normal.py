@@ -10,6 +10,7 @@ import pandas as pd
 from fedgc.core.arrays import rows_with_a_past
 from fedgc.core.errors import FedGCError
 from fedgc.core.progress import progress
+from fedgc.core.threads import mapped
 from fedgc.diagnosis.upsets.evidence import Evidence, Watch
 from fedgc.diagnosis.upsets.later import Later
 from fedgc.diagnosis.upsets.server.gathering import Gathered, gather
@@ -167,8 +168,10 @@ def learn_plant(record: Record, settings: EdgeSettings) -> Normal | None:
     # What the shortest record that reading accepts has, if it comes in pairs of rows.
     if len(rows_with_a_past(record.segment)) < FEWEST_ROWS // 2:
         return None
-    learned = [
-        learn_site(record.only(process), settings)
-        for process in progress(record.processes, "learning normal rows", leave=False)
-    ]
+    learned = mapped(
+        lambda process: learn_site(record.only(process), settings),
+        record.processes,
+        "learning normal rows",
+        leave=False,
+    )
     return Normal.of_sites([evidence for _, evidence in learned], [model for model, _ in learned])
