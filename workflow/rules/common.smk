@@ -52,11 +52,13 @@ DOWNLOADS = {
     for path, download in sources.downloads.items()
 }
 
+LAUNCHER = str(PACKAGE / "pipeline" / "launch.py")
+
 # The command is part of every cache key, so the paths of this install stay out of it.
 USES_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
 os.environ.update(
     FEDGC_PYTHON="python" if USES_CONDA else sys.executable,
-    FEDGC_LAUNCHER=str(PACKAGE / "pipeline" / "launch.py"),
+    FEDGC_LAUNCHER=LAUNCHER,
 )
 LAUNCH = '"$FEDGC_PYTHON" -P "$FEDGC_LAUNCHER"'
 RUN_STAGE = f"{LAUNCH} {{params.job:q}} {{params.files:q}} {{log:q}}"

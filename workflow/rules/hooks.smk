@@ -38,7 +38,7 @@ onstart:
     workflow.scheduler.keepgoing = True
     # On a cluster, in conda or in a container, a job must be the process that was started for it.
     if workflow.local_exec and not workflow.deployment_settings.deployment_method:
-        parent.start(os.environ["FEDGC_LAUNCHER"])
+        parent.start(LAUNCHER)
 
 
 onsuccess:
