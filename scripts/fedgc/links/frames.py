@@ -19,6 +19,7 @@ from fedgc.reading.notes import Notes, listing
 from fedgc.reading.record import Record
 
 _LARGEST_MISSING_SHARE = 0.5
+_MOST_COLUMNS_UNASKED = 1000
 
 
 @dataclass(frozen=True)
@@ -90,13 +91,16 @@ def record_of_frames(processes: Mapping[str, Any]) -> Given:
     return Given(record, aligned.offsets, index if by_time else index.astype(object))
 
 
-def as_table(name: str, data: Any) -> pd.DataFrame:
-    """A repeated name gets a number, as from ``pandas.read_csv``: T, T.1."""
+def as_table(name: str, data: Any, known: int = 0) -> pd.DataFrame:
+    """A repeated name gets a number, as from ``pandas.read_csv``: T, T.1.
+
+    With far more columns than rows, and than the `known` tags, it is taken to be transposed.
+    """
     try:
         table = pd.DataFrame(data, copy=False)
     except (ValueError, TypeError):
         raise FedGCError(f"{name} is not a table. Give it the shape (rows, sensors).") from None
-    if table.shape[1] > max(len(table), 1000):
+    if table.shape[1] > max(len(table), known + _MOST_COLUMNS_UNASKED):
         raise FedGCError(
             f"{name} has {len(table)} rows and {table.shape[1]} columns. Put time along the rows, "
             "or if these are all tags, split them into several processes."

@@ -9,6 +9,7 @@ from matplotlib import pyplot
 from scipy.signal import lfilter
 
 import fedgc
+from fedgc.core.errors import FedGCError
 from support.upsets import chain
 
 pytestmark = [
@@ -240,3 +241,13 @@ def test_a_process_is_watched_beyond_the_tags_that_it_sends():
     events = plant.diagnose({name: y[700:] for name, y in rows.items()}).events
     worst = events.loc[events.peak.idxmax()]
     assert (worst.root, worst.sensors.split(", ")[0]) == ("wide", str(unsent))
+
+
+def test_a_wide_process_may_have_fewer_later_rows_than_tags():
+    rng = np.random.default_rng(0)
+    rows = {name: rng.normal(size=(1200, 2)) for name in "ab"}
+    rows["a"] = np.hstack([rows["a"], np.zeros((1200, 1000))])
+    plant = fedgc.fit(rows)
+    assert len(plant.diagnose({name: y[:50] for name, y in rows.items()}).scores) == 50
+    with pytest.raises(FedGCError, match="time along the rows"):
+        plant.diagnose({"b": rows["b"].T})

@@ -23,7 +23,8 @@ def later_of_frames(
     """The rows, and their labels."""
     if not isinstance(later, Mapping) or not models.keys() & set(map(str, later)):
         raise FedGCError(f"Give the later rows by process, as for fit: {listing(models)}.")
-    tables = {str(name): as_table(name, data) for name, data in later.items()}
+    known = {name: len(model.tags) for name, model in models.items()}
+    tables = {str(name): as_table(name, x, known.get(str(name), 0)) for name, x in later.items()}
     if inputs is not None and (table := as_table("inputs", inputs)).size:
         tables[INPUTS] = table
     tables, is_dated = in_order(tables)
