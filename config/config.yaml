@@ -88,7 +88,8 @@ edges:
   # for every process, or a number for each process by name.
   order: auto
   # The most series that leave a process whose order is auto. auto is one for every sensor, of which
-  # up to 8 are common states, and 8 from fedgc site or with privacy noise.
+  # up to 8 are common states, and 8 from fedgc site or with privacy noise. The monitor's messages
+  # hold up to 64 under auto.
   max_states: auto
 
 # Reading and cleaning the files.
