@@ -7,6 +7,7 @@ sensitivities, they are as private as one release with ``1 / z² = Σ 1 / z_i²`
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,8 @@ def budget_of(privacy: Mapping[str, Any]) -> PrivacyBudget | None:
     return None if privacy["epsilon"] is None else PrivacyBudget(**privacy)
 
 
+# The search is slow, and a study asks for the same few budgets thousands of times.
+@cache
 def noise_multiplier(budget: PrivacyBudget, releases: int = 1) -> float:
     """The noise's deviation over the sensitivity, at which `releases` spend the whole budget."""
     from dp_accounting import get_sigma_gaussian  # Seconds to import, and most runs never need it.
