@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ from fedgc.core.locations import OVERWRITTEN
 from fedgc.core.storage import write_text
 from fedgc.diagnosis.outputs import write_events, write_links, write_scores
 from support.upsets import TAGS, chain, write
-from support.workflow import snakemake, snakemake_command
+from support.workflow import snakemake, snakemake_command, stalled
 
 pytestmark = pytest.mark.xdist_group("routes")
 SEEDS = range(3)
@@ -140,14 +139,13 @@ def test_an_older_later_file_is_noticed_and_ctrl_c_is_called_by_its_name(folder,
     log.unlink()
     arguments = snakemake_command(folder, f"results/s{seed}/events.csv", config=CONFIG, cores=1)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(arguments, cwd=folder, start_new_session=True, **pipes) as process:
-        while process.poll() is None and not (log.exists() and log.stat().st_size):
-            time.sleep(0.01)
-        is_reading_again = process.poll() is None
-        if is_reading_again:
-            send(process.pid, signal.SIGINT)
-        output, _ = process.communicate(timeout=60)
+    # The job is over in a moment, so it is held up for the signal.
+    process, _ = stalled(arguments, folder, "/later.parquet", seconds=2, **pipes)
+    send(process.pid, signal.SIGINT)
+    output, _ = process.communicate(timeout=60)
     path.write_bytes(content)
-    assert is_reading_again, output
+    for mark in "stalled", "fault-struck":
+        (folder / mark).unlink()
+    assert log.stat().st_size, output
     assert "The run was interrupted" in output
     assert "out of memory" not in output

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 
 import yaml
@@ -28,6 +29,17 @@ def snakemake_command(folder, *arguments, config=None, project=ROOT, cores=2):
         (folder / "my.yaml").write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
         command += ["--configfile", "my.yaml"]
     return [*command, "--cores", str(cores), *map(str, arguments)]
+
+
+def stalled(command, folder, at, seconds=60, **options):
+    """Snakemake and its job's process id, once the job is about to name the file that ends so."""
+    hook = {"PYTHONPATH": str(ROOT / "tests/support/fault_hook"), "FAULT_AT": at}
+    env = {**os.environ, **hook, "FAULT_SECONDS": str(seconds), "FAULT_COMMAND": "touch stalled"}
+    run = subprocess.Popen(command, cwd=folder, env=env, start_new_session=True, **options)
+    while not (folder / "stalled").exists():
+        assert run.poll() is None, f"No job wrote {at}"
+        time.sleep(0.01)
+    return run, int((folder / "fault-struck").read_text())
 
 
 def snakemake(folder, *arguments, check=True, env=None, timeout=900, **options):

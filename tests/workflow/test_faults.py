@@ -5,13 +5,11 @@ import shlex
 import shutil
 import signal
 import subprocess
-import time
 
 import pytest
 
 from support.results import stored_numbers
-from support.shared_data import ROOT
-from support.workflow import snakemake, snakemake_command
+from support.workflow import snakemake, snakemake_command, stalled
 
 pytestmark = pytest.mark.xdist_group("faults")
 TARGET = "results/demo/model.npz"
@@ -35,18 +33,9 @@ def folder(clean, tmp_path):
 
 def stalled_run(folder):
     """Snakemake and its job's process id, once the job has written half of its outputs."""
-    hook = {"PYTHONPATH": str(ROOT / "tests/support/fault_hook"), "FAULT_AT": "/states.npz"}
-    run = subprocess.Popen(
-        snakemake_command(folder, TARGET),
-        cwd=folder,
-        env={**os.environ, **hook, "FAULT_COMMAND": "touch stalled"},
-        start_new_session=True,
-    )
-    while not (folder / "stalled").exists():
-        assert run.poll() is None
-        time.sleep(0.05)
+    run, job = stalled(snakemake_command(folder, TARGET), folder, "/states.npz")
     assert (folder / TARGET).exists()
-    return run, int((folder / "fault-struck").read_text())
+    return run, job
 
 
 def assert_same(folder, clean):

@@ -17,7 +17,7 @@ def strike(event, arguments):
     if is_due and not MARK.exists():
         MARK.write_text(str(os.getpid()))
         subprocess.run(os.environ["FAULT_COMMAND"], shell=True, check=True)
-        time.sleep(60)
+        time.sleep(float(os.environ.get("FAULT_SECONDS", 60)))
 
 
 if "FAULT_AT" in os.environ:
