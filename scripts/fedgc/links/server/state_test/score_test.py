@@ -16,6 +16,7 @@ from fedgc.links.server.state_test.lagged_states import LaggedStates, Term, corr
 
 _SMALLEST_LONG_RUN_VARIANCE = 0.3
 _CHUNK = 2048
+_CLIP = 3
 
 
 def is_repeated(lagged: LaggedStates, given: Sequence[Term], tried: Term) -> bool:
@@ -53,6 +54,8 @@ def robust_test(lagged: LaggedStates, target: int, given: Sequence[Term], tried:
     left, sizes, right = np.linalg.svd(cross)
     leading = lagged.combine(terms, np.column_stack([residual @ right[0], source @ left[:, 0]]))
     errors, term = leading[:, lagged.used]
+    # Or one huge shock would make up most of the variance, and hide a steady link.
+    errors = np.clip(errors, -_CLIP, _CLIP)
     statistic = robust_score(errors, term, lagged.lags) * np.sum(sizes**2) / sizes[0] ** 2
     # Both series lack the same patterns, so they meet in fewer dimensions.
     return float(chdtrc(cross.size, statistic * (1 - lagged.removed / lagged.rows)))
