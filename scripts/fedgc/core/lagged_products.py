@@ -26,19 +26,17 @@ def lagged_products(
     (count, length), others = series.shape, len(series if past is None else past)
     size = fft.next_fast_len(_BLOCK_PER_LAG * max(lags, 16), real=True)
     span = (size - lags) * max(_BATCH // (count * size), 128)
-    back, products = (
-        _inverse(size, lags, series.dtype),
-        np.zeros((lags + 1, count, others), series.dtype),
-    )
+    back, step = _inverse(size, lags, series.dtype), 1 + 2 * _BATCH // (others * size)
+    products = np.zeros((lags + 1, count, others), series.dtype)
     for first in range(start, length, span):
         blocks = _blocks(series, first, span, size, lags)
         before = _by_frequency(blocks if past is None else _blocks(past, first, span, size, lags))
         blocks = blocks.copy()
         blocks[..., :lags] = 0
         present, before = _by_frequency(blocks), before.view(series.dtype).mT[:, None]
-        for rows in np.array_split(np.arange(count), 1 + count * others * size // (2 * _BATCH)):
+        for part in (slice(i, i + step) for i in range(0, count, step)):
             # The cross-spectrum's real and imaginary parts, as products of real matrices.
-            now = present[:, None, (part := slice(rows[0], rows[-1] + 1))]
+            now = present[:, None, part]
             spectrum = np.concatenate([now, -1j * now], axis=1).view(series.dtype) @ before
             products[:, part] += np.tensordot(back, spectrum)
     return products
