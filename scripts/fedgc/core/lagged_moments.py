@@ -5,13 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 from scipy.special import chdtrc
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.lagged_products import lagged_products
 
-Mask = NDArray[np.bool_]
 # A column, and the first and last of the lags over which it is summed.
 LagWindow = tuple[int, int, int]
 

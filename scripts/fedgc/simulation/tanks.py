@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.core.arrays import Indices, Mask, Matrix, Vector
 from fedgc.core.compiled import compiled
-from fedgc.core.lagged_moments import Mask
 from fedgc.simulation.loops import Links
 
 _WARM_UP = 500

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.core.lagged_moments import Mask
+from fedgc.core.arrays import Indices, Mask, Matrix, Vector
 from fedgc.links.server.innovation_test.strength import BlockFit, log_spread
 
 _TINY = 1e-12

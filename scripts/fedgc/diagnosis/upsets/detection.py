@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedgc.core.arrays import Indices
-from fedgc.core.lagged_moments import Mask
+from fedgc.core.arrays import Indices, Mask
 
 _NAMING = re.compile(r"(?i)attack[ _](?!flag$|label$)(.+)")
 

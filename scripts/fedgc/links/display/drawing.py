@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, FancyArrowPatch, PathPatch
-from matplotlib.path import Path
+from matplotlib.path import Path as BezierPath
 
 from fedgc.core.figures.style import literal
 from fedgc.links.display.graph import NODE_RADIUS, lay_out
@@ -42,5 +42,8 @@ def draw_graph(findings: Findings, axes: Any = None) -> Figure:
     return axes.figure
 
 
-def _curve(points: Sequence[complex]) -> Path:
-    return Path([(z.real, z.imag) for z in points], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
+def _curve(points: Sequence[complex]) -> BezierPath:
+    return BezierPath(
+        [(z.real, z.imag) for z in points],
+        [BezierPath.MOVETO, BezierPath.CURVE3, BezierPath.CURVE3],
+    )

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
-from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.core.lagged_moments import REPEATED, Mask, rows_since_break
+from fedgc.core.arrays import Indices, Mask, Matrix, Vector
+from fedgc.core.lagged_moments import REPEATED, rows_since_break
 from fedgc.links.message import InnovationMessage, SegmentClock, Unsent
 from fedgc.links.settings import MOST_SERIES
 from fedgc.links.site.input_effect import input_share

@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
+from pyarrow import csv as arrow_csv
 
 from fedgc.reading import limits
 from fedgc.reading.formats.arrow import matches
@@ -78,13 +78,15 @@ def _full_rows(
     types[layout.names[layout.anchor]] = pa.string()
     blanks = {"null_values": [""], "strings_can_be_null": True}
     options = (
-        csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=layout.names),
-        csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-        csv.ConvertOptions(column_types=types, decimal_point=mark, **blanks),
+        arrow_csv.ReadOptions(
+            use_threads=False, block_size=len(content) + 1, column_names=layout.names
+        ),
+        arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+        arrow_csv.ConvertOptions(column_types=types, decimal_point=mark, **blanks),
     )
     try:
         # NumPy can reuse what the system's allocator gets back.
-        cells = csv.read_csv(pa.BufferReader(content), *options, pa.system_memory_pool())
+        cells = arrow_csv.read_csv(pa.BufferReader(content), *options, pa.system_memory_pool())
     except pa.ArrowInvalid:
         return None
     anchor = cells.column(layout.anchor)

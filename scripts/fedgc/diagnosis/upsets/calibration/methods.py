@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
 
-from fedgc.core.arrays import Matrix
+from fedgc.core.arrays import Mask, Matrix
 from fedgc.core.defaults import default
-from fedgc.core.lagged_moments import Mask
 from fedgc.diagnosis.plant import Plant
 from fedgc.diagnosis.upsets.normal import learn_plant
 from fedgc.diagnosis.upsets.server.events import Event

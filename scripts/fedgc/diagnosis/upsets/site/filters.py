@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Matrix
-from fedgc.core.lagged_moments import Mask
+from fedgc.core.arrays import Indices, Mask, Matrix
 from fedgc.diagnosis.upsets.lag_windows import chunks, past_windows, window_widths
 
 # A longer past would lengthen the rows that count for less after every break.

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from fedgc.core.arrays import Indices
-from fedgc.core.lagged_moments import Mask
+from fedgc.core.arrays import Indices, Mask
 from fedgc.links.server.innovation_test.responses import SeriesTerms, Term
 from fedgc.links.server.innovation_test.stacking import Stack
 from fedgc.links.server.innovation_test.strength import BlockFit

@@ -11,8 +11,7 @@ from itertools import product
 import numpy as np
 from scipy.special import chdtri
 
-from fedgc.core.arrays import Indices, Matrix
-from fedgc.core.lagged_moments import Mask
+from fedgc.core.arrays import Indices, Mask, Matrix
 from fedgc.links.server.innovation_test.responses import Term, Terms
 from fedgc.links.server.innovation_test.stacking import Labels
 from fedgc.links.server.innovation_test.strength import RIDGE, log_spread

@@ -8,9 +8,9 @@ from typing import Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.core.arrays import Indices, Mask, Matrix, Vector
 from fedgc.core.compiled import compiled
-from fedgc.core.lagged_moments import Mask, rows_since_break
+from fedgc.core.lagged_moments import rows_since_break
 from fedgc.links.message import InnovationMessage, Message, SegmentClock, StateMessage
 from fedgc.links.server.alignment import Aligned
 from fedgc.links.site.innovation_message import innovation_message
