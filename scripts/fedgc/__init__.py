@@ -6,12 +6,13 @@ The names in ``__all__`` are the public Python interface. Everything else is pri
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fedgc.core.errors import FedGCError, FedGCWarning
+from fedgc.core.messages import FedGCError, FedGCWarning
 
 if TYPE_CHECKING:
     from fedgc import finite
     from fedgc.interface import find_changes, find_edges, find_oscillations, fit, load, read
-    from fedgc.study_interface import StateSpace, identify, train
+    from fedgc.study.identification.state_space import StateSpace
+    from fedgc.study_interface import identify, train
 
 __version__ = "0.1.0"
 __all__ = [

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from fedgc.core.defaults import as_keywords
-from fedgc.core.errors import FedGCError, did_you_mean, warn_of
-from fedgc.core.threads import mapped, threads
+from fedgc.core.messages import FedGCError, did_you_mean, mapped, threads, warn_of
 from fedgc.links.federation import find_links
 from fedgc.links.frames import Given, record_of_frames
 from fedgc.links.indexes import period_in
@@ -106,7 +105,8 @@ def read(
     from fedgc.diagnosis.upsets.later_files import FilesRead
     from fedgc.pipeline.planning.sources import matching_files
     from fedgc.pipeline.settings.validation import validated
-    from fedgc.reading.reader import ReadingSettings, read_record
+    from fedgc.reading.reader import read_record
+    from fedgc.reading.settings import ReadingSettings
 
     def paths(given: File | Sequence[File]) -> list[str]:
         listed = [given] if isinstance(given, str | os.PathLike) else given

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fedgc.core.progress import progress
+from fedgc.core.messages import progress
 from fedgc.study.training.problem import log_spaced_rounds
 from fedgc.study.training.rates import stable_rates
 from fedgc.study.uncertainty.ensemble import ensemble_moments

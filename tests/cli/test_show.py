@@ -9,7 +9,7 @@ import pytest
 from scipy.signal import lfilter
 
 from fedgc.cli.main import main
-from fedgc.core.archives import about_of, write_archive
+from fedgc.core.codec import about_of, write_archive
 from fedgc.core.storage import read_arrays
 from fedgc.links.message_file import load_message
 from fedgc.links.site.reconstruction import reconstruction

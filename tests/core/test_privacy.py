@@ -5,10 +5,17 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from fedgc.core.errors import FedGCError
 from fedgc.core.locations import PACKAGE
-from fedgc.core.privacy.accounting import PrivacyBudget, budget_of, noise_multiplier, total_epsilon
-from fedgc.core.privacy.mechanism import clip_rows, release_rows, system_noise
+from fedgc.core.messages import FedGCError
+from fedgc.core.privacy import (
+    PrivacyBudget,
+    budget_of,
+    clip_rows,
+    noise_multiplier,
+    release_rows,
+    system_noise,
+    total_epsilon,
+)
 from fedgc.pipeline.settings.datasets import resolve
 
 
@@ -87,6 +94,6 @@ def test_privacy_is_off_by_default_and_keeps_a_data_set_out_of_the_cache():
 
 
 def test_importing_the_mechanism_loads_no_accountant():
-    code = "import sys, fedgc.core.privacy.mechanism; print({'scipy', 'numba'} & set(sys.modules))"
+    code = "import sys, fedgc.core.privacy; print({'scipy', 'numba'} & set(sys.modules))"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=PACKAGE.parent, text=True)
     assert loaded.strip() == "set()"

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.special import rel_entr, softmax
 
 from fedgc import finite
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from support.finite_systems import random_system
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)

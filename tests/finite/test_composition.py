@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fedgc import finite
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from support.finite_systems import random_system, written_out
 
 GRID = np.linspace(0, 1, 9)

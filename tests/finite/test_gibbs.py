@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 from scipy.special import rel_entr, softmax
 
 from fedgc import finite
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 
 RISKS, Q = np.array([0.2, 1.5, 0.7, 0.9]), np.array([0.1, 0.4, 0.3, 0.2])
 

@@ -8,8 +8,8 @@ from scipy.signal import lfilter
 from scipy.stats import chi2
 
 from fedgc import find_edges
-from fedgc.core.lagged_products import lagged_products
-from fedgc.core.threads import threads
+from fedgc.core.messages import threads
+from fedgc.core.regression import lagged_products
 from fedgc.links.server.innovation_test import spectral_lines
 from fedgc.links.server.innovation_test.responses import SeriesTerms
 from fedgc.links.server.innovation_test.sample import residuals

@@ -7,9 +7,8 @@ from scipy.stats import false_discovery_control
 from sklearn.decomposition import FactorAnalysis
 
 from fedgc import fit
-from fedgc.core.privacy.accounting import PrivacyBudget
-from fedgc.links.message import SegmentClock
-from fedgc.links.server.alignment import align
+from fedgc.core.privacy import PrivacyBudget
+from fedgc.core.time_axis import SegmentClock, align
 from fedgc.links.server.conclusions import conclude
 from fedgc.links.server.grades import q_values
 from fedgc.links.server.state_test.cycles.patterns import Patterns, without_patterns

@@ -9,11 +9,12 @@ import pytest
 from dp_accounting import get_epsilon_gaussian
 
 from fedgc.cli.main import main
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.core.storage import read_json
 from fedgc.links.message_file import load_message
 from fedgc.links.site.privacy_charge import longest_reach
-from fedgc.reading.reader import ReadingSettings, read_record
+from fedgc.reading.reader import read_record
+from fedgc.reading.settings import ReadingSettings
 from support.workflow import snakemake
 
 ROWS, CHANGED = 6000, 3000

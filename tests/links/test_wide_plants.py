@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 
 from fedgc import FedGCError, FedGCWarning, find_edges, fit
-from fedgc.core.lagged_moments import rows_since_break, window_moments
+from fedgc.core.regression import rows_since_break, window_moments
+from fedgc.core.time_axis import SegmentClock
 from fedgc.links.frames import record_of_frames
-from fedgc.links.message import InnovationMessage, SegmentClock
+from fedgc.links.message import InnovationMessage
 from fedgc.links.message_file import load_message, save_message
 from fedgc.links.server.conclusions import conclude
 from fedgc.links.settings import EdgeSettings

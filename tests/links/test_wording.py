@@ -1,6 +1,7 @@
 from dataclasses import replace
 
-from fedgc.links.display.wording import duration, headline
+from fedgc.core.messages import duration
+from fedgc.links.display.wording import headline
 from fedgc.links.findings import Link
 
 FOUND = Link("a", "b", "ok", [], 0.2, detected=True, grade="firm")

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.reading.download import download
 from support.server import Reply, serving
 

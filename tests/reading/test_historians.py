@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import xlsxwriter
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from support.exports import assert_holds, plant_values, read, times, write_lines
 
 ROWS = 200

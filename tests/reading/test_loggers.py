@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.reading.later import read_later
 from support.exports import assert_holds, plant_values, read, times, write_lines
 from support.swat import write_workbook

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 from fedgc.core.defaults import read_yaml
-from fedgc.core.errors import FedGCError
 from fedgc.core.locations import PROJECT, WORKFLOW
+from fedgc.core.messages import FedGCError
 from fedgc.pipeline.settings.datasets import resolve
 from fedgc.pipeline.settings.schema import config_schema, defaults
-from fedgc.reading.reader import ReadingSettings
+from fedgc.reading.settings import ReadingSettings
 from support import swat
 from support.exports import assert_holds, in_file_units, plant_lines, read, times, write_lines
 from support.shared_data import HAI_EXTRACT, shared_file

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fedgc
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.reading import limits, reader
 from fedgc.reading.formats import workbook
 from support.exports import NAMES, PROCESSES, Form, plant_lines, plant_values, read, write_lines

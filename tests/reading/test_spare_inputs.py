@@ -6,7 +6,7 @@ import pytest
 
 from fedgc.core.defaults import as_keywords
 from fedgc.pipeline.settings.datasets import resolve
-from fedgc.reading.reader import ReadingSettings
+from fedgc.reading.settings import ReadingSettings
 from fedgc.reading.spare_inputs import read_with_spare_inputs
 
 P4 = ["P4_a", "P4_b"]

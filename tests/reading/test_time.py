@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from support.exports import (
     NAMES,
     PUMP,

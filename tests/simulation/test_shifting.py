@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.simulation.shifting import shift_rows, shifting_record
 
 

@@ -12,7 +12,8 @@ from datetime import UTC, datetime, timedelta, timezone
 import numpy as np
 from scipy.signal import lfilter
 
-from fedgc.reading.reader import ReadingSettings, read_record
+from fedgc.reading.reader import read_record
+from fedgc.reading.settings import ReadingSettings
 from support.swat import write_workbook
 
 PROCESSES = {"boiler": ["boiler_*"], "turbine": ["turbine_*"]}

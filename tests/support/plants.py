@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fedgc.reading.reader import ReadingSettings, read_record
+from fedgc.reading.reader import read_record
+from fedgc.reading.settings import ReadingSettings
 from fedgc.simulation.plants import random_plant, simulate
 from fedgc.study.identification.identify import IdentificationSettings, identify
 from fedgc.study.identification.kalman import client_states

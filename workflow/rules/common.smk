@@ -23,7 +23,7 @@ if (LIBRARY / "fedgc").is_dir():
     sys.path.insert(0, str(LIBRARY))
 
 from fedgc.core.defaults import check_yaml
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.core.locations import OVERWRITTEN, PACKAGE, PROJECT, WORKFLOW
 from fedgc.pipeline.planning.fingerprints import content_digest
 from fedgc.pipeline.planning.jobs import describe_job, files_by_role

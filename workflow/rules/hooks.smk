@@ -7,7 +7,7 @@ from subprocess import CalledProcessError
 from snakemake.settings.enums import Quietness
 from snakemake_interface_executor_plugins.settings import ExecMode
 
-from fedgc.core.progress import BRIEF_VARIABLE
+from fedgc.core.messages import BRIEF_VARIABLE
 from fedgc.pipeline.forking import parent
 from fedgc.pipeline.planning.console import Console
 from fedgc.pipeline.planning.failures import failures

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from fedgc.cli.judging import write_history
 from fedgc.cli.overwriting import add_force, claim_folder
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError, listing
 from fedgc.core.storage import write_table
+from fedgc.core.time_axis import period_of
 from fedgc.diagnosis.history import acceptances
 from fedgc.diagnosis.history.index import Accepted
 from fedgc.diagnosis.history.store import History, index_path, locked
@@ -16,9 +17,7 @@ from fedgc.diagnosis.plant import load_plant
 from fedgc.diagnosis.upsets import files
 from fedgc.diagnosis.upsets.later import LaterNotes
 from fedgc.diagnosis.upsets.site.model import SiteNormal
-from fedgc.diagnosis.upsets.stamps import period_of
 from fedgc.pipeline.planning.summary import printable
-from fedgc.reading.notes import listing
 
 
 def main(options: argparse.Namespace) -> int:

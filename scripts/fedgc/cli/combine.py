@@ -8,9 +8,10 @@ from pathlib import Path
 from fedgc.cli.judging import claim_outputs, judge_rows, warn
 from fedgc.cli.options import add_judging, time_or_row
 from fedgc.cli.overwriting import add_force, claim_folder
-from fedgc.core.archives import kind_of
-from fedgc.core.errors import FedGCError
+from fedgc.core.codec import kind_of
+from fedgc.core.messages import FedGCError, listing
 from fedgc.core.storage import write_text
+from fedgc.core.time_axis import without_clocks
 from fedgc.diagnosis.changes.periods import named_periods
 from fedgc.diagnosis.fitting import plant_of_messages, with_files_sent
 from fedgc.diagnosis.outputs import (
@@ -34,10 +35,8 @@ from fedgc.links.message import Message
 from fedgc.links.message_file import load_message
 from fedgc.links.sealed import files as exchange
 from fedgc.links.sealed.conclusions import conclude_sealed
-from fedgc.links.server.alignment import without_clocks
 from fedgc.links.settings import EdgeSettings
 from fedgc.links.tags.effects import from_messages
-from fedgc.reading.notes import listing
 from fedgc.report.page import Report, render
 
 

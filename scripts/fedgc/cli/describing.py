@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fedgc.links.message import SegmentClock
-from fedgc.reading.clocks.units import spell_duration
+from fedgc.core.time_axis import SegmentClock, spell_duration
 
 Lines = Iterator[str]
 _WIDTH = 100

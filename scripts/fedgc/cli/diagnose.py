@@ -9,7 +9,7 @@ from typing import Any
 from fedgc.cli.judging import claim_outputs, judge_rows
 from fedgc.cli.options import add_judging, add_settings, given_settings, time_or_row, with_hint
 from fedgc.cli.overwriting import add_force
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.diagnosis.plant import load_plant
 from fedgc.diagnosis.upsets.later import Later
 from fedgc.diagnosis.upsets.later_files import later_of_files

@@ -7,7 +7,7 @@ import logging
 import sys
 
 from fedgc import __version__
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 
 # Each is a module of this package with add_arguments(parser) and main(options) -> exit status.
 COMMANDS = {

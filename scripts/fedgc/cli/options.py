@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from fedgc.core.defaults import default
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 
 
 def time_or_row(text: str) -> int | str:

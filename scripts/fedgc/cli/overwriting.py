@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
-from fedgc.core.errors import FedGCError
 from fedgc.core.locations import OVERWRITTEN
+from fedgc.core.messages import FedGCError
 from fedgc.core.storage import write_text
 
 # How each file begins, in every release.

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from fedgc.core.defaults import check_yaml
-from fedgc.core.errors import FedGCError
 from fedgc.core.locations import PROJECT
-from fedgc.core.progress import BRIEF_VARIABLE
+from fedgc.core.messages import BRIEF_VARIABLE, FedGCError
 
 _FLAGS_THAT_SIZE_A_RUN = (
     *("-c", "--cores", "-j", "--jobs"),

@@ -10,7 +10,7 @@ from fedgc.cli.describing import say
 from fedgc.cli.judging import warn
 from fedgc.cli.sealed_wording import plan_lines
 from fedgc.cli.site_options import SiteOptions
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError, listing
 from fedgc.links.message import blind_spots
 from fedgc.links.sealed import files, protocol
 from fedgc.links.sealed.files import SiteSecret
@@ -23,7 +23,6 @@ from fedgc.links.sealed.sealing import (
     poorly_hidden,
     series_of,
 )
-from fedgc.reading.notes import listing
 
 _NEW_OFFERS = "start again with new offers from every site"
 

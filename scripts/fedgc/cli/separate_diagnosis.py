@@ -9,7 +9,7 @@ from fedgc.cli.diagnose import later_rows
 from fedgc.cli.judging import warn
 from fedgc.cli.options import given_settings
 from fedgc.core.arrays import Vector
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.diagnosis.history.acceptances import lapsed, with_accepted
 from fedgc.diagnosis.history.index import Index
 from fedgc.diagnosis.history.store import History, locked

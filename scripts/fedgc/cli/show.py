@@ -8,8 +8,8 @@ import numpy as np
 
 from fedgc.cli.describing import Lines, clock, names, say
 from fedgc.cli.sealed_wording import exchange_file
-from fedgc.core.archives import kind_of
-from fedgc.core.errors import FedGCError
+from fedgc.core.codec import kind_of
+from fedgc.core.messages import FedGCError
 from fedgc.diagnosis import plant as plants
 from fedgc.diagnosis.sending import reconstruction_in
 from fedgc.diagnosis.upsets import files

@@ -9,9 +9,9 @@ from pathlib import Path
 from fedgc.cli.options import add_history, add_settings
 from fedgc.cli.overwriting import add_force, claim, with_ending
 from fedgc.cli.site_options import configured
-from fedgc.core.archives import about_of
-from fedgc.core.errors import FedGCError
-from fedgc.core.privacy.accounting import budget_of
+from fedgc.core.codec import about_of
+from fedgc.core.messages import FedGCError
+from fedgc.core.privacy import budget_of
 from fedgc.diagnosis.sending import message_of, with_reconstruction
 from fedgc.links.message import Message, StateMessage, blind_spots
 from fedgc.links.message_file import save_message

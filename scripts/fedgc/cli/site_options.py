@@ -8,14 +8,15 @@ from typing import Any, Self
 
 from fedgc.cli.options import given_settings
 from fedgc.core.defaults import as_keywords, read_yaml
-from fedgc.core.errors import FedGCError
 from fedgc.core.locations import PROJECT
+from fedgc.core.messages import FedGCError
 from fedgc.links.settings import FEW_SERIES, EdgeSettings
 from fedgc.pipeline.planning.sources import expanded
 from fedgc.pipeline.settings.datasets import merged, resolve
 from fedgc.pipeline.settings.validation import validated
-from fedgc.reading.reader import ReadingSettings, read_record
+from fedgc.reading.reader import read_record
 from fedgc.reading.record import Record
+from fedgc.reading.settings import ReadingSettings
 
 
 @dataclass(frozen=True)

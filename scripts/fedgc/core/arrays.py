@@ -50,3 +50,8 @@ def column_signs(matrix: Matrix) -> Vector:
 
 def spectral_radius(matrix: Matrix) -> float:
     return float(np.abs(np.linalg.eigvals(matrix)).max())
+
+
+def runs_in(marked: Mask) -> list[slice]:
+    edges = np.flatnonzero(np.diff(marked, prepend=False, append=False)).tolist()
+    return [slice(*bounds) for bounds in zip(edges[::2], edges[1::2], strict=True)]

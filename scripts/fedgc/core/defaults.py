@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from fedgc.core.errors import FedGCError
 from fedgc.core.locations import WORKFLOW
+from fedgc.core.messages import FedGCError
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fedgc.core.archives import about_of
+from fedgc.core.codec import about_of
 from fedgc.diagnosis.changes.periods import Periods
 from fedgc.diagnosis.dynamics import examine
 from fedgc.diagnosis.plant import Plant

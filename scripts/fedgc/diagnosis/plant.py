@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fedgc.core.archives import load_dataclass, save_dataclass
+from fedgc.core.codec import load_dataclass, save_dataclass
 from fedgc.core.defaults import default
-from fedgc.core.errors import FedGCError, warn_of
+from fedgc.core.messages import FedGCError, warn_of
+from fedgc.core.time_axis import index_of
 from fedgc.diagnosis.dynamics import Dynamics
 from fedgc.diagnosis.upsets.carrying import following
 from fedgc.diagnosis.upsets.later import Later
@@ -21,7 +22,6 @@ from fedgc.diagnosis.upsets.later_frames import later_of_frames
 from fedgc.diagnosis.upsets.normal import Normal, State
 from fedgc.diagnosis.upsets.result import Diagnosis
 from fedgc.diagnosis.upsets.settings import DiagnoseSettings
-from fedgc.diagnosis.upsets.stamps import index_of
 from fedgc.links.display.wording import headline
 from fedgc.links.findings import Findings
 from fedgc.links.tables import coupling_table, edge_table, tag_table

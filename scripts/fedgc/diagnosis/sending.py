@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from fedgc.core.archives import kind_of, opened_archive, write_archive
 from fedgc.core.arrays import Matrix, Vector
-from fedgc.core.privacy.accounting import PrivacyBudget
+from fedgc.core.codec import kind_of, opened_archive, write_archive
+from fedgc.core.privacy import PrivacyBudget
 from fedgc.diagnosis.oscillations.peaks import with_peaks
 from fedgc.links.message import InnovationMessage, Message
 from fedgc.links.message_file import checked_reconstruction

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import logsumexp
 
 from fedgc.core.arrays import Matrix
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.finite.composition import Algorithm
 from fedgc.finite.gibbs import log_gibbs, log_reference
 

@@ -9,8 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
-from fedgc.core.figures.comparisons import curves_of, log_x_axis, shared_legend
-from fedgc.core.figures.style import COLOURS, line_style, new_figure
+from fedgc.core.plotting import (
+    COLOURS,
+    curves_of,
+    line_style,
+    log_x_axis,
+    new_figure,
+    shared_legend,
+)
 
 _SYSTEM = "Two clients learn a coin's bias by FedAvg"
 _TERMS = {"mutual": "λ I (mutual)", "lautum": "λ L (lautum)", "mismatch": "λ J (mismatch)"}

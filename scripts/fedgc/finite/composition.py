@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.core.errors import FedGCError
-from fedgc.core.progress import progress
+from fedgc.core.messages import FedGCError, progress
 from fedgc.finite.datasets import Datasets, enumerate_datasets, log_count
 from fedgc.finite.limits import WorkLimit
 from fedgc.finite.system import Client, Messages, System, probabilities

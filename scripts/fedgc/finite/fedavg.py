@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedgc.core.arrays import Vector
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.finite.system import Client, Dataset, Messages, Source, System, numbers
 
 

@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 from scipy.special import log_softmax, logsumexp
 
 from fedgc.core.arrays import Matrix, Vector
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.finite.system import numbers
 
 # The exponential overflows a little above 700.

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.finite.system import System
 
 _MOST_CLIENTS = 30  # Each is an axis of an array.

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedgc.core.arrays import Matrix, Vector
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 
 Dataset = tuple[int, ...]
 Messages = tuple[Any, ...]

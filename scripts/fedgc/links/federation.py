@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fedgc.core.threads import mapped
+from fedgc.core.messages import mapped
 from fedgc.links.findings import Findings
 from fedgc.links.server.conclusions import conclude
 from fedgc.links.settings import EdgeSettings

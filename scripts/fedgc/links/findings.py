@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from itertools import permutations
 from math import nan
 
-from fedgc.core.archives import require
 from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.core.codec import require
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.arrays import Matrix, steps_from, usual_gap
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError, listing
+from fedgc.core.time_axis import SegmentClock, align
 from fedgc.links.indexes import in_order, own_steps, times_of
-from fedgc.links.message import SegmentClock
-from fedgc.links.server.alignment import align
 from fedgc.reading import limits
 from fedgc.reading.cleaning.screening import screened_record
-from fedgc.reading.notes import Notes, listing
+from fedgc.reading.notes import Notes
 from fedgc.reading.record import Record
 
 # Only whole rows are used, so a column with more holes would cost all others most of theirs.

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 
 
 def in_order(tables: Mapping[str, pd.DataFrame]) -> tuple[dict[str, pd.DataFrame], bool]:

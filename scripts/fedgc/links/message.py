@@ -2,73 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Matrix
-from fedgc.reading.notes import listing
-
-
-@dataclass(frozen=True)
-class SegmentClock:
-    """When each row was sampled, told by segment so that it costs next to nothing to send.
-
-    Attributes
-    ----------
-    rows : (segments,) the length of each unbroken stretch
-    first_step : (segments,) where each starts, in sampling intervals
-    span : (segments, 2) the times of each one's first and last row, in microseconds since 1970;
-        None without a clock
-    """
-
-    rows: Indices
-    first_step: Indices
-    span: Indices | None = None
-
-    @classmethod
-    def of_rows(
-        cls, segment: Indices, step: Indices, time: NDArray[np.datetime64] | None = None
-    ) -> Self:
-        first = np.flatnonzero(np.diff(segment, prepend=segment[:1] - 1))
-        rows = np.diff(first, append=len(segment))
-        if time is None:
-            return cls(rows, step[first])
-        ends = time[np.column_stack([first, first + rows - 1])]
-        return cls(rows, step[first], ends.astype("datetime64[us]").astype(np.int64))
-
-    @classmethod
-    def unbroken(cls, rows: int) -> Self:
-        return cls(np.array([rows]), np.array([0]))
-
-    @property
-    def segment(self) -> Indices:
-        return np.repeat(np.arange(len(self.rows)), self.rows)
-
-    @property
-    def step(self) -> Indices:
-        return np.repeat(self.first_step, self.rows) + self._position
-
-    @property
-    def interval(self) -> float | None:
-        """Microseconds between rows, if the clock tells."""
-        if self.span is None or not (intervals := int(np.sum(self.rows - 1))):
-            return None
-        return float(np.diff(self.span).sum() / intervals)
-
-    @property
-    def time(self) -> Indices | None:
-        """Each row's time in microseconds, evenly spaced within its segment."""
-        if self.span is None:
-            return None
-        pace = np.diff(self.span)[:, 0] / np.maximum(self.rows - 1, 1)
-        elapsed = np.rint(np.repeat(pace, self.rows) * self._position).astype(np.int64)
-        return np.repeat(self.span[:, 0], self.rows) + elapsed
-
-    @property
-    def _position(self) -> Indices:
-        return np.arange(self.rows.sum()) - np.repeat(np.cumsum(self.rows) - self.rows, self.rows)
+from fedgc.core.messages import listing
+from fedgc.core.time_axis import SegmentClock
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fedgc.core.archives import decoded, opened_archive, require, write_archive
-from fedgc.links.message import InnovationMessage, Message, Peak, SegmentClock, StateMessage, Unsent
+from fedgc.core.codec import decoded, opened_archive, require, write_archive
+from fedgc.core.time_axis import SegmentClock
+from fedgc.links.message import InnovationMessage, Message, Peak, StateMessage, Unsent
 from fedgc.links.settings import MOST_SENT, MOST_SERIES
 
 KIND = "site message"

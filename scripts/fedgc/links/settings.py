@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 
 from fedgc.core.defaults import default
-from fedgc.core.errors import FedGCError, did_you_mean
+from fedgc.core.messages import FedGCError, did_you_mean
 
 # The most that one fit takes of a process. A wider one is fitted in parts, and screened.
 MOST_SERIES = 64

@@ -13,8 +13,7 @@ import requests
 import urllib3
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt
 
-from fedgc.core.errors import FedGCError
-from fedgc.core.progress import progress
+from fedgc.core.messages import FedGCError, progress
 from fedgc.core.storage import replacing
 
 log = logging.getLogger(__name__)

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from fedgc.core.messages import listing
+from fedgc.core.time_axis import NO_TIME, distinct_times
 from fedgc.reading.cleaning.numbers import read_numbers
 from fedgc.reading.clocks.parsing import UNDATED
-from fedgc.reading.clocks.units import NO_TIME, distinct_times
 from fedgc.reading.logs import Log, read_logs
 from fedgc.reading.names import file_prefix
-from fedgc.reading.notes import DataSource, listing
+from fedgc.reading.notes import DataSource
 from fedgc.reading.settings import ReadingSettings
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 
 
 @dataclass(frozen=True)

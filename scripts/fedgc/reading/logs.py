@@ -9,7 +9,8 @@ from typing import Self
 import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, block_slices
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError, listing
+from fedgc.core.time_axis import NO_TIME
 from fedgc.reading import limits
 from fedgc.reading.cleaning.batches import new_batches
 from fedgc.reading.cleaning.labels import attack_rows, is_label
@@ -19,7 +20,6 @@ from fedgc.reading.clocks.finding import find_clock
 from fedgc.reading.clocks.order import settle_dates
 from fedgc.reading.clocks.parsing import UNDATED, ClockScale, read_clock
 from fedgc.reading.clocks.restarts import counted_on, onto_first_pass, without_unset_dates
-from fedgc.reading.clocks.units import NO_TIME
 from fedgc.reading.clocks.zones import to_utc, without_repeated_hours, zone_named
 from fedgc.reading.formats.cells import CellKind
 from fedgc.reading.formats.files import read_tables
@@ -27,7 +27,7 @@ from fedgc.reading.formats.layout import CLOCK_NAME
 from fedgc.reading.formats.table import Table
 from fedgc.reading.keys import combined, spellings
 from fedgc.reading.names import file_prefix, tidy
-from fedgc.reading.notes import DataSource, listing
+from fedgc.reading.notes import DataSource
 from fedgc.reading.roles import VALUE_NAME, Roles, find_roles, split_by_clocks
 from fedgc.reading.settings import ReadingSettings
 

@@ -5,8 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from fedgc.core.errors import FedGCError, did_you_mean
-from fedgc.reading.notes import listing, quoted
+from fedgc.core.messages import FedGCError, did_you_mean, listing, quoted
 
 Processes = Mapping[str, Sequence[str]]
 _INVISIBLE = dict.fromkeys([*range(9), *range(14, 32), 0x7F, 0xAD, 0x200B, 0x200E, 0x200F, 0xFEFF])

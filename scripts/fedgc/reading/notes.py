@@ -1,9 +1,10 @@
 """What reading has to tell the user, gathered for the data card."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from fedgc.core.messages import listing
 from fedgc.reading.settings import ReadingSettings
 
 
@@ -80,16 +81,3 @@ class DataSource:
 
     def note(self, text: str) -> None:
         self.notes.decisions.append(f"{self}: {text}")
-
-
-def listing(items: Iterable[object], most: int = 8) -> str:
-    """The first few items, for a sentence."""
-    words = [str(item) for item in items]
-    rest = f" and {len(words) - most:,} more" if len(words) > most else ""
-    return ", ".join(words[:most]) + rest
-
-
-def quoted(cell: object) -> str:
-    """A cell as a message shows it: short, and without characters that steer a terminal."""
-    text = "".join(c if c.isprintable() else "?" for c in str(cell)[:61])
-    return f'"{text[:60]}…"' if len(text) > 60 else f'"{text}"'

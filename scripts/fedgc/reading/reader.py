@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from fedgc.core.arrays import Vector
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError, listing
 from fedgc.reading import limits
 from fedgc.reading.card import data_card
 from fedgc.reading.cleaning.angles import centre_of, parts_of, without_wraps
@@ -21,7 +21,7 @@ from fedgc.reading.formats.cells import CellKind
 from fedgc.reading.formats.files import read_tables
 from fedgc.reading.logs import Log, name_of_file, read_logs
 from fedgc.reading.names import Processes, assign_columns, required, selected, tidy
-from fedgc.reading.notes import DataSource, listing
+from fedgc.reading.notes import DataSource
 from fedgc.reading.record import Record
 from fedgc.reading.settings import ReadingSettings
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedgc.core.arrays import Matrix, Vector
+from fedgc.core.messages import duration, listed, percent
 from fedgc.diagnosis.changes.finding import Change
 from fedgc.diagnosis.dynamics import Dynamics
 from fedgc.diagnosis.frequencies import Spectrum
 from fedgc.diagnosis.oscillations.tracing import Oscillation
-from fedgc.links.display.wording import duration, listed, percent
 from fedgc.links.findings import Findings
 
 # These keep a large plant's page light. The tables have every link.

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fedgc.core.lagged_moments import block_edges
+from fedgc.core.arrays import runs_in
+from fedgc.core.regression import block_edges
 from fedgc.diagnosis.upsets import wording
-from fedgc.diagnosis.upsets.detection import runs_in
 from fedgc.diagnosis.upsets.result import Diagnosis
 from fedgc.diagnosis.upsets.server.events import Event
 from fedgc.report.trends import ticks, trends_of

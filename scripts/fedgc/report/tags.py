@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedgc.core.arrays import Vector
-from fedgc.core.lagged_moments import rows_since_break
+from fedgc.core.regression import rows_since_break
 from fedgc.links.tags.effects import TagEffect
 from fedgc.reading.record import Record
 

@@ -8,7 +8,7 @@ from scipy.linalg import block_diag, solve_discrete_lyapunov
 
 from fedgc.core.arrays import Matrix, block_slices, spectral_radius
 from fedgc.core.compiled import linear_recursion
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 
 # A state with much less memory could not be told from sensor noise.
 _SMALLEST_POLE = 0.4

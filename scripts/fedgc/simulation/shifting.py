@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 
 from fedgc.core.arrays import Matrix, block_slices, spectral_radius
 from fedgc.core.compiled import linear_recursion
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.simulation.plants import LinearPlant, random_plant
 
 # Evenly spaced on a log axis, and the last mean has most of the record to settle in.

@@ -11,9 +11,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fedgc.core.arrays import Indices, Matrix
-from fedgc.core.errors import FedGCError, did_you_mean
-from fedgc.core.figures.style import png_of
-from fedgc.core.progress import progress
+from fedgc.core.messages import FedGCError, did_you_mean, progress
+from fedgc.core.plotting import png_of
 from fedgc.study.consistent.benchmark import Benchmark, fedgc_error_rows
 from fedgc.study.consistent.figure import convergence_figure
 from fedgc.study.consistent.step import convergence

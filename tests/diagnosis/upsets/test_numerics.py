@@ -6,8 +6,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.metrics import f1_score, precision_score, recall_score
 from statsmodels.tsa.api import VAR
 
+from fedgc.core.regression import past_windows
 from fedgc.diagnosis.upsets.detection import against_labels
-from fedgc.diagnosis.upsets.lag_windows import past_windows
 from fedgc.diagnosis.upsets.server.spread import fit_spread, pushes
 from fedgc.diagnosis.upsets.server.threshold import normal_tail, threshold
 from fedgc.diagnosis.upsets.site.adapting import Adaptation, adapted

@@ -9,7 +9,7 @@ from matplotlib import pyplot
 from scipy.signal import lfilter
 
 import fedgc
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from support.upsets import chain
 
 pytestmark = [

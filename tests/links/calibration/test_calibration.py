@@ -3,14 +3,15 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.core.storage import read_table
 from fedgc.links.calibration.methods import DIRECT, FEDGC, by_number, direct, pcmci, pooled_var
 from fedgc.links.calibration.records import measure_as_recorded, measure_record, stretch_starts
 from fedgc.links.calibration.scoring import Tally
 from fedgc.links.calibration.simulated import measure_accuracy, measure_case
 from fedgc.links.calibration.truth import true_strength
-from fedgc.reading.reader import ReadingSettings, read_record
+from fedgc.reading.reader import read_record
+from fedgc.reading.settings import ReadingSettings
 from fedgc.simulation.networks import Case, random_network, record_of
 from fedgc.study.training.known_model import fedgc_transition
 from support.networks import ZONES, chain

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.pipeline.planning.fingerprints import content_digest
 from fedgc.pipeline.planning.sources import sources_of
 from fedgc.pipeline.settings.datasets import resolve

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 import yaml
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.pipeline.settings.datasets import resolve, slugs
 from fedgc.study.identification.identify import IdentificationSettings
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.linalg import block_diag
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.simulation.plants import random_plant, simulate
 from fedgc.study.identification.blocks import block_diagonalise
 from fedgc.study.identification.kalman import client_states, filter_states, kalman_gain

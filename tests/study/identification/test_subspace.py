@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg import subspace_angles
 from scipy.optimize import linear_sum_assignment
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.simulation.plants import random_plant, simulate
 from fedgc.study.identification.subspace import project, realise, window_covariance
 

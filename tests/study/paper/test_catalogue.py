@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.pipeline.planning import paper
 from fedgc.pipeline.planning.paper_settings import SETTINGS, synthetic_setting
 from fedgc.pipeline.settings.datasets import resolve

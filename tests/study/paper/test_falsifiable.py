@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.study.paper import synthetic_claims, theorem_claims
 from fedgc.study.paper.claims import (
     CODE,

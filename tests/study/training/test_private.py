@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedgc.core.privacy.accounting import PrivacyBudget, total_epsilon
+from fedgc.core.privacy import PrivacyBudget, total_epsilon
 from fedgc.study.training.descent import train
 from fedgc.study.training.privacy_channels import fedgc_channels
 from fedgc.study.training.private import release_states, train_privately

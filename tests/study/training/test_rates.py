@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.study.training.descent import train
 from fedgc.study.training.rates import check_bounded, stable_rates, stalling_warnings
 from support.plants import simulated_problems

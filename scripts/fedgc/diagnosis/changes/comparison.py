@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri, stdtr
 
 from fedgc.core.arrays import Matrix
-from fedgc.core.lagged_moments import BLOCKS_T
+from fedgc.core.regression import BLOCKS_T
 from fedgc.diagnosis.changes.effect import BlockEffect
 
 # No plant holds still. A factor must move by more than this share of its larger value.

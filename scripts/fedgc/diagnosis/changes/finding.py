@@ -5,9 +5,9 @@ from math import nan
 
 import numpy as np
 
-from fedgc.core.archives import require
 from fedgc.core.arrays import Indices, Matrix
-from fedgc.core.lagged_moments import block_edges
+from fedgc.core.codec import require
+from fedgc.core.regression import block_edges
 from fedgc.diagnosis.changes.comparison import compare, likeliest_change, strength_by_period
 from fedgc.diagnosis.changes.effect import BlockEffect, directions_of
 from fedgc.diagnosis.changes.periods import Periods, blocks_of

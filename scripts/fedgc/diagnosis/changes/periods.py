@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.arrays import Indices
-from fedgc.core.errors import FedGCError
-from fedgc.core.lagged_moments import TIME_BLOCKS, block_edges
+from fedgc.core.messages import FedGCError
+from fedgc.core.regression import TIME_BLOCKS, block_edges
 from fedgc.links.server.innovation_test.model import InnovationModel
 
 Periods = tuple[Sequence[Any], Sequence[Any]]

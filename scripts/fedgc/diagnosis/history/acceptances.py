@@ -6,13 +6,13 @@ from datetime import datetime
 
 import pandas as pd
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
+from fedgc.core.time_axis import index_of
 from fedgc.diagnosis.history.index import Accepted, Index
 from fedgc.diagnosis.history.store import History
 from fedgc.diagnosis.upsets.server.events import Event
 from fedgc.diagnosis.upsets.site.accepting import accept_rows
 from fedgc.diagnosis.upsets.site.model import SiteNormal
-from fedgc.diagnosis.upsets.stamps import index_of
 from fedgc.diagnosis.upsets.wording import counted
 
 Models = Mapping[str, SiteNormal]

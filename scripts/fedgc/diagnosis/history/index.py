@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from fedgc.core.time_axis import index_of
 from fedgc.diagnosis.upsets.normal import State
 from fedgc.diagnosis.upsets.server.events import Event
 from fedgc.diagnosis.upsets.server.judging import Verdict
 from fedgc.diagnosis.upsets.site.model import Acceptance
-from fedgc.diagnosis.upsets.stamps import index_of
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,16 +11,14 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from fedgc.core.archives import load_dataclass, save_dataclass
-from fedgc.core.errors import FedGCError
-from fedgc.core.progress import progress
+from fedgc.core.codec import load_dataclass, save_dataclass
+from fedgc.core.messages import FedGCError, listing, progress
 from fedgc.diagnosis.history.index import Checkpoint, Chunk, Index
 from fedgc.diagnosis.upsets.later import Later, load_later, save_later
 from fedgc.diagnosis.upsets.normal import State
 from fedgc.diagnosis.upsets.server.events import Event
 from fedgc.diagnosis.upsets.server.gathering import Gathered
 from fedgc.diagnosis.upsets.server.judging import Verdict
-from fedgc.reading.notes import listing
 
 # `Later` rows, or at a server `Gathered` ones.
 Rows = Any

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.diagnosis.upsets.later import Later
 from fedgc.diagnosis.upsets.result import Diagnosis
 from fedgc.diagnosis.upsets.server.gathering import interval_between

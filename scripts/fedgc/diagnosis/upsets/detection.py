@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Mask
+from fedgc.core.arrays import Indices, Mask, runs_in
 
 _NAMING = re.compile(r"(?i)attack[ _](?!flag$|label$)(.+)")
 
@@ -19,11 +19,6 @@ class Measure:
     measure: str
     value: float
     always_alarm: float
-
-
-def runs_in(marked: Mask) -> list[slice]:
-    edges = np.flatnonzero(np.diff(marked, prepend=False, append=False)).tolist()
-    return [slice(*bounds) for bounds in zip(edges[::2], edges[1::2], strict=True)]
 
 
 def against_labels(

@@ -7,10 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fedgc.core.archives import require
 from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.diagnosis.upsets.stamps import clock_of
-from fedgc.links.message import SegmentClock
+from fedgc.core.codec import require
+from fedgc.core.time_axis import SegmentClock, clock_of
 from fedgc.links.message_file import check_clock
 
 # The steps that are tried on each tag, in its deviations.

@@ -5,10 +5,10 @@ import pandas as pd
 from matplotlib import dates, pyplot
 from matplotlib.figure import Figure
 
-from fedgc.core.figures.style import COLOURS, literal
+from fedgc.core.plotting import COLOURS, literal
+from fedgc.core.time_axis import index_of
 from fedgc.diagnosis.upsets import wording
 from fedgc.diagnosis.upsets.result import Diagnosis
-from fedgc.diagnosis.upsets.stamps import index_of
 
 
 def draw_scores(diagnosis: Diagnosis) -> Figure:

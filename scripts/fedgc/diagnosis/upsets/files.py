@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TypeVar
 
-from fedgc.core.archives import load_dataclass, save_dataclass
+from fedgc.core.codec import load_dataclass, save_dataclass
 from fedgc.diagnosis.upsets.evidence import SiteScores
 from fedgc.diagnosis.upsets.server.judging import Verdict
 from fedgc.diagnosis.upsets.site.model import SiteNormal

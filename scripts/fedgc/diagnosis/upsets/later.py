@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from fedgc.core.arrays import Indices, Mask, Vector
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.core.storage import check_version
-from fedgc.diagnosis.upsets.stamps import period_of, united
+from fedgc.core.time_axis import period_of, united
 from fedgc.reading.formats.arrow import to_numpy
 from fedgc.reading.record import write_columns
 

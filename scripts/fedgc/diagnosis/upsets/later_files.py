@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from fedgc.core.time_axis import stamps_of
 from fedgc.diagnosis.upsets.later import INPUTS, Later, LaterNotes
 from fedgc.diagnosis.upsets.site.model import SiteNormal
-from fedgc.diagnosis.upsets.stamps import stamps_of
 from fedgc.reading.later import read_later
 
 

@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.arrays import Indices, Vector, usual_gap
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError, listing
+from fedgc.core.time_axis import index_of, united
 from fedgc.diagnosis.upsets.later import INPUTS, Later, LaterNotes
 from fedgc.diagnosis.upsets.site.model import SiteNormal
-from fedgc.diagnosis.upsets.stamps import index_of, united
 from fedgc.links.frames import as_numbers, as_table
 from fedgc.links.indexes import in_order, own_steps, times_of, zone_name
 from fedgc.reading.cleaning.angles import without_wraps
-from fedgc.reading.notes import listing
 
 
 def later_of_frames(

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.arrays import rows_with_a_past
-from fedgc.core.errors import FedGCError
-from fedgc.core.progress import progress
-from fedgc.core.threads import mapped
+from fedgc.core.messages import FedGCError, listing, mapped, progress
+from fedgc.core.time_axis import index_of
 from fedgc.diagnosis.upsets.evidence import SiteScores, Watch
 from fedgc.diagnosis.upsets.later import Later
 from fedgc.diagnosis.upsets.server.gathering import Gathered, gather
@@ -21,11 +20,9 @@ from fedgc.diagnosis.upsets.site.accepting import accept_rows
 from fedgc.diagnosis.upsets.site.checking import SiteState, check_site
 from fedgc.diagnosis.upsets.site.learning import learn_site
 from fedgc.diagnosis.upsets.site.model import SiteNormal
-from fedgc.diagnosis.upsets.stamps import index_of
 from fedgc.links.indexes import zone_name
 from fedgc.links.settings import EdgeSettings
 from fedgc.reading.limits import FEWEST_ROWS
-from fedgc.reading.notes import listing
 from fedgc.reading.record import Record
 
 SENSITIVITY = ["process", "sensor", "step", "deviations"]

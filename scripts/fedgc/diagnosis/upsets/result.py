@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from fedgc.core.time_axis import index_of
 from fedgc.diagnosis.upsets import wording
 from fedgc.diagnosis.upsets.detection import Measure, against_labels
 from fedgc.diagnosis.upsets.later import Later, LaterNotes
@@ -17,7 +18,6 @@ from fedgc.diagnosis.upsets.server.events import Event
 from fedgc.diagnosis.upsets.server.gathering import interval_between
 from fedgc.diagnosis.upsets.server.judging import Verdict
 from fedgc.diagnosis.upsets.site.channels import LONG_WINDOW
-from fedgc.diagnosis.upsets.stamps import index_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 from fedgc.core.defaults import default
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 
 # The model keeps only this top share of the normal scores, and more alarms would be of no use.
 HIGHEST_RATE = 0.2

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fedgc.core.messages import listed
 from fedgc.diagnosis.upsets.evidence import Notice
 from fedgc.diagnosis.upsets.server.events import Event
-from fedgc.links.display.wording import listed
 
 if TYPE_CHECKING:
     from fedgc.diagnosis.upsets.result import Diagnosis

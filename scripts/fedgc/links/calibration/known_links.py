@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from fedgc.core.arrays import Matrix
-from fedgc.core.progress import progress
+from fedgc.core.messages import progress
+from fedgc.core.time_axis import SegmentClock
 from fedgc.links.calibration.methods import DIRECT, PCMCI, PEERS, VAR, by_number, direct, varying
 from fedgc.links.calibration.scoring import Tally
 from fedgc.links.calibration.simulated import generator
-from fedgc.links.message import SegmentClock
 from fedgc.simulation.families import FAMILIES
 
 _ROWS = 5000

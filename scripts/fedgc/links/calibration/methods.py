@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, block_slices
+from fedgc.core.time_axis import SegmentClock
 from fedgc.links.federation import find_links
 from fedgc.links.findings import Findings, Link
-from fedgc.links.message import SegmentClock
 from fedgc.links.settings import EdgeSettings
 from fedgc.reading.record import Record
 

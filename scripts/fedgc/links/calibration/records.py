@@ -6,13 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedgc.core.arrays import Indices
-from fedgc.core.errors import FedGCError
-from fedgc.core.lagged_moments import rows_since_break
-from fedgc.core.progress import progress
+from fedgc.core.messages import FedGCError, progress
+from fedgc.core.regression import rows_since_break
+from fedgc.core.time_axis import SegmentClock
 from fedgc.links.calibration.methods import DIRECT, PEERS, by_number, direct, varying
 from fedgc.links.calibration.scoring import Tally
 from fedgc.links.calibration.simulated import generator
-from fedgc.links.message import SegmentClock
 from fedgc.reading.record import Record
 
 # Draws are cheap, and in a tight record few of them lie far enough apart.

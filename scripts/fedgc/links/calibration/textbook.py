@@ -1,6 +1,6 @@
 """Whether strengths, gains and delays are right on systems where they are known exactly."""
 
-from fedgc.core.progress import progress
+from fedgc.core.messages import progress
 from fedgc.links.calibration.methods import by_number, direct, numbered_record
 from fedgc.links.calibration.scoring import Tally
 from fedgc.links.calibration.simulated import generator

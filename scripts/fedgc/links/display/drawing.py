@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, FancyArrowPatch, PathPatch
 from matplotlib.path import Path as BezierPath
 
-from fedgc.core.figures.style import literal
+from fedgc.core.plotting import literal
 from fedgc.links.display.graph import NODE_RADIUS, lay_out
 from fedgc.links.findings import Findings
 

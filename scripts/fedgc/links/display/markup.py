@@ -6,11 +6,11 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from fedgc.core.messages import listing
 from fedgc.links.display import wording
 from fedgc.links.display.graph import NODE_RADIUS, lay_out
 from fedgc.links.findings import Findings
 from fedgc.links.tags.effects import TagEffect
-from fedgc.reading.notes import listing
 
 
 def templates(

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from fedgc.core.messages import listing
 from fedgc.links.findings import Link
-from fedgc.reading.notes import listing
 
 
 def verdict(link: Link) -> str:
@@ -58,30 +58,3 @@ def doubts(links: Sequence[Link]) -> list[str]:
         for line in own_warnings(link):
             concerned.setdefault(line, []).append(f"{link.source} → {link.target}")
     return [f"{listing(pairs)}: {line}" for line, pairs in concerned.items()]
-
-
-def listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def percent(share: float) -> str:
-    if math.isnan(share):
-        return ""
-    return f"{share:.1%}" if share >= 0.01 else f"{share:.2%}"
-
-
-def probability(value: float) -> str:
-    if math.isnan(value):
-        return ""
-    return "< 0.0001" if value < 1e-4 else f"{value:.2g}"
-
-
-def duration(samples: float, seconds_each: float | None) -> str:
-    """A number of samples, and the time that they take where there is a clock."""
-    counted = f"{samples:.4g} sample{'' if samples == 1 else 's'}"
-    if not seconds_each:
-        return counted
-    seconds = samples * seconds_each
-    units = ((86400, "days"), (3600, "h"), (60, "min"))
-    size, unit = next(((size, unit) for size, unit in units if seconds >= 2 * size), (1, "s"))
-    return f"{counted} ({seconds / size:.3g} {unit})"

@@ -5,6 +5,7 @@ from itertools import combinations, permutations
 
 import numpy as np
 
+from fedgc.core.messages import listing
 from fedgc.links.findings import Findings, Removed, Sender
 from fedgc.links.sealed.plan import Plan
 from fedgc.links.sealed.sealing import Sealed
@@ -16,7 +17,6 @@ from fedgc.links.server.innovation_test.measuring import all_links
 from fedgc.links.server.innovation_test.search import Search
 from fedgc.links.server.innovation_test.testing import SCALE_RATIO
 from fedgc.links.server.verdicts import Circumstances, judged
-from fedgc.reading.notes import listing
 
 
 def conclude_sealed(

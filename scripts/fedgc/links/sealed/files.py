@@ -15,14 +15,13 @@ from typing import Any, TypeVar
 import numpy as np
 from cryptography.exceptions import InvalidTag
 
-from fedgc.core.archives import blaming, decoded, encoded, require
-from fedgc.core.errors import FedGCError
+from fedgc.core.codec import blaming, decoded, encoded, require
+from fedgc.core.messages import FedGCError, listing
 from fedgc.core.storage import FORMAT_VERSION, check_version, replacing
 from fedgc.links.sealed import protocol
 from fedgc.links.sealed.plan import Offer, Plan
 from fedgc.links.sealed.sealing import LAYERS, Sealed
 from fedgc.links.server.innovation_test.stacking import padded_rows
-from fedgc.reading.notes import listing
 
 
 @dataclass(frozen=True, kw_only=True)

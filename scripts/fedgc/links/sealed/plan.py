@@ -12,16 +12,15 @@ from typing import Self
 
 import numpy as np
 
-from fedgc.core.archives import require
 from fedgc.core.arrays import Indices, Mask
-from fedgc.core.errors import FedGCError
-from fedgc.links.message import InnovationMessage, SegmentClock
+from fedgc.core.codec import require
+from fedgc.core.messages import FedGCError, listing
+from fedgc.core.time_axis import Aligned, SegmentClock, align, without_clocks
+from fedgc.links.message import InnovationMessage
 from fedgc.links.message_file import check_clock
 from fedgc.links.sealed.protocol import check_public_key, digest
-from fedgc.links.server.alignment import Aligned, align, without_clocks
 from fedgc.links.server.innovation_test.stacking import padded_rows, warm_rows
 from fedgc.links.settings import MOST_SERIES, EdgeSettings
-from fedgc.reading.notes import listing
 
 # The rule's two ratios. They rest on attempts to rebuild rows from sums, and on no proof.
 _ROWS_PER_SITE_SUM, _ROWS_PER_SUM = 10, 4

@@ -7,9 +7,8 @@ import numpy as np
 from scipy import fft
 
 from fedgc.core.arrays import Matrix, Vector
-from fedgc.core.errors import FedGCError
-from fedgc.core.lagged_products import lagged_products
-from fedgc.core.progress import progress
+from fedgc.core.messages import FedGCError, listing, progress
+from fedgc.core.regression import lagged_products
 from fedgc.links.message import InnovationMessage, blind_spots
 from fedgc.links.sealed import protocol
 from fedgc.links.sealed.plan import Offer, Plan, planned
@@ -17,7 +16,6 @@ from fedgc.links.server.innovation_test.spectral_lines import remove_lines
 from fedgc.links.server.innovation_test.stacking import as_innovations, stacked
 from fedgc.links.settings import MOST_SERIES, EdgeSettings
 from fedgc.links.site.sending import site_message
-from fedgc.reading.notes import listing
 from fedgc.reading.record import Record
 
 # What is summed, each under keys of its own. The squares give White's variance.

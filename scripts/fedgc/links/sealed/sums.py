@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fedgc.core.arrays import Indices, Matrix, Vector, block_slices
-from fedgc.core.progress import progress
+from fedgc.core.messages import progress
 from fedgc.links.sealed.plan import Plan
 from fedgc.links.sealed.protocol import unmasked
 from fedgc.links.sealed.sealing import LAYERS, Sealed

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import permutations
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
+from fedgc.core.time_axis import Aligned, align
 from fedgc.links.findings import Findings, Link, Sender
 from fedgc.links.message import InnovationMessage, Message, StateMessage, blind_spots, glitch_notes
-from fedgc.links.server.alignment import Aligned, align
 from fedgc.links.server.evidence import Pair, Tested, TimeScale
 from fedgc.links.server.grades import graded
 from fedgc.links.server.innovation_test.model import InnovationModel

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fedgc.core.arrays import Matrix, block_slices
-from fedgc.core.lagged_moments import block_edges
+from fedgc.core.regression import block_edges
 from fedgc.links.findings import Coupling
 from fedgc.links.server.robust_score import robust_score
 

@@ -10,8 +10,9 @@ import numpy as np
 from scipy.linalg.lapack import dpstrf
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector
-from fedgc.core.lagged_moments import REPEATED, rows_since_break
-from fedgc.links.message import InnovationMessage, SegmentClock, Unsent
+from fedgc.core.regression import REPEATED, rows_since_break
+from fedgc.core.time_axis import SegmentClock
+from fedgc.links.message import InnovationMessage, Unsent
 from fedgc.links.settings import MOST_SERIES
 from fedgc.links.site.input_effect import input_share
 from fedgc.links.site.own_past import fit_own_past, innovations

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fedgc.core.arrays import Indices, Matrix
-from fedgc.core.lagged_moments import (
+from fedgc.core.regression import (
     NEGLIGIBLE,
     affordable_lags,
     block_edges,

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.core.lagged_moments import NEGLIGIBLE, affordable_lags, window_moments, windows_in
+from fedgc.core.regression import NEGLIGIBLE, affordable_lags, window_moments, windows_in
 
 # Distant lags act smoothly, so nine slopes can stand for 48.
 _WINDOW_ENDS = (1, 2, 3, 4, 6, 9, 14, 24, 48)

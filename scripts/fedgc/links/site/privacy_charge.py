@@ -2,8 +2,7 @@
 
 import math
 
-from fedgc.core.errors import FedGCError
-from fedgc.reading.notes import listing
+from fedgc.core.messages import FedGCError, listing
 from fedgc.reading.record import Record
 
 NOT_COVERED = (

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from fedgc.core.arrays import Matrix
-from fedgc.core.errors import FedGCError
-from fedgc.core.lagged_moments import rows_since_break
-from fedgc.core.privacy.accounting import PrivacyBudget
-from fedgc.links.message import Message, SegmentClock
+from fedgc.core.messages import FedGCError
+from fedgc.core.privacy import PrivacyBudget
+from fedgc.core.regression import rows_since_break
+from fedgc.core.time_axis import SegmentClock
+from fedgc.links.message import Message
 from fedgc.links.settings import FEW_SERIES, MOST_SERIES, EdgeSettings
 from fedgc.links.site.glitches import without_glitches
 from fedgc.links.site.innovation_message import innovation_message

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import chdtrc
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector
-from fedgc.core.lagged_moments import bartlett_test, block_edges, lagged_product, whitening
+from fedgc.core.regression import bartlett_test, block_edges, lagged_product, whitening
 from fedgc.links.site.factor_analysis import Factors, fit_factors, spare_equations
 
 # Strict, so that chance seldom adds a state or rejects a model that is right.

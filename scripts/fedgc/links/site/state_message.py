@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from fedgc.core.arrays import Matrix, column_signs
-from fedgc.core.lagged_moments import rows_since_break
-from fedgc.core.privacy.accounting import PrivacyBudget
-from fedgc.core.privacy.mechanism import Noise, release_rows, system_noise
-from fedgc.links.message import SegmentClock, StateMessage
+from fedgc.core.privacy import Noise, PrivacyBudget, release_rows, system_noise
+from fedgc.core.regression import rows_since_break
+from fedgc.core.time_axis import SegmentClock
+from fedgc.links.message import StateMessage
 from fedgc.links.site.state_choice import (
     coloured_noise_model,
     principal_components,

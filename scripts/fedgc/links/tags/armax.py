@@ -12,7 +12,7 @@ import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.compiled import compiled
-from fedgc.core.lagged_moments import NEGLIGIBLE, LagWindow, regress, residual_weights, windows_in
+from fedgc.core.regression import NEGLIGIBLE, LagWindow, regress, residual_weights, windows_in
 
 SOURCE, TARGET = 0, 1
 # What a regressor must gain, in χ² units. The delay must be sure; the shape may have one to spare.

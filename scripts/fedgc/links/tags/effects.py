@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedgc.core.lagged_moments import rows_since_break
-from fedgc.core.progress import progress
-from fedgc.core.threads import mapped
+from fedgc.core.messages import mapped, progress
+from fedgc.core.regression import rows_since_break
 from fedgc.links.findings import Findings
 from fedgc.links.site.glitches import without_glitches
 from fedgc.links.tags.sources import true_source

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.core.lagged_moments import affordable_lags, residual_weights, window_moments, windows_in
+from fedgc.core.regression import affordable_lags, residual_weights, window_moments, windows_in
 from fedgc.links.site.own_past import window_ends_up_to
 from fedgc.links.tags.step_response import Held
 

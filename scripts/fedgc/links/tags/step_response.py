@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedgc.core.archives import require
 from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.core.codec import require
 from fedgc.core.compiled import compiled
-from fedgc.core.lagged_moments import LagWindow, affordable_lags, windows_in
+from fedgc.core.regression import LagWindow, affordable_lags, windows_in
 from fedgc.links.site.own_past import window_ends_up_to
 from fedgc.links.tags.armax import Regression
 

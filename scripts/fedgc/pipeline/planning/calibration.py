@@ -5,7 +5,7 @@ from importlib import metadata
 from importlib.util import find_spec
 from typing import Any
 
-from fedgc.core.errors import FedGCError, did_you_mean
+from fedgc.core.messages import FedGCError, did_you_mean
 from fedgc.pipeline.settings.datasets import Configuration, Dataset
 
 TOPOLOGIES = ("chain", "fork", "loop")

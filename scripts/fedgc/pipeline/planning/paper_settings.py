@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.pipeline.settings.datasets import Configuration, merged
 
 _NO_RIDGE = {"client_ridge": 0.0, "server_ridge": 0.0}

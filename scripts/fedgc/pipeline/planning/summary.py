@@ -36,7 +36,8 @@ def _of_folder(folder: Path, files: set[Path], most: int) -> Iterator[str]:
     logs = [path for path in files if path.suffix == ".log"]
     yield from _first(warnings_in(logs), most, f"{folder / 'logs'}")
     if (edges := folder / "edges.csv") in files:
-        from fedgc.links.display.wording import headline, percent, ranked
+        from fedgc.core.messages import percent
+        from fedgc.links.display.wording import headline, ranked
 
         links = list(read_table(edges).itertuples())
         yield f"{folder.name}: {headline(links)}"

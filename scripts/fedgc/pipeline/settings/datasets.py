@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from fedgc.core.defaults import read_yaml
-from fedgc.core.errors import FedGCError, did_you_mean
 from fedgc.core.locations import WORKFLOW
+from fedgc.core.messages import FedGCError, did_you_mean
 from fedgc.pipeline.settings.schema import config_schema, defaults
 from fedgc.pipeline.settings.system_file import read_system
 from fedgc.pipeline.settings.validation import validated

@@ -4,7 +4,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 
 _MATRICES, _LAYOUT = ("A", "C", "Q", "R"), ("processes", "state_dims", "sensor_dims")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError
 
-from fedgc.core.errors import FedGCError, did_you_mean
+from fedgc.core.messages import FedGCError, did_you_mean
 from fedgc.pipeline.settings.schema import Schema, config_schema
 
 

@@ -10,8 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from fedgc.core.errors import FedGCError
-from fedgc.core.progress import BRIEF_VARIABLE
+from fedgc.core.messages import BRIEF_VARIABLE, FedGCError
 from fedgc.pipeline.forking.stand_in import STOP_SIGNALS
 from fedgc.pipeline.planning.failures import CANCELLED, ERROR_MARK, NOTE_MARK, WARNING_MARK
 from fedgc.pipeline.stages.job import Job

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from fedgc.core.arrays import Indices, Mask
-from fedgc.reading.clocks.units import NO_TIME
+from fedgc.core.time_axis import NO_TIME
 from fedgc.reading.formats.cells import CellKind
 from fedgc.reading.formats.table import Table
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Vector
+from fedgc.core.time_axis import usual_interval
 from fedgc.reading.clocks.grid import Grid, is_steady
-from fedgc.reading.clocks.units import usual_interval
 from fedgc.reading.names import selected
 from fedgc.reading.settings import ReadingSettings
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from fedgc.core.arrays import Mask, Vector
+from fedgc.core.time_axis import distinct_times, read_duration, usual_interval
 from fedgc.reading.cleaning.holding import hold_for, hold_forward
 from fedgc.reading.cleaning.timeline import find_grid
 from fedgc.reading.cleaning.tracks import Track
 from fedgc.reading.clocks.grid import Grid, Pace, continued_grid, is_steady, thinned, without_extras
 from fedgc.reading.clocks.parsing import UNDATED, ClockScale
-from fedgc.reading.clocks.units import distinct_times, read_duration, usual_interval
 from fedgc.reading.names import selected
 from fedgc.reading.notes import DataSource
 

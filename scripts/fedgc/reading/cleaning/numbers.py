@@ -13,11 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.core.messages import quoted
 from fedgc.reading.formats import cells
 from fedgc.reading.formats.arrow import as_floats, distinct, matches, to_numpy
 from fedgc.reading.formats.table import Table
 from fedgc.reading.names import folded
-from fedgc.reading.notes import DataSource, quoted
+from fedgc.reading.notes import DataSource
 
 BAD = np.inf
 # What leaves no doubt under each decimal mark. An exponent shows that a point is a decimal one.

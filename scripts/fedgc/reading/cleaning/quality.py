@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedgc.core.arrays import Mask
+from fedgc.core.messages import listing, quoted
 from fedgc.reading.formats.cells import STATES, is_bad_word, level
 from fedgc.reading.formats.table import Table
 from fedgc.reading.names import folded
-from fedgc.reading.notes import listing, quoted
 
 NAME = re.compile(
     r"(?i)(is|opc|data)?[\W_]*(quality|qualität|status|integrity|(in)?valid(ity)?|questionable"

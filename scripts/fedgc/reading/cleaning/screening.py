@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.core.threads import side_by_side
+from fedgc.core.messages import listing, side_by_side
 from fedgc.reading.cleaning.clock_signals import misfit, signal_kinds
 from fedgc.reading.names import Processes
-from fedgc.reading.notes import Notes, listing
+from fedgc.reading.notes import Notes
 from fedgc.reading.record import Record
 
 # A record's segment, step and time.

@@ -5,23 +5,17 @@ from dataclasses import asdict
 import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Vector
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError, listing
+from fedgc.core.time_axis import NO_TIME, SECOND, distinct_times, spell_duration, usual_interval
 from fedgc.reading.cleaning.holding import Held, hold_forward
 from fedgc.reading.cleaning.screening import Clock
 from fedgc.reading.cleaning.tracks import Track
 from fedgc.reading.clocks.grid import Grid, build_grid, is_steady
 from fedgc.reading.clocks.parsing import UNDATED, ClockScale
 from fedgc.reading.clocks.periods import unwanted_rows
-from fedgc.reading.clocks.units import (
-    NO_TIME,
-    SECOND,
-    distinct_times,
-    spell_duration,
-    usual_interval,
-)
 from fedgc.reading.logs import Log
 from fedgc.reading.names import Processes
-from fedgc.reading.notes import DataSource, listing
+from fedgc.reading.notes import DataSource
 
 # Columns with holes are given up before the record shrinks below this share of its rows.
 _ROWS_TO_KEEP = 2 / 3

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Vector
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError, listing
+from fedgc.core.time_axis import NO_TIME, distinct_times, read_duration, usual_interval
 from fedgc.reading.cleaning.numbers import BAD, common_unit, read_numbers
 from fedgc.reading.cleaning.placeholders import placeholders_in
 from fedgc.reading.clocks.parsing import UNDATED, ClockScale
-from fedgc.reading.clocks.units import NO_TIME, distinct_times, read_duration, usual_interval
 from fedgc.reading.logs import Log
 from fedgc.reading.names import selected
-from fedgc.reading.notes import DataSource, listing
+from fedgc.reading.notes import DataSource
 
 # Two exports of one sample may be rounded differently. This is in standard deviations.
 _SAME_VALUE = 0.01

@@ -5,8 +5,8 @@ from itertools import pairwise, takewhile
 
 import numpy as np
 
+from fedgc.core.time_axis import SECOND
 from fedgc.reading.clocks.dates import read_day
-from fedgc.reading.clocks.units import SECOND
 from fedgc.reading.formats.cells import CellKind, level
 from fedgc.reading.formats.layout import CLOCK_NAME
 from fedgc.reading.formats.table import Table

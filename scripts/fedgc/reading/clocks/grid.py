@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedgc.core.arrays import Indices
+from fedgc.core.time_axis import distinct_times, read_duration, spell_duration, usual_interval
 from fedgc.reading import limits
-from fedgc.reading.clocks.units import distinct_times, read_duration, spell_duration, usual_interval
 from fedgc.reading.notes import DataSource
 
 # A silence this many times longer than the usual ones is an outage, even if tags log on change.

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.arrays import Indices
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
+from fedgc.core.time_axis import DAY, NO_TIME, distinct_times, usual_interval
 from fedgc.reading.clocks.dates import ORDERS
 from fedgc.reading.clocks.parsing import UNDATED, ParsedClock
-from fedgc.reading.clocks.units import DAY, NO_TIME, distinct_times, usual_interval
 from fedgc.reading.notes import DataSource
 
 # Databases write the years 1 and 9999 for no date.

@@ -12,15 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedgc.core.arrays import Indices, Vector
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError, quoted
+from fedgc.core.time_axis import DAY, HOUR, MINUTE, SECOND, UNITS, read_duration
 from fedgc.reading.cleaning.numbers import read_numbers
 from fedgc.reading.clocks.dates import LEAP_DAY, ORDERS, Day, read_day
 from fedgc.reading.clocks.finding import FRACTIONS, field_of, is_dotted, is_excels_day, is_fraction
-from fedgc.reading.clocks.units import DAY, HOUR, MINUTE, SECOND, UNITS, read_duration
 from fedgc.reading.formats.arrow import distinct, matches
 from fedgc.reading.formats.cells import BLANK_WORDS, CellKind
 from fedgc.reading.formats.table import Table
-from fedgc.reading.notes import quoted
 
 _EXCEL_DAYS_TO_1970 = 25_569
 _DATE_FIELDS = ("year", "month", "day", "ordinal")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.arrays import Mask
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.reading.clocks.grid import Grid
 from fedgc.reading.clocks.parsing import UNDATED, ClockScale
 from fedgc.reading.clocks.zones import zone_named

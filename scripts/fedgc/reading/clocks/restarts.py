@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.arrays import Indices, Mask
-from fedgc.reading.clocks.units import DAY, NO_TIME, distinct_times, oldest_first, usual_interval
+from fedgc.core.messages import listing
+from fedgc.core.time_axis import DAY, NO_TIME, distinct_times, oldest_first, usual_interval
 from fedgc.reading.formats.table import Table
-from fedgc.reading.notes import listing
 
 # Longer than a likely pause in a record, and shorter than the way back to a logger's first year.
 _YEARS_AWAY = 5 * 365 * DAY

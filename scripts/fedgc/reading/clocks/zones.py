@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.arrays import Indices
-from fedgc.core.errors import FedGCError, did_you_mean
-from fedgc.reading.clocks.units import DAY, HOUR, NO_TIME, oldest_first, usual_interval
+from fedgc.core.messages import FedGCError, did_you_mean
+from fedgc.core.time_axis import DAY, HOUR, NO_TIME, oldest_first, usual_interval
 from fedgc.reading.formats.table import Table
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from fedgc.core.errors import FedGCError, did_you_mean
+from fedgc.core.messages import FedGCError, did_you_mean
 from fedgc.reading import limits
 from fedgc.reading.formats.delimited import read_delimited
 from fedgc.reading.formats.parquet import read_parquet

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError, listing, quoted
 from fedgc.reading import limits
 from fedgc.reading.formats.cells import CellKind, kind_of, usual_kind
 from fedgc.reading.names import tidy
-from fedgc.reading.notes import DataSource, listing, quoted
+from fedgc.reading.notes import DataSource
 
 # Room for a preamble that has a line for each tag.
 HEAD_ROWS = 1000

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.reading import limits
 from fedgc.reading.formats.layout import distinct_names
 from fedgc.reading.formats.table import Table

@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError, listing
 from fedgc.reading import limits
 from fedgc.reading.formats.arrow import as_floats, matches
 from fedgc.reading.formats.cells import DECIMAL_MARKS, CellKind, kind_of, shown_decimal_mark
 from fedgc.reading.formats.layout import HEAD_ROWS, find_layout
 from fedgc.reading.formats.table import Table
 from fedgc.reading.names import folded
-from fedgc.reading.notes import DataSource, listing
+from fedgc.reading.notes import DataSource
 
 # A row's place in the file, and its cells: text, or in a workbook also numbers and times.
 Row = tuple[int, list[Any]]

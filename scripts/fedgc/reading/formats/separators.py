@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.reading import limits
 from fedgc.reading.formats.cells import CellKind, kind_of
 from fedgc.reading.formats.rows import Row

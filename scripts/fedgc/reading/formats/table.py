@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from fedgc.core.arrays import Indices, Mask
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError, quoted
 from fedgc.reading.formats.arrow import distinct, from_numpy
 from fedgc.reading.formats.cells import CellKind, level, usual_kind
 from fedgc.reading.names import required
-from fedgc.reading.notes import DataSource, quoted
+from fedgc.reading.notes import DataSource
 
 # Enough to outvote a few odd cells, and still quick for thousands of columns.
 _SAMPLE_CELLS = 50

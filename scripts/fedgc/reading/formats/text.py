@@ -7,10 +7,9 @@ from typing import IO
 
 from charset_normalizer import from_bytes
 
-from fedgc.core.errors import FedGCError
-from fedgc.core.progress import progress
+from fedgc.core.messages import FedGCError, progress, quoted
 from fedgc.reading import limits
-from fedgc.reading.notes import DataSource, quoted
+from fedgc.reading.notes import DataSource
 
 Block = tuple[int, str]
 

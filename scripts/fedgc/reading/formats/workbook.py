@@ -12,15 +12,14 @@ from typing import IO
 import python_calamine as calamine
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from fedgc.core.errors import FedGCError
-from fedgc.core.progress import progress
+from fedgc.core.messages import FedGCError, listing, progress, quoted
 from fedgc.reading import limits
 from fedgc.reading.formats.cells import CellKind, kind_of
 from fedgc.reading.formats.layout import HEAD_ROWS
 from fedgc.reading.formats.rows import as_text, table_from_rows
 from fedgc.reading.formats.table import Table
 from fedgc.reading.names import required, selected
-from fedgc.reading.notes import DataSource, listing, quoted
+from fedgc.reading.notes import DataSource
 
 _PIECE_BYTES = 4_000_000
 _ERROR_AS_TEXT = b' t="e"', b' t="str"'

@@ -9,19 +9,17 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from fedgc.core.figures.panels import (
+from fedgc.core.plotting import (
+    CONSISTENT_LINE,
+    FEDGC_LINE,
+    GUIDE_LINE,
     block_name,
     draw_zero_guess,
+    label_log_axis,
     label_panel,
     mark_shifts,
     panel_page,
     shift_legend,
-)
-from fedgc.core.figures.style import (
-    CONSISTENT_LINE,
-    FEDGC_LINE,
-    GUIDE_LINE,
-    label_log_axis,
     use_quick_fonts,
 )
 from fedgc.study.consistent.benchmark import GIVEN

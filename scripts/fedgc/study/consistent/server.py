@@ -7,7 +7,7 @@ from scipy.linalg import eigh
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.compiled import compiled
-from fedgc.core.lagged_moments import whitening
+from fedgc.core.regression import whitening
 from fedgc.study.consistent.client import SentStates
 from fedgc.study.consistent.regions import RowFit
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.arrays import Indices, Mask, Matrix, rows_with_a_past
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.study.consistent.benchmark import Benchmark, convergence_rows
 from fedgc.study.consistent.client import SentStates, instant_states
 from fedgc.study.consistent.regions import RowFit, unbiased_blocks

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from fedgc.core.figures.style import GUIDE_LINE, level_text, line_style, new_figure
+from fedgc.core.plotting import GUIDE_LINE, level_text, line_style, new_figure
 
 _FILTERS = {
     "linear": "linear Kalman filter",

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.arrays import Matrix
-from fedgc.core.privacy.accounting import PrivacyBudget
-from fedgc.core.privacy.mechanism import Noise, release_rows
+from fedgc.core.privacy import Noise, PrivacyBudget, release_rows
 from fedgc.simulation.plants import random_plant, simulate
 from fedgc.study.identification.identify import IdentificationSettings, identify
 from fedgc.study.identification.kalman import client_states

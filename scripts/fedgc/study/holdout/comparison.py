@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector, block_slices
-from fedgc.core.errors import FedGCError
-from fedgc.core.progress import progress
+from fedgc.core.messages import FedGCError, progress
 from fedgc.study.holdout.gaussian import empirical_risk
 from fedgc.study.holdout.intervals import Estimate, mean_estimate
 from fedgc.study.holdout.trained import alone, check_converged, trained_mean

@@ -7,8 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from fedgc.core.figures.comparisons import curves_of, log_x_axis, shared_legend
-from fedgc.core.figures.style import literal, new_figure
+from fedgc.core.plotting import curves_of, literal, log_x_axis, new_figure, shared_legend
 
 _METHODS = {
     "independent records": "mean over independent records",

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.study.training.problem import ClientProblem
 
 

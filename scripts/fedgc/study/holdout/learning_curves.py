@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedgc.core.progress import progress
+from fedgc.core.messages import progress
 from fedgc.study.holdout.gaussian import (
     Gaussian,
     Risk,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, spectral_radius
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 
 # A risk over fewer would be mostly noise. It is also the learning curves' first size.
 FEWEST_SAMPLES = 16

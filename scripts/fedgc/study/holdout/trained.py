@@ -11,7 +11,7 @@ import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.compiled import compiled
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.study.holdout.gaussian import Gaussian, rotated
 from fedgc.study.training.descent import train
 from fedgc.study.training.problem import ClientProblem, Rates

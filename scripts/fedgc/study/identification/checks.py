@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fedgc.core.arrays import Matrix, spectral_radius
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.study.identification.model import Model
 
 # Relative to a matrix's largest entry: what rounding may leave of a zero.

@@ -9,13 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fedgc.core.arrays import Matrix, block_slices
-from fedgc.core.figures.style import (
-    label_log_axis,
-    line_style,
-    literal,
-    new_figure,
-    use_quick_fonts,
-)
+from fedgc.core.plotting import label_log_axis, line_style, literal, new_figure, use_quick_fonts
 from fedgc.study.identification.model import Model
 
 _SPECTRA = {

@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 
 from fedgc.core.arrays import Matrix, Vector, block_slices, spectral_radius
 from fedgc.core.defaults import default
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.reading.record import Record
 from fedgc.study.identification.blocks import Blocks, block_diagonalise
 from fedgc.study.identification.model import Model, fit_model

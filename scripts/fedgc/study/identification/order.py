@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedgc.core.arrays import Matrix, Vector
-from fedgc.core.lagged_moments import bartlett_test, whitening
+from fedgc.core.regression import bartlett_test, whitening
 from fedgc.study.identification.subspace import window_covariance
 
 # Strict, since a state that is only noise would go to some process and spoil its blocks.

@@ -10,7 +10,7 @@ from scipy.linalg import block_diag, polar, solve_discrete_lyapunov
 
 from fedgc.core.arrays import Matrix, spectral_radius
 from fedgc.core.compiled import linear_recursion
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.reading.record import Record
 from fedgc.study.identification.checks import check_stable, checked_model
 from fedgc.study.identification.model import Model

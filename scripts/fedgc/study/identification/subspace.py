@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedgc.core.arrays import Matrix, Vector, column_signs
-from fedgc.core.errors import FedGCError
-from fedgc.core.lagged_moments import embedding_moments, whitening
+from fedgc.core.messages import FedGCError
+from fedgc.core.regression import embedding_moments, whitening
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from fedgc.core.figures.panels import (
+from fedgc.core.plotting import (
+    GUIDE_LINE,
     block_name,
     draw_zero_guess,
+    label_log_axis,
     label_panel,
+    line_style,
     mark_shifts,
     panel_page,
     shift_legend,
 )
-from fedgc.core.figures.style import GUIDE_LINE, label_log_axis, line_style
 from fedgc.study.uncertainty.block_grids import level_legend
 
 Panel = tuple[str, str, str]

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.arrays import Indices, Matrix, block_slices
-from fedgc.core.progress import progress
+from fedgc.core.messages import progress
 from fedgc.study.identification.model import Model
 from fedgc.study.sweep_names import SWEEPS
 from fedgc.study.training.problem import ClientProblem, log_spaced_rounds, reference_row

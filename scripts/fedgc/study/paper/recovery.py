@@ -11,16 +11,16 @@ from matplotlib.figure import Figure
 
 from fedgc.core.arrays import Matrix
 from fedgc.core.defaults import as_keywords
-from fedgc.core.figures.comparisons import shared_legend
-from fedgc.core.figures.style import (
+from fedgc.core.messages import progress
+from fedgc.core.plotting import (
     COLOURS,
     CONSISTENT_LINE,
     FEDGC_LINE,
     GUIDE_LINE,
     level_text,
     new_figure,
+    shared_legend,
 )
-from fedgc.core.progress import progress
 from fedgc.study.consistent.client import instant_states
 from fedgc.study.consistent.server import fit_row
 from fedgc.study.paper.plant import Setting, fan_out

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.linalg import solve_discrete_lyapunov
 
 from fedgc.core.arrays import Matrix
-from fedgc.core.progress import progress
+from fedgc.core.messages import progress
 from fedgc.study.identification.kalman import filter_states, kalman_gain
 from fedgc.study.paper.claims import CODE, CONSTRUCTION, PAPER, SAME, Claim, factor
 from fedgc.study.training.descent import train

@@ -7,8 +7,7 @@ messages. Each message is therefore charged in full, which protects the process'
 import math
 from dataclasses import dataclass
 
-from fedgc.core.privacy.accounting import PrivacyBudget, noise_multiplier
-from fedgc.core.privacy.mechanism import GaussianMechanism
+from fedgc.core.privacy import GaussianMechanism, PrivacyBudget, noise_multiplier
 
 
 @dataclass(frozen=True)

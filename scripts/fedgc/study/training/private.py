@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, block_slices
-from fedgc.core.privacy.mechanism import GaussianMechanism, Noise, system_noise
+from fedgc.core.privacy import GaussianMechanism, Noise, system_noise
 from fedgc.study.training.descent import PrivateLine, train
 from fedgc.study.training.privacy_channels import Channels
 from fedgc.study.training.problem import ClientProblem, MessageNoise, Parameters, Rates

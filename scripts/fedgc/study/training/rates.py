@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fedgc.core.arrays import Matrix, Vector
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.study.training.problem import ClientProblem, Rates
 
 # Gaussian samples stay well below this ratio, so only a rare event gives the warning.

@@ -8,8 +8,16 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from fedgc.core.figures.panels import block_name, draw_zero_guess, label_panel, panel_page
-from fedgc.core.figures.style import GUIDE_LINE, label_log_axis, level_text, line_style
+from fedgc.core.plotting import (
+    GUIDE_LINE,
+    block_name,
+    draw_zero_guess,
+    label_log_axis,
+    label_panel,
+    level_text,
+    line_style,
+    panel_page,
+)
 from fedgc.study.sweep_names import SWEEP_NAMES, SWEEP_SYMBOLS
 from fedgc.study.uncertainty.windows import window_errors
 

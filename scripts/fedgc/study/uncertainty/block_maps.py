@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from fedgc.core.figures.style import GUIDE_LINE, label_log_axis, line_style, literal, new_figure
+from fedgc.core.plotting import GUIDE_LINE, label_log_axis, line_style, literal, new_figure
 from fedgc.study.uncertainty.block_grids import AVERAGED, level_legend, sweep_title
 from fedgc.study.uncertainty.windows import window_errors
 

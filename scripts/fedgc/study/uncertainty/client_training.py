@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.arrays import Indices
-from fedgc.core.privacy.accounting import PrivacyBudget
+from fedgc.core.privacy import PrivacyBudget
 from fedgc.study.identification.model import Model
 from fedgc.study.training.descent import train
 from fedgc.study.training.privacy_channels import fedgc_channels

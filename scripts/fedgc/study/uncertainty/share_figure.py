@@ -7,8 +7,15 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from fedgc.core.figures.panels import block_name, label_panel, mark_shifts, panel_page, shift_legend
-from fedgc.core.figures.style import line_style, use_quick_fonts
+from fedgc.core.plotting import (
+    block_name,
+    label_panel,
+    line_style,
+    mark_shifts,
+    panel_page,
+    shift_legend,
+    use_quick_fonts,
+)
 from fedgc.study.sweep_names import SWEEP_NAMES
 from fedgc.study.uncertainty.block_grids import level_label
 

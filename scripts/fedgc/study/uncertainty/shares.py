@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from fedgc.core.arrays import Indices
-from fedgc.core.progress import progress
+from fedgc.core.messages import progress
 from fedgc.study.training.problem import ClientProblem, MessageNoise, Rates
 from fedgc.study.uncertainty.propagation import propagate
 from fedgc.study.uncertainty.sources import Moments, Variances

@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from fedgc.core.figures.style import use_quick_fonts
+from fedgc.core.plotting import use_quick_fonts
 from fedgc.study.uncertainty.block_grids import covariance_figure, error_figure
 from fedgc.study.uncertainty.block_maps import covariance_map, error_map
 

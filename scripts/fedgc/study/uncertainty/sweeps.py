@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fedgc.core.arrays import Indices, Matrix
-from fedgc.core.progress import progress
+from fedgc.core.messages import progress
 from fedgc.study.training.problem import ClientProblem, MessageNoise, Rates
 from fedgc.study.uncertainty.propagation import propagate
 from fedgc.study.uncertainty.sources import Moments, Variances

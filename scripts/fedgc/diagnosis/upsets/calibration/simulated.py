@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedgc.core.progress import progress
+from fedgc.core.messages import progress
 from fedgc.diagnosis.upsets.calibration.methods import METHODS
 from fedgc.links.frames import record_of_frames
 from fedgc.simulation.upsets import FAULTS, Upset, upset

@@ -7,11 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Matrix, usual_gap
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError, listing
+from fedgc.core.time_axis import united
 from fedgc.diagnosis.upsets.evidence import LEADING, Notice, SiteScores, latest_of
 from fedgc.diagnosis.upsets.server.model import ServerNormal
-from fedgc.diagnosis.upsets.stamps import united
-from fedgc.reading.notes import listing
 
 _BY_ROW = ("known", "score", "news", "leading", "leading_scores", "innovations")
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Matrix
+from fedgc.core.messages import listing
 from fedgc.diagnosis.upsets.evidence import Notice, latest_of
 from fedgc.diagnosis.upsets.server.blame import LEAD_IN
 from fedgc.diagnosis.upsets.server.events import Event
@@ -16,7 +17,6 @@ from fedgc.diagnosis.upsets.server.model import ServerNormal
 from fedgc.diagnosis.upsets.server.spread import WINDOW_ENDS
 from fedgc.diagnosis.upsets.server.threshold import rate_warnings
 from fedgc.diagnosis.upsets.settings import DiagnoseSettings
-from fedgc.reading.notes import listing
 
 # An onset looks this far ahead, so the last rows are judged again when more have come.
 _UNSETTLED_ROWS = 2 * OPENING_ROWS

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedgc.core.archives import require
 from fedgc.core.arrays import Matrix, Vector
+from fedgc.core.codec import require
+from fedgc.core.time_axis import align
 from fedgc.diagnosis.upsets.evidence import STEP_SIZES, SiteScores, Watch, numbers_one_of
 from fedgc.diagnosis.upsets.server.spread import WINDOW_ENDS, Spread, fit_spread
 from fedgc.diagnosis.upsets.server.threshold import (
@@ -16,7 +17,6 @@ from fedgc.diagnosis.upsets.server.threshold import (
     steady_threshold,
     threshold,
 )
-from fedgc.links.server.alignment import align
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from fedgc.core.arrays import Indices, Matrix
-from fedgc.diagnosis.upsets.lag_windows import chunks, past_windows, window_widths
+from fedgc.core.regression import chunks, past_windows, window_widths
 
 # Innovations are white, so they need narrower lag windows than readings do.
 WINDOW_ENDS = np.array([1, 2, 3, 4, 6, 8, 10, 13, 17, 24, 36])

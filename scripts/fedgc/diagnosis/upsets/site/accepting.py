@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.diagnosis.upsets.later import Later
 from fedgc.diagnosis.upsets.site import channels
 from fedgc.diagnosis.upsets.site.channels import Channel

@@ -6,9 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Mask, Matrix, steps_between, usual_gap
-from fedgc.core.errors import FedGCError
-from fedgc.diagnosis.upsets.detection import runs_in
+from fedgc.core.arrays import Indices, Mask, Matrix, runs_in, steps_between, usual_gap
+from fedgc.core.messages import FedGCError, listing
 from fedgc.diagnosis.upsets.evidence import Notice, SiteScores
 from fedgc.diagnosis.upsets.later import INPUTS, Later
 from fedgc.diagnosis.upsets.site import channels, format_2, notices
@@ -20,7 +19,6 @@ from fedgc.diagnosis.upsets.site.model import SiteNormal, varying_ones
 from fedgc.diagnosis.upsets.site.reporting import Scored, culprits, evidence_of, shared_innovations
 from fedgc.diagnosis.upsets.site.room import with_room
 from fedgc.diagnosis.upsets.site.scoring import is_returning, raw_scores
-from fedgc.reading.notes import listing
 
 # Of tags times rows in one piece, which bounds the memory.
 _CELLS = 100_000

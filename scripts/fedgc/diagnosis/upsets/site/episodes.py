@@ -8,9 +8,8 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
-from fedgc.core.arrays import Indices, Mask, Vector
-from fedgc.core.lagged_moments import block_edges
-from fedgc.diagnosis.upsets.detection import runs_in
+from fedgc.core.arrays import Indices, Mask, Vector, runs_in
+from fedgc.core.regression import block_edges
 from fedgc.diagnosis.upsets.site.freezing import HELD_ROWS, repeats
 from fedgc.diagnosis.upsets.site.limits import STRETCHES
 from fedgc.diagnosis.upsets.site.ranks import quantile

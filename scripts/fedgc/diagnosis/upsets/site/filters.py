@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Matrix
-from fedgc.diagnosis.upsets.lag_windows import chunks, past_windows, window_widths
+from fedgc.core.regression import chunks, past_windows, window_widths
 
 # A longer past would lengthen the rows that count for less after every break.
 _WINDOW_ENDS = np.array([1, 2, 3, 4, 6, 9, 14, 24])

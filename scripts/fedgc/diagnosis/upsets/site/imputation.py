@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedgc.core.arrays import Mask, Matrix, Vector
-from fedgc.diagnosis.upsets.lag_windows import chunks
+from fedgc.core.regression import chunks
 
 # It only ends the search: no sensor resolves more.
 MOST_DECIMALS = 12

@@ -7,7 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector
-from fedgc.core.lagged_moments import block_edges, rows_since_break
+from fedgc.core.regression import block_edges, rows_since_break
+from fedgc.core.time_axis import SegmentClock, stamps_of
 from fedgc.diagnosis.upsets.evidence import STEP_SIZES, Episode, SiteScores, Watch
 from fedgc.diagnosis.upsets.site import channels
 from fedgc.diagnosis.upsets.site.adapting import scores_from_rest
@@ -38,8 +39,6 @@ from fedgc.diagnosis.upsets.site.ranks import quantile
 from fedgc.diagnosis.upsets.site.reporting import Scored, evidence_of, shared_innovations
 from fedgc.diagnosis.upsets.site.scoring import in_deviations
 from fedgc.diagnosis.upsets.site.sensitivity import reached_scores
-from fedgc.diagnosis.upsets.stamps import stamps_of
-from fedgc.links.message import SegmentClock
 from fedgc.links.settings import MOST_SERIES, EdgeSettings
 from fedgc.reading.record import Record
 

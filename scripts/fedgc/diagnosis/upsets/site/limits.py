@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgc.core.arrays import Matrix, Vector
-from fedgc.core.lagged_moments import block_edges
+from fedgc.core.regression import block_edges
 from fedgc.diagnosis.upsets.evidence import STEADY_TAIL
 from fedgc.diagnosis.upsets.site.channels import CLIP, LASTING, Channel, Series
 from fedgc.diagnosis.upsets.site.ranks import quantile

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fedgc.core.archives import require
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector
+from fedgc.core.codec import require
 from fedgc.diagnosis.upsets.evidence import numbers_one_of
 from fedgc.diagnosis.upsets.site import format_2
 from fedgc.diagnosis.upsets.site.channels import Channel

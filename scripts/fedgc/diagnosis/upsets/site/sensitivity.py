@@ -3,8 +3,8 @@
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.core.regression import past_windows
 from fedgc.diagnosis.upsets.evidence import STEP_SIZES
-from fedgc.diagnosis.upsets.lag_windows import past_windows
 from fedgc.diagnosis.upsets.site import channels
 from fedgc.diagnosis.upsets.site.adapting import scores_from_rest
 from fedgc.diagnosis.upsets.site.channels import LONG_WINDOW, Series

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from fedgc.core.threads import mapped
+from fedgc.core.messages import mapped
 from fedgc.links.findings import Equation, TagPair
 from fedgc.links.server.evidence import (
     LinkEvidence,

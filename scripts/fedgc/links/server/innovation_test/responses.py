@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.compiled import compiled
-from fedgc.core.lagged_products import lagged_products
+from fedgc.core.regression import lagged_products
 
 # A series and a response.
 Term = tuple[int, int]

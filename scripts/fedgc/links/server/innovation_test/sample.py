@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.core.lagged_moments import TIME_BLOCKS, block_edges
+from fedgc.core.regression import TIME_BLOCKS, block_edges
 from fedgc.links.server.innovation_test.responses import SeriesTerms, Term, Terms
 from fedgc.links.server.innovation_test.selection import Selection
 from fedgc.links.server.innovation_test.stacking import Labels, Stack

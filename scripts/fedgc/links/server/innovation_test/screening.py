@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import chdtri
 
 from fedgc.core.arrays import Indices, Matrix
-from fedgc.core.lagged_products import lagged_products
-from fedgc.core.progress import progress
+from fedgc.core.messages import progress
+from fedgc.core.regression import lagged_products
 from fedgc.links.server.innovation_test.responses import responses_up_to
 from fedgc.links.server.innovation_test.stacking import Stack
 from fedgc.links.settings import FEW_SERIES, MOST_SERIES

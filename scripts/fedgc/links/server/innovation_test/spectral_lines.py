@@ -7,7 +7,7 @@ from scipy import fft
 from scipy.special import gammainccinv
 
 from fedgc.core.arrays import Indices, Matrix
-from fedgc.core.threads import side_by_side
+from fedgc.core.messages import side_by_side
 from fedgc.links.server.innovation_test.stacking import Stack
 
 # A false line takes a little signal from every series, and so lowers every strength.

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector
 from fedgc.core.compiled import compiled
-from fedgc.core.lagged_moments import rows_since_break
-from fedgc.links.message import InnovationMessage, Message, SegmentClock, StateMessage
-from fedgc.links.server.alignment import Aligned
+from fedgc.core.regression import rows_since_break
+from fedgc.core.time_axis import Aligned, SegmentClock
+from fedgc.links.message import InnovationMessage, Message, StateMessage
 from fedgc.links.site.innovation_message import innovation_message
 
 # Each lag widens the search and costs power, and the means reach longer delays anyway. A lag that

@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector
-from fedgc.core.lagged_moments import BLOCKS_T, TIME_BLOCKS
+from fedgc.core.regression import BLOCKS_T, TIME_BLOCKS
 from fedgc.links.server.innovation_test.responses import STRETCH, SeriesTerms, Term
 
 # Two sensors with nearly the same innovation would make their tiny difference count as a third.

@@ -7,10 +7,10 @@ from itertools import chain
 
 import numpy as np
 
-from fedgc.core.threads import mapped
+from fedgc.core.messages import mapped
+from fedgc.core.time_axis import Aligned
 from fedgc.links.findings import Removed
 from fedgc.links.message import Message
-from fedgc.links.server.alignment import Aligned
 from fedgc.links.server.couplings import Errors, couplings_among, judged_stretches
 from fedgc.links.server.evidence import (
     FEWEST_ROWS,

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fedgc.core.arrays import Vector
-from fedgc.core.lagged_moments import REPEATED, residual_weights, whitening
+from fedgc.core.regression import REPEATED, residual_weights, whitening
 from fedgc.links.server.state_test.lagged_states import LaggedStates, Term, corrected_moments
 
 # With fewer, the statistics stray from their χ² distributions.

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Matrix, block_slices
-from fedgc.core.lagged_moments import NEGLIGIBLE, embedding_moments, regress, whitening
+from fedgc.core.regression import NEGLIGIBLE, embedding_moments, regress, whitening
 from fedgc.links.server.state_test.usable_states import UsableStates
 
 # A process and a lag. Lag 0 is the present.

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fedgc.core.arrays import Matrix, spectral_radius
-from fedgc.core.lagged_moments import REPEATED, residual_weights, whitening
+from fedgc.core.regression import REPEATED, residual_weights, whitening
 from fedgc.links.message import StateMessage
 from fedgc.links.server.state_test.lagged_states import LaggedStates, corrected_moments
 from fedgc.links.server.state_test.strength import TargetFit

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fedgc.core.arrays import Matrix
-from fedgc.core.lagged_moments import REPEATED, residual_weights, whitening
+from fedgc.core.regression import REPEATED, residual_weights, whitening
 from fedgc.links.server.robust_score import robust_score
 from fedgc.links.server.state_test.lagged_states import LaggedStates, Term, corrected_moments
 

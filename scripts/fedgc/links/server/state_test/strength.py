@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.core.lagged_moments import BLOCKS_T, NEGLIGIBLE, TIME_BLOCKS, block_edges, regress
+from fedgc.core.regression import BLOCKS_T, NEGLIGIBLE, TIME_BLOCKS, block_edges, regress
 from fedgc.links.server.state_test.lagged_states import LaggedStates, Term, feasible_noise
 
 

@@ -8,11 +8,11 @@ from operator import attrgetter
 import numpy as np
 
 from fedgc.core.arrays import Matrix, Vector
-from fedgc.core.lagged_moments import affordable_lags, residual_weights
-from fedgc.core.threads import mapped
+from fedgc.core.messages import mapped
+from fedgc.core.regression import affordable_lags, residual_weights
+from fedgc.core.time_axis import Aligned
 from fedgc.links.findings import Equation, Removed, TagPair
 from fedgc.links.message import StateMessage
-from fedgc.links.server.alignment import Aligned
 from fedgc.links.server.couplings import Errors, couplings_among, judged_stretches
 from fedgc.links.server.evidence import (
     FEWEST_ROWS,

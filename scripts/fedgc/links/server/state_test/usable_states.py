@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.core.lagged_moments import NEGLIGIBLE, white_innovations, whitening
+from fedgc.core.regression import NEGLIGIBLE, white_innovations, whitening
 from fedgc.links.message import StateMessage
 
 # Two lags predict a sinusoid or a ramp exactly.

@@ -1,6 +1,6 @@
 """Compute and draw the exact errors of the finite systems."""
 
-from fedgc.core.figures.style import save_figure
+from fedgc.core.plotting import save_figure
 from fedgc.core.storage import write_table
 from fedgc.finite.coin_figures import coin_errors_figure, coin_terms_figure, triangle_figure
 from fedgc.finite.coins import coin_table

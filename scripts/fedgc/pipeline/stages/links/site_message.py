@@ -1,6 +1,6 @@
 """A site's job: read one process's columns, and write its message."""
 
-from fedgc.core.privacy.accounting import budget_of
+from fedgc.core.privacy import budget_of
 from fedgc.diagnosis.sending import message_of, with_reconstruction
 from fedgc.links.message_file import save_message
 from fedgc.links.settings import EdgeSettings

@@ -3,7 +3,7 @@
 import logging
 import os
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.pipeline.stages.job import Job
 from fedgc.reading.download import download
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.core.storage import replacing, write_arrays
 from fedgc.pipeline.stages.job import Job
 from fedgc.simulation.plants import random_plant, simulate, upset_response

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.arrays import Matrix
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.core.storage import replacing, write_arrays, write_json
 from fedgc.pipeline.settings.system_file import read_system
 from fedgc.pipeline.stages.job import Job

@@ -1,6 +1,6 @@
 """Draw the studies of privacy, nonlinear filters and forgetting."""
 
-from fedgc.core.figures.style import save_figure
+from fedgc.core.plotting import save_figure
 from fedgc.core.storage import read_table
 from fedgc.pipeline.stages.job import Job
 from fedgc.study.extensions.figures import forgetting_figure, nonlinear_figure, privacy_figure

@@ -1,6 +1,6 @@
 """Draw the singular values, and C before and after thresholding."""
 
-from fedgc.core.figures.style import dataset_title, save_figure
+from fedgc.core.plotting import dataset_title, save_figure
 from fedgc.core.storage import read_arrays, read_json, write_table
 from fedgc.pipeline.stages.job import Job
 from fedgc.study.identification.figures import (

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from fedgc.core.figures.style import dataset_title, save_figure
+from fedgc.core.plotting import dataset_title, save_figure
 from fedgc.core.storage import write_table
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.study.loading import load_shifts

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fedgc.core.arrays import rows_with_a_past
-from fedgc.core.privacy.accounting import PrivacyBudget, noise_multiplier, total_epsilon
+from fedgc.core.privacy import PrivacyBudget, noise_multiplier, total_epsilon
 from fedgc.core.storage import read_arrays, write_arrays, write_json
 from fedgc.links.site.privacy_charge import NOT_COVERED, cost_of_holds, longest_reach
 from fedgc.pipeline.stages.job import Job

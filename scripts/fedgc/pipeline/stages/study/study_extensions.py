@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedgc.core.progress import progress
+from fedgc.core.messages import progress
 from fedgc.core.storage import write_table
 from fedgc.pipeline.stages.job import Job
 from fedgc.study.extensions.forgetting import forgetting_study

@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from fedgc.core.privacy.accounting import budget_of
+from fedgc.core.privacy import budget_of
 from fedgc.core.storage import read_arrays, replacing, write_arrays
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all

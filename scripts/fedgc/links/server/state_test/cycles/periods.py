@@ -5,7 +5,7 @@ from scipy import fft
 from scipy.special import gammainccinv, ndtri
 
 from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.core.lagged_moments import NEGLIGIBLE
+from fedgc.core.regression import NEGLIGIBLE
 
 # Strict, since the search is repeated, and a false pattern is taken out of every process.
 FALSE_ALARM = 1e-3

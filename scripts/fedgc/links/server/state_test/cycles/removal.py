@@ -7,12 +7,7 @@ import numpy as np
 from scipy.special import gammainccinv
 
 from fedgc.core.arrays import Indices, Matrix, block_slices
-from fedgc.core.lagged_moments import (
-    NEGLIGIBLE,
-    embedding_moments,
-    residual_weights,
-    white_innovations,
-)
+from fedgc.core.regression import NEGLIGIBLE, embedding_moments, residual_weights, white_innovations
 from fedgc.links.server.state_test.cycles.patterns import Patterns, without_patterns
 from fedgc.links.server.state_test.cycles.periods import (
     FALSE_ALARM,

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from fedgc.core.progress import progress
+from fedgc.core.messages import progress
 from fedgc.core.storage import write_json
 from fedgc.links.calibration.methods import FEDGC
 from fedgc.links.calibration.simulated import cases_of, measure_accuracy, measure_case

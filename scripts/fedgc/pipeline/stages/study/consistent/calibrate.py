@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from fedgc.core.progress import progress
+from fedgc.core.messages import progress
 from fedgc.core.storage import write_table
 from fedgc.pipeline.stages.job import Job
 from fedgc.study.consistent.calibration import FEW_SENSORS, MANY_SENSORS, measure_plant

@@ -1,6 +1,6 @@
 """Draw a data set's generalisation errors and their terms."""
 
-from fedgc.core.figures.style import dataset_title, save_figure
+from fedgc.core.plotting import dataset_title, save_figure
 from fedgc.core.storage import read_table
 from fedgc.pipeline.stages.job import Job
 from fedgc.study.holdout.figures import errors_figure, terms_figure

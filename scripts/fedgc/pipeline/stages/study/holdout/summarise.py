@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, rows_with_a_past
-from fedgc.core.errors import FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.core.storage import read_arrays, write_json
 from fedgc.pipeline.stages.job import Job
 from fedgc.reading.record import Record, load_record

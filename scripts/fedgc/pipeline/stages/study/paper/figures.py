@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from fedgc.core.figures.style import save_figure
-from fedgc.core.progress import progress
+from fedgc.core.messages import progress
+from fedgc.core.plotting import save_figure
 from fedgc.core.storage import write_table
 from fedgc.pipeline.planning.paper import figures_of
 from fedgc.pipeline.stages.job import Job

@@ -1,6 +1,6 @@
 """Measure and draw FedGC's error against process noise."""
 
-from fedgc.core.figures.style import save_figure
+from fedgc.core.plotting import save_figure
 from fedgc.core.storage import write_table
 from fedgc.pipeline.stages.job import Job
 from fedgc.study.paper.plant import Setting

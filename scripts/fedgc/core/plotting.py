@@ -1,14 +1,23 @@
-"""The look that all figures share, and saving them so that reruns give the same bytes."""
+"""The look that all figures share, and saving them so that reruns give the same bytes.
+
+Panels that set a client's federated training beside its training alone.
+
+A page of small panels by round, with one legend below.
+"""
 
 import io
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator, NullLocator
 
@@ -112,3 +121,98 @@ def save_figure(figure: Figure, paths: Iterable[Path], dpi: int) -> None:
             figure.savefig(partial, dpi=dpi, metadata=_UNDATED.get(path.suffix))
         # Laying out costs as much as drawing, and once is enough.
         figure.set_layout_engine("none")
+
+
+TRAININGS = ("federated", "alone")
+
+
+def curves_of(
+    table: pd.DataFrame, sweep: str
+) -> Iterator[tuple[str, dict[str, Any], pd.DataFrame]]:
+    """One client's sweep when federated and when alone, each with its line style."""
+    for number, training in enumerate(TRAININGS):
+        chosen = (table["sweep"] == sweep) & (table["training"] == training)
+        yield training, line_style(3 * number) | {"linestyle": ("-", "--")[number]}, table[chosen]
+
+
+def log_x_axis(axes: Axes) -> None:
+    """Plain numbers, and no minor ticks, whose labels collide on a short axis."""
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_locator(NullLocator())
+
+
+def shared_legend(figure: Figure, title: str | None = None) -> None:
+    """The first panel's legend, under the whole figure."""
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), title=title)
+
+
+_PANEL_WIDTH, _PANEL_HEIGHT = 3.0, 2.3
+_NARROWEST = 8.0
+_SHIFT_LINE: dict[str, Any] = {"color": "0.55", "linewidth": 0.6, "linestyle": ":", "zorder": 0}
+
+
+def panel_page(
+    places: Sequence[int],
+    columns: int,
+    legend: Sequence[Artist],
+    title: str = "",
+    legend_columns: int = 4,
+) -> tuple[Figure, list[Axes]]:
+    """A panel at each of the `places`, which count along the rows.
+
+    Margins are fixed in inches: automatic layout would double the time that a page takes.
+    """
+    rows = max(places) // columns + 1
+    above = 0.55 + 0.2 * len(title.splitlines()) if title else 0.35
+    below = 0.65 + 0.2 * math.ceil(len(legend) / legend_columns)
+    width = max(columns * _PANEL_WIDTH + 0.3, _NARROWEST)
+    height = rows * _PANEL_HEIGHT - 0.6 + above + below
+    figure = new_figure(width, height, layout=None)
+    margins = {"left": 1.05 / width, "right": 1 - 0.2 / width, "bottom": below / height}
+    grid = figure.add_gridspec(
+        rows, columns, top=1 - above / height, wspace=0.4, hspace=0.5, **margins
+    )
+    panels = [figure.add_subplot(grid[index], xscale="log") for index in places]
+    figure.suptitle(title, y=1 - 0.1 / height, fontsize=11, wrap=True)
+    # matplotlib fills a legend by columns, and it is read by rows.
+    by_rows = [key for column in range(legend_columns) for key in legend[column::legend_columns]]
+    figure.legend(handles=by_rows, loc="lower center", ncols=legend_columns)
+    return figure, panels
+
+
+def label_panel(axes: Axes, title: str, quantity: str) -> None:
+    """Call it after drawing. Given positions spare matplotlib from measuring every tick label."""
+    axes.set_title(title, y=1)
+    axes.set(xlabel="round", ylabel=quantity)
+    axes.xaxis.set_label_coords(0.5, -0.19)
+    axes.yaxis.set_label_coords(-0.23, 0.5)
+    label_log_axis(axes.xaxis)
+
+
+def draw_zero_guess(axes: Axes, norm: float) -> None:
+    """The error of guessing zero, which a log axis cannot show where there is no link."""
+    if norm:
+        axes.axhline(norm, **GUIDE_LINE)
+    else:
+        low, high = axes.get_ylim()
+        axes.set_ylim(bottom=low * (low / high) ** 0.08)
+        note = "no link: guessing zero is exact"
+        axes.text(0.03, 0.03, note, transform=axes.transAxes, color="0.4", size=7)
+
+
+def mark_shifts(axes: Axes, shifts: Sequence[int]) -> None:
+    """A line at each round in which the data's mean shifts."""
+    axes.vlines(shifts, 0, 1, transform=axes.get_xaxis_transform(), **_SHIFT_LINE)
+
+
+def shift_legend(shifts: Sequence[int]) -> list[Line2D]:
+    return [Line2D([], [], label="the mean shifts", **_SHIFT_LINE)] if shifts else []
+
+
+def block_name(source: str, target: str) -> str:
+    """A link, or the client alone where the quantity is its own."""
+    if source == target:
+        return literal(target, 28)
+    return f"{literal(source, 16)} → {literal(target, 16)}"

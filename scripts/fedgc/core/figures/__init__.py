@@ -1,1 +1,0 @@
-"""What all figures share. Each figure itself lives beside its subject."""

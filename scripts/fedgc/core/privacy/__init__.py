@@ -1,1 +1,0 @@
-"""Differential privacy: clipping, the Gaussian mechanism and its accounting."""
