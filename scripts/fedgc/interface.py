@@ -10,15 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fedgc.core.defaults import as_keywords
 from fedgc.core.messages import FedGCError, did_you_mean, mapped, threads, warn_of
 from fedgc.links.federation import find_links
 from fedgc.links.frames import Given, record_of_frames
 from fedgc.links.indexes import period_in
 from fedgc.links.inputs import with_inputs
-from fedgc.links.settings import EdgeSettings
 from fedgc.links.tables import edge_table
 from fedgc.reading.record import Record
+from fedgc.settings import EdgeSettings, as_keywords
 
 if TYPE_CHECKING:
     from fedgc.diagnosis.plant import Plant
@@ -104,9 +103,8 @@ def read(
     """
     from fedgc.diagnosis.upsets.later_files import FilesRead
     from fedgc.pipeline.planning.sources import matching_files
-    from fedgc.pipeline.settings.validation import validated
     from fedgc.reading.reader import read_record
-    from fedgc.reading.settings import ReadingSettings
+    from fedgc.settings import ReadingSettings, validated
 
     def paths(given: File | Sequence[File]) -> list[str]:
         listed = [given] if isinstance(given, str | os.PathLike) else given

@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.arrays import Matrix, rows_with_a_past
-from fedgc.core.defaults import as_keywords, section_defaults
 from fedgc.core.messages import FedGCError, did_you_mean, listing, warn_of
 from fedgc.core.plotting import dataset_title
 from fedgc.interface import Readings
 from fedgc.links.frames import as_table, record_of_frames
-from fedgc.pipeline.settings.validation import validated
 from fedgc.reading.limits import FEWEST_ROWS
 from fedgc.reading.record import Record
+from fedgc.settings import as_keywords, section_defaults, validated
 from fedgc.study.identification.identify import IdentificationSettings, identify_record
 from fedgc.study.identification.state_space import StateSpace
 from fedgc.study.whole_training import Training, train_all

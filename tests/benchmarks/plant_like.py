@@ -14,8 +14,8 @@ from scipy.signal import lfilter
 
 import fedgc
 from fedgc.links.frames import record_of_frames
-from fedgc.links.settings import EdgeSettings
 from fedgc.links.site.sending import site_message
+from fedgc.settings import EdgeSettings
 from fedgc.simulation.families import FAMILIES, with_oscillation
 from fedgc.simulation.loops import Kind, loop_plant
 from fedgc.simulation.networks import Case, random_network, record_of

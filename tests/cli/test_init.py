@@ -10,10 +10,9 @@ import pytest
 import yaml
 
 from fedgc.cli.main import main
-from fedgc.core.defaults import as_keywords, read_yaml
 from fedgc.pipeline.settings.datasets import resolve
 from fedgc.reading.reader import read_record
-from fedgc.reading.settings import ReadingSettings
+from fedgc.settings import ReadingSettings, as_keywords, read_yaml
 from support import swat
 from support.exports import NAMES, START, plant_lines, plant_values, times, write_lines
 from support.workflow import snakemake

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from fedgc.core.locations import PACKAGE
 from fedgc.core.messages import FedGCError
 from fedgc.core.privacy import (
     PrivacyBudget,
@@ -17,6 +16,7 @@ from fedgc.core.privacy import (
     total_epsilon,
 )
 from fedgc.pipeline.settings.datasets import resolve
+from fedgc.settings import PACKAGE
 
 
 def delta_by_definition(shift, epsilon):

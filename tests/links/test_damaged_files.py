@@ -10,8 +10,8 @@ from fedgc.diagnosis.dynamics import TABLES
 from fedgc.diagnosis.fitting import plant_of_messages
 from fedgc.links.frames import record_of_frames
 from fedgc.links.message_file import load_message, save_message
-from fedgc.links.settings import EdgeSettings
 from fedgc.links.site.sending import site_message
+from fedgc.settings import EdgeSettings
 from support.networks import chain
 
 ODD_VALUES = [None, -1, 0, 10**30, 1e308, "x", "\ud800", [], [[[]]], {}, True]

@@ -15,11 +15,11 @@ from fedgc.links.server.state_test.cycles.patterns import Patterns, without_patt
 from fedgc.links.server.state_test.cycles.removal import remove_shared_patterns
 from fedgc.links.server.state_test.score_test import robust_test, score_test
 from fedgc.links.server.state_test.testing import lagged_states
-from fedgc.links.settings import EdgeSettings
 from fedgc.links.site.factor_analysis import fit_factors
 from fedgc.links.site.sending import site_message
 from fedgc.links.site.state_message import with_privacy
 from fedgc.reading.record import Record
+from fedgc.settings import EdgeSettings
 from support.networks import chain, drifting
 
 

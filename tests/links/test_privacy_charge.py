@@ -14,7 +14,7 @@ from fedgc.core.storage import read_json
 from fedgc.links.message_file import load_message
 from fedgc.links.site.privacy_charge import longest_reach
 from fedgc.reading.reader import read_record
-from fedgc.reading.settings import ReadingSettings
+from fedgc.settings import ReadingSettings
 from support.workflow import snakemake
 
 ROWS, CHANGED = 6000, 3000

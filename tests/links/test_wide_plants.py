@@ -11,8 +11,8 @@ from fedgc.links.frames import record_of_frames
 from fedgc.links.message import InnovationMessage
 from fedgc.links.message_file import load_message, save_message
 from fedgc.links.server.conclusions import conclude
-from fedgc.links.settings import EdgeSettings
 from fedgc.links.site.sending import site_message
+from fedgc.settings import EdgeSettings
 from support.networks import chain, links, wide_chain
 
 

@@ -7,12 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedgc.core.defaults import read_yaml
-from fedgc.core.locations import PROJECT, WORKFLOW
 from fedgc.core.messages import FedGCError
 from fedgc.pipeline.settings.datasets import resolve
-from fedgc.pipeline.settings.schema import config_schema, defaults
-from fedgc.reading.settings import ReadingSettings
+from fedgc.settings import PROJECT, WORKFLOW, ReadingSettings, config_schema, defaults, read_yaml
 from support import swat
 from support.exports import assert_holds, in_file_units, plant_lines, read, times, write_lines
 from support.shared_data import HAI_EXTRACT, shared_file

@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedgc.core.defaults import as_keywords
 from fedgc.pipeline.settings.datasets import resolve
-from fedgc.reading.settings import ReadingSettings
 from fedgc.reading.spare_inputs import read_with_spare_inputs
+from fedgc.settings import ReadingSettings, as_keywords
 
 P4 = ["P4_a", "P4_b"]
 TABLE = pd.DataFrame(

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import fedgc
-from fedgc.core.locations import OVERWRITTEN
 from fedgc.core.storage import write_text
 from fedgc.diagnosis.outputs import write_events, write_links, write_scores
+from fedgc.settings import OVERWRITTEN
 from support.upsets import TAGS, chain, write
 from support.workflow import snakemake, snakemake_command, stalled
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.signal import lfilter
 
 from fedgc.reading.reader import read_record
-from fedgc.reading.settings import ReadingSettings
+from fedgc.settings import ReadingSettings
 from support.swat import write_workbook
 
 PROCESSES = {"boiler": ["boiler_*"], "turbine": ["turbine_*"]}

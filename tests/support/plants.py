@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedgc.reading.reader import read_record
-from fedgc.reading.settings import ReadingSettings
+from fedgc.settings import ReadingSettings
 from fedgc.simulation.plants import random_plant, simulate
 from fedgc.study.identification.identify import IdentificationSettings, identify
 from fedgc.study.identification.kalman import client_states

@@ -7,8 +7,7 @@ import textwrap
 
 import yaml
 
-from fedgc.core.locations import PROJECT
-from fedgc.pipeline.settings.schema import config_schema
+from fedgc.settings import PROJECT, config_schema
 
 TABLES_START = "## Every setting\n"
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from fedgc.core.locations import PACKAGE
 from fedgc.pipeline.forking.stand_in import ADDRESS_VARIABLE
+from fedgc.settings import PACKAGE
 
 LAUNCHER = str(PACKAGE / "pipeline/launch.py")
 OWNER = f"""

@@ -22,9 +22,9 @@ LIBRARY = Path(str(workflow.current_basedir)).resolve().parents[1] / "scripts"
 if (LIBRARY / "fedgc").is_dir():
     sys.path.insert(0, str(LIBRARY))
 
-from fedgc.core.defaults import check_yaml
+from fedgc.settings import check_yaml
 from fedgc.core.messages import FedGCError
-from fedgc.core.locations import OVERWRITTEN, PACKAGE, PROJECT, WORKFLOW
+from fedgc.settings import OVERWRITTEN, PACKAGE, PROJECT, WORKFLOW
 from fedgc.pipeline.planning.fingerprints import content_digest
 from fedgc.pipeline.planning.jobs import describe_job, files_by_role
 from fedgc.pipeline.planning.sources import expanded, no_later_rows, sources_of

@@ -28,16 +28,15 @@ from fedgc.diagnosis.upsets import files
 from fedgc.diagnosis.upsets.evidence import SiteScores
 from fedgc.diagnosis.upsets.normal import Normal
 from fedgc.diagnosis.upsets.server.gathering import gather
-from fedgc.diagnosis.upsets.settings import DiagnoseSettings
 from fedgc.diagnosis.upsets.site.model import SiteNormal
 from fedgc.links.display.wording import headline, ranked, verdict
 from fedgc.links.message import Message
 from fedgc.links.message_file import load_message
 from fedgc.links.sealed import files as exchange
 from fedgc.links.sealed.conclusions import conclude_sealed
-from fedgc.links.settings import EdgeSettings
 from fedgc.links.tags.effects import from_messages
 from fedgc.report.page import Report, render
+from fedgc.settings import DiagnoseSettings, EdgeSettings
 
 
 def main(options: argparse.Namespace) -> int:

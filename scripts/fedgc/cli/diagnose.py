@@ -13,10 +13,9 @@ from fedgc.core.messages import FedGCError
 from fedgc.diagnosis.plant import load_plant
 from fedgc.diagnosis.upsets.later import Later
 from fedgc.diagnosis.upsets.later_files import later_of_files
-from fedgc.diagnosis.upsets.settings import DiagnoseSettings
 from fedgc.diagnosis.upsets.site.model import SiteNormal
 from fedgc.pipeline.planning.sources import matching_files
-from fedgc.pipeline.settings.validation import validated
+from fedgc.settings import DiagnoseSettings, validated
 
 
 def main(options: argparse.Namespace) -> int:

@@ -12,20 +12,17 @@ import yaml
 
 from fedgc.cli.options import add_settings, given_settings, with_hint
 from fedgc.core.arrays import Vector
-from fedgc.core.defaults import as_keywords, read_yaml
-from fedgc.core.locations import PROJECT
 from fedgc.core.messages import FedGCError, listing
 from fedgc.core.storage import write_text
 from fedgc.pipeline.planning.sources import expanded
 from fedgc.pipeline.settings.datasets import resolve
-from fedgc.pipeline.settings.schema import config_schema
 from fedgc.reading.cleaning.angles import seems_to_wrap
 from fedgc.reading.cleaning.screening import DELAYED_COPY
 from fedgc.reading.grouping import Grouping, by_unit, guess_processes
 from fedgc.reading.like_units import guess_file_prefixes
 from fedgc.reading.names import selected
 from fedgc.reading.reader import read_record
-from fedgc.reading.settings import ReadingSettings
+from fedgc.settings import PROJECT, ReadingSettings, as_keywords, config_schema, read_yaml
 
 _EVERYTHING = "all columns"
 # The settings that most plants come to need, with an example of each.

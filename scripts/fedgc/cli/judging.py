@@ -20,9 +20,9 @@ from fedgc.diagnosis.upsets.normal import Normal, State
 from fedgc.diagnosis.upsets.result import Diagnosis
 from fedgc.diagnosis.upsets.server.gathering import interval_between
 from fedgc.diagnosis.upsets.server.judging import Verdict
-from fedgc.diagnosis.upsets.settings import DiagnoseSettings
 from fedgc.pipeline.planning.summary import printable
 from fedgc.report.page import render_events
+from fedgc.settings import DiagnoseSettings
 
 _PAGE = "events.html"
 _MOST_LINES = 15

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from fedgc.core.defaults import default
 from fedgc.core.messages import FedGCError
+from fedgc.settings import default
 
 
 def time_or_row(text: str) -> int | str:

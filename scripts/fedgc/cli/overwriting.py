@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
-from fedgc.core.locations import OVERWRITTEN
 from fedgc.core.messages import FedGCError
 from fedgc.core.storage import write_text
+from fedgc.settings import OVERWRITTEN
 
 # How each file begins, in every release.
 _OPENINGS = {

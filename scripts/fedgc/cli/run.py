@@ -6,9 +6,8 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from fedgc.core.defaults import check_yaml
-from fedgc.core.locations import PROJECT
 from fedgc.core.messages import BRIEF_VARIABLE, FedGCError
+from fedgc.settings import PROJECT, check_yaml
 
 _FLAGS_THAT_SIZE_A_RUN = (
     *("-c", "--cores", "-j", "--jobs"),

@@ -22,8 +22,8 @@ from fedgc.diagnosis.upsets.normal import State, left_out_by
 from fedgc.diagnosis.upsets.site.checking import SiteState, check_site, interval_of
 from fedgc.diagnosis.upsets.site.learning import learn_site
 from fedgc.diagnosis.upsets.site.model import SiteNormal
-from fedgc.links.settings import EdgeSettings
 from fedgc.reading.record import Record
+from fedgc.settings import EdgeSettings
 
 
 def save_model(record: Record, settings: EdgeSettings, model: Path, output: Path) -> None:

@@ -15,10 +15,10 @@ from fedgc.core.privacy import budget_of
 from fedgc.diagnosis.sending import message_of, with_reconstruction
 from fedgc.links.message import Message, StateMessage, blind_spots
 from fedgc.links.message_file import save_message
-from fedgc.links.settings import FEW_SERIES
 from fedgc.links.site.privacy_charge import NOT_COVERED, cost_of_holds
 from fedgc.pipeline.planning.sources import expanded
 from fedgc.pipeline.settings.datasets import slugs, unique_slug
+from fedgc.settings import FEW_SERIES
 
 
 def main(options: argparse.Namespace) -> int:

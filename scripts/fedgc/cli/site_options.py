@@ -7,16 +7,20 @@ from pathlib import Path
 from typing import Any, Self
 
 from fedgc.cli.options import given_settings
-from fedgc.core.defaults import as_keywords, read_yaml
-from fedgc.core.locations import PROJECT
 from fedgc.core.messages import FedGCError
-from fedgc.links.settings import FEW_SERIES, EdgeSettings
 from fedgc.pipeline.planning.sources import expanded
 from fedgc.pipeline.settings.datasets import merged, resolve
-from fedgc.pipeline.settings.validation import validated
 from fedgc.reading.reader import read_record
 from fedgc.reading.record import Record
-from fedgc.reading.settings import ReadingSettings
+from fedgc.settings import (
+    FEW_SERIES,
+    PROJECT,
+    EdgeSettings,
+    ReadingSettings,
+    as_keywords,
+    read_yaml,
+    validated,
+)
 
 
 @dataclass(frozen=True)

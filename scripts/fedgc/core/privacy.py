@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from fedgc.core.arrays import Matrix
-from fedgc.core.defaults import default
 from fedgc.core.messages import FedGCError
+from fedgc.settings import default
 
 # Far past any real privacy, but above the largest that the study of its cost tries.
 LARGEST_EPSILON = 1e9

@@ -15,7 +15,7 @@ from fedgc.links.findings import Findings
 from fedgc.links.indexes import zone_name
 from fedgc.links.message import Message
 from fedgc.links.server.conclusions import conclude, innovation_model
-from fedgc.links.settings import EdgeSettings
+from fedgc.settings import EdgeSettings
 
 TABLES = ("changes", "oscillations", "strength_over_time", "strength_by_frequency")
 

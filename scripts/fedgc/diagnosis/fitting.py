@@ -10,9 +10,9 @@ from fedgc.diagnosis.dynamics import examine
 from fedgc.diagnosis.plant import Plant
 from fedgc.diagnosis.upsets.normal import Normal
 from fedgc.links.message import Message
-from fedgc.links.settings import EdgeSettings
 from fedgc.links.tags.effects import from_messages, from_record
 from fedgc.reading.record import Record
+from fedgc.settings import EdgeSettings
 
 
 def plant_of_messages(

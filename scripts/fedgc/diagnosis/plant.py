@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from fedgc.core.codec import load_dataclass, save_dataclass
-from fedgc.core.defaults import default
 from fedgc.core.messages import FedGCError, warn_of
 from fedgc.core.time_axis import index_of
 from fedgc.diagnosis.dynamics import Dynamics
@@ -21,11 +20,11 @@ from fedgc.diagnosis.upsets.later_files import FilesRead, later_of_files
 from fedgc.diagnosis.upsets.later_frames import later_of_frames
 from fedgc.diagnosis.upsets.normal import Normal, State
 from fedgc.diagnosis.upsets.result import Diagnosis
-from fedgc.diagnosis.upsets.settings import DiagnoseSettings
 from fedgc.links.display.wording import headline
 from fedgc.links.findings import Findings
 from fedgc.links.tables import coupling_table, edge_table, tag_table
 from fedgc.links.tags.effects import TagEffect
+from fedgc.settings import DiagnoseSettings, default
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

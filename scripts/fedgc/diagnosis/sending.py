@@ -10,10 +10,10 @@ from fedgc.core.privacy import PrivacyBudget
 from fedgc.diagnosis.oscillations.peaks import with_peaks
 from fedgc.links.message import InnovationMessage, Message
 from fedgc.links.message_file import checked_reconstruction
-from fedgc.links.settings import EdgeSettings
 from fedgc.links.site.reconstruction import reconstruction
 from fedgc.links.site.sending import site_message
 from fedgc.reading.record import Record
+from fedgc.settings import EdgeSettings
 
 _CURE = "Have it made again, and use it unchanged."
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from fedgc.core.messages import mapped
 from fedgc.links.findings import Findings
 from fedgc.links.server.conclusions import conclude
-from fedgc.links.settings import EdgeSettings
 from fedgc.links.site.sending import site_message
 from fedgc.reading.record import Record
+from fedgc.settings import EdgeSettings
 
 
 def find_links(record: Record, settings: EdgeSettings, offsets: Sequence[str] = ()) -> Findings:

@@ -10,7 +10,7 @@ import numpy as np
 from fedgc.core.codec import decoded, opened_archive, require, write_archive
 from fedgc.core.time_axis import SegmentClock
 from fedgc.links.message import InnovationMessage, Message, Peak, StateMessage, Unsent
-from fedgc.links.settings import MOST_SENT, MOST_SERIES
+from fedgc.settings import MOST_SENT, MOST_SERIES
 
 KIND = "site message"
 # Beyond any real message, and low enough that products of numbers and sums of counts stay in range.

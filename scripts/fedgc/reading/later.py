@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Mask, Vector
-from fedgc.core.defaults import as_keywords
 from fedgc.core.messages import FedGCError, listing
 from fedgc.reading.cleaning.angles import parts_of, without_wraps
 from fedgc.reading.cleaning.later_rows import later_rows, rows_to_check
@@ -21,7 +20,7 @@ from fedgc.reading.formats.cells import CellKind
 from fedgc.reading.logs import Log, read_logs
 from fedgc.reading.names import selected
 from fedgc.reading.notes import DataSource
-from fedgc.reading.settings import PASSING, ReadingSettings
+from fedgc.settings import PASSING, ReadingSettings, as_keywords
 
 
 @dataclass(frozen=True)

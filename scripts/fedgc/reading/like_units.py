@@ -14,7 +14,7 @@ from fedgc.reading.clocks.parsing import UNDATED
 from fedgc.reading.logs import Log, read_logs
 from fedgc.reading.names import file_prefix
 from fedgc.reading.notes import DataSource
-from fedgc.reading.settings import ReadingSettings
+from fedgc.settings import ReadingSettings
 
 
 def guess_file_prefixes(files: Sequence[Path], settings: ReadingSettings) -> list[str]:

@@ -29,7 +29,7 @@ from fedgc.reading.keys import combined, spellings
 from fedgc.reading.names import file_prefix, tidy
 from fedgc.reading.notes import DataSource
 from fedgc.reading.roles import VALUE_NAME, Roles, find_roles, split_by_clocks
-from fedgc.reading.settings import ReadingSettings
+from fedgc.settings import ReadingSettings
 
 _UNIT = re.compile(r"(?i)(eng(ineering)?)?.?(units?(.of.measure(ment)?)?|uom|einheit)")
 

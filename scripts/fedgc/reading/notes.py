@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from fedgc.core.messages import listing
-from fedgc.reading.settings import ReadingSettings
+from fedgc.settings import ReadingSettings
 
 
 @dataclass

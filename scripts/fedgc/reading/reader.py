@@ -23,7 +23,7 @@ from fedgc.reading.logs import Log, name_of_file, read_logs
 from fedgc.reading.names import Processes, assign_columns, required, selected, tidy
 from fedgc.reading.notes import DataSource
 from fedgc.reading.record import Record
-from fedgc.reading.settings import ReadingSettings
+from fedgc.settings import ReadingSettings
 
 __all__ = ["ReadingSettings", "read_record"]
 

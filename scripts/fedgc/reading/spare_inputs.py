@@ -11,7 +11,7 @@ from fedgc.core.messages import FedGCError, listing
 from fedgc.reading.names import Processes, selected
 from fedgc.reading.reader import IN_NO_PROCESS, read_record
 from fedgc.reading.record import Record
-from fedgc.reading.settings import ReadingSettings
+from fedgc.settings import ReadingSettings
 
 _RISK = "What they drive can look like a link."
 

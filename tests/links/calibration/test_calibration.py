@@ -11,7 +11,7 @@ from fedgc.links.calibration.scoring import Tally
 from fedgc.links.calibration.simulated import measure_accuracy, measure_case
 from fedgc.links.calibration.truth import true_strength
 from fedgc.reading.reader import read_record
-from fedgc.reading.settings import ReadingSettings
+from fedgc.settings import ReadingSettings
 from fedgc.simulation.networks import Case, random_network, record_of
 from fedgc.study.training.known_model import fedgc_transition
 from support.networks import ZONES, chain

@@ -15,15 +15,14 @@ from fedgc.diagnosis.upsets.later import Later
 from fedgc.diagnosis.upsets.server.gathering import Gathered, gather
 from fedgc.diagnosis.upsets.server.judging import ServerState, Verdict, judge
 from fedgc.diagnosis.upsets.server.model import ServerNormal, learn_server
-from fedgc.diagnosis.upsets.settings import DiagnoseSettings
 from fedgc.diagnosis.upsets.site.accepting import accept_rows
 from fedgc.diagnosis.upsets.site.checking import SiteState, check_site
 from fedgc.diagnosis.upsets.site.learning import learn_site
 from fedgc.diagnosis.upsets.site.model import SiteNormal
 from fedgc.links.indexes import zone_name
-from fedgc.links.settings import EdgeSettings
 from fedgc.reading.limits import FEWEST_ROWS
 from fedgc.reading.record import Record
+from fedgc.settings import DiagnoseSettings, EdgeSettings
 
 SENSITIVITY = ["process", "sensor", "step", "deviations"]
 EPISODES = ["process", "sensor", "start", "end"]

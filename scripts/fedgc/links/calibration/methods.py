@@ -11,8 +11,8 @@ from fedgc.core.arrays import Indices, Matrix, block_slices
 from fedgc.core.time_axis import SegmentClock
 from fedgc.links.federation import find_links
 from fedgc.links.findings import Findings, Link
-from fedgc.links.settings import EdgeSettings
 from fedgc.reading.record import Record
+from fedgc.settings import EdgeSettings
 
 PValues = dict[tuple[int, int], float]
 

@@ -14,8 +14,8 @@ from fedgc.links.calibration.scoring import Tally
 from fedgc.links.calibration.truth import block_errors, true_strength
 from fedgc.links.message import StateMessage
 from fedgc.links.server.conclusions import conclude
-from fedgc.links.settings import EdgeSettings
 from fedgc.links.site.sending import site_message
+from fedgc.settings import EdgeSettings
 from fedgc.simulation.networks import Case, Network, random_network, record_of
 
 # From a plant and its sensors: an estimate of A, and each process's change of basis.

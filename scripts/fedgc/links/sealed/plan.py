@@ -20,7 +20,7 @@ from fedgc.links.message import InnovationMessage
 from fedgc.links.message_file import check_clock
 from fedgc.links.sealed.protocol import check_public_key, digest
 from fedgc.links.server.innovation_test.stacking import padded_rows, warm_rows
-from fedgc.links.settings import MOST_SERIES, EdgeSettings
+from fedgc.settings import MOST_SERIES, EdgeSettings
 
 # The rule's two ratios. They rest on attempts to rebuild rows from sums, and on no proof.
 _ROWS_PER_SITE_SUM, _ROWS_PER_SUM = 10, 4

@@ -14,9 +14,9 @@ from fedgc.links.sealed import protocol
 from fedgc.links.sealed.plan import Offer, Plan, planned
 from fedgc.links.server.innovation_test.spectral_lines import remove_lines
 from fedgc.links.server.innovation_test.stacking import as_innovations, stacked
-from fedgc.links.settings import MOST_SERIES, EdgeSettings
 from fedgc.links.site.sending import site_message
 from fedgc.reading.record import Record
+from fedgc.settings import MOST_SERIES, EdgeSettings
 
 # What is summed, each under keys of its own. The squares give White's variance.
 LAYERS = ("series", "squares")

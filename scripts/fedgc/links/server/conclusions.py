@@ -18,7 +18,7 @@ from fedgc.links.server.innovation_test.testing import (
 )
 from fedgc.links.server.state_test.testing import state_evidence
 from fedgc.links.server.verdicts import Circumstances, judged
-from fedgc.links.settings import EdgeSettings
+from fedgc.settings import EdgeSettings
 
 _NOTHING_TO_TEST = (
     "No sensor of {} varies, but as a fixed cycle or ramp, or as a copy of other columns."

@@ -13,9 +13,9 @@ from fedgc.core.arrays import Indices, Mask, Matrix, Vector
 from fedgc.core.regression import REPEATED, rows_since_break
 from fedgc.core.time_axis import SegmentClock
 from fedgc.links.message import InnovationMessage, Unsent
-from fedgc.links.settings import MOST_SERIES
 from fedgc.links.site.input_effect import input_share
 from fedgc.links.site.own_past import fit_own_past, innovations
+from fedgc.settings import MOST_SERIES
 
 # A reading that its past predicts this closely is a fixed cycle or ramp.
 _SMALLEST_INNOVATION = 1e-4

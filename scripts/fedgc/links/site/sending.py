@@ -10,13 +10,13 @@ from fedgc.core.privacy import PrivacyBudget
 from fedgc.core.regression import rows_since_break
 from fedgc.core.time_axis import SegmentClock
 from fedgc.links.message import Message
-from fedgc.links.settings import FEW_SERIES, MOST_SERIES, EdgeSettings
 from fedgc.links.site.glitches import without_glitches
 from fedgc.links.site.innovation_message import innovation_message
 from fedgc.links.site.input_effect import are_idle
 from fedgc.links.site.privacy_charge import longest_reach
 from fedgc.links.site.state_message import state_message, with_privacy
 from fedgc.reading.record import Record
+from fedgc.settings import FEW_SERIES, MOST_SERIES, EdgeSettings
 
 # Above what summing a long record leaves in a mean or a deviation.
 _ROUNDING = 1e-11

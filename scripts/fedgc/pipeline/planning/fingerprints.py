@@ -11,8 +11,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from fedgc.core.locations import PACKAGE
-from fedgc.pipeline.settings.schema import config_schema, defaults
+from fedgc.settings import PACKAGE, config_schema, defaults
 
 _DISTRIBUTIONS = {"sklearn": "scikit-learn", "yaml": "PyYAML"}
 _DIGEST_MEMO = Path(".snakemake", "fedgc", "digests")
@@ -39,7 +38,7 @@ def code_fingerprint(*modules: str) -> dict[str, str]:
     for path in sorted(sources):
         digest.update(path.relative_to(PACKAGE).as_posix().encode() + b"\0" + path.read_bytes())
     # A job may use a default of a section that it was not given.
-    if "fedgc.core.defaults" in found:
+    if "fedgc.settings" in found:
         digest.update(json.dumps(defaults(config_schema())).encode())
     libraries = {name.partition(".")[0] for name in found} - {"fedgc", *sys.stdlib_module_names}
     return {

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from fedgc.core.locations import PROJECT, WORKFLOW
 from fedgc.pipeline.planning.paper_settings import OWN_SETTING, SETTINGS, synthetic_setting
 from fedgc.pipeline.settings.datasets import Configuration, Dataset
+from fedgc.settings import PROJECT, WORKFLOW
 from fedgc.study.sweep_names import SWEEPS
 
 PLANTS = {"hai": "HAI", "swat": "SWaT"}

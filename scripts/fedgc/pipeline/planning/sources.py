@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fedgc.core.locations import PROJECT
 from fedgc.core.messages import FedGCError, did_you_mean
 from fedgc.pipeline.settings.datasets import Dataset, checks_own_period
+from fedgc.settings import PROJECT
 
 HAI_COMMIT = "2a814cebc9a66b06c9e5cd545e2d72e65d383737"
 # Files kept in git are verified by their blob id, and those in Git LFS by SHA-256.

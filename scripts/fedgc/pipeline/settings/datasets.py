@@ -9,12 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedgc.core.defaults import read_yaml
-from fedgc.core.locations import WORKFLOW
 from fedgc.core.messages import FedGCError, did_you_mean
-from fedgc.pipeline.settings.schema import config_schema, defaults
 from fedgc.pipeline.settings.system_file import read_system
-from fedgc.pipeline.settings.validation import validated
+from fedgc.settings import WORKFLOW, config_schema, defaults, read_yaml, validated
 
 RESERVED_NAMES = ("all", "paper", "calibration", "generalization")
 _PAST_ANY_ROW = 10**12

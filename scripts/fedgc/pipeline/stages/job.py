@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedgc.core.defaults import as_keywords
+from fedgc.settings import as_keywords
 
 
 @dataclass(frozen=True)

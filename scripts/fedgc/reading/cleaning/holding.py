@@ -8,7 +8,7 @@ from fedgc.core.arrays import Indices, Mask, Vector
 from fedgc.core.time_axis import usual_interval
 from fedgc.reading.clocks.grid import Grid, is_steady
 from fedgc.reading.names import selected
-from fedgc.reading.settings import ReadingSettings
+from fedgc.settings import ReadingSettings
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from fedgc.core.messages import FedGCError
 from fedgc.reading.clocks.grid import Grid
 from fedgc.reading.clocks.parsing import UNDATED, ClockScale
 from fedgc.reading.clocks.zones import zone_named
-from fedgc.reading.settings import ReadingSettings
+from fedgc.settings import ReadingSettings
 
 
 def unwanted_rows(grid: Grid, scale: ClockScale, settings: ReadingSettings) -> dict[str, Mask]:

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from fedgc.core.arrays import Matrix, Vector, block_slices, spectral_radius
-from fedgc.core.defaults import default
 from fedgc.core.messages import FedGCError
 from fedgc.reading.record import Record
+from fedgc.settings import default
 from fedgc.study.identification.blocks import Blocks, block_diagonalise
 from fedgc.study.identification.model import Model, fit_model
 from fedgc.study.identification.order import choose_order

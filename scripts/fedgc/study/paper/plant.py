@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedgc.core.defaults import as_keywords
+from fedgc.settings import as_keywords
 from fedgc.simulation.shifting import ShiftingRecord, shift_rows, shifting_record
 from fedgc.study.identification.kalman import client_states
 from fedgc.study.identification.model import Model

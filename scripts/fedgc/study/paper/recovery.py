@@ -10,7 +10,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fedgc.core.arrays import Matrix
-from fedgc.core.defaults import as_keywords
 from fedgc.core.messages import progress
 from fedgc.core.plotting import (
     COLOURS,
@@ -21,6 +20,7 @@ from fedgc.core.plotting import (
     new_figure,
     shared_legend,
 )
+from fedgc.settings import as_keywords
 from fedgc.study.consistent.client import instant_states
 from fedgc.study.consistent.server import fit_row
 from fedgc.study.paper.plant import Setting, fan_out

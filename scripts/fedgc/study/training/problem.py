@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, rows_with_a_past
-from fedgc.core.defaults import default
+from fedgc.settings import default
 from fedgc.study.identification.model import Model
 
 

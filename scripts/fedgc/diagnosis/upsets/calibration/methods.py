@@ -9,13 +9,12 @@ import pandas as pd
 from sklearn.decomposition import PCA
 
 from fedgc.core.arrays import Mask, Matrix
-from fedgc.core.defaults import default
 from fedgc.diagnosis.plant import Plant
 from fedgc.diagnosis.upsets.normal import learn_plant
 from fedgc.diagnosis.upsets.server.events import Event
 from fedgc.links.federation import find_links
-from fedgc.links.settings import EdgeSettings
 from fedgc.reading.record import Record
+from fedgc.settings import EdgeSettings, default
 
 # The usual choice in monitoring by PCA.
 _KEPT_VARIANCE = 0.9

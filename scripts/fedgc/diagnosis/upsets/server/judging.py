@@ -16,7 +16,7 @@ from fedgc.diagnosis.upsets.server.grouping import OPENING_ROWS, EventGrouping, 
 from fedgc.diagnosis.upsets.server.model import ServerNormal
 from fedgc.diagnosis.upsets.server.spread import WINDOW_ENDS
 from fedgc.diagnosis.upsets.server.threshold import rate_warnings
-from fedgc.diagnosis.upsets.settings import DiagnoseSettings
+from fedgc.settings import DiagnoseSettings
 
 # An onset looks this far ahead, so the last rows are judged again when more have come.
 _UNSETTLED_ROWS = 2 * OPENING_ROWS

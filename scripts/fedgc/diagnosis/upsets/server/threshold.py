@@ -7,7 +7,7 @@ from scipy.special import ndtri
 
 from fedgc.core.arrays import Indices, Vector
 from fedgc.diagnosis.upsets.evidence import STEADY_TAIL
-from fedgc.diagnosis.upsets.settings import HIGHEST_RATE
+from fedgc.settings import HIGHEST_RATE
 
 # The model keeps ranks even on a log axis: all of the far tail, in a size that does not grow.
 _MOST_KEPT = 2000

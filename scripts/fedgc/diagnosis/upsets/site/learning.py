@@ -39,8 +39,8 @@ from fedgc.diagnosis.upsets.site.ranks import quantile
 from fedgc.diagnosis.upsets.site.reporting import Scored, evidence_of, shared_innovations
 from fedgc.diagnosis.upsets.site.scoring import in_deviations
 from fedgc.diagnosis.upsets.site.sensitivity import reached_scores
-from fedgc.links.settings import MOST_SERIES, EdgeSettings
 from fedgc.reading.record import Record
+from fedgc.settings import MOST_SERIES, EdgeSettings
 
 # Quantiles, so that a few wild readings do not widen what counts as the normal range.
 _NORMAL_RANGE = 0.005, 0.995

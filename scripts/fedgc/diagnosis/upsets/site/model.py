@@ -14,7 +14,7 @@ from fedgc.diagnosis.upsets.site import format_2
 from fedgc.diagnosis.upsets.site.channels import Channel
 from fedgc.diagnosis.upsets.site.filters import Filters
 from fedgc.diagnosis.upsets.site.limits import Limits
-from fedgc.reading.settings import ReadingSettings
+from fedgc.settings import ReadingSettings
 
 # Far above any fit's, so that it only stops a damaged file from asking for a huge past.
 _LONGEST_LAG = 1000

@@ -14,7 +14,7 @@ from fedgc.core.messages import progress
 from fedgc.core.regression import lagged_products
 from fedgc.links.server.innovation_test.responses import responses_up_to
 from fedgc.links.server.innovation_test.stacking import Stack
-from fedgc.links.settings import FEW_SERIES, MOST_SERIES
+from fedgc.settings import FEW_SERIES, MOST_SERIES
 
 # The series whose products are held at once.
 _BLOCK = 200

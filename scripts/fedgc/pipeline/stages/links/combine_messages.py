@@ -4,9 +4,9 @@ from fedgc.diagnosis.changes.periods import named_periods
 from fedgc.diagnosis.fitting import plant_of_messages
 from fedgc.diagnosis.outputs import write_links
 from fedgc.links.message_file import load_message
-from fedgc.links.settings import EdgeSettings
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
+from fedgc.settings import EdgeSettings
 
 
 def run(job: Job) -> None:

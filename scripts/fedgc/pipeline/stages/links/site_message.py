@@ -3,11 +3,11 @@
 from fedgc.core.privacy import budget_of
 from fedgc.diagnosis.sending import message_of, with_reconstruction
 from fedgc.links.message_file import save_message
-from fedgc.links.settings import EdgeSettings
 from fedgc.links.site.privacy_charge import cost_of_holds
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
 from fedgc.reading.record import load_record
+from fedgc.settings import EdgeSettings
 
 
 def run(job: Job) -> None:

@@ -8,9 +8,9 @@ from fedgc.diagnosis.upsets.later import load_later
 from fedgc.diagnosis.upsets.normal import Normal, State
 from fedgc.diagnosis.upsets.result import Diagnosis
 from fedgc.diagnosis.upsets.server.gathering import gather
-from fedgc.diagnosis.upsets.settings import DiagnoseSettings
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import note_all, warn_all
+from fedgc.settings import DiagnoseSettings
 
 
 def run(job: Job) -> None:

@@ -3,9 +3,9 @@
 from fedgc.diagnosis.sending import add_reconstruction, readings_of
 from fedgc.diagnosis.upsets import files
 from fedgc.diagnosis.upsets.site.learning import learn_site
-from fedgc.links.settings import EdgeSettings
 from fedgc.pipeline.stages.job import Job
 from fedgc.reading.record import load_record
+from fedgc.settings import EdgeSettings
 
 
 def run(job: Job) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 from fedgc.diagnosis.upsets import files
 from fedgc.diagnosis.upsets.later import save_later
 from fedgc.diagnosis.upsets.later_files import later_of_files
-from fedgc.diagnosis.upsets.settings import DiagnoseSettings
 from fedgc.diagnosis.upsets.site.model import SiteNormal
 from fedgc.pipeline.stages.job import Job
+from fedgc.settings import DiagnoseSettings
 
 _SEEN_BEFORE = (
     "The rows checked include the normal rows that the model learned from, which alarm less than "

@@ -13,10 +13,10 @@ from pathlib import Path
 import pandas as pd
 
 from fedgc import __version__
-from fedgc.core.locations import PACKAGE
 from fedgc.core.storage import write_json, write_table
 from fedgc.pipeline.planning.paper import FIGURES, PLANTS
 from fedgc.pipeline.stages.job import Job
+from fedgc.settings import PACKAGE
 from fedgc.study.paper.runs import run_behind, run_in_words
 
 log = logging.getLogger("fedgc")

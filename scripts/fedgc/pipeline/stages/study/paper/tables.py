@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from fedgc.core.defaults import as_keywords
 from fedgc.core.storage import write_table, write_text
 from fedgc.pipeline.stages.job import Job
+from fedgc.settings import as_keywords
 from fedgc.study.paper.latex import latex_table
 from fedgc.study.paper.plant import SIMULATED_DATA, Setting
 from fedgc.study.paper.runs import run_in_words, run_of
