@@ -12,10 +12,9 @@ import pandas as pd
 
 from fedgc.core.messages import FedGCError, did_you_mean, mapped, threads, warn_of
 from fedgc.links.federation import find_links
-from fedgc.links.frames import Given, record_of_frames
-from fedgc.links.indexes import period_in
-from fedgc.links.inputs import with_inputs
 from fedgc.links.tables import edge_table
+from fedgc.reading.frames import Given, period_in, record_of_frames
+from fedgc.reading.reader import with_inputs
 from fedgc.reading.record import Record
 from fedgc.settings import EdgeSettings, as_keywords
 

@@ -10,8 +10,8 @@ from fedgc.core.arrays import Matrix, rows_with_a_past
 from fedgc.core.messages import FedGCError, did_you_mean, listing, warn_of
 from fedgc.core.plotting import dataset_title
 from fedgc.interface import Readings
-from fedgc.links.frames import as_table, record_of_frames
-from fedgc.reading.limits import FEWEST_ROWS
+from fedgc.reading.frames import as_table, record_of_frames
+from fedgc.reading.notes import FEWEST_ROWS
 from fedgc.reading.record import Record
 from fedgc.settings import as_keywords, section_defaults, validated
 from fedgc.study.identification.identify import IdentificationSettings, identify_record

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 import fedgc
 from fedgc.diagnosis.upsets.calibration.methods import pooled_pca
-from fedgc.links.frames import record_of_frames
+from fedgc.reading.frames import record_of_frames
 from support.networks import wide_chain
 from support.shared_data import ROOT, shared_file
 from support.upsets import chain

@@ -13,8 +13,8 @@ from scipy.linalg import solve_discrete_are
 from scipy.signal import lfilter
 
 import fedgc
-from fedgc.links.frames import record_of_frames
 from fedgc.links.site.sending import site_message
+from fedgc.reading.frames import record_of_frames
 from fedgc.settings import EdgeSettings
 from fedgc.simulation.families import FAMILIES, with_oscillation
 from fedgc.simulation.loops import Kind, loop_plant

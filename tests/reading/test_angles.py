@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from fedgc.reading.later import read_later
+from fedgc.reading.new_data import read_later
 from support.exports import in_file_units, plant_lines, read, write_lines
 
 PROCESSES = {"wind": ["direction"], "mast": ["strain"]}

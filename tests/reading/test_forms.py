@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedgc.core.messages import FedGCError
-from fedgc.reading.formats import text
+from fedgc.reading import text_files
 from fedgc.reading.record import load_record, save_record
 from support import exports
 from support.exports import (
@@ -77,7 +77,7 @@ def test_a_quirk_far_below_the_first_rows_reads_back(tmp_path, quirk):
 
 @pytest.mark.parametrize("marks", exports.MARKS[:4])
 def test_a_word_in_a_late_block_changes_no_number_before_it(tmp_path, monkeypatch, marks):
-    monkeypatch.setattr(text, "_BLOCK_CHARACTERS", 1500)
+    monkeypatch.setattr(text_files, "_BLOCK_CHARACTERS", 1500)
     path = Form(separator=";", marks=marks).write(tmp_path / "a.csv", VALUES)
     lines = [line.split(";") for line in path.read_text("utf-8").splitlines()]
     lines[101][2] = "Bad"

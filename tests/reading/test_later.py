@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedgc.reading.later import read_later
+from fedgc.reading.new_data import read_later
 from support.exports import (
     NAMES,
     START,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fedgc.core.messages import FedGCError
-from fedgc.reading.later import read_later
+from fedgc.reading.new_data import read_later
 from support.exports import assert_holds, plant_values, read, times, write_lines
 from support.swat import write_workbook
 

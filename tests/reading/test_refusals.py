@@ -15,8 +15,7 @@ from hypothesis import strategies as st
 
 import fedgc
 from fedgc.core.messages import FedGCError
-from fedgc.reading import limits, reader
-from fedgc.reading.formats import workbook
+from fedgc.reading import files, notes, reader
 from support.exports import NAMES, PROCESSES, Form, plant_lines, plant_values, read, write_lines
 from support.swat import write_swat_workbook
 
@@ -116,7 +115,7 @@ def test_a_missing_file_suggests_its_neighbour(tmp_path):
 
 @pytest.mark.parametrize("pack", [gzip.compress, zipped])
 def test_the_limit_on_unpacked_size(tmp_path, monkeypatch, pack):
-    monkeypatch.setattr(limits, "UNPACKED", replace(limits.UNPACKED, most=len(TEXT) - 1))
+    monkeypatch.setattr(notes, "UNPACKED", replace(notes.UNPACKED_LIMIT, most=len(TEXT) - 1))
     (tmp_path / "plant").write_bytes(pack(TEXT))
     with pytest.raises(FedGCError, match="unpacked, and the limit is"):
         read(tmp_path / "plant")
@@ -130,8 +129,8 @@ def test_the_limit_on_unpacked_size(tmp_path, monkeypatch, pack):
     ],
 )
 def test_read_and_fit_refuse_the_same_tags(tmp_path, monkeypatch, widths, message):
-    monkeypatch.setattr(limits, "SENSORS", replace(limits.SENSORS, most=6))
-    monkeypatch.setattr(limits, "SENSORS_OF_ONE", replace(limits.SENSORS_OF_ONE, most=3))
+    monkeypatch.setattr(notes, "SENSORS", replace(notes.SENSOR_LIMIT, most=6))
+    monkeypatch.setattr(notes, "SENSORS_OF_ONE", replace(notes.PROCESS_SENSOR_LIMIT, most=3))
     names = [f"u{unit}_{tag}" for unit, width in enumerate(widths) for tag in range(width)]
     (tmp_path / "a.csv").write_text(",".join(names) + ("\n" + ",".join("1" * len(names))) * 2)
     with pytest.raises(FedGCError, match=message):
@@ -158,7 +157,7 @@ def test_a_misspelt_column_in_a_large_workbook_is_refused_from_its_first_rows(
     tmp_path, monkeypatch
 ):
     monkeypatch.setattr(reader, "_PREVIEW_FROM_BYTES", 0)
-    monkeypatch.setattr(workbook, "_PIECE_BYTES", 100_000)
+    monkeypatch.setattr(files, "_PIECE_BYTES", 100_000)
     monkeypatch.delattr(reader, "read_logs")
     with pytest.raises(FedGCError, match='Did you mean "LIT101"'):
         read(write_swat_workbook(tmp_path / "a.xlsx", 200), processes={"P1": ["LIT10l"]})

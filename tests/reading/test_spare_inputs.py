@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from fedgc.pipeline.settings.datasets import resolve
-from fedgc.reading.spare_inputs import read_with_spare_inputs
+from fedgc.reading.reader import read_with_spare_inputs
 from fedgc.settings import ReadingSettings, as_keywords
 
 P4 = ["P4_a", "P4_b"]

@@ -16,12 +16,11 @@ from fedgc.core.messages import FedGCError, listing
 from fedgc.core.storage import write_text
 from fedgc.pipeline.planning.sources import expanded
 from fedgc.pipeline.settings.datasets import resolve
-from fedgc.reading.cleaning.angles import seems_to_wrap
-from fedgc.reading.cleaning.screening import DELAYED_COPY
-from fedgc.reading.grouping import Grouping, by_unit, guess_processes
-from fedgc.reading.like_units import guess_file_prefixes
+from fedgc.reading.bad_values import seems_to_wrap
+from fedgc.reading.guess_processes import Grouping, by_unit, guess_file_prefixes, guess_processes
 from fedgc.reading.names import selected
 from fedgc.reading.reader import read_record
+from fedgc.reading.screening import DELAYED_COPY
 from fedgc.settings import PROJECT, ReadingSettings, as_keywords, config_schema, read_yaml
 
 _EVERYTHING = "all columns"

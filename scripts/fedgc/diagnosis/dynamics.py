@@ -12,9 +12,9 @@ from fedgc.diagnosis.changes.periods import Periods
 from fedgc.diagnosis.frequencies import Spectrum, spectra_of
 from fedgc.diagnosis.oscillations.tracing import Oscillation, trace
 from fedgc.links.findings import Findings
-from fedgc.links.indexes import zone_name
 from fedgc.links.message import Message
 from fedgc.links.server.conclusions import conclude, innovation_model
+from fedgc.reading.frames import zone_name
 from fedgc.settings import EdgeSettings
 
 TABLES = ("changes", "oscillations", "strength_over_time", "strength_by_frequency")

@@ -1,10 +1,13 @@
-"""What reading has to tell the user, gathered for the data card."""
+"""What reading has to tell the user, gathered for the data card.
+
+The sizes past which input is refused, before memory is spent on it.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from fedgc.core.messages import listing
+from fedgc.core.messages import FedGCError, listing
 from fedgc.settings import ReadingSettings
 
 
@@ -81,3 +84,36 @@ class DataSource:
 
     def note(self, text: str) -> None:
         self.notes.decisions.append(f"{self}: {text}")
+
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    unit: str
+    cure: str
+
+    def check(self, place: object, count: int, cure: str = "") -> None:
+        if count > self.most:
+            fact = f"{place} has {count:,} {self.unit}, and the limit is {self.most:,}."
+            raise FedGCError(f"{fact} {cure or self.cure}")
+
+
+COLUMN_LIMIT = Limit(20_000, "columns", "Export only the tags that you need.")
+SENSOR_LIMIT = Limit(4_000, "columns in its processes", "Choose fewer, or split the plant.")
+# A process's time grows with the cube of its columns.
+PROCESS_SENSOR_LIMIT = Limit(2_000, "columns", "Choose fewer, or split it into several processes.")
+CELL_LIMIT = Limit(500_000_000, "cells", "Export a shorter period.")
+LINE_LIMIT = Limit(16_000_000, "characters or more", "Export one row for each time.")
+UNPACKED_LIMIT = Limit(
+    8_000_000_000, "bytes or more, unpacked", "Export a shorter period or fewer tags."
+)
+CELL_CHARACTERS = 131_072  # the csv module's own limit, which enforces it
+# The test of links takes no fewer.
+FEWEST_ROWS = 30
+
+
+def check_tags(place: object, counts: Mapping[str, int]) -> None:
+    """`counts` has each process's number of columns."""
+    SENSOR_LIMIT.check(place, sum(counts.values()))
+    for process, count in counts.items():
+        PROCESS_SENSOR_LIMIT.check(f"{place}: {process}", count)

@@ -1,4 +1,9 @@
-"""From a data set's files to its record and its data card."""
+"""From a data set's files to its record and its data card.
+
+Turning some of a record's columns, or a whole process, into inputs.
+
+Inputs that a preset suggests. Nobody asked for them, so they must cost the record nothing.
+"""
 
 import re
 from collections.abc import Sequence
@@ -6,23 +11,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from fedgc.core.arrays import Vector
 from fedgc.core.messages import FedGCError, listing
-from fedgc.reading import limits
-from fedgc.reading.card import data_card
-from fedgc.reading.cleaning.angles import centre_of, parts_of, without_wraps
-from fedgc.reading.cleaning.labels import is_label
-from fedgc.reading.cleaning.screening import screened_record
-from fedgc.reading.cleaning.timeline import build_timeline
-from fedgc.reading.cleaning.tracks import Track, merge_logs, on_one_clock
-from fedgc.reading.formats.cells import CellKind
-from fedgc.reading.formats.files import read_tables
-from fedgc.reading.logs import Log, name_of_file, read_logs
+from fedgc.reading.bad_values import centre_of, parts_of, without_wraps
+from fedgc.reading.cells import CellKind
+from fedgc.reading.column_roles import is_label
+from fedgc.reading.files import read_tables
+from fedgc.reading.logs import Log, Track, merge_logs, name_of_file, on_one_clock, read_logs
 from fedgc.reading.names import Processes, assign_columns, required, selected, tidy
-from fedgc.reading.notes import DataSource
-from fedgc.reading.record import Record
+from fedgc.reading.notes import FEWEST_ROWS, DataSource, check_tags
+from fedgc.reading.record import Record, data_card
+from fedgc.reading.resample import build_timeline
+from fedgc.reading.screening import screened_record
 from fedgc.settings import ReadingSettings
 
 __all__ = ["ReadingSettings", "read_record"]
@@ -51,7 +54,7 @@ def read_record(
     assigned, acting = _assign(logs, processes, inputs, source)
     groups = assigned | ({_INPUTS: acting} if acting else {})
     values, clock = build_timeline(*_tracks(logs, groups, source), groups, source)
-    _check_rows(len(clock[0]), limits.FEWEST_ROWS, source)
+    _check_rows(len(clock[0]), FEWEST_ROWS, source)
     centres = {name: centre_of(values[name]) for name in selected(settings.angles, list(values))}
     values, notes.conventions["angles"] = without_wraps(values, centres), centres
     for name, centre in centres.items():
@@ -121,7 +124,7 @@ def _assign(
             notes.warnings.append(f"reading.{key}: no column matches {listing(unused)}.")
     assigned = {p: [name for name in own if name not in acting] for p, own in assigned.items()}
     groups = assigned | {_INPUTS: acting}
-    limits.check_tags(source, {p: len(own - notes.dropped.keys()) for p, own in groups.items()})
+    check_tags(source, {p: len(own - notes.dropped.keys()) for p, own in groups.items()})
     return assigned, acting
 
 
@@ -161,3 +164,79 @@ def _check_rows(rows: int, needed: int, source: DataSource) -> None:
             f"{source}: too few rows. {rows:,} can be used, and at least {needed} are needed. "
             + (cure if losses else "Export a longer period.")
         )
+
+
+def with_inputs(record: Record, patterns: Sequence[str]) -> Record:
+    """Each pattern is a process's name, or selects columns. A process with none left is gone."""
+    assert record.scales is not None
+    owned = {
+        name: [*own, *record.set_aside.get(name, {})] for name, own in record.processes.items()
+    }
+    names = [column for own in owned.values() for column in own]
+    chosen = {
+        x for each in patterns if each not in owned for x in required(each, names, "fit", "inputs")
+    }
+    inputs, processes, set_aside, kept = dict(record.inputs), {}, {}, []
+    places = iter(range(len(record.columns)))
+    for process, used in record.processes.items():
+        place = dict(zip(used, places, strict=False))
+        aside = record.set_aside.get(process, {})
+        acting = [name for name in owned[process] if process in patterns or name in chosen]
+        for name in acting:
+            label = f"{process}: {name}" if name in inputs else name
+            if name in aside:
+                inputs[label] = aside[name]
+            else:
+                mean, deviation = record.scales[place[name]]
+                inputs[label] = mean + deviation * record.values[:, place[name]]
+        if len(acting) < len(owned[process]) or not (acting or process in patterns):
+            processes[process] = [name for name in used if name not in acting]
+            set_aside[process] = {name: x for name, x in aside.items() if name not in acting}
+            kept += [place[name] for name in processes[process]]
+    index = np.array(kept, dtype=int)
+    values, scales = record.values[:, index], record.scales[index]
+    return replace(
+        record,
+        values=values,
+        processes=processes,
+        scales=scales,
+        set_aside=set_aside,
+        inputs=inputs,
+        incomplete={
+            process: [name for name in own if name not in chosen]
+            for process, own in record.incomplete.items()
+            if process in processes
+        },
+    )
+
+
+_RISK = "What they drive can look like a link."
+
+
+def read_with_spare_inputs(
+    files: Sequence[Path], processes: Processes, settings: ReadingSettings, spare: Sequence[str]
+) -> tuple[Record, dict[str, Any]]:
+    """As `read_record`. The inputs are taken if no process has one, and the rows stay the same."""
+    record, card = read_record(files, processes, settings)
+    found = selected(spare, record.conventions["columns"])
+    ignored = selected(settings.ignore_columns, found)
+    if not found:
+        card["decisions"].append(f"The files lack the preset's inputs, {listing(spare)}. {_RISK}")
+    wanted = [name for name in found if name not in ignored]
+    if {card["dropped"].get(name) for name in wanted} != {IN_NO_PROCESS}:
+        return record, card
+    try:
+        fuller, its_card = read_record(files, processes, settings, inputs=wanted)
+    except FedGCError as error:
+        cause = f"reading them fails ({error})"
+    else:
+        if np.array_equal(fuller.values, record.values):
+            its_card["decisions"].append("The inputs are the preset's. For none, set inputs to [].")
+            return fuller, its_card
+        cause = f"they change the record ({len(fuller.values):,} rows for {len(record.values):,})"
+    warning = (
+        f"{listing(wanted, 3)}: not taken as inputs, since {cause}. {_RISK} To insist on them, "
+        "list them under inputs."
+    )
+    card["warnings"].append(warning)
+    return replace(record, warnings=[*record.warnings, warning]), card

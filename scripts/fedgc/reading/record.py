@@ -1,20 +1,63 @@
-"""The normalised record that every later step reads, and its Parquet file."""
+"""Between Arrow and NumPy. DLPack spares each job that loads a record the import of pandas.
+
+The normalised record that every later step reads, and its Parquet file.
+
+The data card: what a record holds, and every decision that was made in reading it.
+"""
 
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import UTC
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from fedgc.core.arrays import Indices, Matrix, Vector, block_slices, split_segments
+from fedgc.core.arrays import Indices, Mask, Matrix, Vector, block_slices, split_segments
 from fedgc.core.storage import FORMAT_VERSION, check_version, replacing
-from fedgc.reading.formats.arrow import from_numpy, to_numpy
+from fedgc.reading.notes import Notes
+
+
+def to_numpy(column: pa.ChunkedArray, dtype: Any, null: Any = 0) -> NDArray[Any]:
+    """A copy of a column as `dtype`, with `null` in its holes."""
+    hole = pa.Array.from_dlpack(np.array([null], dtype))[0]
+    return np.array(pc.coalesce(column.cast(hole.type), hole).combine_chunks().to_tensor())
+
+
+def from_numpy(values: NDArray[Any]) -> pa.Array:
+    """Numbers or times of 64 bits as an Arrow array."""
+    if not len(values):  # DLPack refuses an empty array.
+        return pa.array(values)
+    bits = pa.Array.from_dlpack(np.array(values).view(np.int64))
+    return bits.view(pa.from_numpy_dtype(values.dtype))
+
+
+def matches(text: pa.ChunkedArray, pattern: str) -> Mask:
+    """Which cells match the regular expression as a whole. A null does not."""
+    return np.array(pc.match_substring_regex(text, f"^(?:{pattern})$").fill_null(False))
+
+
+def distinct(column: pa.ChunkedArray) -> tuple[list[str], NDArray[np.int64]]:
+    """The distinct cells as text, and each row's place among them. A null is empty text."""
+    encoded = column.cast(pa.string()).fill_null("").combine_chunks().dictionary_encode()
+    return encoded.dictionary.to_pylist(), np.array(encoded.indices, np.int64)
+
+
+def as_floats(text: pa.ChunkedArray, mark: str | None) -> pa.ChunkedArray:
+    """Numbers if every cell is a plain one with this decimal mark, and otherwise the text."""
+    # Beside decimal commas a point marks thousands, and must fail.
+    plain = text if mark == "." else pc.replace_substring(text, ".", "?")
+    with suppress(pa.ArrowInvalid):
+        return (pc.replace_substring(plain, ",", ".") if mark == "," else plain).cast(pa.float64())
+    return text
+
 
 _ASIDE, _INPUT = "_aside:", "_input:"
 
@@ -168,3 +211,27 @@ def _stored_name(sensor: str, version: int = FORMAT_VERSION) -> str:
     """One more underscore keeps a sensor apart from the record's own columns."""
     own = "time|segment|step" if version == 1 else "time|segment|step|aside:.*|input:.*"
     return f"_{sensor}" if re.fullmatch(f"_+({own})", sensor, re.DOTALL) else sensor
+
+
+def data_card(record: Record, notes: Notes) -> dict[str, Any]:
+    zone = UTC if notes.in_utc else None
+    ends = [] if record.time is None else record.time[[0, -1]].tolist()
+    start, end = [time.replace(tzinfo=zone).isoformat() for time in ends] or [None, None]
+    held = {name: count for name, count in notes.values_held.items() if name not in notes.dropped}
+    assert record.scales is not None
+    return {
+        "rows_used": len(record.values),
+        "segments": int(record.segment[-1]) + 1,
+        "start": start,
+        "end": end,
+        "seconds_between_rows": notes.seconds_between_rows,
+        "processes": record.processes,
+        "inputs": list(record.inputs),
+        "dropped": notes.dropped,
+        "files": list(notes.files.values()),
+        "rows_left_out": notes.rows_left_out,
+        "values_held_forward": held,
+        "mean_and_deviation": dict(zip(record.columns, record.scales.tolist(), strict=True)),
+        "decisions": list(dict.fromkeys(notes.decisions)),
+        "warnings": list(dict.fromkeys(notes.warnings)),
+    }

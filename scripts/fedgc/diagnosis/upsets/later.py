@@ -13,8 +13,7 @@ from fedgc.core.arrays import Indices, Mask, Vector
 from fedgc.core.messages import FedGCError
 from fedgc.core.storage import check_version
 from fedgc.core.time_axis import period_of, united
-from fedgc.reading.formats.arrow import to_numpy
-from fedgc.reading.record import write_columns
+from fedgc.reading.record import to_numpy, write_columns
 
 # The inputs stand among the processes under this name.
 INPUTS = "(inputs)"

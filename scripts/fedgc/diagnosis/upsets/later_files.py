@@ -10,7 +10,7 @@ import numpy as np
 from fedgc.core.time_axis import stamps_of
 from fedgc.diagnosis.upsets.later import INPUTS, Later, LaterNotes
 from fedgc.diagnosis.upsets.site.model import SiteNormal
-from fedgc.reading.later import read_later
+from fedgc.reading.new_data import read_later
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,8 @@ from fedgc.core.messages import FedGCError, listing
 from fedgc.core.time_axis import index_of, united
 from fedgc.diagnosis.upsets.later import INPUTS, Later, LaterNotes
 from fedgc.diagnosis.upsets.site.model import SiteNormal
-from fedgc.links.frames import as_numbers, as_table
-from fedgc.links.indexes import in_order, own_steps, times_of, zone_name
-from fedgc.reading.cleaning.angles import without_wraps
+from fedgc.reading.bad_values import without_wraps
+from fedgc.reading.frames import as_numbers, as_table, in_order, own_steps, times_of, zone_name
 
 
 def later_of_frames(

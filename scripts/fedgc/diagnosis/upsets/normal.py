@@ -19,8 +19,8 @@ from fedgc.diagnosis.upsets.site.accepting import accept_rows
 from fedgc.diagnosis.upsets.site.checking import SiteState, check_site
 from fedgc.diagnosis.upsets.site.learning import learn_site
 from fedgc.diagnosis.upsets.site.model import SiteNormal
-from fedgc.links.indexes import zone_name
-from fedgc.reading.limits import FEWEST_ROWS
+from fedgc.reading.frames import zone_name
+from fedgc.reading.notes import FEWEST_ROWS
 from fedgc.reading.record import Record
 from fedgc.settings import DiagnoseSettings, EdgeSettings
 

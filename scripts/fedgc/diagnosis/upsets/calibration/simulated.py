@@ -8,7 +8,7 @@ import pandas as pd
 
 from fedgc.core.messages import progress
 from fedgc.diagnosis.upsets.calibration.methods import METHODS
-from fedgc.links.frames import record_of_frames
+from fedgc.reading.frames import record_of_frames
 from fedgc.simulation.upsets import FAULTS, Upset, upset
 
 

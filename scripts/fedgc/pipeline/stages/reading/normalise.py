@@ -3,9 +3,8 @@
 from fedgc.core.storage import write_json
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
-from fedgc.reading.reader import read_record
+from fedgc.reading.reader import read_record, read_with_spare_inputs
 from fedgc.reading.record import save_record
-from fedgc.reading.spare_inputs import read_with_spare_inputs
 from fedgc.settings import ReadingSettings
 
 

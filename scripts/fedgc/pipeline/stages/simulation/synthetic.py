@@ -17,9 +17,8 @@ from fedgc.pipeline.settings.system_file import read_system
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
 from fedgc.pipeline.stages.study.identify import write_identification
-from fedgc.reading.card import data_card
 from fedgc.reading.notes import Notes
-from fedgc.reading.record import Record, save_record
+from fedgc.reading.record import Record, data_card, save_record
 from fedgc.simulation.shifting import shift_rows
 from fedgc.study.identification.identify import IdentificationSettings, identify
 from fedgc.study.identification.model import Model

@@ -1,10 +1,16 @@
-"""From a table's clock columns to instants, under each order of day and month that fits."""
+"""From a table's clock columns to instants, under each order of day and month that fits.
+
+Deciding whether the day or the month comes first, from all rows of all files.
+
+Local time and daylight saving.
+"""
 
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import takewhile
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 import numpy as np
 import pandas as pd
@@ -12,14 +18,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedgc.core.arrays import Indices, Vector
-from fedgc.core.messages import FedGCError, quoted
-from fedgc.core.time_axis import DAY, HOUR, MINUTE, SECOND, UNITS, read_duration
-from fedgc.reading.cleaning.numbers import read_numbers
-from fedgc.reading.clocks.dates import LEAP_DAY, ORDERS, Day, read_day
-from fedgc.reading.clocks.finding import FRACTIONS, field_of, is_dotted, is_excels_day, is_fraction
-from fedgc.reading.formats.arrow import distinct, matches
-from fedgc.reading.formats.cells import BLANK_WORDS, CellKind
-from fedgc.reading.formats.table import Table
+from fedgc.core.messages import FedGCError, did_you_mean, quoted
+from fedgc.core.time_axis import (
+    DAY,
+    HOUR,
+    MINUTE,
+    NO_TIME,
+    SECOND,
+    UNITS,
+    distinct_times,
+    oldest_first,
+    read_duration,
+    usual_interval,
+)
+from fedgc.reading.cells import BLANK_WORDS, CellKind, Table, read_numbers
+from fedgc.reading.notes import DataSource
+from fedgc.reading.record import distinct, matches
+from fedgc.reading.time_columns import (
+    FRACTIONS,
+    LEAP_DAY,
+    ORDERS,
+    Day,
+    field_of,
+    is_dotted,
+    is_excels_day,
+    is_fraction,
+    read_day,
+)
 
 _EXCEL_DAYS_TO_1970 = 25_569
 _DATE_FIELDS = ("year", "month", "day", "ordinal")
@@ -286,3 +311,116 @@ def _within_day(fields: pa.ChunkedArray, days: list[Day], codes: Indices) -> Vec
     minute -= np.array([day.offset_minutes or 0 for day in days])[codes]
     time = hour * HOUR + minute * MINUTE + np.rint(second * SECOND) + milli * 1000
     return np.where(is_wrong, np.nan, time)
+
+
+# Databases write the years 1 and 9999 for no date.
+_FURTHEST_DATE = 300 * 365 * DAY
+
+
+def settle_dates(clocks: list[ParsedClock], source: DataSource) -> list[Indices]:
+    """Each clock's instants, under the order that fits every row and leaves the fewest breaks."""
+    orders = [order for order in ORDERS if all(order in clock.readings for clock in clocks)]
+    if not orders:
+        return [settle_dates([clock], source)[0] for clock in clocks]
+    unsure = [clock for clock in clocks if not _reads_alike(clock, orders)]
+    order = _best_order(clocks, unsure, orders, source) if unsure else orders[0]
+    return [_instants(clock, order) for clock in clocks]
+
+
+def _best_order(
+    clocks: list[ParsedClock], unsure: list[ParsedClock], orders: list[str], source: DataSource
+) -> str:
+    times = {o: distinct_times([_instants(clock, o) for clock in clocks]) for o in orders}
+    breaks = {order: _count_breaks(times[order]) for order in orders}
+    best = [order for order in orders if breaks[order] == min(breaks.values())]
+    clock, settings = unsure[0], source.settings
+    if (known := source.recall("date_order", clock.form)) in best:
+        return str(known)
+    # A two-digit year in front is rare, so it has to do better than the others.
+    best = [order for order in best if order != "year_first"] or best
+    if all(_reads_alike(clock, best) for clock in unsure):
+        fact = f"dates were read with the {best[0].replace('_', ' ')}, which fits best"
+        source.note(f"{fact}.")
+        if known in orders:
+            source.warn(f"{fact}, unlike the normal files'. If not, set reading.date_order.")
+        source.remember("date_order", clock.form, best[0])
+        return best[0]
+    first = [f"{pd.Timestamp(np.nanmin(clock.readings[o]), unit='us'):%d %B %Y}" for o in best]
+    doubt = f"{clock.example}, and the record could begin on {' or on '.join(first)}."
+    cure = "Set reading.date_order to day_first or month_first."
+    is_one_day = all(time[0] // DAY == time[-1] // DAY for time in (times[o] for o in best))
+    if not is_one_day or settings.start or settings.end or settings.exclude or settings.time_zone:
+        raise FedGCError(f"{doubt} {cure}")
+    choice = f"It was read with the {clock.likely_order.replace('_', ' ')}"
+    source.notes.warnings.append(f"{doubt} {choice}, which affects only the dates shown. {cure}")
+    return clock.likely_order
+
+
+def _instants(clock: ParsedClock, order: str) -> Indices:
+    time = clock.readings[order]
+    furthest = 2**62 if clock.scale in UNDATED else _FURTHEST_DATE
+    return np.where(np.abs(time) < furthest, np.rint(time), NO_TIME).astype(np.int64)
+
+
+def _reads_alike(clock: ParsedClock, orders: list[str]) -> bool:
+    first, *others = (clock.readings[order] for order in orders)
+    return all(other is first or np.array_equal(other, first, equal_nan=True) for other in others)
+
+
+def _count_breaks(time: Indices) -> int:
+    """The wrong order turns a night, or a weekend, into a month."""
+    return int((np.diff(time) > max(4 * DAY, 2 * usual_interval(time))).sum())
+
+
+def zone_named(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise FedGCError(
+            f'reading.time_zone: there is no zone "{name}".'
+            f"{did_you_mean(name, available_timezones())} Give a name such as Europe/Berlin."
+        ) from None
+
+
+def to_utc(table: Table, local: Indices, zone: ZoneInfo) -> Indices:
+    """The order of the rows tells which pass through a repeated hour each belongs to."""
+    wall = pd.DatetimeIndex(local.astype("M8[us]"))
+    time, late = (
+        wall.tz_localize(zone, np.full(len(wall), is_summer), nonexistent="NaT").asi8.copy()
+        for is_summer in (True, False)
+    )
+    if (skipped := (time == NO_TIME) & (local != NO_TIME)).any():
+        raise FedGCError(
+            f"{table.place(skipped.argmax())}: {wall[skipped][0]} does not exist in {zone.key}. "
+            "If the logger ignores daylight saving, remove reading.time_zone."
+        )
+    repeated = (rows := oldest_first(local))[late[rows] > time[rows]]
+    for night in np.unique(nights := (local[repeated] + DAY // 2) // DAY):
+        hour = repeated[nights == night]
+        steps = np.diff(local[hour], prepend=local[hour[0]] - 1)
+        second = hour[np.cumsum(steps < 0) > 0 if (steps < 0).any() else steps == 0]
+        time[second] = late[second]
+        if (steps < 0).sum() > 1:
+            time[hour] = NO_TIME
+            table.source.warn_of_loss(
+                f"the repeated hour at {wall[hour[0]]} has no order: left out."
+            )
+    return time
+
+
+def without_repeated_hours(table: Table, local: Indices) -> Indices:
+    """With no zone given, warn of jumps that look like daylight saving, and never mix two hours."""
+    steps = np.diff(known := local[oldest_first(local)])
+    if not (is_odd := (steps < 0) | (steps > HOUR)).any() or (steps < 0).mean() > 0.01:
+        return local
+    interval = usual_interval(np.unique(known))
+    is_jump = np.abs(np.abs(steps - interval) - HOUR) <= interval / 2
+    for place in np.flatnonzero(is_jump & is_odd & (interval <= HOUR)):
+        before, after, when = *known[place : place + 2], pd.Timestamp(known[place + 1], unit="us")
+        if when.weekday() == 6 and when.hour <= 4 and when.month in (3, 4, 9, 10, 11):
+            local = np.where((after <= local) & (local <= before), NO_TIME, local)
+            effect = "That hour was left out" if after < before else "That was taken as a hole"
+            fact = f"the clock jumps by an hour on {when:%Y-%m-%d}, as for daylight saving"
+            warn = table.source.warn_of_loss if after < before else table.source.warn
+            warn(f"{fact}. {effect}. Set reading.time_zone to read across it.")
+    return local

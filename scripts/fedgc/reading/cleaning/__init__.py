@@ -1,1 +1,0 @@
-"""From cells to even rows of numbers, without holes or columns that add nothing."""
