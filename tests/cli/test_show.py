@@ -11,8 +11,8 @@ from scipy.signal import lfilter
 from fedgc.cli.main import main
 from fedgc.core.codec import about_of, write_archive
 from fedgc.core.storage import read_arrays
+from fedgc.exchange.disclosure import reconstruction
 from fedgc.links.message_file import load_message
-from fedgc.links.site.reconstruction import reconstruction
 from support.networks import chain
 
 STORED = Path(__file__).parents[1] / "stored"

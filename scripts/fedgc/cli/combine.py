@@ -29,11 +29,11 @@ from fedgc.diagnosis.upsets.evidence import SiteScores
 from fedgc.diagnosis.upsets.normal import Normal
 from fedgc.diagnosis.upsets.server.gathering import gather
 from fedgc.diagnosis.upsets.site.model import SiteNormal
+from fedgc.exchange.sealing import Header, exchange_kind_of, load_exchange
+from fedgc.exchange.sums import conclude_sealed
 from fedgc.links.display.wording import headline, ranked, verdict
 from fedgc.links.message import Message
 from fedgc.links.message_file import load_message
-from fedgc.links.sealed import files as exchange
-from fedgc.links.sealed.conclusions import conclude_sealed
 from fedgc.links.tags.effects import from_messages
 from fedgc.report.page import Report, render
 from fedgc.settings import DiagnoseSettings, EdgeSettings
@@ -42,7 +42,7 @@ from fedgc.settings import DiagnoseSettings, EdgeSettings
 def main(options: argparse.Namespace) -> int:
     if (folder := options.output) and (folder.suffix == ".csv" or folder.is_file()):
         raise FedGCError(f"--output names the folder for edges.csv, and {folder} is none.")
-    if any(exchange.kind_of(path) or path.suffix == ".sealed" for path in options.files):
+    if any(exchange_kind_of(path) or path.suffix == ".sealed" for path in options.files):
         _from_sealed(folder or Path(), options)
         return 0
     links, evidence, plants = _sorted_out(options.files)
@@ -101,7 +101,7 @@ def _find_links(
 
 def _from_sealed(folder: Path, options: argparse.Namespace) -> None:
     for path in options.files:
-        if (kind := exchange.kind_of(path)) is not exchange.Header and (kind or kind_of(path)):
+        if (kind := exchange_kind_of(path)) is not Header and (kind or kind_of(path)):
             raise FedGCError(
                 f"{path} is no sealed file. Give the .sealed files alone, or plain messages alone. "
                 "Offers go to fedgc plan."
@@ -116,7 +116,7 @@ def _from_sealed(folder: Path, options: argparse.Namespace) -> None:
             f"There is no {options.secret}. Run this where fedgc plan wrote it, or give --secret."
         )
     settings = EdgeSettings(fdr=options.fdr)
-    plan, sealed, paths = exchange.load_exchange(options.files, options.secret)
+    plan, sealed, paths = load_exchange(options.files, options.secret)
     claim_folder(folder, [*SEALED_FILES, "report.html"], options.files, options.force)
     sizes = {name: path.stat().st_size for name, path in paths.items()}
     findings = conclude_sealed(sealed, plan, settings.fdr, sizes)

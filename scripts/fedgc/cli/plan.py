@@ -7,21 +7,30 @@ from fedgc.cli.describing import say
 from fedgc.cli.judging import warn
 from fedgc.cli.overwriting import add_force, claim, with_ending
 from fedgc.cli.sealed_wording import plan_lines
-from fedgc.links.sealed import files, protocol
-from fedgc.links.sealed.files import AnalystSecret, PlanKey
-from fedgc.links.sealed.plan import Offer, planned
+from fedgc.exchange import protocol
+from fedgc.exchange.plan import Offer, planned
+from fedgc.exchange.sealing import (
+    AnalystSecret,
+    PlanKey,
+    exchange_kind_of,
+    load_exchange_file,
+    save_exchange_file,
+)
 
 
 def main(options: argparse.Namespace) -> int:
     output = with_ending(options.output, ".json", "--output")
     secret = with_ending(options.secret or output.with_suffix(".secret"), ".secret", "--secret")
     claim([output, secret], options.offers, options.force)
-    is_ours = secret.is_file() and files.kind_of(secret)
-    earlier = files.load(secret, AnalystSecret).keys if is_ours else []
-    offers, key = [files.load(path, Offer) for path in options.offers], protocol.new_private_key()
+    is_ours = secret.is_file() and exchange_kind_of(secret)
+    earlier = load_exchange_file(secret, AnalystSecret).keys if is_ours else []
+    offers, key = (
+        [load_exchange_file(path, Offer) for path in options.offers],
+        protocol.new_private_key(),
+    )
     plan = planned(offers, protocol.public_key(key), options.max_lag)
-    files.save(secret, AnalystSecret([*earlier, PlanKey(key, plan)]))
-    files.save(output, plan)
+    save_exchange_file(secret, AnalystSecret([*earlier, PlanKey(key, plan)]))
+    save_exchange_file(output, plan)
     warn(plan.warnings)
     if reused := [x.plan for x in earlier if any(offer in x.plan.offers for offer in offers)]:
         warn(

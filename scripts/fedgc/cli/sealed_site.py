@@ -11,18 +11,22 @@ from fedgc.cli.judging import warn
 from fedgc.cli.sealed_wording import plan_lines
 from fedgc.cli.site_options import SiteOptions
 from fedgc.core.messages import FedGCError, listing
-from fedgc.links.message import blind_spots
-from fedgc.links.sealed import files, protocol
-from fedgc.links.sealed.files import SiteSecret
-from fedgc.links.sealed.plan import Offer, Plan
-from fedgc.links.sealed.sealing import (
+from fedgc.exchange import protocol
+from fedgc.exchange.plan import Offer, Plan
+from fedgc.exchange.sealing import (
     Sealed,
+    SiteSecret,
     check_plan,
+    exchange_kind_of,
     layers_of,
+    load_exchange_file,
     masked_parts,
     poorly_hidden,
+    save_exchange_file,
+    save_sealed,
     series_of,
 )
+from fedgc.links.message import blind_spots
 
 _NEW_OFFERS = "start again with new offers from every site"
 
@@ -30,17 +34,17 @@ _NEW_OFFERS = "start again with new offers from every site"
 def offer(
     flags: argparse.Namespace, chosen: SiteOptions, paths: Sequence[str], output: Path, secret: Path
 ) -> int:
-    is_ours = secret.is_file() and files.kind_of(secret)
+    is_ours = secret.is_file() and exchange_kind_of(secret)
     earlier = _own_secret(secret, flags.process) if is_ours else None
     record = chosen.read(flags.process, paths)
     message, key = series_of(record, chosen.edge_settings), protocol.new_private_key()
     own = Offer.of_message(message, protocol.public_key(key))
     periods = earlier.sealed_periods if earlier else []
-    files.save(
+    save_exchange_file(
         secret,
         SiteSecret(private_key=key, offer=own, options=_plain(chosen), sealed_periods=periods),
     )
-    files.save(output, own)
+    save_exchange_file(output, own)
     warn([*record.warnings, *blind_spots(message), *poorly_hidden(message, record)])
     warn(_about_earlier(earlier, own) if earlier else [])
     say(
@@ -56,7 +60,7 @@ def offer(
 def seal(
     flags: argparse.Namespace, chosen: SiteOptions, paths: Sequence[str], output: Path, secret: Path
 ) -> int:
-    name, plan = flags.process, files.load(flags.plan, Plan)
+    name, plan = flags.process, load_exchange_file(flags.plan, Plan)
     kept = _own_secret(secret, name)
     check_plan(plan, kept.offer)
     if kept.plan not in ("", plan.digest):
@@ -87,9 +91,9 @@ def seal(
         )
     # Before anything is masked, so that no interruption leaves a used secret unmarked.
     periods = kept.sealed_periods + [_period(kept.offer)] * (not kept.plan)
-    files.save(secret, replace(kept, plan=plan.digest, rows=rows, sealed_periods=periods))
+    save_exchange_file(secret, replace(kept, plan=plan.digest, rows=rows, sealed_periods=periods))
     sealed = Sealed(own, masked_parts(layers, name, kept.private_key, plan))
-    files.save_sealed(output, sealed, name, kept.private_key, plan)
+    save_sealed(output, sealed, name, kept.private_key, plan)
     warn([*record.warnings, *blind_spots(message), *poorly_hidden(message, record), *plan.warnings])
     say(
         f"Wrote {output}: {output.stat().st_size:,} bytes, which only the analyst can open. It has "
@@ -106,7 +110,7 @@ def _own_secret(path: Path, process: str) -> SiteSecret:
         raise FedGCError(
             f"There is no {path}. Run this where fedgc site --offer wrote it, or give --secret."
         )
-    if (owner := (secret := files.load(path, SiteSecret)).offer.process) != process:
+    if (owner := (secret := load_exchange_file(path, SiteSecret)).offer.process) != process:
         raise FedGCError(f"{path} is the secret of {owner!r}. Give another with --secret.")
     return secret
 

@@ -4,9 +4,14 @@ import textwrap
 from pathlib import Path
 
 from fedgc.cli.describing import Lines, clock
-from fedgc.links.sealed import files
-from fedgc.links.sealed.files import AnalystSecret, Header, SiteSecret
-from fedgc.links.sealed.plan import Offer, Plan
+from fedgc.exchange.plan import Offer, Plan
+from fedgc.exchange.sealing import (
+    AnalystSecret,
+    Header,
+    SiteSecret,
+    exchange_kind_of,
+    load_exchange_file,
+)
 
 
 def plan_lines(plan: Plan) -> Lines:
@@ -21,24 +26,24 @@ def plan_lines(plan: Plan) -> Lines:
 
 
 def exchange_file(path: Path) -> Lines:
-    if (kind := files.kind_of(path)) is Offer:
-        offer = files.load(path, Offer)
+    if (kind := exchange_kind_of(path)) is Offer:
+        offer = load_exchange_file(path, Offer)
         yield f"An offer from {offer.process!r}. The analyst and every other site will see:"
         yield from clock(offer.clock, in_utc=False)
         yield f"- That it has {offer.series} series, and a public key."
         yield "It holds no reading and no tag's name."
     elif kind is Plan:
         yield "A plan. It holds every site's offer, with its clock, and the analyst's public key."
-        yield from plan_lines(files.load(path, Plan))
+        yield from plan_lines(load_exchange_file(path, Plan))
     elif kind is Header:
-        yield from _sealed(files.load(path, Header))
+        yield from _sealed(load_exchange_file(path, Header))
     elif kind is SiteSecret:
-        secret = files.load(path, SiteSecret)
+        secret = load_exchange_file(path, SiteSecret)
         yield f"The secret of {secret.offer.process!r}. Never send it."
         yield "With it and the sealed files, the analyst would have every site's innovations."
         yield f"It has served the plan {secret.plan[:8]}." if secret.plan else "It is still unused."
     else:
-        plans = ", ".join(x.plan.digest[:8] for x in files.load(path, AnalystSecret).keys)
+        plans = ", ".join(x.plan.digest[:8] for x in load_exchange_file(path, AnalystSecret).keys)
         yield f"The analyst's secret, which opens the files of these plans: {plans}. Never send it."
         yield "With it and the sealed files, any one site would have all the others' innovations."
 

@@ -15,9 +15,9 @@ from fedgc.diagnosis.sending import reconstruction_in
 from fedgc.diagnosis.upsets import files
 from fedgc.diagnosis.upsets.evidence import SiteScores
 from fedgc.diagnosis.upsets.site.model import SiteNormal
+from fedgc.exchange.sealing import exchange_kind_of
 from fedgc.links import message_file
 from fedgc.links.message import InnovationMessage, Message, StateMessage
-from fedgc.links.sealed import files as exchange
 from fedgc.links.site.privacy_charge import NOT_COVERED
 
 # The least correlation for each word: over 80%, 49% and 9% of the variance.
@@ -202,7 +202,7 @@ KINDS: list[tuple[Callable[[Path], bool], Callable[[Path], Lines]]] = [
     (_archive_of(files.KINDS[SiteScores]), _diagnosis_message),
     (_archive_of(files.KINDS[SiteNormal]), _site_model),
     (_archive_of(plants.KIND), _plant_model),
-    (lambda path: exchange.kind_of(path) is not None, exchange_file),
+    (lambda path: exchange_kind_of(path) is not None, exchange_file),
 ]
 
 

@@ -8,9 +8,9 @@ from fedgc.core.arrays import Matrix, Vector
 from fedgc.core.codec import kind_of, opened_archive, write_archive
 from fedgc.core.privacy import PrivacyBudget
 from fedgc.diagnosis.oscillations.peaks import with_peaks
+from fedgc.exchange.disclosure import reconstruction
 from fedgc.links.message import InnovationMessage, Message
 from fedgc.links.message_file import checked_reconstruction
-from fedgc.links.site.reconstruction import reconstruction
 from fedgc.links.site.sending import site_message
 from fedgc.reading.record import Record
 from fedgc.settings import EdgeSettings

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from benchmarks.plant_like import batadal, generators, named, tennessee
 from benchmarks.sealed.verdicts import monitored
 from fedgc.core.regression import lagged_products
-from fedgc.links.sealed.sealing import layers_of
+from fedgc.exchange.sealing import layers_of
 from fedgc.simulation.families import FAMILIES
 from support.sealed import offered
 from support.shared_data import known_plant

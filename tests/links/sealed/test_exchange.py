@@ -10,8 +10,9 @@ import pytest
 
 import fedgc
 from fedgc.cli.main import main
-from fedgc.links.sealed import files, protocol
-from fedgc.links.sealed.plan import planned
+from fedgc.exchange import protocol
+from fedgc.exchange.plan import Offer, Plan, planned
+from fedgc.exchange.sealing import load_exchange_file, save_exchange_file
 from support.networks import drifting
 
 pytestmark = pytest.mark.xdist_group("sealed")
@@ -173,13 +174,16 @@ def test_any_changed_byte_is_refused(after, said):
 
 def test_a_swapped_key_is_refused_and_an_invented_site_is_shown(after, said):
     after("planned")
-    plan, fake = files.load(Path("plan.json"), files.Plan), json.loads(Path("a.offer").read_text())
+    plan, fake = (
+        load_exchange_file(Path("plan.json"), Plan),
+        json.loads(Path("a.offer").read_text()),
+    )
     fake["public_key"] = protocol.public_key(protocol.new_private_key())
     for name in ("a", "z"):
         Path("fake.offer").write_text(json.dumps(fake | {"process": name}))
         offers = [x for x in plan.offers if x.process != name]
-        offers.append(files.load(Path("fake.offer"), files.Offer))
-        files.save(Path(f"{name}.json"), planned(offers, plan.analyst_key))
+        offers.append(load_exchange_file(Path("fake.offer"), Offer))
+        save_exchange_file(Path(f"{name}.json"), planned(offers, plan.analyst_key))
     assert "another offer or key for a" in said("site a a.csv --plan a.json", 1)
     assert plan.digest[:8] not in said("site b b.csv --plan a.json")
     assert "'z': 4 of 4 series" in said("site c c.csv --plan z.json")

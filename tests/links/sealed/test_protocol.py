@@ -10,9 +10,9 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 from fedgc import FedGCError
-from fedgc.links.sealed import protocol
-from fedgc.links.sealed.plan import Offer, planned
-from fedgc.links.sealed.sealing import check_plan
+from fedgc.exchange import protocol
+from fedgc.exchange.plan import Offer, planned
+from fedgc.exchange.sealing import check_plan
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=60)
 PLAN = "ab" * 32

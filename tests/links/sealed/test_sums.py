@@ -6,8 +6,8 @@ from scipy.signal import lfilter
 
 from benchmarks.sealed.verdicts import covered, firm_in_both, joined_lathe, unrelated_p_values
 from fedgc import FedGCError
-from fedgc.links.sealed.sealing import layers_of
-from fedgc.links.sealed.sums import SumSample
+from fedgc.exchange.sealing import layers_of
+from fedgc.exchange.sums import SumSample
 from fedgc.links.server.innovation_test.responses import Terms
 from fedgc.simulation.families import FAMILIES
 from support.networks import CHAIN, chain, drifting, links

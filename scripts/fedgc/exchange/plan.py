@@ -16,9 +16,9 @@ from fedgc.core.arrays import Indices, Mask
 from fedgc.core.codec import require
 from fedgc.core.messages import FedGCError, listing
 from fedgc.core.time_axis import Aligned, SegmentClock, align, without_clocks
+from fedgc.exchange.protocol import check_public_key, digest
 from fedgc.links.message import InnovationMessage
 from fedgc.links.message_file import check_clock
-from fedgc.links.sealed.protocol import check_public_key, digest
 from fedgc.links.server.innovation_test.stacking import padded_rows, warm_rows
 from fedgc.settings import MOST_SERIES, EdgeSettings
 

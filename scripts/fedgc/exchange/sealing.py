@@ -1,0 +1,339 @@
+"""A site's work in a sealed exchange: its offer, its check of the plan, and what it seals.
+
+The files of a sealed exchange. Those that are sent are not taken on trust.
+
+Offers, plans and secrets are JSON. A sealed file is one line of JSON and then the ciphertext of an
+npz archive, so that the cipher's tag covers every byte.
+"""
+
+import io
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from cryptography.exceptions import InvalidTag
+from scipy import fft
+
+from fedgc.core.arrays import Matrix, Vector
+from fedgc.core.codec import blaming, decoded, encoded, require
+from fedgc.core.messages import FedGCError, listing, progress
+from fedgc.core.regression import lagged_products
+from fedgc.core.storage import FORMAT_VERSION, check_version, replacing
+from fedgc.exchange import protocol
+from fedgc.exchange.plan import Offer, Plan, planned
+from fedgc.links.message import InnovationMessage, blind_spots
+from fedgc.links.server.innovation_test.spectral_lines import remove_lines
+from fedgc.links.server.innovation_test.stacking import as_innovations, padded_rows, stacked
+from fedgc.links.site.sending import site_message
+from fedgc.reading.record import Record
+from fedgc.settings import MOST_SERIES, EdgeSettings
+
+# What is summed, each under keys of its own. The squares give White's variance.
+LAYERS = ("series", "squares")
+# Beside a row with this share of a series' squares, another site's rows show at a correlation of
+# about its root, 0.3.
+_SPIKE_SHARE = 0.09
+# Nine tenths of a Gaussian series' squares lie in 44% of its rows, and of a switch's in very few.
+_MOST_OF_THE_SQUARES, _FEW_ROWS = 0.9, 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnSums:
+    """What the analyst reads of one site without unmasking. None of it belongs to a row.
+
+    Attributes
+    ----------
+    sensors, names : the columns that vary, and the one that each series comes from
+    steps : (layers, series) what one integer step is worth
+    products : (lags + 1, series, series) the mean lagged products within the site
+    autocovariance : (series, lags from 0)
+    glitchy : the columns of which lone readings were left out
+    """
+
+    sensors: list[str]
+    names: list[str]
+    steps: Matrix
+    products: Matrix
+    kurtosis: Vector
+    autocovariance: Matrix
+    input_share: float
+    blind_spots: list[str]
+    glitchy: list[str]
+
+
+@dataclass(frozen=True)
+class Sealed:
+    """`parts` has, for each other site, one for each layer."""
+
+    own: OwnSums
+    parts: dict[str, list[protocol.Part]]
+
+
+def series_of(record: Record, settings: EdgeSettings) -> InnovationMessage:
+    """The message that a site would send, as innovations. It never leaves the site."""
+    plain = site_message(record, settings)
+    if not (plain.order and (message := as_innovations(plain)).order):
+        raise FedGCError(
+            f"No sensor of {plain.process} varies, but as a fixed cycle or ramp, so there is "
+            "nothing to seal. Choose other --columns."
+        )
+    if message.order > MOST_SERIES:
+        raise FedGCError(f"A site seals at most {MOST_SERIES} series. Lower --max-states.")
+    # States are named after their closest sensors.
+    place = [plain.sensors.index(message.sensors[i]) for i in message.sensor_of]
+    return replace(message, sensors=plain.sensors, sensor_of=np.array(place), unsent=plain.unsent)
+
+
+def check_plan(plan: Plan, own: Offer) -> None:
+    cure = "Send nothing, and ask the analyst for a plan made from the offers as they were sent."
+    if own not in plan.offers:
+        fault = "has another offer or key for" if own.process in plan.series else "lacks"
+        raise FedGCError(
+            f"The plan {fault} {own.process}: it was altered, or made from an earlier offer. {cure}"
+        )
+    if plan != planned(plan.offers, plan.analyst_key, plan.max_lag):
+        raise FedGCError(
+            "The plan's rows, lags or series are not those that its offers allow, so its sums "
+            f"might give the rows away. {cure}"
+        )
+
+
+def layers_of(message: InnovationMessage, plan: Plan) -> tuple[list[protocol.Integers], OwnSums]:
+    """The integers to mask, on the plan's rows, and the sums that need no other site."""
+    stack = stacked([message], *plan.shared, plan.lags)
+    kept = np.arange(plan.series[message.process])
+    stack = replace(stack.only(kept), series=stack.series[kept])
+    remove_lines(stack)
+    squares = stack.series**2
+    centred = (squares - squares.sum(axis=1, keepdims=True, dtype=float) / plan.rows) * stack.is_row
+    layers, steps = zip(*map(protocol.as_integers, (stack.series, centred)), strict=True)
+    rounded = layers[0] * steps[0][:, None]
+    size = fft.next_fast_len(rounded.shape[1] + plan.memory, real=True)
+    autocovariance = fft.irfft(np.abs(fft.rfft(rounded, size)) ** 2, size)[:, : plan.memory + 1]
+    return list(layers), OwnSums(
+        sensors=message.sensors,
+        names=stack.sensor,
+        steps=np.array(steps),
+        products=lagged_products(rounded, plan.lags) / plan.rows,
+        kurtosis=np.sum(squares**2, axis=1, dtype=float) / plan.rows,
+        autocovariance=autocovariance / plan.rows,
+        input_share=message.input_share,
+        blind_spots=blind_spots(message),
+        glitchy=list(message.unsent.glitches),
+    )
+
+
+def masked_parts(
+    layers: list[protocol.Integers], process: str, private_key: str, plan: Plan
+) -> dict[str, list[protocol.Part]]:
+    parts: dict[str, list[protocol.Part]] = {}
+    others = [offer for offer in plan.offers if offer.process != process]
+    for other in progress(others, "sealing", unit="site"):
+        part = protocol.first_part if process < other.process else protocol.second_part
+        keys = (protocol.shared_key(private_key, other.public_key, plan.digest, x) for x in LAYERS)
+        parts[other.process] = [
+            part(key, layer, plan.series[other.process], plan.lags)
+            for key, layer in zip(keys, layers, strict=True)
+        ]
+    return parts
+
+
+def poorly_hidden(message: InnovationMessage, record: Record) -> Iterator[str]:
+    """Sums hide a row among the others, which fails where a few rows make up a series."""
+    switches, spikes = [], []
+    for i, series in enumerate(message.series[: message.order - message.swings]):
+        name, squares = (
+            message.sensors[message.sensor_of[i]],
+            np.sort(series.astype(float) ** 2)[::-1],
+        )
+        shares = np.cumsum(squares) / squares.sum()
+        readings = record.column(message.process, name)[0]
+        is_sparse = shares[int(_FEW_ROWS * len(shares))] > _MOST_OF_THE_SQUARES
+        if is_sparse or np.isin(readings, [readings.min(), readings.max()]).all():
+            switches.append(name)
+        if shares[0] > _SPIKE_SHARE:
+            spikes.append(name)
+    cure = "Leave out with --columns what is sensitive."
+    if switches:
+        yield (
+            f"{listing(switches)}: switch-like, and sums hide that poorly. A site that got hold "
+            f"of the sums could tell when such a tag moved. {cure}"
+        )
+    if spikes:
+        yield (
+            f"{listing(spikes)}: one spike outweighs the other rows, and sums hide that poorly. "
+            "The analyst can roughly rebuild every site's innovations around it, so tell the "
+            f"other owners. {cure}"
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SiteSecret:
+    """
+    Attributes
+    ----------
+    options : how the offered files were read
+    plan, rows : digests of the plan and the integers that it has served for; empty until then
+    sealed_periods : the first and last time, or row, of what this and earlier secrets sealed
+    """
+
+    private_key: str
+    offer: Offer
+    options: dict[str, Any]
+    plan: str = ""
+    rows: str = ""
+    sealed_periods: list[list[int]]
+
+
+@dataclass(frozen=True)
+class PlanKey:
+    private_key: str
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class AnalystSecret:
+    """Of every plan made here, so that a new plan locks no file of an earlier one."""
+
+    keys: list[PlanKey]
+
+
+@dataclass(frozen=True)
+class Header:
+    """What anyone can read of a sealed file."""
+
+    process: str
+    plan: str
+    rows: int
+    lags: int
+    series: int
+    others: list[str]
+
+
+Content = TypeVar("Content", Offer, Plan, SiteSecret, AnalystSecret, Header)
+KINDS: dict[type, str] = {
+    Offer: "offer",
+    Plan: "plan",
+    SiteSecret: "site secret",
+    AnalystSecret: "analyst secret",
+    Header: "sealed",
+}
+_SEND_AGAIN = "Ask its sender for the file again, unchanged."
+_START_AGAIN = "Restore it, or start the exchange again with new offers."
+_PURPOSE = "file for the analyst"
+
+
+def exchange_kind_of(path: Path) -> type | None:
+    """By how the file begins. Loading it tells whether the rest is whole."""
+    with path.open("rb") as file:
+        found = re.search(rb'"kind": "fedgc ([a-z ]+)"', file.read(70))
+    return next((x for x, kind in KINDS.items() if found and found[1] == kind.encode()), None)
+
+
+def save_exchange_file(path: Path, content: Offer | Plan | SiteSecret | AnalystSecret) -> None:
+    mode = 0o600 if isinstance(content, SiteSecret | AnalystSecret) else 0o666
+    with replacing(path) as partial:
+        partial.touch(mode, exist_ok=False)
+        partial.write_bytes(_text(content, indent=1))
+
+
+def load_exchange_file(path: Path, expected: type[Content]) -> Content:
+    with path.open("rb") as file:
+        text = file.readline() if expected is Header else file.read()
+    cure = _START_AGAIN if expected in (SiteSecret, AnalystSecret) else _SEND_AGAIN
+    with blaming(path, KINDS[expected], cure):
+        require(exchange_kind_of(path) in (expected, None), "it is another kind of file")
+        about = json.loads(text)
+        check_version(path, about["format_version"])
+        require(about["kind"] == f"fedgc {KINDS[expected]}", "it is another kind of file")
+        return decoded(about, expected, {})
+
+
+def save_sealed(path: Path, sealed: Sealed, process: str, private_key: str, plan: Plan) -> None:
+    header = _text(
+        Header(process, plan.digest, plan.rows, plan.lags, plan.series[process], [*sealed.parts])
+    )
+    arrays, content = dict[str, Any](), io.BytesIO()
+    about = json.dumps(encoded(sealed, "", arrays)).encode()
+    np.savez(content, about=np.frombuffer(about, dtype=np.uint8), **arrays)
+    key = protocol.shared_key(private_key, plan.analyst_key, plan.digest, _PURPOSE)
+    with replacing(path) as partial:
+        partial.write_bytes(header + protocol.encrypted(key, header, content.getvalue()))
+
+
+def load_exchange(
+    paths: Sequence[Path], secret: Path
+) -> tuple[Plan, dict[str, Sealed], dict[str, Path]]:
+    """The plan, and each of its sites' contents and file."""
+    headers = {path: load_exchange_file(path, Header) for path in paths}
+    if len({header.plan for header in headers.values()}) > 1:
+        each = "; ".join(f"{path}: {header.plan[:8]}" for path, header in headers.items())
+        raise FedGCError(
+            f"These files were sealed under different plans, or changed since ({each}). Combine "
+            "the files of one plan."
+        )
+    wanted = headers[paths[0]].plan
+    if not (
+        keys := [
+            x for x in load_exchange_file(secret, AnalystSecret).keys if x.plan.digest == wanted
+        ]
+    ):
+        raise FedGCError(
+            f"{secret} does not have the plan of these files, {wanted[:8]}. Use the secret that "
+            "fedgc plan wrote with that plan."
+        )
+    plan, files = keys[0].plan, {header.process: path for path, header in headers.items()}
+    if len(files) < len(headers) or files.keys() != plan.series.keys():
+        raise FedGCError(
+            f"The plan needs one file from each of {listing(plan.series)}, and these are from "
+            f"{listing(x.process for x in headers.values())}. To go on without a site, start "
+            "again with new offers."
+        )
+    return plan, {name: _opened(files[name], name, keys[0]) for name in plan.series}, files
+
+
+def _opened(path: Path, process: str, own: PlanKey) -> Sealed:
+    plan, (header, end, body) = own.plan, path.read_bytes().partition(b"\n")
+    sender = plan.offer_of(process).public_key
+    with blaming(path, KINDS[Header], _SEND_AGAIN):
+        key = protocol.shared_key(own.private_key, sender, plan.digest, _PURPOSE)
+        try:
+            content = protocol.decrypted(key, header + end, body)
+        except InvalidTag:
+            raise ValueError("it has changed since it was sealed") from None
+        with np.load(io.BytesIO(content), allow_pickle=False) as stored:
+            arrays = dict(stored)
+        sealed = decoded(json.loads(arrays.pop("about").tobytes()), Sealed, arrays)
+        require(_fits(sealed, process, plan), "its arrays do not fit the plan")
+        return sealed
+
+
+def _fits(sealed: Sealed, process: str, plan: Plan) -> bool:
+    own, count, lags = sealed.own, plan.series[process], plan.lags
+    length = len(padded_rows(*plan.shared, lags)[0])
+    parts = {
+        other: [
+            (
+                (count, length),
+                (2 * lags + 1, *(plan.series[name] for name in sorted([process, other]))),
+            )
+        ]
+        * len(LAYERS)
+        for other in plan.series.keys() - {process}
+    }
+    sent = {
+        other: [(x.masked.shape, x.share.shape) for x in each if x.masked.dtype == np.int32]
+        for other, each in sealed.parts.items()
+    }
+    shapes = [x.shape for x in (own.steps, own.products, own.kurtosis, own.autocovariance)]
+    expected = [(len(LAYERS), count), (lags + 1, count, count), (count,), (count, plan.memory + 1)]
+    return sent == parts and shapes == expected and len(own.names) == count
+
+
+def _text(content: Any, indent: int | None = None) -> bytes:
+    opening = {"format_version": FORMAT_VERSION, "kind": f"fedgc {KINDS[type(content)]}"}
+    return f"{json.dumps(opening | asdict(content), indent=indent)}\n".encode()
