@@ -20,7 +20,7 @@ from fedgc.settings import EdgeSettings, as_keywords
 
 if TYPE_CHECKING:
     from fedgc.diagnosis.plant import Plant
-    from fedgc.diagnosis.upsets.later_files import FilesRead
+    from fedgc.monitor.new_data import FilesRead
 
 File = str | os.PathLike[str]
 
@@ -100,7 +100,7 @@ def read(
     >>> record = fedgc.read("monday.csv", {"boiler": "P1_*", "turbine": "P2_*"})
     >>> record["boiler"].describe()
     """
-    from fedgc.diagnosis.upsets.later_files import FilesRead
+    from fedgc.monitor.new_data import FilesRead
     from fedgc.pipeline.planning.sources import matching_files
     from fedgc.reading.reader import read_record
     from fedgc.settings import ReadingSettings, validated
@@ -194,7 +194,7 @@ def fit(
     >>> plant.edges.query("detected")
     """
     from fedgc.diagnosis.fitting import completed
-    from fedgc.diagnosis.upsets.normal import learn_plant
+    from fedgc.monitor.plant_model import learn_plant
 
     options = {"fdr": fdr, "max_lag": max_lag, "order": order, "max_states": max_states}
     with threads(n_jobs):

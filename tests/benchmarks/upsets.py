@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 import fedgc
 from fedgc.diagnosis.upsets.calibration.methods import METHODS
 from fedgc.diagnosis.upsets.calibration.simulated import outcomes, summary
-from fedgc.diagnosis.upsets.detection import against_labels
+from fedgc.monitor.diagnosis import against_labels
 from fedgc.reading.frames import record_of_frames
 from fedgc.simulation.upsets import Upset
 from support.shared_data import ROOT, shared_file, tennessee_eastman

@@ -9,14 +9,22 @@ from fedgc.cli.overwriting import add_force, claim_folder
 from fedgc.core.messages import FedGCError, listing
 from fedgc.core.storage import write_table
 from fedgc.core.time_axis import period_of
-from fedgc.diagnosis.history import acceptances
-from fedgc.diagnosis.history.index import Accepted
-from fedgc.diagnosis.history.store import History, index_path, locked
 from fedgc.diagnosis.outputs import EVENT_FILES
 from fedgc.diagnosis.plant import load_plant
-from fedgc.diagnosis.upsets import files
-from fedgc.diagnosis.upsets.later import LaterNotes
-from fedgc.diagnosis.upsets.site.model import SiteNormal
+from fedgc.monitor.history import (
+    Accepted,
+    History,
+    Models,
+    accept,
+    accepted_table,
+    index_path,
+    locked,
+    undo,
+    with_accepted,
+)
+from fedgc.monitor.model import SiteNormal
+from fedgc.monitor.new_data import LaterNotes
+from fedgc.monitor.server import load_monitor_file
 from fedgc.pipeline.planning.summary import printable
 
 
@@ -39,15 +47,15 @@ def main(options: argparse.Namespace) -> int:
         period = None if None in ends else period_of(*ends, index.is_dated, index.zone)
         plant = load_plant(history.model_path) if index.command == "diagnose" else None
         if options.undo:
-            done = acceptances.undo(history, period, event)
+            done = undo(history, period, event)
         elif plant:
             done = _accept(history, plant.learned().sites, period, event)
         else:
-            model = files.load(history.model_path, SiteNormal)
+            model = load_monitor_file(history.model_path, SiteNormal)
             done = _accept(history, {model.process: model}, period, event)
-        write_table(folder / "accepted.csv", acceptances.accepted_table(history.index))
+        write_table(folder / "accepted.csv", accepted_table(history.index))
         if plant and (normal := plant.normal):
-            normal = replace(normal, sites=acceptances.with_accepted(normal.sites, history.index))
+            normal = replace(normal, sites=with_accepted(normal.sites, history.index))
             write_history(history, plant, normal, LaterNotes())
     verdict = "no longer count" if options.undo else "now count"
     print(
@@ -59,7 +67,7 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _accept(
-    history: History, models: acceptances.Models, period: tuple[int, int] | None, number: int
+    history: History, models: Models, period: tuple[int, int] | None, number: int
 ) -> Accepted:
     if period is None:
         server = history.latest_state().server
@@ -71,7 +79,7 @@ def _accept(
             )
         period = event.first, event.last
         models = {process: models[process] for process in event.members}
-    if not (done := acceptances.accept(history, models, *period, number)):
+    if not (done := accept(history, models, *period, number)):
         raise FedGCError(
             f"{history.folder} has no readings in that period. Check it, or first check the files "
             "that hold it into this history."

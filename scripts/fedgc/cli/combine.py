@@ -24,17 +24,17 @@ from fedgc.diagnosis.outputs import (
     write_sealed,
 )
 from fedgc.diagnosis.plant import KIND, Plant, load_plant
-from fedgc.diagnosis.upsets import files
-from fedgc.diagnosis.upsets.evidence import SiteScores
-from fedgc.diagnosis.upsets.normal import Normal
-from fedgc.diagnosis.upsets.server.gathering import gather
-from fedgc.diagnosis.upsets.site.model import SiteNormal
 from fedgc.exchange.sealing import Header, exchange_kind_of, load_exchange
 from fedgc.exchange.sums import conclude_sealed
 from fedgc.links.display.wording import headline, ranked, verdict
 from fedgc.links.message import Message
 from fedgc.links.message_file import load_message
 from fedgc.links.tags.effects import from_messages
+from fedgc.monitor.messages import SiteScores
+from fedgc.monitor.model import SiteNormal
+from fedgc.monitor.plant_model import Normal
+from fedgc.monitor.server import MONITOR_FILE_KINDS, load_monitor_file
+from fedgc.monitor.server_model import gather
 from fedgc.report.page import Report, render
 from fedgc.settings import DiagnoseSettings, EdgeSettings
 
@@ -70,10 +70,10 @@ def _sorted_out(paths: Sequence[Path]) -> tuple[list[Path], list[SiteScores], li
     """The link messages, the diagnosis messages, and the plant models."""
     links, evidence, plants = list[Path](), list[SiteScores](), list[Path]()
     for path in paths:
-        if (kind := kind_of(path)) == files.KINDS[SiteNormal]:
+        if (kind := kind_of(path)) == MONITOR_FILE_KINDS[SiteNormal]:
             raise FedGCError(f"{path} is a site's own model, and should stay there. Leave it out.")
-        if kind == files.KINDS[SiteScores]:
-            evidence.append(files.load(path, SiteScores))
+        if kind == MONITOR_FILE_KINDS[SiteScores]:
+            evidence.append(load_monitor_file(path, SiteScores))
         else:
             (plants if kind == KIND else links).append(path)
     return links, evidence, plants
@@ -91,7 +91,7 @@ def _find_links(
             f"from each of {listing(plant.processes)}, or none."
         )
     plant = replace(plant, normal=Normal.of_sites(evidence) if evidence else None, notes=notes)
-    sent = [path for path in options.files if kind_of(path) == files.KINDS[SiteScores]]
+    sent = [path for path in options.files if kind_of(path) == MONITOR_FILE_KINDS[SiteScores]]
     plant = with_files_sent(plant, sent)
     write_links(plant, folder)
     write_ledger(plant, folder)

@@ -11,9 +11,8 @@ from fedgc.cli.options import add_judging, add_settings, given_settings, time_or
 from fedgc.cli.overwriting import add_force
 from fedgc.core.messages import FedGCError
 from fedgc.diagnosis.plant import load_plant
-from fedgc.diagnosis.upsets.later import Later
-from fedgc.diagnosis.upsets.later_files import later_of_files
-from fedgc.diagnosis.upsets.site.model import SiteNormal
+from fedgc.monitor.model import SiteNormal
+from fedgc.monitor.new_data import Later, later_of_files
 from fedgc.pipeline.planning.sources import matching_files
 from fedgc.settings import DiagnoseSettings, validated
 

@@ -8,18 +8,32 @@ from pathlib import Path
 
 from fedgc.cli.overwriting import claim_folder
 from fedgc.core.storage import write_text
-from fedgc.diagnosis.history import views
-from fedgc.diagnosis.history.acceptances import lapsed, with_accepted
-from fedgc.diagnosis.history.index import Index
-from fedgc.diagnosis.history.store import History, Rows, locked
 from fedgc.diagnosis.outputs import EVENT_FILES, SCORE_FILES, write_events, write_scores
 from fedgc.diagnosis.plant import Plant
-from fedgc.diagnosis.upsets import wording
-from fedgc.diagnosis.upsets.later import Later, LaterNotes
-from fedgc.diagnosis.upsets.normal import Normal, State
-from fedgc.diagnosis.upsets.result import Diagnosis
-from fedgc.diagnosis.upsets.server.gathering import interval_between
-from fedgc.diagnosis.upsets.server.judging import Verdict
+from fedgc.monitor.diagnosis import (
+    Diagnosis,
+    assurance,
+    event_sentence,
+    headline,
+    notice_sentences,
+    present_events,
+)
+from fedgc.monitor.history import (
+    History,
+    Index,
+    Rows,
+    append_scores,
+    diagnosis_of,
+    lapsed,
+    locked,
+    recent_diagnosis,
+    remarks,
+    with_accepted,
+)
+from fedgc.monitor.new_data import Later, LaterNotes
+from fedgc.monitor.plant_model import Normal, State
+from fedgc.monitor.server import Verdict
+from fedgc.monitor.server_model import interval_between
 from fedgc.pipeline.planning.summary import printable
 from fedgc.report.page import render_events
 from fedgc.settings import DiagnoseSettings
@@ -63,12 +77,12 @@ def judge_rows(
             rows, interval, lambda part, state: work(normal, part, settings, links, state)
         )
         notes = added.rows.notes if later else notes
-        notes = notes.with_warning(*views.remarks(added), *lapsed(normal.sites, history.index))
-        written = views.append_scores(history, normal)
+        notes = notes.with_warning(*remarks(added), *lapsed(normal.sites, history.index))
+        written = append_scores(history, normal)
         write_history(history, plant, normal, notes)
         stamps = added.rows.stamps
         first = stamps[added.seen] if added.seen < len(stamps) else stamps[-1] + interval
-        diagnosis = views.diagnosis_of(history, normal, notes, first, stamps[-1])
+        diagnosis = diagnosis_of(history, normal, notes, first, stamps[-1])
         status = _tell(diagnosis, plant, options, history.index.told)
         # Last of all, so that the next call raises the alert that a killed one could not.
         history.commit(written=written, told=sorted({*history.index.told, *_firm(diagnosis)}))
@@ -76,7 +90,7 @@ def judge_rows(
 
 
 def write_history(history: History, plant: Plant, normal: Normal, notes: LaterNotes) -> None:
-    recent = views.recent_diagnosis(history, normal, notes)
+    recent = recent_diagnosis(history, normal, notes)
     write_events(recent, history.folder)
     write_text(history.folder / _PAGE, render_events(recent, plant, newest_first=True))
 
@@ -108,20 +122,20 @@ def _tell(diagnosis: Diagnosis, plant: Plant, options: argparse.Namespace, told:
     warn(diagnosis.warnings)
     known = set(told)
     new = {number for key, number in _firm(diagnosis).items() if key not in known}
-    shown = new | {event.id for event in wording.present(diagnosis)}
+    shown = new | {event.id for event in present_events(diagnosis)}
     events = [event for event in diagnosis.verdict.events if event.id in shown]
     largest = sorted(events, key=lambda x: (x.id not in new, -x.peak))[:_MOST_LINES]
     lines = [
-        f"Event {event.id}. {wording.event_sentence(diagnosis, event)}"
+        f"Event {event.id}. {event_sentence(diagnosis, event)}"
         for event in sorted(largest, key=lambda x: x.first)
     ]
     if len(events) > _MOST_LINES:
         lines.append(f"And {len(events) - _MOST_LINES:,} smaller events.")
-    lines += (notices := wording.notice_sentences(diagnosis))[:_MOST_LINES]
+    lines += (notices := notice_sentences(diagnosis))[:_MOST_LINES]
     if len(notices) > _MOST_LINES:
         lines.append(f"And {len(notices) - _MOST_LINES:,} more tags, in notices.csv.")
     place = options.history or folder or Path()
-    lines += [wording.assurance(diagnosis)]
-    lines += [f"{wording.headline(diagnosis)} Wrote {place / 'events.csv'} and {place / _PAGE}."]
+    lines += [assurance(diagnosis)]
+    lines += [f"{headline(diagnosis)} Wrote {place / 'events.csv'} and {place / _PAGE}."]
     print(*map(printable, lines), sep="\n", flush=True)
     return _NEW_EVENT if new and options.exit_code else 0

@@ -10,25 +10,22 @@ from fedgc.cli.judging import warn
 from fedgc.cli.options import given_settings
 from fedgc.core.arrays import Vector
 from fedgc.core.messages import FedGCError
-from fedgc.diagnosis.history.acceptances import lapsed, with_accepted
-from fedgc.diagnosis.history.index import Index
-from fedgc.diagnosis.history.store import History, locked
-from fedgc.diagnosis.history.views import remarks
 from fedgc.diagnosis.sending import add_reconstruction, readings_of
-from fedgc.diagnosis.upsets import files
-from fedgc.diagnosis.upsets.evidence import SiteScores
-from fedgc.diagnosis.upsets.later import Later
-from fedgc.diagnosis.upsets.normal import State, left_out_by
-from fedgc.diagnosis.upsets.site.checking import SiteState, check_site, interval_of
-from fedgc.diagnosis.upsets.site.learning import learn_site
-from fedgc.diagnosis.upsets.site.model import SiteNormal
+from fedgc.monitor.fit import learn_site
+from fedgc.monitor.history import History, Index, lapsed, locked, remarks, with_accepted
+from fedgc.monitor.messages import SiteScores
+from fedgc.monitor.model import SiteNormal
+from fedgc.monitor.new_data import Later
+from fedgc.monitor.plant_model import State, left_out_by
+from fedgc.monitor.score import SiteState, check_site, interval_of
+from fedgc.monitor.server import load_monitor_file, save_monitor_file
 from fedgc.reading.record import Record
 from fedgc.settings import EdgeSettings
 
 
 def save_model(record: Record, settings: EdgeSettings, model: Path, output: Path) -> None:
     learned, evidence = learn_site(record, settings)
-    files.save(model, learned)
+    save_monitor_file(model, learned)
     assert evidence.watch is not None
     warn(left_out_by(learned.process, evidence.watch))
     print(f"Wrote {model}: keep it here, for fedgc site --model.")
@@ -36,7 +33,7 @@ def save_model(record: Record, settings: EdgeSettings, model: Path, output: Path
 
 
 def check_later(options: argparse.Namespace, paths: list[str], output: Path) -> int:
-    model = files.load(options.model, SiteNormal)
+    model = load_monitor_file(options.model, SiteNormal)
     if model.process != options.process:
         raise FedGCError(f'{options.model} is of "{model.process}". Give that name first.')
     later, state = later_rows(paths, [model], given_settings(options)), None
@@ -57,7 +54,7 @@ def _carried_on(
     process, interval = model.process, interval_of(model, later)
     wanted = Index(command="site", processes=[process], is_dated=later.is_dated, zone=later.zone)
     history = History(folder, wanted)
-    files.save(history.model_path, model)
+    save_monitor_file(history.model_path, model)
     model = with_accepted({process: model}, history.index)[process]
 
     def step(rows: Later, state: State) -> tuple[None, State]:
@@ -72,7 +69,7 @@ def _carried_on(
 
 
 def _send(path: Path, evidence: SiteScores, readings: Mapping[str, Vector]) -> None:
-    files.save(path, evidence.without_units())
+    save_monitor_file(path, evidence.without_units())
     add_reconstruction(path, evidence.innovations, readings)
     print(
         f"Wrote {path}, to send: for {len(evidence.score):,} rows a score, the most unusual tags, "

@@ -12,13 +12,13 @@ from fedgc.core.codec import kind_of
 from fedgc.core.messages import FedGCError
 from fedgc.diagnosis import plant as plants
 from fedgc.diagnosis.sending import reconstruction_in
-from fedgc.diagnosis.upsets import files
-from fedgc.diagnosis.upsets.evidence import SiteScores
-from fedgc.diagnosis.upsets.site.model import SiteNormal
 from fedgc.exchange.sealing import exchange_kind_of
 from fedgc.links import message_file
 from fedgc.links.message import InnovationMessage, Message, StateMessage
 from fedgc.links.site.privacy_charge import NOT_COVERED
+from fedgc.monitor.messages import SiteScores
+from fedgc.monitor.model import SiteNormal
+from fedgc.monitor.server import MONITOR_FILE_KINDS, load_monitor_file
 
 # The least correlation for each word: over 80%, 49% and 9% of the variance.
 _WORDS = {0.9: "closely", 0.7: "largely", 0.3: "in part", 0.0: "hardly"}
@@ -100,7 +100,7 @@ def _extras(message: Message) -> Lines:
 
 
 def _diagnosis_message(path: Path) -> Lines:
-    site = files.load(path, SiteScores)
+    site = load_monitor_file(path, SiteScores)
     rows, shared = "normal" if site.held_out else "later", [site.sensors[i] for i in site.shared]
     yield f'A message for diagnosis, on {rows} rows of the process "{site.process}". It holds:'
     yield from names("sensors", site.sensors)
@@ -149,7 +149,7 @@ def _reconstruction(tags: Sequence[str], found: Mapping[str, float], own: Sequen
 
 
 def _site_model(path: Path) -> Lines:
-    model = files.load(path, SiteNormal)
+    model = load_monitor_file(path, SiteNormal)
     yield f'The model of the process "{model.process}". Keep it at the site: nobody else needs it.'
     yield "It holds no rows, but:"
     yield from _model_contents(model)
@@ -199,8 +199,8 @@ def _archive_of(kind: str) -> Callable[[Path], bool]:
 # How to recognise each kind of file, and its description, which checks it first.
 KINDS: list[tuple[Callable[[Path], bool], Callable[[Path], Lines]]] = [
     (_archive_of(message_file.KIND), _link_message),
-    (_archive_of(files.KINDS[SiteScores]), _diagnosis_message),
-    (_archive_of(files.KINDS[SiteNormal]), _site_model),
+    (_archive_of(MONITOR_FILE_KINDS[SiteScores]), _diagnosis_message),
+    (_archive_of(MONITOR_FILE_KINDS[SiteNormal]), _site_model),
     (_archive_of(plants.KIND), _plant_model),
     (lambda path: exchange_kind_of(path) is not None, exchange_file),
 ]

@@ -8,9 +8,9 @@ from fedgc.core.codec import about_of
 from fedgc.diagnosis.changes.periods import Periods
 from fedgc.diagnosis.dynamics import examine
 from fedgc.diagnosis.plant import Plant
-from fedgc.diagnosis.upsets.normal import Normal
 from fedgc.links.message import Message
 from fedgc.links.tags.effects import from_messages, from_record
+from fedgc.monitor.plant_model import Normal
 from fedgc.reading.record import Record
 from fedgc.settings import EdgeSettings
 

@@ -4,13 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedgc.core.storage import table_text, write_table
+from fedgc.core.storage import write_table
 from fedgc.diagnosis.dynamics import TABLES
 from fedgc.diagnosis.plant import Plant
-from fedgc.diagnosis.upsets.detection import Measure
-from fedgc.diagnosis.upsets.normal import EPISODES, SENSITIVITY
-from fedgc.diagnosis.upsets.result import Diagnosis
 from fedgc.links.tables import ledger_table, write_findings
+from fedgc.monitor.diagnosis import Diagnosis, Measure, _score_table, _with_text_times
+from fedgc.monitor.plant_model import EPISODES, SENSITIVITY
 
 _LINK_TABLES = ("couplings", *TABLES)
 LINK_FILES = ("edges.csv", "edges.json", "ledger.csv", *(f"{name}.csv" for name in _LINK_TABLES))
@@ -60,20 +59,3 @@ def write_scores(diagnosis: Diagnosis, folder: Path) -> None:
     write_table(
         folder / "detection.csv", pd.DataFrame(measures, columns=[*Measure.__annotations__])
     )
-
-
-def score_lines(diagnosis: Diagnosis, header: bool) -> bytes:
-    return table_text(_score_table(diagnosis), header).encode()
-
-
-def _score_table(diagnosis: Diagnosis) -> pd.DataFrame:
-    table = pd.concat([diagnosis.alarm, diagnosis.scores.round(3)], axis=1)
-    if isinstance(table.index, pd.DatetimeIndex):
-        table.index = table.index.map(str)
-    return table.reset_index(allow_duplicates=True)
-
-
-def _with_text_times(table: pd.DataFrame) -> pd.DataFrame:
-    """Or a column whose times are all midnight would be written as dates."""
-    times = table.select_dtypes(["datetime", "datetimetz"])
-    return table.assign(**{name: x.map(str, na_action="ignore") for name, x in times.items()})

@@ -14,16 +14,13 @@ from fedgc.core.codec import load_dataclass, save_dataclass
 from fedgc.core.messages import FedGCError, warn_of
 from fedgc.core.time_axis import index_of
 from fedgc.diagnosis.dynamics import Dynamics
-from fedgc.diagnosis.upsets.carrying import following
-from fedgc.diagnosis.upsets.later import Later
-from fedgc.diagnosis.upsets.later_files import FilesRead, later_of_files
-from fedgc.diagnosis.upsets.later_frames import later_of_frames
-from fedgc.diagnosis.upsets.normal import Normal, State
-from fedgc.diagnosis.upsets.result import Diagnosis
 from fedgc.links.display.wording import headline
 from fedgc.links.findings import Findings
 from fedgc.links.tables import coupling_table, edge_table, tag_table
 from fedgc.links.tags.effects import TagEffect
+from fedgc.monitor.diagnosis import Diagnosis, following
+from fedgc.monitor.new_data import FilesRead, Later, later_of_files, later_of_frames
+from fedgc.monitor.plant_model import Normal, State
 from fedgc.settings import DiagnoseSettings, default
 
 if TYPE_CHECKING:

@@ -6,9 +6,15 @@ import numpy as np
 
 from fedgc.core.arrays import runs_in
 from fedgc.core.regression import block_edges
-from fedgc.diagnosis.upsets import wording
-from fedgc.diagnosis.upsets.result import Diagnosis
-from fedgc.diagnosis.upsets.server.events import Event
+from fedgc.monitor.diagnosis import (
+    Diagnosis,
+    assurance,
+    event_sentence,
+    headline,
+    notice_sentences,
+    present_events,
+)
+from fedgc.monitor.root_cause import Event
 from fedgc.report.trends import ticks, trends_of
 
 # These keep the page short enough to read. The tables have them all.
@@ -18,7 +24,7 @@ _COLUMNS = 600
 
 def events_section(diagnosis: Diagnosis, newest_first: bool) -> dict[str, Any]:
     verdict, rows = diagnosis.verdict, len(diagnosis.verdict.stamps)
-    present = wording.present(diagnosis)
+    present = present_events(diagnosis)
     ranked = sorted(present, key=lambda x: (x.id in diagnosis.accepted, -x.peak))
     groups = {"": ranked[:_MOST_EVENTS]}
     if newest_first:
@@ -31,8 +37,8 @@ def events_section(diagnosis: Diagnosis, newest_first: bool) -> dict[str, Any]:
     peaks = np.maximum.reduceat(verdict.scores, columns, axis=1)
     unseen = ~np.logical_or.reduceat(verdict.known, columns, axis=1)
     return {
-        "headline": wording.headline(diagnosis),
-        "assurance": wording.assurance(diagnosis),
+        "headline": headline(diagnosis),
+        "assurance": assurance(diagnosis),
         "timeline": {
             process: (
                 np.log10(1 + own),
@@ -50,9 +56,9 @@ def events_section(diagnosis: Diagnosis, newest_first: bool) -> dict[str, Any]:
             for title, events in groups.items()
             if events
         },
-        "strongest": [wording.event_sentence(diagnosis, x) for x in ranked[:_MOST_EVENTS]],
+        "strongest": [event_sentence(diagnosis, x) for x in ranked[:_MOST_EVENTS]],
         "left_out": len(verdict.events) - sum(map(len, groups.values())),
-        "notices": (notices := wording.notice_sentences(diagnosis))[:_MOST_NOTICES],
+        "notices": (notices := notice_sentences(diagnosis))[:_MOST_NOTICES],
         "more_notices": len(notices[_MOST_NOTICES:]),
         "sensitivity": diagnosis.normal.sensitivity(verdict.false_alarms).to_dict("records"),
         "measures": diagnosis.measures(),
@@ -61,7 +67,7 @@ def events_section(diagnosis: Diagnosis, newest_first: bool) -> dict[str, Any]:
 
 
 def _shown(diagnosis: Diagnosis, event: Event) -> dict[str, Any]:
-    sentence = wording.event_sentence(diagnosis, event)
+    sentence = event_sentence(diagnosis, event)
     is_urgent = event.firm and event.id not in diagnosis.accepted
     return {
         "event": event,

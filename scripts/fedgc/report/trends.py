@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from fedgc.core.arrays import Indices, Vector
-from fedgc.diagnosis.upsets.result import Diagnosis
-from fedgc.diagnosis.upsets.server.events import Event
-from fedgc.diagnosis.upsets.site.model import NormalTag
+from fedgc.monitor.diagnosis import Diagnosis
+from fedgc.monitor.model import NormalTag
+from fedgc.monitor.root_cause import Event
 from fedgc.report.charts import Frame
 
 # Some calm rows to compare with, and not so many in all that the onset is squeezed.

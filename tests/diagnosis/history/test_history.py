@@ -11,7 +11,8 @@ import pytest
 
 import fedgc
 from fedgc.cli.main import main
-from fedgc.diagnosis.history import store, views
+from fedgc.monitor import history
+from fedgc.monitor.history import STATE
 from support.upsets import TAGS, chain, write
 from support.workflow import snakemake
 
@@ -97,9 +98,9 @@ def test_files_without_dates_follow_each_other_and_are_known_again():
 
 
 def test_a_call_reads_no_more_of_a_longer_history(monkeypatch):
-    monkeypatch.setattr(views, "_RECENT_CALLS", 2)
+    monkeypatch.setattr(history, "_RECENT_CALLS", 2)
     check(0, 1, 2, 3)
-    for path in Path("log", store.STATE).glob("00000[12].*"):
+    for path in Path("log", STATE).glob("00000[12].*"):
         path.unlink()
     assert check(4) == [0]
     assert_like("log")

@@ -7,14 +7,17 @@ from sklearn.metrics import f1_score, precision_score, recall_score
 from statsmodels.tsa.api import VAR
 
 from fedgc.core.regression import past_windows
-from fedgc.diagnosis.upsets.detection import against_labels
-from fedgc.diagnosis.upsets.server.spread import fit_spread, pushes
-from fedgc.diagnosis.upsets.server.threshold import normal_tail, threshold
-from fedgc.diagnosis.upsets.site.adapting import Adaptation, adapted
-from fedgc.diagnosis.upsets.site.channels import Channel, settled_shift, trailing_mean
-from fedgc.diagnosis.upsets.site.filters import fit_filters, residuals, term_sums
-from fedgc.diagnosis.upsets.site.imputation import estimate_in_place, rounding_steps
-from fedgc.diagnosis.upsets.site.ranks import quantile, trailing_median
+from fedgc.monitor.detectors import Channel, quantile, settled_shift, trailing_mean, trailing_median
+from fedgc.monitor.diagnosis import against_labels
+from fedgc.monitor.limits import Adaptation, adapted
+from fedgc.monitor.residuals import (
+    estimate_in_place,
+    fit_filters,
+    residuals,
+    rounding_steps,
+    term_sums,
+)
+from fedgc.monitor.server_model import fit_spread, normal_tail, pushes, threshold
 
 
 def test_windows_are_sums_of_lags():

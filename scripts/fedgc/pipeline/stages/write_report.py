@@ -3,10 +3,9 @@
 from fedgc.core.storage import read_json, write_text
 from fedgc.diagnosis.fitting import with_files_sent
 from fedgc.diagnosis.plant import load_plant
-from fedgc.diagnosis.upsets import files
-from fedgc.diagnosis.upsets.later import load_later
-from fedgc.diagnosis.upsets.result import Diagnosis
-from fedgc.diagnosis.upsets.server.judging import Verdict
+from fedgc.monitor.diagnosis import Diagnosis
+from fedgc.monitor.new_data import load_later
+from fedgc.monitor.server import Verdict, load_monitor_file
 from fedgc.pipeline.stages.job import Job
 from fedgc.reading.record import load_record
 from fedgc.report.page import Failure, Report, render
@@ -23,7 +22,7 @@ def run(job: Job) -> None:
     if job.inputs["diagnosis"] and not (failed and "diagnosis" in failed["roles"]):
         path, rows, _, *sent = job.inputs["diagnosis"]
         plant = with_files_sent(plant, sent)
-        verdict, later = files.load(path, Verdict), load_later(rows)
+        verdict, later = load_monitor_file(path, Verdict), load_later(rows)
         diagnosis = Diagnosis(
             verdict=verdict, normal=plant.learned(), notes=later.notes, later=later
         )

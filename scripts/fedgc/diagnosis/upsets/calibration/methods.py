@@ -10,9 +10,9 @@ from sklearn.decomposition import PCA
 
 from fedgc.core.arrays import Mask, Matrix
 from fedgc.diagnosis.plant import Plant
-from fedgc.diagnosis.upsets.normal import learn_plant
-from fedgc.diagnosis.upsets.server.events import Event
 from fedgc.links.federation import find_links
+from fedgc.monitor.plant_model import learn_plant
+from fedgc.monitor.root_cause import Event
 from fedgc.reading.record import Record
 from fedgc.settings import EdgeSettings, default
 

@@ -3,18 +3,18 @@
 from fedgc.diagnosis.fitting import completed, with_files_sent
 from fedgc.diagnosis.outputs import write_model
 from fedgc.diagnosis.plant import load_plant
-from fedgc.diagnosis.upsets import files
-from fedgc.diagnosis.upsets.evidence import SiteScores
-from fedgc.diagnosis.upsets.normal import Normal
-from fedgc.diagnosis.upsets.site.model import SiteNormal
+from fedgc.monitor.messages import SiteScores
+from fedgc.monitor.model import SiteNormal
+from fedgc.monitor.plant_model import Normal
+from fedgc.monitor.server import load_monitor_file
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
 from fedgc.reading.record import load_record
 
 
 def run(job: Job) -> None:
-    models = [files.load(path, SiteNormal) for path in job.inputs["models"]]
-    evidence = [files.load(path, SiteScores) for path in job.inputs["normal"]]
+    models = [load_monitor_file(path, SiteNormal) for path in job.inputs["models"]]
+    evidence = [load_monitor_file(path, SiteScores) for path in job.inputs["normal"]]
     normal = Normal.of_sites(evidence, models) if models else None
     plant = completed(load_plant(job.input("server")), load_record(job.input("record")), normal)
     plant = with_files_sent(plant, job.inputs["normal"])

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedgc.diagnosis.upsets import files
-from fedgc.diagnosis.upsets.later import save_later
-from fedgc.diagnosis.upsets.later_files import later_of_files
-from fedgc.diagnosis.upsets.site.model import SiteNormal
+from fedgc.monitor.model import SiteNormal
+from fedgc.monitor.new_data import later_of_files, save_later
+from fedgc.monitor.server import load_monitor_file
 from fedgc.pipeline.stages.job import Job
 from fedgc.settings import DiagnoseSettings
 
@@ -18,7 +17,7 @@ _SEEN_BEFORE = (
 
 
 def run(job: Job) -> None:
-    models = [files.load(path, SiteNormal) for path in job.inputs["models"]]
+    models = [load_monitor_file(path, SiteNormal) for path in job.inputs["models"]]
     labels = [str(path) for path in job.inputs["labels"]]
     settings = DiagnoseSettings.of_section(job.settings["diagnose"], label_files=labels)
     later = later_of_files(job.inputs["files"], models, settings.reading)

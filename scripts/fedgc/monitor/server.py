@@ -1,21 +1,29 @@
-"""The server's verdict on later rows."""
+"""The server's verdict on later rows.
+
+The files that pass between diagnosis's steps, and between owners.
+"""
 
 from collections.abc import Collection, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Matrix
+from fedgc.core.codec import load_dataclass, save_dataclass
 from fedgc.core.messages import listing
-from fedgc.diagnosis.upsets.evidence import Notice, latest_of
-from fedgc.diagnosis.upsets.server.blame import LEAD_IN
-from fedgc.diagnosis.upsets.server.events import Event
-from fedgc.diagnosis.upsets.server.gathering import Gathered, interval_between
-from fedgc.diagnosis.upsets.server.grouping import OPENING_ROWS, EventGrouping, EventTally
-from fedgc.diagnosis.upsets.server.model import ServerNormal
-from fedgc.diagnosis.upsets.server.spread import WINDOW_ENDS
-from fedgc.diagnosis.upsets.server.threshold import rate_warnings
+from fedgc.monitor.messages import Notice, SiteScores, latest_of
+from fedgc.monitor.model import SiteNormal
+from fedgc.monitor.root_cause import LEAD_IN, OPENING_ROWS, Event, EventGrouping, EventTally
+from fedgc.monitor.server_model import (
+    WINDOW_ENDS,
+    Gathered,
+    ServerNormal,
+    interval_between,
+    rate_warnings,
+)
 from fedgc.settings import DiagnoseSettings
 
 # An onset looks this far ahead, so the last rows are judged again when more have come.
@@ -142,3 +150,21 @@ def _cautions(model: ServerNormal, rows: Gathered, rate: float) -> Iterator[str]
             f"Lasting trouble has raised the limits of {listing(rows.dulled)}, so only a larger "
             "step than usual would be seen there. They sink again once it is calm."
         )
+
+
+Stored = TypeVar("Stored", SiteScores, SiteNormal, Verdict)
+
+MONITOR_FILE_KINDS = {
+    SiteScores: "diagnosis message",
+    SiteNormal: "site model",
+    Verdict: "diagnosis verdict",
+}
+
+
+def save_monitor_file(path: Path, content: Stored) -> None:
+    save_dataclass(path, MONITOR_FILE_KINDS[type(content)], content)
+
+
+def load_monitor_file(path: Path, expected: type[Stored]) -> Stored:
+    cure = "Have it made again, and use it unchanged."
+    return load_dataclass(path, MONITOR_FILE_KINDS[expected], expected, cure)

@@ -1,4 +1,9 @@
-"""From alarms to events, row by row: which alarms have one cause, and where that lies."""
+"""Whose trouble it is: what the others' innovations predict of it, and which tags show it.
+
+An event, as far as its rows have come.
+
+From alarms to events, row by row: which alarms have one cause, and where that lies.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -7,10 +12,147 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from fedgc.core.arrays import Matrix, Vector
-from fedgc.diagnosis.upsets.server.blame import ORDINARY, TELLING_SHARE, Blame
-from fedgc.diagnosis.upsets.server.events import LARGE, Event, Member
-from fedgc.diagnosis.upsets.server.gathering import Gathered
-from fedgc.diagnosis.upsets.server.model import ServerNormal
+from fedgc.monitor.server_model import Gathered, ServerNormal, pushes
+
+# A score, where the threshold is 1.
+ORDINARY = 0.5
+# A smaller share of a trouble is no sign of a path or a tag. Tuned on the benchmarks.
+TELLING_SHARE = 0.25
+# A channel that averages over rows alarms some rows after the innovations that raised it.
+LEAD_IN = 4
+# A tag's weight from row to row. Near 1, its larger followers would outweigh it. Also tuned.
+_FADE = 0.7
+_MOST_TAGS = 3
+
+
+class Blame:
+    """Works on the `rows` of evidence, whose `scores` (processes, rows) alarm above 1."""
+
+    def __init__(self, model: ServerNormal, rows: Gathered, scores: Matrix):
+        self.model, self.rows, self.scores, self.names = model, rows, scores, list(model.models)
+
+    def sensors(self, process: int, opening: slice) -> list[str]:
+        weights = self._tag_weights(process, opening)
+        tags = np.argsort(-weights, kind="stable")[:_MOST_TAGS]
+        names = self.rows.sensors[self.names[process]]
+        return [names[tag] for tag in tags if weights[tag] >= TELLING_SHARE * weights.max()]
+
+    def explained(self, process: int, opening: slice) -> tuple[float, Vector]:
+        """The share of a process's trouble that unusual processes predict, and each one's part."""
+        weights = self._tag_weights(process, opening)
+        rows = slice(max(opening.start - LEAD_IN, 0), opening.stop)
+        is_unusual = self.scores[:, rows].max(axis=1) > ORDINARY
+        parts = pushes(self.model.spread, self.rows.innovations, process, rows, len(self.names))
+        parts *= is_unusual[:, None, None]
+        seen = self.rows.innovations[self.rows.owner == process, rows].astype(float)
+        energy = np.sum(seen**2, axis=1) + 1e-9
+        share = np.maximum(1 - np.sum((seen - parts.sum(axis=0)) ** 2, axis=1) / energy, 0)
+        shared = self.rows.shared[self.rows.owner == process]
+        weights = weights[shared] / max(weights.sum(), 1e-9)
+        # A push larger than what arrived still shows the way: a controller may have taken the rest.
+        overlap = np.maximum(np.sum(parts * seen, axis=2), 0)
+        aligned = overlap**2 / (energy * np.maximum(np.sum(parts**2, axis=2), overlap) + 1e-9)
+        return float(weights @ share), aligned @ weights
+
+    def _tag_weights(self, process: int, rows: slice) -> Vector:
+        scores = self.rows.leading_scores[process, :, rows].astype(float)
+        # The earlier a tag shows it, the less likely that it only follows another.
+        weights = scores**2 * _FADE ** np.arange(rows.stop - rows.start)
+        tags = self.rows.leading[process, :, rows].ravel()
+        count = len(self.rows.sensors[self.names[process]])
+        return np.bincount(tags, weights.ravel(), count).astype(float)
+
+
+# Chance gives a row or two just over the threshold, and those should make no event.
+_FEWEST_ALARM_ROWS = 3
+# Scores, where the threshold is 1.
+_BEYOND_CHANCE, LARGE = 1.5, 2.0
+
+
+@dataclass(kw_only=True)
+class Member:
+    """One process in an event.
+
+    Attributes
+    ----------
+    joined : the stamp at which its part was last judged
+    support : how well each other process accounts for its trouble
+    """
+
+    joined: int
+    support: dict[str, float]
+    alarm_rows: int = 0
+    peak: float = 0.0
+
+
+@dataclass(kw_only=True)
+class Event:
+    """
+    Attributes
+    ----------
+    id : from 1; 0 for as long as it may be chance
+    first, last : the stamps of its first and last row in alarm
+    is_clear : whether the root has far more blame than any other process
+    runner_up : the next most likely root; empty if no other process is unusual
+    sensors : the root's tags that show it most
+    members : in the order in which they joined
+    is_open : whether further alarms could still belong to it
+    """
+
+    id: int = 0
+    first: int
+    last: int
+    root: str
+    is_clear: bool
+    runner_up: str
+    sensors: list[str]
+    members: dict[str, Member] = field(default_factory=dict)
+    is_open: bool = True
+
+    @property
+    def peak(self) -> float:
+        return max(member.peak for member in self.members.values())
+
+    @property
+    def firm(self) -> bool:
+        return self.is_clear and self.members[self.root].peak >= LARGE
+
+    @property
+    def is_beyond_chance(self) -> bool:
+        rows = max(member.alarm_rows for member in self.members.values())
+        return rows >= _FEWEST_ALARM_ROWS or self.peak >= _BEYOND_CHANCE
+
+    @property
+    def path(self) -> list[tuple[str, str]]:
+        """(from, to) for each process that it reached."""
+        # Prim's algorithm: the tree grows from the root along the best supported step.
+        reached, waiting, path = [self.root], self._others(), []
+        while steps := [
+            (self.members[target].support.get(source, 0), source, target)
+            for target in waiting
+            for source in reached
+        ]:
+            strength, source, target = max(steps, key=lambda step: step[0])
+            if strength < TELLING_SHARE:
+                break
+            path.append((source, target))
+            reached.append(target)
+            waiting.remove(target)
+        return path
+
+    @property
+    def unexplained(self) -> list[str]:
+        """The processes that alarmed as well, off the path."""
+        reached = {target for _, target in self.path}
+        return [name for name in self._others() if name not in reached]
+
+    def _others(self) -> list[str]:
+        return [
+            name
+            for name, member in self.members.items()
+            if name != self.root and member.alarm_rows >= _FEWEST_ALARM_ROWS
+        ]
+
 
 # A shorter one splits a flickering upset, and a longer one joins two. Tuned on the benchmarks.
 _LONGEST_PAUSE = 24

@@ -10,15 +10,13 @@ import pandas as pd
 from fedgc.core.arrays import rows_with_a_past
 from fedgc.core.messages import FedGCError, listing, mapped, progress
 from fedgc.core.time_axis import index_of
-from fedgc.diagnosis.upsets.evidence import SiteScores, Watch
-from fedgc.diagnosis.upsets.later import Later
-from fedgc.diagnosis.upsets.server.gathering import Gathered, gather
-from fedgc.diagnosis.upsets.server.judging import ServerState, Verdict, judge
-from fedgc.diagnosis.upsets.server.model import ServerNormal, learn_server
-from fedgc.diagnosis.upsets.site.accepting import accept_rows
-from fedgc.diagnosis.upsets.site.checking import SiteState, check_site
-from fedgc.diagnosis.upsets.site.learning import learn_site
-from fedgc.diagnosis.upsets.site.model import SiteNormal
+from fedgc.monitor.fit import learn_site
+from fedgc.monitor.messages import SiteScores, Watch
+from fedgc.monitor.model import SiteNormal
+from fedgc.monitor.new_data import Later
+from fedgc.monitor.score import SiteState, accept_rows, check_site
+from fedgc.monitor.server import ServerState, Verdict, judge
+from fedgc.monitor.server_model import Gathered, ServerNormal, gather, learn_server
 from fedgc.reading.frames import zone_name
 from fedgc.reading.notes import FEWEST_ROWS
 from fedgc.reading.record import Record

@@ -1,46 +1,167 @@
-"""Learning a process's normal rows."""
+"""Episodes in the normal rows: a standby pump ran, a sensor froze, a tag dropped to zero.
+
+Learning from one would dull its tag for ever. What recurs throughout the record is no episode.
+
+What a step in each tag would score, by putting steps into the held-out normal rows.
+
+Learning a process's normal rows.
+"""
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
-from fedgc.core.arrays import Indices, Mask, Matrix, Vector
-from fedgc.core.regression import block_edges, rows_since_break
+from fedgc.core.arrays import Indices, Mask, Matrix, Vector, runs_in
+from fedgc.core.regression import block_edges, past_windows, rows_since_break
 from fedgc.core.time_axis import SegmentClock, stamps_of
-from fedgc.diagnosis.upsets.evidence import STEP_SIZES, Episode, SiteScores, Watch
-from fedgc.diagnosis.upsets.site import channels
-from fedgc.diagnosis.upsets.site.adapting import scores_from_rest
-from fedgc.diagnosis.upsets.site.channels import LOOK_BACK, Series
-from fedgc.diagnosis.upsets.site.episodes import find_episodes
-from fedgc.diagnosis.upsets.site.filters import (
-    affordable_windows,
-    fit_filters,
-    residuals,
-    term_sums,
+from fedgc.monitor.detectors import (
+    HELD_ROWS,
+    LONG_WINDOW,
+    LOOK_BACK,
+    Series,
+    block_maxima,
+    block_size,
+    detector_statistics,
+    quantile,
+    repeats,
+    settled_level,
+    settled_shift,
+    usual_runs,
+    with_pool,
 )
-from fedgc.diagnosis.upsets.site.freezing import usual_runs
-from fedgc.diagnosis.upsets.site.imputation import rounding_steps
-from fedgc.diagnosis.upsets.site.limits import (
+from fedgc.monitor.limits import (
     CLOSE,
     STRETCHES,
     Limits,
-    block_maxima,
-    block_size,
     centres,
     is_steady,
     robust_deviation,
+    scores_from_rest,
     steady_scales,
     weights,
 )
-from fedgc.diagnosis.upsets.site.model import NormalTag, SiteNormal, TagFit, varying_ones
-from fedgc.diagnosis.upsets.site.ranks import quantile
-from fedgc.diagnosis.upsets.site.reporting import Scored, evidence_of, shared_innovations
-from fedgc.diagnosis.upsets.site.scoring import in_deviations
-from fedgc.diagnosis.upsets.site.sensitivity import reached_scores
+from fedgc.monitor.messages import STEP_SIZES, Episode, SiteScores, Watch
+from fedgc.monitor.model import NormalTag, SiteNormal, TagFit, varying_ones
+from fedgc.monitor.residuals import (
+    Filters,
+    affordable_windows,
+    fit_filters,
+    residuals,
+    rounding_steps,
+    term_sums,
+)
+from fedgc.monitor.score import Scored, evidence_of, shared_innovations
+from fedgc.monitor.signals import in_deviations
 from fedgc.reading.record import Record
 from fedgc.settings import MOST_SERIES, EdgeSettings
+
+# How many times further it goes than the median stretch of the record ever does.
+_EXCEPTIONAL = 4.0
+# Rows on either side that go with it.
+_MARGIN = 8
+# More than this share of the rows is a way of running.
+_LARGEST_SHARE = 0.2
+# In fewer, the stretches are too short to say what is usual.
+_FEWEST_ROWS = 200
+
+
+def find_episodes(tags: Mapping[str, Vector], rows: int) -> tuple[Mask, list[tuple[str, slice]]]:
+    """The rows of episodes, and each stretch of them with the tag that accounts for most of it."""
+    taken, odd = np.zeros(rows, bool), dict[str, Mask]()
+    if rows >= _FEWEST_ROWS:
+        odd = {name: found for name, x in tags.items() if (found := _odd_rows(x)).any()}
+    kept = {}
+    for name in sorted(odd, key=lambda name: np.count_nonzero(odd[name])):
+        more = taken | maximum_filter1d(odd[name], 2 * _MARGIN + 1)
+        if more.mean() <= _LARGEST_SHARE:
+            taken, kept[name] = more, odd[name]
+    return taken, [(max(kept, key=lambda x: kept[x][part].sum()), part) for part in runs_in(taken)]
+
+
+def _odd_rows(readings: Vector) -> Mask:
+    starts = block_edges(len(readings), STRETCHES)[:-1]
+
+    def usual(values: Vector | Indices) -> float:
+        return float(quantile(np.maximum.reduceat(values, starts), 0.5))
+
+    distance, run = np.abs(readings - quantile(readings, 0.5)), repeats(readings)
+    is_far = distance > _EXCEPTIONAL * usual(distance) + 4 * np.spacing(np.abs(readings).max())
+    longest = _EXCEPTIONAL * (usual(run) + HELD_ROWS)
+    # A constant is never frozen.
+    if run.max() <= longest or usual(run) >= HELD_ROWS:
+        return is_far
+    # A whole run is frozen if its end is.
+    ends = np.flatnonzero(np.diff(run, append=0) <= 0)
+    return is_far | np.repeat(run[ends] > longest, np.diff(ends, prepend=-1))
+
+
+# What "would be seen" means, by convention. With 40 trials, a tenth is still four of them.
+_ROWS, _TRIALS, _MISSED = 50, 40, 0.1
+# Later rows wander more than normal ones.
+_CAUTION = 1.4
+# The trials of this many tags fit into the processor's cache.
+_TAGS_AT_ONCE = 2
+
+
+def reached_scores(
+    filters: Filters, limits: Limits, normal: Series, shift: Matrix, settled: Matrix
+) -> Matrix:
+    """(varying tags, STEP_SIZES) what nine steps in ten reach within 50 rows, up and down alike.
+
+    Levels are in deviations from the normal median, and `shift` and `settled` are the settled
+    innovation and level. Only the tag's own channels count, which errs on the side of caution.
+    """
+    tags, rows = normal.level.shape
+    starts = np.linspace(0, max(rows - LONG_WINDOW - _ROWS, 0), _TRIALS).astype(int)
+    trials = (starts + np.arange(LONG_WINDOW + _ROWS)[:, None]).clip(max=rows - 1)
+    step = (np.arange(len(trials)) >= LONG_WINDOW).astype(np.float32)
+    sizes = (np.r_[STEP_SIZES, -STEP_SIZES] / _CAUTION).astype(np.float32)
+    responses = _own_responses(filters, step) / limits.unit[..., None]
+    highest = np.empty((tags, len(sizes), _TRIALS), np.float32)
+    for first in range(0, tags, _TAGS_AT_ONCE):
+        own = slice(first, min(first + _TAGS_AT_ONCE, tags))
+        innovation = _with_steps(normal.innovation[own], trials, sizes, responses[0, own])
+        offset = _with_steps(normal.offset[own], trials, sizes, responses[1, own])
+        level = _with_steps(normal.level[own], trials, sizes, step[None])
+        own_shift, own_level = (
+            np.tile(x[own, starts], len(sizes)).reshape(-1, 1) for x in (shift, settled)
+        )
+        away = np.minimum(np.abs(level), np.abs(level - own_level))
+        found = [*detector_statistics(innovation, offset, own_shift, away, limits.is_steady, _ROWS)]
+        centre, weight = (
+            x[:, own].repeat(highest[0].size, 1) for x in (limits.centre, limits.weight)
+        )
+        raw = np.empty((len(found), _ROWS, len(away)), np.float32)
+        for channel, values in enumerate(found):
+            np.multiply(values.T - centre[channel], weight[channel], out=raw[channel])
+        # A limit gives way while a score builds up, and can keep a slow one just below it.
+        scores = scores_from_rest(raw.mT, limits.is_steady)
+        highest[own] = scores.max(axis=1).reshape(highest[own].shape)
+    reached = quantile(highest, _MISSED).reshape(tags, 2, -1).min(axis=1).astype(float)
+    # A step counts only if every larger one is seen too.
+    return np.minimum.accumulate(reached[:, ::-1], axis=1)[:, ::-1].clip(min=0)
+
+
+def _with_steps(series: Matrix, trials: Indices, sizes: Vector, response: Matrix) -> Matrix:
+    """(tags × sizes × trials, rows). Trials are many and short, so in memory rows come first."""
+    added = response.T[..., None, None] * sizes[:, None]
+    moved = np.add(series.take(trials, axis=1).swapaxes(0, 1)[:, :, None], added, order="C")
+    return moved.reshape(len(trials), -1).T
+
+
+def _own_responses(filters: Filters, step: Matrix) -> Matrix:
+    """(2, tags, rows) how each tag's innovation and offset answer a step in that tag."""
+    tags, width = len(filters.offset), len(filters.precision)
+    own = np.arange(tags)
+    slopes = filters.innovation[:, : -width - 1].reshape(tags, -1, width)[own, :, own]
+    past = past_windows(step[None], filters.window_ends, slice(0, len(step)))
+    present = [np.diag(x[:, -width:])[:, None] * step for x in (filters.innovation, filters.offset)]
+    return np.array([present[0] + slopes @ past, present[1]], dtype=np.float32)
+
 
 # Quantiles, so that a few wild readings do not widen what counts as the normal range.
 _NORMAL_RANGE = 0.005, 0.995
@@ -198,10 +319,10 @@ def _watched(
         np.pad(x, [(0, 0), (LOOK_BACK, 0)], "symmetric")
         for x in (normal.innovation, normal.offset, normal.level)
     )
-    shift, settled = channels.settled_shift(innovation), channels.settled(level)
-    each = channels.measured(innovation, offset, shift, np.abs(level - settled), steady, rows)
+    shift, settled = settled_shift(innovation), settled_level(level)
+    each = detector_statistics(innovation, offset, shift, np.abs(level - settled), steady, rows)
     del innovation, offset, level
-    measured = channels.with_pool(each, varying, len(tags), rows)
+    measured = with_pool(each, varying, len(tags), rows)
     least_away = robust_deviation(normal.level[:varying, _sample(rows)])
     centre, maxima = centres(measured), block_maxima(measured)
     weight = weights(maxima, centre, least_away, steady, spent)

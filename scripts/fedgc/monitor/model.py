@@ -9,11 +9,11 @@ import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector
 from fedgc.core.codec import require
-from fedgc.diagnosis.upsets.evidence import numbers_one_of
-from fedgc.diagnosis.upsets.site import format_2
-from fedgc.diagnosis.upsets.site.channels import Channel
-from fedgc.diagnosis.upsets.site.filters import Filters
-from fedgc.diagnosis.upsets.site.limits import Limits
+from fedgc.monitor import format_2
+from fedgc.monitor.detectors import Channel
+from fedgc.monitor.limits import Limits
+from fedgc.monitor.messages import numbers_one_of
+from fedgc.monitor.residuals import Filters
 from fedgc.settings import ReadingSettings
 
 # Far above any fit's, so that it only stops a damaged file from asking for a huge past.

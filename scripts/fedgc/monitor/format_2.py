@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedgc.core.arrays import Matrix
-from fedgc.diagnosis.upsets.site.channels import Series, trailing_mean
+from fedgc.monitor.detectors import Series, trailing_mean
 
 CHANNELS = 8
 _HIGHEST, _CONSTANT_MOVED = 8.0, 10.0

@@ -7,8 +7,7 @@ from matplotlib.figure import Figure
 
 from fedgc.core.plotting import COLOURS, literal
 from fedgc.core.time_axis import index_of
-from fedgc.diagnosis.upsets import wording
-from fedgc.diagnosis.upsets.result import Diagnosis
+from fedgc.monitor.diagnosis import Diagnosis, headline, present_events
 
 
 def draw_scores(diagnosis: Diagnosis) -> Figure:
@@ -32,7 +31,7 @@ def draw_scores(diagnosis: Diagnosis) -> Figure:
             linewidth=0.8,
         )
         axes.axhline(1, color="0.3", linestyle=":", linewidth=0.8)
-        for event in (x for x in wording.present(diagnosis) if x.root == process):
+        for event in (x for x in present_events(diagnosis) if x.root == process):
             ends = across([max(event.first, verdict.stamps[0]), event.last])
             axes.axvspan(*ends, color=COLOURS[2], alpha=0.5 if event.firm else 0.2)
         axes.set_ylabel(literal(process, 16))
@@ -48,5 +47,5 @@ def draw_scores(diagnosis: Diagnosis) -> Figure:
     else:
         grid[-1].set_xlabel("Row")
     title = "Each process's score, which alarms above 1. Events are shaded where they began."
-    figure.suptitle(f"{wording.headline(diagnosis)}\n{title}", fontsize="medium")
+    figure.suptitle(f"{headline(diagnosis)}\n{title}", fontsize="medium")
     return figure

@@ -1,1 +1,0 @@
-"""Checking that carries on from call to call, in a folder. docs/monitoring.md is its guide."""

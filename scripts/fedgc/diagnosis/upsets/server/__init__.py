@@ -1,1 +1,0 @@
-"""The server's part: from the sites' evidence to alarms and events."""

@@ -1,1 +1,0 @@
-"""A site's part: from its own tags to a score for each row."""

@@ -1,0 +1,1 @@
+"""The monitor: what went wrong in new data, and in which process it began."""
