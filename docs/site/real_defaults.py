@@ -6,7 +6,7 @@ from typing import Any
 
 import griffe
 
-_MODULES = ("fedgc.interface", "fedgc.diagnosis.plant", "fedgc.study.whole_training")
+_MODULES = ("fedgc.api", "fedgc.plant", "fedgc.study.whole_training")
 
 
 class RealDefaults(griffe.Extension):

@@ -10,9 +10,17 @@ from fedgc.core.messages import FedGCError, FedGCWarning
 
 if TYPE_CHECKING:
     from fedgc import finite
-    from fedgc.interface import find_changes, find_edges, find_oscillations, fit, load, read
+    from fedgc.api import (
+        find_changes,
+        find_edges,
+        find_oscillations,
+        fit,
+        identify,
+        load,
+        read,
+        train,
+    )
     from fedgc.study.identification.state_space import StateSpace
-    from fedgc.study_interface import identify, train
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,9 +45,9 @@ def __getattr__(name: str) -> Any:
     if name == "finite":
         return importlib.import_module("fedgc.finite")
     if name in ("StateSpace", "identify", "train"):
-        return getattr(importlib.import_module("fedgc.study_interface"), name)
+        return getattr(importlib.import_module("fedgc.api"), name)
     if name in __all__:
-        return getattr(importlib.import_module("fedgc.interface"), name)
+        return getattr(importlib.import_module("fedgc.api"), name)
     raise AttributeError(f"module 'fedgc' has no attribute {name!r}")
 
 

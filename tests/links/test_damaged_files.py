@@ -7,9 +7,9 @@ import pytest
 
 from fedgc import FedGCError, fit, load
 from fedgc.diagnosis.dynamics import TABLES
-from fedgc.diagnosis.fitting import plant_of_messages
 from fedgc.links.message_file import load_message, save_message
 from fedgc.links.site.sending import site_message
+from fedgc.plant import plant_of_messages
 from fedgc.reading.frames import record_of_frames
 from fedgc.settings import EdgeSettings
 from support.networks import chain

@@ -11,7 +11,7 @@ import pytest
 
 import fedgc
 from fedgc.core.storage import write_text
-from fedgc.diagnosis.outputs import write_events, write_links, write_scores
+from fedgc.outputs import write_events, write_links, write_scores
 from fedgc.settings import OVERWRITTEN
 from support.upsets import TAGS, chain, write
 from support.workflow import snakemake, snakemake_command, stalled

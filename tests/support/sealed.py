@@ -1,10 +1,10 @@
 """A whole sealed exchange in memory, beside the plain messages of the same sites."""
 
+from fedgc.api import _prepared
 from fedgc.exchange.plan import Offer, planned
 from fedgc.exchange.protocol import new_private_key, public_key
 from fedgc.exchange.sealing import Sealed, layers_of, masked_parts, series_of
 from fedgc.exchange.sums import conclude_sealed
-from fedgc.interface import _prepared
 from fedgc.links.tables import edge_table
 
 

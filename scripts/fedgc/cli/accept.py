@@ -5,12 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedgc.cli.judging import write_history
-from fedgc.cli.overwriting import add_force, claim_folder
 from fedgc.core.messages import FedGCError, listing
 from fedgc.core.storage import write_table
 from fedgc.core.time_axis import period_of
-from fedgc.diagnosis.outputs import EVENT_FILES
-from fedgc.diagnosis.plant import load_plant
 from fedgc.monitor.history import (
     Accepted,
     History,
@@ -25,7 +22,9 @@ from fedgc.monitor.history import (
 from fedgc.monitor.model import SiteNormal
 from fedgc.monitor.new_data import LaterNotes
 from fedgc.monitor.server import load_monitor_file
+from fedgc.outputs import EVENT_FILES, add_force, claim_folder
 from fedgc.pipeline.planning.summary import printable
+from fedgc.plant import load_plant
 
 
 def main(options: argparse.Namespace) -> int:

@@ -7,23 +7,11 @@ from pathlib import Path
 
 from fedgc.cli.judging import claim_outputs, judge_rows, warn
 from fedgc.cli.options import add_judging, time_or_row
-from fedgc.cli.overwriting import add_force, claim_folder
 from fedgc.core.codec import kind_of
 from fedgc.core.messages import FedGCError, listing
 from fedgc.core.storage import write_text
 from fedgc.core.time_axis import without_clocks
 from fedgc.diagnosis.changes.periods import named_periods
-from fedgc.diagnosis.fitting import plant_of_messages, with_files_sent
-from fedgc.diagnosis.outputs import (
-    LINK_FILES,
-    MODEL_FILES,
-    SEALED_FILES,
-    write_ledger,
-    write_links,
-    write_model,
-    write_sealed,
-)
-from fedgc.diagnosis.plant import KIND, Plant, load_plant
 from fedgc.exchange.sealing import Header, exchange_kind_of, load_exchange
 from fedgc.exchange.sums import conclude_sealed
 from fedgc.links.display.wording import headline, ranked, verdict
@@ -35,6 +23,18 @@ from fedgc.monitor.model import SiteNormal
 from fedgc.monitor.plant_model import Normal
 from fedgc.monitor.server import MONITOR_FILE_KINDS, load_monitor_file
 from fedgc.monitor.server_model import gather
+from fedgc.outputs import (
+    LINK_FILES,
+    MODEL_FILES,
+    SEALED_FILES,
+    add_force,
+    claim_folder,
+    write_ledger,
+    write_links,
+    write_model,
+    write_sealed,
+)
+from fedgc.plant import KIND, Plant, load_plant, plant_of_messages, with_files_sent
 from fedgc.report.page import Report, render
 from fedgc.settings import DiagnoseSettings, EdgeSettings
 

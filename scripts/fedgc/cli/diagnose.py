@@ -8,12 +8,12 @@ from typing import Any
 
 from fedgc.cli.judging import claim_outputs, judge_rows
 from fedgc.cli.options import add_judging, add_settings, given_settings, time_or_row, with_hint
-from fedgc.cli.overwriting import add_force
 from fedgc.core.messages import FedGCError
-from fedgc.diagnosis.plant import load_plant
 from fedgc.monitor.model import SiteNormal
 from fedgc.monitor.new_data import Later, later_of_files
+from fedgc.outputs import add_force
 from fedgc.pipeline.planning.sources import matching_files
+from fedgc.plant import load_plant
 from fedgc.settings import DiagnoseSettings, validated
 
 

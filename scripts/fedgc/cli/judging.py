@@ -6,10 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fedgc.cli.overwriting import claim_folder
 from fedgc.core.storage import write_text
-from fedgc.diagnosis.outputs import EVENT_FILES, SCORE_FILES, write_events, write_scores
-from fedgc.diagnosis.plant import Plant
 from fedgc.monitor.diagnosis import (
     Diagnosis,
     assurance,
@@ -34,7 +31,9 @@ from fedgc.monitor.new_data import Later, LaterNotes
 from fedgc.monitor.plant_model import Normal, State
 from fedgc.monitor.server import Verdict
 from fedgc.monitor.server_model import interval_between
+from fedgc.outputs import EVENT_FILES, SCORE_FILES, claim_folder, write_events, write_scores
 from fedgc.pipeline.planning.summary import printable
+from fedgc.plant import Plant
 from fedgc.report.page import render_events
 from fedgc.settings import DiagnoseSettings
 

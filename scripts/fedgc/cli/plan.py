@@ -5,7 +5,6 @@ from pathlib import Path
 
 from fedgc.cli.describing import say
 from fedgc.cli.judging import warn
-from fedgc.cli.overwriting import add_force, claim, with_ending
 from fedgc.cli.sealed_wording import plan_lines
 from fedgc.exchange import protocol
 from fedgc.exchange.plan import Offer, planned
@@ -16,6 +15,7 @@ from fedgc.exchange.sealing import (
     load_exchange_file,
     save_exchange_file,
 )
+from fedgc.outputs import add_force, claim, with_ending
 
 
 def main(options: argparse.Namespace) -> int:

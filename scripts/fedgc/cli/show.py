@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from fedgc import plant as plants
 from fedgc.cli.describing import Lines, clock, names, say
 from fedgc.cli.sealed_wording import exchange_file
 from fedgc.core.codec import kind_of
 from fedgc.core.messages import FedGCError
-from fedgc.diagnosis import plant as plants
 from fedgc.diagnosis.sending import reconstruction_in
 from fedgc.exchange.sealing import exchange_kind_of
 from fedgc.links import message_file

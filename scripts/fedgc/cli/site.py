@@ -7,7 +7,6 @@ import unicodedata
 from pathlib import Path
 
 from fedgc.cli.options import add_history, add_settings
-from fedgc.cli.overwriting import add_force, claim, with_ending
 from fedgc.cli.site_options import configured
 from fedgc.core.codec import about_of
 from fedgc.core.messages import FedGCError
@@ -16,6 +15,7 @@ from fedgc.diagnosis.sending import message_of, with_reconstruction
 from fedgc.links.message import Message, StateMessage, blind_spots
 from fedgc.links.message_file import save_message
 from fedgc.links.site.privacy_charge import NOT_COVERED, cost_of_holds
+from fedgc.outputs import add_force, claim, with_ending
 from fedgc.pipeline.planning.sources import expanded
 from fedgc.pipeline.settings.datasets import slugs, unique_slug
 from fedgc.settings import FEW_SERIES

@@ -12,11 +12,11 @@ from typing import Any
 import yaml
 
 from fedgc import __version__
-from fedgc.diagnosis.plant import Plant
 from fedgc.links.display.markup import templates
 from fedgc.links.display.wording import doubts
 from fedgc.links.tables import ledger_table
 from fedgc.monitor.diagnosis import Diagnosis
+from fedgc.plant import Plant
 from fedgc.reading.record import Record
 from fedgc.report.charts import Frame
 from fedgc.report.contents import with_contents

@@ -9,8 +9,8 @@ import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, block_slices
 from fedgc.core.time_axis import SegmentClock
-from fedgc.links.federation import find_links
 from fedgc.links.findings import Findings, Link
+from fedgc.plant import find_links
 from fedgc.reading.record import Record
 from fedgc.settings import EdgeSettings
 

@@ -1,12 +1,11 @@
 """Gather a data set's results into report.html."""
 
 from fedgc.core.storage import read_json, write_text
-from fedgc.diagnosis.fitting import with_files_sent
-from fedgc.diagnosis.plant import load_plant
 from fedgc.monitor.diagnosis import Diagnosis
 from fedgc.monitor.new_data import load_later
 from fedgc.monitor.server import Verdict, load_monitor_file
 from fedgc.pipeline.stages.job import Job
+from fedgc.plant import load_plant, with_files_sent
 from fedgc.reading.record import load_record
 from fedgc.report.page import Failure, Report, render
 from fedgc.report.study import PARTS, read_study

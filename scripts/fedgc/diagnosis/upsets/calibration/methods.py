@@ -9,10 +9,9 @@ import pandas as pd
 from sklearn.decomposition import PCA
 
 from fedgc.core.arrays import Mask, Matrix
-from fedgc.diagnosis.plant import Plant
-from fedgc.links.federation import find_links
 from fedgc.monitor.plant_model import learn_plant
 from fedgc.monitor.root_cause import Event
+from fedgc.plant import Plant, find_links
 from fedgc.reading.record import Record
 from fedgc.settings import EdgeSettings, default
 

@@ -1,14 +1,13 @@
 """Put the server's fit and the sites' models together as plant.npz, with the record's gains."""
 
-from fedgc.diagnosis.fitting import completed, with_files_sent
-from fedgc.diagnosis.outputs import write_model
-from fedgc.diagnosis.plant import load_plant
 from fedgc.monitor.messages import SiteScores
 from fedgc.monitor.model import SiteNormal
 from fedgc.monitor.plant_model import Normal
 from fedgc.monitor.server import load_monitor_file
+from fedgc.outputs import write_model
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
+from fedgc.plant import completed, load_plant, with_files_sent
 from fedgc.reading.record import load_record
 
 

@@ -1,11 +1,11 @@
 """The server's job: read the messages and nothing else, and write the answer."""
 
 from fedgc.diagnosis.changes.periods import named_periods
-from fedgc.diagnosis.fitting import plant_of_messages
-from fedgc.diagnosis.outputs import write_links
 from fedgc.links.message_file import load_message
+from fedgc.outputs import write_links
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
+from fedgc.plant import plant_of_messages
 from fedgc.settings import EdgeSettings
 
 

@@ -1,9 +1,8 @@
 """Add up the files that each site sent, as ledger.csv."""
 
-from fedgc.diagnosis.fitting import with_files_sent
-from fedgc.diagnosis.outputs import write_ledger
-from fedgc.diagnosis.plant import load_plant
+from fedgc.outputs import write_ledger
 from fedgc.pipeline.stages.job import Job
+from fedgc.plant import load_plant, with_files_sent
 
 
 def run(job: Job) -> None:

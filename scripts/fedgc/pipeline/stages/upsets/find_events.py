@@ -1,15 +1,15 @@
 """The server's job: from the sites' messages to events. It reads no reading."""
 
-from fedgc.diagnosis.outputs import write_events, write_scores
-from fedgc.diagnosis.plant import load_plant
 from fedgc.monitor.diagnosis import Diagnosis, assurance, notice_sentences
 from fedgc.monitor.messages import SiteScores
 from fedgc.monitor.new_data import load_later
 from fedgc.monitor.plant_model import Normal, State
 from fedgc.monitor.server import load_monitor_file, save_monitor_file
 from fedgc.monitor.server_model import gather
+from fedgc.outputs import write_events, write_scores
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import note_all, warn_all
+from fedgc.plant import load_plant
 from fedgc.settings import DiagnoseSettings
 
 

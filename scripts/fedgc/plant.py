@@ -1,30 +1,48 @@
-"""The fitted model of a plant: its links, and what its normal rows look like."""
+"""Every site's work and the server's in one place, as far as the verdicts on the links.
+
+The fitted model of a plant: its links, and what its normal rows look like.
+
+The steps from the messages to a plant, which the stages, the commands and Python all take.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fedgc.core.codec import load_dataclass, save_dataclass
-from fedgc.core.messages import FedGCError, warn_of
+from fedgc.core.codec import about_of, load_dataclass, save_dataclass
+from fedgc.core.messages import FedGCError, mapped, warn_of
 from fedgc.core.time_axis import index_of
-from fedgc.diagnosis.dynamics import Dynamics
+from fedgc.diagnosis.changes.periods import Periods
+from fedgc.diagnosis.dynamics import Dynamics, examine
 from fedgc.links.display.wording import headline
 from fedgc.links.findings import Findings
+from fedgc.links.message import Message
+from fedgc.links.server.conclusions import conclude
+from fedgc.links.site.sending import site_message
 from fedgc.links.tables import coupling_table, edge_table, tag_table
-from fedgc.links.tags.effects import TagEffect
+from fedgc.links.tags.effects import TagEffect, from_messages, from_record
 from fedgc.monitor.diagnosis import Diagnosis, following
 from fedgc.monitor.new_data import FilesRead, Later, later_of_files, later_of_frames
 from fedgc.monitor.plant_model import Normal, State
-from fedgc.settings import DiagnoseSettings, default
+from fedgc.reading.record import Record
+from fedgc.settings import DiagnoseSettings, EdgeSettings, default
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+def find_links(record: Record, settings: EdgeSettings, offsets: Sequence[str] = ()) -> Findings:
+    messages = mapped(
+        lambda name: site_message(record.only(name), settings), record.processes, "sites"
+    )
+    return conclude(messages, settings, offsets)[0]
+
 
 KIND = "plant model"
 _RATE = default("diagnose", "false_alarms")
@@ -284,3 +302,29 @@ class Plant:
 
 def load_plant(path: Path) -> Plant:
     return load_dataclass(path, KIND, Plant, "Use an unchanged plant.npz, or fit again.")
+
+
+def plant_of_messages(
+    messages: Sequence[Message],
+    settings: EdgeSettings,
+    periods: Periods | None = None,
+    offsets: Sequence[str] = (),
+) -> Plant:
+    """The server's work."""
+    findings, dynamics = examine(messages, settings, periods, offsets)
+    return Plant(findings=findings, effects=from_messages(findings), dynamics=dynamics)
+
+
+def with_files_sent(plant: Plant, paths: Sequence[Path]) -> Plant:
+    """With these further messages counted in their senders' totals."""
+    senders = dict(plant.findings.processes)
+    for path in paths:
+        site = senders[name := about_of(path)["process"]]
+        senders[name] = replace(site, total_bytes=(site.bytes_sent or 0) + path.stat().st_size)
+    return replace(plant, findings=replace(plant.findings, processes=senders))
+
+
+def completed(plant: Plant, record: Record, normal: Normal | None) -> Plant:
+    """With what only the record's holder can add. Gains are not covered by a privacy budget."""
+    effects = plant.effects if plant.findings.is_private else from_record(plant.findings, record)
+    return replace(plant, effects=effects, normal=normal, notes=record.warnings)
