@@ -12,8 +12,8 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import fedgc
-from fedgc.diagnosis.upsets.calibration.methods import pooled_pca
 from fedgc.reading.frames import record_of_frames
+from fedgc.studies.monitor_calibration import pooled_pca
 from support.networks import wide_chain
 from support.shared_data import ROOT, shared_file
 from support.upsets import chain

@@ -16,9 +16,15 @@ import fedgc
 from fedgc.links.site.sending import site_message
 from fedgc.reading.frames import record_of_frames
 from fedgc.settings import EdgeSettings
-from fedgc.simulation.families import FAMILIES, with_oscillation
-from fedgc.simulation.loops import Kind, loop_plant
-from fedgc.simulation.networks import Case, random_network, record_of
+from fedgc.studies.plants import (
+    FAMILIES,
+    Case,
+    Kind,
+    loop_plant,
+    random_network,
+    record_of,
+    with_oscillation,
+)
 from support.networks import ZONES, drifting
 from support.shared_data import shared_file, tennessee_eastman
 

@@ -14,11 +14,9 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import fedgc
-from fedgc.diagnosis.upsets.calibration.methods import METHODS
-from fedgc.diagnosis.upsets.calibration.simulated import outcomes, summary
 from fedgc.monitor.diagnosis import against_labels
 from fedgc.reading.frames import record_of_frames
-from fedgc.simulation.upsets import Upset
+from fedgc.studies.monitor_calibration import METHODS, Upset, outcomes, summary
 from support.shared_data import ROOT, shared_file, tennessee_eastman
 
 INVISIBLE_FAULTS = ("3", "9", "15")
@@ -95,7 +93,7 @@ def yardstick():
 
 
 def speed():
-    from fedgc.simulation.families import drifting
+    from fedgc.studies.plants import drifting
 
     units = drifting(2 * 216_000, np.random.default_rng(0))[0]
     started = time.process_time()

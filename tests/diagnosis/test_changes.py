@@ -9,7 +9,7 @@ from fedgc import FedGCError, find_changes, fit, load
 from fedgc.cli.main import main
 from fedgc.core.storage import read_table
 from fedgc.report.page import Report, render
-from fedgc.simulation.loops import Kind, loop_plant
+from fedgc.studies.plants import Kind, loop_plant
 from support.networks import chain, drifting
 
 ROWS, CHANGE = 6000, 2400

@@ -6,7 +6,7 @@ from scipy.signal import lfilter
 from fedgc import find_oscillations, fit
 from fedgc.cli.main import main
 from fedgc.core.storage import read_table
-from fedgc.simulation.families import loops, with_oscillation
+from fedgc.studies.plants import loops, with_oscillation
 from support.networks import drifting
 
 ROWS = 5000

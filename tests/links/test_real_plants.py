@@ -7,10 +7,8 @@ from scipy.signal import lfilter
 from statsmodels.tsa.api import VAR
 
 from fedgc import FedGCError, FedGCWarning, find_edges, fit, load, read
-from fedgc.links.calibration.known_links import measure_family
-from fedgc.links.calibration.methods import DIRECT
-from fedgc.simulation.families import FAMILIES
-from fedgc.simulation.loops import Kind, loop_plant
+from fedgc.studies.link_calibration import DIRECT, measure_family
+from fedgc.studies.plants import FAMILIES, Kind, loop_plant
 from support.networks import CHAIN, chain, drifting, links
 from support.shared_data import HAI_EXTRACT, HAI_PROCESSES, shared_file, tennessee_eastman
 

@@ -7,10 +7,9 @@ from scipy.signal import lfilter
 
 from benchmarks.known_plants import RIGS, scored_edges
 from fedgc import FedGCWarning, find_edges, fit, load
-from fedgc.links.calibration.textbook import measure_system
 from fedgc.links.site.glitches import without_glitches
-from fedgc.simulation.families import FAMILIES
-from fedgc.simulation.textbook import SYSTEMS
+from fedgc.studies.link_calibration import measure_system
+from fedgc.studies.plants import FAMILIES, SYSTEMS
 from support.networks import drifting, links
 
 

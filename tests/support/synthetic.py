@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fedgc.pipeline.planning.paper_settings import synthetic_setting
 from fedgc.pipeline.settings.datasets import resolve
-from fedgc.study.paper.plant import Setting
+from fedgc.studies.paper_figures import Setting
 
 
 def setting(name, **overrides):

@@ -10,7 +10,7 @@ from benchmarks.plant_like import batadal, generators, named, tennessee
 from benchmarks.sealed.verdicts import monitored
 from fedgc.core.regression import lagged_products
 from fedgc.exchange.sealing import layers_of
-from fedgc.simulation.families import FAMILIES
+from fedgc.studies.plants import FAMILIES
 from support.sealed import offered
 from support.shared_data import known_plant
 

@@ -10,9 +10,9 @@ import pandas as pd
 import fedgc
 from benchmarks.known_plants import PLANTS
 from benchmarks.plant_like import batadal
-from fedgc.links.calibration.records import stretch_starts
 from fedgc.reading.frames import record_of_frames
-from fedgc.simulation.textbook import autoregression
+from fedgc.studies.link_calibration import stretch_starts
+from fedgc.studies.plants import autoregression
 from support.sealed import sealed_edges
 from support.shared_data import ROOT, known_plant, shared_file
 

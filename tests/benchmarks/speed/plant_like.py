@@ -9,7 +9,7 @@ import pandas as pd
 import fedgc
 from benchmarks.speed.common import ROWS, SENSORS, at_most, faster, shown, timed
 from benchmarks.speed.var_script import var_links
-from fedgc.simulation.families import drifting
+from fedgc.studies.plants import drifting
 
 _MEMORY = """
 import resource, numpy, fedgc

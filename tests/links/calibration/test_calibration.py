@@ -5,15 +5,25 @@ import pytest
 
 from fedgc.core.messages import FedGCError
 from fedgc.core.storage import read_table
-from fedgc.links.calibration.methods import DIRECT, FEDGC, by_number, direct, pcmci, pooled_var
-from fedgc.links.calibration.records import measure_as_recorded, measure_record, stretch_starts
-from fedgc.links.calibration.scoring import Tally
-from fedgc.links.calibration.simulated import measure_accuracy, measure_case
-from fedgc.links.calibration.truth import true_strength
 from fedgc.reading.reader import read_record
 from fedgc.settings import ReadingSettings
-from fedgc.simulation.networks import Case, random_network, record_of
-from fedgc.study.training.known_model import fedgc_transition
+from fedgc.studies.fedgc_calibration import fedgc_transition
+from fedgc.studies.link_calibration import (
+    DIRECT,
+    FEDGC,
+    Tally,
+    by_number,
+    direct,
+    measure_accuracy,
+    measure_as_recorded,
+    measure_case,
+    measure_record,
+    pcmci,
+    pooled_var,
+    stretch_starts,
+    true_strength,
+)
+from fedgc.studies.plants import Case, random_network, record_of
 from support.networks import ZONES, chain
 from support.shared_data import shared_file
 from support.workflow import snakemake

@@ -9,7 +9,7 @@ from fedgc import FedGCError
 from fedgc.exchange.sealing import layers_of
 from fedgc.exchange.sums import SumSample
 from fedgc.links.server.innovation_test.responses import Terms
-from fedgc.simulation.families import FAMILIES
+from fedgc.studies.plants import FAMILIES
 from support.networks import CHAIN, chain, drifting, links
 from support.sealed import exchanged, offered, sealed_edges
 

@@ -5,13 +5,19 @@ from scipy.stats import chi2
 
 from fedgc.core.arrays import block_slices, rows_with_a_past
 from fedgc.core.compiled import linear_recursion
+from fedgc.studies.fedgc_calibration import (
+    CONSISTENT,
+    FEDGC_NOISE,
+    FEW_SENSORS,
+    measure_plant,
+    summary_markdown,
+    summary_table,
+)
 from fedgc.study.consistent.benchmark import Benchmark, convergence_rows, fedgc_error_rows
-from fedgc.study.consistent.calibration import CONSISTENT, FEDGC_NOISE, FEW_SENSORS, measure_plant
 from fedgc.study.consistent.client import SentStates, sensor_noise
 from fedgc.study.consistent.figure import convergence_figure
 from fedgc.study.consistent.regions import RowFit, error_band, wald_p_value
 from fedgc.study.consistent.server import fit_row, unexplained_memory
-from fedgc.study.consistent.summary import summary_markdown, summary_table
 from fedgc.study.identification.model import Model
 
 A = np.array([[0.8, 0.1, 0.0], [-0.2, 0.7, 0.0], [0.3, -0.2, 0.9]])

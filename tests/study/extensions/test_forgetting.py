@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from statsmodels.regression.linear_model import WLS
 
-from fedgc.study.extensions.forgetting import discounted_fit, forgetting_study
+from fedgc.studies.extensions import discounted_fit, forgetting_study
 
 
 @pytest.mark.parametrize("forgetting", [1, 0.95])

@@ -2,9 +2,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedgc.simulation.nonlinear import BentProcess
-from fedgc.study.extensions.linearised import LinearisedProblem, propagate_linearised
-from fedgc.study.extensions.nonlinear import nonlinear_study
+from fedgc.studies.extensions import (
+    BentProcess,
+    LinearisedProblem,
+    nonlinear_study,
+    propagate_linearised,
+)
 from fedgc.study.identification.extended_kalman import extended_filter
 from fedgc.study.training.problem import ClientProblem, Rates
 from fedgc.study.uncertainty.propagation import propagate
@@ -34,7 +37,7 @@ def test_on_a_linear_plant_with_certain_states_it_is_plain_fedgc():
 
 def test_every_filters_recursion_matches_its_ensemble(monkeypatch):
     members = 4000
-    monkeypatch.setattr("fedgc.study.extensions.nonlinear._MEMBERS", members)
+    monkeypatch.setattr("fedgc.studies.extensions._MEMBERS", members)
     table = nonlinear_study(300, np.random.default_rng(0))
     assert set(table["filter"]) == {"linear", "extended", "gaussian_process"}
     # The recursion is exact, and a trace's Monte Carlo error is at most that of one variance.

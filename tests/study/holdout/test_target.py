@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fedgc.core.storage import read_json, read_table
-from fedgc.finite.coin_figures import triangle_corner
+from fedgc.studies.coins import triangle_corner
 from support.shared_data import HAI_EXTRACT, shared_file
 from support.workflow import snakemake
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from fedgc.simulation.nonlinear import bent_processes, simulate_bent
 from fedgc.simulation.plants import random_plant
+from fedgc.studies.extensions import bent_processes, simulate_bent
 from fedgc.study.identification.extended_kalman import extended_filter, implied_state
 from fedgc.study.identification.kalman import filter_states, kalman_gain
 

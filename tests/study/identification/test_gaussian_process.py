@@ -3,8 +3,8 @@ import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
-from fedgc.simulation.nonlinear import bent_processes, simulate_bent
 from fedgc.simulation.plants import random_plant
+from fedgc.studies.extensions import bent_processes, simulate_bent
 from fedgc.study.identification.extended_kalman import extended_filter
 from fedgc.study.identification.gaussian_process import GaussianTransition
 

@@ -6,9 +6,8 @@ from fedgc.core.messages import FedGCError
 from fedgc.pipeline.planning import paper
 from fedgc.pipeline.planning.paper_settings import SETTINGS, synthetic_setting
 from fedgc.pipeline.settings.datasets import resolve
-from fedgc.study.paper.figures import figure_table, paper_figure
-from fedgc.study.paper.latex import latex_table
-from fedgc.study.paper.quantities import real_curves, synthetic_curves
+from fedgc.studies.paper_figures import figure_table, paper_figure, real_curves, synthetic_curves
+from fedgc.studies.paper_tables import latex_table
 from support.synthetic import synthetic_study
 
 PRESETS = {name: {"preset": name} for name in ("demo", "synthetic", "hai", "swat")}

@@ -7,12 +7,20 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedgc.study.paper import real_claims, synthetic_claims, theorem_claims
-from fedgc.study.paper.claims import Claim, agreement_claim
-from fedgc.study.paper.operations import count_lines
-from fedgc.study.paper.quantities import synthetic_curves
-from fedgc.study.paper.runs import run_of
-from fedgc.study.paper.scaling import scaling_table, second_client
+from fedgc.studies.paper_claims import (
+    Claim,
+    agreement_claim,
+    aleatoric_claims,
+    decay_claim,
+    epistemic_claims,
+    hai_claims,
+    run_of,
+    settling_claims,
+    swat_claims,
+)
+from fedgc.studies.paper_figures import synthetic_curves
+from fedgc.studies.paper_tables import count_lines, scaling_table, second_client
+from fedgc.studies.paper_theorems import independence_claims, steady_state_claims
 from fedgc.study.uncertainty.ensemble import ensemble_moments
 from fedgc.study.uncertainty.sources import Variances
 from support.synthetic import setting, synthetic_study
@@ -55,53 +63,53 @@ def test_the_verdict_follows_the_bound():
 
 
 def test_real_claims_hold_on_curves_drawn_as_the_paper_describes():
-    assert verdicts(real_claims.hai_claims(LIKE_HAI)) == ["yes"] * 7
-    assert verdicts(real_claims.swat_claims(LIKE_SWAT, LIKE_HAI)) == ["yes"] * 5
+    assert verdicts(hai_claims(LIKE_HAI)) == ["yes"] * 7
+    assert verdicts(swat_claims(LIKE_SWAT, LIKE_HAI)) == ["yes"] * 5
 
 
 def test_real_claims_fail_on_curves_that_do_the_opposite():
     drifting = invented_curves(np.sqrt, lambda t: t**0.1, 30)
-    assert verdicts(real_claims.hai_claims(drifting)) == ["no"] * 7
-    assert verdicts(real_claims.swat_claims(LIKE_HAI, LIKE_SWAT)) == ["no"] * 5
+    assert verdicts(hai_claims(drifting)) == ["no"] * 7
+    assert verdicts(swat_claims(LIKE_HAI, LIKE_SWAT)) == ["no"] * 5
 
 
 def test_real_claims_are_untested_without_the_data_or_the_rounds():
-    assert set(verdicts(real_claims.hai_claims(None))) == {"untested"}
-    assert verdicts(real_claims.swat_claims(LIKE_SWAT, None)) == ["yes"] + ["untested"] * 4
+    assert set(verdicts(hai_claims(None))) == {"untested"}
+    assert verdicts(swat_claims(LIKE_SWAT, None)) == ["yes"] + ["untested"] * 4
     short = LIKE_HAI[LIKE_HAI["round"] < 600]
-    assert verdicts(real_claims.hai_claims(short), "stabilises") == ["untested"]
+    assert verdicts(hai_claims(short), "stabilises") == ["untested"]
 
 
 @pytest.mark.parametrize(("ridge", "verdict"), [(1e-3, "no"), (3.0, "yes")])
 def test_the_priors_are_forgotten_in_time_only_under_a_strong_ridge(ridge, verdict):
     study = synthetic_study(client_ridge=ridge, server_ridge=ridge / 10)
     curves = synthetic_curves(study, [], members=200, seed=0)
-    assert verdicts(synthetic_claims.epistemic_claims(study, curves)) == [verdict] * 4
-    assert verdicts(synthetic_claims.settling_claims(study, curves), "reach") == [verdict]
+    assert verdicts(epistemic_claims(study, curves)) == [verdict] * 4
+    assert verdicts(settling_claims(study, curves), "reach") == [verdict]
     assert run_of(study, "data", "setting")["converged"] == verdict
-    claims = synthetic_claims.aleatoric_claims(study, curves, [])
+    claims = aleatoric_claims(study, curves, [])
     assert verdicts(claims, "shift") == ["untested"] * 2
     assert agreement_claim(curves).holds == "yes"
     assert agreement_claim(curves.assign(value=1.5 * curves["value"])).holds == "no"
 
 
 def test_the_theorems_hold_with_ridge_and_cannot_be_tried_without():
-    claims = list(theorem_claims.steady_state_claims(synthetic_study(client_ridge=0.1)))
+    claims = list(steady_state_claims(synthetic_study(client_ridge=0.1)))
     assert verdicts(claims, "unique") == verdicts(claims, "with ridge") == ["yes"] * 2
     bare = synthetic_study(client_ridge=0.0, server_ridge=0.0)
-    assert verdicts(theorem_claims.steady_state_claims(bare), "unique") == ["untested"] * 2
+    assert verdicts(steady_state_claims(bare), "unique") == ["untested"] * 2
 
 
 def test_clients_are_independent_while_their_kalman_states_are_fixed():
     study = synthetic_study(rows=101)
-    independent = theorem_claims.independence_claims(study, 150, np.random.default_rng(0))
+    independent = independence_claims(study, 150, np.random.default_rng(0))
     assert verdicts(independent, "fixed (A1)") == ["yes"] * 2
 
 
 def test_noise_speeds_the_decay_only_of_a_variance_that_nothing_else_removes():
     study = setting("constant", simulation={"rows": 501}).study()
-    assert synthetic_claims.decay_claim(study).holds == "yes"
-    assert synthetic_claims.decay_claim(synthetic_study(client_ridge=3.0)).holds == "no"
+    assert decay_claim(study).holds == "yes"
+    assert decay_claim(synthetic_study(client_ridge=3.0)).holds == "no"
 
 
 def test_with_a_constant_mean_the_tables_keep_the_prior_that_the_data_never_excite():

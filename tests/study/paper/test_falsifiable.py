@@ -8,17 +8,28 @@ import pandas as pd
 import pytest
 
 from fedgc.core.messages import FedGCError
-from fedgc.study.paper import synthetic_claims, theorem_claims
-from fedgc.study.paper.claims import (
+from fedgc.studies.paper_claims import (
     CODE,
     CONSTRUCTION,
     PAPER,
+    TABLES,
     agreement_claim,
+    aleatoric_claims,
     claim_table,
     claim_tally,
+    decay_claim,
+    epistemic_claims,
+    scaling_claims,
+    settling_claims,
 )
-from fedgc.study.paper.quantities import synthetic_curves
-from fedgc.study.paper.trials import synthetic_trials
+from fedgc.studies.paper_figures import synthetic_curves
+from fedgc.studies.paper_theorems import (
+    complexity_claims,
+    independence_claims,
+    printed_condition_claims,
+    steady_state_claims,
+    synthetic_trials,
+)
 from support.synthetic import setting
 
 pytestmark = pytest.mark.xdist_group("falsifiable")
@@ -69,39 +80,39 @@ class SameNoiseForBoth:
 
 
 def nothing_is_trained():
-    for size in synthetic_claims.TABLES:
-        yield from synthetic_claims.scaling_claims(size, UNTRAINED, entries=4)
+    for size in TABLES:
+        yield from scaling_claims(size, UNTRAINED, entries=4)
 
 
 def the_traces_stay_at_their_priors():
-    return synthetic_claims.epistemic_claims(study(), curves().assign(value=curves()["level"]))
+    return epistemic_claims(study(), curves().assign(value=curves()["level"]))
 
 
 def the_run_ends_at_twice_its_fixed_point():
-    return synthetic_claims.settling_claims(study(), curves().assign(value=2 * curves()["steady"]))
+    return settling_claims(study(), curves().assign(value=2 * curves()["steady"]))
 
 
 def neither_noise_nor_shifts_change_anything():
     idle, smooth = with_rates(client=0.0, coupling=0.0), 1 / curves()["round"]
-    yield from synthetic_claims.aleatoric_claims(idle, curves().assign(value=smooth), SHIFTS)
-    yield synthetic_claims.decay_claim(idle)
+    yield from aleatoric_claims(idle, curves().assign(value=smooth), SHIFTS)
+    yield decay_claim(idle)
 
 
 def the_state_never_visits_some_directions():
-    return theorem_claims.printed_condition_claims(study())
+    return printed_condition_claims(study())
 
 
 def the_server_and_the_client_are_tightly_coupled():
-    claims = theorem_claims.steady_state_claims(with_rates(client_ridge=0.1, server_ridge=0.01))
+    claims = steady_state_claims(with_rates(client_ridge=0.1, server_ridge=0.01))
     return [claim for claim in claims if "series" in claim.claim]
 
 
 def the_clients_share_their_noise():
-    return theorem_claims.independence_claims(study(), 150, SameNoiseForBoth())
+    return independence_claims(study(), 150, SameNoiseForBoth())
 
 
 def costs_are_cubic_and_the_others_states_carry_the_servers_prior():
-    return theorem_claims.complexity_claims(study(), OPERATIONS)
+    return complexity_claims(study(), OPERATIONS)
 
 
 def the_recursion_is_half_as_large_again_as_the_ensemble():
@@ -129,7 +140,7 @@ def fed(counterexample):
 
 @pytest.fixture(scope="module")
 def table():
-    tables = dict.fromkeys(SETTINGS, dict.fromkeys(synthetic_claims.TABLES, UNTRAINED))
+    tables = dict.fromkeys(SETTINGS, dict.fromkeys(TABLES, UNTRAINED))
     both = dict.fromkeys(SETTINGS, curves())
     return claim_table(synthetic_trials(SETTINGS, both, tables, OPERATIONS, members=10))
 
@@ -148,7 +159,7 @@ def test_every_real_test_has_a_counterexample(table):
 def test_the_papers_own_row_passes_and_one_that_spreads_does_not():
     def verdicts(last_row):
         traces = scaling_table(np.outer(PRIORS, last_row))
-        return [claim.holds for claim in synthetic_claims.scaling_claims("sensors", traces, 4)]
+        return [claim.holds for claim in scaling_claims("sensors", traces, 4)]
 
     assert verdicts([1.6722, 1.9733, 2.4601, 1.5882]) == ["yes", "yes"]
     assert verdicts([2, 2, 2, 0.1]) == ["no", "no"]
@@ -157,7 +168,7 @@ def test_the_papers_own_row_passes_and_one_that_spreads_does_not():
 
 def test_trainings_that_diverge_are_no_evidence_of_independence():
     with pytest.raises(FedGCError, match=r"Lower training\.client_rate"):
-        list(theorem_claims.independence_claims(with_rates(client=1.0), 30, SameNoiseForBoth()))
+        list(independence_claims(with_rates(client=1.0), 30, SameNoiseForBoth()))
 
 
 def test_each_claim_is_tried_nearest_the_paper_and_right_below_where_it_can_hold(table):

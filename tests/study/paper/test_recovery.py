@@ -1,6 +1,6 @@
 import pandas as pd
 
-from fedgc.study.paper.recovery import plant_errors
+from fedgc.studies.paper_figures import plant_errors
 from support.synthetic import setting
 
 

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 
 from fedgc.core.arrays import block_slices
+from fedgc.studies.fedgc_calibration import link_p_values
 from fedgc.study.training.descent import train
 from fedgc.study.training.rates import stable_rates
-from fedgc.study.uncertainty.link_test import link_p_values
 from fedgc.study.uncertainty.propagation import propagate
 from fedgc.study.uncertainty.sources import Variances
 from support.plants import simulated_problems

@@ -2,9 +2,8 @@
 
 from fedgc.core.plotting import save_figure
 from fedgc.core.storage import write_table
-from fedgc.finite.coin_figures import coin_errors_figure, coin_terms_figure, triangle_figure
-from fedgc.finite.coins import coin_table
 from fedgc.pipeline.stages.job import Job
+from fedgc.studies.coins import coin_errors_figure, coin_table, coin_terms_figure, triangle_figure
 
 _FIGURES = {"errors": coin_errors_figure, "terms": coin_terms_figure, "triangle": triangle_figure}
 

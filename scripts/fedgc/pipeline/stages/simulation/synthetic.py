@@ -20,10 +20,10 @@ from fedgc.pipeline.stages.study.identify import write_identification
 from fedgc.reading.notes import Notes
 from fedgc.reading.record import Record, data_card, save_record
 from fedgc.simulation.shifting import shift_rows
+from fedgc.studies.paper_figures import simulated_plant
 from fedgc.study.identification.identify import IdentificationSettings, identify
 from fedgc.study.identification.model import Model
 from fedgc.study.identification.state_space import StateSpace
-from fedgc.study.paper.plant import simulated_plant
 
 
 def run(job: Job) -> None:

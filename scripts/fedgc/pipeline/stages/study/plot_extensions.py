@@ -3,7 +3,7 @@
 from fedgc.core.plotting import save_figure
 from fedgc.core.storage import read_table
 from fedgc.pipeline.stages.job import Job
-from fedgc.study.extensions.figures import forgetting_figure, nonlinear_figure, privacy_figure
+from fedgc.studies.extensions import forgetting_figure, nonlinear_figure, privacy_figure
 
 _FIGURES = {
     "privacy": privacy_figure,

@@ -5,9 +5,7 @@ import numpy as np
 from fedgc.core.messages import progress
 from fedgc.core.storage import write_table
 from fedgc.pipeline.stages.job import Job
-from fedgc.study.extensions.forgetting import forgetting_study
-from fedgc.study.extensions.nonlinear import nonlinear_study
-from fedgc.study.extensions.privacy_cost import privacy_study
+from fedgc.studies.extensions import forgetting_study, nonlinear_study, privacy_study
 
 _STUDIES = {"privacy": privacy_study, "nonlinear": nonlinear_study, "forgetting": forgetting_study}
 

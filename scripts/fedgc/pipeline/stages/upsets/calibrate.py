@@ -1,8 +1,8 @@
 """Measure diagnosis on simulated upsets, beside pooled PCA."""
 
 from fedgc.core.storage import write_table, write_text
-from fedgc.diagnosis.upsets.calibration.simulated import outcomes, simulated_upsets, summary
 from fedgc.pipeline.stages.job import Job
+from fedgc.studies.monitor_calibration import outcomes, simulated_upsets, summary
 
 
 def run(job: Job) -> None:

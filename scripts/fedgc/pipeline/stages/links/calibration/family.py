@@ -1,9 +1,9 @@
 """Measure some families of simulated plant-like records."""
 
 from fedgc.core.storage import write_json
-from fedgc.links.calibration.known_links import measure_family
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.links.calibration.outcomes import rows_of, runs_by_method
+from fedgc.studies.link_calibration import measure_family
 
 
 def run(job: Job) -> None:

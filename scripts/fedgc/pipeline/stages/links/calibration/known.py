@@ -4,11 +4,10 @@ from collections import defaultdict
 
 from fedgc.core.storage import write_json
 from fedgc.core.time_axis import SegmentClock
-from fedgc.links.calibration.known_links import add_plant
-from fedgc.links.calibration.scoring import Tally
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.links.calibration.outcomes import rows_of, runs_by_method
 from fedgc.reading.record import load_record
+from fedgc.studies.link_calibration import Tally, add_plant
 
 
 def run(job: Job) -> None:

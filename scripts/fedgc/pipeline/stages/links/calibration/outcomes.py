@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fedgc.links.calibration.methods import DIRECT, PCMCI, VAR
-from fedgc.links.calibration.scoring import Tally
 from fedgc.pipeline.stages.job import Job
+from fedgc.studies.link_calibration import DIRECT, PCMCI, VAR, Tally
 
 
 def runs_by_method(job: Job) -> dict[str, int]:

@@ -4,12 +4,11 @@ from dataclasses import asdict
 
 from fedgc.core.messages import progress
 from fedgc.core.storage import write_json
-from fedgc.links.calibration.methods import FEDGC
-from fedgc.links.calibration.simulated import cases_of, measure_accuracy, measure_case
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.links.calibration.outcomes import rows_of, runs_by_method
-from fedgc.simulation.networks import Case
-from fedgc.study.training.known_model import fedgc_transition
+from fedgc.studies.fedgc_calibration import fedgc_transition
+from fedgc.studies.link_calibration import FEDGC, cases_of, measure_accuracy, measure_case
+from fedgc.studies.plants import Case
 
 
 def run(job: Job) -> None:

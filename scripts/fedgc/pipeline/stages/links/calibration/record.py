@@ -1,11 +1,10 @@
 """Measure false links on stretches of one real record."""
 
 from fedgc.core.storage import write_json
-from fedgc.links.calibration.methods import DIRECT
-from fedgc.links.calibration.records import measure_as_recorded, measure_record
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.links.calibration.outcomes import rows_of, runs_by_method
 from fedgc.reading.record import load_record
+from fedgc.studies.link_calibration import DIRECT, measure_as_recorded, measure_record
 
 
 def run(job: Job) -> None:

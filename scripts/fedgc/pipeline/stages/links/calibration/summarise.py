@@ -3,9 +3,9 @@
 import pandas as pd
 
 from fedgc.core.storage import read_json, write_table, write_text
-from fedgc.links.calibration.summary import summary_page
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
+from fedgc.studies.link_calibration import summary_page
 
 _LAST = ["method", "draws", "measure", "value", "of"]
 

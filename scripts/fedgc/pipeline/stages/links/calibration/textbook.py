@@ -1,11 +1,10 @@
 """Measure the simulated textbook systems."""
 
 from fedgc.core.storage import write_json
-from fedgc.links.calibration.methods import DIRECT
-from fedgc.links.calibration.textbook import measure_system
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.links.calibration.outcomes import rows_of
-from fedgc.simulation.textbook import SYSTEMS
+from fedgc.studies.link_calibration import DIRECT, measure_system
+from fedgc.studies.plants import SYSTEMS
 
 
 def run(job: Job) -> None:

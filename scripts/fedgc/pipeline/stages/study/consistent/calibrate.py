@@ -5,7 +5,7 @@ import pandas as pd
 from fedgc.core.messages import progress
 from fedgc.core.storage import write_table
 from fedgc.pipeline.stages.job import Job
-from fedgc.study.consistent.calibration import FEW_SENSORS, MANY_SENSORS, measure_plant
+from fedgc.studies.fedgc_calibration import FEW_SENSORS, MANY_SENSORS, measure_plant
 
 
 def run(job: Job) -> None:

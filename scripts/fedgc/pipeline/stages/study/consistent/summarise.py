@@ -4,7 +4,7 @@ import pandas as pd
 
 from fedgc.core.storage import write_table, write_text
 from fedgc.pipeline.stages.job import Job
-from fedgc.study.consistent.summary import summary_markdown, summary_table
+from fedgc.studies.fedgc_calibration import summary_markdown, summary_table
 
 
 def run(job: Job) -> None:

@@ -9,13 +9,18 @@ import pandas as pd
 from fedgc.core.storage import read_table, write_table, write_text
 from fedgc.pipeline.planning.paper import PLANTS
 from fedgc.pipeline.stages.job import Job
-from fedgc.study.paper import real_claims
-from fedgc.study.paper.claims import agreement_claim, claim_table, claim_tally
-from fedgc.study.paper.latex import latex_table
-from fedgc.study.paper.plant import Setting
-from fedgc.study.paper.runs import run_behind
-from fedgc.study.paper.synthetic_claims import TABLES
-from fedgc.study.paper.trials import Tried, synthetic_trials
+from fedgc.studies.paper_claims import (
+    TABLES,
+    agreement_claim,
+    claim_table,
+    claim_tally,
+    hai_claims,
+    run_behind,
+    swat_claims,
+)
+from fedgc.studies.paper_figures import Setting
+from fedgc.studies.paper_tables import latex_table
+from fedgc.studies.paper_theorems import Tried, synthetic_trials
 
 _WIDTHS = {"place": 0.08, "claim": 0.14, "data": 0.08, "measure": 0.15}
 # A page has no room for these columns, and the setting implies them.
@@ -67,11 +72,11 @@ def _on_real(by_preset: Mapping[str, list[pd.DataFrame]]) -> Iterator[Tried]:
 
     hais, swats = by_preset["hai"] or [None], by_preset["swat"] or [None]
     for hai in hais:
-        yield from zip(repeat(behind(hai, "hai")), real_claims.hai_claims(hai))
+        yield from zip(repeat(behind(hai, "hai")), hai_claims(hai))
     for swat in swats:
         both = behind(swat, "swat")
         both["data"] += f"; {behind(hais[0], 'hai')['data']}"
-        yield from zip(repeat(both), real_claims.swat_claims(swat, hais[0]))
+        yield from zip(repeat(both), swat_claims(swat, hais[0]))
 
 
 def _steady_rows(curves: pd.DataFrame) -> pd.DataFrame:

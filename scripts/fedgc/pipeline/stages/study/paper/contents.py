@@ -17,7 +17,7 @@ from fedgc.core.storage import write_json, write_table
 from fedgc.pipeline.planning.paper import FIGURES, PLANTS
 from fedgc.pipeline.stages.job import Job
 from fedgc.settings import PACKAGE
-from fedgc.study.paper.runs import run_behind, run_in_words
+from fedgc.studies.paper_claims import run_behind, run_in_words
 
 log = logging.getLogger("fedgc")
 

@@ -7,7 +7,7 @@ from fedgc.core.plotting import save_figure
 from fedgc.core.storage import write_table
 from fedgc.pipeline.planning.paper import figures_of
 from fedgc.pipeline.stages.job import Job
-from fedgc.study.paper.figures import figure_table, paper_figure
+from fedgc.studies.paper_figures import figure_table, paper_figure
 
 
 def run(job: Job) -> None:

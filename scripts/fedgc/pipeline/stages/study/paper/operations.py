@@ -2,7 +2,7 @@
 
 from fedgc.core.storage import write_table
 from fedgc.pipeline.stages.job import Job
-from fedgc.study.paper.operations import operation_table
+from fedgc.studies.paper_tables import operation_table
 
 
 def run(job: Job) -> None:

@@ -5,9 +5,8 @@ from fedgc.pipeline.planning.paper import data_label
 from fedgc.pipeline.planning.paper_settings import OWN_SETTING
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.study.loading import load_study
-from fedgc.study.paper.plant import SIMULATED_DATA, Setting
-from fedgc.study.paper.quantities import real_curves, synthetic_curves
-from fedgc.study.paper.runs import run_of
+from fedgc.studies.paper_claims import run_of
+from fedgc.studies.paper_figures import SIMULATED_DATA, Setting, real_curves, synthetic_curves
 
 
 def run(job: Job) -> None:

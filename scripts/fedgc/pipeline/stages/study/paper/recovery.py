@@ -3,8 +3,7 @@
 from fedgc.core.plotting import save_figure
 from fedgc.core.storage import write_table
 from fedgc.pipeline.stages.job import Job
-from fedgc.study.paper.plant import Setting
-from fedgc.study.paper.recovery import recovery_figure, recovery_table
+from fedgc.studies.paper_figures import Setting, recovery_figure, recovery_table
 
 
 def run(job: Job) -> None:

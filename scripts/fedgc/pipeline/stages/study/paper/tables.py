@@ -5,10 +5,15 @@ from functools import partial
 from fedgc.core.storage import write_table, write_text
 from fedgc.pipeline.stages.job import Job
 from fedgc.settings import as_keywords
-from fedgc.study.paper.latex import latex_table
-from fedgc.study.paper.plant import SIMULATED_DATA, Setting
-from fedgc.study.paper.runs import run_in_words, run_of
-from fedgc.study.paper.scaling import CLIENT_COUNTS, SENSOR_COUNTS, scaling_table, second_client
+from fedgc.studies.paper_claims import run_in_words, run_of
+from fedgc.studies.paper_figures import SIMULATED_DATA, Setting
+from fedgc.studies.paper_tables import (
+    CLIENT_COUNTS,
+    SENSOR_COUNTS,
+    latex_table,
+    scaling_table,
+    second_client,
+)
 from fedgc.study.training.rates import chosen_rates
 
 

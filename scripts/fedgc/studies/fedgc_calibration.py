@@ -1,14 +1,23 @@
-"""The consistent step and FedGC on random plants, identified from their rows as any record is."""
+"""A Wald test of each block of Â against FedGC's own covariance.
 
-from collections.abc import Iterator
+The consistent step and FedGC on random plants, identified from their rows as any record is.
+
+The calibration's pairs as rates, and as a section of Markdown.
+
+FedGC on a simulated plant whose local models are known.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
 
 from fedgc.core.arrays import Matrix, block_slices
-from fedgc.simulation.networks import Case, Network, random_network, record_of
 from fedgc.simulation.plants import random_plant
+from fedgc.studies.plants import Case, Network, random_network, record_of
 from fedgc.study.consistent.client import instant_states
 from fedgc.study.consistent.regions import CONFIDENCE, unbiased_blocks, wald_p_value
 from fedgc.study.consistent.server import fit_row
@@ -16,9 +25,30 @@ from fedgc.study.identification.identify import IdentificationSettings, identify
 from fedgc.study.identification.kalman import client_states
 from fedgc.study.identification.model import Model
 from fedgc.study.training.descent import train
-from fedgc.study.training.problem import client_problem
+from fedgc.study.training.problem import ClientProblem, Rates, client_problem
 from fedgc.study.training.rates import stable_rates
-from fedgc.study.uncertainty.link_test import link_p_values
+from fedgc.study.uncertainty.propagation import propagate
+from fedgc.study.uncertainty.sources import Variances
+
+
+def link_p_values(
+    problem: ClientProblem, rates: Rates, A_hat: Matrix, blocks: Sequence[slice], data_noise: float
+) -> list[float]:
+    """For each block of columns of the last Â, the χ² tail of its distance from zero.
+
+    The training starts from zero, so the priors add nothing. The fast form gives the covariance
+    within each row of UᵀÂ and not between rows, which leaves the statistic's mean as it is.
+    """
+    last = np.array([len(problem.rounds)])
+    covariances = propagate(problem, rates, Variances(data_noise, 0.0, 0.0), last).row_covariances
+    assert covariances is not None
+    rows = np.linalg.svd(problem.A).U.T @ A_hat
+    p_values = []
+    for own in blocks:
+        whitened = np.linalg.solve(covariances[:, own, own], rows[:, own, None])[..., 0]
+        p_values.append(float(chdtrc(whitened.size, np.sum(rows[:, own] * whitened))))
+    return p_values
+
 
 CONSISTENT = "consistent step"
 FEDGC_NOISE, FEDGC_VARIANCE = "FedGC, Σ_y = sensor noise", "FedGC, Σ_y = 1"
@@ -115,3 +145,72 @@ def _scored(finding: Finding, network: Network, model: Model, change: Matrix) ->
             np.nan if covariance is None else float(wald_p_value(miss, covariance) > 1 - CONFIDENCE)
         ),
     }
+
+
+_LEVEL = 0.05
+_HEADINGS = {
+    "tested": "Tested",
+    "false_links": "False links",
+    "power": "Power",
+    "median_error": "Median error",
+    "coverage_links": "Coverage, links",
+    "coverage_absent": "Coverage, absent",
+    "states_right": "States right",
+}
+
+
+def summary_table(pairs: pd.DataFrame) -> pd.DataFrame:
+    """A row for each method and family, from the rows of `measure_plant`."""
+
+    def rates(case: pd.DataFrame) -> dict[str, float]:
+        links, absent = case[case["link"]], case[~case["link"]]
+        return {
+            "plants": case["plant"].nunique(),
+            "links": len(links),
+            "absent": len(absent),
+            "false_links": (absent["p_value"].dropna() < _LEVEL).mean(),
+            "power": (links["p_value"].dropna() < _LEVEL).mean(),
+            "median_error": links["relative_error"].median(),
+            "coverage_links": links["covered"].mean(),
+            "coverage_absent": absent["covered"].mean(),
+            "states_right": case.groupby("plant")["states_right"].first().mean(),
+            "tested": case["p_value"].notna().mean(),
+        }
+
+    keys = ["method", "rows", "sensor_noise", "sensors"]
+    return pd.DataFrame(
+        {**dict(zip(keys, place, strict=True)), **rates(case)}
+        for place, case in pairs.groupby(keys)
+    )
+
+
+def summary_markdown(table: pd.DataFrame) -> str:
+    headings = ["Method", "Rows", "Sensor noise", "Sensors", *_HEADINGS.values()]
+    lines = [headings, ["---"] * len(headings)]
+    for row in table.to_dict("records"):
+        shares = ["" if np.isnan(row[key]) else f"{row[key]:.1%}" for key in _HEADINGS]
+        family = [f"{row['rows']:,}", f"{row['sensor_noise']:g}", row["sensors"]]
+        lines.append([row["method"], *family, *shares])
+    return (
+        "## FedGC and the consistent step\n\n"
+        f"On {table['plants'].max()} simulated plants with process noise, identified from their "
+        "rows. Tested are the pairs that got a p-value. Of those, false links and power are the "
+        f"absent and the true links with p < {_LEVEL}, and coverage is that of the 95% region. The "
+        "error is relative to the true block, over all links.\n\n"
+    ) + "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+
+
+def fedgc_transition(network: Network, sensors: list[Matrix]) -> tuple[Matrix, list[Matrix]]:
+    """FedGC as the paper has it: each client is given its true A, C, Q and R."""
+    plant = network.plant
+    names = tuple(map(str, range(len(sensors))))
+    model = Model(plant.A, plant.C, plant.Q, plant.R, names, plant.state_dims, plant.sensor_dims)
+    segment = np.zeros(len(sensors[0]), dtype=np.int64)
+    states = client_states(model, np.hstack(sensors), segment)
+    A = np.zeros_like(plant.A)
+    for m, own in enumerate(model.states):
+        problem = client_problem(model, m, sensors[m], states, segment)
+        last = np.array([len(problem.rounds)])
+        others = np.delete(np.arange(len(A)), own)
+        A[own, others] = train(problem, stable_rates(problem, 0.0), last).A_hat[-1]
+    return A, [np.eye(size) for size in plant.state_dims]

@@ -1,8 +1,12 @@
-"""The claims of section 7 and of appendix D, tested on the link from client 1 to client 2."""
+"""The claims of section 7 and of appendix D, tested on the link from client 1 to client 2.
 
-from collections.abc import Iterator
+Which claims are tried in which setting: all in the nearest, and some in one that suits them.
+"""
+
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,8 +14,24 @@ from scipy.linalg import solve_discrete_lyapunov
 
 from fedgc.core.arrays import Matrix
 from fedgc.core.messages import progress
+from fedgc.studies.paper_claims import (
+    CODE,
+    CONSTRUCTION,
+    PAPER,
+    SAME,
+    Claim,
+    agreement_claim,
+    aleatoric_claims,
+    decay_claim,
+    epistemic_claims,
+    factor,
+    link_error,
+    run_of,
+    scaling_claims,
+    settling_claims,
+)
+from fedgc.studies.paper_figures import SIMULATED_DATA, Setting
 from fedgc.study.identification.kalman import filter_states, kalman_gain
-from fedgc.study.paper.claims import CODE, CONSTRUCTION, PAPER, SAME, Claim, factor
 from fedgc.study.training.descent import train
 from fedgc.study.training.problem import ClientProblem, Rates
 from fedgc.study.training.rates import check_bounded, stable_rates
@@ -204,3 +224,56 @@ def complexity_claims(study: Study, operations: pd.DataFrame) -> Iterator[Claim]
         factor(pd.Series([alone]), informed),
         at_most=SAME,
     )
+
+
+# A claim, after the run that it was tested on.
+Tried = tuple[Mapping[str, Any], Claim]
+
+
+def synthetic_trials(
+    settings: Mapping[str, Setting],
+    curves: Mapping[str, pd.DataFrame],
+    tables: Mapping[str, Mapping[str, pd.DataFrame]],
+    operations: pd.DataFrame,
+    members: int,
+) -> Iterator[Tried]:
+    """`shifting` is nearest the paper, which has both a ridge and means that shift.
+
+    Parameters
+    ----------
+    settings : shifting, ridge and constant, by name
+    curves : of shifting and ridge
+    tables : of shifting and constant, each by the size that grows
+    """
+
+    def at_rest(name: str, study: Study) -> Iterator[Claim]:
+        yield agreement_claim(curves[name])
+        yield from steady_state_claims(study)
+        yield from settling_claims(study, curves[name])
+        yield from epistemic_claims(study, curves[name])
+
+    def from_high_priors(name: str, study: Study) -> Iterator[Claim]:
+        yield decay_claim(study)
+        for size, table in tables[name].items():
+            yield from scaling_claims(size, table, study.problems[1].A.size)
+
+    def others(name: str, study: Study) -> Iterator[Claim]:
+        rng = np.random.default_rng(settings[name].seed)
+        yield from aleatoric_claims(study, curves[name], settings[name].shifts)
+        yield from printed_condition_claims(study)
+        yield from independence_claims(study, members, rng)
+        yield from complexity_claims(study, operations)
+
+    plan = {
+        "shifting": [at_rest, from_high_priors, others],
+        "ridge": [at_rest],
+        "constant": [from_high_priors],
+    }
+    for name, groups in plan.items():
+        study = settings[name].study()
+        run = {
+            **run_of(study, SIMULATED_DATA, name),
+            "nearest": "yes" if name == "shifting" else "no",
+            "link_error": link_error(study),
+        }
+        yield from ((run, claim) for group in groups for claim in group(name, study))

@@ -1,1 +1,0 @@
-"""Checking new rows against normal ones. docs/diagnosis.md has the method."""

@@ -1,1 +1,0 @@
-"""How often diagnosis is right, beside pooled PCA."""

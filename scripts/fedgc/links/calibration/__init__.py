@@ -1,1 +1,0 @@
-"""Measuring how often the edge test is wrong, on simulated plants and on real records."""

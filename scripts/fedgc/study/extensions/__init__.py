@@ -1,1 +1,0 @@
-"""Studies of simulated plants beyond plain FedGC: privacy, nonlinear plants and forgetting."""
