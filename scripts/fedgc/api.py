@@ -282,7 +282,7 @@ def find_changes(
     >>> fedgc.find_changes(record).query("changed")
     >>> fedgc.find_changes(record, before=(None, "2024-03-09"), after=("2024-03-12", None))
     """
-    from fedgc.diagnosis.changes.periods import named_periods
+    from fedgc.links.changes import named_periods
 
     periods = named_periods(before, after)
     with threads(n_jobs):
@@ -325,7 +325,7 @@ def find_oscillations(
 
 
 def _examined(given: Given, settings: EdgeSettings, periods: Any = None) -> Plant:
-    from fedgc.diagnosis.sending import message_of
+    from fedgc.links.site import message_of
     from fedgc.plant import plant_of_messages
 
     messages = mapped(

@@ -13,7 +13,7 @@ import pandas as pd
 
 from fedgc.core.messages import FedGCError
 from fedgc.core.storage import write_table, write_text
-from fedgc.diagnosis.dynamics import TABLES
+from fedgc.links.changes import TABLES
 from fedgc.links.tables import ledger_table, write_findings
 from fedgc.monitor.diagnosis import Diagnosis, Measure, _score_table, _with_text_times
 from fedgc.monitor.plant_model import EPISODES, SENSITIVITY

@@ -18,15 +18,13 @@ import pandas as pd
 from fedgc.core.codec import about_of, load_dataclass, save_dataclass
 from fedgc.core.messages import FedGCError, mapped, warn_of
 from fedgc.core.time_axis import index_of
-from fedgc.diagnosis.changes.periods import Periods
-from fedgc.diagnosis.dynamics import Dynamics, examine
-from fedgc.links.display.wording import headline
+from fedgc.links.changes import Dynamics, Periods, examine
 from fedgc.links.findings import Findings
+from fedgc.links.gains import TagEffect, from_messages, from_record
 from fedgc.links.message import Message
-from fedgc.links.server.conclusions import conclude
-from fedgc.links.site.sending import site_message
-from fedgc.links.tables import coupling_table, edge_table, tag_table
-from fedgc.links.tags.effects import TagEffect, from_messages, from_record
+from fedgc.links.server import conclude
+from fedgc.links.site import site_message
+from fedgc.links.tables import coupling_table, edge_table, headline, tag_table
 from fedgc.monitor.diagnosis import Diagnosis, following
 from fedgc.monitor.new_data import FilesRead, Later, later_of_files, later_of_frames
 from fedgc.monitor.plant_model import Normal, State
@@ -136,7 +134,7 @@ class Plant:
         figure : Figure
             The one that was drawn in.
         """
-        from fedgc.links.display.drawing import draw_graph
+        from fedgc.links.plots import draw_graph
 
         return draw_graph(self.findings, ax)
 
@@ -295,7 +293,7 @@ class Plant:
         return f"<Plant of {', '.join(self.processes)}. {headline(self.findings.links)}>"
 
     def _repr_html_(self) -> str:
-        from fedgc.links.display.markup import summary_html
+        from fedgc.links.plots import summary_html
 
         return summary_html(self.findings, self.effects, self.warnings)
 

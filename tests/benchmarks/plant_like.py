@@ -13,7 +13,7 @@ from scipy.linalg import solve_discrete_are
 from scipy.signal import lfilter
 
 import fedgc
-from fedgc.links.site.sending import site_message
+from fedgc.links.site import site_message
 from fedgc.reading.frames import record_of_frames
 from fedgc.settings import EdgeSettings
 from fedgc.studies.plants import (

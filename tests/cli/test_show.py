@@ -12,7 +12,7 @@ from fedgc.cli.main import main
 from fedgc.core.codec import about_of, write_archive
 from fedgc.core.storage import read_arrays
 from fedgc.exchange.disclosure import reconstruction
-from fedgc.links.message_file import load_message
+from fedgc.links.message import load_message
 from support.networks import chain
 
 STORED = Path(__file__).parents[1] / "stored"

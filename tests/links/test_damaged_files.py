@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from fedgc import FedGCError, fit, load
-from fedgc.diagnosis.dynamics import TABLES
-from fedgc.links.message_file import load_message, save_message
-from fedgc.links.site.sending import site_message
+from fedgc.links.changes import TABLES
+from fedgc.links.message import load_message, save_message
+from fedgc.links.site import site_message
 from fedgc.plant import plant_of_messages
 from fedgc.reading.frames import record_of_frames
 from fedgc.settings import EdgeSettings

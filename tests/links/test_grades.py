@@ -1,8 +1,8 @@
 """The rules that join the time scales and the couplings, on evidence made up for each."""
 
+from fedgc.links.evidence import LinkEvidence, TimeScale
 from fedgc.links.findings import Coupling
-from fedgc.links.server.evidence import LinkEvidence, TimeScale
-from fedgc.links.server.grades import graded
+from fedgc.links.grades import graded
 
 PAIRS = ["ab", "ac", "ba", "bc", "ca", "cb"]
 

@@ -10,13 +10,11 @@ from scipy.stats import chi2
 from fedgc import find_edges
 from fedgc.core.messages import threads
 from fedgc.core.regression import lagged_products
-from fedgc.links.server.innovation_test import spectral_lines
-from fedgc.links.server.innovation_test.responses import SeriesTerms
-from fedgc.links.server.innovation_test.sample import residuals
-from fedgc.links.server.innovation_test.selection import Selection
-from fedgc.links.server.innovation_test.stacking import Stack
-from fedgc.links.server.robust_score import robust_score
-from fedgc.links.site.own_past import fit_own_past, innovations
+from fedgc.links import regressors
+from fedgc.links.evidence import robust_score
+from fedgc.links.granger import Selection, residuals
+from fedgc.links.prewhiten import fit_own_past, innovations
+from fedgc.links.regressors import SeriesTerms, Stack
 from support.networks import drifting
 
 LAGS, ROWS = 20, 1500
@@ -110,13 +108,13 @@ def test_both_ways_of_removing_lines_agree_and_find_the_period(monkeypatch):
     noise = np.random.default_rng(3).standard_normal((3, 9000)).astype(np.float32)
     results, every = [], np.ones(9000, dtype=bool)
     for few in (0, 1000):
-        monkeypatch.setattr(spectral_lines, "_FEW_LINES", few)
+        monkeypatch.setattr(regressors, "_FEW_LINES", few)
         series = noise + np.float32(0.4) * np.sin(2 * np.pi * np.arange(9000, dtype="f4") / 30)
         labels = {"process": ["a"] * 3, "sensor": ["x"] * 3, "is_swing": ~every[:3]}
         stack = Stack(
             series=series, is_row=every, rows=np.arange(9000), lags=5, place=np.arange(3), **labels
         )
-        assert spectral_lines.remove_lines(stack) == [30]
+        assert regressors.remove_lines(stack) == [30]
         results.append(series)
     np.testing.assert_allclose(*results, atol=1e-4)
     assert np.std(results[0] - noise) < 0.03

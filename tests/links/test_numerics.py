@@ -9,15 +9,12 @@ from sklearn.decomposition import FactorAnalysis
 from fedgc import fit
 from fedgc.core.privacy import PrivacyBudget
 from fedgc.core.time_axis import SegmentClock, align
-from fedgc.links.server.conclusions import conclude
-from fedgc.links.server.grades import q_values
-from fedgc.links.server.state_test.cycles.patterns import Patterns, without_patterns
-from fedgc.links.server.state_test.cycles.removal import remove_shared_patterns
-from fedgc.links.server.state_test.score_test import robust_test, score_test
-from fedgc.links.server.state_test.testing import lagged_states
-from fedgc.links.site.factor_analysis import fit_factors
-from fedgc.links.site.sending import site_message
-from fedgc.links.site.state_message import with_privacy
+from fedgc.links.factor_model import fit_factors, with_privacy
+from fedgc.links.grades import q_values
+from fedgc.links.seasonal import Patterns, remove_shared_patterns, without_patterns
+from fedgc.links.server import conclude
+from fedgc.links.site import site_message
+from fedgc.links.state_test import lagged_states, robust_test, score_test
 from fedgc.reading.record import Record
 from fedgc.settings import EdgeSettings
 from support.networks import chain, drifting

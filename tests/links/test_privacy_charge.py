@@ -11,8 +11,8 @@ from dp_accounting import get_epsilon_gaussian
 from fedgc.cli.main import main
 from fedgc.core.messages import FedGCError
 from fedgc.core.storage import read_json
-from fedgc.links.message_file import load_message
-from fedgc.links.site.privacy_charge import longest_reach
+from fedgc.links.message import load_message
+from fedgc.links.site import longest_reach
 from fedgc.reading.reader import read_record
 from fedgc.settings import ReadingSettings
 from support.workflow import snakemake
@@ -59,7 +59,7 @@ def test_the_noise_covers_every_row_that_one_reading_changes(case, monkeypatch, 
     for reading in -90, 90:
         write(logged, reading)
         # Alone, a tag's two values are clipped to opposite ends, which is the worst case.
-        monkeypatch.setattr("fedgc.links.site.sending._standardised", x_alone)
+        monkeypatch.setattr("fedgc.links.site._standardised", x_alone)
         assert main(["site", "a", "own.csv", "--configfile", "my.yaml", *flags]) == 0
         messages.append(load_message(Path("a.npz")))
     moved = np.linalg.norm(messages[0].states - messages[1].states, axis=1)

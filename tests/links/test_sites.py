@@ -10,7 +10,7 @@ import pytest
 from fedgc import find_edges, fit, load, read
 from fedgc.cli.main import main
 from fedgc.core.storage import read_json, read_table
-from fedgc.links.message_file import load_message
+from fedgc.links.message import load_message
 from support.networks import CHAIN, chain, drifting, links
 from support.workflow import snakemake
 

@@ -7,7 +7,7 @@ from scipy.signal import lfilter
 
 from benchmarks.known_plants import RIGS, scored_edges
 from fedgc import FedGCWarning, find_edges, fit, load
-from fedgc.links.site.glitches import without_glitches
+from fedgc.links.prewhiten import without_glitches
 from fedgc.studies.link_calibration import measure_system
 from fedgc.studies.plants import FAMILIES, SYSTEMS
 from support.networks import drifting, links

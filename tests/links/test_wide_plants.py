@@ -7,10 +7,9 @@ import pytest
 from fedgc import FedGCError, FedGCWarning, find_edges, fit
 from fedgc.core.regression import rows_since_break, window_moments
 from fedgc.core.time_axis import SegmentClock
-from fedgc.links.message import InnovationMessage
-from fedgc.links.message_file import load_message, save_message
-from fedgc.links.server.conclusions import conclude
-from fedgc.links.site.sending import site_message
+from fedgc.links.message import InnovationMessage, load_message, save_message
+from fedgc.links.server import conclude
+from fedgc.links.site import site_message
 from fedgc.reading.frames import record_of_frames
 from fedgc.settings import EdgeSettings
 from support.networks import chain, links, wide_chain

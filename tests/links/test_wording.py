@@ -1,8 +1,8 @@
 from dataclasses import replace
 
 from fedgc.core.messages import duration
-from fedgc.links.display.wording import headline
 from fedgc.links.findings import Link
+from fedgc.links.tables import headline
 
 FOUND = Link("a", "b", "ok", [], 0.2, detected=True, grade="firm")
 UNTESTABLE = Link("b", "a", "untestable", ["Short."])

@@ -11,13 +11,12 @@ from fedgc.core.codec import kind_of
 from fedgc.core.messages import FedGCError, listing
 from fedgc.core.storage import write_text
 from fedgc.core.time_axis import without_clocks
-from fedgc.diagnosis.changes.periods import named_periods
 from fedgc.exchange.sealing import Header, exchange_kind_of, load_exchange
 from fedgc.exchange.sums import conclude_sealed
-from fedgc.links.display.wording import headline, ranked, verdict
-from fedgc.links.message import Message
-from fedgc.links.message_file import load_message
-from fedgc.links.tags.effects import from_messages
+from fedgc.links.changes import named_periods
+from fedgc.links.gains import from_messages
+from fedgc.links.message import Message, load_message
+from fedgc.links.tables import headline, ranked, verdict
 from fedgc.monitor.messages import SiteScores
 from fedgc.monitor.model import SiteNormal
 from fedgc.monitor.plant_model import Normal

@@ -10,7 +10,7 @@ from fedgc.cli.judging import warn
 from fedgc.cli.options import given_settings
 from fedgc.core.arrays import Vector
 from fedgc.core.messages import FedGCError
-from fedgc.diagnosis.sending import add_reconstruction, readings_of
+from fedgc.links.site import add_reconstruction, readings_of
 from fedgc.monitor.fit import learn_site
 from fedgc.monitor.history import History, Index, lapsed, locked, remarks, with_accepted
 from fedgc.monitor.messages import SiteScores

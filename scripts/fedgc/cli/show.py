@@ -11,11 +11,9 @@ from fedgc.cli.describing import Lines, clock, names, say
 from fedgc.cli.sealed_wording import exchange_file
 from fedgc.core.codec import kind_of
 from fedgc.core.messages import FedGCError
-from fedgc.diagnosis.sending import reconstruction_in
 from fedgc.exchange.sealing import exchange_kind_of
-from fedgc.links import message_file
-from fedgc.links.message import InnovationMessage, Message, StateMessage
-from fedgc.links.site.privacy_charge import NOT_COVERED
+from fedgc.links.message import KIND, InnovationMessage, Message, StateMessage, load_message
+from fedgc.links.site import NOT_COVERED, reconstruction_in
 from fedgc.monitor.messages import SiteScores
 from fedgc.monitor.model import SiteNormal
 from fedgc.monitor.server import MONITOR_FILE_KINDS, load_monitor_file
@@ -39,7 +37,7 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _link_message(path: Path) -> Lines:
-    message = message_file.load_message(path)
+    message = load_message(path)
     yield f'A message for the test of links, from the process "{message.process}". It holds:'
     yield from names("sensors", message.sensors)
     yield from clock(message.clock, message.in_utc)
@@ -198,7 +196,7 @@ def _archive_of(kind: str) -> Callable[[Path], bool]:
 
 # How to recognise each kind of file, and its description, which checks it first.
 KINDS: list[tuple[Callable[[Path], bool], Callable[[Path], Lines]]] = [
-    (_archive_of(message_file.KIND), _link_message),
+    (_archive_of(KIND), _link_message),
     (_archive_of(MONITOR_FILE_KINDS[SiteScores]), _diagnosis_message),
     (_archive_of(MONITOR_FILE_KINDS[SiteNormal]), _site_model),
     (_archive_of(plants.KIND), _plant_model),

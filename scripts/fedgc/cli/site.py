@@ -11,10 +11,8 @@ from fedgc.cli.site_options import configured
 from fedgc.core.codec import about_of
 from fedgc.core.messages import FedGCError
 from fedgc.core.privacy import budget_of
-from fedgc.diagnosis.sending import message_of, with_reconstruction
-from fedgc.links.message import Message, StateMessage, blind_spots
-from fedgc.links.message_file import save_message
-from fedgc.links.site.privacy_charge import NOT_COVERED, cost_of_holds
+from fedgc.links.message import Message, StateMessage, blind_spots, save_message
+from fedgc.links.site import NOT_COVERED, cost_of_holds, message_of, with_reconstruction
 from fedgc.outputs import add_force, claim, with_ending
 from fedgc.pipeline.planning.sources import expanded
 from fedgc.pipeline.settings.datasets import slugs, unique_slug

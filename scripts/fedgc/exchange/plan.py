@@ -17,9 +17,8 @@ from fedgc.core.codec import require
 from fedgc.core.messages import FedGCError, listing
 from fedgc.core.time_axis import Aligned, SegmentClock, align, without_clocks
 from fedgc.exchange.protocol import check_public_key, digest
-from fedgc.links.message import InnovationMessage
-from fedgc.links.message_file import check_clock
-from fedgc.links.server.innovation_test.stacking import padded_rows, warm_rows
+from fedgc.links.message import InnovationMessage, check_clock
+from fedgc.links.regressors import padded_rows, warm_rows
 from fedgc.settings import MOST_SERIES, EdgeSettings
 
 # The rule's two ratios. They rest on attempts to rebuild rows from sums, and on no proof.

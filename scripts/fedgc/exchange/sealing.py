@@ -26,9 +26,8 @@ from fedgc.core.storage import FORMAT_VERSION, check_version, replacing
 from fedgc.exchange import protocol
 from fedgc.exchange.plan import Offer, Plan, planned
 from fedgc.links.message import InnovationMessage, blind_spots
-from fedgc.links.server.innovation_test.spectral_lines import remove_lines
-from fedgc.links.server.innovation_test.stacking import as_innovations, padded_rows, stacked
-from fedgc.links.site.sending import site_message
+from fedgc.links.regressors import as_innovations, padded_rows, remove_lines, stacked
+from fedgc.links.site import site_message
 from fedgc.reading.record import Record
 from fedgc.settings import MOST_SERIES, EdgeSettings
 

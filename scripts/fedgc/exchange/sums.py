@@ -16,18 +16,12 @@ from fedgc.core.messages import listing, progress
 from fedgc.exchange.plan import Plan
 from fedgc.exchange.protocol import unmasked
 from fedgc.exchange.sealing import LAYERS, Sealed
+from fedgc.links.evidence import LEAST_CORRELATION, Pair, TimeScale
 from fedgc.links.findings import Findings, Removed, Sender
-from fedgc.links.server.couplings import LEAST_CORRELATION
-from fedgc.links.server.evidence import Pair, TimeScale
-from fedgc.links.server.grades import FIRM_LEVEL, graded
-from fedgc.links.server.innovation_test.measuring import all_links
-from fedgc.links.server.innovation_test.responses import Term, Terms
-from fedgc.links.server.innovation_test.search import Search
-from fedgc.links.server.innovation_test.selection import Selection
-from fedgc.links.server.innovation_test.stacking import Labels
-from fedgc.links.server.innovation_test.strength import BlockFit
-from fedgc.links.server.innovation_test.testing import SCALE_RATIO
-from fedgc.links.server.verdicts import Circumstances, judged
+from fedgc.links.grades import FIRM_LEVEL, Circumstances, graded, judged
+from fedgc.links.granger import SCALE_RATIO, Search, Selection, all_links
+from fedgc.links.regressors import Labels, Term, Terms
+from fedgc.links.strength import BlockFit
 
 
 def mean_products(sealed: Mapping[str, Sealed], plan: Plan) -> Matrix:

@@ -10,7 +10,7 @@ import numpy as np
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.codec import require
 from fedgc.core.time_axis import SegmentClock, clock_of
-from fedgc.links.message_file import check_clock
+from fedgc.links.message import check_clock
 
 # The steps that are tried on each tag, in its deviations.
 STEP_SIZES = np.array([0.1, 0.4, 1.5, 4, 10, 100])

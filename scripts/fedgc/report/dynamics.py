@@ -6,11 +6,9 @@ import numpy as np
 
 from fedgc.core.arrays import Matrix, Vector
 from fedgc.core.messages import duration, listed, percent
-from fedgc.diagnosis.changes.finding import Change
-from fedgc.diagnosis.dynamics import Dynamics
-from fedgc.diagnosis.frequencies import Spectrum
-from fedgc.diagnosis.oscillations.tracing import Oscillation
+from fedgc.links.changes import Change, Dynamics, Spectrum
 from fedgc.links.findings import Findings
+from fedgc.links.oscillations import Oscillation
 
 # These keep a large plant's page light. The tables have every link.
 _MOST_SHOWN = 24

@@ -12,9 +12,8 @@ from typing import Any
 import yaml
 
 from fedgc import __version__
-from fedgc.links.display.markup import templates
-from fedgc.links.display.wording import doubts
-from fedgc.links.tables import ledger_table
+from fedgc.links.plots import templates
+from fedgc.links.tables import doubts, ledger_table
 from fedgc.monitor.diagnosis import Diagnosis
 from fedgc.plant import Plant
 from fedgc.reading.record import Record

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedgc.core.arrays import Vector
 from fedgc.core.regression import rows_since_break
-from fedgc.links.tags.effects import TagEffect
+from fedgc.links.gains import TagEffect
 from fedgc.reading.record import Record
 
 # It keeps a large plant's page light. tags.csv has every link.

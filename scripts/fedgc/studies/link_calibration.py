@@ -32,11 +32,11 @@ from fedgc.core.messages import FedGCError, progress
 from fedgc.core.regression import rows_since_break
 from fedgc.core.time_axis import SegmentClock
 from fedgc.links.findings import Findings, Link
+from fedgc.links.gains import from_record
+from fedgc.links.grades import q_values
 from fedgc.links.message import StateMessage
-from fedgc.links.server.conclusions import conclude
-from fedgc.links.server.grades import q_values
-from fedgc.links.site.sending import site_message
-from fedgc.links.tags.effects import from_record
+from fedgc.links.server import conclude
+from fedgc.links.site import site_message
 from fedgc.plant import find_links
 from fedgc.reading.record import Record
 from fedgc.settings import EdgeSettings

@@ -8,7 +8,7 @@ from benchmarks.sealed.verdicts import covered, firm_in_both, joined_lathe, unre
 from fedgc import FedGCError
 from fedgc.exchange.sealing import layers_of
 from fedgc.exchange.sums import SumSample
-from fedgc.links.server.innovation_test.responses import Terms
+from fedgc.links.regressors import Terms
 from fedgc.studies.plants import FAMILIES
 from support.networks import CHAIN, chain, drifting, links
 from support.sealed import exchanged, offered, sealed_edges

@@ -37,7 +37,7 @@ def _of_folder(folder: Path, files: set[Path], most: int) -> Iterator[str]:
     yield from _first(warnings_in(logs), most, f"{folder / 'logs'}")
     if (edges := folder / "edges.csv") in files:
         from fedgc.core.messages import percent
-        from fedgc.links.display.wording import headline, ranked
+        from fedgc.links.tables import headline, ranked
 
         links = list(read_table(edges).itertuples())
         yield f"{folder.name}: {headline(links)}"

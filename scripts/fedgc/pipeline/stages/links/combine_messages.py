@@ -1,7 +1,7 @@
 """The server's job: read the messages and nothing else, and write the answer."""
 
-from fedgc.diagnosis.changes.periods import named_periods
-from fedgc.links.message_file import load_message
+from fedgc.links.changes import named_periods
+from fedgc.links.message import load_message
 from fedgc.outputs import write_links
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all

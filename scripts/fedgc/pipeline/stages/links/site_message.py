@@ -1,9 +1,8 @@
 """A site's job: read one process's columns, and write its message."""
 
 from fedgc.core.privacy import budget_of
-from fedgc.diagnosis.sending import message_of, with_reconstruction
-from fedgc.links.message_file import save_message
-from fedgc.links.site.privacy_charge import cost_of_holds
+from fedgc.links.message import save_message
+from fedgc.links.site import cost_of_holds, message_of, with_reconstruction
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
 from fedgc.reading.record import load_record

@@ -7,7 +7,7 @@ import numpy as np
 from fedgc.core.arrays import rows_with_a_past
 from fedgc.core.privacy import PrivacyBudget, noise_multiplier, total_epsilon
 from fedgc.core.storage import read_arrays, write_arrays, write_json
-from fedgc.links.site.privacy_charge import NOT_COVERED, cost_of_holds, longest_reach
+from fedgc.links.site import NOT_COVERED, cost_of_holds, longest_reach
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
 from fedgc.reading.record import load_record

@@ -1,6 +1,6 @@
 """A site's job: check one process's later rows against its own model."""
 
-from fedgc.diagnosis.sending import add_reconstruction
+from fedgc.links.site import add_reconstruction
 from fedgc.monitor.model import SiteNormal
 from fedgc.monitor.new_data import INPUTS, load_later
 from fedgc.monitor.score import accept_rows, check_site

@@ -1,6 +1,6 @@
 """A site's job: learn one process's normal rows, and tell the server how they score."""
 
-from fedgc.diagnosis.sending import add_reconstruction, readings_of
+from fedgc.links.site import add_reconstruction, readings_of
 from fedgc.monitor.fit import learn_site
 from fedgc.monitor.server import save_monitor_file
 from fedgc.pipeline.stages.job import Job

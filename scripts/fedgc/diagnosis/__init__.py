@@ -1,1 +1,0 @@
-"""What goes wrong in a plant, and where it starts."""

@@ -1,1 +1,0 @@
-"""Links over time: their strength in each period, and whether they changed."""

@@ -1,1 +1,0 @@
-"""Showing a fitted plant: in words, as a graph, and in a notebook."""

@@ -1,1 +1,0 @@
-"""Functions of time that processes share without any link."""

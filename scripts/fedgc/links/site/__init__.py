@@ -1,1 +1,0 @@
-"""What a site does with its own columns."""
