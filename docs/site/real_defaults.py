@@ -6,7 +6,7 @@ from typing import Any
 
 import griffe
 
-_MODULES = ("fedgc.api", "fedgc.plant", "fedgc.study.whole_training")
+_MODULES = ("fedgc.api", "fedgc.plant", "fedgc.federated.result")
 
 
 class RealDefaults(griffe.Extension):

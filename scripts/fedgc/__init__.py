@@ -20,7 +20,7 @@ if TYPE_CHECKING:
         read,
         train,
     )
-    from fedgc.study.identification.state_space import StateSpace
+    from fedgc.federated.state_space import StateSpace
 
 __version__ = "0.1.0"
 __all__ = [

@@ -17,6 +17,9 @@ import pandas as pd
 from fedgc.core.arrays import Matrix, rows_with_a_past
 from fedgc.core.messages import FedGCError, did_you_mean, listing, mapped, threads, warn_of
 from fedgc.core.plotting import dataset_title
+from fedgc.federated.identify import IdentificationSettings, identify_record
+from fedgc.federated.result import Training, train_all
+from fedgc.federated.state_space import StateSpace
 from fedgc.links.tables import edge_table
 from fedgc.plant import find_links
 from fedgc.reading.frames import Given, as_table, period_in, record_of_frames
@@ -24,9 +27,6 @@ from fedgc.reading.notes import FEWEST_ROWS
 from fedgc.reading.reader import with_inputs
 from fedgc.reading.record import Record
 from fedgc.settings import EdgeSettings, as_keywords, section_defaults, validated
-from fedgc.study.identification.identify import IdentificationSettings, identify_record
-from fedgc.study.identification.state_space import StateSpace
-from fedgc.study.whole_training import Training, train_all
 
 if TYPE_CHECKING:
     from fedgc.monitor.new_data import FilesRead

@@ -6,11 +6,9 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.messages import progress
-from fedgc.study.training.problem import log_spaced_rounds
-from fedgc.study.training.rates import stable_rates
-from fedgc.study.uncertainty.ensemble import ensemble_moments
-from fedgc.study.uncertainty.propagation import propagate
-from fedgc.study.uncertainty.sources import Variances
+from fedgc.federated.covariance import Variances, propagate
+from fedgc.federated.cross_covariance import ensemble_moments
+from fedgc.federated.train import log_spaced_rounds, stable_rates
 from support.plants import hai_problems, simulated_problems
 from support.synthetic import synthetic_study
 

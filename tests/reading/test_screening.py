@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from fedgc.study.identification.subspace import window_covariance
+from fedgc.federated.identify import window_covariance
 from support.exports import NAMES, plant_lines, plant_values, read, write_lines
 
 ROWS = 1000

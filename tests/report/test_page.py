@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedgc.simulation.plants import random_plant, simulate
+from fedgc.federated.simulate import random_plant, simulate
 from support.shared_data import cannot_run
 from support.workflow import snakemake
 

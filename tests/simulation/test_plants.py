@@ -1,6 +1,6 @@
 import numpy as np
 
-from fedgc.simulation.plants import random_plant, simulate
+from fedgc.federated.simulate import random_plant, simulate
 
 
 def test_a_record_has_the_plants_covariances_and_only_its_links():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fedgc.core.messages import FedGCError
-from fedgc.simulation.shifting import shift_rows, shifting_record
+from fedgc.federated.simulate import shift_rows, shifting_record
 
 
 def record(processes=2, sensors=8, states=2):

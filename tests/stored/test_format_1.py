@@ -7,8 +7,8 @@ import pandas as pd
 
 from fedgc.cli.main import main
 from fedgc.core.storage import read_arrays, read_json
+from fedgc.federated.state_space import Model
 from fedgc.reading.record import load_record
-from fedgc.study.identification.model import Model
 
 STORED = Path(__file__).with_name("format_1")
 

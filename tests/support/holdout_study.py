@@ -4,15 +4,15 @@ from functools import partial
 
 import numpy as np
 
-from fedgc.simulation.plants import random_plant, simulate
+from fedgc.federated.identify import IdentificationSettings
+from fedgc.federated.simulate import random_plant, simulate
+from fedgc.federated.train import stable_rates
 from fedgc.study.holdout.comparison import compare, held_out_risks, refit
 from fedgc.study.holdout.gaussian import empirical_risk, expected_risks
 from fedgc.study.holdout.intervals import crossed_error
 from fedgc.study.holdout.learning_curves import windows_of
 from fedgc.study.holdout.splits import choose_blocking, held_out_splits
 from fedgc.study.holdout.trained import trained_measure
-from fedgc.study.identification.identify import IdentificationSettings
-from fedgc.study.training.rates import stable_rates
 
 ROWS, WINDOW = 2000, 64
 automatic_rates = partial(stable_rates, largest_noise=1.0)

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.signal import lfilter
 
-from fedgc.simulation.plants import random_plant, simulate
+from fedgc.federated.simulate import random_plant, simulate
 
 # BATADAL's columns, in model-labelled zones.
 ZONES = {

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from fedgc.federated.identify import IdentificationSettings, identify
+from fedgc.federated.kalman import client_states
+from fedgc.federated.simulate import random_plant, simulate
+from fedgc.federated.train import Parameters, client_problem, zero_parameters
 from fedgc.reading.reader import read_record
 from fedgc.settings import ReadingSettings
-from fedgc.simulation.plants import random_plant, simulate
-from fedgc.study.identification.identify import IdentificationSettings, identify
-from fedgc.study.identification.kalman import client_states
-from fedgc.study.training.problem import Parameters, client_problem, zero_parameters
 from support.shared_data import HAI_EXTRACT, HAI_PROCESSES, shared_file
 
 

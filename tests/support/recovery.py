@@ -4,7 +4,7 @@ from itertools import permutations
 
 import numpy as np
 
-from fedgc.simulation.plants import random_plant, simulate
+from fedgc.federated.simulate import random_plant, simulate
 from support.plants import identified
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fedgc.core.storage import read_arrays, read_json, read_table
-from fedgc.study.identification.model import Model
+from fedgc.federated.state_space import Model
 from support.workflow import snakemake
 
 pytestmark = pytest.mark.xdist_group("privacy")

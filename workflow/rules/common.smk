@@ -30,7 +30,7 @@ from fedgc.pipeline.planning.jobs import describe_job, files_by_role
 from fedgc.pipeline.planning.sources import expanded, no_later_rows, sources_of
 from fedgc.pipeline.settings.datasets import resolve
 from fedgc.pipeline.settings.logins import hide_logins
-from fedgc.study.sweep_names import SWEEPS
+from fedgc.federated.covariance import SWEEPS
 
 
 configfile: str(PROJECT / "config" / "config.yaml")

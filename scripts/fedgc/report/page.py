@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from fedgc import __version__
+from fedgc.federated.covariance import SWEEPS
 from fedgc.links.plots import templates
 from fedgc.links.tables import doubts, ledger_table
 from fedgc.monitor.diagnosis import Diagnosis
@@ -23,7 +24,6 @@ from fedgc.report.dynamics import dynamics_section
 from fedgc.report.events import events_section
 from fedgc.report.study import StudyResults
 from fedgc.report.tags import panels
-from fedgc.study.sweep_names import SWEEPS
 
 _LIBRARIES = ("snakemake", "numpy", "scipy", "pandas", "pyarrow", "numba", "matplotlib")
 

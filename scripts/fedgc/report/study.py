@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedgc.core.storage import read_arrays, read_json, read_table
-from fedgc.study.uncertainty.wording import covariance_sentence, error_sentence
+from fedgc.federated.plots import covariance_sentence, error_sentence
 
 # How the page names each input, when it is missing.
 PARTS = {

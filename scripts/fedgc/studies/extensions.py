@@ -29,26 +29,29 @@ from fedgc.core.arrays import Indices, Matrix, Vector, block_slices
 from fedgc.core.compiled import linear_recursion
 from fedgc.core.plotting import GUIDE_LINE, level_text, line_style, new_figure
 from fedgc.core.privacy import Noise, PrivacyBudget, release_rows
-from fedgc.simulation.plants import LinearPlant, random_plant, simulate
-from fedgc.study.identification.extended_kalman import Filtered, extended_filter, implied_state
-from fedgc.study.identification.gaussian_process import GaussianTransition
-from fedgc.study.identification.identify import IdentificationSettings, identify
-from fedgc.study.identification.kalman import client_states
-from fedgc.study.identification.model import Model
-from fedgc.study.training.descent import train
-from fedgc.study.training.privacy_channels import fedgc_channels
-from fedgc.study.training.private import train_privately
-from fedgc.study.training.problem import (
+from fedgc.federated.covariance import Moments, Variances, propagate
+from fedgc.federated.identify import IdentificationSettings, identify
+from fedgc.federated.kalman import (
+    Filtered,
+    GaussianTransition,
+    client_states,
+    extended_filter,
+    implied_state,
+)
+from fedgc.federated.simulate import LinearPlant, random_plant, simulate
+from fedgc.federated.state_space import Model
+from fedgc.federated.train import (
     ClientProblem,
     Parameters,
     Rates,
     client_problem,
+    fedgc_channels,
     log_spaced_rounds,
     reference_row,
+    stable_rates,
+    train,
+    train_privately,
 )
-from fedgc.study.training.rates import stable_rates
-from fedgc.study.uncertainty.propagation import propagate
-from fedgc.study.uncertainty.sources import Moments, Variances
 
 
 @dataclass(frozen=True)

@@ -16,19 +16,20 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from fedgc.core.arrays import Matrix, block_slices
-from fedgc.simulation.plants import random_plant
+from fedgc.federated.covariance import Variances, propagate
+from fedgc.federated.estimates import (
+    CONFIDENCE,
+    fit_row,
+    instant_states,
+    unbiased_blocks,
+    wald_p_value,
+)
+from fedgc.federated.identify import IdentificationSettings, identify
+from fedgc.federated.kalman import client_states
+from fedgc.federated.simulate import random_plant
+from fedgc.federated.state_space import Model
+from fedgc.federated.train import ClientProblem, Rates, client_problem, stable_rates, train
 from fedgc.studies.plants import Case, Network, random_network, record_of
-from fedgc.study.consistent.client import instant_states
-from fedgc.study.consistent.regions import CONFIDENCE, unbiased_blocks, wald_p_value
-from fedgc.study.consistent.server import fit_row
-from fedgc.study.identification.identify import IdentificationSettings, identify
-from fedgc.study.identification.kalman import client_states
-from fedgc.study.identification.model import Model
-from fedgc.study.training.descent import train
-from fedgc.study.training.problem import ClientProblem, Rates, client_problem
-from fedgc.study.training.rates import stable_rates
-from fedgc.study.uncertainty.propagation import propagate
-from fedgc.study.uncertainty.sources import Variances
 
 
 def link_p_values(

@@ -17,13 +17,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedgc.federated.covariance import Variances, propagate
+from fedgc.federated.cross_covariance import PAIRS
+from fedgc.federated.result import Study
+from fedgc.federated.train import reference_row, train
 from fedgc.studies.paper_figures import PAPER_ROUNDS
-from fedgc.study.training.descent import train
-from fedgc.study.training.problem import reference_row
-from fedgc.study.uncertainty.all_clients import Study
-from fedgc.study.uncertainty.covariances import PAIRS
-from fedgc.study.uncertainty.propagation import propagate
-from fedgc.study.uncertainty.sources import Variances
 
 # The recursion agrees with an ensemble within this share, beyond so many Monte Carlo errors.
 _AGREEMENT, _MONTE_CARLO_ERRORS = 0.11, 4

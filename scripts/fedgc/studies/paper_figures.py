@@ -40,30 +40,35 @@ from fedgc.core.plotting import (
     shared_legend,
     shift_legend,
 )
-from fedgc.settings import as_keywords
-from fedgc.simulation.shifting import ShiftingRecord, shift_rows, shifting_record
-from fedgc.study.consistent.client import instant_states
-from fedgc.study.consistent.server import fit_row
-from fedgc.study.identification.kalman import client_states
-from fedgc.study.identification.model import Model
-from fedgc.study.sweep_names import SWEEPS
-from fedgc.study.training.descent import train
-from fedgc.study.training.problem import (
+from fedgc.federated.covariance import SWEEPS, Variances, run_sweeps
+from fedgc.federated.cross_covariance import (
+    PAIRS,
+    JointMoments,
+    covariances,
+    ensemble_draws,
+    propagate_joint,
+    sample_covariance,
+    sample_trace,
+    size_of,
+    steady_state,
+)
+from fedgc.federated.estimates import fit_row, instant_states
+from fedgc.federated.kalman import client_states
+from fedgc.federated.plots import level_legend
+from fedgc.federated.result import Study, curve_table, study_of
+from fedgc.federated.simulate import ShiftingRecord, shift_rows, shifting_record
+from fedgc.federated.state_space import Model
+from fedgc.federated.train import (
     ClientProblem,
+    check_bounded,
+    chosen_rates,
     client_problem,
     log_spaced_rounds,
     reference_row,
+    stable_rates,
+    train,
 )
-from fedgc.study.training.rates import check_bounded, chosen_rates, stable_rates
-from fedgc.study.uncertainty.all_clients import Study, study_of
-from fedgc.study.uncertainty.block_grids import level_legend
-from fedgc.study.uncertainty.block_table import curve_table
-from fedgc.study.uncertainty.covariances import PAIRS, covariances, size_of
-from fedgc.study.uncertainty.ensemble import ensemble_draws, sample_covariance, sample_trace
-from fedgc.study.uncertainty.joint import JointMoments, propagate_joint
-from fedgc.study.uncertainty.sources import Variances
-from fedgc.study.uncertainty.steady_state import steady_state
-from fedgc.study.uncertainty.sweeps import run_sweeps
+from fedgc.settings import as_keywords
 
 Panel = tuple[str, str, str]
 Style = dict[str, Any]

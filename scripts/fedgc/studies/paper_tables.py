@@ -16,15 +16,10 @@ import numba
 import numpy as np
 import pandas as pd
 
+from fedgc.federated.covariance import Variances, propagate, run_sweeps
+from fedgc.federated.cross_covariance import covariances, propagate_joint, steady_state
+from fedgc.federated.train import ClientProblem, Rates, check_bounded, stable_rates
 from fedgc.studies.paper_figures import fan_out
-from fedgc.study.training.problem import ClientProblem, Rates
-from fedgc.study.training.rates import check_bounded, stable_rates
-from fedgc.study.uncertainty.covariances import covariances
-from fedgc.study.uncertainty.joint import propagate_joint
-from fedgc.study.uncertainty.propagation import propagate
-from fedgc.study.uncertainty.sources import Variances
-from fedgc.study.uncertainty.steady_state import steady_state
-from fedgc.study.uncertainty.sweeps import run_sweeps
 
 _SYMBOLS = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},

@@ -14,6 +14,20 @@ from scipy.linalg import solve_discrete_lyapunov
 
 from fedgc.core.arrays import Matrix
 from fedgc.core.messages import progress
+from fedgc.federated.covariance import Variances, propagate
+from fedgc.federated.cross_covariance import (
+    Round,
+    SteadyState,
+    contracts,
+    covariances,
+    held,
+    kron,
+    steady_state,
+    training_variables,
+)
+from fedgc.federated.kalman import filter_states, kalman_gain
+from fedgc.federated.result import Study
+from fedgc.federated.train import ClientProblem, Rates, check_bounded, stable_rates, train
 from fedgc.studies.paper_claims import (
     CODE,
     CONSTRUCTION,
@@ -31,17 +45,6 @@ from fedgc.studies.paper_claims import (
     settling_claims,
 )
 from fedgc.studies.paper_figures import SIMULATED_DATA, Setting
-from fedgc.study.identification.kalman import filter_states, kalman_gain
-from fedgc.study.training.descent import train
-from fedgc.study.training.problem import ClientProblem, Rates
-from fedgc.study.training.rates import check_bounded, stable_rates
-from fedgc.study.uncertainty.all_clients import Study
-from fedgc.study.uncertainty.covariances import covariances
-from fedgc.study.uncertainty.ensemble import training_variables
-from fedgc.study.uncertainty.joint import Round, kron
-from fedgc.study.uncertainty.propagation import propagate
-from fedgc.study.uncertainty.sources import Variances
-from fedgc.study.uncertainty.steady_state import SteadyState, contracts, held, steady_state
 
 # The share of a prior that is left, near rounding, so that any effect still seen is a lasting one.
 _FORGOTTEN = 1e-14

@@ -23,7 +23,7 @@ from scipy.signal import lfilter
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector, block_slices, spectral_radius
 from fedgc.core.compiled import compiled, linear_recursion
-from fedgc.simulation.plants import LinearPlant, random_plant
+from fedgc.federated.simulate import LinearPlant, random_plant
 
 LINEAR, SQUARE, SATURATION = range(3)
 # Two steps a sample let an effect arrive between samples. The warm-up forgets the start at rest.

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from fedgc.simulation.plants import random_plant, simulate
+from fedgc.federated.simulate import random_plant, simulate
 
 ROWS, SENSORS, STATES = 216_000, (30, 15, 15), 4
 

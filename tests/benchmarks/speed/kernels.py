@@ -17,12 +17,10 @@ from tigramite.pcmci import PCMCI
 import fedgc
 from benchmarks.speed.common import ROWS, SENSORS, chain, faster, same_links, shown, timed, within
 from benchmarks.speed.var_script import var_links
-from fedgc.study.identification.subspace import project, realise
-from fedgc.study.training.descent import train
-from fedgc.study.training.rates import stable_rates
-from fedgc.study.uncertainty.ensemble import ensemble_moments
-from fedgc.study.uncertainty.propagation import propagate
-from fedgc.study.uncertainty.sources import Variances
+from fedgc.federated.covariance import Variances, propagate
+from fedgc.federated.cross_covariance import ensemble_moments
+from fedgc.federated.identify import project, realise
+from fedgc.federated.train import stable_rates, train
 from support.plants import problems_of
 from support.shared_data import ROOT
 

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from fedgc.study.training.descent import train
-from fedgc.study.training.rates import stable_rates
-from fedgc.study.uncertainty.propagation import propagate
-from fedgc.study.uncertainty.sources import Variances
+from fedgc.federated.covariance import Variances, propagate
+from fedgc.federated.train import stable_rates, train
 from support.plants import simulated_problems
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from fedgc.core.messages import FedGCError
+from fedgc.federated.identify import IdentificationSettings
 from fedgc.pipeline.settings.datasets import resolve, slugs
-from fedgc.study.identification.identify import IdentificationSettings
 
 PLANT = {"files": ["a.csv"], "processes": {"a": ["a*"], "b": ["b*"]}}
 

@@ -5,6 +5,20 @@ from scipy.stats import chi2
 
 from fedgc.core.arrays import block_slices, rows_with_a_past
 from fedgc.core.compiled import linear_recursion
+from fedgc.federated.estimates import (
+    Benchmark,
+    RowFit,
+    SentStates,
+    convergence_rows,
+    error_band,
+    fedgc_error_rows,
+    fit_row,
+    sensor_noise,
+    unexplained_memory,
+    wald_p_value,
+)
+from fedgc.federated.plots import convergence_figure
+from fedgc.federated.state_space import Model
 from fedgc.studies.fedgc_calibration import (
     CONSISTENT,
     FEDGC_NOISE,
@@ -13,12 +27,6 @@ from fedgc.studies.fedgc_calibration import (
     summary_markdown,
     summary_table,
 )
-from fedgc.study.consistent.benchmark import Benchmark, convergence_rows, fedgc_error_rows
-from fedgc.study.consistent.client import SentStates, sensor_noise
-from fedgc.study.consistent.figure import convergence_figure
-from fedgc.study.consistent.regions import RowFit, error_band, wald_p_value
-from fedgc.study.consistent.server import fit_row, unexplained_memory
-from fedgc.study.identification.model import Model
 
 A = np.array([[0.8, 0.1, 0.0], [-0.2, 0.7, 0.0], [0.3, -0.2, 0.9]])
 NOISE, BLOCKS = np.diag([1.0, 0.5, 2.0]), block_slices([2, 1])

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.storage import read_arrays
+from fedgc.federated.estimates import convergence
+from fedgc.federated.state_space import Model
 from fedgc.reading.record import load_record
-from fedgc.study.consistent.step import convergence
-from fedgc.study.identification.model import Model
 from support.workflow import snakemake
 
 

@@ -3,13 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedgc.simulation.plants import random_plant, simulate
-from fedgc.study.consistent.client import instant_states
-from fedgc.study.consistent.figure import convergence_figure
-from fedgc.study.consistent.regions import wald_p_value
-from fedgc.study.consistent.server import fit_row
-from fedgc.study.consistent.step import convergence
-from fedgc.study.identification.model import Model
+from fedgc.federated.estimates import convergence, fit_row, instant_states, wald_p_value
+from fedgc.federated.plots import convergence_figure
+from fedgc.federated.simulate import random_plant, simulate
+from fedgc.federated.state_space import Model
 
 ROWS = 3000
 WHOLE = np.zeros(ROWS, np.int64)

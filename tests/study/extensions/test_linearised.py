@@ -2,16 +2,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedgc.federated.covariance import Variances, propagate
+from fedgc.federated.kalman import extended_filter
+from fedgc.federated.train import ClientProblem, Rates
 from fedgc.studies.extensions import (
     BentProcess,
     LinearisedProblem,
     nonlinear_study,
     propagate_linearised,
 )
-from fedgc.study.identification.extended_kalman import extended_filter
-from fedgc.study.training.problem import ClientProblem, Rates
-from fedgc.study.uncertainty.propagation import propagate
-from fedgc.study.uncertainty.sources import Variances
 from support.plants import simulated_problems
 
 

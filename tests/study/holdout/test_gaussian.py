@@ -5,6 +5,8 @@ import pytest
 from scipy.stats import multivariate_normal
 
 from fedgc.core.messages import FedGCError
+from fedgc.federated.covariance import Variances, propagate
+from fedgc.federated.train import stable_rates, train
 from fedgc.study.holdout.gaussian import (
     empirical_risk,
     expected_risks,
@@ -15,10 +17,6 @@ from fedgc.study.holdout.gaussian import (
 from fedgc.study.holdout.learning_curves import client_curves, windows_of
 from fedgc.study.holdout.splits import Blocking
 from fedgc.study.holdout.trained import trained_measure
-from fedgc.study.training.descent import train
-from fedgc.study.training.rates import stable_rates
-from fedgc.study.uncertainty.propagation import propagate
-from fedgc.study.uncertainty.sources import Variances
 from support.plants import hai_problems, random_start, simulated_problems
 
 

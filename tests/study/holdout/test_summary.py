@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from fedgc.core.storage import read_json, write_arrays
+from fedgc.federated.simulate import simulate
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.study.holdout import summarise
 from fedgc.reading.record import Record, save_record
 from fedgc.settings import config_schema, defaults
-from fedgc.simulation.plants import simulate
 from support.holdout_study import study_plant
 from support.plants import identified
 

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from fedgc.simulation.plants import random_plant
+from fedgc.federated.kalman import extended_filter, filter_states, implied_state, kalman_gain
+from fedgc.federated.simulate import random_plant
 from fedgc.studies.extensions import bent_processes, simulate_bent
-from fedgc.study.identification.extended_kalman import extended_filter, implied_state
-from fedgc.study.identification.kalman import filter_states, kalman_gain
 
 
 def one_process(bends, rows, sensor_noise=0.1):

@@ -3,10 +3,9 @@ import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
-from fedgc.simulation.plants import random_plant
+from fedgc.federated.kalman import GaussianTransition, extended_filter
+from fedgc.federated.simulate import random_plant
 from fedgc.studies.extensions import bent_processes, simulate_bent
-from fedgc.study.identification.extended_kalman import extended_filter
-from fedgc.study.identification.gaussian_process import GaussianTransition
 
 
 @pytest.fixture(scope="module")

@@ -3,9 +3,9 @@ import pytest
 from scipy.linalg import block_diag
 
 from fedgc.core.messages import FedGCError
-from fedgc.simulation.plants import random_plant, simulate
-from fedgc.study.identification.blocks import block_diagonalise
-from fedgc.study.identification.kalman import client_states, filter_states, kalman_gain
+from fedgc.federated.identify import block_diagonalise
+from fedgc.federated.kalman import client_states, filter_states, kalman_gain
+from fedgc.federated.simulate import random_plant, simulate
 from support.plants import hai_record, identified
 from support.recovery import recovery
 

@@ -7,8 +7,8 @@ from scipy.linalg import subspace_angles
 from scipy.optimize import linear_sum_assignment
 
 from fedgc.core.messages import FedGCError
-from fedgc.simulation.plants import random_plant, simulate
-from fedgc.study.identification.subspace import project, realise, window_covariance
+from fedgc.federated.identify import project, realise, window_covariance
+from fedgc.federated.simulate import random_plant, simulate
 
 
 def eigenvalue_distance(first, second):

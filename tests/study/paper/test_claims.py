@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fedgc.federated.covariance import Variances
+from fedgc.federated.cross_covariance import ensemble_moments
 from fedgc.studies.paper_claims import (
     Claim,
     agreement_claim,
@@ -21,8 +23,6 @@ from fedgc.studies.paper_claims import (
 from fedgc.studies.paper_figures import synthetic_curves
 from fedgc.studies.paper_tables import count_lines, scaling_table, second_client
 from fedgc.studies.paper_theorems import independence_claims, steady_state_claims
-from fedgc.study.uncertainty.ensemble import ensemble_moments
-from fedgc.study.uncertainty.sources import Variances
 from support.synthetic import setting, synthetic_study
 
 

@@ -4,13 +4,17 @@ import numpy as np
 import pytest
 
 from fedgc.core.privacy import PrivacyBudget, total_epsilon
-from fedgc.study.training.descent import train
-from fedgc.study.training.privacy_channels import fedgc_channels
-from fedgc.study.training.private import release_states, train_privately
-from fedgc.study.training.problem import Parameters, log_spaced_rounds, zero_parameters
-from fedgc.study.training.rates import stable_rates
-from fedgc.study.uncertainty.propagation import propagate
-from fedgc.study.uncertainty.sources import Variances
+from fedgc.federated.covariance import Variances, propagate
+from fedgc.federated.train import (
+    Parameters,
+    fedgc_channels,
+    log_spaced_rounds,
+    release_states,
+    stable_rates,
+    train,
+    train_privately,
+    zero_parameters,
+)
 from support.plants import simulated_problems
 
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from fedgc.core.messages import FedGCError
-from fedgc.study.training.descent import train
-from fedgc.study.training.rates import check_bounded, stable_rates, stalling_warnings
+from fedgc.federated.train import check_bounded, stable_rates, stalling_warnings, train
 from support.plants import simulated_problems
 
 

@@ -3,9 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedgc.study.training.descent import train
-from fedgc.study.training.problem import Rates
-from fedgc.study.training.rates import stable_rates
+from fedgc.federated.train import Rates, stable_rates, train
 from support.plain_fedgc import train_plainly
 from support.plants import hai_problems, random_start, simulated_problems
 

@@ -3,19 +3,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedgc.study.training.descent import train
-from fedgc.study.training.problem import Parameters
-from fedgc.study.training.rates import stable_rates
-from fedgc.study.uncertainty.covariances import PAIRS, covariances
-from fedgc.study.uncertainty.ensemble import (
+from fedgc.federated.covariance import Variances, propagate
+from fedgc.federated.cross_covariance import (
+    PAIRS,
+    covariances,
     ensemble_draws,
+    propagate_joint,
     sample_covariance,
     sample_trace,
     training_variables,
+    unstack,
 )
-from fedgc.study.uncertainty.joint import propagate_joint, unstack
-from fedgc.study.uncertainty.propagation import propagate
-from fedgc.study.uncertainty.sources import Variances
+from fedgc.federated.train import Parameters, stable_rates, train
 from support.plants import hai_problems, simulated_problems
 from support.synthetic import synthetic_study
 

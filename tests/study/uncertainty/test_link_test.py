@@ -3,11 +3,9 @@ from dataclasses import replace
 import numpy as np
 
 from fedgc.core.arrays import block_slices
+from fedgc.federated.covariance import Variances, propagate
+from fedgc.federated.train import stable_rates, train
 from fedgc.studies.fedgc_calibration import link_p_values
-from fedgc.study.training.descent import train
-from fedgc.study.training.rates import stable_rates
-from fedgc.study.uncertainty.propagation import propagate
-from fedgc.study.uncertainty.sources import Variances
 from support.plants import simulated_problems
 
 

@@ -3,12 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedgc.study.training.descent import train
-from fedgc.study.training.problem import Parameters, log_spaced_rounds, zero_parameters
-from fedgc.study.training.rates import stable_rates
-from fedgc.study.uncertainty.ensemble import ensemble_moments
-from fedgc.study.uncertainty.propagation import propagate
-from fedgc.study.uncertainty.sources import Variances
+from fedgc.federated.covariance import Variances, propagate
+from fedgc.federated.cross_covariance import ensemble_moments
+from fedgc.federated.train import (
+    Parameters,
+    log_spaced_rounds,
+    stable_rates,
+    train,
+    zero_parameters,
+)
 from support.plants import hai_problems, random_start, simulated_problems
 
 CLIENTS = {

@@ -2,12 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedgc.study.uncertainty.block_table import curve_table
-from fedgc.study.uncertainty.ensemble import ensemble_moments
-from fedgc.study.uncertainty.share_figure import share_figure
-from fedgc.study.uncertainty.shares import from_known_start, share_table
-from fedgc.study.uncertainty.sources import Variances
-from fedgc.study.uncertainty.sweeps import run_sweeps
+from fedgc.federated.covariance import Variances, from_known_start, run_sweeps, share_table
+from fedgc.federated.cross_covariance import ensemble_moments
+from fedgc.federated.plots import share_figure
+from fedgc.federated.result import curve_table
 from support.synthetic import synthetic_study
 
 CHECKPOINTS = np.array([3, 30, 100])

@@ -3,12 +3,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedgc.study.uncertainty.covariances import PAIRS, covariances
-from fedgc.study.uncertainty.ensemble import ensemble_draws, sample_covariance
-from fedgc.study.uncertainty.joint import propagate_joint
-from fedgc.study.uncertainty.propagation import propagate
-from fedgc.study.uncertainty.sources import Variances
-from fedgc.study.uncertainty.steady_state import held, steady_state
+from fedgc.federated.covariance import Variances, propagate
+from fedgc.federated.cross_covariance import (
+    PAIRS,
+    covariances,
+    ensemble_draws,
+    held,
+    propagate_joint,
+    sample_covariance,
+    steady_state,
+)
 from support.synthetic import synthetic_study
 
 

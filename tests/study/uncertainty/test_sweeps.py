@@ -2,10 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedgc.study.training.rates import stable_rates
-from fedgc.study.uncertainty.propagation import propagate
-from fedgc.study.uncertainty.sources import Variances
-from fedgc.study.uncertainty.sweeps import run_sweeps
+from fedgc.federated.covariance import Variances, propagate, run_sweeps
+from fedgc.federated.train import stable_rates
 from support.plants import simulated_problems
 
 

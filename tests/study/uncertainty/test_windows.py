@@ -4,11 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedgc.study.training.problem import log_spaced_rounds, reference_row
-from fedgc.study.uncertainty.block_table import curve_table
-from fedgc.study.uncertainty.sweep_figures import sweep_figure
-from fedgc.study.uncertainty.sweeps import run_sweeps
-from fedgc.study.uncertainty.wording import covariance_sentence, error_sentence
+from fedgc.federated.covariance import run_sweeps
+from fedgc.federated.plots import covariance_sentence, error_sentence, sweep_figure
+from fedgc.federated.result import curve_table
+from fedgc.federated.train import log_spaced_rounds, reference_row
 from support.synthetic import synthetic_study
 
 

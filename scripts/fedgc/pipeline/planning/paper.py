@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from fedgc.federated.covariance import SWEEPS
 from fedgc.pipeline.planning.paper_settings import OWN_SETTING, SETTINGS, synthetic_setting
 from fedgc.pipeline.settings.datasets import Configuration, Dataset
 from fedgc.settings import PROJECT, WORKFLOW
-from fedgc.study.sweep_names import SWEEPS
 
 PLANTS = {"hai": "HAI", "swat": "SWaT"}
 # A little under HAI 21.03's train1, and SWaT's normal run without its start-up.

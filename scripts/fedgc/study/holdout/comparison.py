@@ -10,13 +10,13 @@ import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector, block_slices
 from fedgc.core.messages import FedGCError, progress
+from fedgc.federated.identify import IdentificationSettings, identify
+from fedgc.federated.kalman import client_states
+from fedgc.federated.state_space import Model
+from fedgc.federated.train import ClientProblem, Rates, client_problem
 from fedgc.study.holdout.gaussian import empirical_risk
 from fedgc.study.holdout.intervals import Estimate, mean_estimate
 from fedgc.study.holdout.trained import alone, check_converged, trained_mean
-from fedgc.study.identification.identify import IdentificationSettings, identify
-from fedgc.study.identification.kalman import client_states
-from fedgc.study.identification.model import Model
-from fedgc.study.training.problem import ClientProblem, Rates, client_problem
 
 # A risk this far below the sensors' variance is rounding, and a ratio to it means nothing.
 _NEGLIGIBLE = 1e-10

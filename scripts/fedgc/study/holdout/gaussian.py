@@ -11,7 +11,7 @@ import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.messages import FedGCError
-from fedgc.study.training.problem import ClientProblem
+from fedgc.federated.train import ClientProblem
 
 
 @dataclass(frozen=True)

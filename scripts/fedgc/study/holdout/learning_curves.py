@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.messages import progress
+from fedgc.federated.train import ClientProblem, Rates
 from fedgc.study.holdout.gaussian import (
     Gaussian,
     Risk,
@@ -19,7 +20,6 @@ from fedgc.study.holdout.gaussian import (
 from fedgc.study.holdout.intervals import crossed_error
 from fedgc.study.holdout.splits import FEWEST_SAMPLES, Blocking, spaced_windows
 from fedgc.study.holdout.trained import alone, check_converged, trained_measure
-from fedgc.study.training.problem import ClientProblem, Rates
 
 # Gives independent records of one client, each with the asked number of samples as its rounds.
 Records = Callable[[int], Sequence[ClientProblem]]

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from fedgc.core.arrays import Matrix
-from fedgc.simulation.plants import LinearPlant, simulate
-from fedgc.study.identification.kalman import client_states
-from fedgc.study.identification.model import Model
-from fedgc.study.training.problem import ClientProblem, client_problem
+from fedgc.federated.kalman import client_states
+from fedgc.federated.simulate import LinearPlant, simulate
+from fedgc.federated.state_space import Model
+from fedgc.federated.train import ClientProblem, client_problem
 
 
 def replica_problems(

@@ -12,9 +12,8 @@ import numpy as np
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.compiled import compiled
 from fedgc.core.messages import FedGCError
+from fedgc.federated.train import ClientProblem, Rates, train
 from fedgc.study.holdout.gaussian import Gaussian, rotated
-from fedgc.study.training.descent import train
-from fedgc.study.training.problem import ClientProblem, Rates
 
 # Few enough that no direction shrinks to rounding error between two orthogonalisations.
 _STEPS_BETWEEN = 16

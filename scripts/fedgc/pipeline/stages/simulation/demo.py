@@ -7,8 +7,8 @@ import pandas as pd
 
 from fedgc.core.messages import FedGCError
 from fedgc.core.storage import replacing, write_arrays
+from fedgc.federated.simulate import random_plant, simulate, upset_response
 from fedgc.pipeline.stages.job import Job
-from fedgc.simulation.plants import random_plant, simulate, upset_response
 
 _LATER_ROWS, _UPSET = 600, slice(300, 400)
 

@@ -13,17 +13,16 @@ import pandas as pd
 from fedgc.core.arrays import Matrix
 from fedgc.core.messages import FedGCError
 from fedgc.core.storage import replacing, write_arrays, write_json
+from fedgc.federated.identify import IdentificationSettings, identify
+from fedgc.federated.simulate import shift_rows
+from fedgc.federated.state_space import Model, StateSpace
 from fedgc.pipeline.settings.system_file import read_system
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
 from fedgc.pipeline.stages.study.identify import write_identification
 from fedgc.reading.notes import Notes
 from fedgc.reading.record import Record, data_card, save_record
-from fedgc.simulation.shifting import shift_rows
 from fedgc.studies.paper_figures import simulated_plant
-from fedgc.study.identification.identify import IdentificationSettings, identify
-from fedgc.study.identification.model import Model
-from fedgc.study.identification.state_space import StateSpace
 
 
 def run(job: Job) -> None:

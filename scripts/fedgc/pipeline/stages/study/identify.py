@@ -6,16 +6,12 @@ from scipy.linalg import block_diag
 
 from fedgc.core.arrays import Matrix, rows_with_a_past, spectral_radius
 from fedgc.core.storage import write_arrays, write_json
+from fedgc.federated.estimates import instant_states
+from fedgc.federated.identify import Identification, IdentificationSettings, identify_record
+from fedgc.federated.kalman import client_states, kalman_gain
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
 from fedgc.reading.record import Record, load_record
-from fedgc.study.consistent.client import instant_states
-from fedgc.study.identification.identify import (
-    Identification,
-    IdentificationSettings,
-    identify_record,
-)
-from fedgc.study.identification.kalman import client_states, kalman_gain
 
 
 def run(job: Job) -> None:

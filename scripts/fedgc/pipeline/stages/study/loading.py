@@ -1,11 +1,11 @@
 """Loading one of a data set's clients, or all of them for the stages that study them together."""
 
 from fedgc.core.storage import read_arrays, read_json
+from fedgc.federated.result import Study, study_of
+from fedgc.federated.state_space import Model
+from fedgc.federated.train import ClientProblem, client_problem
 from fedgc.pipeline.stages.job import Job
 from fedgc.reading.record import load_record
-from fedgc.study.identification.model import Model
-from fedgc.study.training.problem import ClientProblem, client_problem
-from fedgc.study.uncertainty.all_clients import Study, study_of
 
 
 def load_problem(job: Job, model: Model, name: str, max_rounds: int | None) -> ClientProblem:

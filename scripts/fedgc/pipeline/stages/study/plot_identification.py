@@ -2,14 +2,14 @@
 
 from fedgc.core.plotting import dataset_title, save_figure
 from fedgc.core.storage import read_arrays, read_json, write_table
-from fedgc.pipeline.stages.job import Job
-from fedgc.study.identification.figures import (
+from fedgc.federated.plots import (
     observation_figure,
     observation_table,
     singular_value_figure,
     singular_value_table,
 )
-from fedgc.study.identification.model import Model
+from fedgc.federated.state_space import Model
+from fedgc.pipeline.stages.job import Job
 
 
 def run(job: Job) -> None:

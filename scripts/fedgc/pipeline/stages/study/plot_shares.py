@@ -4,10 +4,10 @@ import pandas as pd
 
 from fedgc.core.plotting import dataset_title, save_figure
 from fedgc.core.storage import write_table
+from fedgc.federated.covariance import POINTS_PER_DECADE, window_means
+from fedgc.federated.plots import share_figure
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.study.loading import load_shifts
-from fedgc.study.uncertainty.share_figure import share_figure
-from fedgc.study.uncertainty.windows import POINTS_PER_DECADE, window_means
 
 
 def run(job: Job) -> None:

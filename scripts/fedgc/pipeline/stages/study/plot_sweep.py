@@ -4,8 +4,8 @@ import pandas as pd
 
 from fedgc.core.plotting import dataset_title, save_figure
 from fedgc.core.storage import write_table
+from fedgc.federated.plots import QUANTITIES, sweep_figure
 from fedgc.pipeline.stages.job import Job
-from fedgc.study.uncertainty.sweep_figures import QUANTITIES, sweep_figure
 
 
 def run(job: Job) -> None:

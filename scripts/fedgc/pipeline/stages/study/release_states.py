@@ -7,13 +7,12 @@ import numpy as np
 from fedgc.core.arrays import rows_with_a_past
 from fedgc.core.privacy import PrivacyBudget, noise_multiplier, total_epsilon
 from fedgc.core.storage import read_arrays, write_arrays, write_json
+from fedgc.federated.state_space import Model
+from fedgc.federated.train import Channels, fedgc_channels, release_states
 from fedgc.links.site import NOT_COVERED, cost_of_holds, longest_reach
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
 from fedgc.reading.record import load_record
-from fedgc.study.identification.model import Model
-from fedgc.study.training.privacy_channels import Channels, fedgc_channels
-from fedgc.study.training.private import release_states
 
 _NOT_COVERED = [
     "Normalisation and identification: the columns used, their scales, the clock, and the model.",

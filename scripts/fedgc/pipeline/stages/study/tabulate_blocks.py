@@ -3,8 +3,8 @@
 import pandas as pd
 
 from fedgc.core.storage import write_table
+from fedgc.federated.result import last_blocks
 from fedgc.pipeline.stages.job import Job
-from fedgc.study.uncertainty.block_table import last_blocks
 
 
 def run(job: Job) -> None:

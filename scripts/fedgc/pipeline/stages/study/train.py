@@ -6,11 +6,11 @@ import numpy as np
 
 from fedgc.core.privacy import budget_of
 from fedgc.core.storage import read_arrays, replacing, write_arrays
+from fedgc.federated.result import train_client
+from fedgc.federated.state_space import Model
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
 from fedgc.pipeline.stages.study.loading import load_problem
-from fedgc.study.identification.model import Model
-from fedgc.study.uncertainty.client_training import train_client
 
 
 def run(job: Job) -> None:

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.storage import read_arrays, read_json
+from fedgc.federated.estimates import Benchmark, aligned_truth
+from fedgc.federated.state_space import Model
 from fedgc.pipeline.stages.job import Job
-from fedgc.study.consistent.benchmark import Benchmark, aligned_truth
-from fedgc.study.identification.model import Model
 
 log = logging.getLogger("fedgc")
 

@@ -1,11 +1,10 @@
 """Fit one process's row of A from the states that the server was sent, and nothing else."""
 
 from fedgc.core.storage import read_arrays, write_arrays
+from fedgc.federated.estimates import SentStates, fit_process
+from fedgc.federated.state_space import Model
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.runner import warn_all
-from fedgc.study.consistent.client import SentStates
-from fedgc.study.consistent.step import fit_process
-from fedgc.study.identification.model import Model
 
 
 def run(job: Job) -> None:

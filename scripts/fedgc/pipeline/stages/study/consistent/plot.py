@@ -4,11 +4,11 @@ import pandas as pd
 
 from fedgc.core.plotting import dataset_title, save_figure
 from fedgc.core.storage import read_arrays, read_table, write_table
+from fedgc.federated.estimates import fedgc_error_rows
+from fedgc.federated.plots import convergence_figure
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.study.consistent.benchmark import load_benchmark
 from fedgc.pipeline.stages.study.loading import load_shifts
-from fedgc.study.consistent.benchmark import fedgc_error_rows
-from fedgc.study.consistent.figure import convergence_figure
 
 
 def run(job: Job) -> None:

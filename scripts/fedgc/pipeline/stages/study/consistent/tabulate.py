@@ -1,9 +1,9 @@
 """Collect every block's error and covariance by round into convergence.csv."""
 
 from fedgc.core.storage import read_arrays, write_table
+from fedgc.federated.estimates import Course, convergence_table
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.study.consistent.benchmark import load_benchmark
-from fedgc.study.consistent.step import Course, convergence_table
 
 
 def run(job: Job) -> None:

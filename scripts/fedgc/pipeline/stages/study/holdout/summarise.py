@@ -7,15 +7,14 @@ import numpy as np
 from fedgc.core.arrays import Indices, Matrix, rows_with_a_past
 from fedgc.core.messages import FedGCError
 from fedgc.core.storage import read_arrays, write_json
+from fedgc.federated.identify import IdentificationSettings
+from fedgc.federated.state_space import Model
+from fedgc.federated.train import ClientProblem, Rates, chosen_rates, stable_rates
 from fedgc.pipeline.stages.job import Job
 from fedgc.reading.record import Record, load_record
 from fedgc.study.holdout.comparison import Fit, compare, held_out_risks, refit
 from fedgc.study.holdout.splits import Blocking, choose_blocking, held_out_splits
 from fedgc.study.holdout.wording import cannot_estimate, caveats, sentence, verdict
-from fedgc.study.identification.identify import IdentificationSettings
-from fedgc.study.identification.model import Model
-from fedgc.study.training.problem import ClientProblem, Rates
-from fedgc.study.training.rates import chosen_rates, stable_rates
 
 Entry = tuple[str, dict[str, Any]]
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 from fedgc.core.storage import write_table, write_text
+from fedgc.federated.train import chosen_rates
 from fedgc.pipeline.stages.job import Job
 from fedgc.settings import as_keywords
 from fedgc.studies.paper_claims import run_in_words, run_of
@@ -14,7 +15,6 @@ from fedgc.studies.paper_tables import (
     scaling_table,
     second_client,
 )
-from fedgc.study.training.rates import chosen_rates
 
 
 def run(job: Job) -> None:

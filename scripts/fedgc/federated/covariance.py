@@ -1,22 +1,65 @@
-"""The covariance recursion in its fast form, which gives every trace. See docs/method.md.
+"""The three variances that FedGC's study sweeps. The Snakefile imports this, so it stays light.
+
+The sources of FedGC's uncertainty, and the moments that they lead to.
+
+The covariance recursion in its fast form, which gives every trace. See docs/method.md.
 
 With orthonormal C and ``A = U Σ Zᵀ``, each row of ``Zᵀθ`` and the same row of ``UᵀÂ`` form a system
 of their own, ``x = [φ; α]``, of d + q numbers. Its step is a diagonal matrix plus terms along
 ``[u; 0]`` and ``[0; h]``, so its covariance takes one pass a round and no matrix product.
+
+How much of each block's variance comes from noise, and how much from the priors.
+
+The covariance is affine in the priors. What is left when they are zero is aleatoric, and the rest,
+which a known start would remove, is epistemic.
+
+The three sweeps, from as few runs of the recursion as they need.
+
+Averages over windows of rounds. A training's error jumps about too much to be read by round.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
 import numpy as np
+import pandas as pd
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.compiled import compiled
-from fedgc.study.training.problem import (
-    ClientProblem,
-    MessageNoise,
-    Parameters,
-    Rates,
-    zero_parameters,
+from fedgc.core.messages import progress
+from fedgc.federated.train import ClientProblem, MessageNoise, Parameters, Rates, zero_parameters
+
+SWEEPS = ("data_noise", "client_prior", "server_prior")
+SWEEP_NAMES = {sweep: sweep.replace("_", " ") for sweep in SWEEPS}
+SWEEP_SYMBOLS = dict(
+    zip(SWEEPS, (r"$\Sigma_y$", r"$\Sigma_\theta^0$", r"$\Sigma_A^0$"), strict=True)
 )
-from fedgc.study.uncertainty.sources import Moments, Variances
+
+
+@dataclass(frozen=True)
+class Variances:
+    """Of the noise on each sample (Σ_y), and of each entry of the first θ (Σ_θ) and Â (Σ_A)."""
+
+    data_noise: float
+    client_prior: float
+    server_prior: float
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The parameters' distribution at each checkpoint.
+
+    The variances are summed down each column, so a block's trace is a sum over its columns.
+    """
+
+    mean: Parameters
+    theta_variance: Matrix  # (checkpoints, d)
+    A_hat_variance: Matrix  # (checkpoints, q)
+    # (p, q, q): at the last checkpoint, the covariance of each row of UᵀÂ, for A = U Σ Zᵀ
+    row_covariances: Matrix | None = None
+    # (checkpoints, q): E (Â - reference)², averaged over the rounds since the checkpoint before
+    interval_squares: Matrix | None = None
+
 
 # Rows are padded with zeros to whole vector registers, since a loop's remainder runs slowly.
 _LANES = 4
@@ -237,3 +280,103 @@ def _update_largest(
             M[i, j] = entry
             total += entry * x[j]
         product[i] = total
+
+
+def from_known_start(
+    problem: ClientProblem,
+    rates: Rates,
+    levels: Sequence[float],
+    baseline: float,
+    checkpoints: Indices,
+    messages: MessageNoise | None = None,
+) -> dict[str, list[Moments]]:
+    """What `run_sweeps` would give if both priors had no variance."""
+    runs = {
+        noise: propagate(problem, rates, Variances(noise, 0.0, 0.0), checkpoints, messages=messages)
+        for noise in progress(sorted({baseline, *levels}), "shares")
+    }
+    at_baseline = [runs[baseline]] * len(levels)
+    return {
+        "data_noise": [runs[level] for level in levels],
+        "client_prior": at_baseline,
+        "server_prior": at_baseline,
+    }
+
+
+def share_table(curves: pd.DataFrame, known_start_curves: pd.DataFrame) -> pd.DataFrame:
+    """Split each trace in two, given the `curve_table` of the sweeps and of `from_known_start`."""
+    total = curves["trace_cov"]
+    # Once the start is forgotten the two runs differ only by rounding, in either direction.
+    aleatoric = known_start_curves["trace_cov"].clip(upper=total)
+    return curves[["source", "target", "sweep", "level", "round"]].assign(
+        aleatoric=aleatoric, epistemic=total - aleatoric, aleatoric_share=aleatoric / total
+    )
+
+
+_PRIORS = ("client_prior", "server_prior")
+
+
+def run_sweeps(
+    problem: ClientProblem,
+    rates: Rates,
+    levels: Sequence[float],
+    baseline: float,
+    checkpoints: Indices,
+    messages: MessageNoise | None = None,
+    reference: Matrix | None = None,
+) -> dict[str, list[Moments]]:
+    """The moments at each level of each source, with the other two at `baseline`.
+
+    The covariance is affine in the priors and the mean ignores them, so one more run for each
+    prior gives all its levels.
+    """
+    base = Variances(baseline, baseline, baseline)
+    noisy = [replace(base, data_noise=level) for level in levels]
+    raised = {prior: replace(base, **{prior: baseline + 1}) for prior in _PRIORS}
+    needed = list(dict.fromkeys([base, *noisy, *raised.values()]))
+    runs = {
+        variances: propagate(problem, rates, variances, checkpoints, None, messages, reference)
+        for variances in progress(needed, "sweeps")
+    }
+    sweeps = {"data_noise": [runs[variances] for variances in noisy]}
+    for prior, variances in raised.items():
+        sweeps[prior] = [_between(runs[base], runs[variances], x - baseline) for x in levels]
+    return sweeps
+
+
+def _between(low: Moments, high: Moments, share: float) -> Moments:
+    affine = {
+        name: start + share * (getattr(high, name) - start)
+        for name in ("theta_variance", "A_hat_variance", "interval_squares")
+        if (start := getattr(low, name)) is not None
+    }
+    return Moments(low.mean, **affine)
+
+
+# More would leave each window too few rounds to smooth the curve.
+POINTS_PER_DECADE = 4
+
+
+def window_means(table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
+    """Each curve at a few rounds, even on a log axis: its mean since the round before.
+
+    A row of the table stands for all rounds since the row before it.
+    """
+    curve = [key for key in ("source", "target", "sweep", "level") if key in table]
+    rounds = np.unique(table["round"])
+    # Counted back from the end, so that the last window is a whole one.
+    window = np.floor(POINTS_PER_DECADE * np.log10(rounds[-1] / rounds))
+    ends = pd.Series(rounds).groupby(window).transform("max").to_numpy()
+    place = np.searchsorted(rounds, table["round"])
+    weights = np.diff(rounds, prepend=0)[place]
+    weighted = table[list(columns)].mul(weights, axis=0).assign(weight=weights, round=ends[place])
+    sums = weighted.assign(**table[curve]).groupby([*curve, "round"], sort=False).sum()
+    return sums[list(columns)].div(sums["weight"], axis=0).reset_index()
+
+
+def window_errors(curves: pd.DataFrame) -> pd.DataFrame:
+    """Each block's `error` as a root mean square over trainings and over a window's rounds."""
+    blocks = curves[curves["source"] != curves["target"]]
+    squares = blocks.assign(error=blocks["interval_rms_error"] ** 2)
+    means = window_means(squares, ["error", "reference_norm"])
+    return means.assign(error=np.sqrt(means["error"]))

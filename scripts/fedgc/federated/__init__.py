@@ -1,0 +1,1 @@
+"""Federated Granger causality (FedGC): identification, training and its uncertainty."""

@@ -1,0 +1,295 @@
+"""The block state-space model, and its fit by least squares once C is block-diagonal.
+
+Checking a state-space model that a user gives, with errors that say what to change.
+
+The public state-space model: a user's own system, or an identified one with its scaling.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import block_diag, polar, solve_discrete_lyapunov
+
+from fedgc.core.arrays import Matrix, block_slices, spectral_radius
+from fedgc.core.compiled import linear_recursion
+from fedgc.core.messages import FedGCError
+from fedgc.reading.record import Record
+
+# A sensor that the states explain in full would otherwise make R singular.
+_NOISE_FLOOR = 1e-6
+
+
+@dataclass(frozen=True)
+class Model:
+    """``h[t] = A h[t-1] + w[t]`` and ``y[t] = C h[t] + v[t]``, with Var w = Q and Var v = R.
+
+    C is block-diagonal. A's block in row m and column n is process n's effect on process m.
+    """
+
+    A: Matrix
+    C: Matrix
+    Q: Matrix
+    R: Matrix
+    processes: tuple[str, ...]
+    state_dims: tuple[int, ...]
+    sensor_dims: tuple[int, ...]
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
+        layout = {k: tuple(arrays[k].tolist()) for k in ("processes", "state_dims", "sensor_dims")}
+        return cls(A=arrays["A"], C=arrays["C"], Q=arrays["Q"], R=arrays["R"], **layout)
+
+    @property
+    def states(self) -> list[slice]:
+        return block_slices(self.state_dims)
+
+    @property
+    def sensors(self) -> list[slice]:
+        return block_slices(self.sensor_dims)
+
+    @property
+    def numbered_sensors(self) -> dict[str, list[str]]:
+        """Each process's columns in a simulated record."""
+        counts = zip(self.processes, self.sensor_dims, strict=True)
+        return {name: [f"{name}_{i + 1}" for i in range(count)] for name, count in counts}
+
+    def local(self, process: int) -> tuple[Matrix, Matrix, Matrix, Matrix]:
+        """A_mm, C_mm, Q_mm and R_mm: all that a client knows."""
+        h, y = self.states[process], self.sensors[process]
+        return self.A[h, h], self.C[y, h], self.Q[h, h], self.R[y, y]
+
+
+def fit_model(lagged: Matrix, blocks: Sequence[Matrix], processes: Sequence[str]) -> Model:
+    """Regress the implied states ``C_mmᵀ y_m`` on their past; Q and R come from the residuals.
+
+    Parameters
+    ----------
+    lagged : (2 sensors, 2 sensors) second moments of ``[y[t-1], y[t]]``
+    blocks : each process's C_mm, with orthonormal columns
+    """
+    C = block_diag(*blocks)
+    d = len(C)
+    past, cross, present = (C.T @ m @ C for m in (lagged[:d, :d], lagged[:d, d:], lagged[d:, d:]))
+    A = np.linalg.lstsq(past, cross)[0].T
+    Q = present - A @ cross
+    unexplained = np.eye(d) - C @ C.T
+    noise = np.diag(unexplained @ lagged[d:, d:] @ unexplained)
+    R = np.diag(np.maximum(noise, _NOISE_FLOOR * np.diag(lagged[d:, d:]).mean()))
+    sensor_dims, state_dims = zip(*(block.shape for block in blocks), strict=True)
+    return Model(A, C, (Q + Q.T) / 2, R, tuple(processes), state_dims, sensor_dims)
+
+
+# Relative to a matrix's largest entry: what rounding may leave of a zero.
+_ROUNDING = 1e-10
+# A weaker direction of a block of C makes the change to an orthonormal basis lose its digits.
+_WEAKEST_DIRECTION = 1e-6
+
+
+def checked_model(matrices: Mapping[str, Any], states: Any, sensors: Any) -> Model:
+    """From A, C, Q and R by name, and each process's counts. `states` sets the blocks' order."""
+    for what, counts in ("states", states), ("sensors", sensors):
+        sizes = list(counts.values()) if isinstance(counts, Mapping) else []
+        if len(sizes) < 2 or not all(isinstance(n, int | np.integer) and n > 0 for n in sizes):
+            raise FedGCError(
+                f"{what} is {counts!r}. Give two or more processes by name, each with a whole "
+                'number above 0, as in {"a": 2, "b": 2}.'
+            )
+    if list(states) != list(sensors):
+        raise FedGCError(
+            f"states names {list(states)} and sensors names {list(sensors)}. Give both the same "
+            "processes, in the order of the blocks."
+        )
+    p, d = sum(states.values()), sum(sensors.values())
+    shapes = {"A": (p, p), "C": (d, p), "Q": (p, p), "R": (d, d)}
+    model = Model(
+        **{key: _matrix(key, matrices[key], shape, p, d) for key, shape in shapes.items()},
+        processes=tuple(map(str, states)),
+        state_dims=tuple(map(int, states.values())),
+        sensor_dims=tuple(map(int, sensors.values())),
+    )
+    _check_blocks(model)
+    for key, matrix in ("Q", model.Q), ("R", model.R):
+        rounding = _ROUNDING * np.abs(matrix).max()
+        if np.abs(matrix - matrix.T).max() > rounding or np.linalg.eigvalsh(matrix)[0] < -rounding:
+            raise FedGCError(
+                f"{key} is no covariance. Give a symmetric matrix without negative eigenvalues."
+            )
+    if np.linalg.eigvalsh(model.R)[0] <= 0:
+        raise FedGCError(
+            "R is singular, and a Kalman filter needs noise in every sensor. Add a little to its "
+            "diagonal, such as 1e-6."
+        )
+    check_stable(model.A)
+    return model
+
+
+def check_stable(A: Matrix) -> None:
+    if (radius := spectral_radius(A)) >= 1 - _ROUNDING:
+        raise FedGCError(
+            f"A is unstable: its spectral radius is {radius:.5g}, so the states would grow without "
+            "bound. Give a discrete-time A whose eigenvalues all lie inside the unit circle."
+        )
+
+
+def _matrix(key: str, given: Any, shape: tuple[int, int], states: int, sensors: int) -> Matrix:
+    try:
+        matrix = np.asarray(given).astype(float, casting="same_kind")
+    except (TypeError, ValueError):
+        raise FedGCError(f"{key} is not a matrix of real numbers. Give it as an array.") from None
+    if matrix.shape != shape:
+        raise FedGCError(
+            f"{key} has the shape {matrix.shape}, but {states} states and {sensors} sensors in all "
+            f"need {shape}. Correct {key}, or the counts."
+        )
+    if not np.isfinite(matrix).all():
+        raise FedGCError(f"{key} has a missing or infinite entry. Give every entry as a number.")
+    return matrix
+
+
+def _check_blocks(model: Model) -> None:
+    owners = np.repeat(model.processes, model.state_dims)
+    for name, rows, own in zip(model.processes, model.sensors, model.states, strict=True):
+        sizes = np.abs(model.C[rows]).max(axis=0)
+        if len(foreign := owners[(sizes > _ROUNDING * sizes.max()) & (owners != name)]):
+            raise FedGCError(
+                f"C is not block-diagonal: a sensor of {name} sees a state of {foreign[0]}. Set "
+                "those entries to zero, or make the two one process."
+            )
+        block = model.C[rows, own]
+        if (rank := np.linalg.matrix_rank(block, rtol=_WEAKEST_DIRECTION)) < block.shape[1]:
+            raise FedGCError(
+                f"The block of C for {name} has rank {rank}, for {block.shape[1]} states. Each "
+                "state must show in its process's sensors: add sensors, or leave out states."
+            )
+
+
+_NEW_BASIS = (
+    "C's columns are not orthonormal, so errors and covariances are in the basis in which they "
+    "are: a block of A counts as the sensors see it, C A C⁺, and has another norm than in yours."
+)
+
+
+class StateSpace:
+    """``h[t] = A h[t-1] + w[t]`` and ``y[t] = C h[t] + v[t]``, with Var w = Q and Var v = R.
+
+    Parameters
+    ----------
+    A : (states, states) array
+        Stable. Its block in row m and column n is process n's effect on m.
+    C : (sensors, states) array
+        Block-diagonal, with each block of full column rank.
+    Q : (states, states) array
+        The covariance of the process noise.
+    R : (sensors, sensors) array
+        The covariance of the sensor noise, positive definite.
+    states : mapping
+        Each process's count of states by name, in the order of the blocks.
+    sensors : mapping
+        The same for its sensors.
+
+    Examples
+    --------
+    >>> model = fedgc.StateSpace(A, C, Q, R, states={"a": 2, "b": 2}, sensors={"a": 8, "b": 8})
+    >>> training = fedgc.train(model.simulate(5000, seed=0), model)
+    """
+
+    def __init__(
+        self, A: Any, C: Any, Q: Any, R: Any, states: Mapping[str, int], sensors: Mapping[str, int]
+    ):
+        model = checked_model({"A": A, "C": C, "Q": Q, "R": R}, states, sensors)
+        unscaled = np.tile([0.0, 1.0], (len(model.C), 1))
+        is_orthonormal = np.allclose(model.C.T @ model.C, np.eye(len(model.A)), atol=1e-6)
+        self._hold(model, model.numbered_sensors, unscaled, [] if is_orthonormal else [_NEW_BASIS])
+        self.is_identified = False
+
+    @classmethod
+    def of_identification(cls, model: Model, record: Record, warnings: list[str]) -> Self:
+        """Without the checks: a record that drifts gives an unstable A, with a warning."""
+        assert record.scales is not None
+        self = cls.__new__(cls)
+        self._hold(model, record.processes, record.scales, warnings)
+        self.is_identified = True
+        return self
+
+    def _hold(
+        self, model: Model, columns: dict[str, list[str]], scales: Matrix, warnings: list[str]
+    ) -> None:
+        """`scales` are each sensor's mean and deviation, which take a reading to the model's y."""
+        self._model, self.columns, self.scales, self.warnings = model, columns, scales, warnings
+        # A change in place would pass by the checks.
+        for matrix in model.A, model.C, model.Q, model.R:
+            matrix.flags.writeable = False
+
+    A = property(lambda self: self._model.A)
+    C = property(lambda self: self._model.C)
+    Q = property(lambda self: self._model.Q)
+    R = property(lambda self: self._model.R)
+
+    @property
+    def states(self) -> dict[str, int]:
+        return dict(zip(self._model.processes, self._model.state_dims, strict=True))
+
+    @property
+    def sensors(self) -> dict[str, int]:
+        return dict(zip(self._model.processes, self._model.sensor_dims, strict=True))
+
+    def simulate(self, rows: int, seed: int = 0) -> dict[str, pd.DataFrame]:
+        """Simulate a stationary record with Gaussian noise.
+
+        Parameters
+        ----------
+        rows : int
+            Its length.
+        seed : int
+            For the noise.
+
+        Returns
+        -------
+        record : dict
+            A data frame for each process. An identified model gives the columns and the units of
+            the record that it came from.
+        """
+        for what, value, least in ("rows", rows, 1), ("seed", seed, 0):
+            if not isinstance(value, int | np.integer) or value < least:
+                raise FedGCError(f"{what} is {value!r}. Give a whole number of {least} or more.")
+        check_stable(self.A)
+        rng = np.random.default_rng(seed)
+        drive = _gaussian(self.Q, rows, rng)
+        drive[0] = _gaussian(solve_discrete_lyapunov(self.A, self.Q), 1, rng)
+        values = linear_recursion(self.A.copy(), drive) @ self.C.T + _gaussian(self.R, rows, rng)
+        values = self.scales[:, 0] + self.scales[:, 1] * values
+        frames = {
+            name: pd.DataFrame(values[:, own], columns=columns)
+            for (name, columns), own in zip(self.columns.items(), self._model.sensors, strict=True)
+        }
+        for frame in frames.values():
+            frame.attrs["simulated"] = True  # The figures' titles say so.
+        return frames
+
+    def in_orthonormal_basis(self) -> Model:
+        """The same system with orthonormal columns in C, which FedGC's recursion needs.
+
+        The polar decomposition changes the basis least, and an orthonormal C not at all.
+        """
+        model = self._model
+        if self.is_identified:
+            return replace(model, **{key: getattr(model, key).copy() for key in "ACQR"})
+        blocks = [model.local(m)[1] for m in range(len(model.processes))]
+        C, change = (block_diag(*parts) for parts in zip(*map(polar, blocks), strict=True))
+        A, Q = change @ model.A @ np.linalg.inv(change), change @ model.Q @ change.T
+        return replace(model, A=A, C=C, Q=(Q + Q.T) / 2, R=(model.R + model.R.T) / 2)
+
+    def __repr__(self) -> str:
+        sizes = f"states {self.states}, sensors {self.sensors}"
+        warnings = "".join(f"\n  Warning: {warning}" for warning in self.warnings)
+        return f"<StateSpace of spectral radius {spectral_radius(self.A):.3f}: {sizes}>{warnings}"
+
+
+def _gaussian(covariance: Matrix, rows: int, rng: np.random.Generator) -> Matrix:
+    """Through the symmetric root, which is unique, and exists for a singular covariance too."""
+    variances, directions = np.linalg.eigh(covariance)
+    root = directions * np.sqrt(variances.clip(0)) @ directions.T
+    return rng.standard_normal((rows, len(root))) @ root

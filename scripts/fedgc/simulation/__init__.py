@@ -1,1 +1,0 @@
-"""Simulated plants with known links."""

@@ -1,1 +1,0 @@
-"""The consistent server step: an estimate of A that converges, with a confidence region."""

@@ -1,1 +1,0 @@
-"""From a record to a state-space model with a block-diagonal C."""

@@ -1,1 +1,0 @@
-"""FedGC: training a client and its row of the server's matrix."""

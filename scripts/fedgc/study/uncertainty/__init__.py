@@ -1,1 +1,0 @@
-"""The mean and covariance of FedGC's parameters, round by round."""
