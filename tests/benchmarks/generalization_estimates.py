@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from fedgc.federated.simulate import random_plant, simulate
-from fedgc.study.holdout.comparison import Fit, held_out_risks
+from fedgc.generalization.holdout import Fit, held_out_risks
 from support.holdout_study import (
     automatic_rates,
     curve_coverage,

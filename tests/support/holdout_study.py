@@ -7,12 +7,16 @@ import numpy as np
 from fedgc.federated.identify import IdentificationSettings
 from fedgc.federated.simulate import random_plant, simulate
 from fedgc.federated.train import stable_rates
-from fedgc.study.holdout.comparison import compare, held_out_risks, refit
-from fedgc.study.holdout.gaussian import empirical_risk, expected_risks
-from fedgc.study.holdout.intervals import crossed_error
-from fedgc.study.holdout.learning_curves import windows_of
-from fedgc.study.holdout.splits import choose_blocking, held_out_splits
-from fedgc.study.holdout.trained import trained_measure
+from fedgc.generalization.gaussian import empirical_risk, expected_risks, trained_measure
+from fedgc.generalization.holdout import (
+    choose_blocking,
+    compare,
+    crossed_error,
+    held_out_risks,
+    held_out_splits,
+    refit,
+)
+from fedgc.generalization.learning_curves import windows_of
 
 ROWS, WINDOW = 2000, 64
 automatic_rates = partial(stable_rates, largest_noise=1.0)

@@ -3,11 +3,9 @@
 This is the public face of the package. See docs/generalization.md.
 """
 
-from fedgc.finite.analysis import analyse, hypothesis_tests
+from fedgc.finite.analysis import analyse, gibbs, gibbs_within, hypothesis_tests
 from fedgc.finite.composition import compose
-from fedgc.finite.fedavg import fedavg
-from fedgc.finite.gibbs import gibbs, gibbs_within
-from fedgc.finite.system import Client, Source, System
+from fedgc.finite.system import Client, Source, System, fedavg
 
 __all__ = [
     "Client",

@@ -16,9 +16,16 @@ import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.messages import FedGCError, progress
-from fedgc.finite.datasets import Datasets, enumerate_datasets, log_count
-from fedgc.finite.limits import WorkLimit
-from fedgc.finite.system import Client, Messages, System, probabilities
+from fedgc.finite.system import (
+    Client,
+    Datasets,
+    Messages,
+    System,
+    WorkLimit,
+    enumerate_datasets,
+    log_count,
+    probabilities,
+)
 
 
 @dataclass(frozen=True, eq=False)

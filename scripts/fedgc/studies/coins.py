@@ -25,8 +25,7 @@ from fedgc.core.plotting import (
 )
 from fedgc.finite.analysis import analyse, hypothesis_tests
 from fedgc.finite.composition import Algorithm, compose
-from fedgc.finite.fedavg import fedavg
-from fedgc.finite.system import Source
+from fedgc.finite.system import Source, fedavg
 
 _SYSTEM = "Two clients learn a coin's bias by FedAvg"
 _TERMS = {"mutual": "λ I (mutual)", "lautum": "λ L (lautum)", "mismatch": "λ J (mismatch)"}

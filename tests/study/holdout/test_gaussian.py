@@ -7,16 +7,16 @@ from scipy.stats import multivariate_normal
 from fedgc.core.messages import FedGCError
 from fedgc.federated.covariance import Variances, propagate
 from fedgc.federated.train import stable_rates, train
-from fedgc.study.holdout.gaussian import (
+from fedgc.generalization.gaussian import (
     empirical_risk,
     expected_risks,
     gibbs_measure,
     relative_entropies,
     rotated,
+    trained_measure,
 )
-from fedgc.study.holdout.learning_curves import client_curves, windows_of
-from fedgc.study.holdout.splits import Blocking
-from fedgc.study.holdout.trained import trained_measure
+from fedgc.generalization.holdout import Blocking
+from fedgc.generalization.learning_curves import client_curves, windows_of
 from support.plants import hai_problems, random_start, simulated_problems
 
 

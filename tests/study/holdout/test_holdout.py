@@ -2,8 +2,13 @@ import numpy as np
 import pytest
 
 from fedgc.federated.simulate import simulate
-from fedgc.study.holdout.intervals import crossed_error
-from fedgc.study.holdout.splits import Blocking, choose_blocking, held_out_splits, spaced_windows
+from fedgc.generalization.holdout import (
+    Blocking,
+    choose_blocking,
+    crossed_error,
+    held_out_splits,
+    spaced_windows,
+)
 from support.holdout_study import curve_coverage, refitter, splits_of, study_plant, summary_coverage
 
 

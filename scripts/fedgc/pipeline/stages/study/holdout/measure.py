@@ -10,12 +10,11 @@ from fedgc.core.storage import read_arrays, write_table
 from fedgc.federated.simulate import LinearPlant
 from fedgc.federated.state_space import Model
 from fedgc.federated.train import ClientProblem, Rates
+from fedgc.generalization.holdout import choose_blocking, replica_problems
+from fedgc.generalization.learning_curves import beginnings_of, client_curves, windows_of
 from fedgc.pipeline.stages.job import Job
 from fedgc.pipeline.stages.study.loading import load_problem
 from fedgc.reading.record import load_record
-from fedgc.study.holdout.learning_curves import beginnings_of, client_curves, windows_of
-from fedgc.study.holdout.replicas import replica_problems
-from fedgc.study.holdout.splits import choose_blocking
 
 # Every replica is trained at every size, so the longest sets the study's time.
 _LONGEST_REPLICA = 4096

@@ -2,8 +2,8 @@
 
 from fedgc.core.plotting import dataset_title, save_figure
 from fedgc.core.storage import read_table
+from fedgc.generalization.learning_curves import errors_figure, terms_figure
 from fedgc.pipeline.stages.job import Job
-from fedgc.study.holdout.figures import errors_figure, terms_figure
 
 
 def run(job: Job) -> None:

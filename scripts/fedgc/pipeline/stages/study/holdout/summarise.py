@@ -10,11 +10,21 @@ from fedgc.core.storage import read_arrays, write_json
 from fedgc.federated.identify import IdentificationSettings
 from fedgc.federated.state_space import Model
 from fedgc.federated.train import ClientProblem, Rates, chosen_rates, stable_rates
+from fedgc.generalization.holdout import (
+    Blocking,
+    Fit,
+    cannot_estimate,
+    caveats,
+    choose_blocking,
+    compare,
+    held_out_risks,
+    held_out_splits,
+    refit,
+    sentence,
+    verdict,
+)
 from fedgc.pipeline.stages.job import Job
 from fedgc.reading.record import Record, load_record
-from fedgc.study.holdout.comparison import Fit, compare, held_out_risks, refit
-from fedgc.study.holdout.splits import Blocking, choose_blocking, held_out_splits
-from fedgc.study.holdout.wording import cannot_estimate, caveats, sentence, verdict
 
 Entry = tuple[str, dict[str, Any]]
 

@@ -1,0 +1,1 @@
+"""The generalisation error of FedGC's clients."""

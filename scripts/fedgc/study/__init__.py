@@ -1,1 +1,0 @@
-"""FedGC as in the first paper, from identification to its figures."""
