@@ -1,7 +1,13 @@
-"""Filling the page's template."""
+"""A table of contents, made from the headings that a page turned out to have.
+
+The FedGC study's part of the page. Any of it may be missing, if its job failed.
+
+Filling the page's template.
+"""
 
 import base64
 import platform
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,20 +16,87 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from markupsafe import Markup
 
 from fedgc import __version__
+from fedgc.core.storage import read_arrays, read_json, read_table
 from fedgc.federated.covariance import SWEEPS
+from fedgc.federated.plots import covariance_sentence, error_sentence
 from fedgc.links.plots import templates
 from fedgc.links.tables import doubts, ledger_table
 from fedgc.monitor.diagnosis import Diagnosis
 from fedgc.plant import Plant
 from fedgc.reading.record import Record
-from fedgc.report.charts import Frame
-from fedgc.report.contents import with_contents
-from fedgc.report.dynamics import dynamics_section
-from fedgc.report.events import events_section
-from fedgc.report.study import StudyResults
-from fedgc.report.tags import panels
+from fedgc.report.events import Frame, events_section
+from fedgc.report.links import dynamics_section, panels
+
+# Users' text is escaped by now, so every tag is the templates' own. An h3 needs an id to be listed.
+_HEADING = re.compile(r'<h2(?: id="([^"]+)")?>(.*?)</h2>|<h3 id="([^"]+)">(.*?)</h3>', re.DOTALL)
+
+
+def with_contents(page: Markup) -> Markup:
+    """The contents stand before the first heading, so that the page still opens with its answer."""
+    entries: list[str] = []
+
+    def anchored(heading: re.Match[str]) -> str:
+        tag, title = heading[0][1:3], heading[2] or heading[4]
+        anchor = (
+            heading[1] or heading[3] or "section-" + "-".join(re.findall(r"\w+", title.lower()))
+        )
+        entries.append(f'<li class="{tag}"><a href="#{anchor}">{title}</a></li>\n')
+        return f'<{tag} id="{anchor}">{title}</{tag}>'
+
+    answer, first, rest = _HEADING.sub(anchored, str(page)).partition("<h2")
+    contents = f'<nav aria-label="Contents"><b>Contents</b><ul>\n{"".join(entries)}</ul></nav>\n'
+    return Markup(answer + contents + first + rest)
+
+
+# How the page names each input, when it is missing.
+PARTS = {
+    "identification": "the reference model",
+    "trainings": "FedGC's training",
+    "fits": "the consistent step",
+    "pictures": "figures",
+    "curves": "what FedGC's curves show",
+    "generalization": "the error on unseen data",
+    "privacy": "the statement on privacy",
+}
+
+
+@dataclass(frozen=True)
+class StudyResults:
+    generalization: Mapping[str, Any] = field(default_factory=dict)
+    privacy: Mapping[str, Any] = field(default_factory=dict)
+    pictures: Mapping[str, bytes] = field(default_factory=dict)
+    sentences: Mapping[str, str] = field(default_factory=dict)  # on the grids that are open
+    warnings: Sequence[str] = ()
+
+
+def read_study(files: Mapping[str, Sequence[Path]]) -> StudyResults:
+    """From the files that exist, by their roles in `PARTS`."""
+
+    def content(role: str) -> dict[str, Any]:
+        return read_json(files[role][0]) if files[role] else {}
+
+    privacy, fitted = content("privacy"), [*files["trainings"], *files["fits"]]
+    identification, sentences = content("identification"), {}
+    if files["curves"]:
+        curves = read_table(files["curves"][0])
+        against = "truth" if identification.get("method") == "known" else "reference"
+        sentences["covariance"] = covariance_sentence(curves)
+        sentences["error"] = error_sentence(curves, against)
+    return StudyResults(
+        sentences=sentences,
+        generalization=content("generalization"),
+        privacy=privacy,
+        pictures={path.stem: path.read_bytes() for path in files["pictures"]},
+        warnings=[
+            *identification.get("warnings", []),
+            *(w for path in fitted for w in read_arrays(path)["warnings"].tolist()),
+            *privacy.get("warnings", []),
+        ],
+    )
+
 
 _LIBRARIES = ("snakemake", "numpy", "scipy", "pandas", "pyarrow", "numba", "matplotlib")
 

@@ -7,8 +7,7 @@ from fedgc.monitor.server import Verdict, load_monitor_file
 from fedgc.pipeline.stages.job import Job
 from fedgc.plant import load_plant, with_files_sent
 from fedgc.reading.record import load_record
-from fedgc.report.page import Failure, Report, render
-from fedgc.report.study import PARTS, read_study
+from fedgc.report.page import PARTS, Failure, Report, read_study, render
 
 
 def run(job: Job) -> None:
