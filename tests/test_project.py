@@ -5,7 +5,7 @@ import re
 import pytest
 import yaml
 
-from fedgc.pipeline.settings.datasets import merged, resolve
+from fedgc.pipeline.datasets import merged, resolve
 from support import reference
 from support.shared_data import ROOT
 

@@ -112,7 +112,7 @@ def read(
     >>> record["boiler"].describe()
     """
     from fedgc.monitor.new_data import FilesRead
-    from fedgc.pipeline.planning.sources import matching_files
+    from fedgc.pipeline.datasets import matching_files
     from fedgc.reading.reader import read_record
     from fedgc.settings import ReadingSettings, validated
 

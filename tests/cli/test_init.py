@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from fedgc.cli.main import main
-from fedgc.pipeline.settings.datasets import resolve
+from fedgc.pipeline.datasets import resolve
 from fedgc.reading.reader import read_record
 from fedgc.settings import ReadingSettings, as_keywords, read_yaml
 from support import swat

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from fedgc.cli.main import main
-from fedgc.pipeline.planning.summary import summary
+from fedgc.pipeline.logs import summary
 from support.exports import plant_lines, plant_values, write_lines
 from support.shared_data import ROOT
 from support.workflow import snakemake

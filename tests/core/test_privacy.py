@@ -15,7 +15,7 @@ from fedgc.core.privacy import (
     system_noise,
     total_epsilon,
 )
-from fedgc.pipeline.settings.datasets import resolve
+from fedgc.pipeline.datasets import resolve
 from fedgc.settings import PACKAGE
 
 

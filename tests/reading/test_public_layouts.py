@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from fedgc.core.messages import FedGCError
-from fedgc.pipeline.settings.datasets import resolve
+from fedgc.pipeline.datasets import resolve
 from fedgc.settings import PROJECT, WORKFLOW, ReadingSettings, config_schema, defaults, read_yaml
 from support import swat
 from support.exports import assert_holds, in_file_units, plant_lines, read, times, write_lines

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedgc.pipeline.settings.datasets import resolve
+from fedgc.pipeline.datasets import resolve
 from fedgc.reading.reader import read_with_spare_inputs
 from fedgc.settings import ReadingSettings, as_keywords
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from fedgc.pipeline.planning.paper_settings import synthetic_setting
-from fedgc.pipeline.settings.datasets import resolve
+from fedgc.pipeline.datasets import resolve
+from fedgc.pipeline.study_plans import synthetic_setting
 from fedgc.studies.paper_figures import Setting
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from fedgc.pipeline.forking.stand_in import ADDRESS_VARIABLE
+from fedgc.pipeline.launch import ADDRESS_VARIABLE
 from fedgc.settings import PACKAGE
 
 LAUNCHER = str(PACKAGE / "pipeline/launch.py")

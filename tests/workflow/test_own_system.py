@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import fedgc
-from fedgc.pipeline.settings.datasets import resolve
+from fedgc.pipeline.datasets import resolve
 from support.systems import LINK_NORM, SYSTEM, A, save_system
 from support.workflow import snakemake
 

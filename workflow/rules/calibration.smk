@@ -1,4 +1,4 @@
-from fedgc.pipeline.planning import calibration as calibration_plan
+from fedgc.pipeline import study_plans as calibration_plan
 
 CALIBRATION = CONFIGURATION.settings["calibration"]
 installed_peers = lambda wildcards: calibration_plan.installed_peers()
@@ -32,7 +32,7 @@ rule calibrate_on_plants:
         runtime=minutes(30 + CALIBRATION["systems"] / 4),
     params:
         job=job(
-            "links.calibration.plants",
+            "calibration.calibrate_on_plants",
             "seed",
             runs=CALIBRATION["systems"],
             long_runs=CALIBRATION["long_systems"],
@@ -58,7 +58,7 @@ rule calibrate_on_families:
         runtime=minutes(30 + CALIBRATION["family_plants"]),
     params:
         job=job(
-            "links.calibration.family",
+            "calibration.calibrate_on_family",
             "seed",
             families=lambda wildcards: calibration_plan.FAMILIES[wildcards.group],
             runs=CALIBRATION["family_plants"],
@@ -81,7 +81,7 @@ rule calibrate_on_textbook_systems:
         mem_mb=memory(1000),
         runtime=minutes(10 + CALIBRATION["systems"] / 20),
     params:
-        job=job("links.calibration.textbook", "seed", runs=CALIBRATION["systems"]),
+        job=job("calibration.calibrate_on_textbook", "seed", runs=CALIBRATION["systems"]),
         files=files_by_role,
     shell:
         RUN_STAGE
@@ -105,7 +105,7 @@ rule calibrate_on_known_links:
         runtime=minutes(60),
     params:
         job=job(
-            "links.calibration.known",
+            "calibration.calibrate_on_known_links",
             plants=CALIBRATION["known_links"],
             runs=1,
             **PEER_RUNS,
@@ -130,7 +130,7 @@ rule calibrate_on_record:
         runtime=minutes(60),
     params:
         job=job(
-            "links.calibration.record",
+            "calibration.calibrate_on_record",
             "seed",
             stretches=lambda wildcards: stretches()[wildcards.dataset],
             runs=CALIBRATION["draws"],
@@ -170,7 +170,7 @@ rule summarise_calibration:
     resources:
         mem_mb=400,
     params:
-        job=job("links.calibration.summarise", peers=installed_peers),
+        job=job("calibration.summarise_calibration", peers=installed_peers),
         files=files_by_role,
     shell:
         RUN_STAGE

@@ -25,11 +25,11 @@ if (LIBRARY / "fedgc").is_dir():
 from fedgc.settings import check_yaml
 from fedgc.core.messages import FedGCError
 from fedgc.settings import OVERWRITTEN, PACKAGE, PROJECT, WORKFLOW
-from fedgc.pipeline.planning.fingerprints import content_digest
-from fedgc.pipeline.planning.jobs import describe_job, files_by_role
-from fedgc.pipeline.planning.sources import expanded, no_later_rows, sources_of
-from fedgc.pipeline.settings.datasets import resolve
-from fedgc.pipeline.settings.logins import hide_logins
+from fedgc.pipeline.caching import content_digest
+from fedgc.pipeline.caching import describe_job, files_by_role
+from fedgc.pipeline.datasets import expanded, no_later_rows, sources_of
+from fedgc.pipeline.datasets import resolve
+from fedgc.pipeline.datasets import hide_logins
 from fedgc.federated.covariance import SWEEPS
 
 
@@ -252,12 +252,12 @@ def hai_download(wildcards, output):
 
     That suits a file whose path holds its checksum: no new mirror or code can change it.
     """
-    return job("reading.download_hai", **vars(DOWNLOADS[output.data]))(wildcards)
+    return job("data.download_hai", **vars(DOWNLOADS[output.data]))(wildcards)
 
 
 def swat_download(wildcards, output):
     attempts = CONFIGURATION.settings["download"]["attempts"]
-    return job("reading.download_swat", attempts=attempts)(wildcards)
+    return job("data.download_swat", attempts=attempts)(wildcards)
 
 
 wildcard_constraints:

@@ -32,7 +32,7 @@ rule fit_consistently:
         mem_mb=memory(500, 5),
         runtime=minutes(10, 0.1),
     params:
-        job=job("study.consistent.fit", max_rounds=setting("training", "max_rounds")),
+        job=job("fedgc.estimate_blocks", max_rounds=setting("training", "max_rounds")),
         files=files_by_role,
     shell:
         RUN_STAGE
@@ -53,7 +53,7 @@ rule tabulate_convergence:
     resources:
         mem_mb=memory(500),
     params:
-        job=job("study.consistent.tabulate", resample=setting("reading", "resample")),
+        job=job("fedgc.tabulate_convergence", resample=setting("reading", "resample")),
         files=files_by_role,
     shell:
         RUN_STAGE
@@ -77,7 +77,7 @@ rule plot_convergence:
         runtime=minutes(10),
     params:
         job=job(
-            "study.consistent.plot",
+            "fedgc.plot_convergence",
             "plots",
             simulated=is_simulated,
             resample=setting("reading", "resample"),
@@ -103,7 +103,7 @@ rule calibrate_fedgc:
         runtime=minutes(10 + CONFIGURATION.settings["calibration"]["systems"] / 10),
     params:
         job=job(
-            "study.consistent.calibrate",
+            "calibration.calibrate_fedgc",
             "seed",
             systems=CONFIGURATION.settings["calibration"]["systems"],
         ),
@@ -129,7 +129,7 @@ rule summarise_fedgc_calibration:
     resources:
         mem_mb=memory(400),
     params:
-        job=job("study.consistent.summarise"),
+        job=job("calibration.summarise_fedgc_calibration"),
         files=files_by_role,
     shell:
         RUN_STAGE

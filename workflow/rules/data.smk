@@ -52,7 +52,7 @@ rule simulate_plant:
         mem_mb=600,
     params:
         job=job(
-            "simulation.demo",
+            "data.simulate_demo",
             "simulation",
             "seed",
             processes=lambda wildcards: list(dataset_of(wildcards).processes),
@@ -79,7 +79,7 @@ rule normalise_record:
         runtime=minutes(10, 0.05),
     params:
         job=job(
-            "reading.normalise",
+            "data.normalise_record",
             "reading",
             processes=lambda wildcards: dataset_of(wildcards).processes,
             inputs=patterns_under("inputs"),

@@ -17,7 +17,7 @@ rule write_message:
         runtime=minutes(10, 0.02),
     params:
         # A new FDR level or lag must not make a site send, and spend its privacy budget, again.
-        job=job("links.site_message", "privacy", states=series_to_send),
+        job=job("plant.write_message", "privacy", states=series_to_send),
         files=files_by_role,
     shell:
         RUN_STAGE
@@ -44,7 +44,7 @@ rule combine_messages:
         mem_mb=memory(1100, 12),
         runtime=minutes(10, 0.2),
     params:
-        job=job("links.combine_messages", "edges", "changes"),
+        job=job("plant.combine_messages", "edges", "changes"),
         overwritten=overwritten_by_a_command,
         files=files_by_role,
     shell:
@@ -67,7 +67,7 @@ rule write_ledger:
     resources:
         mem_mb=memory(500),
     params:
-        job=job("links.write_ledger"),
+        job=job("plant.tabulate_ledger"),
         overwritten=overwritten_by_a_command,
         files=files_by_role,
     shell:
@@ -95,7 +95,7 @@ rule assemble_plant:
         runtime=minutes(10, 0.1),
     params:
         job=job(
-            "links.assemble_plant", false_alarms=setting("diagnose", "false_alarms")
+            "plant.assemble_plant", false_alarms=setting("diagnose", "false_alarms")
         ),
         overwritten=overwritten_by_a_command,
         files=files_by_role,

@@ -24,7 +24,7 @@ rule study_extensions:
         mem_mb=memory(1000),
         runtime=minutes(20),
     params:
-        job=job("study.study_extensions", "extensions", "seed"),
+        job=job("paper.study_extensions", "extensions", "seed"),
         files=files_by_role,
     shell:
         RUN_STAGE
@@ -56,7 +56,7 @@ rule plot_extensions:
         mem_mb=memory(600),
         runtime=minutes(10),
     params:
-        job=job("study.plot_extensions", "plots"),
+        job=job("paper.plot_extensions", "plots"),
         files=files_by_role,
     shell:
         RUN_STAGE

@@ -20,7 +20,7 @@ rule train_process:
         mem_mb=memory(600, 4),
         runtime=minutes(10, 0.1),
     params:
-        job=job("study.train", "training", "uncertainty", "privacy"),
+        job=job("fedgc.train_process", "training", "uncertainty", "privacy"),
         files=files_by_role,
     shell:
         RUN_STAGE
@@ -40,7 +40,7 @@ rule tabulate_blocks:
     resources:
         mem_mb=memory(300, 10),
     params:
-        job=job("study.tabulate_blocks"),
+        job=job("fedgc.tabulate_blocks"),
         files=files_by_role,
     shell:
         RUN_STAGE

@@ -38,7 +38,7 @@ rule plot_identification:
         mem_mb=memory(600),
         runtime=minutes(10),
     params:
-        job=job("study.plot_identification", "plots", simulated=is_simulated),
+        job=job("fedgc.plot_identification", "plots", simulated=is_simulated),
         files=files_by_role,
     shell:
         RUN_STAGE
@@ -61,7 +61,7 @@ rule plot_sweep:
         runtime=minutes(10, 0.1),
     params:
         job=job(
-            "study.plot_sweep",
+            "fedgc.plot_sweep",
             "plots",
             simulated=is_simulated,
             known_model=has_known_model,
@@ -87,7 +87,7 @@ rule plot_shares:
         mem_mb=memory(700, 10),
         runtime=minutes(10, 0.1),
     params:
-        job=job("study.plot_shares", "plots", simulated=is_simulated),
+        job=job("fedgc.plot_shares", "plots", simulated=is_simulated),
         files=files_by_role,
     shell:
         RUN_STAGE

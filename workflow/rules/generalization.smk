@@ -39,7 +39,7 @@ rule summarise_generalization:
         runtime=minutes(10, 0.1),
     params:
         job=job(
-            "study.holdout.summarise",
+            "generalization.summarise_generalization",
             "generalization",
             "identification",
             "training",
@@ -74,7 +74,7 @@ rule measure_generalization:
         runtime=minutes(15, 0.1),
     params:
         job=job(
-            "study.holdout.measure",
+            "generalization.measure_generalization",
             "generalization",
             "seed",
             prior_variance=setting("uncertainty", "baseline"),
@@ -100,7 +100,7 @@ rule plot_generalization:
         runtime=minutes(10),
     params:
         job=job(
-            "study.holdout.plot",
+            "generalization.plot_generalization",
             "plots",
             simulated=is_simulated,
             private=is_private,
@@ -125,7 +125,7 @@ rule study_finite_systems:
         mem_mb=memory(700),
         runtime=minutes(10),
     params:
-        job=job("finite.coins", "plots"),
+        job=job("paper.study_coins", "plots"),
         files=files_by_role,
     shell:
         RUN_STAGE

@@ -8,11 +8,11 @@ from snakemake.settings.enums import Quietness
 from snakemake_interface_executor_plugins.settings import ExecMode
 
 from fedgc.core.messages import BRIEF_VARIABLE
-from fedgc.pipeline.forking import parent
-from fedgc.pipeline.planning.console import Console
-from fedgc.pipeline.planning.failures import failures
-from fedgc.pipeline.planning.partial_reports import partial_reports
-from fedgc.pipeline.planning.summary import summary
+from fedgc.pipeline import fork_server
+from fedgc.pipeline.console import Console
+from fedgc.pipeline.logs import failures
+from fedgc.pipeline.console import partial_reports
+from fedgc.pipeline.logs import summary
 
 STARTED = time.time()
 SHOWN = workflow.output_settings
@@ -38,7 +38,7 @@ onstart:
     workflow.scheduler.keepgoing = True
     # On a cluster, in conda or in a container, a job must be the process that was started for it.
     if workflow.local_exec and not workflow.deployment_settings.deployment_method:
-        parent.start(LAUNCHER)
+        fork_server.start(LAUNCHER)
 
 
 onsuccess:

@@ -18,7 +18,7 @@ rule identify_model:
         mem_mb=memory(700, 8),
         runtime=minutes(10, 0.02),
     params:
-        job=job("study.identify", "identification"),
+        job=job("fedgc.identify_model", "identification"),
         files=files_by_role,
     shell:
         RUN_STAGE

@@ -1,5 +1,5 @@
-from fedgc.pipeline.planning import paper as paper_plan
-from fedgc.pipeline.planning.paper_settings import synthetic_setting
+from fedgc.pipeline import study_plans as paper_plan
+from fedgc.pipeline.study_plans import synthetic_setting
 
 PAPER_PRESETS = paper_plan.paper_datasets(CONFIGURATION)
 REAL_PRESETS = {k: preset for k, preset in PAPER_PRESETS.items() if k != "synthetic"}
@@ -29,7 +29,7 @@ rule propagate_in_setting:
         runtime=minutes(30),
     params:
         job=job(
-            "study.paper.propagate",
+            "paper.propagate_for_paper",
             "paper",
             setting=lambda wildcards: synthetic_setting(
                 CONFIGURATION, wildcards.setting
@@ -60,7 +60,7 @@ rule propagate_for_paper:
         runtime=minutes(30, 0.3),
     params:
         job=job(
-            "study.paper.propagate",
+            "paper.propagate_for_paper",
             "training",
             "uncertainty",
             "paper",
@@ -103,7 +103,7 @@ for number, (name, preset) in enumerate(PAPER_PRESETS.items()):
             mem_mb=memory(1000, 20),
             runtime=minutes(15),
         params:
-            job=job("study.paper.figures", "plots", preset=preset),
+            job=job("paper.plot_paper_figures", "plots", preset=preset),
             files=files_by_role,
         shell:
             RUN_STAGE
@@ -126,7 +126,7 @@ use rule plot_shares as plot_shares_for_paper with:
     wildcard_constraints:
         dataset="synthetic",
     params:
-        job=job("study.plot_shares", "plots", simulated=True, captioned=True),
+        job=job("fedgc.plot_shares", "plots", simulated=True, captioned=True),
         files=files_by_role,
 
 
@@ -148,7 +148,7 @@ rule plot_recovery:
         mem_mb=memory(1000),
         runtime=minutes(15),
     params:
-        job=job("study.paper.recovery", "plots", **in_settings("recovery")),
+        job=job("paper.plot_recovery", "plots", **in_settings("recovery")),
         files=files_by_role,
     shell:
         RUN_STAGE
@@ -173,7 +173,7 @@ rule tabulate_scaling:
         mem_mb=memory(800),
         runtime=minutes(15),
     params:
-        job=job("study.paper.tables", setting=in_setting("constant")),
+        job=job("paper.tabulate_scaling", setting=in_setting("constant")),
         files=files_by_role,
     shell:
         RUN_STAGE
@@ -198,7 +198,7 @@ use rule tabulate_scaling as tabulate_scaling_with_shifts with:
     log:
         "results/paper/logs/tables_shifting.log",
     params:
-        job=job("study.paper.tables", setting=in_setting("shifting")),
+        job=job("paper.tabulate_scaling", setting=in_setting("shifting")),
         files=files_by_role,
 
 
@@ -214,7 +214,7 @@ rule count_operations:
         mem_mb=memory(600),
         runtime=minutes(10),
     params:
-        job=job("study.paper.operations"),
+        job=job("paper.tabulate_operations"),
         files=files_by_role,
     shell:
         f"NUMBA_DISABLE_JIT=1 {RUN_STAGE}"
@@ -253,7 +253,7 @@ rule check_claims:
         runtime=minutes(20),
     params:
         job=job(
-            "study.paper.claims",
+            "paper.check_paper_claims",
             "paper",
             presets=list(REAL_PRESETS.values()),
             **in_settings("shifting", "ridge", "constant"),
@@ -297,7 +297,7 @@ rule list_paper_contents:
         mem_mb=memory(400),
     params:
         job=job(
-            "study.paper.contents",
+            "paper.list_paper_contents",
             presets=PAPER_PRESETS,
             captions=paper_plan.caption_texts(
                 {

@@ -21,7 +21,7 @@ rule write_report:
     params:
         # Not download, whose mirror address may be private.
         job=job(
-            "write_report",
+            "plant.write_report",
             *["seed", "reading", "edges", "diagnose", "privacy", "identification"],
             *["training", "uncertainty", "generalization", "plots"],
             preset=lambda wildcards: dataset_of(wildcards).preset,

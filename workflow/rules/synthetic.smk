@@ -29,7 +29,7 @@ rule simulate_synthetic:
         runtime=minutes(10),
     params:
         job=job(
-            "simulation.synthetic",
+            "data.simulate_synthetic",
             "simulation",
             "seed",
             processes=lambda wildcards: list(dataset_of(wildcards).processes),

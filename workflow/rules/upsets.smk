@@ -18,7 +18,7 @@ rule learn_process:
         mem_mb=memory(600, 10),
         runtime=minutes(10, 0.02),
     params:
-        job=job("upsets.learn_process", states=series_to_send),
+        job=job("plant.learn_process", states=series_to_send),
         files=files_by_role,
     shell:
         RUN_STAGE
@@ -42,7 +42,7 @@ rule read_later:
         runtime=minutes(10, 0.05),
     params:
         job=job(
-            "upsets.read_later",
+            "plant.read_later",
             diagnose=section_with("diagnose", "start", "end", "accept"),
             sha256=later_digests,
             seen_before=lambda wildcards: SOURCES[wildcards.dataset].later.seen_before,
@@ -68,7 +68,7 @@ rule check_process:
         mem_mb=memory(600, 10),
         runtime=minutes(10, 0.02),
     params:
-        job=job("upsets.check_process", accept=setting("diagnose", "accept")),
+        job=job("plant.check_process", accept=setting("diagnose", "accept")),
         files=files_by_role,
     shell:
         RUN_STAGE
@@ -95,7 +95,7 @@ rule find_events:
         mem_mb=memory(800, 4),
         runtime=minutes(10, 0.02),
     params:
-        job=job("upsets.find_events", diagnose=section_with("diagnose", "false_alarms")),
+        job=job("plant.find_events", diagnose=section_with("diagnose", "false_alarms")),
         overwritten=overwritten_by_a_command,
         files=files_by_role,
     shell:
@@ -116,7 +116,7 @@ rule calibrate_on_upsets:
         runtime=minutes(10 + CONFIGURATION.settings["calibration"]["upsets"] / 10),
     params:
         job=job(
-            "upsets.calibrate",
+            "calibration.calibrate_on_upsets",
             "seed",
             plants=CONFIGURATION.settings["calibration"]["upsets"],
         ),

@@ -23,7 +23,7 @@ from fedgc.monitor.model import SiteNormal
 from fedgc.monitor.new_data import LaterNotes
 from fedgc.monitor.server import load_monitor_file
 from fedgc.outputs import EVENT_FILES, add_force, claim_folder
-from fedgc.pipeline.planning.summary import printable
+from fedgc.pipeline.logs import printable
 from fedgc.plant import load_plant
 
 

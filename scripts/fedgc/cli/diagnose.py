@@ -12,7 +12,7 @@ from fedgc.core.messages import FedGCError
 from fedgc.monitor.model import SiteNormal
 from fedgc.monitor.new_data import Later, later_of_files
 from fedgc.outputs import add_force
-from fedgc.pipeline.planning.sources import matching_files
+from fedgc.pipeline.datasets import matching_files
 from fedgc.plant import load_plant
 from fedgc.settings import DiagnoseSettings, validated
 

@@ -14,8 +14,7 @@ from fedgc.cli.options import add_settings, given_settings, with_hint
 from fedgc.core.arrays import Vector
 from fedgc.core.messages import FedGCError, listing
 from fedgc.core.storage import write_text
-from fedgc.pipeline.planning.sources import expanded
-from fedgc.pipeline.settings.datasets import resolve
+from fedgc.pipeline.datasets import expanded, resolve
 from fedgc.reading.bad_values import seems_to_wrap
 from fedgc.reading.guess_processes import Grouping, by_unit, guess_file_prefixes, guess_processes
 from fedgc.reading.names import selected

@@ -32,7 +32,7 @@ from fedgc.monitor.plant_model import Normal, State
 from fedgc.monitor.server import Verdict
 from fedgc.monitor.server_model import interval_between
 from fedgc.outputs import EVENT_FILES, SCORE_FILES, claim_folder, write_events, write_scores
-from fedgc.pipeline.planning.summary import printable
+from fedgc.pipeline.logs import printable
 from fedgc.plant import Plant
 from fedgc.report.page import render_events
 from fedgc.settings import DiagnoseSettings

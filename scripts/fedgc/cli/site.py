@@ -14,8 +14,7 @@ from fedgc.core.privacy import budget_of
 from fedgc.links.message import Message, StateMessage, blind_spots, save_message
 from fedgc.links.site import NOT_COVERED, cost_of_holds, message_of, with_reconstruction
 from fedgc.outputs import add_force, claim, with_ending
-from fedgc.pipeline.planning.sources import expanded
-from fedgc.pipeline.settings.datasets import slugs, unique_slug
+from fedgc.pipeline.datasets import expanded, slugs, unique_slug
 from fedgc.settings import FEW_SERIES
 
 

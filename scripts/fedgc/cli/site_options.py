@@ -8,8 +8,7 @@ from typing import Any, Self
 
 from fedgc.cli.options import given_settings
 from fedgc.core.messages import FedGCError
-from fedgc.pipeline.planning.sources import expanded
-from fedgc.pipeline.settings.datasets import merged, resolve
+from fedgc.pipeline.datasets import expanded, merged, resolve
 from fedgc.reading.reader import read_record
 from fedgc.reading.record import Record
 from fedgc.settings import (

@@ -11,8 +11,7 @@ import pytest
 import fedgc
 from fedgc.cli.main import main
 from fedgc.core.storage import read_table
-from fedgc.pipeline.planning.sources import sources_of
-from fedgc.pipeline.settings.datasets import resolve
+from fedgc.pipeline.datasets import resolve, sources_of
 from support.server import Reply, serving
 from support.swat import swat_lines, write_workbook
 from support.upsets import TAGS, chain, write

@@ -5,9 +5,8 @@ from pathlib import Path
 import pytest
 
 from fedgc.core.messages import FedGCError
-from fedgc.pipeline.planning.fingerprints import content_digest
-from fedgc.pipeline.planning.sources import sources_of
-from fedgc.pipeline.settings.datasets import resolve
+from fedgc.pipeline.caching import content_digest
+from fedgc.pipeline.datasets import resolve, sources_of
 from support.shared_data import shared_file
 
 

@@ -5,7 +5,7 @@ import yaml
 
 from fedgc.core.messages import FedGCError
 from fedgc.federated.identify import IdentificationSettings
-from fedgc.pipeline.settings.datasets import resolve, slugs
+from fedgc.pipeline.datasets import resolve, slugs
 
 PLANT = {"files": ["a.csv"], "processes": {"a": ["a*"], "b": ["b*"]}}
 

@@ -7,8 +7,8 @@ import pytest
 
 from fedgc.core.storage import read_json, write_arrays
 from fedgc.federated.simulate import simulate
-from fedgc.pipeline.stages.job import Job
-from fedgc.pipeline.stages.study.holdout import summarise
+from fedgc.pipeline.runner import Job
+from fedgc.pipeline.steps_generalization import summarise_generalization
 from fedgc.reading.record import Record, save_record
 from fedgc.settings import config_schema, defaults
 from support.holdout_study import study_plant
@@ -33,7 +33,9 @@ def summary_of(tmp_path):
         settings |= {"simulated": False, "private": private, "known_model": False}
         settings["training"] = settings["training"] | training
         inputs = {name: [path] for name, path in files.items()}
-        summarise.run(Job({}, settings, inputs, {"summary": [tmp_path / "summary.json"]}))
+        summarise_generalization(
+            Job({}, settings, inputs, {"summary": [tmp_path / "summary.json"]})
+        )
         return read_json(tmp_path / "summary.json")
 
     return run

@@ -3,9 +3,16 @@ import pandas as pd
 import pytest
 
 from fedgc.core.messages import FedGCError
-from fedgc.pipeline.planning import paper
-from fedgc.pipeline.planning.paper_settings import SETTINGS, synthetic_setting
-from fedgc.pipeline.settings.datasets import resolve
+from fedgc.pipeline.datasets import resolve
+from fedgc.pipeline.study_plans import (
+    FIGURES,
+    SETTINGS,
+    data_label,
+    official_source,
+    paper_datasets,
+    recorded_configuration,
+    synthetic_setting,
+)
 from fedgc.studies.paper_figures import figure_table, paper_figure, real_curves, synthetic_curves
 from fedgc.studies.paper_tables import latex_table
 from support.synthetic import synthetic_study
@@ -30,17 +37,17 @@ def test_the_numbers_follow_the_captions_that_the_paper_prints():
         25: ("swat", "client", "server_prior"),
         27: ("swat", "error", "client_prior"),
     }
-    ours = {f.number: (f.preset, f.content, f.sweep) for f in paper.FIGURES}
+    ours = {f.number: (f.preset, f.content, f.sweep) for f in FIGURES}
     assert list(ours) == list(range(1, 28))
     assert len(set(ours.values())) == 27
     assert printed.items() <= ours.items()
-    assert not any(paper.FIGURES[number - 1].inferred for number in printed)
+    assert not any(FIGURES[number - 1].inferred for number in printed)
 
 
 def test_the_real_data_sets_are_known_by_their_preset_and_not_by_their_name():
     own = {"preset": "swat", "files": ["a.csv"]}
     configuration = configured(["demo", "hai", "mine"], hai={"preset": "demo"}, mine=own)
-    assert paper.paper_datasets(configuration) == {"synthetic": "synthetic", "mine": "swat"}
+    assert paper_datasets(configuration) == {"synthetic": "synthetic", "mine": "swat"}
 
 
 @pytest.mark.parametrize(
@@ -55,7 +62,7 @@ def test_the_real_data_sets_are_known_by_their_preset_and_not_by_their_name():
 )
 def test_only_a_verified_whole_download_goes_by_its_release(entry, rounds, origin):
     dataset = configured(x={"preset": "hai", **entry}).datasets["x"]
-    label = paper.data_label("x", "hai", paper.official_source(dataset), rounds)
+    label = data_label("x", "hai", official_source(dataset), rounds)
     assert label == f"x: {origin}, {rounds:,} rounds"
 
 
@@ -91,7 +98,7 @@ def test_a_figure_marks_the_shifts_and_leaves_its_title_to_the_caption():
 
 def test_a_mirrors_password_is_not_recorded():
     mirror = {"preset": "hai", "download": {"base_url": "https://me:secret@mirror.example/hai"}}
-    recorded = paper.recorded_configuration(configured(["hai"], hai=mirror))
+    recorded = recorded_configuration(configured(["hai"], hai=mirror))
     assert recorded["datasets"]["hai"]["download"]["base_url"] == "https://mirror.example/hai"
 
 

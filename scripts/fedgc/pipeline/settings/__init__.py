@@ -1,1 +1,0 @@
-"""The configuration: its schema, its validation and each data set's settings."""

@@ -1,1 +1,0 @@
-"""The stage of the second paper."""

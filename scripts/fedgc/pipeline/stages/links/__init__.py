@@ -1,1 +1,0 @@
-"""The stages that find the links."""

@@ -1,1 +1,0 @@
-"""The stages that fetch and read files."""

@@ -1,1 +1,0 @@
-"""The stages that simulate a plant."""

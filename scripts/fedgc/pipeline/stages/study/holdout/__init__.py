@@ -1,1 +1,0 @@
-"""The stages that measure and draw the generalisation error."""

@@ -1,1 +1,0 @@
-"""The stages that check later rows against the normal ones."""
