@@ -1,17 +1,31 @@
-"""``fedgc combine``: turn the sites' message files into edges.csv, or into events.csv."""
+"""``fedgc combine``: turn the sites' message files into edges.csv, or into events.csv.
+
+``fedgc plan``: the analyst turns the sites' offers into the plan of a sealed exchange.
+"""
 
 import argparse
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fedgc.cli.judging import claim_outputs, judge_rows, warn
+from fedgc.cli.diagnose import claim_outputs, judge_rows, warn
 from fedgc.cli.options import add_judging, time_or_row
+from fedgc.cli.show import plan_lines, say
 from fedgc.core.codec import kind_of
 from fedgc.core.messages import FedGCError, listing
 from fedgc.core.storage import write_text
 from fedgc.core.time_axis import without_clocks
-from fedgc.exchange.sealing import Header, exchange_kind_of, load_exchange
+from fedgc.exchange import protocol
+from fedgc.exchange.plan import Offer, planned
+from fedgc.exchange.sealing import (
+    AnalystSecret,
+    Header,
+    PlanKey,
+    exchange_kind_of,
+    load_exchange,
+    load_exchange_file,
+    save_exchange_file,
+)
 from fedgc.exchange.sums import conclude_sealed
 from fedgc.links.changes import named_periods
 from fedgc.links.gains import from_messages
@@ -27,7 +41,9 @@ from fedgc.outputs import (
     MODEL_FILES,
     SEALED_FILES,
     add_force,
+    claim,
     claim_folder,
+    with_ending,
     write_ledger,
     write_links,
     write_model,
@@ -38,7 +54,7 @@ from fedgc.report.page import Report, render
 from fedgc.settings import DiagnoseSettings, EdgeSettings
 
 
-def main(options: argparse.Namespace) -> int:
+def combine_command(options: argparse.Namespace) -> int:
     if (folder := options.output) and (folder.suffix == ".csv" or folder.is_file()):
         raise FedGCError(f"--output names the folder for edges.csv, and {folder} is none.")
     if any(exchange_kind_of(path) or path.suffix == ".sealed" for path in options.files):
@@ -145,7 +161,7 @@ def _printable(name: str) -> str:
     return name if name.isprintable() else repr(name)
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_combine_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "files",
         metavar="MESSAGE",
@@ -182,3 +198,46 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-lag", type=int, help="the longest delay, in samples; by default, from the rows"
     )
+
+
+def plan_command(options: argparse.Namespace) -> int:
+    output = with_ending(options.output, ".json", "--output")
+    secret = with_ending(options.secret or output.with_suffix(".secret"), ".secret", "--secret")
+    claim([output, secret], options.offers, options.force)
+    is_ours = secret.is_file() and exchange_kind_of(secret)
+    earlier = load_exchange_file(secret, AnalystSecret).keys if is_ours else []
+    offers, key = (
+        [load_exchange_file(path, Offer) for path in options.offers],
+        protocol.new_private_key(),
+    )
+    plan = planned(offers, protocol.public_key(key), options.max_lag)
+    save_exchange_file(secret, AnalystSecret([*earlier, PlanKey(key, plan)]))
+    save_exchange_file(output, plan)
+    warn(plan.warnings)
+    if reused := [x.plan for x in earlier if any(offer in x.plan.offers for offer in offers)]:
+        warn(
+            [
+                f"Some of these offers are in an earlier plan, {reused[-1].digest[:8]}. A site "
+                "that has sealed under it will refuse this one, but its file still opens."
+            ]
+        )
+    say(
+        *plan_lines(plan),
+        f"Send {output} to every site, for fedgc site --plan. Keep {secret} from all of them: the "
+        "analyst must be none of the owners.",
+    )
+    return 0
+
+
+def add_plan_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("offers", metavar="OFFER", nargs="+", type=Path, help="each site's")
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path("plan.json"), help="default: %(default)s"
+    )
+    parser.add_argument(
+        "--secret", metavar="FILE", type=Path, help="default: the output's name, with .secret"
+    )
+    parser.add_argument(
+        "--max-lag", type=int, help="the longest delay, in samples; by default, from the rows"
+    )
+    add_force(parser)

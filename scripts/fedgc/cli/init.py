@@ -35,7 +35,7 @@ _SUGGESTIONS = {
 }
 
 
-def main(options: argparse.Namespace) -> int:
+def init_command(options: argparse.Namespace) -> int:
     output = options.output or Path(f"{options.name}.yaml")
     files = expanded(options.files)
     given = given_settings(options)
@@ -81,7 +81,7 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_init_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="+", metavar="FILE", help="a table, or a glob pattern in quotes")
     add("--name", default="plant", help="the data set's name (default: plant)")

@@ -1,28 +1,126 @@
-"""``fedgc show``: say in plain words what a file would reveal to whoever receives it."""
+"""Lines that tell an owner what a file holds.
+
+What the files of a sealed exchange hold, in plain words.
+
+``fedgc show``: say in plain words what a file would reveal to whoever receives it.
+"""
 
 import argparse
-from collections.abc import Callable, Mapping, Sequence
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from fedgc import plant as plants
-from fedgc.cli.describing import Lines, clock, names, say
-from fedgc.cli.sealed_wording import exchange_file
 from fedgc.core.codec import kind_of
 from fedgc.core.messages import FedGCError
-from fedgc.exchange.sealing import exchange_kind_of
+from fedgc.core.time_axis import SegmentClock, spell_duration
+from fedgc.exchange.plan import Offer, Plan
+from fedgc.exchange.sealing import (
+    AnalystSecret,
+    Header,
+    SiteSecret,
+    exchange_kind_of,
+    load_exchange_file,
+)
 from fedgc.links.message import KIND, InnovationMessage, Message, StateMessage, load_message
 from fedgc.links.site import NOT_COVERED, reconstruction_in
 from fedgc.monitor.messages import SiteScores
 from fedgc.monitor.model import SiteNormal
 from fedgc.monitor.server import MONITOR_FILE_KINDS, load_monitor_file
 
+Lines = Iterator[str]
+_WIDTH = 100
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        # Names come from other people, and must not steer the terminal or forge a line.
+        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+        print(textwrap.fill(text, _WIDTH, subsequent_indent="    ", break_on_hyphens=False))
+
+
+def names(what: str, items: Sequence[str]) -> Lines:
+    """All of them, since all would leave."""
+    if items:
+        yield f"- The names of the {what} ({len(items):,}): {', '.join(map(str, items))}."
+
+
+def clock(own: SegmentClock, in_utc: bool) -> Lines:
+    rows = f"{own.rows.sum():,} rows with {len(own.rows) - 1:,} breaks"
+    if own.span is None:
+        yield f"- No times, but the places of {rows}."
+        return
+    first, last = (np.datetime64(int(x), "us").astype("M8[s]") for x in own.span.flat[[0, -1]])
+    pace = f", every {spell_duration(own.interval)}" if own.interval else ""
+    yield f"- The times of {rows}, from {first} to {last}{' UTC' * in_utc}{pace}."
+
+
+def plan_lines(plan: Plan) -> Lines:
+    yield (
+        f"The plan sums over the {plan.rows:,} rows that all sites have, and can predict from "
+        f"earlier ones, at delays of up to {plan.lags} samples:"
+    )
+    # Quoted, so that no name can pass for two sites, or hide one.
+    for offer in plan.offers:
+        yield f"  {offer.process!r}: {plan.series[offer.process]} of {offer.series} series"
+    yield _fingerprint(plan.digest)
+
+
+def exchange_file(path: Path) -> Lines:
+    if (kind := exchange_kind_of(path)) is Offer:
+        offer = load_exchange_file(path, Offer)
+        yield f"An offer from {offer.process!r}. The analyst and every other site will see:"
+        yield from clock(offer.clock, in_utc=False)
+        yield f"- That it has {offer.series} series, and a public key."
+        yield "It holds no reading and no tag's name."
+    elif kind is Plan:
+        yield "A plan. It holds every site's offer, with its clock, and the analyst's public key."
+        yield from plan_lines(load_exchange_file(path, Plan))
+    elif kind is Header:
+        yield from _sealed(load_exchange_file(path, Header))
+    elif kind is SiteSecret:
+        secret = load_exchange_file(path, SiteSecret)
+        yield f"The secret of {secret.offer.process!r}. Never send it."
+        yield "With it and the sealed files, the analyst would have every site's innovations."
+        yield f"It has served the plan {secret.plan[:8]}." if secret.plan else "It is still unused."
+    else:
+        plans = ", ".join(x.plan.digest[:8] for x in load_exchange_file(path, AnalystSecret).keys)
+        yield f"The analyst's secret, which opens the files of these plans: {plans}. Never send it."
+        yield "With it and the sealed files, any one site would have all the others' innovations."
+
+
+def _sealed(header: Header) -> Lines:
+    others = ", ".join(map(repr, header.others))
+    yield f"A sealed file from {header.process!r}. It is encrypted, and the analyst alone reads:"
+    yield "- The sensors' names, with those that were left out or had glitches."
+    yield (
+        f"- Of {header.series} series, sums over all {header.rows:,} rows: their products with "
+        f"each other at delays of up to {header.lags}, and each one's memory and kurtosis. Also "
+        "how much of them any inputs explain."
+    )
+    yield (
+        f"- Those series and their squares under random masks. With the files of {others}, they "
+        "give the like sums between the sites."
+    )
+    yield (
+        "It holds no units. Sums hide a row among the others, except for switch-like tags and "
+        "around a large spike at any site. An analyst who colludes with one of those sites can "
+        "take the masks off. Only the analyst can check that the file is unchanged."
+    )
+    yield _fingerprint(header.plan)
+
+
+def _fingerprint(digest: str) -> str:
+    return f"Fingerprint: {' '.join(textwrap.wrap(digest, 8))}"
+
+
 # The least correlation for each word: over 80%, 49% and 9% of the variance.
 _WORDS = {0.9: "closely", 0.7: "largely", 0.3: "in part", 0.0: "hardly"}
 
 
-def main(options: argparse.Namespace) -> int:
+def show_command(options: argparse.Namespace) -> int:
     path = options.file
     with path.open("rb"):  # A missing file is not one of another kind.
         size = path.stat().st_size
@@ -204,7 +302,7 @@ KINDS: list[tuple[Callable[[Path], bool], Callable[[Path], Lines]]] = [
 ]
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_show_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file",
         metavar="FILE",

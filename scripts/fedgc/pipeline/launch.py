@@ -18,7 +18,6 @@ import socket
 import sys
 from pathlib import Path
 
-
 ADDRESS_VARIABLE = "FEDGC_PARENT"
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 TAKEN = b"+"
