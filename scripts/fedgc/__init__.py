@@ -44,8 +44,6 @@ def __getattr__(name: str) -> Any:
     # Every job imports this package, and few of them need pandas or the estimator.
     if name == "finite":
         return importlib.import_module("fedgc.finite")
-    if name in ("StateSpace", "identify", "train"):
-        return getattr(importlib.import_module("fedgc.api"), name)
     if name in __all__:
         return getattr(importlib.import_module("fedgc.api"), name)
     raise AttributeError(f"module 'fedgc' has no attribute {name!r}")
