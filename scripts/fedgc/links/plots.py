@@ -19,17 +19,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, FancyArrowPatch, PathPatch
 from matplotlib.path import Path as BezierPath
 
-from fedgc.core.messages import listing
+from fedgc.core.messages import duration, listed, listing, percent, probability
 from fedgc.core.plotting import literal
 from fedgc.links.findings import Coupling, Findings, Link
 from fedgc.links.gains import TagEffect
 from fedgc.links.tables import (
-    duration,
     headline,
-    listed,
     own_warnings,
-    percent,
-    probability,
     ranked,
     verdict,
 )
