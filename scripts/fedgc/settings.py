@@ -22,18 +22,22 @@ from dataclasses import dataclass, field
 from functools import cache
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
-from jsonschema import Draft202012Validator, ValidationError
 
 from fedgc.core.messages import FedGCError, did_you_mean
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
 
 PACKAGE = Path(__file__).resolve().parent
 PROJECT = PACKAGE / "_project" if (PACKAGE / "_project").is_dir() else PACKAGE.parents[1]
 WORKFLOW = PROJECT / "workflow"
 # A command leaves this file in a results folder that it writes to.
 OVERWRITTEN = ".overwritten"
+# The sources of uncertainty that FedGC's study varies, one at a time. They name its figures.
+SWEEPS = ("data_noise", "client_prior", "server_prior")
 
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -199,6 +203,8 @@ def defaults(schema: Schema) -> dict[str, Any]:
 
 def validated(config: Mapping[str, Any]) -> dict[str, Any]:
     """The configuration in plain JSON types, or an error that lists every fault."""
+    from jsonschema import Draft202012Validator
+
     schema = config_schema()
     plain = _as_meant(config, schema)
     faults = [
@@ -247,7 +253,7 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _describe(error: ValidationError) -> Iterator[str]:
+def _describe(error: "ValidationError") -> Iterator[str]:
     place = ".".join(map(str, error.absolute_path))
     schema: Any = error.schema
     if error.validator == "additionalProperties" and isinstance(error.instance, dict):

@@ -30,7 +30,7 @@ from fedgc.pipeline.caching import describe_job, files_by_role
 from fedgc.pipeline.datasets import expanded, no_later_rows, sources_of
 from fedgc.pipeline.datasets import resolve
 from fedgc.pipeline.datasets import hide_logins
-from fedgc.federated.covariance import SWEEPS
+from fedgc.settings import SWEEPS
 
 
 configfile: str(PROJECT / "config" / "config.yaml")
