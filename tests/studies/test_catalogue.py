@@ -3,16 +3,16 @@ import pandas as pd
 import pytest
 
 from fedgc.core.messages import FedGCError
+from fedgc.federated.covariance import SWEEPS
 from fedgc.pipeline.datasets import resolve
 from fedgc.pipeline.study_plans import (
-    FIGURES,
     SETTINGS,
-    data_label,
     official_source,
     paper_datasets,
     recorded_configuration,
     synthetic_setting,
 )
+from fedgc.studies.paper_contents import FIGURES, data_label
 from fedgc.studies.paper_figures import figure_table, paper_figure, real_curves, synthetic_curves
 from fedgc.studies.paper_tables import latex_table
 from support.synthetic import synthetic_study
@@ -120,3 +120,7 @@ def test_latex_keeps_text_as_text():
     assert lines[1] == r"\caption{\#1} \\"
     assert lines[6] == r"50\% \& \textbackslash{}input\{x\} & $1.23 \times 10^{-7}$ \\"
     assert lines[7] == r"$\Sigma_\theta$ $\le$ 1 & -- \\"
+
+
+def test_the_figures_sweep_the_variances_that_the_recursion_does():
+    assert {figure.sweep for figure in FIGURES} == set(SWEEPS)

@@ -16,12 +16,12 @@ from fedgc.studies.paper_claims import (
     decay_claim,
     epistemic_claims,
     hai_claims,
-    run_of,
+    label_run,
     settling_claims,
     swat_claims,
 )
 from fedgc.studies.paper_figures import synthetic_curves
-from fedgc.studies.paper_tables import count_lines, scaling_table, second_client
+from fedgc.studies.paper_tables import count_lines, scaling_table, second_client_problem
 from fedgc.studies.paper_theorems import independence_claims, steady_state_claims
 from support.synthetic import setting, synthetic_study
 
@@ -86,7 +86,7 @@ def test_the_priors_are_forgotten_in_time_only_under_a_strong_ridge(ridge, verdi
     curves = synthetic_curves(study, [], members=200, seed=0)
     assert verdicts(epistemic_claims(study, curves)) == [verdict] * 4
     assert verdicts(settling_claims(study, curves), "reach") == [verdict]
-    assert run_of(study, "data", "setting")["converged"] == verdict
+    assert label_run(study, "data", "setting")["converged"] == verdict
     claims = aleatoric_claims(study, curves, [])
     assert verdicts(claims, "shift") == ["untested"] * 2
     assert agreement_claim(curves).holds == "yes"
@@ -115,7 +115,7 @@ def test_noise_speeds_the_decay_only_of_a_variance_that_nothing_else_removes():
 def test_with_a_constant_mean_the_tables_keep_the_prior_that_the_data_never_excite():
     """Â₂₁ has 4 entries, and one direction of h reveals 2 of them."""
     constant = setting("constant")
-    study, problem = constant.study(), second_client(0, constant.simulation, sensors=16)
+    study, problem = constant.study(), second_client_problem(0, constant.simulation, sensors=16)
     choose_rates = partial(replace, client_ridge=0.0, server_ridge=0.0)
     table = scaling_table({"d = 16": problem}, choose_rates, study.levels, study.baseline)
     assert table["d = 16"][3] == pytest.approx(2, rel=0.01)
@@ -123,7 +123,7 @@ def test_with_a_constant_mean_the_tables_keep_the_prior_that_the_data_never_exci
 
 
 def test_a_scaling_table_holds_the_first_block_of_real_trainings():
-    problem = second_client(0, setting("shifting").simulation, clients=4, rows=101)
+    problem = second_client_problem(0, setting("shifting").simulation, clients=4, rows=101)
     used = []
     table = scaling_table({"M = 4": problem}, lambda r: used.append(r) or r, [1e-2, 1.0], 1e-6)
     rng, variances = np.random.default_rng(0), Variances(1e-6, 1e-6, 1.0)

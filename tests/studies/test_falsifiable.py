@@ -24,11 +24,11 @@ from fedgc.studies.paper_claims import (
 )
 from fedgc.studies.paper_figures import synthetic_curves
 from fedgc.studies.paper_theorems import (
+    check_synthetic_claims,
     complexity_claims,
     independence_claims,
     printed_condition_claims,
     steady_state_claims,
-    synthetic_trials,
 )
 from support.synthetic import setting
 
@@ -142,7 +142,7 @@ def fed(counterexample):
 def table():
     tables = dict.fromkeys(SETTINGS, dict.fromkeys(TABLES, UNTRAINED))
     both = dict.fromkeys(SETTINGS, curves())
-    return claim_table(synthetic_trials(SETTINGS, both, tables, OPERATIONS, members=10))
+    return claim_table(check_synthetic_claims(SETTINGS, both, tables, OPERATIONS, members=10))
 
 
 @pytest.mark.parametrize("counterexample", COUNTEREXAMPLES)

@@ -7,19 +7,20 @@ from fedgc.core.messages import FedGCError
 from fedgc.core.storage import read_table
 from fedgc.reading.reader import read_record
 from fedgc.settings import ReadingSettings
+from fedgc.studies.calibration import Method, run_methods
 from fedgc.studies.fedgc_calibration import fedgc_transition
 from fedgc.studies.link_calibration import (
     DIRECT,
     FEDGC,
-    Tally,
-    by_number,
-    direct,
+    links_by_number,
     measure_accuracy,
     measure_as_recorded,
     measure_case,
     measure_record,
     pcmci,
     pooled_var,
+    run_direct_estimator,
+    score_p_values,
     stretch_starts,
     true_strength,
 )
@@ -36,8 +37,8 @@ def rates(tally):
 def test_outcomes_are_counted_by_kind_of_pair():
     p_values = dict.fromkeys(permutations(range(3), 2), 0.5)
     p_values |= {(0, 1): 1e-9, (1, 2): np.nan, (0, 2): 1e-9, (2, 1): np.nan}
-    tally = Tally()
-    tally.add_draw(p_values, [(0, 1), (1, 2)])
+    method = Method("given", lambda links: score_p_values(p_values, links))
+    tally = run_methods([[(0, 1), (1, 2)]], [method]).tallies()["given"]
     assert rates(tally) == {
         "untestable": 2 / 6,
         "power": 1 / 2,
@@ -59,7 +60,9 @@ def test_noisy_plants_with_heavy_tails_and_slow_poles_meet_the_targets():
 def test_the_estimate_tends_to_the_true_strength(options):
     rng = np.random.default_rng(0)
     network = random_network(Case("loop", 1.0, **options), rng, processes=3)
-    for pair, link in by_number(direct(record_of(network, 150_000, rng))).items():
+    for pair, link in links_by_number(
+        run_direct_estimator(record_of(network, 150_000, rng))
+    ).items():
         assert link.strength == pytest.approx(true_strength(network, *pair), abs=0.006)
 
 

@@ -1,8 +1,15 @@
+# The `calibration` target measures error rates on plants whose truth is known. These rules cover
+# the test for links. FedGC's are in convergence.smk, and the monitor's in upsets.smk.
+
 from fedgc.pipeline import study_plans as calibration_plan
 
 CALIBRATION = CONFIGURATION.settings["calibration"]
+# These are functions, so that they run only when the target is asked for.
 installed_peers = lambda wildcards: calibration_plan.installed_peers()
 stretches = lambda: calibration_plan.stretches_by_dataset(CONFIGURATION)
+KNOWN_LINK_OUTCOMES = (
+    ["results/calibration/known_links.json"] if CALIBRATION["known_links"] else []
+)
 PEER_RUNS = {
     "var_runs": CALIBRATION["var_runs"],
     "pcmci_runs": CALIBRATION["pcmci_runs"],
@@ -91,7 +98,7 @@ rule calibrate_on_known_links:
     input:
         records=lambda wildcards: [
             f"results/{name}/record.parquet"
-            for name in calibration_plan.with_known_links(CONFIGURATION)
+            for name in calibration_plan.datasets_with_known_links(CONFIGURATION)
         ],
     output:
         outcomes="results/calibration/known_links.json",
@@ -153,9 +160,7 @@ rule summarise_calibration:
                 for group in calibration_plan.FAMILIES
             ),
             "results/calibration/textbook.json",
-            *["results/calibration/known_links.json"][
-                : len(CALIBRATION["known_links"])
-            ],
+            *KNOWN_LINK_OUTCOMES,
             *(f"results/calibration/records/{name}.json" for name in stretches()),
         ],
     output:

@@ -1,3 +1,6 @@
+# The `paper` target rebuilds the figures and tables of the FedGC paper, and tests its claims.
+# docs/paper.md describes its settings and its files.
+
 from fedgc.pipeline import study_plans as paper_plan
 from fedgc.pipeline.study_plans import synthetic_setting
 
@@ -316,7 +319,7 @@ rule list_paper_contents:
             recorded=lambda wildcards: paper_plan.recorded_configuration(
                 CONFIGURATION
             ),
-            commit=lambda wildcards: paper_plan.commit(),
+            commit=lambda wildcards: paper_plan.checkout_commit(),
         ),
         files=files_by_role,
     shell:

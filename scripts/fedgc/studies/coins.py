@@ -1,6 +1,14 @@
-"""The exact errors of the finite systems: a column for each client, alike or unlike the other.
+"""Compute and draw the exact generalisation error of two clients that learn the bias of a coin.
 
-The finite systems of the study: two clients learn the bias of their coins by FedAvg.
+The clients train by federated averaging (FedAvg) or alone, and their coins are alike or unlike. The
+models lie on a grid, so `fedgc.finite` can enumerate every data set and every history of training.
+The figures show the error and two identities for it, at any temperature λ of the Gibbs algorithm:
+
+    error = λ (I + L + J)
+    I + D(mean P ‖ Gibbs) = D(P ‖ fresh Gibbs) = D(P ‖ own Gibbs) + error / λ
+
+Here I is the mutual information between the data and the model, L the lautum information, J the
+mismatch from a Gibbs algorithm, and D the relative entropy. docs/generalization.md explains them.
 """
 
 from collections.abc import Iterator
@@ -31,11 +39,36 @@ _SYSTEM = "Two clients learn a coin's bias by FedAvg"
 _TERMS = {"mutual": "λ I (mutual)", "lautum": "λ L (lautum)", "mismatch": "λ J (mismatch)"}
 _LABEL_GAP = 0.17
 
+BIASES = {"alike": (0.3, 0.3), "unlike": (0.1, 0.6)}
+# The values that stay fixed in a sweep. They are small, so that everything can be enumerated.
+SAMPLES = 4
+ROUNDS = 4
+TEMPERATURE = 0.05
+# The possible models, and the loss of each on a toss of 0 or 1.
+_GRID = np.linspace(0, 1, 101)
+_SQUARED_ERROR = np.subtract.outer(_GRID, [0, 1]) ** 2
+_STEP = 0.2
+_NOISE = 0.05
+_THRESHOLD = 1.0
+_SWEEPS: dict[str, list[Any]] = {
+    "samples": [1, 2, 4, 8, 16, 32],
+    "rounds": [0, 1, 2, 3, 4, 6, 8],
+    "temperature": [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0],
+}
+
+
+def coin_table() -> pd.DataFrame:
+    """Tabulate every term for each client, as the samples, the rounds and λ vary one at a time."""
+    return pd.DataFrame(_coin_rows())
+
 
 def coin_errors_figure(table: pd.DataFrame) -> Figure:
-    """Federating shrinks the error for all, but raises the test risk of clients that differ."""
+    """Draw the generalisation error and the test risk, with a column for each client.
+
+    Federating shrinks the error of every client, but raises the test risk of clients that differ.
+    """
     figure = new_figure(11, 7)
-    for panels, client in _columns(figure, table, 3, sharey="row"):
+    for panels, client in _client_columns(figure, table, 3, sharey="row"):
         for axes, sweep, column, name in (
             (panels[0], "samples", "error", "generalisation error"),
             (panels[1], "rounds", "error", "generalisation error"),
@@ -55,9 +88,11 @@ def coin_errors_figure(table: pd.DataFrame) -> Figure:
 
 
 def coin_terms_figure(table: pd.DataFrame) -> Figure:
-    """Each term of the first closed form moves with λ, and their sum does not."""
+    """Draw the terms of ``λ (I + L + J)`` against λ. Each of them varies, and their sum does
+    not.
+    """
     figure = new_figure(11, 5.6)
-    for panels, client in _columns(figure, table, 2, sharey="all"):
+    for panels, client in _client_columns(figure, table, 2, sharey="all"):
         for axes, (training, _, curve) in zip(
             panels, curves_of(client, "temperature"), strict=True
         ):
@@ -75,15 +110,15 @@ def coin_terms_figure(table: pd.DataFrame) -> Figure:
 
 
 def triangle_figure(table: pd.DataFrame) -> Figure:
-    """The Pythagorean identity: two right triangles, whose squared sides are relative entropies."""
+    """Draw the Pythagorean identity as two right triangles, whose squared sides are its terms."""
     last = table[table["sweep"] == "rounds"].query("rounds == rounds.max()")
     figure = new_figure(12.5, 6.2)
-    reach = np.sqrt(last["fresh_divergence"].max()) / 2
-    for panels, client in _columns(figure, last, 2):
+    radius = np.sqrt(last["fresh_divergence"].max()) / 2
+    for panels, client in _client_columns(figure, last, 2):
         for axes, (training, _, curve) in zip(panels, curves_of(client, "rounds"), strict=True):
             _draw_triangles(axes, curve.iloc[0])
-            axes.set(aspect="equal", xlim=(-1.25 * reach, 1.25 * reach), xticks=[], yticks=[])
-            axes.set(ylim=(-1.1 * reach, 1.1 * reach), ylabel=training, frame_on=False)
+            axes.set(aspect="equal", xlim=(-1.25 * radius, 1.25 * radius), xticks=[], yticks=[])
+            axes.set(ylim=(-1.1 * radius, 1.1 * radius), ylabel=training, frame_on=False)
     at = last.iloc[0]
     figure.suptitle(
         f"{_SYSTEM}: I + D(mean P ‖ Gibbs) = D(P ‖ fresh Gibbs) = D(P ‖ own Gibbs) + error / λ\n"
@@ -93,17 +128,56 @@ def triangle_figure(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def triangle_corner(hypotenuse: float, left: float, right: float) -> tuple[float, float]:
-    """The apex over a base centred on the origin, from the three squared sides.
+COIN_FIGURES = {
+    "errors": coin_errors_figure,
+    "terms": coin_terms_figure,
+    "triangle": triangle_figure,
+}
 
-    No right angle is assumed: the apex is on the base's circle only if the identity holds.
+
+def triangle_corner(hypotenuse: float, left: float, right: float) -> tuple[float, float]:
+    """Return a triangle's apex from its three squared sides, with its base centred on the origin.
+
+    No right angle is assumed, so the apex lies on the circle over the base only if the identity
+    holds.
     """
     base = np.sqrt(hypotenuse)
     along = (hypotenuse + left - right) / (2 * base)
     return along - base / 2, np.sqrt(max(left - along**2, 0.0))
 
 
+def _coin_rows() -> Iterator[dict[str, Any]]:
+    for clients, training, sweep in product(BIASES, ("federated", "alone"), _SWEEPS):
+        for value in _SWEEPS[sweep]:
+            at = {"samples": SAMPLES, "rounds": ROUNDS, "temperature": TEMPERATURE, sweep: value}
+            for client, bias in enumerate(BIASES[clients]):
+                if training == "federated":
+                    algorithm = _compose_fedavg(BIASES[clients], at["samples"], at["rounds"])[
+                        client
+                    ]
+                else:
+                    (algorithm,) = _compose_fedavg((bias,), at["samples"], at["rounds"])
+                place = {"clients": clients, "training": training, "client": client + 1}
+                yield {**place, "bias": bias, "sweep": sweep, **at, **_error_terms(algorithm, at)}
+
+
+@cache
+def _compose_fedavg(biases: tuple[float, ...], samples: int, rounds: int) -> list[Algorithm]:
+    """Return each client's algorithm, from its own data to its model, under FedAvg."""
+    sources = [Source(np.array([1 - bias, bias]), _SQUARED_ERROR, samples) for bias in biases]
+    return compose(fedavg(sources, _GRID, rounds, _STEP, start=len(_GRID) // 2, noise=_NOISE))
+
+
+def _error_terms(algorithm: Algorithm, at: dict[str, Any]) -> dict[str, Any]:
+    """Return the error, its terms, and the bounds that hypothesis tests give on the mismatch."""
+    terms = asdict(analyse(algorithm, at["temperature"]))
+    del terms["violations"]
+    bounds = hypothesis_tests(algorithm, _THRESHOLD, at["temperature"]).mismatch_bounds
+    return terms | dict(zip(("mismatch_low", "mismatch_high"), bounds or (), strict=True))
+
+
 def _draw_triangles(axes: Axes, terms: pd.Series) -> None:
+    """Draw one triangle above their shared hypotenuse and one below, and label their sides."""
     fresh = terms["fresh_divergence"]
     radius = np.sqrt(fresh) / 2
     ends = np.array([[-radius, 0], [radius, 0]])
@@ -132,53 +206,12 @@ def _draw_triangles(axes: Axes, terms: pd.Series) -> None:
             )
 
 
-def _columns(
+def _client_columns(
     figure: Figure, table: pd.DataFrame, rows: int, **sharing: Any
 ) -> Iterator[tuple[list[Axes], pd.DataFrame]]:
+    """Lay out a column of panels for each client, and yield each with the client's rows."""
     clients = table.groupby(["clients", "client", "bias"], sort=True)
     grid = figure.subplots(rows, len(clients), **sharing)
     for panels, ((kind, number, bias), client) in zip(grid.T, clients, strict=True):
         panels[0].set_title(f"clients {kind}: client {number}, bias {bias:g}")
         yield list(panels), client
-
-
-BIASES = {"alike": (0.3, 0.3), "unlike": (0.1, 0.6)}
-# An example's values, few enough that every data set and history can be enumerated.
-SAMPLES, ROUNDS, TEMPERATURE = 4, 4, 0.05
-_GRID = np.linspace(0, 1, 101)
-_SQUARED_ERROR = np.subtract.outer(_GRID, [0, 1]) ** 2
-_STEP, _NOISE, _THRESHOLD = 0.2, 0.05, 1.0
-_SWEEPS: dict[str, list[Any]] = {
-    "samples": [1, 2, 4, 8, 16, 32],
-    "rounds": [0, 1, 2, 3, 4, 6, 8],
-    "temperature": [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0],
-}
-
-
-def coin_table() -> pd.DataFrame:
-    """Every term for each client, as one of samples, rounds and λ varies and the others stay."""
-    return pd.DataFrame(_rows())
-
-
-def _rows() -> Iterator[dict[str, Any]]:
-    for clients, training, sweep in product(BIASES, ("federated", "alone"), _SWEEPS):
-        for value in _SWEEPS[sweep]:
-            at = {"samples": SAMPLES, "rounds": ROUNDS, "temperature": TEMPERATURE, sweep: value}
-            for client, bias in enumerate(BIASES[clients]):
-                group, k = (BIASES[clients], client) if training == "federated" else ((bias,), 0)
-                algorithm = _algorithms(group, at["samples"], at["rounds"])[k]
-                place = {"clients": clients, "training": training, "client": client + 1}
-                yield {**place, "bias": bias, "sweep": sweep, **at, **_terms(algorithm, at)}
-
-
-@cache
-def _algorithms(biases: tuple[float, ...], samples: int, rounds: int) -> list[Algorithm]:
-    sources = [Source(np.array([1 - bias, bias]), _SQUARED_ERROR, samples) for bias in biases]
-    return compose(fedavg(sources, _GRID, rounds, _STEP, start=len(_GRID) // 2, noise=_NOISE))
-
-
-def _terms(algorithm: Algorithm, at: dict[str, Any]) -> dict[str, Any]:
-    terms = asdict(analyse(algorithm, at["temperature"]))
-    del terms["violations"]
-    bounds = hypothesis_tests(algorithm, _THRESHOLD, at["temperature"]).mismatch_bounds
-    return terms | dict(zip(("mismatch_low", "mismatch_high"), bounds or (), strict=True))

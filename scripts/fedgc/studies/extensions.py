@@ -1,17 +1,25 @@
-"""A linear plant bent by saturation, in its processes' own dynamics and in its sensors.
+"""Simulate the extensions of FedGC that the paper's appendices D.4 and E suggest.
 
-The figures of privacy against error, of the nonlinear filters, and of forgetting.
+Each of the three studies returns a table, and has a function that draws it.
 
-Least squares that forgets, and a simulated plant whose link changes half-way.
+`privacy_study` measures what differential privacy costs in accuracy, at each ε. Only here is the
+privacy noise seeded, because a known seed undoes the privacy.
 
-FedGC on a filter's linear model of each step, and its covariance. See docs/extensions.md.
+`nonlinear_study` runs FedGC on a plant with saturation, behind a linear Kalman filter, an extended
+Kalman filter and a Gaussian process. Let A and J be the Jacobians of a step, ν its innovation, and
+δ the error of the predicted state. The updates are those of plain FedGC, on the residuals
 
-With the step's Jacobians A and J, its innovation ν and an error δ in the predicted state, the
-residuals are ``e = ν - J (A θ u + δ)`` and ``r = A θ u - Â h``. The updates are plain FedGC's.
+    e = ν - J (A θ u + δ),    r = A θ u - Â h.
 
-The extended Kalman filter and the Gaussian process under FedGC, on a simulated bent plant.
+`forgetting_study` follows a link that changes its sign half-way, by exponentially weighted least
+squares.
 
-What privacy costs in accuracy, on a simulated plant. Only here is the noise seeded.
+docs/privacy.md explains the first study, and docs/extensions.md the other two.
+
+References
+----------
+Jazwinski (1970). *Stochastic Processes and Filtering Theory*. Academic Press.
+Rasmussen and Williams (2006). *Gaussian Processes for Machine Learning*. MIT Press.
 """
 
 from collections.abc import Iterator
@@ -53,61 +61,36 @@ from fedgc.federated.train import (
     train_privately,
 )
 
+# The study of privacy. The larger ε give no real privacy, and show how little noise it takes to
+# spoil the estimates.
+_EPSILONS = (1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8)
+# With so many trainings, the ensemble's variances are good to about 10%.
+_PRIVACY_MEMBERS = 200
+_SENSORS = 8
+_STATES = 2
 
-@dataclass(frozen=True)
-class BentProcess:
-    """``f(h) = A bend(h)`` and ``g(h) = bend(C h)``, with ``bend(x) = (1 - β) x + β tanh x``.
+# The study of nonlinear filters. The bends are those of the dynamics and of the sensors.
+_BENDS = (0.8, 0.3)
+# The Gaussian process learns from so many rows. Its time grows with their cube.
+_CALIBRATION_ROWS = 300
+# The recursion and the ensemble both start from this variance, which is an arbitrary choice.
+_PRIOR = 1e-4
+# With so many trainings, the ensemble's variances are good to about 7%.
+_MEMBERS = 400
+_CHECKPOINTS = 60
 
-    Each of the two has its own β, from 0 (linear) to 1 (full saturation).
-    """
+# The study of forgetting.
+_POLE = 0.7
+_LINK = 0.4
+_FORGETTING_SENSORS = 4
+_SENSOR_NOISE = 0.01
+# The memories of the fits, as shares of the record.
+_MEMORIES = (1 / 10, 1 / 40)
+_POINTS = 400
+# This ridge only gives a solution to the first rounds, which have fewer rows than unknowns.
+_RIDGE = 1e-6
 
-    A: Matrix
-    C: Matrix
-    dynamics_bend: float
-    sensor_bend: float
-
-    def transition(self, state: Vector) -> tuple[Vector, Matrix]:
-        """f and its Jacobian."""
-        value, slope = _bend(state, self.dynamics_bend)
-        return self.A @ value, self.A * slope
-
-    def observation(self, state: Vector) -> tuple[Vector, Matrix]:
-        """g and its Jacobian."""
-        value, slope = _bend(self.C @ state, self.sensor_bend)
-        return value, slope[:, None] * self.C
-
-
-def bent_processes(
-    plant: LinearPlant, dynamics_bend: float, sensor_bend: float
-) -> list[BentProcess]:
-    blocks = zip(block_slices(plant.state_dims), block_slices(plant.sensor_dims), strict=True)
-    return [
-        BentProcess(plant.A[h, h], plant.C[y, h], dynamics_bend, sensor_bend) for h, y in blocks
-    ]
-
-
-def simulate_bent(
-    plant: LinearPlant,
-    dynamics_bend: float,
-    sensor_bend: float,
-    rows: int,
-    rng: np.random.Generator,
-) -> tuple[Matrix, Matrix]:
-    """The states and the sensors, from rest. The links between processes stay linear."""
-    own = block_diag(*(plant.A[h, h] for h in block_slices(plant.state_dims)))
-    states = rng.standard_normal((rows, len(own))) @ np.linalg.cholesky(plant.Q).T
-    for t in range(1, rows):
-        states[t] += own @ _bend(states[t - 1], dynamics_bend)[0] + (plant.A - own) @ states[t - 1]
-    noise = rng.standard_normal((rows, len(plant.C))) * np.sqrt(np.diag(plant.R))
-    return states, _bend(states @ plant.C.T, sensor_bend)[0] + noise
-
-
-def _bend(x: Matrix, share: float) -> tuple[Matrix, Matrix]:
-    saturated = np.tanh(x)
-    return (1 - share) * x + share * saturated, 1 - share * saturated**2
-
-
-_FILTERS = {
+_FILTER_LABELS = {
     "linear": "linear Kalman filter",
     "extended": "extended Kalman filter",
     "gaussian_process": "Gaussian process",
@@ -116,122 +99,147 @@ _ENSEMBLE: dict[str, Any] = {"marker": "o", "ms": 4, "mfc": "none", "linestyle":
 _ERROR = r"$\|\hat A_{21} - A_{21}\|_F$"
 
 
-def privacy_figure(table: pd.DataFrame) -> Figure:
-    figure = new_figure(10, 3.6)
-    spread, error, site = figure.subplots(1, 3, subplot_kw={"xscale": "log", "yscale": "log"})
-    epsilon, colour = table["epsilon"], line_style(0)["color"]
-    at_delta = f"at δ = {level_text(table['delta'].iloc[0])}"
-    for axes, column in ((spread, "trace_cov"), (error, "rms_error")):
-        axes.plot(epsilon, table[column], label="FedGC, propagated", **line_style(0))
-        drawn = table[f"{column}_ensemble"]
-        axes.plot(epsilon, drawn, label="FedGC, ensemble", color=colour, **_ENSEMBLE)
-        axes.set_xlabel(f"total ε {at_delta}, for the whole record")
-    error.plot(epsilon, table["error_without_privacy"], label="FedGC, no privacy", **line_style(1))
-    error.axhline(table["reference_norm"].iloc[0], label="guessing zero", **GUIDE_LINE)
-    site.axhline(table["reference_norm"].iloc[0], **GUIDE_LINE)
-    site.plot(epsilon, table["site_median_error"], **line_style(2))
-    spread.set(title="FedGC: variance that the noise adds", ylabel=r"Tr $\Sigma_A$")
-    error.set(title="FedGC: root mean square error", ylabel=_ERROR, yscale="linear")
-    error.set_ylim(0, 1.1 * error.get_ylim()[1])
-    site.set(
-        title="Regression on a site's rows: median error",
-        xlabel=f"total ε {at_delta}, for one row",
-        ylabel=_ERROR,
-    )
-    figure.legend(*error.get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    return figure
+@dataclass(frozen=True)
+class BentProcess:
+    """A process whose dynamics f and sensors g saturate.
 
+    They are ``f(h) = A bend(h)`` and ``g(h) = bend(C h)``, with ``bend(x) = (1 - β) x + β tanh x``.
+    Each has its own β, from 0 (linear) to 1 (full saturation).
+    """
 
-def nonlinear_figure(table: pd.DataFrame) -> Figure:
-    figure = new_figure(8, 6)
-    (theta, A_hat), (state, error) = figure.subplots(2, 2, subplot_kw={"xscale": "log"})
-    for number, (name, curves) in enumerate(table.groupby("filter", sort=False)):
-        style, rounds = line_style(number), curves["round"]
-        for axes, column in ((theta, "trace_theta"), (A_hat, "trace_A")):
-            axes.plot(rounds, curves[column], **style)
-            drawn = curves[f"{column}_ensemble"]
-            axes.plot(rounds, drawn, color=style["color"], markevery=3, **_ENSEMBLE)
-        state.plot(rounds, curves["state_error"], **style)
-        error.plot(rounds, curves["error"], label=_FILTERS[name], **style)
-    error.axhline(table["reference_norm"].iloc[0], label="guessing zero", **GUIDE_LINE)
-    theta.set(title="θ of the driven process", ylabel=r"Tr $\Sigma_\theta$", yscale="log")
-    A_hat.set(title="Â of the link", ylabel=r"Tr $\Sigma_A$", yscale="log")
-    state.set(title="Filtered state against the true one", ylabel="root mean square error so far")
-    error.set(title="Â against the true link", ylabel=_ERROR)
-    for axes in (state, error):
-        axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
-    for axes in figure.axes:
-        axes.set_xlabel("round")
-    ensemble = Line2D([], [], color="black", label="ensemble", **_ENSEMBLE)
-    handles = [*error.get_legend_handles_labels()[0], ensemble]
-    figure.legend(handles=handles, loc="outside lower center", ncols=5)
-    return figure
+    A: Matrix
+    C: Matrix
+    dynamics_bend: float
+    sensor_bend: float
 
+    def transition(self, state: Vector) -> tuple[Vector, Matrix]:
+        """Return f and its Jacobian at a state."""
+        value, slope = _bend(state, self.dynamics_bend)
+        return self.A @ value, self.A * slope
 
-def forgetting_figure(table: pd.DataFrame) -> Figure:
-    figure = new_figure(9, 3.8)
-    server, states = figure.subplots(1, 2, sharey=True)
-    gradient = table[table["method"] == "gradient"]
-    for axes, method in ((server, "server"), (states, "states")):
-        axes.plot(gradient["round"], gradient["truth"], label="true link", **GUIDE_LINE)
-        fits = table[table["method"] == method].groupby("forgetting", sort=False)
-        for number, (factor, fit) in enumerate(fits):
-            label = "no forgetting" if factor == 1 else f"memory of {1 / (1 - factor):.0f} rounds"
-            style, margin = line_style(number), 1.96 * fit["deviation"]
-            axes.plot(fit["round"], fit["estimate"], label=label, **style)
-            band = fit["estimate"] - margin, fit["estimate"] + margin
-            axes.fill_between(fit["round"], *band, color=style["color"], alpha=0.2, lw=0)
-        axes.set_xlabel("round")
-    server.plot(
-        gradient["round"],
-        gradient["estimate"],
-        label="FedGC's gradient steps",
-        color="black",
-        lw=0.4,
-        zorder=1.5,
-    )
-    server.set(title="FedGC's server loss", ylabel="link, source → target")
-    states.set_title("Regression on the Kalman states, with 95% bands")
-    figure.legend(*server.get_legend_handles_labels(), loc="outside lower center", ncols=5)
-    return figure
-
-
-_POLE, _LINK, _FORGETTING_SENSORS, _SENSOR_NOISE = 0.7, 0.4, 4, 0.01
-_MEMORIES = (1 / 10, 1 / 40)  # as shares of the record
-_POINTS = 400
-# Only there so that the first rounds, with fewer rows than unknowns, have a solution.
-_RIDGE = 1e-6
+    def observation(self, state: Vector) -> tuple[Vector, Matrix]:
+        """Return g and its Jacobian at a state."""
+        value, slope = _bend(self.C @ state, self.sensor_bend)
+        return value, slope[:, None] * self.C
 
 
 @dataclass(frozen=True)
-class Tracked:
+class LinearisedProblem:
+    """One client's unbroken record, with its filter's linear model of each step.
+
+    Round k goes from row k to row k + 1.
+    """
+
+    filtered: Filtered
+    sensors: Matrix  # (rows, d)
+    other_states: Matrix  # (rows, q)
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """The numbers of own states p, of sensors d, and of the other clients' states q."""
+        return self.filtered.states.shape[1], self.sensors.shape[1], self.other_states.shape[1]
+
+    def rounds(self) -> Iterator[tuple[Matrix, ...]]:
+        """Yield each round's u, h, A, J and ν, and the covariance of its δ."""
+        return zip(
+            self.sensors[:-1],
+            self.other_states[:-1],
+            self.filtered.transitions,
+            self.filtered.observations,
+            self.filtered.innovations,
+            self.filtered.prediction_covariances,
+            strict=True,
+        )
+
+
+@dataclass(frozen=True)
+class DiscountedFit:
     """The coefficients after each row, and their variances: both (rows, targets, regressors)."""
 
     coefficients: Matrix
     variances: Matrix
 
 
-def discounted_fit(targets: Matrix, regressors: Matrix, forgetting: float) -> Tracked:
-    """After each row t, minimise ``Σ_k forgetting^(t-k) ‖targets[k] - B regressors[k]‖²``.
+def privacy_study(rounds: int, rng: np.random.Generator) -> pd.DataFrame:
+    """Tabulate for each ε the error in the one link between two processes.
 
-    The variances are a sandwich with the same weights. They assume uncorrelated residuals, and do
-    not count the lag behind a coefficient that moves.
+    FedGC with private messages is compared with a regression on rows that each site releases once.
     """
-    if not 0 < forgetting <= 1:
-        raise ValueError("The forgetting factor must be above 0 and at most 1.")
-    outer = np.einsum("ti,tj->tij", regressors, regressors)
-    inverse = np.linalg.inv(_discounted(outer, forgetting) + _RIDGE * np.eye(outer.shape[1]))
-    coefficients = _discounted(np.einsum("ta,ti->tai", targets, regressors), forgetting) @ inverse
-    residuals = targets - np.einsum("tai,ti->ta", coefficients, regressors)
-    scores = _discounted(np.einsum("ta,tij->taij", residuals**2, outer), forgetting**2)
-    return Tracked(coefficients, np.einsum("tij,tajk,tki->tai", inverse, scores, inverse))
+    plant = random_plant(rng, [_STATES] * 2, [_SENSORS] * 2, [(0, 1)], link_norm=0.5)
+    values = simulate(plant, rounds + 1, rng)
+    values = (values - values.mean(axis=0)) / values.std(axis=0)
+    settings = IdentificationSettings(method="local", order=_STATES)
+    model = identify([values], {"source": _SENSORS, "target": _SENSORS}, settings).model
+    segment = np.zeros(len(values), dtype=np.int64)
+    reference = reference_row(model, 1)
+    states = client_states(model, values, segment)
+    problem = client_problem(model, 1, values[:, model.sensors[1]], states, segment)
+    plain = train(problem, stable_rates(problem, 0), np.array([rounds])).A_hat[0]
+    noise: Noise = rng.standard_normal
+    return pd.DataFrame(
+        {
+            "epsilon": budget.epsilon,
+            "delta": budget.delta,
+            **_fedgc_errors(problem, reference, budget, noise),
+            "error_without_privacy": np.linalg.norm(plain - reference),
+            "site_median_error": np.median(
+                [_site_error(model, values, budget, noise) for _ in range(_PRIVACY_MEMBERS)]
+            ),
+            "reference_norm": np.linalg.norm(reference),
+        }
+        for budget in map(PrivacyBudget, _EPSILONS)
+    )
+
+
+def nonlinear_study(rounds: int, rng: np.random.Generator) -> pd.DataFrame:
+    """Tabulate the driven process's variances and errors, for each filter and round."""
+    plant = random_plant(rng, [2, 2], [6, 6], [(0, 1)], link_norm=0.5, sensor_noise=0.3)
+    states, values = simulate_bent(plant, *_BENDS, _CALIBRATION_ROWS + rounds + 1, rng)
+    (source, target) = block_slices(plant.state_dims)
+    columns = block_slices(plant.sensor_dims)
+    drivers, driven = (
+        _run_filters(process, plant.Q[h, h], plant.R[y, y], values[:, y])
+        for process, h, y in zip(
+            bent_processes(plant, *_BENDS), (source, target), columns, strict=True
+        )
+    )
+    sensors = values[_CALIBRATION_ROWS:, columns[1]]
+    truth = states[_CALIBRATION_ROWS:, target]
+    link = plant.A[target, source]
+    checkpoints = log_spaced_rounds(rounds, _CHECKPOINTS)
+    # The plant is steepest at rest, so rates that suit its linear model there suit every round.
+    at_rest = plant.A[target, target], plant.C[columns[1], target]
+    filtered = driven["linear"].states, drivers["linear"].states
+    rates = stable_rates(ClientProblem(*at_rest, sensors, *filtered, np.arange(rounds) + 1), 0)
+    parts = []
+    for name, own in driven.items():
+        problem = LinearisedProblem(own, sensors, drivers[name].states)
+        exact = propagate_linearised(problem, rates, _PRIOR, checkpoints)
+        drawn = ensemble_linearised(problem, rates, _PRIOR, checkpoints, _MEMBERS, rng)
+        squared_errors = np.sum((own.states - truth)[1:] ** 2, axis=1)
+        believed = np.einsum("tii->t", own.covariances[1:])
+        curves = {
+            "filter": name,
+            "round": checkpoints,
+            "trace_theta": exact.theta_variance.sum(axis=1),
+            "trace_theta_ensemble": drawn.theta_variance.sum(axis=1),
+            "trace_A": exact.A_hat_variance.sum(axis=1),
+            "trace_A_ensemble": drawn.A_hat_variance.sum(axis=1),
+            "error": np.linalg.norm(exact.mean.A_hat - link, axis=(1, 2)),
+            "reference_norm": np.linalg.norm(link),
+            "state_error": np.sqrt(np.cumsum(squared_errors)[checkpoints - 1] / checkpoints),
+            "state_deviation": np.sqrt(np.cumsum(believed)[checkpoints - 1] / checkpoints),
+        }
+        parts.append(pd.DataFrame(curves))
+    return pd.concat(parts, ignore_index=True)
 
 
 def forgetting_study(rounds: int, rng: np.random.Generator) -> pd.DataFrame:
-    """The link by round, as each method estimates it with each forgetting factor."""
+    """Tabulate the link by round, as each method estimates it with each forgetting factor."""
     link = np.where(np.arange(rounds + 1) <= rounds // 2, _LINK, -_LINK)
-    model, values = _changing_plant(link, rng)
-    segment, every = np.zeros(rounds + 1, dtype=np.int64), np.arange(rounds + 1)
+    model, values = _simulate_changing_plant(link, rng)
+    segment = np.zeros(rounds + 1, dtype=np.int64)
+    every = np.arange(rounds + 1)
     states = client_states(model, values, segment)
     problem = client_problem(model, 1, values[:, model.sensors[1]], states, segment)
     history = train(problem, stable_rates(problem, 0), every)
@@ -260,207 +268,111 @@ def forgetting_study(rounds: int, rng: np.random.Generator) -> pd.DataFrame:
     return table[["method", "forgetting", "round", "estimate", "deviation", "truth"]]
 
 
-def _changing_plant(link: Matrix, rng: np.random.Generator) -> tuple[Model, Matrix]:
-    """Two processes of one state: what the clients know of them, and their sensors."""
-    drive, own = rng.standard_normal((len(link), 2)), np.array([[_POLE]])
-    source = linear_recursion(own, drive[:, :1].copy())
-    drive[1:, 1] += link[1:] * source[:-1, 0]
-    states = np.hstack([source, linear_recursion(own, drive[:, 1:].copy())])
-    C, R = (
-        np.kron(np.eye(2), np.full((_FORGETTING_SENSORS, 1), _FORGETTING_SENSORS**-0.5)),
-        np.eye(2 * _FORGETTING_SENSORS),
+def privacy_figure(table: pd.DataFrame) -> Figure:
+    """Draw a `privacy_study`: FedGC's variance and error, and a regression's error, by ε."""
+    figure = new_figure(10, 3.6)
+    spread, error, site = figure.subplots(1, 3, subplot_kw={"xscale": "log", "yscale": "log"})
+    epsilon = table["epsilon"]
+    colour = line_style(0)["color"]
+    at_delta = f"at δ = {level_text(table['delta'].iloc[0])}"
+    for axes, column in ((spread, "trace_cov"), (error, "rms_error")):
+        axes.plot(epsilon, table[column], label="FedGC, propagated", **line_style(0))
+        drawn = table[f"{column}_ensemble"]
+        axes.plot(epsilon, drawn, label="FedGC, ensemble", color=colour, **_ENSEMBLE)
+        axes.set_xlabel(f"total ε {at_delta}, for the whole record")
+    error.plot(epsilon, table["error_without_privacy"], label="FedGC, no privacy", **line_style(1))
+    error.axhline(table["reference_norm"].iloc[0], label="guessing zero", **GUIDE_LINE)
+    site.axhline(table["reference_norm"].iloc[0], **GUIDE_LINE)
+    site.plot(epsilon, table["site_median_error"], **line_style(2))
+    spread.set(title="FedGC: variance that the noise adds", ylabel=r"Tr $\Sigma_A$")
+    error.set(title="FedGC: root mean square error", ylabel=_ERROR, yscale="linear")
+    error.set_ylim(0, 1.1 * error.get_ylim()[1])
+    site.set(
+        title="Regression on a site's rows: median error",
+        xlabel=f"total ε {at_delta}, for one row",
+        ylabel=_ERROR,
     )
-    layout = ("source", "target"), (1, 1), (_FORGETTING_SENSORS, _FORGETTING_SENSORS)
-    model = Model(_POLE * np.eye(2), C, np.eye(2), _SENSOR_NOISE * R, *layout)
-    return model, rng.normal(states @ C.T, np.sqrt(_SENSOR_NOISE))
+    figure.legend(*error.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    return figure
 
 
-def _discounted(terms: Matrix, factor: float) -> Matrix:
-    return np.asarray(lfilter([1.0], [1.0, -factor], terms, axis=0))
+def nonlinear_figure(table: pd.DataFrame) -> Figure:
+    """Draw a `nonlinear_study`: each filter's variances and errors against the round."""
+    figure = new_figure(8, 6)
+    (theta, A_hat), (state, error) = figure.subplots(2, 2, subplot_kw={"xscale": "log"})
+    for number, (name, curves) in enumerate(table.groupby("filter", sort=False)):
+        style = line_style(number)
+        rounds = curves["round"]
+        for axes, column in ((theta, "trace_theta"), (A_hat, "trace_A")):
+            axes.plot(rounds, curves[column], **style)
+            drawn = curves[f"{column}_ensemble"]
+            axes.plot(rounds, drawn, color=style["color"], markevery=3, **_ENSEMBLE)
+        state.plot(rounds, curves["state_error"], **style)
+        error.plot(rounds, curves["error"], label=_FILTER_LABELS[name], **style)
+    error.axhline(table["reference_norm"].iloc[0], label="guessing zero", **GUIDE_LINE)
+    theta.set(title="θ of the driven process", ylabel=r"Tr $\Sigma_\theta$", yscale="log")
+    A_hat.set(title="Â of the link", ylabel=r"Tr $\Sigma_A$", yscale="log")
+    state.set(title="Filtered state against the true one", ylabel="root mean square error so far")
+    error.set(title="Â against the true link", ylabel=_ERROR)
+    for axes in (state, error):
+        axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
+    for axes in figure.axes:
+        axes.set_xlabel("round")
+    ensemble = Line2D([], [], color="black", label="ensemble", **_ENSEMBLE)
+    handles = [*error.get_legend_handles_labels()[0], ensemble]
+    figure.legend(handles=handles, loc="outside lower center", ncols=5)
+    return figure
 
 
-@dataclass(frozen=True)
-class LinearisedProblem:
-    """One client's unbroken record. Round k goes from row k to row k + 1."""
-
-    filtered: Filtered
-    sensors: Matrix  # (rows, d)
-    other_states: Matrix  # (rows, q)
-
-    @property
-    def sizes(self) -> tuple[int, int, int]:
-        """p, d and q."""
-        return self.filtered.states.shape[1], self.sensors.shape[1], self.other_states.shape[1]
-
-    def rounds(self) -> Iterator[tuple[Matrix, ...]]:
-        """u, h, A, J, ν and the covariance of δ."""
-        return zip(
-            self.sensors[:-1],
-            self.other_states[:-1],
-            self.filtered.transitions,
-            self.filtered.observations,
-            self.filtered.innovations,
-            self.filtered.prediction_covariances,
-            strict=True,
-        )
-
-
-def propagate_linearised(
-    problem: LinearisedProblem, rates: Rates, prior: float, checkpoints: Indices
-) -> Moments:
-    """The exact moments of ``x = [vec θ; vec Â]``, which starts with mean 0 and variance `prior`.
-
-    A round is ``x ← F x + G (ν - J δ)``, and δ is drawn afresh in each.
-    """
-    p, d, q = problem.sizes
-    decay = np.repeat(rates.decays, [p * d, p * q])
-    mean, P = np.zeros(len(decay)), prior * np.eye(len(decay))
-    means, variances = [], []
-    for done, (u, h, A, J, innovation, spread) in enumerate(problem.rounds(), start=1):
-        correction = np.hstack([np.kron(u, A), np.zeros((p, p * q))])  # A θ u, as a map of x
-        effect = np.hstack([np.zeros((p, p * d)), np.kron(h, np.eye(p))])  # Â h
-        G = 2 * rates.client * (J @ correction).T
-        per_residual = 2 * (rates.server * effect - rates.coupling * correction).T
-        F = np.diag(decay) - G @ J @ correction + per_residual @ (correction - effect)
-        mean = F @ mean + G @ innovation
-        P = F @ P @ F.T + G @ J @ spread @ (G @ J).T
-        if done in checkpoints:
-            means.append(mean.reshape(d + q, p).T)
-            variances.append(np.diag(P).reshape(d + q, p).sum(axis=1))
-    (theta, A_hat), by_column = np.split(np.array(means), [d], axis=2), np.array(variances)
-    return Moments(Parameters(theta, A_hat), by_column[:, :d], by_column[:, d:])
-
-
-def ensemble_linearised(
-    problem: LinearisedProblem,
-    rates: Rates,
-    prior: float,
-    checkpoints: Indices,
-    members: int,
-    rng: np.random.Generator,
-) -> Moments:
-    """The same moments from `members` trainings, each with its own start and its own δ."""
-    p, d, q = problem.sizes
-    theta, A_hat = (rng.normal(0, np.sqrt(prior), (members, p, size)) for size in (d, q))
-    client_decay, server_decay = rates.decays
-    history = []
-    for done, (u, h, A, J, innovation, spread) in enumerate(problem.rounds(), start=1):
-        delta = rng.multivariate_normal(np.zeros(p), spread, members, method="eigh")
-        correction = theta @ u @ A.T
-        client_residual = innovation - (correction + delta) @ J.T
-        server_residual = correction - A_hat @ h
-        push = 2 * (rates.client * client_residual @ J - rates.coupling * server_residual) @ A
-        theta = client_decay * theta + push[:, :, None] * u
-        A_hat = server_decay * A_hat + 2 * rates.server * server_residual[:, :, None] * h
-        if done in checkpoints:
-            history.append((theta, A_hat))
-    runs = [np.array(part) for part in zip(*history, strict=True)]
-    mean = Parameters(*(part.mean(axis=1) for part in runs))
-    return Moments(mean, *(part.var(axis=1, ddof=1).sum(axis=1) for part in runs))
-
-
-_BENDS = (0.8, 0.3)  # of the dynamics, and of the sensors
-# The Gaussian process's time grows with their cube.
-_CALIBRATION_ROWS = 300
-_PRIOR = 1e-4  # Only an illustration's choice: both ways of propagating start from it.
-# The ensemble's variances are then good to about 7%.
-_MEMBERS = 400
-_CHECKPOINTS = 60
-
-
-def nonlinear_study(rounds: int, rng: np.random.Generator) -> pd.DataFrame:
-    """For each filter and round: the driven process's traces, both ways, and its errors."""
-    plant = random_plant(rng, [2, 2], [6, 6], [(0, 1)], link_norm=0.5, sensor_noise=0.3)
-    states, values = simulate_bent(plant, *_BENDS, _CALIBRATION_ROWS + rounds + 1, rng)
-    (source, target), columns = block_slices(plant.state_dims), block_slices(plant.sensor_dims)
-    drivers, driven = (
-        _filters(process, plant.Q[h, h], plant.R[y, y], values[:, y])
-        for process, h, y in zip(
-            bent_processes(plant, *_BENDS), (source, target), columns, strict=True
-        )
+def forgetting_figure(table: pd.DataFrame) -> Figure:
+    """Draw a `forgetting_study`: each method's estimate of the link against the round."""
+    figure = new_figure(9, 3.8)
+    server, states = figure.subplots(1, 2, sharey=True)
+    gradient = table[table["method"] == "gradient"]
+    for axes, method in ((server, "server"), (states, "states")):
+        axes.plot(gradient["round"], gradient["truth"], label="true link", **GUIDE_LINE)
+        fits = table[table["method"] == method].groupby("forgetting", sort=False)
+        for number, (factor, fit) in enumerate(fits):
+            label = "no forgetting" if factor == 1 else f"memory of {1 / (1 - factor):.0f} rounds"
+            style = line_style(number)
+            margin = 1.96 * fit["deviation"]
+            axes.plot(fit["round"], fit["estimate"], label=label, **style)
+            band = fit["estimate"] - margin, fit["estimate"] + margin
+            axes.fill_between(fit["round"], *band, color=style["color"], alpha=0.2, lw=0)
+        axes.set_xlabel("round")
+    server.plot(
+        gradient["round"],
+        gradient["estimate"],
+        label="FedGC's gradient steps",
+        color="black",
+        lw=0.4,
+        zorder=1.5,
     )
-    sensors, truth = values[_CALIBRATION_ROWS:, columns[1]], states[_CALIBRATION_ROWS:, target]
-    link, checkpoints = plant.A[target, source], log_spaced_rounds(rounds, _CHECKPOINTS)
-    # The plant is steepest at rest, so rates that suit its linear model there suit every round.
-    at_rest = plant.A[target, target], plant.C[columns[1], target]
-    filtered = driven["linear"].states, drivers["linear"].states
-    rates = stable_rates(ClientProblem(*at_rest, sensors, *filtered, np.arange(rounds) + 1), 0)
-    parts = []
-    for name, own in driven.items():
-        problem = LinearisedProblem(own, sensors, drivers[name].states)
-        exact = propagate_linearised(problem, rates, _PRIOR, checkpoints)
-        drawn = ensemble_linearised(problem, rates, _PRIOR, checkpoints, _MEMBERS, rng)
-        squared_errors = np.sum((own.states - truth)[1:] ** 2, axis=1)
-        believed = np.einsum("tii->t", own.covariances[1:])
-        curves = {
-            "filter": name,
-            "round": checkpoints,
-            "trace_theta": exact.theta_variance.sum(axis=1),
-            "trace_theta_ensemble": drawn.theta_variance.sum(axis=1),
-            "trace_A": exact.A_hat_variance.sum(axis=1),
-            "trace_A_ensemble": drawn.A_hat_variance.sum(axis=1),
-            "error": np.linalg.norm(exact.mean.A_hat - link, axis=(1, 2)),
-            "reference_norm": np.linalg.norm(link),
-            "state_error": np.sqrt(np.cumsum(squared_errors)[checkpoints - 1] / checkpoints),
-            "state_deviation": np.sqrt(np.cumsum(believed)[checkpoints - 1] / checkpoints),
-        }
-        parts.append(pd.DataFrame(curves))
-    return pd.concat(parts, ignore_index=True)
+    server.set(title="FedGC's server loss", ylabel="link, source → target")
+    states.set_title("Regression on the Kalman states, with 95% bands")
+    figure.legend(*server.get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    return figure
 
 
-def _filters(process: BentProcess, Q: Matrix, R: Matrix, values: Matrix) -> dict[str, Filtered]:
-    """One client's three filters. The Gaussian process learns f and Q from the first rows."""
-    calibration, sensors = np.split(values, [_CALIBRATION_ROWS])
-    implied = [implied_state(process.observation, sample, len(Q)) for sample in calibration]
-    learnt = GaussianTransition.fit(np.array(implied))
-    straight = BentProcess(process.A, process.C, 0, 0)
-    return {
-        "linear": extended_filter(straight.transition, straight.observation, Q, R, sensors),
-        "extended": extended_filter(process.transition, process.observation, Q, R, sensors),
-        "gaussian_process": extended_filter(
-            learnt.transition, process.observation, learnt.Q, R, sensors, learnt.covariance
-        ),
-    }
-
-
-# Far past any real privacy, to show how little noise it takes to spoil the estimates.
-_EPSILONS = (1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8)
-# The ensemble's variances are then good to about 10%.
-_PRIVACY_MEMBERS = 200
-_SENSORS, _STATES = 8, 2
-
-
-def privacy_study(rounds: int, rng: np.random.Generator) -> pd.DataFrame:
-    """For each ε, the error in the one link of two processes: FedGC's, and that of site rows."""
-    plant = random_plant(rng, [_STATES] * 2, [_SENSORS] * 2, [(0, 1)], link_norm=0.5)
-    values = simulate(plant, rounds + 1, rng)
-    values = (values - values.mean(axis=0)) / values.std(axis=0)
-    settings = IdentificationSettings(method="local", order=_STATES)
-    model = identify([values], {"source": _SENSORS, "target": _SENSORS}, settings).model
-    segment, reference = np.zeros(len(values), dtype=np.int64), reference_row(model, 1)
-    states = client_states(model, values, segment)
-    problem = client_problem(model, 1, values[:, model.sensors[1]], states, segment)
-    plain = train(problem, stable_rates(problem, 0), np.array([rounds])).A_hat[0]
-    noise: Noise = rng.standard_normal
-    return pd.DataFrame(
-        {
-            "epsilon": budget.epsilon,
-            "delta": budget.delta,
-            **_fedgc_errors(problem, reference, budget, noise),
-            "error_without_privacy": np.linalg.norm(plain - reference),
-            "site_median_error": np.median(
-                [_site_error(model, values, budget, noise) for _ in range(_PRIVACY_MEMBERS)]
-            ),
-            "reference_norm": np.linalg.norm(reference),
-        }
-        for budget in map(PrivacyBudget, _EPSILONS)
-    )
+EXTENSION_STUDIES = {
+    "privacy": privacy_study,
+    "nonlinear": nonlinear_study,
+    "forgetting": forgetting_study,
+}
+EXTENSION_FIGURES = {
+    "privacy": privacy_figure,
+    "nonlinear": nonlinear_figure,
+    "forgetting": forgetting_figure,
+}
 
 
 def _fedgc_errors(
     problem: ClientProblem, reference: Matrix, budget: PrivacyBudget, noise: Noise
 ) -> dict[str, float]:
-    """The recursion beside an ensemble, both given one release of the source's states."""
+    """Return FedGC's variance and error under privacy, from the recursion and an ensemble.
+
+    Both are given the same release of the source's states.
+    """
     last = np.array([len(problem.rounds)])
     channels = fedgc_channels(budget, _SENSORS, _STATES, len(problem.rounds))
     problem = replace(problem, other_states=channels.states.send(problem.other_states, noise))
@@ -478,13 +390,168 @@ def _fedgc_errors(
 
 
 def _site_error(model: Model, values: Matrix, budget: PrivacyBudget, noise: Noise) -> float:
-    """The error of a regression on released states, with the noise taken off its Gram matrix."""
+    """Return the error of a regression on released states.
+
+    The variance of the privacy noise is subtracted from the regression's Gram matrix.
+    """
     implied = values @ model.C
     scale = implied.std(axis=0)
     releases = [release_rows((implied / scale)[:, own], budget, noise) for own in model.states]
     rows = np.hstack([release.rows for release in releases]) * scale
     added = np.repeat([release.noise_variance for release in releases], model.state_dims) * scale**2
-    past, present = rows[:-1], rows[1:]
+    past = rows[:-1]
+    present = rows[1:]
     A = np.linalg.solve(past.T @ past - len(past) * np.diag(added), past.T @ present).T
     source, target = model.states
     return float(np.linalg.norm((A - model.A)[target, source]))
+
+
+def bent_processes(
+    plant: LinearPlant, dynamics_bend: float, sensor_bend: float
+) -> list[BentProcess]:
+    """Return each process of a linear plant with saturation added, and without its links."""
+    blocks = zip(block_slices(plant.state_dims), block_slices(plant.sensor_dims), strict=True)
+    return [
+        BentProcess(plant.A[h, h], plant.C[y, h], dynamics_bend, sensor_bend) for h, y in blocks
+    ]
+
+
+def simulate_bent(
+    plant: LinearPlant,
+    dynamics_bend: float,
+    sensor_bend: float,
+    rows: int,
+    rng: np.random.Generator,
+) -> tuple[Matrix, Matrix]:
+    """Simulate a plant with saturation from rest. The links between its processes stay linear.
+
+    Returns the states, of shape (rows, states), and the readings, of shape (rows, sensors).
+    """
+    own = block_diag(*(plant.A[h, h] for h in block_slices(plant.state_dims)))
+    states = rng.standard_normal((rows, len(own))) @ np.linalg.cholesky(plant.Q).T
+    for t in range(1, rows):
+        states[t] += own @ _bend(states[t - 1], dynamics_bend)[0] + (plant.A - own) @ states[t - 1]
+    noise = rng.standard_normal((rows, len(plant.C))) * np.sqrt(np.diag(plant.R))
+    return states, _bend(states @ plant.C.T, sensor_bend)[0] + noise
+
+
+def _bend(x: Matrix, share: float) -> tuple[Matrix, Matrix]:
+    """Return ``(1 - share) x + share tanh x`` and its derivative."""
+    saturated = np.tanh(x)
+    return (1 - share) * x + share * saturated, 1 - share * saturated**2
+
+
+def _run_filters(process: BentProcess, Q: Matrix, R: Matrix, values: Matrix) -> dict[str, Filtered]:
+    """Run one client's three filters. The Gaussian process learns f and Q from the first rows."""
+    calibration, sensors = np.split(values, [_CALIBRATION_ROWS])
+    implied = [implied_state(process.observation, sample, len(Q)) for sample in calibration]
+    learnt = GaussianTransition.fit(np.array(implied))
+    straight = BentProcess(process.A, process.C, 0, 0)
+    return {
+        "linear": extended_filter(straight.transition, straight.observation, Q, R, sensors),
+        "extended": extended_filter(process.transition, process.observation, Q, R, sensors),
+        "gaussian_process": extended_filter(
+            learnt.transition, process.observation, learnt.Q, R, sensors, learnt.covariance
+        ),
+    }
+
+
+def propagate_linearised(
+    problem: LinearisedProblem, rates: Rates, prior: float, checkpoints: Indices
+) -> Moments:
+    """Propagate the exact mean and variance of ``x = [vec θ; vec Â]`` to each checkpoint.
+
+    The parameters start with mean 0 and variance `prior`. A round is ``x ← F x + G (ν - J δ)``, and
+    δ is drawn afresh in each.
+    """
+    p, d, q = problem.sizes
+    decay = np.repeat(rates.decays, [p * d, p * q])
+    mean = np.zeros(len(decay))
+    P = prior * np.eye(len(decay))
+    means = []
+    variances = []
+    for done, (u, h, A, J, innovation, covariance) in enumerate(problem.rounds(), start=1):
+        correction = np.hstack([np.kron(u, A), np.zeros((p, p * q))])  # A θ u, as a map of x
+        effect = np.hstack([np.zeros((p, p * d)), np.kron(h, np.eye(p))])  # Â h
+        G = 2 * rates.client * (J @ correction).T
+        per_residual = 2 * (rates.server * effect - rates.coupling * correction).T
+        F = np.diag(decay) - G @ J @ correction + per_residual @ (correction - effect)
+        mean = F @ mean + G @ innovation
+        P = F @ P @ F.T + G @ J @ covariance @ (G @ J).T
+        if done in checkpoints:
+            means.append(mean.reshape(d + q, p).T)
+            variances.append(np.diag(P).reshape(d + q, p).sum(axis=1))
+    (theta, A_hat) = np.split(np.array(means), [d], axis=2)
+    by_column = np.array(variances)
+    return Moments(Parameters(theta, A_hat), by_column[:, :d], by_column[:, d:])
+
+
+def ensemble_linearised(
+    problem: LinearisedProblem,
+    rates: Rates,
+    prior: float,
+    checkpoints: Indices,
+    members: int,
+    rng: np.random.Generator,
+) -> Moments:
+    """Estimate the moments of `propagate_linearised` from `members` trainings.
+
+    Each training has its own start and its own δ.
+    """
+    p, d, q = problem.sizes
+    theta, A_hat = (rng.normal(0, np.sqrt(prior), (members, p, size)) for size in (d, q))
+    client_decay, server_decay = rates.decays
+    history = []
+    for done, (u, h, A, J, innovation, covariance) in enumerate(problem.rounds(), start=1):
+        delta = rng.multivariate_normal(np.zeros(p), covariance, members, method="eigh")
+        correction = theta @ u @ A.T
+        client_residual = innovation - (correction + delta) @ J.T
+        server_residual = correction - A_hat @ h
+        step = 2 * (rates.client * client_residual @ J - rates.coupling * server_residual) @ A
+        theta = client_decay * theta + step[:, :, None] * u
+        A_hat = server_decay * A_hat + 2 * rates.server * server_residual[:, :, None] * h
+        if done in checkpoints:
+            history.append((theta, A_hat))
+    runs = [np.array(part) for part in zip(*history, strict=True)]
+    mean = Parameters(*(part.mean(axis=1) for part in runs))
+    return Moments(mean, *(part.var(axis=1, ddof=1).sum(axis=1) for part in runs))
+
+
+def discounted_fit(targets: Matrix, regressors: Matrix, forgetting: float) -> DiscountedFit:
+    """Fit exponentially weighted least squares after each row.
+
+    The fit after row t minimises ``Σ_k forgetting^(t-k) ‖targets[k] - B regressors[k]‖²``. The
+    variances are sandwich estimates with the same weights. They assume uncorrelated residuals, and
+    do not count the lag behind a coefficient that moves.
+    """
+    if not 0 < forgetting <= 1:
+        raise ValueError("The forgetting factor must be above 0 and at most 1.")
+    outer = np.einsum("ti,tj->tij", regressors, regressors)
+    products = np.einsum("ta,ti->tai", targets, regressors)
+    inverse = np.linalg.inv(_discounted_sums(outer, forgetting) + _RIDGE * np.eye(outer.shape[1]))
+    coefficients = _discounted_sums(products, forgetting) @ inverse
+    residuals = targets - np.einsum("tai,ti->ta", coefficients, regressors)
+    scores = _discounted_sums(np.einsum("ta,tij->taij", residuals**2, outer), forgetting**2)
+    return DiscountedFit(coefficients, np.einsum("tij,tajk,tki->tai", inverse, scores, inverse))
+
+
+def _discounted_sums(terms: Matrix, factor: float) -> Matrix:
+    """Return the running sums along the first axis, in which each step discounts by `factor`."""
+    return np.asarray(lfilter([1.0], [1.0, -factor], terms, axis=0))
+
+
+def _simulate_changing_plant(link: Matrix, rng: np.random.Generator) -> tuple[Model, Matrix]:
+    """Simulate two processes of one state each, whose link has a value for each row.
+
+    Returns the model that the clients know, which lacks the link, and the readings.
+    """
+    drive = rng.standard_normal((len(link), 2))
+    own = np.array([[_POLE]])
+    source = linear_recursion(own, drive[:, :1].copy())
+    drive[1:, 1] += link[1:] * source[:-1, 0]
+    states = np.hstack([source, linear_recursion(own, drive[:, 1:].copy())])
+    C = np.kron(np.eye(2), np.full((_FORGETTING_SENSORS, 1), _FORGETTING_SENSORS**-0.5))
+    R = _SENSOR_NOISE * np.eye(2 * _FORGETTING_SENSORS)
+    layout = ("source", "target"), (1, 1), (_FORGETTING_SENSORS, _FORGETTING_SENSORS)
+    model = Model(_POLE * np.eye(2), C, np.eye(2), R, *layout)
+    return model, rng.normal(states @ C.T, np.sqrt(_SENSOR_NOISE))

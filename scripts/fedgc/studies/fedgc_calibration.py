@@ -1,15 +1,21 @@
-"""A Wald test of each block of Â against FedGC's own covariance.
+"""Calibrate FedGC and the consistent step on simulated plants with process noise.
 
-The consistent step and FedGC on random plants, identified from their rows as any record is.
+Each plant's model is identified from its record, as a user's would be. Two methods then estimate
+each off-diagonal block of the transition matrix A, and test it against zero by a Wald test:
 
-The calibration's pairs as rates, and as a section of Markdown.
+- FedGC, with the covariance that its own recursion propagates. The paper's data noise Σ_y can be
+  read as the sensors' noise or as their whole variance, and both readings are tested.
+- The consistent step, an errors-in-variables estimator that comes with a confidence region.
 
-FedGC on a simulated plant whose local models are known.
+The measures are the rate of false links, the power, the relative error of a block, and the coverage
+of the region. The plants run through the harness in `calibration`. docs/convergence.md explains the
+methods and gives the results.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +25,7 @@ from fedgc.core.arrays import Matrix, block_slices
 from fedgc.federated.covariance import Variances, propagate
 from fedgc.federated.estimates import (
     CONFIDENCE,
+    InstantStates,
     fit_row,
     instant_states,
     unbiased_blocks,
@@ -29,126 +36,27 @@ from fedgc.federated.kalman import client_states
 from fedgc.federated.simulate import random_plant
 from fedgc.federated.state_space import Model
 from fedgc.federated.train import ClientProblem, Rates, client_problem, stable_rates, train
+from fedgc.studies.calibration import (
+    SIGNIFICANCE,
+    Method,
+    Outcome,
+    markdown_table,
+    run_methods,
+    seeded_generator,
+    seeded_generators,
+)
 from fedgc.studies.plants import Case, Network, random_network, record_of
 
-
-def link_p_values(
-    problem: ClientProblem, rates: Rates, A_hat: Matrix, blocks: Sequence[slice], data_noise: float
-) -> list[float]:
-    """For each block of columns of the last Â, the χ² tail of its distance from zero.
-
-    The training starts from zero, so the priors add nothing. The fast form gives the covariance
-    within each row of UᵀÂ and not between rows, which leaves the statistic's mean as it is.
-    """
-    last = np.array([len(problem.rounds)])
-    covariances = propagate(problem, rates, Variances(data_noise, 0.0, 0.0), last).row_covariances
-    assert covariances is not None
-    rows = np.linalg.svd(problem.A).U.T @ A_hat
-    p_values = []
-    for own in blocks:
-        whitened = np.linalg.solve(covariances[:, own, own], rows[:, own, None])[..., 0]
-        p_values.append(float(chdtrc(whitened.size, np.sum(rows[:, own] * whitened))))
-    return p_values
-
-
 CONSISTENT = "consistent step"
-FEDGC_NOISE, FEDGC_VARIANCE = "FedGC, Σ_y = sensor noise", "FedGC, Σ_y = 1"
-MANY_SENSORS, FEW_SENSORS = "4-30", "3-5"
+FEDGC_NOISE = "FedGC, Σ_y = sensor noise"
+FEDGC_VARIANCE = "FedGC, Σ_y = 1"
+# The two families of plants, by the number of sensors in a process.
+MANY_SENSORS = "4-30"
+FEW_SENSORS = "3-5"
 _TOPOLOGIES = ("chain", "fork", "loop")
 # At constant rates FedGC forgets, so more rows would only make its recursion take longer.
 _MOST_ROWS_FOR_FEDGC = 5000
-
-# One method's block of A, its p-value against zero or NaN, and its covariance if that is a region.
-Finding = tuple[str, int, int, Matrix, float, Matrix | None]
-
-
-def measure_plant(
-    seed: int, draw: int, noise: float, rows: int, sensors: str = MANY_SENSORS
-) -> Iterator[dict[str, Any]]:
-    """A row for each method and ordered pair. A plant with a wrong state count stays in."""
-    rng = np.random.default_rng([seed, draw])
-    network = random_network(Case(_TOPOLOGIES[draw % len(_TOPOLOGIES)], noise), rng)
-    if sensors == FEW_SENSORS:
-        network = _with_few_sensors(network, rng)
-    plant, values = network.plant, np.hstack(record_of(network, rows, rng))
-    scale = values.std(axis=0)
-    values = (values - values.mean(axis=0)) / scale
-    sensor_dims = {str(m): size for m, size in enumerate(plant.sensor_dims)}
-    model = identify([values], sensor_dims, IdentificationSettings()).model
-    sent = instant_states(model, values)
-    change = sent.readout / scale @ plant.C
-    rounds, last = np.arange(1, rows), np.array([rows - 1])
-
-    with_fedgc = rows <= _MOST_ROWS_FOR_FEDGC and sensors == MANY_SENSORS
-    findings = list(_fedgc_findings(model, values)) if with_fedgc else []
-    for target, own in enumerate(model.states):
-        (fit,) = fit_row(sent.states[:, own], sent, model.states, rounds, last)
-        unbiased = unbiased_blocks(fit, model.states, sent.identified, target)
-        for source, covariance in enumerate(fit.covariances):
-            block = fit.A[:, model.states[source]]
-            region = covariance if fit.resolved and unbiased[source] else None
-            p_value = np.nan if region is None else wald_p_value(block, region)
-            if source != target:
-                findings.append((CONSISTENT, source, target, block, p_value, region))
-    for finding in findings:
-        yield {
-            "sensor_noise": noise,
-            "sensors": sensors,
-            "rows": rows,
-            "plant": draw,
-            "states_right": model.state_dims == plant.state_dims,
-            **_scored(finding, network, model, change),
-        }
-
-
-def _with_few_sensors(network: Network, rng: np.random.Generator) -> Network:
-    """The same links, between processes of 1 or 2 states and 3 to 5 sensors."""
-    count = len(network.plant.state_dims)
-    states, sensors = rng.integers(1, 3, count).tolist(), rng.integers(3, 6, count).tolist()
-    plant = random_plant(rng, states, sensors, network.links, sensor_noise=network.case.noise)
-    return replace(network, plant=plant)
-
-
-def _fedgc_findings(model: Model, values: Matrix) -> Iterator[Finding]:
-    """At the pipeline's default rates and ridge, with two readings of the paper's Σ_y."""
-    segment = np.zeros(len(values), np.int64)
-    states = client_states(model, values, segment)
-    for target, sensors in enumerate(model.sensors):
-        problem = client_problem(model, target, values[:, sensors], states, segment)
-        rates = stable_rates(problem, 1.0)
-        A_hat = train(problem, rates, np.array([len(problem.rounds)])).A_hat[-1]
-        sources = [m for m in range(len(model.processes)) if m != target]
-        blocks = block_slices(model.state_dims[m] for m in sources)
-        noises = {FEDGC_NOISE: np.diag(model.R)[sensors].mean(), FEDGC_VARIANCE: 1.0}
-        for method, noise in noises.items():
-            p_values = link_p_values(problem, rates, A_hat, blocks, noise)
-            for source, own, p_value in zip(sources, blocks, p_values, strict=True):
-                yield method, source, target, A_hat[:, own], p_value, None
-
-
-def _scored(finding: Finding, network: Network, model: Model, change: Matrix) -> dict[str, Any]:
-    """`change` takes the true states to the identified ones. Errors are in the true basis."""
-    method, source, target, block, p_value, covariance = finding
-    true_states = block_slices(network.plant.state_dims)
-    truth = network.plant.A[true_states[target], true_states[source]]
-    left, right = (change[model.states[m], true_states[m]] for m in (target, source))
-    error = np.linalg.norm(np.linalg.pinv(left) @ block @ right - truth)
-    miss = block - left @ truth @ np.linalg.pinv(right)
-    is_link = (source, target) in network.links
-    return {
-        "method": method,
-        "source": source,
-        "target": target,
-        "link": is_link,
-        "p_value": p_value,
-        "relative_error": error / np.linalg.norm(truth) if is_link else np.nan,
-        "covered": (
-            np.nan if covariance is None else float(wald_p_value(miss, covariance) > 1 - CONFIDENCE)
-        ),
-    }
-
-
-_LEVEL = 0.05
+_PLANT_COLUMNS = ["sensor_noise", "sensors", "rows", "plant", "states_right"]
 _HEADINGS = {
     "tested": "Tested",
     "false_links": "False links",
@@ -160,17 +68,77 @@ _HEADINGS = {
 }
 
 
+@dataclass(frozen=True)
+class _IdentifiedPlant:
+    """A simulated plant, its record, and the model that was identified from that record.
+
+    Attributes
+    ----------
+    labels : the values of `_PLANT_COLUMNS`
+    values : the standardised record, of shape (rows, sensors)
+    sent : the states that the processes send for the consistent step
+    change_of_basis : takes the true states to the identified ones
+    """
+
+    labels: dict[str, Any]
+    network: Network
+    values: Matrix
+    model: Model
+    sent: InstantStates
+    change_of_basis: Matrix
+
+
+class _BlockEstimate(NamedTuple):
+    """An estimate of a block of A, with its p-value against zero, which is NaN if untested.
+
+    `covariance` is None unless the method offers it as a confidence region.
+    """
+
+    source: int
+    target: int
+    block: Matrix
+    p_value: float
+    covariance: Matrix | None = None
+
+
+def measure_plants(seed: int, count: int, noise: float, rows: int) -> pd.DataFrame:
+    """Score the methods on `count` plants with many sensors, and on their twins with few.
+
+    Returns a row for each plant, method and ordered pair of processes.
+    """
+
+    def plants() -> Iterator[_IdentifiedPlant]:
+        for draw, rng in enumerate(seeded_generators(seed, count, f"plants of {rows} rows")):
+            for sensors in (MANY_SENSORS, FEW_SENSORS):
+                # The twins start from the same random stream, which gives them the same links.
+                yield _draw_plant(draw, deepcopy(rng), noise, rows, sensors)
+
+    table = run_methods(plants(), _METHODS).table()
+    return table.reindex(
+        columns=[*_PLANT_COLUMNS, *table.columns.difference(_PLANT_COLUMNS, sort=False)]
+    )
+
+
+def measure_plant(
+    seed: int, draw: int, noise: float, rows: int, sensors: str = MANY_SENSORS
+) -> list[Outcome]:
+    """Return the rows that `measure_plants` has for plant number `draw` alone."""
+    plant = _draw_plant(draw, seeded_generator(seed, draw), noise, rows, sensors)
+    return run_methods([plant], _METHODS).rows()
+
+
 def summary_table(pairs: pd.DataFrame) -> pd.DataFrame:
-    """A row for each method and family, from the rows of `measure_plant`."""
+    """Pool the rows of `measure_plants` into rates, for each method and family of plants."""
 
     def rates(case: pd.DataFrame) -> dict[str, float]:
-        links, absent = case[case["link"]], case[~case["link"]]
+        links = case[case["link"]]
+        absent = case[~case["link"]]
         return {
             "plants": case["plant"].nunique(),
             "links": len(links),
             "absent": len(absent),
-            "false_links": (absent["p_value"].dropna() < _LEVEL).mean(),
-            "power": (links["p_value"].dropna() < _LEVEL).mean(),
+            "false_links": (absent["p_value"].dropna() < SIGNIFICANCE).mean(),
+            "power": (links["p_value"].dropna() < SIGNIFICANCE).mean(),
             "median_error": links["relative_error"].median(),
             "coverage_links": links["covered"].mean(),
             "coverage_absent": absent["covered"].mean(),
@@ -186,23 +154,52 @@ def summary_table(pairs: pd.DataFrame) -> pd.DataFrame:
 
 
 def summary_markdown(table: pd.DataFrame) -> str:
+    """Lay out a `summary_table` as a section of Markdown."""
     headings = ["Method", "Rows", "Sensor noise", "Sensors", *_HEADINGS.values()]
-    lines = [headings, ["---"] * len(headings)]
+    rows = []
     for row in table.to_dict("records"):
         shares = ["" if np.isnan(row[key]) else f"{row[key]:.1%}" for key in _HEADINGS]
         family = [f"{row['rows']:,}", f"{row['sensor_noise']:g}", row["sensors"]]
-        lines.append([row["method"], *family, *shares])
-    return (
+        rows.append([row["method"], *family, *shares])
+    introduction = (
         "## FedGC and the consistent step\n\n"
         f"On {table['plants'].max()} simulated plants with process noise, identified from their "
         "rows. Tested are the pairs that got a p-value. Of those, false links and power are the "
-        f"absent and the true links with p < {_LEVEL}, and coverage is that of the 95% region. The "
-        "error is relative to the true block, over all links.\n\n"
-    ) + "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+        f"absent and the true links with p < {SIGNIFICANCE}, and coverage is that of the 95% "
+        "region. The error is relative to the true block, over all links.\n\n"
+    )
+    return introduction + markdown_table(headings, rows) + "\n"
+
+
+def link_p_values(
+    problem: ClientProblem, rates: Rates, A_hat: Matrix, blocks: Sequence[slice], data_noise: float
+) -> list[float]:
+    """Test each block of columns of the last Â against zero, by a Wald test with FedGC's
+    covariance.
+
+    The training starts from zero, so the priors add nothing. The fast form of the recursion gives
+    the covariance within each row of UᵀÂ, where U holds the left singular vectors of the client's
+    own A. It gives none between rows, which leaves the mean of the statistic as it is.
+    """
+    last = np.array([len(problem.rounds)])
+    moments = propagate(problem, rates, Variances(data_noise, 0.0, 0.0), last)
+    covariances = moments.row_covariances
+    assert covariances is not None
+    rows = np.linalg.svd(problem.A).U.T @ A_hat
+    p_values = []
+    for own in blocks:
+        whitened = np.linalg.solve(covariances[:, own, own], rows[:, own, None])[..., 0]
+        statistic = np.sum(rows[:, own] * whitened)
+        p_values.append(float(chdtrc(whitened.size, statistic)))
+    return p_values
 
 
 def fedgc_transition(network: Network, sensors: list[Matrix]) -> tuple[Matrix, list[Matrix]]:
-    """FedGC as the paper has it: each client is given its true A, C, Q and R."""
+    """Estimate A by FedGC as in the paper, where each client is given its true A, C, Q and R.
+
+    Returns the estimate, whose diagonal blocks are zero, and each process's change of basis, which
+    is the identity. The calibration of links uses it as a rival on long records.
+    """
     plant = network.plant
     names = tuple(map(str, range(len(sensors))))
     model = Model(plant.A, plant.C, plant.Q, plant.R, names, plant.state_dims, plant.sensor_dims)
@@ -215,3 +212,108 @@ def fedgc_transition(network: Network, sensors: list[Matrix]) -> tuple[Matrix, l
         others = np.delete(np.arange(len(A)), own)
         A[own, others] = train(problem, stable_rates(problem, 0.0), last).A_hat[-1]
     return A, [np.eye(size) for size in plant.state_dims]
+
+
+def _draw_plant(
+    draw: int, rng: np.random.Generator, noise: float, rows: int, sensors: str
+) -> _IdentifiedPlant:
+    """Simulate a plant and identify it. It is kept even if the number of states comes out wrong."""
+    topology = _TOPOLOGIES[draw % len(_TOPOLOGIES)]
+    network = random_network(Case(topology, noise), rng)
+    if sensors == FEW_SENSORS:
+        network = _with_few_sensors(network, rng)
+    values = np.hstack(record_of(network, rows, rng))
+    scale = values.std(axis=0)
+    values = (values - values.mean(axis=0)) / scale
+    sensor_dims = {str(m): size for m, size in enumerate(network.plant.sensor_dims)}
+    model = identify([values], sensor_dims, IdentificationSettings()).model
+    sent = instant_states(model, values)
+    labels = {
+        "sensor_noise": noise,
+        "sensors": sensors,
+        "rows": rows,
+        "plant": draw,
+        "states_right": model.state_dims == network.plant.state_dims,
+    }
+    change_of_basis = sent.readout / scale @ network.plant.C
+    return _IdentifiedPlant(labels, network, values, model, sent, change_of_basis)
+
+
+def _with_few_sensors(network: Network, rng: np.random.Generator) -> Network:
+    """Redraw a plant with the same links, between processes of 1 or 2 states and 3 to 5 sensors."""
+    count = len(network.plant.state_dims)
+    states = rng.integers(1, 3, count).tolist()
+    sensors = rng.integers(3, 6, count).tolist()
+    plant = random_plant(rng, states, sensors, network.links, sensor_noise=network.case.noise)
+    return replace(network, plant=plant)
+
+
+def _suits_fedgc(plant: _IdentifiedPlant) -> bool:
+    return len(plant.values) <= _MOST_ROWS_FOR_FEDGC and plant.labels["sensors"] == MANY_SENSORS
+
+
+def _score_fedgc(plant: _IdentifiedPlant) -> Iterator[Outcome]:
+    """Train FedGC at the default rates and ridge, and test it under both readings of Σ_y."""
+    model = plant.model
+    segment = np.zeros(len(plant.values), np.int64)
+    states = client_states(model, plant.values, segment)
+    for target, sensors in enumerate(model.sensors):
+        problem = client_problem(model, target, plant.values[:, sensors], states, segment)
+        rates = stable_rates(problem, 1.0)
+        A_hat = train(problem, rates, np.array([len(problem.rounds)])).A_hat[-1]
+        sources = [m for m in range(len(model.processes)) if m != target]
+        blocks = block_slices(model.state_dims[m] for m in sources)
+        noises = {FEDGC_NOISE: np.diag(model.R)[sensors].mean(), FEDGC_VARIANCE: 1.0}
+        for method, noise in noises.items():
+            p_values = link_p_values(problem, rates, A_hat, blocks, noise)
+            for source, own, p_value in zip(sources, blocks, p_values, strict=True):
+                estimate = _BlockEstimate(source, target, A_hat[:, own], p_value)
+                yield {"method": method, **_score_block(plant, estimate)}
+
+
+def _score_consistent_step(plant: _IdentifiedPlant) -> Iterator[Outcome]:
+    """Fit each target's row of A. Only a block that is resolved and unbiased is tested."""
+    model = plant.model
+    sent = plant.sent
+    rounds = np.arange(1, len(plant.values))
+    last = np.array([len(rounds)])
+    for target, own in enumerate(model.states):
+        (fit,) = fit_row(sent.states[:, own], sent, model.states, rounds, last)
+        unbiased = unbiased_blocks(fit, model.states, sent.identified, target)
+        for source, covariance in enumerate(fit.covariances):
+            if source == target:
+                continue
+            block = fit.A[:, model.states[source]]
+            region = covariance if fit.resolved and unbiased[source] else None
+            p_value = np.nan if region is None else wald_p_value(block, region)
+            yield _score_block(plant, _BlockEstimate(source, target, block, p_value, region))
+
+
+def _score_block(plant: _IdentifiedPlant, estimate: _BlockEstimate) -> Outcome:
+    """Compare a block with the truth. Its error is in the true basis, its region in the model's."""
+    source, target, block, p_value, covariance = estimate
+    true_states = block_slices(plant.network.plant.state_dims)
+    truth = plant.network.plant.A[true_states[target], true_states[source]]
+    left = plant.change_of_basis[plant.model.states[target], true_states[target]]
+    right = plant.change_of_basis[plant.model.states[source], true_states[source]]
+    error = np.linalg.norm(np.linalg.pinv(left) @ block @ right - truth)
+    covered = np.nan
+    if covariance is not None:
+        miss = block - left @ truth @ np.linalg.pinv(right)
+        covered = float(wald_p_value(miss, covariance) > 1 - CONFIDENCE)
+    is_link = (source, target) in plant.network.links
+    return {
+        **plant.labels,
+        "source": source,
+        "target": target,
+        "link": is_link,
+        "p_value": p_value,
+        "relative_error": error / np.linalg.norm(truth) if is_link else np.nan,
+        "covered": covered,
+    }
+
+
+_METHODS = [
+    Method("FedGC", _score_fedgc, accepts=_suits_fedgc),
+    Method(CONSISTENT, _score_consistent_step),
+]

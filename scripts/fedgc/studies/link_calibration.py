@@ -1,25 +1,25 @@
-"""Each method's p-value for every ordered pair, and its estimate of A.
+"""Calibrate the test for links: measure its error rates on plants whose links are known.
 
-Turning p-values and the known links into the rates that the calibration reports.
+The method under test is the *direct estimator*, which is `fedgc.fit` with its default settings. Two
+peers, which pool every sensor at one site, run beside it: a block Wald test of Granger causality in
+statsmodels' vector autoregression (VAR), and tigramite's PCMCI.
 
-What the estimator should find in a simulated plant, worked out from its matrices alone.
+Each `measure_*` function runs one kind of plant through the harness in `calibration`:
 
-False links, power, coverage and accuracy on random plants whose links are known.
+- `measure_family`: simulated plants with control loops, tanks or a historian's compression.
+- `measure_case`: simulated factor plants, in which the strength of each link is known as well.
+- `measure_accuracy`: long records of factor plants, for the error of the transition matrix A.
+- `measure_system`: textbook systems, whose strengths, gains and delays are known exactly.
+- `measure_record`: a real record, with each process taken from another time. No link can be true.
 
-Firm links, detections and false ones, on plant-like records whose links are known.
-
-False links on a real record: processes taken from different times can have none.
-
-The calibration's table boiled down to a Markdown page.
-
-Whether strengths, gains and delays are right on systems where they are known exactly.
+The `calibrate_*` functions label the rates for `calibration_table`, and `summary_page` pools that
+table into Markdown. docs/calibration.md defines the measures and gives the results.
 """
 
 import warnings
-import zlib
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import permutations, product
 from typing import Any
 
@@ -40,41 +40,495 @@ from fedgc.links.site import site_message
 from fedgc.plant import find_links
 from fedgc.reading.record import Record
 from fedgc.settings import EdgeSettings
-from fedgc.studies.plants import FAMILIES, SYSTEMS, Case, Network, random_network, record_of
+from fedgc.studies.calibration import (
+    SIGNIFICANCE,
+    Method,
+    Outcome,
+    Tally,
+    markdown_table,
+    run_methods,
+    seeded_generators,
+)
+from fedgc.studies.fedgc_calibration import fedgc_transition
+from fedgc.studies.plants import (
+    FAMILIES,
+    SYSTEMS,
+    Case,
+    Network,
+    TextbookSystem,
+    random_network,
+    record_of,
+)
 
-PValues = dict[tuple[int, int], float]
+DIRECT = "direct estimator"
+FEDGC = "FedGC"
+VAR = "pooled VAR"
+PCMCI = "PCMCI"
 
-DIRECT, FEDGC, VAR, PCMCI = "direct estimator", "FedGC", "pooled VAR", "PCMCI"
+# The library of each peer, and the setting that limits its runs.
+_PEER_LIBRARIES = {"statsmodels": (VAR, "var_runs"), "tigramite": (PCMCI, "pcmci_runs")}
+
+_ROWS = 5000
+# On a record this long, what is left of an estimate's error is mostly its bias.
+_LONG_ROWS = 200_000
+_SENSOR_NOISES = (0.1, 1.0)
 # BIC fits the whole model once for each order, so this bounds the time.
 _MOST_VAR_LAGS = 10
+# PCMCI's time grows with the square of sensors times lags. It takes minutes on a larger plant.
+_PCMCI_LAGS = 5
+_MOST_SENSORS_FOR_PCMCI = 24
+# Draws of segments are cheap, and in a short record few of them lie far enough apart.
+_ATTEMPTS = 10_000
+# Segments may overlap in a short record, but must start this share of their length apart.
+_LEAST_APART = 0.5
+
+# The summary leaves out a rate from fewer cases than this, because it says little.
+_FEWEST_CASES = 10
+# It also leaves out a rate from fewer random draws, because the pairs of one draw are dependent.
+_FEWEST_DRAWS = 5
+# These studies use whole records and not random draws.
+_WHOLE_RECORDS = ("known links", "as recorded")
+# With fewer runs, the range over the cases would show little but chance.
+_FEWEST_RUNS_FOR_A_RANGE = 10
+_LAST_COLUMNS = ["method", "draws", "measure", "value", "of"]
+
+# The measures that each section of the summary shows, with their headings.
+_PLANT_LIKE_HEADINGS = {
+    "firm_true": "Firm links that are true",
+    "firm_found": "True links that are firm",
+    "detected_true": "Detected links that are true",
+    "power": "True links detected",
+    "false_positives": "Absent links at p < 0.05",
+    "ranking": "AUROC of strength",
+}
+_FACTOR_HEADINGS = {
+    "false_positives": "Absent links at p < 0.05",
+    "indirect_false_positives": "Indirect ones",
+    "power": "True links detected",
+    "coverage": "Coverage",
+}
+_TEXTBOOK_HEADINGS = {
+    "exact_graph": "Firm links are just the true ones",
+    "coverage": "Strength covered",
+    "gain_coverage": "Gain covered",
+    "right_delay": "Delay exact",
+}
+_REAL_HEADINGS = {
+    "false_positives": "Pairs at p < 0.05",
+    "false_discoveries": "Draws with a link at q < 0.05",
+    "untestable": "Untestable",
+}
+
+# A source and a target, by their numbers.
+Pair = tuple[int, int]
+PValues = dict[Pair, float]
+# The number of plants that each method is run on, by the method's name.
+Runs = Mapping[str, int]
+# A row of `calibration_table`.
+Row = dict[str, Any]
+# Takes a plant and its sensors. Returns an estimate of A and each process's change of basis.
+Estimator = Callable[[Network, list[Matrix]], tuple[Matrix, list[Matrix]] | None]
 
 
-def numbered_record(sensors: Sequence[Matrix], clock: SegmentClock | None = None) -> Record:
-    """Processes and sensors are named by their numbers."""
+@dataclass(frozen=True)
+class _Trial:
+    """A record to test, with its truth.
+
+    Attributes
+    ----------
+    sensors : each process's readings, of shape (rows, sensors)
+    links : the true links
+    clock : where the record has breaks, if it has any. The peers do not use it
+    network : the simulated factor plant, if the record comes from one
+    """
+
+    sensors: Sequence[Matrix]
+    links: Collection[Pair]
+    clock: SegmentClock | None = None
+    network: Network | None = None
+
+
+def runs_by_method(settings: Mapping[str, Any]) -> dict[str, int]:
+    """Read each method's number of runs from the settings. A peer not in `peers` gets none."""
+    runs = {DIRECT: settings["runs"]}
+    for library in settings["peers"]:
+        peer, key = _PEER_LIBRARIES[library]
+        runs[peer] = settings[key]
+    return runs
+
+
+def calibrate_families(families: Iterable[str], runs: Runs, seed: int) -> Iterator[Row]:
+    """Yield the rates on each of the named families of plant-like records."""
+    for family in families:
+        yield from _labelled_rows(
+            measure_family(family, runs, seed), study="plant-like", family=family
+        )
+
+
+def calibrate_topology(topology: str, runs: Runs, long_runs: int, seed: int) -> Iterator[Row]:
+    """Yield the rates on every case of factor plants of a topology, then those on long records."""
+    cases = list(_factor_cases(topology))
+    for family, case in progress(cases, f"{topology} plants", unit="case"):
+        yield from _labelled_rows(measure_case(case, runs, seed), study=family, **asdict(case))
+    for noise in _SENSOR_NOISES:
+        case = Case(topology, noise, largest_pole=0.99)
+        tallies = measure_accuracy(case, long_runs, seed, {FEDGC: fedgc_transition})
+        yield from _labelled_rows(tallies, study="long record", **asdict(case))
+
+
+def calibrate_textbook(runs: int, seed: int) -> Iterator[Row]:
+    """Yield the direct estimator's rates on each textbook system."""
+    for name in SYSTEMS:
+        tally = measure_system(name, runs, seed)
+        yield from _labelled_rows({DIRECT: tally}, study="textbook", family=name)
+
+
+def calibrate_known_links(
+    name: str, records: Iterable[Record], links: Sequence[Sequence[str]], runs: Runs
+) -> Iterator[Row]:
+    """Yield the rates over the records of one plant, whose `links` name a source and a target."""
+
+    def trial_of(record: Record) -> _Trial:
+        names = list(record.processes)
+        pairs = {(names.index(source), names.index(target)) for source, target in links}
+        sensors = [record.of_process(process) for process in names]
+        return _Trial(sensors, pairs, SegmentClock.of_rows(record.segment, record.step))
+
+    results = run_methods(map(trial_of, records), _plant_like_methods(runs))
+    yield from _labelled_rows(results.tallies(), study="known links", record=name)
+
+
+def calibrate_record(
+    name: str, record: Record, stretches: Iterable[Mapping[str, Any]], runs: Runs, seed: int
+) -> Iterator[Row]:
+    """Yield the rates on a real record as it is, then for each entry of `calibration.records`."""
+    as_recorded = {DIRECT: measure_as_recorded(record)}
+    yield from _labelled_rows(as_recorded, study="as recorded", record=name)
+    for entry in stretches:
+        rows = entry["rows"]
+        multiple = entry.get("multiple_of", 1)
+        tallies = measure_record(record, rows, multiple, runs, seed)
+        yield from _labelled_rows(
+            tallies, study="stretches", record=name, rows=rows, multiple_of=multiple
+        )
+
+
+def _labelled_rows(tallies: Mapping[str, Tally], **labels: Any) -> Iterator[Row]:
+    for method, tally in tallies.items():
+        for row in tally.summary():
+            yield {**labels, "method": method, **row}
+
+
+def measure_family(family: str, runs: Runs, seed: int) -> dict[str, Tally]:
+    """Score each method's links, and the direct estimator's grades, on one of the `FAMILIES`."""
+    generators = seeded_generators(seed, runs[DIRECT], family, family, leave=False, unit="plant")
+    trials = (_Trial(*FAMILIES[family](_ROWS, rng)) for rng in generators)
+    return run_methods(trials, _plant_like_methods(runs)).tallies()
+
+
+def measure_case(case: Case, runs: Runs, seed: int) -> dict[str, Tally]:
+    """Score each method's links, and the coverage of the strengths, on random factor plants."""
+    methods = [
+        Method(DIRECT, _score_factor_plant),
+        Method(VAR, partial(_score_peer, pooled_var, case.delay), runs.get(VAR, 0)),
+        Method(PCMCI, partial(_score_peer, pcmci, case.delay), runs.get(PCMCI, 0), _suits_pcmci),
+    ]
+    return run_methods(_factor_trials(case, _ROWS, runs[DIRECT], seed), methods).tallies()
+
+
+def measure_accuracy(
+    case: Case, systems: int, seed: int, rivals: Mapping[str, Estimator]
+) -> dict[str, Tally]:
+    """Measure the relative error of each link's block of A on long records of factor plants."""
+    estimators = {DIRECT: _direct_transition, **rivals}
+    methods = [
+        Method(name, partial(_score_transition, estimate)) for name, estimate in estimators.items()
+    ]
+    return run_methods(_factor_trials(case, _LONG_ROWS, systems, seed), methods).tallies()
+
+
+def measure_system(name: str, runs: int, seed: int) -> Tally:
+    """Score the direct estimator's strengths, gains and delays on one of the textbook `SYSTEMS`."""
+    simulate, rows = SYSTEMS[name]
+    generators = seeded_generators(seed, runs, name, name, leave=False, unit="system")
+    systems = (simulate(rows, rng) for rng in generators)
+    return run_methods(systems, [Method(DIRECT, _score_textbook_system)]).tallies()[DIRECT]
+
+
+def measure_record(
+    record: Record, rows: int, multiple: int, runs: Runs, seed: int
+) -> dict[str, Tally]:
+    """Measure false links on a real record, by taking each process from another time.
+
+    Each process gets its own segment of `rows` rows. The segments start a multiple of `multiple`
+    rows apart, which keeps a daily or weekly cycle in phase.
+    """
+
+    def draw_trial(rng: np.random.Generator) -> _Trial:
+        starts = stretch_starts(record, rows, multiple, rng)
+        sensors = [
+            record.of_process(name)[start : start + rows]
+            for name, start in zip(record.processes, starts, strict=True)
+        ]
+        return _Trial(sensors, links=[])
+
+    methods = [
+        Method(VAR, partial(_score_peer, pooled_var, 1), runs.get(VAR, 0)),
+        Method(PCMCI, partial(_score_peer, pcmci, 1), runs.get(PCMCI, 0)),
+        Method(DIRECT, _score_direct_p_values),
+    ]
+    generators = seeded_generators(seed, runs[DIRECT], "stretches", (rows, multiple), leave=False)
+    return run_methods(map(draw_trial, generators), methods).tallies()
+
+
+def measure_as_recorded(record: Record) -> Tally:
+    """Measure the share of pairs that are detected when the processes keep their own times."""
+    sensors = [record.of_process(name) for name in record.processes]
+    findings = run_direct_estimator(sensors, SegmentClock.of_rows(record.segment, record.step))
+    return Tally(1, {"detected_as_recorded": [float(link.detected) for link in findings.links]})
+
+
+def _factor_cases(topology: str) -> Iterator[tuple[str, Case]]:
+    """Yield each case after the name of its family: the full grid, then three harder kinds."""
+    for noise, tail, pole in product(_SENSOR_NOISES, ("gaussian", "heavy"), (0.9, 0.99)):
+        yield "standard", Case(topology, noise, tail, pole)
+    hard = Case(topology, 1.0, "gaussian", 0.99)
+    yield "fewest sensors", replace(hard, fewest_sensors=True)
+    yield "autocorrelated noise", replace(hard, noise_memory=0.5)
+    yield "delay of 5", replace(hard, noise=0.1, delay=5)
+
+
+def _factor_trials(case: Case, rows: int, count: int, seed: int) -> Iterator[_Trial]:
+    for rng in seeded_generators(seed, count, title=None, label=case):
+        network = random_network(case, rng)
+        yield _Trial(record_of(network, rows, rng), network.links, network=network)
+
+
+def stretch_starts(record: Record, rows: int, multiple: int, rng: np.random.Generator) -> Indices:
+    """Draw for each process the first row of an unbroken segment, far from the other segments.
+
+    The starts differ by multiples of `multiple`. The segments do not overlap if the record is long
+    enough for that.
+    """
+    possible = np.flatnonzero(rows_since_break(record.segment) >= rows - 1) - (rows - 1)
+    count = len(record.processes)
+    fits_apart = len(possible) > 1.3 * (count - 1) * rows
+    for _ in range(_ATTEMPTS if len(possible) else 0):
+        phases = record.step[possible] % multiple
+        starts = rng.choice(possible[phases == rng.choice(phases)], count)
+        if np.diff(np.sort(starts)).min() >= (rows if fits_apart else _LEAST_APART * rows):
+            return starts
+    raise FedGCError(
+        f"The record has no {count} unbroken stretches of {rows} rows that start well apart. "
+        "Lower rows or multiple_of under calibration.records."
+    )
+
+
+def _plant_like_methods(runs: Runs) -> list[Method[_Trial]]:
+    """List the methods for plants whose delays are unknown. The VAR picks its order by BIC."""
+    return [
+        Method(DIRECT, _score_plant_like),
+        Method(VAR, partial(_score_peer, pooled_var, None), runs.get(VAR, 0)),
+        Method(PCMCI, partial(_score_peer, pcmci, _PCMCI_LAGS), runs.get(PCMCI, 0), _suits_pcmci),
+    ]
+
+
+def _suits_pcmci(trial: _Trial) -> bool:
+    return sum(part.shape[1] for part in trial.sensors) <= _MOST_SENSORS_FOR_PCMCI
+
+
+def score_p_values(p_values: Mapping[Pair, float], links: Collection[Pair]) -> Iterator[Outcome]:
+    """Score one plant's p-values against its true links.
+
+    A pair is detected if its q-value is below `SIGNIFICANCE`. An untestable pair has a p-value of
+    NaN. It counts as missed if it is a link, and is left out of the false positives if it is not.
+    """
+    tested = {pair: p for pair, p in p_values.items() if not np.isnan(p)}
+    adjusted = zip(tested, q_values(np.array(list(tested.values()))), strict=True)
+    detected = {pair for pair, q in adjusted if q < SIGNIFICANCE}
+    indirect = {(a, d) for a, b in links for c, d in links if b == c}
+    for pair in p_values:
+        yield {"untestable": pair not in tested}
+        if pair in links:
+            yield {"power": pair in detected}
+        elif pair in tested:
+            yield {"false_positives": tested[pair] < SIGNIFICANCE}
+            if pair in indirect:
+                yield {"indirect_false_positives": tested[pair] < SIGNIFICANCE}
+    for pair in detected:
+        yield {"detected_true": pair in links}
+    yield {"false_discoveries": len(detected - set(links)) / max(len(detected), 1)}
+
+
+def _score_peer(
+    peer: Callable[[Sequence[Matrix], int | None], PValues], lags: int | None, trial: _Trial
+) -> Iterator[Outcome]:
+    sensors = list(map(_drop_constant_columns, trial.sensors))
+    return score_p_values(peer(sensors, lags), trial.links)
+
+
+def _score_direct_p_values(trial: _Trial) -> Iterator[Outcome]:
+    found = links_by_number(run_direct_estimator(trial.sensors))
+    return score_p_values({pair: link.p_value for pair, link in found.items()}, trial.links)
+
+
+def _score_factor_plant(trial: _Trial) -> Iterator[Outcome]:
+    """Score the direct estimator's p-values, and whether its intervals cover the true strengths."""
+    assert trial.network is not None
+    found = links_by_number(run_direct_estimator(trial.sensors))
+    yield from score_p_values({pair: link.p_value for pair, link in found.items()}, trial.links)
+    for link in found.values():
+        yield {"doubtful": link.status == "doubtful"}
+    for pair in trial.links:
+        truth = true_strength(trial.network, *pair)
+        yield {"coverage": found[pair].strength_low <= truth <= found[pair].strength_high}
+
+
+def _score_plant_like(trial: _Trial) -> Iterator[Outcome]:
+    """Score the direct estimator's p-values, its firm links, and its ranking by strength."""
+    found = links_by_number(run_direct_estimator(trial.sensors, trial.clock))
+    yield from score_p_values({pair: link.p_value for pair, link in found.items()}, trial.links)
+    for pair, link in found.items():
+        yield {"doubtful": link.status == "doubtful"}
+        if link.grade == "firm":
+            yield {"firm_true": pair in trial.links}
+        if pair in trial.links:
+            yield {"firm_found": link.grade == "firm"}
+    # The mean of these comparisons is the AUROC. A tie counts as a half.
+    strengths = {pair: np.nan_to_num(link.strength) for pair, link in found.items()}
+    absent = [pair for pair in strengths if pair not in trial.links]
+    for false_pair, true_pair in product(absent, trial.links):
+        yield {"ranking": (1 + np.sign(strengths[true_pair] - strengths[false_pair])) / 2}
+
+
+def _score_transition(estimate: Estimator, trial: _Trial) -> Iterator[Outcome]:
+    """Score an estimate of A. A method that gives none has the error of guessing zero."""
+    assert trial.network is not None
+    found = estimate(trial.network, list(trial.sensors))
+    errors = block_errors(trial.network, *found) if found else [1.0] * len(trial.links)
+    for error in errors:
+        yield {"block_error": error}
+
+
+def _score_textbook_system(system: TextbookSystem) -> Iterator[Outcome]:
+    """Score one system. A missed link has the wrong delay, and intervals that do not cover."""
+    sensors = [series[:, None] for series in system.sensors]
+    findings = run_direct_estimator(sensors)
+    links = links_by_number(findings)
+    effects = from_record(findings, _numbered_record(sensors))
+    responses = {(int(effect.source), int(effect.target)): effect.response for effect in effects}
+    firm = {pair for pair, link in links.items() if link.grade == "firm"}
+    yield {"exact_graph": firm == set(system.delays)}
+    for pair, truth in system.strengths.items():
+        yield {"coverage": links[pair].strength_low <= truth <= links[pair].strength_high}
+    for pair, truth in system.gains.items():
+        found = responses.get(pair)
+        yield {
+            "gain_coverage": bool(found and found.gain[1] <= truth <= found.gain[2]),
+            "right_delay": bool(found and found.delay == system.delays[pair]),
+        }
+
+
+def true_strength(network: Network, source: int, target: int) -> float:
+    """Compute a link's strength from the plant's matrices, as an endless record would give it.
+
+    The strength is ``1 - det Q / det(Q + E)``. Q is the covariance of the error in predicting the
+    target's measured states, and E is what leaving out the source adds to it.
+    """
+    plant = network.plant
+    delay = network.case.delay
+    size = len(network.plant.A)
+    whole = network.companion
+    states = block_slices(plant.state_dims)
+    noise = np.linalg.inv(plant.C.T @ np.linalg.solve(plant.R, plant.C))
+    # The regressors are every process at lag 1, and the target's own sources at the delay.
+    owner = np.tile(np.repeat(np.arange(len(states)), plant.state_dims), delay)
+    lag = np.repeat(np.arange(1, delay + 1), size)
+    drives = np.isin(owner, [n for n, m in network.links if m == target])
+    used = (lag == 1) | (drives & (lag == delay))
+    row = whole.A[states[target]]
+    own = owner[used] == source
+    precision = np.linalg.inv(whole.state_covariance[np.ix_(used, used)])
+    effect = row[:, used][:, own]
+    E = effect @ np.linalg.solve(precision[np.ix_(own, own)], effect.T)
+
+    error = np.hstack([np.eye(size)[states[target]], -row])
+    apart = np.abs(np.subtract.outer(np.arange(delay + 1), np.arange(delay + 1)))
+    noises = np.kron(network.case.noise_memory**apart, noise)
+    Q = plant.Q[states[target], states[target]] + error @ noises @ error.T
+    return float(1 - np.linalg.det(Q) / np.linalg.det(Q + E))
+
+
+def block_errors(network: Network, estimate: Matrix, bases: list[Matrix]) -> list[float]:
+    """Return the error of each link's block of an estimate of A, relative to the true block's norm.
+
+    The estimate is first brought into the true basis. ``bases[m]`` takes process m's true states to
+    the estimated ones.
+    """
+    states = block_slices(network.plant.state_dims)
+    change = block_diag(*bases)
+    aligned = np.linalg.pinv(change) @ estimate @ change
+    blocks = [(states[target], states[source]) for source, target in network.links]
+    A = network.plant.A
+    return [float(np.linalg.norm((aligned - A)[b]) / np.linalg.norm(A[b])) for b in blocks]
+
+
+def run_direct_estimator(sensors: Sequence[Matrix], clock: SegmentClock | None = None) -> Findings:
+    """Find the links with the default settings, from each process's (rows, sensors) array."""
+    return find_links(_numbered_record(sensors, clock), EdgeSettings())
+
+
+def links_by_number(findings: Findings) -> dict[tuple[int, int], Link]:
+    """Index the findings on a numbered record by source and target."""
+    return {(int(link.source), int(link.target)): link for link in findings.links}
+
+
+def _numbered_record(sensors: Sequence[Matrix], clock: SegmentClock | None = None) -> Record:
+    """Build a record whose processes and sensors are named by their numbers."""
     clock = clock or SegmentClock.unbroken(len(sensors[0]))
     names = {str(m): list(map(str, range(part.shape[1]))) for m, part in enumerate(sensors)}
     return Record(np.hstack(sensors), names, clock.segment, clock.step, None)
 
 
-def direct(sensors: Sequence[Matrix], clock: SegmentClock | None = None) -> Findings:
-    """The estimator with its default settings."""
-    return find_links(numbered_record(sensors, clock), EdgeSettings())
+def _direct_transition(
+    network: Network, sensors: list[Matrix]
+) -> tuple[Matrix, list[Matrix]] | None:
+    """Assemble A from the direct estimator's equations, and return it with the changes of basis.
 
-
-def by_number(findings: Findings) -> dict[tuple[int, int], Link]:
-    return {(int(link.source), int(link.target)): link for link in findings.links}
+    Returns None if some process sent no states, because there is then no A.
+    """
+    record = _numbered_record(sensors)
+    plant = network.plant
+    bases: list[Matrix] = []
+    messages = [site_message(record.only(name), EdgeSettings()) for name in record.processes]
+    blocks = zip(block_slices(plant.sensor_dims), block_slices(plant.state_dims), strict=True)
+    for message, own, block in zip(messages, sensors, blocks, strict=True):
+        if not isinstance(message, StateMessage):
+            return None
+        # The states are exact mixes of the sensors, so a regression gives their weights back.
+        weights = np.linalg.lstsq(own - own.mean(axis=0), message.states)[0]
+        bases.append(weights.T @ plant.C[block])
+    states = block_slices(map(len, bases))
+    A = np.zeros((states[-1].stop,) * 2)
+    for target, equation in conclude(messages, EdgeSettings())[0].equations.items():
+        places = equation.series + [states[int(source)].start for source in equation.processes]
+        is_first = equation.onsets == 1
+        A[states[int(target)], places[is_first]] = equation.slopes[is_first].T
+    return A, bases
 
 
 def pooled_var(sensors: Sequence[Matrix], lags: int | None) -> PValues:
-    """statsmodels' VAR of all sensors, with a Wald test of each block. BIC picks unset `lags`.
+    """Fit statsmodels' VAR to all sensors, and return the p-value of each block's Wald test.
 
-    Its own ``test_causality`` builds the covariance of every coefficient, which takes gigabytes at
-    100 sensors. That covariance is a Kronecker product, so the same statistic needs only blocks.
+    If `lags` is None, BIC picks the order. statsmodels' own ``test_causality`` builds the
+    covariance of every coefficient, which takes gigabytes at 100 sensors. That covariance is a
+    Kronecker product, so the same statistic is computed here from its blocks.
     """
     from scipy.special import chdtrc
     from statsmodels.tsa.api import VAR as Autoregression
 
-    model = Autoregression(values := np.hstack(sensors))
+    values = np.hstack(sensors)
+    model = Autoregression(values)
     if lags is None:
         most = int(np.clip(len(values) // (10 * values.shape[1]), 1, _MOST_VAR_LAGS))
         lags = min(range(1, most + 1), key=lambda order: _bic(model.fit(order)))
@@ -92,13 +546,17 @@ def pooled_var(sensors: Sequence[Matrix], lags: int | None) -> PValues:
 
 
 def _bic(fit: Any) -> float:
-    """statsmodels' own fails where a sensor is an exact function of the past."""
+    """Compute the BIC. statsmodels' own fails if a sensor is an exact function of the past."""
     variances = np.maximum(np.linalg.eigvalsh(fit.sigma_u_mle), 1e-12)
     return float(np.log(variances).sum() + fit.params.size * np.log(fit.nobs) / fit.nobs)
 
 
 def pcmci(sensors: Sequence[Matrix], lags: int | None) -> PValues:
-    """tigramite's PCMCI on all sensors. A pair's p-value is its smallest, by Bonferroni."""
+    """Run tigramite's PCMCI on all sensors, with partial correlation as its test.
+
+    A pair of processes gets the smallest p-value over their sensors and the lags, after a
+    Bonferroni correction.
+    """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # It warns of each optional library that it does not find.
         from tigramite.data_processing import DataFrame
@@ -115,306 +573,37 @@ def pcmci(sensors: Sequence[Matrix], lags: int | None) -> PValues:
     return {pair: min(float(block.min()) * block.size, 1.0) for pair, block in blocks.items()}
 
 
-PEERS: dict[str, Callable[[Sequence[Matrix], int | None], PValues]] = {
-    VAR: pooled_var,
-    PCMCI: pcmci,
-}
-
-
-def varying(values: Matrix) -> Matrix:
-    """The peers refuse a column that stands still in what they regress on."""
+def _drop_constant_columns(values: Matrix) -> Matrix:
+    """Drop the columns that are constant as regressors or as targets, which the peers refuse."""
     return values[:, (np.ptp(values[1:], axis=0) > 0) & (np.ptp(values[:-1], axis=0) > 0)]
 
 
 def _columns(sensors: Sequence[Matrix]) -> list[Indices]:
-    return [np.arange(s.start, s.stop) for s in block_slices(part.shape[1] for part in sensors)]
+    """Return each process's column numbers among the sensors of all processes."""
+    blocks = block_slices(part.shape[1] for part in sensors)
+    return [np.arange(block.start, block.stop) for block in blocks]
 
 
-_LEVEL = 0.05
+def calibration_table(rows: Sequence[Row]) -> pd.DataFrame:
+    """Gather the rows of the `calibrate_*` functions, with the labels in the first columns."""
+    table = pd.DataFrame(rows).convert_dtypes()
+    return table[[*table.columns.difference(_LAST_COLUMNS, sort=False), *_LAST_COLUMNS]]
 
 
-@dataclass
-class Tally:
-    """One method's outcomes in one case. Each list holds one entry for each pair, or draw."""
-
-    draws: int = 0
-    outcomes: dict[str, list[float]] = field(default_factory=dict)
-
-    def add(self, measure: str, outcome: float) -> None:
-        self.outcomes.setdefault(measure, []).append(float(outcome))
-
-    def add_draw(
-        self, p_values: Mapping[tuple[int, int], float], links: Collection[tuple[int, int]]
-    ) -> None:
-        """An untestable pair has a p-value of NaN: it is a missed link, and no true negative."""
-        self.draws += 1
-        tested = {pair: p for pair, p in p_values.items() if not np.isnan(p)}
-        adjusted = zip(tested, q_values(np.array(list(tested.values()))), strict=True)
-        detected = {pair for pair, q in adjusted if q < _LEVEL}
-        indirect = {(a, d) for a, b in links for c, d in links if b == c}
-        for pair in p_values:
-            self.add("untestable", pair not in tested)
-            if pair in links:
-                self.add("power", pair in detected)
-            elif pair in tested:
-                self.add("false_positives", tested[pair] < _LEVEL)
-                if pair in indirect:
-                    self.add("indirect_false_positives", tested[pair] < _LEVEL)
-        for pair in detected:
-            self.add("detected_true", pair in links)
-        self.add("false_discoveries", len(detected - set(links)) / max(len(detected), 1))
-
-    def summary(self) -> Iterator[dict[str, Any]]:
-        for measure, outcomes in self.outcomes.items():
-            average = np.median if measure.endswith("error") else np.mean
-            value = float(average(outcomes))
-            yield {"draws": self.draws, "measure": measure, "value": value, "of": len(outcomes)}
-
-
-def true_strength(network: Network, source: int, target: int) -> float:
-    """``1 - det Q / det(Q + E)``, with Q the error in predicting the target's measured states."""
-    plant, delay, size = network.plant, network.case.delay, len(network.plant.A)
-    whole, states = network.companion, block_slices(plant.state_dims)
-    noise = np.linalg.inv(plant.C.T @ np.linalg.solve(plant.R, plant.C))
-    # The regressors are every process at lag 1, and the target's own sources at the delay.
-    owner = np.tile(np.repeat(np.arange(len(states)), plant.state_dims), delay)
-    lag = np.repeat(np.arange(1, delay + 1), size)
-    drives = np.isin(owner, [n for n, m in network.links if m == target])
-    used = (lag == 1) | (drives & (lag == delay))
-    row, own = whole.A[states[target]], owner[used] == source
-    precision = np.linalg.inv(whole.state_covariance[np.ix_(used, used)])
-    effect = row[:, used][:, own]
-    E = effect @ np.linalg.solve(precision[np.ix_(own, own)], effect.T)
-
-    error = np.hstack([np.eye(size)[states[target]], -row])
-    apart = np.abs(np.subtract.outer(np.arange(delay + 1), np.arange(delay + 1)))
-    noises = np.kron(network.case.noise_memory**apart, noise)
-    Q = plant.Q[states[target], states[target]] + error @ noises @ error.T
-    return float(1 - np.linalg.det(Q) / np.linalg.det(Q + E))
-
-
-def block_errors(network: Network, estimate: Matrix, bases: list[Matrix]) -> list[float]:
-    """Each link's error over its norm, after bringing an estimate of A into the true basis.
-
-    ``bases[m]`` takes process m's true states to the estimated ones.
-    """
-    states, change = block_slices(network.plant.state_dims), block_diag(*bases)
-    aligned = np.linalg.pinv(change) @ estimate @ change
-    blocks = [(states[target], states[source]) for source, target in network.links]
-    A = network.plant.A
-    return [float(np.linalg.norm((aligned - A)[b]) / np.linalg.norm(A[b])) for b in blocks]
-
-
-# From a plant and its sensors: an estimate of A, and each process's change of basis.
-Estimator = Callable[[Network, list[Matrix]], tuple[Matrix, list[Matrix]] | None]
-
-_ROWS = 5000
-# So long that what is left of an estimate's error is mostly its bias.
-_LONG_ROWS = 200_000
-# PCMCI takes minutes on a larger plant.
-_MOST_SENSORS_FOR_PCMCI = 24
-
-
-def cases_of(topology: str) -> Iterator[tuple[str, Case]]:
-    """Each case with the name of its family: the full grid, then three harder kinds of plant."""
-    for noise, tail, pole in product((0.1, 1.0), ("gaussian", "heavy"), (0.9, 0.99)):
-        yield "standard", Case(topology, noise, tail, pole)
-    hard = Case(topology, 1.0, "gaussian", 0.99)
-    yield "fewest sensors", replace(hard, fewest_sensors=True)
-    yield "autocorrelated noise", replace(hard, noise_memory=0.5)
-    yield "delay of 5", replace(hard, noise=0.1, delay=5)
-
-
-def generator(seed: int, label: object, draw: int) -> np.random.Generator:
-    """Each draw has its own stream, so that more draws or more cases leave the others alone."""
-    return np.random.default_rng([seed, zlib.crc32(repr(label).encode()), draw])
-
-
-def measure_case(case: Case, systems: Mapping[str, int], seed: int) -> dict[str, Tally]:
-    """Run each method on the first ``systems[method]`` plants that it can afford."""
-    tallies: dict[str, Tally] = defaultdict(Tally)
-    for draw in range(systems[DIRECT]):
-        rng = generator(seed, case, draw)
-        network = random_network(case, rng)
-        sensors = record_of(network, _ROWS, rng)
-        _score_direct(tallies[DIRECT], network, sensors)
-        for peer in (peer for peer in PEERS if tallies[peer].draws < systems.get(peer, 0)):
-            if peer != PCMCI or len(network.plant.C) <= _MOST_SENSORS_FOR_PCMCI:
-                tallies[peer].add_draw(PEERS[peer](sensors, case.delay), network.links)
-    return tallies
-
-
-def _score_direct(tally: Tally, network: Network, sensors: list[Matrix]) -> None:
-    edges = by_number(direct(sensors))
-    tally.add_draw({pair: edge.p_value for pair, edge in edges.items()}, network.links)
-    for edge in edges.values():
-        tally.add("doubtful", edge.status == "doubtful")
-    for link in network.links:
-        found, truth = edges[link], true_strength(network, *link)
-        tally.add("coverage", found.strength_low <= truth <= found.strength_high)
-
-
-def measure_accuracy(
-    case: Case, systems: int, seed: int, rivals: Mapping[str, Estimator]
-) -> dict[str, Tally]:
-    """The error of each link's block of A on long records."""
-    estimators = {DIRECT: _direct_transition, **rivals}
-    tallies = {method: Tally(draws=systems) for method in estimators}
-    for draw in range(systems):
-        rng = generator(seed, case, draw)
-        network = random_network(case, rng)
-        sensors = record_of(network, _LONG_ROWS, rng)
-        for method, estimate in estimators.items():
-            found = estimate(network, sensors)
-            for error in block_errors(network, *found) if found else [1.0] * len(network.links):
-                tallies[method].add("block_error", error)
-    return tallies
-
-
-def _direct_transition(
-    network: Network, sensors: list[Matrix]
-) -> tuple[Matrix, list[Matrix]] | None:
-    """None if some process sent no states, so that there is no A."""
-    record, plant, bases = numbered_record(sensors), network.plant, list[Matrix]()
-    messages = [site_message(record.only(name), EdgeSettings()) for name in record.processes]
-    blocks = zip(block_slices(plant.sensor_dims), block_slices(plant.state_dims), strict=True)
-    for message, own, block in zip(messages, sensors, blocks, strict=True):
-        if not isinstance(message, StateMessage):
-            return None
-        # The states are exact mixes of the sensors, so a regression gives their weights back.
-        bases.append(np.linalg.lstsq(own - own.mean(axis=0), message.states)[0].T @ plant.C[block])
-    states = block_slices(map(len, bases))
-    A = np.zeros((states[-1].stop,) * 2)
-    for target, equation in conclude(messages, EdgeSettings())[0].equations.items():
-        places = equation.series + [states[int(source)].start for source in equation.processes]
-        is_first = equation.onsets == 1
-        A[states[int(target)], places[is_first]] = equation.slopes[is_first].T
-    return A, bases
-
-
-_KNOWN_ROWS = 5000
-# PCMCI's time grows with the square of sensors times lags.
-_PCMCI_LAGS, _MOST_KNOWN_SENSORS_FOR_PCMCI = 5, 24
-
-
-def measure_family(family: str, runs: Mapping[str, int], seed: int) -> dict[str, Tally]:
-    tallies: dict[str, Tally] = defaultdict(Tally)
-    for draw in progress(range(runs[DIRECT]), family, leave=False, unit="plant"):
-        sensors, links = FAMILIES[family](_KNOWN_ROWS, generator(seed, family, draw))
-        add_plant(tallies, sensors, links, runs)
-    return tallies
-
-
-def add_plant(
-    tallies: Mapping[str, Tally],
-    sensors: Sequence[Matrix],
-    links: Collection[tuple[int, int]],
-    runs: Mapping[str, int],
-    clock: SegmentClock | None = None,
-) -> None:
-    """Score each method that has runs left. The peers know nothing of the clock's breaks."""
-    found, tally = by_number(direct(sensors, clock)), tallies[DIRECT]
-    tally.add_draw({pair: link.p_value for pair, link in found.items()}, links)
-    for pair, link in found.items():
-        tally.add("doubtful", link.status == "doubtful")
-        if link.grade == "firm":
-            tally.add("firm_true", pair in links)
-        if pair in links:
-            tally.add("firm_found", link.grade == "firm")
-    strengths = {pair: np.nan_to_num(link.strength) for pair, link in found.items()}
-    for absent in (strength for pair, strength in strengths.items() if pair not in links):
-        for link_strength in (strengths[pair] for pair in links):
-            tally.add("ranking", (1 + np.sign(link_strength - absent)) / 2)
-    is_small = sum(part.shape[1] for part in sensors) <= _MOST_KNOWN_SENSORS_FOR_PCMCI
-    for peer, lags in {VAR: None, PCMCI: _PCMCI_LAGS}.items():
-        if tallies[peer].draws < runs.get(peer, 0) and (peer != PCMCI or is_small):
-            tallies[peer].add_draw(PEERS[peer](list(map(varying, sensors)), lags), links)
-
-
-# Draws are cheap, and in a tight record few of them lie far enough apart.
-_ATTEMPTS = 10_000
-# Stretches may overlap in a short record, but must start this share of their length apart.
-_LEAST_APART = 0.5
-
-
-def measure_record(
-    record: Record, rows: int, multiple: int, draws: Mapping[str, int], seed: int
-) -> dict[str, Tally]:
-    """Each process gets its own stretch of `rows`, a multiple of `multiple` from the others."""
-    tallies: dict[str, Tally] = defaultdict(Tally)
-    for draw in progress(range(draws[DIRECT]), "stretches", leave=False):
-        starts = stretch_starts(record, rows, multiple, generator(seed, (rows, multiple), draw))
-        sensors = [
-            record.of_process(name)[start : start + rows]
-            for name, start in zip(record.processes, starts, strict=True)
-        ]
-        for peer in (peer for peer in PEERS if draw < draws.get(peer, 0)):
-            tallies[peer].add_draw(PEERS[peer](list(map(varying, sensors)), 1), [])
-        links = by_number(direct(sensors))
-        tallies[DIRECT].add_draw({pair: link.p_value for pair, link in links.items()}, [])
-    return tallies
-
-
-def measure_as_recorded(record: Record) -> Tally:
-    """The share of pairs that are detected when the processes are left side by side."""
-    sensors = [record.of_process(name) for name in record.processes]
-    tally = Tally(draws=1)
-    for edge in direct(sensors, SegmentClock.of_rows(record.segment, record.step)).links:
-        tally.add("detected_as_recorded", edge.detected)
-    return tally
-
-
-def stretch_starts(record: Record, rows: int, multiple: int, rng: np.random.Generator) -> Indices:
-    """A first row for each process, of an unbroken stretch far from the others'."""
-    possible = np.flatnonzero(rows_since_break(record.segment) >= rows - 1) - (rows - 1)
-    count = len(record.processes)
-    fits_apart = len(possible) > 1.3 * (count - 1) * rows
-    for _ in range(_ATTEMPTS if len(possible) else 0):
-        phases = record.step[possible] % multiple
-        starts = rng.choice(possible[phases == rng.choice(phases)], count)
-        if np.diff(np.sort(starts)).min() >= (rows if fits_apart else _LEAST_APART * rows):
-            return starts
-    raise FedGCError(
-        f"The record has no {count} unbroken stretches of {rows} rows that start well apart. "
-        "Lower rows or multiple_of under calibration.records."
-    )
-
-
-# A rate from fewer cases than this says little, and is left out. So is one from a few random
-# draws, whose pairs stand and fall together.
-_FEWEST_CASES, _FEWEST_DRAWS = 10, 5
-_WHOLE_RECORDS = ("known links", "as recorded")
-# With fewer, the range over the cases would show little but chance.
-_FEWEST_RUNS_FOR_A_RANGE = 10
-_KNOWN = {
-    "firm_true": "Firm links that are true",
-    "firm_found": "True links that are firm",
-    "detected_true": "Detected links that are true",
-    "power": "True links detected",
-    "false_positives": "Absent links at p < 0.05",
-    "ranking": "AUROC of strength",
-}
-_SIMULATED = {
-    "false_positives": "Absent links at p < 0.05",
-    "indirect_false_positives": "Indirect ones",
-    "power": "True links detected",
-    "coverage": "Coverage",
-}
-_TEXTBOOK = {
-    "exact_graph": "Firm links are just the true ones",
-    "coverage": "Strength covered",
-    "gain_coverage": "Gain covered",
-    "right_delay": "Delay exact",
-}
-_REAL = {
-    "false_positives": "Pairs at p < 0.05",
-    "false_discoveries": "Draws with a link at q < 0.05",
-    "untestable": "Untestable",
-}
+def list_omissions(table: pd.DataFrame, installed: Collection[str]) -> list[str]:
+    """Say which comparisons a `calibration_table` lacks, given the peer libraries installed."""
+    notes = [
+        f"{library} is not installed, so its comparison was left out. Install fedgc[peers]."
+        for library in _PEER_LIBRARIES
+        if library not in installed
+    ]
+    if "record" not in table:
+        notes.append("No real record was measured. List some under calibration.records.")
+    return notes
 
 
 def summary_page(table: pd.DataFrame, notes: Sequence[str]) -> str:
-    """`table` has one row for each case, method and measure."""
+    """Pool a `calibration_table` into a page of Markdown, which opens with the `notes`."""
     study = table["study"]
     is_real = study.isin(["stretches", "as recorded"])
     is_factor = ~is_real & ~study.isin(["long record", "plant-like", "known links", "textbook"])
@@ -423,51 +612,59 @@ def summary_page(table: pd.DataFrame, notes: Sequence[str]) -> str:
         *notes,
         f"A rate that rests on fewer than {_FEWEST_CASES} cases, or on fewer than "
         f"{_FEWEST_DRAWS} random draws, is left out.",
-        *_known("Simulated plant-like records", table[study == "plant-like"], "family"),
-        *_known("Records with known links", table[study == "known links"], "record"),
+    ]
+    plant_like = table[study == "plant-like"]
+    if not plant_like.empty:
+        pooled = plant_like[plant_like["family"] != "mirror"].assign(family="all but mirror")
+        sections += [
+            "## Simulated plant-like records",
+            _pooled_table(pd.concat([plant_like, pooled]), ["family"], _PLANT_LIKE_HEADINGS),
+        ]
+    known = table[study == "known links"]
+    if not known.empty:
+        sections += [
+            "## Records with known links",
+            _pooled_table(known, ["record"], _PLANT_LIKE_HEADINGS),
+        ]
+    accuracy = {"block_error": "Median error of a block"}
+    sections += [
         "## Simulated textbook systems",
-        _pivot(table[study == "textbook"], ["family"], _TEXTBOOK),
+        _pooled_table(table[study == "textbook"], ["family"], _TEXTBOOK_HEADINGS),
         "## Simulated factor plants",
         "Each figure is pooled over the cases of its row; their range is in brackets.",
-        _pivot(table[is_factor], ["study", "noise"], _SIMULATED),
+        _pooled_table(table[is_factor], ["study", "noise"], _FACTOR_HEADINGS),
         "## Simulated long records",
-        _pivot(
-            table[study == "long record"], ["noise"], {"block_error": "Median error of a block"}
-        ),
+        _pooled_table(table[study == "long record"], ["noise"], accuracy),
     ]
     if is_real.any():
         recorded = {"detected_as_recorded": "Pairs linked at q < 0.05"}
         sections += [
             "## Real records, each process from another time",
-            _pivot(table[study == "stretches"], ["record", "rows", "multiple_of"], _REAL),
+            _pooled_table(
+                table[study == "stretches"], ["record", "rows", "multiple_of"], _REAL_HEADINGS
+            ),
             "## Real records as recorded",
-            _pivot(table[study == "as recorded"], ["record"], recorded),
+            _pooled_table(table[study == "as recorded"], ["record"], recorded),
         ]
     return "\n\n".join(sections) + "\n"
 
 
-def _known(title: str, table: pd.DataFrame, key: str) -> list[str]:
-    if table.empty:
-        return []
-    pooled = table[table[key] != "mirror"].assign(**{key: "all but mirror"})
-    with_pooled = pd.concat([table, pooled]) if key == "family" else table
-    return [f"## {title}", _pivot(with_pooled, [key], _KNOWN)]
-
-
-def _pivot(table: pd.DataFrame, keys: list[str], measures: dict[str, str]) -> str:
+def _pooled_table(table: pd.DataFrame, keys: list[str], measures: Mapping[str, str]) -> str:
+    """Lay out a row for each method and value of the `keys`, and a column for each measure."""
     keys = ["method", *keys]
-    lines = [[*(key.replace("_", " ").capitalize() for key in keys), "Runs", *measures.values()]]
-    lines.append(["---"] * len(lines[0]))
+    headings = [key.replace("_", " ").capitalize() for key in keys]
     table = table.sort_values("method", key=lambda names: names.str.lower(), kind="stable")
+    rows = []
     for labels, group in table.groupby(keys, sort=False):
         runs = group.groupby("measure")["draws"].sum().max()
-        cells = [_cell(group[group["measure"] == measure]) for measure in measures]
-        if any(cells):
-            lines.append([*(str(x).replace("|", r"\|") for x in labels), str(runs), *cells])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        rates = [_pooled_rate(group[group["measure"] == measure]) for measure in measures]
+        if any(rates):
+            rows.append([*labels, runs, *rates])
+    return markdown_table([*headings, "Runs", *measures.values()], rows)
 
 
-def _cell(cases: pd.DataFrame) -> str:
+def _pooled_rate(cases: pd.DataFrame) -> str:
+    """Format the weighted mean of some cases with their range, or nothing if they are too few."""
     has_runs = cases["draws"].sum() >= _FEWEST_DRAWS or cases["study"].isin(_WHOLE_RECORDS).all()
     if cases["of"].sum() < _FEWEST_CASES or not has_runs:
         return ""
@@ -475,23 +672,3 @@ def _cell(cases: pd.DataFrame) -> str:
     pooled = f"{(percent * cases['of']).sum() / cases['of'].sum():.1f}%"
     varies = cases["draws"].min() >= _FEWEST_RUNS_FOR_A_RANGE and percent.max() > percent.min()
     return f"{pooled} ({percent.min():.1f}-{percent.max():.1f})" if varies else pooled
-
-
-def measure_system(name: str, runs: int, seed: int) -> Tally:
-    """A link that is missed has the wrong delay, and intervals that do not cover."""
-    (draw_system, rows), tally = SYSTEMS[name], Tally(draws=runs)
-    for draw in progress(range(runs), name, leave=False, unit="system"):
-        known = draw_system(rows, generator(seed, name, draw))
-        sensors = [x[:, None] for x in known.sensors]
-        links = by_number(findings := direct(sensors))
-        effects = from_record(findings, numbered_record(sensors))
-        responses = {(int(x.source), int(x.target)): x.response for x in effects}
-        firm = {pair for pair, link in links.items() if link.grade == "firm"}
-        tally.add("exact_graph", firm == set(known.delays))
-        for pair, truth in known.strengths.items():
-            tally.add("coverage", links[pair].strength_low <= truth <= links[pair].strength_high)
-        for pair, truth in known.gains.items():
-            found = responses.get(pair)
-            tally.add("gain_coverage", bool(found and found.gain[1] <= truth <= found.gain[2]))
-            tally.add("right_delay", bool(found and found.delay == known.delays[pair]))
-    return tally

@@ -1,12 +1,13 @@
-"""A claim of the paper with the number that decides it, and reading such numbers off the curves.
+"""Test the empirical claims of the FedGC paper, each by one number and a bound.
 
-What a figure, table or claim says of the run behind it, and whether that has converged.
+The paper is Mohanty, Mohamed and Gebraeel, *Uncertainty in Federated Granger Causality: From
+Origins to Systemic Consequences* (arXiv 2602.13004). Section 8.1, appendix B and Tables 2 and 3 are
+tested on the simulated plant, and appendix C.3 on HAI and SWaT. The module `paper_theorems` tests
+section 7 and appendix D.
 
-The statements of section 8.1 and of appendix B, tested on the synthetic curves and tables.
-
-The statements of appendix C.3, tested on the curves of HAI and of SWaT.
-
-A fall in variance is read from the highest level of a prior, where there is most to forget.
+Most numbers are ratios that are read from the curves of `paper_figures`. The paper states its
+claims in words, so the bounds are ours. A fall in variance is read at the highest level of a prior,
+where there is most to forget. docs/paper.md gives the verdicts.
 """
 
 import math
@@ -21,22 +22,54 @@ from fedgc.federated.covariance import Variances, propagate
 from fedgc.federated.cross_covariance import PAIRS
 from fedgc.federated.result import Study
 from fedgc.federated.train import reference_row, train
+from fedgc.studies.paper_contents import PLANTS
 from fedgc.studies.paper_figures import PAPER_ROUNDS
 
 # The recursion agrees with an ensemble within this share, beyond so many Monte Carlo errors.
-_AGREEMENT, _MONTE_CARLO_ERRORS = 0.11, 4
-# What the paper's words are taken to mean, wherever they recur.
+_AGREEMENT = 0.11
+_MONTE_CARLO_ERRORS = 4
+# The factors that the paper's words are taken to mean, wherever they recur.
 SAME = 1.1
 TWICE = 2.0
 SAME_ORDER = 10.0
-# What a check tests: the paper, nothing since it is true by construction, or this library.
-PAPER, CONSTRUCTION, CODE = "paper", "construction", "code"
+# The kinds of check. One tests the paper, is true by construction, or tests this library.
+PAPER = "paper"
+CONSTRUCTION = "construction"
+CODE = "code"
 _VERDICTS = ("yes", "no", "untested")
+
+RUN_COLUMNS = ["data", "setting", "converged"]
+
+TABLES = {"sensors": "Table 2", "clients": "Table 3"}
+# The legible rows of the paper's tables, by prior variance. A last value printed as 0 is left out.
+_PRINTED: dict[str, dict[float, tuple[float, ...]]] = {
+    "sensors": {1.0: (1.6722, 1.9733, 2.4601, 1.5882)},
+    "clients": {1.0: (1.7233, 1.6456, 2.5835, 4.7), 0.01: (0.0001, 0.0002, 0.0002)},
+}
+# A shift's effect is read over so many rounds. More would blur it with the decay between shifts.
+_WINDOW = 20
+# A variance below this is rounding error.
+_ROUNDING = 1e-12
+_TRACES = ("Sigma_A", "Sigma_theta")
+
+# The paper's "a few hundred rounds".
+_FEW_HUNDRED = 500
+
+Measure = Callable[[pd.DataFrame], float]
 
 
 @dataclass(frozen=True)
 class Claim:
-    """It holds if the value is within its bound. A value of NaN means that it was not tested."""
+    """A claim of the paper, with the number that decides it.
+
+    Attributes
+    ----------
+    place : where the paper makes the claim
+    measure : says in words what `value` is
+    value : the measured number, or NaN if the claim was not tested
+    at_most, at_least : the bound within which the claim holds. Only one of them is set
+    kind : `PAPER`, `CONSTRUCTION` or `CODE`
+    """
 
     place: str
     claim: str
@@ -52,6 +85,7 @@ class Claim:
 
     @property
     def holds(self) -> str:
+        """The verdict: yes, no or untested."""
         if math.isnan(self.value):
             return "untested"
         too_high = self.at_most is not None and self.value > self.at_most
@@ -59,8 +93,12 @@ class Claim:
         return "no" if too_high or too_low else "yes"
 
 
-def claim_table(claims: Iterable[tuple[Mapping[str, Any], Claim]]) -> pd.DataFrame:
-    """From each claim with the run that it was tested on. A claim's settings stand together."""
+# A claim, after the labels of the run that it was tested on.
+CheckedClaim = tuple[Mapping[str, Any], Claim]
+
+
+def claim_table(claims: Iterable[CheckedClaim]) -> pd.DataFrame:
+    """Tabulate the checked claims, with the rows of one claim in its several settings together."""
     table = pd.DataFrame(
         {
             "place": claim.place,
@@ -82,31 +120,55 @@ def claim_table(claims: Iterable[tuple[Mapping[str, Any], Claim]]) -> pd.DataFra
 
 
 def claim_tally(table: pd.DataFrame) -> pd.DataFrame:
-    """A `claim_table`'s verdicts, counted apart by data, kind and nearness to the paper."""
+    """Count the verdicts of a `claim_table` by data, by kind and by nearness to the paper."""
     verdicts = table.assign(checks=1, **{word: table["holds"] == word for word in _VERDICTS})
     tally = verdicts.groupby(["data", "kind", "nearest"])[["checks", *_VERDICTS]].sum()
     return tally.sort_index(ascending=False).reset_index()
 
 
-def by_round(curves: pd.DataFrame, quantity: str, sweep: str, level: float) -> pd.DataFrame:
-    """A row for each round, and a column for each (source, target)."""
-    chosen = curves[
-        (curves["quantity"] == quantity) & (curves["sweep"] == sweep) & (curves["level"] == level)
-    ]
-    return chosen.pivot(index="round", columns=["source", "target"], values="value")
+def label_run(study: Study, data: str, setting: str) -> dict[str, str]:
+    """Return the labels that a figure, a table or a claim carries of the run behind it."""
+    converged = "yes" if has_converged(study) else "no"
+    return {"data": data, "setting": setting, "converged": converged}
 
 
-def at(table: pd.DataFrame, done: float) -> pd.Series:
-    """Each column of `by_round` after so many rounds, or at the last if there are fewer."""
-    return table.apply(lambda column: np.interp(done, table.index, column))
+def label_curves(curves: pd.DataFrame, study: Study, data: str, setting: str) -> pd.DataFrame:
+    """Add the labels of `label_run` to a table of curves, with `data` as its first column."""
+    labelled = curves.assign(**label_run(study, data, setting))
+    return labelled[["data", *labelled.columns.drop("data")]]
 
 
-def factor(first: pd.Series, second: pd.Series) -> float:
-    """The largest factor between two sets of positive numbers, whichever is the greater."""
-    return float(np.exp(np.abs(np.log(first / second)).max(skipna=False)))
+def read_run_labels(curves: pd.DataFrame) -> dict[str, str]:
+    """Read the labels of `label_run` back from a table of curves."""
+    return {column: str(curves[column].iloc[0]) for column in RUN_COLUMNS}
+
+
+def has_converged(study: Study) -> bool:
+    """Tell whether the lowest and the highest priors end at the same traces."""
+
+    def last_traces(prior: float) -> pd.Series:
+        variances = Variances(study.baseline, prior, prior)
+        last = np.array([study.rounds])
+        ends = [
+            propagate(problem, rates, variances, last)
+            for problem, rates in zip(study.problems, study.rates, strict=True)
+        ]
+        return pd.Series(
+            [v.sum() for end in ends for v in (end.theta_variance, end.A_hat_variance)]
+        )
+
+    return largest_factor(last_traces(min(study.levels)), last_traces(max(study.levels))) <= SAME
+
+
+def link_error(study: Study) -> float:
+    """Return the error of the last Â₂₁ of two clients, relative to the true block."""
+    estimate = train(study.problems[1], study.rates[1], np.array([study.rounds])).A_hat[-1]
+    truth = reference_row(study.model, 1)
+    return float(np.linalg.norm(estimate - truth) / np.linalg.norm(truth))
 
 
 def agreement_claim(curves: pd.DataFrame) -> Claim:
+    """Check that the propagated covariances agree with those of an ensemble of trainings."""
     both = curves[curves["quantity"].isin(PAIRS)].dropna(subset="ensemble")
     larger = both[["value", "ensemble"]].max(axis=1)
     # A variance's error is in proportion to it, so a sample that fell low understates its own.
@@ -123,59 +185,8 @@ def agreement_claim(curves: pd.DataFrame) -> Claim:
     )
 
 
-RUN_COLUMNS = ["data", "setting", "converged"]
-
-
-def run_of(study: Study, data: str, setting: str) -> dict[str, str]:
-    converged = "yes" if has_converged(study) else "no"
-    return {"data": data, "setting": setting, "converged": converged}
-
-
-def run_behind(curves: pd.DataFrame) -> dict[str, str]:
-    return {column: str(curves[column].iloc[0]) for column in RUN_COLUMNS}
-
-
-def has_converged(study: Study) -> bool:
-    """Whether the run forgets its start: the lowest and highest priors end at the same traces."""
-
-    def last_traces(prior: float) -> pd.Series:
-        variances, last = Variances(study.baseline, prior, prior), np.array([study.rounds])
-        ends = [
-            propagate(problem, rates, variances, last)
-            for problem, rates in zip(study.problems, study.rates, strict=True)
-        ]
-        return pd.Series(
-            [v.sum() for end in ends for v in (end.theta_variance, end.A_hat_variance)]
-        )
-
-    return factor(last_traces(min(study.levels)), last_traces(max(study.levels))) <= SAME
-
-
-def link_error(study: Study) -> float:
-    """How far the last Â₂₁ of two clients is from the true block, relative to that block."""
-    estimate = train(study.problems[1], study.rates[1], np.array([study.rounds])).A_hat[-1]
-    truth = reference_row(study.model, 1)
-    return float(np.linalg.norm(estimate - truth) / np.linalg.norm(truth))
-
-
-def run_in_words(run: dict[str, str]) -> str:
-    warning = "" if run["converged"] == "yes" else " The run has not converged."
-    return f"Data: {run['data']}. Setting: {run['setting']}.{warning}"
-
-
-TABLES = {"sensors": "Table 2", "clients": "Table 3"}
-# The legible rows by prior variance, without a last value that is printed as 0.
-_PRINTED: dict[str, dict[float, tuple[float, ...]]] = {
-    "sensors": {1.0: (1.6722, 1.9733, 2.4601, 1.5882)},
-    "clients": {1.0: (1.7233, 1.6456, 2.5835, 4.7), 0.01: (0.0001, 0.0002, 0.0002)},
-}
-# In rounds. Short, so that the decay between shifts does not blur what a shift does.
-_WINDOW = 20
-_ROUNDING = 1e-12
-_TRACES = ("Sigma_A", "Sigma_theta")
-
-
 def settling_claims(study: Study, curves: pd.DataFrame) -> Iterator[Claim]:
+    """Test that the covariances reach their steady state within the training."""
     high = max(study.levels)
     ends = curves[(curves["sweep"] == "data_noise") & (curves["round"] == study.rounds)]
     traces = ends[ends["quantity"].isin(_TRACES)]
@@ -183,7 +194,7 @@ def settling_claims(study: Study, curves: pd.DataFrame) -> Iterator[Claim]:
         "Section 8.1",
         "Σ_A and Σ_θ reach their steady state within the training, at every data noise.",
         "Largest factor between a trace at the last round and its fixed point",
-        factor(traces["value"], traces["steady"]),
+        largest_factor(traces["value"], traces["steady"]),
         at_most=SAME,
     )
     crossed = ends[ends["quantity"].isin(["Gamma", "Lambda", "Psi"]) & (ends["level"] == high)]
@@ -191,23 +202,25 @@ def settling_claims(study: Study, curves: pd.DataFrame) -> Iterator[Claim]:
         "B.1.1",
         "Γ, Λ and Ψ converge even at very high noise.",
         "Largest factor between a norm at the last round and its fixed point",
-        factor(crossed["value"], crossed["steady"]),
+        largest_factor(crossed["value"], crossed["steady"]),
         at_most=SAME,
     )
 
 
 def aleatoric_claims(study: Study, curves: pd.DataFrame, shifts: Sequence[int]) -> Iterator[Claim]:
-    low, high = min(study.levels), max(study.levels)
+    """Test the claims on data noise, and on the rounds at which the mean `shifts`."""
+    low = min(study.levels)
+    high = max(study.levels)
     shifts = [shift for shift in shifts if _WINDOW + 1 < shift <= study.rounds - _WINDOW]
-    thetas = [by_round(curves, "Sigma_theta", "data_noise", level) for level in study.levels]
+    thetas = [curves_by_round(curves, "Sigma_theta", "data_noise", level) for level in study.levels]
     yield Claim(
         "Section 8.1",
         "Tr Σ_θ jumps where the mean shifts.",
         f"Its change in the {_WINDOW} rounds after a shift over that just before, median",
-        _median([_jump(theta, shift) for theta in thetas for shift in shifts]),
+        _median([_jump_ratio(theta, shift) for theta in thetas for shift in shifts]),
         at_least=2,
     )
-    left_at_high, left_at_low = (_left_of_priors(study, level) for level in (high, low))
+    left_at_high, left_at_low = (_variance_from_priors(study, level) for level in (high, low))
     yield Claim(
         "Section 8.1",
         "Higher data noise makes the priors' part of the variance decay faster.",
@@ -216,27 +229,35 @@ def aleatoric_claims(study: Study, curves: pd.DataFrame, shifts: Sequence[int]) 
         at_most=1 / SAME,
     )
     link = study.model.processes
-    quiet, noisy = (by_round(curves, "error", "data_noise", x)[[link]] for x in (low, high))
+    quiet = curves_by_round(curves, "error", "data_noise", low)[[link]]
+    noisy = curves_by_round(curves, "error", "data_noise", high)[[link]]
+    excess = noisy / quiet
     yield Claim(
         "Section 8.1",
         "Very high data noise causes a larger error in Â₂₁.",
         "Error of the mean at the last round, at the highest noise over the lowest",
-        (noisy / quiet).iloc[-1, 0],
+        excess.iloc[-1, 0],
         at_least=SAME,
     )
-    excess = noisy / quiet
     yield Claim(
         "Section 8.1",
         "That effect is stronger during mean shifts.",
         f"The same ratio {_WINDOW} rounds after a shift over that just before it, median",
-        _median([at(excess, shift + _WINDOW) / at(excess, shift - 1) for shift in shifts]),
+        _median(
+            [value_at(excess, shift + _WINDOW) / value_at(excess, shift - 1) for shift in shifts]
+        ),
         at_least=SAME,
     )
 
 
 def decay_claim(study: Study) -> Claim:
-    """From the highest priors: a variance that starts below its steady state can only grow."""
-    low, high = min(study.levels), max(study.levels)
+    """Test that data noise speeds the decay of the variance.
+
+    The runs start from the highest priors, because a variance that starts below its steady state
+    can only grow.
+    """
+    low = min(study.levels)
+    high = max(study.levels)
 
     def left(noise: float) -> pd.Series:
         runs = [
@@ -256,25 +277,27 @@ def decay_claim(study: Study) -> Claim:
 
 
 def epistemic_claims(study: Study, curves: pd.DataFrame) -> Iterator[Claim]:
+    """Test that the last variances do not depend on the priors."""
     for sweep in ("server_prior", "client_prior"):
         for quantity, symbol in zip(_TRACES, ("Σ_A", "Σ_θ"), strict=True):
             low, high = (
-                by_round(curves, quantity, sweep, level).iloc[-1]
+                curves_by_round(curves, quantity, sweep, level).iloc[-1]
                 for level in (min(study.levels), max(study.levels))
             )
             yield Claim(
                 "Section 8.1",
                 f"{symbol} is agnostic to the {sweep.replace('_', ' ')}.",
                 "Largest factor between the last traces from the highest and the lowest prior",
-                factor(high, low),
+                largest_factor(high, low),
                 at_most=SAME,
             )
 
 
 def scaling_claims(size: str, table: pd.DataFrame, entries: int) -> Iterator[Claim]:
-    """`table` is a `scaling_table` over the number of `size`, for an Â₂₁ of so many `entries`.
+    """Test the claims of Table 2 or 3, on a `scaling_table` over the number of sensors or clients.
 
-    Without any training a trace is `entries` times the prior, and that must pass none of these.
+    `entries` is the size of Â₂₁. Without any training a trace is `entries` times the prior, and
+    such a table must pass none of these checks.
     """
     place = TABLES[size]
     traces = table.dropna(subset="server_prior").drop(columns="when").set_index("server_prior")
@@ -286,7 +309,7 @@ def scaling_claims(size: str, table: pd.DataFrame, entries: int) -> Iterator[Cla
             place,
             "Training lowers Tr Cov(Â₂₁) alike as the sensors grow in number.",
             "Largest factor within a row; infinite if a trace stays at the highest prior's",
-            factor(traces.max(axis=1), traces.min(axis=1)) if is_trained else np.inf,
+            largest_factor(traces.max(axis=1), traces.min(axis=1)) if is_trained else np.inf,
             at_most=SAME_ORDER,
         )
     for prior, printed in _PRINTED[size].items():
@@ -295,38 +318,45 @@ def scaling_claims(size: str, table: pd.DataFrame, entries: int) -> Iterator[Cla
             place,
             f"At a prior variance of {prior:g}, the traces are near the printed ones.",
             "Largest factor to the printed value; the paper's plant and rates are not published",
-            np.nan if found is None else factor(found, np.array(printed)),
+            np.nan if found is None else largest_factor(found, np.array(printed)),
             at_most=TWICE,
         )
 
 
-def _jump(table: pd.DataFrame, shift: int) -> pd.Series:
-    before, start, after = (at(table, shift - 1 + step) for step in (-_WINDOW, 0, _WINDOW))
-    return (after - start).abs() / (start - before).abs()
+def check_real_claims(
+    presets: Sequence[str], records: Sequence[pd.DataFrame]
+) -> Iterator[CheckedClaim]:
+    """Test the claims on real data, given the preset and the curves of each record.
 
+    Each SWaT record is compared with the first HAI record. The claims on a plant that has no record
+    are listed as untested.
+    """
 
-def _median(parts: Sequence[pd.Series]) -> float:
-    return float(pd.concat(parts).median()) if parts else np.nan
+    def records_of(preset: str) -> list[pd.DataFrame | None]:
+        chosen = [curves for own, curves in zip(presets, records, strict=True) if own == preset]
+        return chosen or [None]
 
+    def labels_of(curves: pd.DataFrame | None, preset: str) -> dict[str, str]:
+        missing = {"data": f"{PLANTS[preset]} is not under run"}
+        labels = missing if curves is None else read_run_labels(curves)
+        # A real record is tested in one setting only, which is thus the nearest to the paper's.
+        return {**labels, "nearest": "yes"}
 
-def _left_of_priors(study: Study, data_noise: float) -> float:
-    """Per unit of prior variance, since the covariance is affine in the priors."""
-    last = np.array([study.rounds])
-    known, unknown = (
-        propagate(study.problems[1], study.rates[1], Variances(data_noise, prior, prior), last)
-        for prior in (0.0, 1.0)
-    )
-    left = (unknown.theta_variance - known.theta_variance).sum()
-    return max(float(left + (unknown.A_hat_variance - known.A_hat_variance).sum()), 0.0)
-
-
-_FEW_HUNDRED = 500
-
-Measure = Callable[[pd.DataFrame], float]
+    for preset, curves in zip(presets, records, strict=True):
+        yield labels_of(curves, preset), agreement_claim(curves)
+    for hai in records_of("hai"):
+        for claim in hai_claims(hai):
+            yield labels_of(hai, "hai"), claim
+    first_hai = records_of("hai")[0]
+    for swat in records_of("swat"):
+        labels = labels_of(swat, "swat")
+        labels["data"] += f"; {labels_of(first_hai, 'hai')['data']}"
+        for claim in swat_claims(swat, first_hai):
+            yield labels, claim
 
 
 def hai_claims(hai: pd.DataFrame | None) -> Iterator[Claim]:
-    """Without the curves, the same claims come untested."""
+    """Test the claims of appendix C.3 on HAI's curves. Without curves, they are all untested."""
 
     def measured(measure: Measure) -> float:
         return np.nan if hai is None else float(measure(hai))
@@ -335,28 +365,28 @@ def hai_claims(hai: pd.DataFrame | None) -> Iterator[Claim]:
         "C.3",
         "HAI: every block's Σ_A drops rapidly within a few hundred rounds.",
         f"Largest share of the first trace left at round {_FEW_HUNDRED}, highest server prior",
-        measured(lambda c: _left(c, "Sigma_A", "server_prior", _FEW_HUNDRED).max()),
+        measured(lambda curves: _share_left(curves, "Sigma_A", "server_prior", _FEW_HUNDRED).max()),
         at_most=0.1,
     )
     yield Claim(
         "C.3",
         "HAI: Σ_A then stabilises.",
         f"Largest factor between the trace after {_FEW_HUNDRED} rounds and at the last",
-        measured(lambda c: _still_to_come(c, _FEW_HUNDRED)),
+        measured(lambda curves: _factor_to_last_round(curves, _FEW_HUNDRED)),
         at_most=TWICE,
     )
     yield Claim(
         "C.3",
         "HAI: Σ_A converges fast even under high data noise.",
         "The same factor at the highest data noise",
-        measured(lambda c: _still_to_come(c, _FEW_HUNDRED, "data_noise")),
+        measured(lambda curves: _factor_to_last_round(curves, _FEW_HUNDRED, "data_noise")),
         at_most=TWICE,
     )
     yield Claim(
         "C.3",
         "HAI: every Σ_θ shrinks to nearly zero.",
         "Largest share of the first trace left at the last round, at the highest client prior",
-        measured(lambda c: _left(c, "Sigma_theta", "client_prior", np.inf).max()),
+        measured(lambda curves: _share_left(curves, "Sigma_theta", "client_prior", np.inf).max()),
         at_most=0.1,
     )
     yield Claim(
@@ -370,7 +400,11 @@ def hai_claims(hai: pd.DataFrame | None) -> Iterator[Claim]:
         "C.3",
         "HAI: the error of every block falls monotonically.",
         "Largest factor by which an error of the mean rises above its lowest so far",
-        measured(lambda c: (_errors(c) / _errors(c).cummin()).max().max()),
+        measured(
+            lambda curves: (
+                (_baseline_errors(curves) / _baseline_errors(curves).cummin()).max().max()
+            )
+        ),
         at_most=SAME,
     )
     yield Claim(
@@ -383,7 +417,7 @@ def hai_claims(hai: pd.DataFrame | None) -> Iterator[Claim]:
 
 
 def swat_claims(swat: pd.DataFrame | None, hai: pd.DataFrame | None) -> Iterator[Claim]:
-    """All but one compare SWaT with HAI, and need both."""
+    """Test the claims of appendix C.3 on SWaT's curves. All but the first need HAI's too."""
 
     def against_hai(measure: Measure) -> float:
         return np.nan if swat is None or hai is None else float(measure(swat) / measure(hai))
@@ -392,14 +426,16 @@ def swat_claims(swat: pd.DataFrame | None, hai: pd.DataFrame | None) -> Iterator
         "C.3",
         f"SWaT: Σ_A has not converged after {PAPER_ROUNDS} rounds.",
         "Largest factor between the trace then and at the last round, at the highest server prior",
-        np.nan if swat is None else _still_to_come(swat, PAPER_ROUNDS),
+        np.nan if swat is None else _factor_to_last_round(swat, PAPER_ROUNDS),
         at_least=TWICE,
     )
     yield Claim(
         "C.3",
         "SWaT: Σ_A declines more gradually than HAI's.",
         f"Median share of the first trace left after {PAPER_ROUNDS} rounds, over HAI's",
-        against_hai(lambda c: _left(c, "Sigma_A", "server_prior", PAPER_ROUNDS).median()),
+        against_hai(
+            lambda curves: _share_left(curves, "Sigma_A", "server_prior", PAPER_ROUNDS).median()
+        ),
         at_least=SAME,
     )
     yield Claim(
@@ -413,7 +449,7 @@ def swat_claims(swat: pd.DataFrame | None, hai: pd.DataFrame | None) -> Iterator
         "C.3",
         "SWaT: the errors plateau earlier than HAI's.",
         "Median round by which an error has made nine tenths of its whole fall, over HAI's",
-        against_hai(_plateau),
+        against_hai(_plateau_round),
         at_most=1 / SAME,
     )
     yield Claim(
@@ -425,36 +461,92 @@ def swat_claims(swat: pd.DataFrame | None, hai: pd.DataFrame | None) -> Iterator
     )
 
 
-def _highest(curves: pd.DataFrame, quantity: str, sweep: str) -> pd.DataFrame:
-    return by_round(curves, quantity, sweep, curves["level"].max())
+def curves_by_round(curves: pd.DataFrame, quantity: str, sweep: str, level: float) -> pd.DataFrame:
+    """Select one quantity's curves, with a row for each round and a column for each block."""
+    chosen = curves[
+        (curves["quantity"] == quantity) & (curves["sweep"] == sweep) & (curves["level"] == level)
+    ]
+    return chosen.pivot(index="round", columns=["source", "target"], values="value")
 
 
-def _left(curves: pd.DataFrame, quantity: str, sweep: str, done: float) -> pd.Series:
-    traces = _highest(curves, quantity, sweep)
-    return at(traces, done) / traces.iloc[0]
+def value_at(table: pd.DataFrame, done: float) -> pd.Series:
+    """Interpolate each curve after `done` rounds, or take its last value if it ends earlier."""
+    return table.apply(lambda column: np.interp(done, table.index, column))
 
 
-def _still_to_come(curves: pd.DataFrame, done: int, sweep: str = "server_prior") -> float:
-    """Untested on a record too short to go on well past that round."""
-    traces = _highest(curves, "Sigma_A", sweep)
-    return factor(at(traces, done), traces.iloc[-1]) if traces.index[-1] >= 2 * done else np.nan
+def largest_factor(first: pd.Series, second: pd.Series) -> float:
+    """Return the largest factor between paired positive numbers, whichever is the greater."""
+    return float(np.exp(np.abs(np.log(first / second)).max(skipna=False)))
+
+
+def _jump_ratio(table: pd.DataFrame, shift: int) -> pd.Series:
+    """Divide each curve's change just after a shift by its change just before."""
+    before, start, after = (value_at(table, shift - 1 + step) for step in (-_WINDOW, 0, _WINDOW))
+    return (after - start).abs() / (start - before).abs()
+
+
+def _median(parts: Sequence[pd.Series]) -> float:
+    return float(pd.concat(parts).median()) if parts else np.nan
+
+
+def _variance_from_priors(study: Study, data_noise: float) -> float:
+    """Return the part of client 2's last variance that the priors cause, per unit of prior
+    variance.
+
+    The covariance is affine in the priors, so that part is the difference between priors of 1 and
+    0.
+    """
+    last = np.array([study.rounds])
+    known, unknown = (
+        propagate(study.problems[1], study.rates[1], Variances(data_noise, prior, prior), last)
+        for prior in (0.0, 1.0)
+    )
+    in_theta = (unknown.theta_variance - known.theta_variance).sum()
+    in_A_hat = (unknown.A_hat_variance - known.A_hat_variance).sum()
+    return max(float(in_theta + in_A_hat), 0.0)
+
+
+def _at_highest_level(curves: pd.DataFrame, quantity: str, sweep: str) -> pd.DataFrame:
+    return curves_by_round(curves, quantity, sweep, curves["level"].max())
+
+
+def _share_left(curves: pd.DataFrame, quantity: str, sweep: str, done: float) -> pd.Series:
+    """Return each trace after `done` rounds as a share of its first, at the highest level."""
+    traces = _at_highest_level(curves, quantity, sweep)
+    return value_at(traces, done) / traces.iloc[0]
+
+
+def _factor_to_last_round(curves: pd.DataFrame, done: int, sweep: str = "server_prior") -> float:
+    """Return the largest factor between a trace of Σ_A after `done` rounds and its last value.
+
+    It is NaN for a record that is too short to go on well past that round.
+    """
+    traces = _at_highest_level(curves, "Sigma_A", sweep)
+    return (
+        largest_factor(value_at(traces, done), traces.iloc[-1])
+        if traces.index[-1] >= 2 * done
+        else np.nan
+    )
 
 
 def _theta_spread(curves: pd.DataFrame) -> float:
-    traces = at(_highest(curves, "Sigma_theta", "client_prior"), PAPER_ROUNDS)
+    """Return the largest trace of Σ_θ over the smallest, after the paper's number of rounds."""
+    traces = value_at(_at_highest_level(curves, "Sigma_theta", "client_prior"), PAPER_ROUNDS)
     return traces.max() / traces.min()
 
 
-def _errors(curves: pd.DataFrame) -> pd.DataFrame:
-    """The mean ignores the priors, so this is the error at the baseline noise."""
-    return _highest(curves, "error", "server_prior")
+def _baseline_errors(curves: pd.DataFrame) -> pd.DataFrame:
+    """Return the errors of the mean at the baseline noise. The priors do not affect the mean."""
+    return _at_highest_level(curves, "error", "server_prior")
 
 
 def _relative_error(curves: pd.DataFrame) -> float:
-    guessing_zero = _highest(curves, "reference_norm", "server_prior")
-    return (_errors(curves) / guessing_zero).iloc[-1].median()
+    """Return the median over the blocks of the last error, relative to guessing zero."""
+    guessing_zero = _at_highest_level(curves, "reference_norm", "server_prior")
+    return (_baseline_errors(curves) / guessing_zero).iloc[-1].median()
 
 
-def _plateau(curves: pd.DataFrame) -> float:
-    fall = _errors(curves).iloc[0] - _errors(curves)
+def _plateau_round(curves: pd.DataFrame) -> float:
+    """Return the median round by which an error has made nine tenths of its whole fall."""
+    fall = _baseline_errors(curves).iloc[0] - _baseline_errors(curves)
     return (fall >= 0.9 * fall.max()).idxmax().median()

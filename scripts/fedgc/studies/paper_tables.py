@@ -1,14 +1,18 @@
-"""Tables as LaTeX that pdflatex takes. They need the booktabs and longtable packages.
+"""Compute the tables of the FedGC paper, and typeset tables in LaTeX.
 
-Tables 2 and 3: the variance of Â₂₁ as the sensors, or the clients, grow in number.
+Tables 2 and 3 give the variance of the estimated link Â₂₁ as the sensors, or the clients, grow in
+number. `steady_state_table` lists the fixed points of the covariances. `operation_table` gives the
+cost of a round for appendix D.5. It counts executed lines and not seconds, so that reruns agree.
 
-The cost of a round (appendix D.5), counted rather than timed so that reruns agree.
+The LaTeX suits pdflatex, and needs the booktabs and longtable packages. docs/paper.md describes the
+files.
 """
 
 import math
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -18,8 +22,11 @@ import pandas as pd
 
 from fedgc.federated.covariance import Variances, propagate, run_sweeps
 from fedgc.federated.cross_covariance import covariances, propagate_joint, steady_state
-from fedgc.federated.train import ClientProblem, Rates, check_bounded, stable_rates
-from fedgc.studies.paper_figures import fan_out
+from fedgc.federated.train import ClientProblem, Rates, check_bounded, chosen_rates, stable_rates
+from fedgc.settings import as_keywords
+from fedgc.studies.paper_claims import label_run
+from fedgc.studies.paper_contents import SIMULATED_DATA, describe_run
+from fedgc.studies.paper_figures import Setting, simulate_fan_out
 
 _SYMBOLS = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
@@ -45,95 +52,14 @@ _SYMBOLS = {
     "≤": r"$\le$",
     "≥": r"$\ge$",
 }
-# With more, the usual gaps between columns push a table off an upright page.
+# With more columns than this, the usual gaps push a table off an upright page.
 _ROOMY_COLUMNS = 8
 _ANY_SYMBOL = re.compile("|".join(map(re.escape, sorted(_SYMBOLS, key=len, reverse=True))))
-
-
-def latex_table(
-    table: pd.DataFrame, caption: str, widths: Mapping[str, float] | None = None
-) -> str:
-    """A table in which text stays text. Columns in `widths` wrap, at that share of a line."""
-
-    def alignment(column: str) -> str:
-        if widths and column in widths:
-            return rf"p{{{widths[column]}\linewidth}}"
-        return "r" if table[column].dtype.kind in "if" else "l"
-
-    def line(cells: Any) -> str:
-        return " & ".join(map(_cell, cells)) + r" \\"
-
-    lines = [
-        rf"\begin{{longtable}}{{{''.join(map(alignment, table.columns))}}}",
-        rf"\caption{{{_cell(caption)}}} \\",
-        r"\toprule",
-        line(column.replace("_", " ") for column in table.columns),
-        r"\midrule",
-        r"\endhead",
-        *map(line, table.itertuples(index=False)),
-        r"\bottomrule",
-        r"\end{longtable}",
-    ]
-    if widths:
-        tight = r"\setlength{\tabcolsep}{2pt}" if len(table.columns) > _ROOMY_COLUMNS else ""
-        lines = [r"{\footnotesize" + tight, *lines, "}"]
-    return "\n".join(lines) + "\n"
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, str):
-        return _ANY_SYMBOL.sub(lambda match: _SYMBOLS[match[0]], value)
-    if math.isnan(value):
-        return "--"
-    if math.isinf(value):
-        return r"$\infty$"
-    mantissa, _, exponent = f"{value:.3g}".partition("e")
-    return rf"${mantissa} \times 10^{{{int(exponent)}}}$" if exponent else f"${mantissa}$"
-
 
 SENSOR_COUNTS = (16, 32, 64, 128)
 CLIENT_COUNTS = (2, 4, 8, 16)
 
-
-def second_client(
-    seed: int, simulation: Mapping[str, Any], clients: int = 2, **sizes: int
-) -> ClientProblem:
-    """Client 2's problem among so many `clients`, with `sizes` in place of the simulation's."""
-    _, _, problems = fan_out(seed, {**simulation, **sizes}, list(map(str, range(clients))))
-    return problems[1]
-
-
-def scaling_table(
-    problems: Mapping[str, ClientProblem],
-    choose_rates: Callable[[Rates], Rates],
-    levels: list[float],
-    baseline: float,
-) -> pd.DataFrame:
-    """A column for each problem: Tr Cov(Â₂₁) at the last round by server prior, then steady.
-
-    All columns take the same rates, made by `choose_rates` from the largest that are stable for
-    all, so that they differ by size alone.
-    """
-    each = [stable_rates(problem, max(baseline, *levels)) for problem in problems.values()]
-    client, server = min(r.client for r in each), min(r.server for r in each)
-    stable = Rates(client, client, server)
-    rates = choose_rates(stable)
-    table = {
-        "when": ["last round"] * len(levels) + ["steady state"],
-        "server_prior": [*levels, None],
-    }
-    columns = {}
-    for name, problem in problems.items():
-        p, last = len(problem.A), np.array([len(problem.rounds)])
-        runs = run_sweeps(problem, rates, levels, baseline, last)["server_prior"]
-        check_bounded([run.A_hat_variance for run in runs], rates, stable)
-        steady = steady_state(problem, rates, baseline).moments
-        limit = np.diag(steady.P)[problem.C.size :][: p * p].sum() if steady else np.nan
-        columns[name] = [*(run.A_hat_variance[0, :p].sum() for run in runs), limit]
-    return pd.DataFrame({**table, **columns})
-
-
-# In each pair one size doubles, from where it already rules the cost.
+# For each size: a plant in which that size already dominates the cost, and the size's double.
 DOUBLINGS = {
     "sensors": ({"sensors": 32, "states": 2, "clients": 2}, 64),
     "states": ({"sensors": 32, "states": 2, "clients": 2}, 4),
@@ -143,20 +69,95 @@ _FEW_ROWS = {"rows": 4, "sensor_noise": 1.0, "shift_every": "never", "known_inpu
 _UNIT = Variances(1.0, 1.0, 1.0)
 
 
+def scaling_tables(setting: Setting) -> Iterator[tuple[str, pd.DataFrame, str]]:
+    """Yield Tables 2 and 3 in one setting, each as the size that grows, the table and a caption."""
+    study = setting.study()
+    run = describe_run(label_run(study, SIMULATED_DATA, setting.name))
+    choose_rates = partial(chosen_rates, as_keywords(setting.training))
+    for size, symbol, counts in (("sensors", "d", SENSOR_COUNTS), ("clients", "M", CLIENT_COUNTS)):
+        problems = {}
+        for count in counts:
+            problem = second_client_problem(setting.seed, setting.simulation, **{size: count})
+            problems[f"{symbol} = {count}"] = setting.cut_short(problem)
+        table = scaling_table(problems, choose_rates, study.levels, study.baseline)
+        yield size, table, f"Tr Cov(Â₂₁) by the number of {size}. {run}"
+
+
+def scaling_table(
+    problems: Mapping[str, ClientProblem],
+    choose_rates: Callable[[Rates], Rates],
+    levels: list[float],
+    baseline: float,
+) -> pd.DataFrame:
+    """Tabulate Tr Cov(Â₂₁), with a column for each problem.
+
+    There is a row for each level of the server's prior, at the last round, and then one for the
+    steady state. All columns share their rates, so that they differ by size alone. `choose_rates`
+    makes those from the largest rates that are stable for every problem.
+    """
+    each = [stable_rates(problem, max(baseline, *levels)) for problem in problems.values()]
+    client = min(own.client for own in each)
+    server = min(own.server for own in each)
+    stable = Rates(client, client, server)
+    rates = choose_rates(stable)
+    table = {
+        "when": ["last round"] * len(levels) + ["steady state"],
+        "server_prior": [*levels, None],
+    }
+    columns = {}
+    for name, problem in problems.items():
+        p = len(problem.A)
+        last = np.array([len(problem.rounds)])
+        runs = run_sweeps(problem, rates, levels, baseline, last)["server_prior"]
+        check_bounded([run.A_hat_variance for run in runs], rates, stable)
+        steady = steady_state(problem, rates, baseline).moments
+        # The joint covariance holds θ first, and then Â, whose first block is Â₂₁.
+        limit = np.diag(steady.P)[problem.C.size :][: p * p].sum() if steady else np.nan
+        columns[name] = [*(run.A_hat_variance[0, :p].sum() for run in runs), limit]
+    return pd.DataFrame({**table, **columns})
+
+
+def second_client_problem(
+    seed: int, simulation: Mapping[str, Any], clients: int = 2, **sizes: int
+) -> ClientProblem:
+    """Simulate so many `clients`, and return client 2's problem. `sizes` override `simulation`."""
+    _, _, problems = simulate_fan_out(seed, {**simulation, **sizes}, list(map(str, range(clients))))
+    return problems[1]
+
+
+def steady_state_table(curves: pd.DataFrame) -> pd.DataFrame:
+    """List each quantity's steady state beside its value at the last round.
+
+    The priors do not enter a fixed point, so only the sweep over the data noise is listed.
+    """
+    ends = curves[(curves["round"] == curves["round"].max()) & (curves["sweep"] == "data_noise")]
+    if "radius" in ends:
+        ends = ends.dropna(subset="radius")
+        ends = ends.assign(kind=np.where(ends["steady"].isna(), "no steady state", "fixed point"))
+    else:
+        ends = ends.dropna(subset="steady").assign(kind="late-round average")
+    table = ends.rename(columns={"level": "data_noise", "value": "last_round"})
+    places = ["data", "source", "target", "data_noise", "quantity"]
+    return table.reindex(columns=[*places, "kind", "steady", "radius", "last_round", "setting"])
+
+
 def operation_table() -> pd.DataFrame:
-    """One client's cost before and after each doubling. numba must be off: it hides the loops."""
+    """Count one client's cost before and after each size doubles.
+
+    numba must be switched off, because the lines of a compiled loop cannot be counted.
+    """
     if not numba.config.DISABLE_JIT:
         raise RuntimeError("Compiled loops cannot be counted. Set NUMBA_DISABLE_JIT=1.")
     rows = []
     for doubled, (small, larger) in DOUBLINGS.items():
         for sizes in (small, {**small, doubled: larger}):
-            problem = second_client(0, _FEW_ROWS, **sizes)
-            rows.append({"doubled": doubled, **sizes, **_costs(problem)})
+            problem = second_client_problem(0, _FEW_ROWS, **sizes)
+            rows.append({"doubled": doubled, **sizes, **_round_costs(problem)})
     return pd.DataFrame(rows)
 
 
 def count_lines(work: Callable[[], object]) -> int:
-    """How many lines of Python a call executes. In a scalar loop each is a few operations."""
+    """Count the lines of Python that a call executes. In a scalar loop each is a few operations."""
     count = 0
 
     def trace(frame: FrameType, event: str, argument: Any) -> Any:
@@ -173,18 +174,87 @@ def count_lines(work: Callable[[], object]) -> int:
     return count
 
 
-def _costs(problem: ClientProblem) -> dict[str, int]:
+def _round_costs(problem: ClientProblem) -> dict[str, int]:
+    """Count one round's executed lines, covariance entries and numbers sent."""
     rates = stable_rates(problem, _UNIT.data_noise)
 
     def lines(rounds: int) -> int:
         return count_lines(lambda: propagate(problem, rates, _UNIT, np.array([rounds])))
 
     # The first call pays for lazy imports, and the difference leaves out the set-up.
-    _, one, two = lines(1), lines(1), lines(2)
+    lines(1)
+    one_round = lines(1)
+    two_rounds = lines(2)
     (moments,) = propagate_joint(problem, rates, _UNIT, np.array([1]))
     sent = covariances(problem, rates, moments, _UNIT.data_noise, problem.rounds[0])
     return {
-        "fast_form_lines": two - one,
+        "fast_form_lines": two_rounds - one_round,
         "joint_form_entries": moments.P.size,
         "message_numbers": problem.own_states.shape[1] + len(sent["Sigma_h"]) + len(sent["Var_g"]),
     }
+
+
+def claims_latex(claims: pd.DataFrame) -> str:
+    """Typeset a `claim_table`."""
+    # A page has no room for these columns, and the setting implies them.
+    shown = claims.drop(columns=["nearest", "link_error"])
+    caption = "The paper's claims, as measured. The shifting setting is nearest the paper's."
+    return latex_table(
+        shown, caption, {"place": 0.08, "claim": 0.14, "data": 0.08, "measure": 0.15}
+    )
+
+
+def tally_latex(tally: pd.DataFrame) -> str:
+    """Typeset a `claim_tally`."""
+    caption = "The checks that hold, by kind, and by whether the setting is nearest the paper's."
+    return latex_table(tally, caption, {"data": 0.3})
+
+
+def steady_state_latex(steady: pd.DataFrame) -> str:
+    """Typeset a `steady_state_table`."""
+    caption = "The covariances' traces and norms in the steady state."
+    return latex_table(steady, caption, {"data": 0.1})
+
+
+def latex_table(
+    table: pd.DataFrame, caption: str, widths: Mapping[str, float] | None = None
+) -> str:
+    """Typeset a table, with its text escaped. A column in `widths` wraps at that share of a
+    line.
+    """
+
+    def alignment(column: str) -> str:
+        if widths and column in widths:
+            return rf"p{{{widths[column]}\linewidth}}"
+        return "r" if table[column].dtype.kind in "if" else "l"
+
+    def line(cells: Any) -> str:
+        return " & ".join(map(_latex_cell, cells)) + r" \\"
+
+    lines = [
+        rf"\begin{{longtable}}{{{''.join(map(alignment, table.columns))}}}",
+        rf"\caption{{{_latex_cell(caption)}}} \\",
+        r"\toprule",
+        line(column.replace("_", " ") for column in table.columns),
+        r"\midrule",
+        r"\endhead",
+        *map(line, table.itertuples(index=False)),
+        r"\bottomrule",
+        r"\end{longtable}",
+    ]
+    if widths:
+        tight = r"\setlength{\tabcolsep}{2pt}" if len(table.columns) > _ROOMY_COLUMNS else ""
+        lines = [r"{\footnotesize" + tight, *lines, "}"]
+    return "\n".join(lines) + "\n"
+
+
+def _latex_cell(value: Any) -> str:
+    """Escape a text, or format a number to three significant digits."""
+    if isinstance(value, str):
+        return _ANY_SYMBOL.sub(lambda match: _SYMBOLS[match[0]], value)
+    if math.isnan(value):
+        return "--"
+    if math.isinf(value):
+        return r"$\infty$"
+    mantissa, _, exponent = f"{value:.3g}".partition("e")
+    return rf"${mantissa} \times 10^{{{int(exponent)}}}$" if exponent else f"${mantissa}$"

@@ -1,12 +1,17 @@
-"""The claims of section 7 and of appendix D, tested on the link from client 1 to client 2.
+"""Test the theorems of the FedGC paper numerically, and run all its claims on the simulated plant.
 
-Which claims are tried in which setting: all in the nearest, and some in one that suits them.
+Theorems 7.4 and 7.5 say that the covariances of Â and θ have a unique steady state if the gains D
+and H have a spectral radius below 1. Lemma D.1 and Proposition D.2 say that the clients stay
+uncorrelated, and appendix D.5 gives the cost of a round. All but the independence are tested on
+client 2, whose Â holds the link from client 1.
+
+`check_synthetic_claims` decides which claims, from here and from `paper_claims`, are tested in
+which setting. docs/equations.md states the recursions, and docs/paper.md gives the verdicts.
 """
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,45 +38,99 @@ from fedgc.studies.paper_claims import (
     CONSTRUCTION,
     PAPER,
     SAME,
+    CheckedClaim,
     Claim,
     agreement_claim,
     aleatoric_claims,
     decay_claim,
     epistemic_claims,
-    factor,
+    label_run,
+    largest_factor,
     link_error,
-    run_of,
     scaling_claims,
     settling_claims,
 )
-from fedgc.studies.paper_figures import SIMULATED_DATA, Setting
+from fedgc.studies.paper_contents import SIMULATED_DATA
+from fedgc.studies.paper_figures import Setting
 
-# The share of a prior that is left, near rounding, so that any effect still seen is a lasting one.
+# A long run leaves this share of a prior. It is near rounding, so any effect still seen is lasting.
 _FORGOTTEN = 1e-14
-# The held data of a longer run would take too much time and memory.
+# A longer run on constant data would take too much time and memory.
 _LONGEST_RUN = 2_000_000
-# Over all pairs of entries, so that a true claim seldom fails by its seed.
+# The level of the test of correlation over all pairs of entries, so a true claim seldom fails.
 _FALSE_ALARMS = 1e-3
+# The covariance and the gain that each theorem is about.
 _THEOREMS = {"Theorem 7.4": ("Σ_A", "D"), "Theorem 7.5": ("Σ_θ", "H")}
 
 
+def check_synthetic_claims(
+    settings: Mapping[str, Setting],
+    curves: Mapping[str, pd.DataFrame],
+    tables: Mapping[str, Mapping[str, pd.DataFrame]],
+    operations: pd.DataFrame,
+    members: int,
+) -> Iterator[CheckedClaim]:
+    """Test every claim in the setting nearest the paper's, and some again where they can hold.
+
+    The nearest setting is `shifting`, because the paper has both a ridge and means that shift.
+
+    Parameters
+    ----------
+    settings : the settings shifting, ridge and constant, by name
+    curves : the curves of shifting and of ridge
+    tables : the scaling tables of shifting and of constant, each by the size that grows
+    operations : the `operation_table`
+    members : the number of trainings in an ensemble
+    """
+
+    def steady_group(name: str, study: Study) -> Iterator[Claim]:
+        yield agreement_claim(curves[name])
+        yield from steady_state_claims(study)
+        yield from settling_claims(study, curves[name])
+        yield from epistemic_claims(study, curves[name])
+
+    def decay_group(name: str, study: Study) -> Iterator[Claim]:
+        yield decay_claim(study)
+        for size, table in tables[name].items():
+            yield from scaling_claims(size, table, study.problems[1].A.size)
+
+    def other_group(name: str, study: Study) -> Iterator[Claim]:
+        rng = np.random.default_rng(settings[name].seed)
+        yield from aleatoric_claims(study, curves[name], settings[name].shifts)
+        yield from printed_condition_claims(study)
+        yield from independence_claims(study, members, rng)
+        yield from complexity_claims(study, operations)
+
+    plan = {
+        "shifting": [steady_group, decay_group, other_group],
+        "ridge": [steady_group],
+        "constant": [decay_group],
+    }
+    for name, groups in plan.items():
+        study = settings[name].study()
+        run = {
+            **label_run(study, SIMULATED_DATA, name),
+            "nearest": "yes" if name == "shifting" else "no",
+            "link_error": link_error(study),
+        }
+        for group in groups:
+            for claim in group(name, study):
+                yield run, claim
+
+
 def printed_condition_claims(study: Study) -> Iterator[Claim]:
-    """The paper's gains have no ridge, whatever the training has."""
+    """Test the theorems' conditions on the gains as printed, which have no ridge."""
     rates = replace(study.rates[1], client_ridge=0.0, server_ridge=0.0)
     bare = steady_state(study.problems[1], rates, 0.0)
     yield from _condition_claims(bare, "as printed, without ridge", PAPER)
 
 
-def _condition_claims(state: SteadyState, how: str, kind: str) -> Iterator[Claim]:
-    radii = state.server_radius, state.client_radius
-    for (place, (_, gain)), radius in zip(_THEOREMS.items(), radii, strict=True):
-        margin = 1 - radius if contracts(radius) else min(1 - round(radius, 9), 0.0)
-        claim = f"The condition ρ({gain}) < 1 is met, {how}."
-        yield Claim(place, claim, f"1 − ρ({gain})", margin, at_least=1e-12, kind=kind)
-
-
 def steady_state_claims(study: Study) -> Iterator[Claim]:
-    """Any ridge makes the recursion contract, and one that contracts forgets its start."""
+    """Test Theorems 7.4 and 7.5 with the study's ridge.
+
+    Any ridge makes the recursion contract, and a recursion that contracts forgets its start. Only
+    the check of the printed series can therefore refute the paper.
+    """
     state = steady_state(study.problems[1], study.rates[1], study.baseline)
     yield from _condition_claims(state, "with ridge", CONSTRUCTION)
     cases = zip(_THEOREMS.items(), _prior_effects(study, state), strict=True)
@@ -93,48 +152,18 @@ def steady_state_claims(study: Study) -> Iterator[Claim]:
     )
 
 
-def _prior_effects(study: Study, state: SteadyState) -> list[float]:
-    """For Σ_A and Σ_θ; untested if there is no steady state, or it is too far off to run to."""
-    if not state.moments or (rounds := _rounds_to_forget(state.radius)) > _LONGEST_RUN:
-        return [np.nan, np.nan]
-    problem, split = held(study.problems[1], rounds), study.problems[1].C.size
-    runs = [
-        propagate(problem, study.rates[1], Variances(study.baseline, x, x), np.array([rounds]))
-        for x in (min(study.levels), max(study.levels))
-    ]
-    limit = np.diag(state.moments.P)
-    return [
-        factor(pd.Series([run.A_hat_variance.sum() for run in runs]), limit[split:].sum()),
-        factor(pd.Series([run.theta_variance.sum() for run in runs]), limit[:split].sum()),
-    ]
-
-
-def _rounds_to_forget(radius: float) -> int:
-    return int(np.log(_FORGOTTEN) / (2 * np.log(radius))) + 1
-
-
-def _printed_series_factor(study: Study, noise: float) -> float:
-    problem, rates = held(study.problems[1], 1), study.rates[1]
-    if not (moments := steady_state(problem, rates, noise).moments):
-        return np.nan
-    steady, split = covariances(problem, rates, moments, noise, row=1), problem.C.size
-    D = Round(problem, rates, noise, row=1).F[split:, split:]
-    B = 2 * rates.server * kron(problem.other_states[0, :, None], problem.A)
-    printed = solve_discrete_lyapunov(D, B @ steady["Sigma_h"] @ B.T)
-    return factor(pd.Series([np.trace(printed)]), np.trace(steady["Sigma_A"]))
-
-
 def independence_claims(study: Study, members: int, rng: np.random.Generator) -> Iterator[Claim]:
-    """D.1 and D.2 under assumption A1, and when the Kalman filters see the noise as well."""
+    """Test D.1 and D.2 under assumption A1, and when the Kalman filters see the noise as well."""
     statements = {
         "Lemma D.1": "Two clients' gradients from the server are uncorrelated",
         "Proposition D.2": "Two clients' θ are uncorrelated",
     }
     for refilter, how in ((False, "with the Kalman states fixed (A1)"), (True, "without A1")):
-        ends = _last_values(study, refilter, members, rng)
+        ends = _train_ensemble(study, refilter, members, rng)
         for (place, statement), (first, second) in zip(statements.items(), ends, strict=True):
             entries = first.shape[1]
             between = np.corrcoef(first, second, rowvar=False)[:entries, entries:]
+            # Fisher's z-transform bounds a correlation, with a Bonferroni correction.
             chance = NormalDist().inv_cdf(1 - _FALSE_ALARMS / (2 * between.size))
             yield Claim(
                 place,
@@ -146,9 +175,108 @@ def independence_claims(study: Study, members: int, rng: np.random.Generator) ->
             )
 
 
-def _last_values(study: Study, refilter: bool, members: int, rng: np.random.Generator) -> Matrix:
-    """The last ∇_θ L_s and θ of each training, as (those two, two clients, members, entries)."""
-    rates, last = study.rates, np.array([study.rounds])
+def complexity_claims(study: Study, operations: pd.DataFrame) -> Iterator[Claim]:
+    """Test the costs that appendix D.5 states.
+
+    An exponent is log₂ of the growth of a count in the `operation_table` when one size doubles.
+    """
+    counts = operations.assign(all_lines=operations["clients"] * operations["fast_form_lines"])
+    pairs = counts.groupby("doubled")
+    exponents = np.log2(pairs.last() / pairs.first())
+    lines = "lines that the fast form executes in a round"
+    sent = "numbers sent in a round"
+    for claim, size, column, counted, power in (
+        ("A client's round costs O(p d²): in d.", "sensors", "fast_form_lines", lines, 2),
+        ("A client's round costs O(p d²): in p.", "states", "fast_form_lines", lines, 1),
+        ("All clients together cost O(Σ p d²).", "clients", "all_lines", lines, 1),
+        ("A client's messages are O(p): in d.", "sensors", "message_numbers", sent, 0),
+        ("A client's messages are O(p): in p.", "states", "message_numbers", sent, 1),
+    ):
+        measure = f"Exponent in the {size} of the {counted}"
+        # The lines are this library's own, and a message is a state whatever the code does.
+        kind = CONSTRUCTION if counted == sent else CODE
+        exponent = exponents.loc[size, column]
+        yield Claim("D.5", claim, measure, exponent, at_most=power + 0.2, kind=kind)
+
+    problem = study.problems[1]
+    last = np.array([study.rounds])
+    variances = study.variances("server_prior", max(study.levels))
+    blind = replace(problem, other_states=np.zeros_like(problem.other_states))
+    informed, alone = (
+        propagate(known, study.rates[1], variances, last).theta_variance.sum()
+        for known in (problem, blind)
+    )
+    yield Claim(
+        "D.5",
+        "Tracking the uncertainty needs no further messages.",
+        "Factor by which Tr Σ_θ is off if the client is not sent the others' states, "
+        "at the highest server prior",
+        largest_factor(pd.Series([alone]), informed),
+        at_most=SAME,
+    )
+
+
+def _condition_claims(state: SteadyState, how: str, kind: str) -> Iterator[Claim]:
+    """Test that the spectral radius of each theorem's gain is below 1, beyond rounding error."""
+    radii = state.server_radius, state.client_radius
+    for (place, (_, gain)), radius in zip(_THEOREMS.items(), radii, strict=True):
+        margin = 1 - radius if contracts(radius) else min(1 - round(radius, 9), 0.0)
+        claim = f"The condition ρ({gain}) < 1 is met, {how}."
+        yield Claim(place, claim, f"1 − ρ({gain})", margin, at_least=1e-12, kind=kind)
+
+
+def _prior_effects(study: Study, state: SteadyState) -> list[float]:
+    """Return, for Σ_A and Σ_θ, the factor between the fixed point and long runs from two priors.
+
+    Both are NaN if there is no steady state, or if it would take too many rounds to reach.
+    """
+    if not state.moments:
+        return [np.nan, np.nan]
+    rounds = _rounds_to_forget(state.radius)
+    if rounds > _LONGEST_RUN:
+        return [np.nan, np.nan]
+    problem = held(study.problems[1], rounds)
+    split = study.problems[1].C.size
+    runs = [
+        propagate(problem, study.rates[1], Variances(study.baseline, x, x), np.array([rounds]))
+        for x in (min(study.levels), max(study.levels))
+    ]
+    limit = np.diag(state.moments.P)
+    return [
+        largest_factor(pd.Series([run.A_hat_variance.sum() for run in runs]), limit[split:].sum()),
+        largest_factor(pd.Series([run.theta_variance.sum() for run in runs]), limit[:split].sum()),
+    ]
+
+
+def _rounds_to_forget(radius: float) -> int:
+    return int(np.log(_FORGOTTEN) / (2 * np.log(radius))) + 1
+
+
+def _printed_series_factor(study: Study, noise: float) -> float:
+    """Return the factor between the trace of Theorem 7.4's series and that of the true steady Σ_A.
+
+    The series solves the Lyapunov equation ``Σ = D Σ Dᵀ + B Σ_h Bᵀ``.
+    """
+    problem = held(study.problems[1], 1)
+    rates = study.rates[1]
+    moments = steady_state(problem, rates, noise).moments
+    if not moments:
+        return np.nan
+    steady = covariances(problem, rates, moments, noise, row=1)
+    split = problem.C.size
+    D = Round(problem, rates, noise, row=1).F[split:, split:]
+    B = 2 * rates.server * kron(problem.other_states[0, :, None], problem.A)
+    printed = solve_discrete_lyapunov(D, B @ steady["Sigma_h"] @ B.T)
+    return largest_factor(pd.Series([np.trace(printed)]), np.trace(steady["Sigma_A"]))
+
+
+def _train_ensemble(study: Study, refilter: bool, members: int, rng: np.random.Generator) -> Matrix:
+    """Train on `members` noisy records, and return the last ∇_θ L_s and θ of each training.
+
+    The result has the shape (2 variables, 2 clients, members, entries).
+    """
+    rates = study.rates
+    last = np.array([study.rounds])
     stable = [stable_rates(client, 0.0) for client in _noisy_clients(study, refilter, rng)]
     if refilter:
         # The study's γ suits clean states. On noisy ones it diverges, which hides any correlation.
@@ -168,7 +296,9 @@ def _last_values(study: Study, refilter: bool, members: int, rng: np.random.Gene
 
 
 def _noisy_clients(study: Study, refilter: bool, rng: np.random.Generator) -> list[ClientProblem]:
-    """At the highest data noise, which the Kalman filters see only with `refilter`."""
+    """Add the highest data noise to the sensors. It reaches the Kalman states only if
+    `refilter`.
+    """
     deviation = np.sqrt(max(study.levels))
     clients = [
         replace(problem, sensors=rng.normal(problem.sensors, deviation))
@@ -191,92 +321,3 @@ def _noisy_clients(study: Study, refilter: bool, rng: np.random.Generator) -> li
         )
         for m, client in enumerate(clients)
     ]
-
-
-def complexity_claims(study: Study, operations: pd.DataFrame) -> Iterator[Claim]:
-    """An exponent is log₂ of the growth in the `operation_table` when one size doubles."""
-    counts = operations.assign(all_lines=operations["clients"] * operations["fast_form_lines"])
-    pairs = counts.groupby("doubled")
-    exponents = np.log2(pairs.last() / pairs.first())
-    lines, sent = "lines that the fast form executes in a round", "numbers sent in a round"
-    for claim, size, column, counted, power in (
-        ("A client's round costs O(p d²): in d.", "sensors", "fast_form_lines", lines, 2),
-        ("A client's round costs O(p d²): in p.", "states", "fast_form_lines", lines, 1),
-        ("All clients together cost O(Σ p d²).", "clients", "all_lines", lines, 1),
-        ("A client's messages are O(p): in d.", "sensors", "message_numbers", sent, 0),
-        ("A client's messages are O(p): in p.", "states", "message_numbers", sent, 1),
-    ):
-        measure = f"Exponent in the {size} of the {counted}"
-        # The lines are this library's own, and a message is a state whatever the code does.
-        kind = CONSTRUCTION if counted == sent else CODE
-        exponent = exponents.loc[size, column]
-        yield Claim("D.5", claim, measure, exponent, at_most=power + 0.2, kind=kind)
-
-    problem, last = study.problems[1], np.array([study.rounds])
-    variances = study.variances("server_prior", max(study.levels))
-    blind = replace(problem, other_states=np.zeros_like(problem.other_states))
-    informed, alone = (
-        propagate(known, study.rates[1], variances, last).theta_variance.sum()
-        for known in (problem, blind)
-    )
-    yield Claim(
-        "D.5",
-        "Tracking the uncertainty needs no further messages.",
-        "Factor by which Tr Σ_θ is off if the client is not sent the others' states, "
-        "at the highest server prior",
-        factor(pd.Series([alone]), informed),
-        at_most=SAME,
-    )
-
-
-# A claim, after the run that it was tested on.
-Tried = tuple[Mapping[str, Any], Claim]
-
-
-def synthetic_trials(
-    settings: Mapping[str, Setting],
-    curves: Mapping[str, pd.DataFrame],
-    tables: Mapping[str, Mapping[str, pd.DataFrame]],
-    operations: pd.DataFrame,
-    members: int,
-) -> Iterator[Tried]:
-    """`shifting` is nearest the paper, which has both a ridge and means that shift.
-
-    Parameters
-    ----------
-    settings : shifting, ridge and constant, by name
-    curves : of shifting and ridge
-    tables : of shifting and constant, each by the size that grows
-    """
-
-    def at_rest(name: str, study: Study) -> Iterator[Claim]:
-        yield agreement_claim(curves[name])
-        yield from steady_state_claims(study)
-        yield from settling_claims(study, curves[name])
-        yield from epistemic_claims(study, curves[name])
-
-    def from_high_priors(name: str, study: Study) -> Iterator[Claim]:
-        yield decay_claim(study)
-        for size, table in tables[name].items():
-            yield from scaling_claims(size, table, study.problems[1].A.size)
-
-    def others(name: str, study: Study) -> Iterator[Claim]:
-        rng = np.random.default_rng(settings[name].seed)
-        yield from aleatoric_claims(study, curves[name], settings[name].shifts)
-        yield from printed_condition_claims(study)
-        yield from independence_claims(study, members, rng)
-        yield from complexity_claims(study, operations)
-
-    plan = {
-        "shifting": [at_rest, from_high_priors, others],
-        "ridge": [at_rest],
-        "constant": [from_high_priors],
-    }
-    for name, groups in plan.items():
-        study = settings[name].study()
-        run = {
-            **run_of(study, SIMULATED_DATA, name),
-            "nearest": "yes" if name == "shifting" else "no",
-            "link_error": link_error(study),
-        }
-        yield from ((run, claim) for group in groups for claim in group(name, study))

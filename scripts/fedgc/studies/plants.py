@@ -1,14 +1,17 @@
-"""Plants of 3-5 units whose tags have lags, dead times and PI loops, coupled through a few tags.
+"""Simulate plants whose links are known, for the calibrations and the tests.
 
-Times are in samples. The physics takes two steps a sample, so dead times may be fractional.
+There are three groups of plants:
 
-A cascade of tanks, emptied by pumps that switch on and off.
+- Plant-like records, listed in `FAMILIES`. Most come from a `LoopPlant` of 3 to 5 units, whose tags
+  have two first-order lags in series, dead times and PI loops. The units are coupled through a few
+  tags. Another family is a cascade of tanks, emptied by pumps that switch on and off.
+- Factor plants, drawn by `random_network`. They follow the linear state-space model
+  ``h[t] = A h[t-1] + w[t]``, ``y[t] = C h[t] + v[t]``, and may have heavy tails, delayed links or
+  autocorrelated sensor noise.
+- Textbook systems, listed in `SYSTEMS`. They are small and linear, so their strengths, gains and
+  delays have closed forms.
 
-Families of plant-like records whose direct physical couplings are known.
-
-Random plants of a given shape, with heavy tails, delays and noise that has a memory.
-
-Small linear systems whose strengths, gains and delays can be worked out by hand.
+All times are in samples. docs/calibration.md describes each family.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,26 +28,48 @@ from fedgc.core.arrays import Indices, Mask, Matrix, Vector, block_slices, spect
 from fedgc.core.compiled import compiled, linear_recursion
 from fedgc.federated.simulate import LinearPlant, random_plant
 
+# The shapes that a wire may have.
 LINEAR, SQUARE, SATURATION = range(3)
-# Two steps a sample let an effect arrive between samples. The warm-up forgets the start at rest.
-_STEPS, _LOOP_WARM_UP = 2, 500
-# In deviations of the tag without couplings. A runaway soon passes any such bound.
-_UNSTABLE = 40
+# Two steps a sample let an effect arrive between samples, so dead times may be fractional.
+_STEPS_PER_SAMPLE = 2
+# A plant is unstable if a tag passes so many of its uncoupled standard deviations. A runaway soon
+# passes any such bound.
+_RUNAWAY_BOUND = 40
 
-Links = set[tuple[int, int]]
+# So many samples are dropped, in which the plant forgets its start at rest.
+_LOOP_WARM_UP = 500
+_TANK_WARM_UP = 500
+# This is twenty time constants of the slowest textbook pole, 0.98.
+_TEXTBOOK_WARM_UP = 1000
+
+_MOST_SENSORS = 30
+# A chain of slow processes can be stable and still amplify until rounding hides its innovations.
+_LARGEST_STATE_VARIANCE = 1e6
+# Student's t has these degrees of freedom, the fewest whole ones that leave a finite variance.
+_TAIL_FREEDOM = 3
+
+
+# A source and a target, by their numbers.
+Pair = tuple[int, int]
+Links = set[Pair]
+# Each unit's readings, of shape (rows, sensors), and the true links.
+PlantRecord = tuple[list[Matrix], Links]
 
 
 @dataclass(frozen=True)
 class Kind:
-    """
+    """The options from which `loop_plant` draws a plant.
+
     Attributes
     ----------
+    sensors : the least and the greatest number of tags in a unit
     slowest : the longest time constant
-    noise : the range of a sensor's noise, as a share of its tag's deviation
-    ports : if set, links use only this many tags of a unit, which stand apart from its others
-    ambient : the size of a daily swing and weather that half the tags feel
-    quiet : scales a driven tag's own disturbance; a quiet one reveals its source's true level
+    noise : the range of a sensor's noise, as a share of its tag's standard deviation
+    ports : if set, links use only this many tags of a unit, which are not wired to its others
+    ambient : the size of a daily cycle and of weather, which act on half of the tags
+    quiet : scales a driven tag's own disturbance. A quiet tag reveals its source's true level
     longest : the longest dead time of a link
+    shapes : the shapes that a link may have, among `LINEAR`, `SQUARE` and `SATURATION`
     """
 
     sensors: tuple[int, int] = (3, 12)
@@ -58,7 +83,11 @@ class Kind:
 
 
 class Wire(NamedTuple):
-    """One tag acting on another. It sees its source in units of `scale`, until row `end`."""
+    """The action of one tag on another, which lasts until row `end`.
+
+    The source is delayed by `dead_time`, divided by `scale`, passed through the `shape` and
+    multiplied by `gain`.
+    """
 
     source: int
     target: int
@@ -70,6 +99,8 @@ class Wire(NamedTuple):
 
 
 class Loop(NamedTuple):
+    """A PI controller that moves the tag `valve` to hold the tag `measured` at zero."""
+
     measured: int
     valve: int
     gain: float
@@ -78,7 +109,15 @@ class Loop(NamedTuple):
 
 @dataclass(frozen=True)
 class LoopPlant:
-    """`load` and `noise` are (steps, tags): each tag's disturbance, and its sensor's error."""
+    """A plant with control loops, together with the random inputs of one run.
+
+    Attributes
+    ----------
+    unit : the unit of each tag, of shape (tags,)
+    lags : the two time constants of each tag, of shape (tags, 2)
+    load : each tag's disturbance, of shape (steps, tags)
+    noise : the error of each tag's sensor, of shape (steps, tags)
+    """
 
     unit: Indices
     lags: Matrix
@@ -89,6 +128,7 @@ class LoopPlant:
 
     @property
     def couplings(self) -> list[Wire]:
+        """The wires that run from one unit to another."""
         return [wire for wire in self.wires if self.unit[wire.source] != self.unit[wire.target]]
 
     @property
@@ -96,298 +136,44 @@ class LoopPlant:
         return {(int(self.unit[x.source]), int(self.unit[x.target])) for x in self.couplings}
 
     def readings(self) -> Matrix:
+        """Run the plant, and return its readings after the warm-up, of shape (rows, tags)."""
         wires = np.array(self.wires, dtype=float)
-        wires[:, -1] = (wires[:, -1] + _LOOP_WARM_UP) * _STEPS
-        rates = -np.expm1(-1 / (_STEPS * self.lags))
-        levels = _integrate(self.load, self.noise, rates, wires, np.array(self.loops))
-        return (levels + self.noise)[_LOOP_WARM_UP * _STEPS :: _STEPS]
+        wires[:, -1] = (wires[:, -1] + _LOOP_WARM_UP) * _STEPS_PER_SAMPLE
+        rates = -np.expm1(-1 / (_STEPS_PER_SAMPLE * self.lags))
+        levels = _integrate_loops(self.load, self.noise, rates, wires, np.array(self.loops))
+        return (levels + self.noise)[_LOOP_WARM_UP * _STEPS_PER_SAMPLE :: _STEPS_PER_SAMPLE]
 
     def sensors(self) -> list[Matrix]:
+        """Run the plant, and return each unit's readings."""
         readings = self.readings()
         return [readings[:, self.unit == unit] for unit in range(self.unit[-1] + 1)]
 
     def with_load(self, tag: int, added: Vector) -> Self:
-        """With one more disturbance, given for each row, on a tag."""
+        """Return a copy in which a tag has one more disturbance, of shape (rows,)."""
         load = self.load.copy()
-        load[self.step_of(0) :, tag] += np.repeat(added, _STEPS)
+        load[self.step_of(0) :, tag] += np.repeat(added, _STEPS_PER_SAMPLE)
         return replace(self, load=load)
 
     @staticmethod
     def step_of(row: int) -> int:
-        return (_LOOP_WARM_UP + row) * _STEPS
-
-
-def loop_plant(kind: Kind, rows: int, rng: np.random.Generator) -> LoopPlant:
-    units = int(rng.integers(3, 6))
-    links = _random_links(units, rng)
-    while True:
-        apart, inlets = _uncoupled(kind, units, rows, rng)
-        scale = apart.readings().std(axis=0)
-        couplings = _couplings(kind, apart, inlets, links, scale, rng)
-        load = apart.load.copy()
-        load[:, [wire.target for wire in couplings]] *= kind.quiet
-        felt = rng.choice([-1, 0, 0, 1], len(scale)) * rng.uniform(0.5, 1.5, len(scale))
-        load += kind.ambient * np.outer(_ambient(len(load), rng), felt)
-        noise = rng.standard_normal(load.shape) * scale * rng.uniform(*kind.noise, len(scale))
-        plant = replace(apart, wires=apart.wires + couplings, load=load, noise=noise)
-        # A recycle can make the plant unstable.
-        if np.all(np.abs(plant.readings()) < _UNSTABLE * scale):
-            return plant
-
-
-def _random_links(units: int, rng: np.random.Generator) -> list[tuple[int, int]]:
-    """Chains and forks, at times with a bypass, and at times with a recycle."""
-    fed = [unit for unit in range(1, units) if unit == 1 or rng.random() < 0.85]
-    links = {(unit - 1 if rng.random() < 0.6 else int(rng.integers(unit)), unit) for unit in fed}
-    for is_recycle in (False, True):
-        if rng.random() < 0.35:
-            first, second = sorted(rng.choice(units, 2, replace=False).tolist(), reverse=is_recycle)
-            links.add((first, second))
-    return sorted(links)
-
-
-def _uncoupled(
-    kind: Kind, units: int, rows: int, rng: np.random.Generator
-) -> tuple[LoopPlant, list[list[int]]]:
-    """The units on their own, and the tags of each that a link may drive."""
-    sizes = rng.integers(kind.sensors[0], kind.sensors[1] + 1, units)
-    tags = int(sizes.sum())
-    slow = np.exp(rng.uniform(np.log(2), np.log(kind.slowest), tags))
-    fast = np.where(rng.random(tags) < 0.5, slow * rng.uniform(0.05, 0.3, tags), 1e-3)
-    wires, loops, inlets = [], [], []
-    for first, stop in pairwise([0, *np.cumsum(sizes).tolist()]):
-        valves = range(first, first + int(rng.integers(1, (stop - first) // 3 + 1)))
-        own = list(range(valves.stop, stop - kind.ports))
-        for place, tag in enumerate(own[1:], 1):
-            upstream = own[: min(place, 3) if kind.ports else place]
-            for source in rng.permutation(upstream)[: rng.integers(1, 3)]:
-                gain = rng.choice([-1, 1]) * rng.uniform(0.3, 0.8) * (2 if kind.ports else 1)
-                wires.append(Wire(int(source), tag, rng.uniform(0, 3), gain))
-        for valve, tag in zip(valves, rng.permutation(own).tolist(), strict=False):
-            wires.append(Wire(valve, tag, dead_time := rng.uniform(0.5, 3), 1.0))
-            # Lambda tuning.
-            closed = slow[tag] * rng.uniform(0.5, 1.5) + 2 * dead_time + fast[tag]
-            loops.append(Loop(tag, valve, slow[tag] / closed, slow[tag]))
-        inlets.append(list(range(stop - kind.ports, stop)) if kind.ports else own)
-    shocks = rng.standard_normal(((rows + _LOOP_WARM_UP) * _STEPS, tags))
-    load, unit = shocks * np.sqrt(2 * _STEPS * (slow + fast)), np.repeat(np.arange(units), sizes)
-    return LoopPlant(unit, np.column_stack([slow, fast]), wires, loops, load, 0 * load), inlets
-
-
-def _couplings(
-    kind: Kind,
-    apart: LoopPlant,
-    inlets: list[list[int]],
-    links: Sequence[tuple[int, int]],
-    scale: Vector,
-    rng: np.random.Generator,
-) -> list[Wire]:
-    inside, couplings = [each[:2] for each in (*apart.wires, *apart.loops)], list[Wire]()
-    for source, target in links:
-        for _ in range(1 if kind.ports else rng.integers(1, 3)):
-            # Mostly, what enters a unit is passed on, so that indirect paths carry signal.
-            fed = [wire.target for wire in couplings if apart.unit[wire.target] == source]
-            onward = fed + [after for before, after in inside if before in fed]
-            anywhere = inlets[source] if kind.ports else np.flatnonzero(apart.unit == source)
-            outlet = int(rng.choice(onward if onward and rng.random() < 0.7 else anywhere))
-            ends = outlet, int(rng.choice(inlets[target]))
-            gain, shape = rng.choice([-1, 1]) * rng.uniform(0.4, 1.2), int(rng.choice(kind.shapes))
-            couplings.append(Wire(*ends, rng.uniform(1, kind.longest), gain, scale[outlet], shape))
-    return couplings
-
-
-def _ambient(steps: int, rng: np.random.Generator) -> Vector:
-    """A daily swing, plus weather that takes about 500 samples to forget, of unit variance."""
-    time = np.arange(steps) / _STEPS
-    memory = np.fft.rfft(np.exp(-time / 500) - np.exp(-time / 20))
-    weather = np.fft.irfft(np.fft.rfft(rng.standard_normal(steps)) * memory, steps)
-    total = weather / weather.std() + np.sin(2 * np.pi * time / rng.uniform(200, 1440))
-    return total / total.std()
-
-
-@compiled
-def _integrate(load: Matrix, noise: Matrix, rates: Matrix, wires: Matrix, loops: Matrix) -> Matrix:
-    """Each tag is two lags in series. A valve is a PI law on what its sensor shows."""
-    levels, inner, integral = np.zeros(load.shape), np.zeros(len(rates)), np.zeros(len(loops))
-    for t in range(1, len(load)):
-        drive = load[t].copy()
-        for source, target, dead_time, gain, scale, shape, end in wires:
-            seen = levels[max(t - max(round(dead_time * _STEPS), 1), 0), int(source)] / scale
-            if shape == SQUARE:
-                seen = (min(seen * seen, 9.0) - 1) / 1.4
-            elif shape == SATURATION:
-                seen = 2 * min(max(seen, -0.5), 0.5)
-            drive[int(target)] += gain * seen * (t < end)
-        inner += rates[:, 0] * (drive - inner)
-        levels[t] = levels[t - 1] + rates[:, 1] * (inner - levels[t - 1])
-        for k, (measured, valve, gain, reset_time) in enumerate(loops):
-            error = -levels[t, int(measured)] - noise[t, int(measured)]
-            integral[k] += error / (_STEPS * reset_time)
-            levels[t, int(valve)] = gain * (error + integral[k])
-    return levels
-
-
-_TANK_WARM_UP = 500
-
-
-def tank_cascade(rows: int, rng: np.random.Generator) -> tuple[list[Matrix], Links]:
-    """Each unit has a level, its pump's state, flow and pressure, and an unrelated analyser.
-
-    A pump switches with hysteresis on its own tank, or on the next one, which is a link upstream.
-    """
-    units, steps = int(rng.integers(3, 6)), rows + _TANK_WARM_UP
-
-    def wander(memory: float) -> Matrix:
-        fading = np.fft.rfft(np.exp(-np.arange(steps) / memory))
-        series = np.fft.irfft(np.fft.rfft(rng.standard_normal((units, steps))) * fading, steps).T
-        return series / series.std(axis=0)
-
-    fills_next = np.append(rng.random(units - 1) < 0.3, False)
-    capacity = rng.uniform(1.5, 2.5, units)
-    level, is_on, flow = _run(
-        1 + 0.25 * wander(60)[:, 0],
-        0.08 + 0.04 * wander(30),
-        capacity * (1 + 0.05 * wander(10)),
-        rng.uniform(40, 150, units),
-        rng.integers(1, 9, units),
-        fills_next,
-    )
-    pressure = flow**2 + level + 0.1 * wander(5)
-    tags = np.stack([level, is_on, flow, pressure, wander(100)], axis=2)[_TANK_WARM_UP:]
-    noise = tags.std(axis=0) * rng.uniform(0.01, 0.03, tags.shape[1:]) * [1, 0, 1, 1, 1]
-    tags += noise * rng.standard_normal(tags.shape)
-    links = {(unit, unit + 1) for unit in range(units - 1)}
-    return list(tags.swapaxes(0, 1)), links | {(b, a) for a, b in links if fills_next[a]}
-
-
-@compiled
-def _run(
-    supply: Vector, demand: Matrix, capacity: Matrix, area: Vector, delay: Indices, fills_next: Mask
-) -> tuple[Matrix, Matrix, Matrix]:
-    level, is_on, flow = np.full(demand.shape, 0.5), np.zeros(demand.shape), np.zeros(demand.shape)
-    for t in range(1, len(supply)):
-        for unit in range(len(area)):
-            before = level[t - 1, unit]
-            inflow = flow[max(t - delay[unit], 0), unit - 1] if unit else supply[t]
-            change = (inflow - flow[t - 1, unit] - demand[t, unit]) / area[unit]
-            level[t, unit] = min(max(before + change, 0.0), 1.2)
-            need = 1 - level[t - 1, unit + 1] if fills_next[unit] else before
-            runs = 1.0 if need > 0.7 else 0.0 if need < 0.3 else is_on[t - 1, unit]
-            is_on[t, unit] = runs * (before >= 0.05)  # A pump trips before it runs dry.
-            wanted = is_on[t, unit] * capacity[t, unit] * (1 + 0.1 * before)
-            flow[t, unit] = (flow[t - 1, unit] + wanted) / 2
-    return level, is_on, flow
-
-
-Sample = tuple[list[Matrix], Links]
-
-
-def loops(rows: int, rng: np.random.Generator, kind: Kind | None = None) -> Sample:
-    plant = loop_plant(kind or Kind(), rows, rng)
-    return plant.sensors(), plant.links
-
-
-def historian(rows: int, rng: np.random.Generator) -> Sample:
-    """`loops`, quantised and kept only on leaving a deadband, then held or interpolated."""
-    sensors, links = loops(rows, rng)
-    interpolates, times = rng.random() < 0.5, np.arange(rows)
-    for reading in (column for unit in sensors for column in unit.T):
-        step, band = reading.std() * rng.uniform([0.02, 0.1], [0.1, 0.5])
-        values, kept = (np.round(reading / step) * step).tolist(), [0]
-        for t, value in enumerate(values):
-            if abs(value - values[kept[-1]]) > band:
-                kept.append(t)
-        stored, latest = np.array(values)[kept], np.searchsorted(kept, times, side="right") - 1
-        reading[:] = np.interp(times, kept, stored) if interpolates else stored[latest]
-    return sensors, links
-
-
-def mirror(rows: int, rng: np.random.Generator) -> Sample:
-    """A slow, noisy sensor drives a quiet one, which then reveals the source's true level."""
-    shocks = rng.standard_normal((6, rows + 200))
-    level = _lagged(rng.uniform(0.95, 0.995), shocks[0])
-    driven = _lagged(rng.uniform(0.2, 0.7), np.roll(level, 1) + rng.uniform(0.2, 1) * shocks[1])
-    source = level + rng.uniform(0.2, 0.7) * shocks[2], _lagged(0.8, shocks[3])
-    target = driven + 0.03 * shocks[4], _lagged(0.8, shocks[5])
-    return [np.column_stack(unit)[200:] for unit in (source, target)], {(0, 1)}
-
-
-def drifting(
-    rows: int, rng: np.random.Generator, sensors: tuple[int, ...] = (30, 15, 15)
-) -> Sample:
-    """A chain for timing: each sensor has its own drift, some are pumps, all feel the day."""
-    phase = 2 * np.pi * np.arange(rows) / 8640
-    day, units = np.sin(phase) + 0.3 * np.sin(2 * phase + 1), []
-    state: Vector = np.zeros(rows)
-
-    def sensor(pole: float | None) -> Vector:
-        if pole is None:
-            return np.cumsum(rng.random(rows) < 1 / rng.integers(50, 400)) % 2.0
-        own = _lagged(pole, rng.standard_normal(rows)) + 0.05 * rng.standard_normal(rows)
-        return np.round(50 + own + rng.uniform(0.3, 1.5) * state + rng.random() * day, 4)
-
-    poles = (0.5, 0.9, 0.99, 0.999, 0.9995, None)
-    for count in sensors:
-        state = _lagged(0.9, rng.standard_normal(rows) + 0.3 * np.roll(state, 2))
-        units.append(np.column_stack([sensor(poles[i % len(poles)]) for i in range(count)]))
-    return units, {(unit, unit + 1) for unit in range(len(sensors) - 1)}
-
-
-def with_oscillation(rows: int, rng: np.random.Generator) -> tuple[list[Matrix], int, float]:
-    """One unit swings as with a sticking valve. Its number and the period follow the sensors.
-
-    The inlets are quiet, so that the wave can look largest downstream.
-    """
-    outlets: list[int] = []
-    while not outlets:
-        plant = loop_plant(Kind(quiet=0.2), rows, rng)
-        valves = {loop.valve for loop in plant.loops}
-        outlets = [wire.source for wire in plant.couplings if wire.source not in valves]
-    tag, period = int(rng.choice(outlets)), rng.uniform(20, 80)
-    pace = 2 * np.pi / period
-    phase = np.cumsum(pace + 0.1 * np.sqrt(pace) * rng.standard_normal(rows))
-    size = rng.uniform(2, 4) * plant.readings()[:, tag].std()
-    return (
-        plant.with_load(tag, size * np.sign(np.sin(phase))).sensors(),
-        int(plant.unit[tag]),
-        period,
-    )
-
-
-def _lagged(pole: float, shocks: Vector) -> Vector:
-    series = lfilter([1], [1, -pole], shocks)
-    return series / series.std()
-
-
-FAMILIES: dict[str, Callable[[int, np.random.Generator], Sample]] = {
-    "loops": loops,
-    "tanks": tank_cascade,
-    "slow_noisy": partial(loops, kind=Kind(slowest=200, noise=(0.05, 0.6), quiet=0.1, longest=2)),
-    "wide": partial(loops, kind=Kind(sensors=(25, 40), ports=2)),
-    "historian": historian,
-    "ambient": partial(loops, kind=Kind(ambient=1.5)),
-    "nonlinear": partial(loops, kind=Kind(shapes=(SQUARE, SATURATION))),
-    "mirror": mirror,
-}
-
-
-_MOST_SENSORS = 30
-# A chain of slow processes can be stable and still amplify until rounding hides its innovations.
-_LARGEST_STATE_VARIANCE = 1e6
-# The fewest whole degrees that leave a finite variance.
-_TAIL_FREEDOM = 3
+        """Return the step of the simulation at which a row is sampled."""
+        return (_LOOP_WARM_UP + row) * _STEPS_PER_SAMPLE
 
 
 @dataclass(frozen=True)
 class Case:
-    """A family of plants with 2-6 processes, each of 1-4 states and 4-30 sensors (2p+1 or more).
+    """The options from which `random_network` draws a factor plant.
+
+    A plant has 2 to 6 processes. Each has p = 1 to 4 states, and 4 to 30 sensors but at least 2p +
+    1. The calibration seeds its plants with the `repr` of their case.
 
     Attributes
     ----------
     topology : chain, fork, or loop (a chain whose last process drives the first)
-    noise : each sensor's noise variance; the states' innovations have variance 1
+    noise : each sensor's noise variance. The states' innovations have variance 1
     tail : gaussian, or heavy for Student's t(3) in both the innovations and the noise
-    fewest_sensors : every process has the least number of sensors
+    largest_pole : the bound on the poles of each process
+    fewest_sensors : whether every process has the least number of sensors
     delay : the lag at which every link acts
     noise_memory : the lag-1 autocorrelation of each sensor's noise
     """
@@ -403,7 +189,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Network:
-    """A plant whose off-diagonal blocks act after the case's delay."""
+    """A factor plant, whose off-diagonal blocks act after the delay of its case."""
 
     case: Case
     plant: LinearPlant
@@ -412,7 +198,8 @@ class Network:
     @property
     def companion(self) -> LinearPlant:
         """The same plant in first-order form, with ``[h[t], h[t-1], ...]`` as its state."""
-        plant, size = self.plant, len(self.plant.A)
+        plant = self.plant
+        size = len(self.plant.A)
         own = block_diag(*(plant.A[block, block] for block in block_slices(plant.state_dims)))
         A = np.eye(size * self.case.delay, k=-size)
         A[:size, :size] = own
@@ -423,7 +210,180 @@ class Network:
         )
 
 
+@dataclass(frozen=True)
+class TextbookSystem:
+    """A record with one sensor for each process, and what is known of each true link."""
+
+    sensors: list[Vector]
+    delays: dict[Pair, int]
+    gains: dict[Pair, float]
+    strengths: dict[Pair, float] = field(default_factory=dict)
+
+
+def loops(rows: int, rng: np.random.Generator, kind: Kind | None = None) -> PlantRecord:
+    """Simulate a `loop_plant`, and return each unit's readings and the true links."""
+    plant = loop_plant(kind or Kind(), rows, rng)
+    return plant.sensors(), plant.links
+
+
+def simulate_historian(rows: int, rng: np.random.Generator) -> PlantRecord:
+    """Simulate a `loop_plant` as a historian would store it.
+
+    Each reading is quantised, and stored only when it leaves a deadband. The gaps are filled by
+    holding the last value, or by interpolation.
+    """
+    sensors, links = loops(rows, rng)
+    interpolates = rng.random() < 0.5
+    times = np.arange(rows)
+    for reading in (column for unit in sensors for column in unit.T):
+        step, band = reading.std() * rng.uniform([0.02, 0.1], [0.1, 0.5])
+        values = (np.round(reading / step) * step).tolist()
+        kept = [0]
+        for t, value in enumerate(values):
+            if abs(value - values[kept[-1]]) > band:
+                kept.append(t)
+        stored = np.array(values)[kept]
+        latest = np.searchsorted(kept, times, side="right") - 1
+        reading[:] = np.interp(times, kept, stored) if interpolates else stored[latest]
+    return sensors, links
+
+
+def simulate_tanks(rows: int, rng: np.random.Generator) -> PlantRecord:
+    """Simulate a cascade of 3 to 5 tanks, each of which a pump empties into the next.
+
+    Each unit has a level, its pump's state, flow and pressure, and an unrelated analyser. A pump
+    switches with hysteresis on the level of its own tank or of the next one. The latter makes a
+    link upstream.
+    """
+    units = int(rng.integers(3, 6))
+    steps = rows + _TANK_WARM_UP
+
+    def wander(memory: float) -> Matrix:
+        """Draw standardised noise, (steps, units), whose correlation decays over `memory`."""
+        fading = np.fft.rfft(np.exp(-np.arange(steps) / memory))
+        spectrum = np.fft.rfft(rng.standard_normal((units, steps)))
+        series = np.fft.irfft(spectrum * fading, steps).T
+        return series / series.std(axis=0)
+
+    fills_next = np.append(rng.random(units - 1) < 0.3, False)
+    capacity = rng.uniform(1.5, 2.5, units)
+    level, is_on, flow = _integrate_tanks(
+        1 + 0.25 * wander(60)[:, 0],
+        0.08 + 0.04 * wander(30),
+        capacity * (1 + 0.05 * wander(10)),
+        rng.uniform(40, 150, units),
+        rng.integers(1, 9, units),
+        fills_next,
+    )
+    pressure = flow**2 + level + 0.1 * wander(5)
+    tags = np.stack([level, is_on, flow, pressure, wander(100)], axis=2)[_TANK_WARM_UP:]
+    noise = tags.std(axis=0) * rng.uniform(0.01, 0.03, tags.shape[1:]) * [1, 0, 1, 1, 1]
+    tags += noise * rng.standard_normal(tags.shape)
+    links = {(unit, unit + 1) for unit in range(units - 1)}
+    upstream = {(target, source) for source, target in links if fills_next[source]}
+    return list(tags.swapaxes(0, 1)), links | upstream
+
+
+def simulate_mirror(rows: int, rng: np.random.Generator) -> PlantRecord:
+    """Simulate a source with a slow, noisy sensor that drives a target with a quiet one.
+
+    The target then reveals the source's true level, so it seems to drive the source as well.
+    """
+    shocks = rng.standard_normal((6, rows + 200))
+    level = _standardised_lag(rng.uniform(0.95, 0.995), shocks[0])
+    driven = _standardised_lag(
+        rng.uniform(0.2, 0.7), np.roll(level, 1) + rng.uniform(0.2, 1) * shocks[1]
+    )
+    source = level + rng.uniform(0.2, 0.7) * shocks[2], _standardised_lag(0.8, shocks[3])
+    target = driven + 0.03 * shocks[4], _standardised_lag(0.8, shocks[5])
+    return [np.column_stack(unit)[200:] for unit in (source, target)], {(0, 1)}
+
+
+FAMILIES: dict[str, Callable[[int, np.random.Generator], PlantRecord]] = {
+    "loops": loops,
+    "tanks": simulate_tanks,
+    "slow_noisy": partial(loops, kind=Kind(slowest=200, noise=(0.05, 0.6), quiet=0.1, longest=2)),
+    "wide": partial(loops, kind=Kind(sensors=(25, 40), ports=2)),
+    "historian": simulate_historian,
+    "ambient": partial(loops, kind=Kind(ambient=1.5)),
+    "nonlinear": partial(loops, kind=Kind(shapes=(SQUARE, SATURATION))),
+    "mirror": simulate_mirror,
+}
+
+
+def drifting(
+    rows: int, rng: np.random.Generator, sensors: tuple[int, ...] = (30, 15, 15)
+) -> PlantRecord:
+    """Simulate a chain of any size quickly, for measuring speed.
+
+    Each sensor has its own drift and a daily cycle, except that every sixth is a pump's state.
+    """
+    phase = 2 * np.pi * np.arange(rows) / 8640
+    day = np.sin(phase) + 0.3 * np.sin(2 * phase + 1)
+    units = []
+    state: Vector = np.zeros(rows)
+
+    def sensor(pole: float | None) -> Vector:
+        if pole is None:
+            return np.cumsum(rng.random(rows) < 1 / rng.integers(50, 400)) % 2.0
+        own = _standardised_lag(pole, rng.standard_normal(rows)) + 0.05 * rng.standard_normal(rows)
+        return np.round(50 + own + rng.uniform(0.3, 1.5) * state + rng.random() * day, 4)
+
+    poles = (0.5, 0.9, 0.99, 0.999, 0.9995, None)
+    for count in sensors:
+        state = _standardised_lag(0.9, rng.standard_normal(rows) + 0.3 * np.roll(state, 2))
+        units.append(np.column_stack([sensor(poles[i % len(poles)]) for i in range(count)]))
+    return units, {(unit, unit + 1) for unit in range(len(sensors) - 1)}
+
+
+def with_oscillation(rows: int, rng: np.random.Generator) -> tuple[list[Matrix], int, float]:
+    """Simulate a plant in which one unit oscillates in a square wave, as with a sticking valve.
+
+    Returns each unit's readings, the number of the oscillating unit, and the period.
+    """
+    plant, tag = draw_plant_with_outlet(rows, rng)
+    period = rng.uniform(20, 80)
+    frequency = 2 * np.pi / period
+    phase = np.cumsum(frequency + 0.1 * np.sqrt(frequency) * rng.standard_normal(rows))
+    size = rng.uniform(2, 4) * plant.readings()[:, tag].std()
+    oscillating = plant.with_load(tag, size * np.sign(np.sin(phase)))
+    return oscillating.sensors(), int(plant.unit[tag]), period
+
+
+def loop_plant(kind: Kind, rows: int, rng: np.random.Generator) -> LoopPlant:
+    """Draw a stable plant of 3 to 5 coupled units, with the disturbances for `rows` samples."""
+    units = int(rng.integers(3, 6))
+    links = _draw_links(units, rng)
+    while True:
+        apart, inlets = _draw_uncoupled_units(kind, units, rows, rng)
+        scale = apart.readings().std(axis=0)
+        couplings = _draw_couplings(kind, apart, inlets, links, scale, rng)
+        load = apart.load.copy()
+        load[:, [wire.target for wire in couplings]] *= kind.quiet
+        ambient_gains = rng.choice([-1, 0, 0, 1], len(scale)) * rng.uniform(0.5, 1.5, len(scale))
+        load += kind.ambient * np.outer(_draw_ambient(len(load), rng), ambient_gains)
+        noise = rng.standard_normal(load.shape) * scale * rng.uniform(*kind.noise, len(scale))
+        plant = replace(apart, wires=apart.wires + couplings, load=load, noise=noise)
+        # A recycle can make the plant unstable.
+        if np.all(np.abs(plant.readings()) < _RUNAWAY_BOUND * scale):
+            return plant
+
+
+def draw_plant_with_outlet(rows: int, rng: np.random.Generator) -> tuple[LoopPlant, int]:
+    """Draw a plant and a tag to put a fault on. The tag drives another unit, and is not a valve.
+
+    The driven tags have little disturbance of their own, so the fault can look largest downstream.
+    """
+    while True:
+        plant = loop_plant(Kind(quiet=0.2), rows, rng)
+        valves = {loop.valve for loop in plant.loops}
+        outlets = [wire.source for wire in plant.couplings if wire.source not in valves]
+        if outlets:
+            return plant, int(rng.choice(outlets))
+
+
 def random_network(case: Case, rng: np.random.Generator, processes: int | None = None) -> Network:
+    """Draw a stable factor plant. If `processes` is None, their number is drawn too."""
     count = processes or int(rng.integers(2, 7))
     chain = list(pairwise(range(count)))
     links = {
@@ -443,14 +403,17 @@ def random_network(case: Case, rng: np.random.Generator, processes: int | None =
             largest_pole=case.largest_pole,
             sensor_noise=case.noise,
         )
-        whole = (network := Network(case, plant, links)).companion
+        network = Network(case, plant, links)
+        whole = network.companion
         if spectral_radius(whole.A) < 1 and whole.state_covariance.max() <= _LARGEST_STATE_VARIANCE:
             return network
 
 
 def record_of(network: Network, rows: int, rng: np.random.Generator) -> list[Matrix]:
-    """Each process's sensors, (rows, sensors), starting from the stationary covariance."""
-    case, whole, size = network.case, network.companion, len(network.plant.A)
+    """Simulate each process's sensors, of shape (rows, sensors), from a stationary start."""
+    case = network.case
+    whole = network.companion
+    size = len(network.plant.A)
 
     def draws(columns: int) -> Matrix:
         if case.tail == "gaussian":
@@ -471,85 +434,230 @@ def record_of(network: Network, rows: int, rng: np.random.Generator) -> list[Mat
     return sensors
 
 
-Pair = tuple[int, int]
-
-# Twenty time constants of the slowest pole, 0.98, so that the start at rest is forgotten.
-_WARM_UP = 1000
-
-
-@dataclass(frozen=True)
-class Known:
-    """One sensor for each process, and what is known of each link."""
-
-    sensors: list[Vector]
-    delays: dict[Pair, int]
-    gains: dict[Pair, float]
-    strengths: dict[Pair, float] = field(default_factory=dict)
-
-
-def autoregression(rows: int, rng: np.random.Generator) -> Known:
-    """A VAR(1) of two tags, of which the first drives the second."""
+def autoregression(rows: int, rng: np.random.Generator) -> TextbookSystem:
+    """Simulate a VAR(1) of two tags, of which the first drives the second."""
     own, pole, weight = rng.uniform([0.3, 0.2, 0.2], [0.9, 0.8, 0.6])
-    source = _lag(own, rng.standard_normal(rows + _WARM_UP))
-    target = _lag(pole, weight * np.roll(source, 1) + rng.standard_normal(len(source)))
+    source = _first_order_lag(own, rng.standard_normal(rows + _TEXTBOOK_WARM_UP))
+    target = _first_order_lag(pole, weight * np.roll(source, 1) + rng.standard_normal(len(source)))
     # Without the source, the best that the target's past can do is a Kalman filter of it.
     unseen = solve_discrete_are([[own]], [[weight]], [[1]], [[1]]).item()
     strength = 1 - 1 / (1 + weight**2 * unseen)
-    sensors = [source[_WARM_UP:], target[_WARM_UP:]]
-    return Known(sensors, {(0, 1): 1}, {(0, 1): weight / (1 - pole)}, {(0, 1): strength})
+    sensors = [source[_TEXTBOOK_WARM_UP:], target[_TEXTBOOK_WARM_UP:]]
+    return TextbookSystem(sensors, {(0, 1): 1}, {(0, 1): weight / (1 - pole)}, {(0, 1): strength})
 
 
-def dead_time(rows: int, rng: np.random.Generator) -> Known:
-    """A first-order lag behind a dead time, with 10-30% white noise on its sensor."""
-    pole, delay, gain = rng.choice([0.7, 0.9, 0.98]), int(rng.integers(1, 13)), rng.uniform(0.5, 2)
-    source = _lag(rng.uniform(0.5, 0.95), rng.standard_normal(rows + _WARM_UP))
+def simulate_dead_time(rows: int, rng: np.random.Generator) -> TextbookSystem:
+    """Simulate a first-order lag behind a dead time, with 10-30% white noise on its sensor."""
+    pole = rng.choice([0.7, 0.9, 0.98])
+    delay = int(rng.integers(1, 13))
+    gain = rng.uniform(0.5, 2)
+    source = _first_order_lag(rng.uniform(0.5, 0.95), rng.standard_normal(rows + _TEXTBOOK_WARM_UP))
     drive = gain * np.roll(source, delay) + rng.uniform(0, 1) * rng.standard_normal(len(source))
-    target = (1 - pole) * _lag(pole, drive)
+    target = (1 - pole) * _first_order_lag(pole, drive)
     target += rng.uniform(0.1, 0.3) * target.std() * rng.standard_normal(len(source))
-    return Known([source[_WARM_UP:], target[_WARM_UP:]], {(0, 1): delay}, {(0, 1): gain})
+    return TextbookSystem(
+        [source[_TEXTBOOK_WARM_UP:], target[_TEXTBOOK_WARM_UP:]], {(0, 1): delay}, {(0, 1): gain}
+    )
 
 
-def two_sources(rows: int, rng: np.random.Generator) -> Known:
-    """Two sources whose shocks correlate at 0.5-0.8 drive one target, after 3 and 6 samples."""
-    common, *own = rng.standard_normal((3, rows + _WARM_UP))
+def simulate_two_sources(rows: int, rng: np.random.Generator) -> TextbookSystem:
+    """Simulate two sources that drive one target, after 3 and 6 samples.
+
+    The shocks of the sources have a correlation of 0.5 to 0.8.
+    """
+    common, *own = rng.standard_normal((3, rows + _TEXTBOOK_WARM_UP))
     shared, memory, pole = rng.uniform([0.5, 0.5, 0.3], [0.8, 0.9, 0.8])
-    a, b = (_lag(memory, np.sqrt(shared) * common + np.sqrt(1 - shared) * x) for x in own)
+    a, b = (
+        _first_order_lag(memory, np.sqrt(shared) * common + np.sqrt(1 - shared) * x) for x in own
+    )
     first, second = rng.uniform([0.7, 0.4], [1.2, 1.0]).tolist()
     drive = first * np.roll(a, 3) + second * np.roll(b, 6) + rng.standard_normal(len(a))
-    sensors = [x[_WARM_UP:] for x in (a, b, (1 - pole) * _lag(pole, drive))]
-    return Known(sensors, {(0, 2): 3, (1, 2): 6}, {(0, 2): first, (1, 2): second})
+    target = (1 - pole) * _first_order_lag(pole, drive)
+    sensors = [series[_TEXTBOOK_WARM_UP:] for series in (a, b, target)]
+    return TextbookSystem(sensors, {(0, 2): 3, (1, 2): 6}, {(0, 2): first, (1, 2): second})
 
 
-def glitch(rows: int, rng: np.random.Generator) -> Known:
-    """A chain of three near 50, with one reading of 2,500 in any of them."""
-    sensors, delays = [_lag(0.7, rng.standard_normal(rows + _WARM_UP))], {(0, 1): 2, (1, 2): 1}
+def simulate_glitch(rows: int, rng: np.random.Generator) -> TextbookSystem:
+    """Simulate a chain of three tags near 50, one of which has a single reading of 2,500."""
+    sensors = [_first_order_lag(0.7, rng.standard_normal(rows + _TEXTBOOK_WARM_UP))]
+    delays = {(0, 1): 2, (1, 2): 1}
     for delay in delays.values():
-        shocks = rng.standard_normal(rows + _WARM_UP)
-        sensors.append(_lag(0.5, 0.5 * np.roll(sensors[-1], delay) + shocks))
-    sensors = [50 + x[_WARM_UP:] for x in sensors]
+        shocks = rng.standard_normal(rows + _TEXTBOOK_WARM_UP)
+        sensors.append(_first_order_lag(0.5, 0.5 * np.roll(sensors[-1], delay) + shocks))
+    sensors = [50 + x[_TEXTBOOK_WARM_UP:] for x in sensors]
     sensors[rng.integers(3)][rng.integers(rows)] = 2500
-    return Known(sensors, delays, dict.fromkeys(delays, 1.0))
+    return TextbookSystem(sensors, delays, dict.fromkeys(delays, 1.0))
 
 
-def long_delays(rows: int, rng: np.random.Generator) -> Known:
-    """A river's three gauges, each 50-150 samples below the last."""
-    sensors = [_lag(0.95, rng.standard_normal(rows + _WARM_UP))]
+def simulate_long_delays(rows: int, rng: np.random.Generator) -> TextbookSystem:
+    """Simulate three gauges of a river, each 50 to 150 samples downstream of the last."""
+    sensors = [_first_order_lag(0.95, rng.standard_normal(rows + _TEXTBOOK_WARM_UP))]
     delays = dict(zip([(0, 1), (1, 2)], rng.integers(50, 151, 2).tolist(), strict=True))
     for delay in delays.values():
-        shocks = 3 * rng.standard_normal(rows + _WARM_UP)
-        sensors.append(0.2 * _lag(0.8, np.roll(sensors[-1], delay) + shocks))
-    return Known([x[_WARM_UP:] for x in sensors], delays, dict.fromkeys(delays, 1.0))
+        shocks = 3 * rng.standard_normal(rows + _TEXTBOOK_WARM_UP)
+        sensors.append(0.2 * _first_order_lag(0.8, np.roll(sensors[-1], delay) + shocks))
+    return TextbookSystem(
+        [x[_TEXTBOOK_WARM_UP:] for x in sensors], delays, dict.fromkeys(delays, 1.0)
+    )
 
 
-def _lag(pole: float, drive: Vector) -> Vector:
+# Each textbook system's simulator, with the number of rows that the calibration takes of it.
+SYSTEMS: dict[str, tuple[Callable[[int, np.random.Generator], TextbookSystem], int]] = {
+    "VAR(1)": (autoregression, 20_000),
+    "dead time": (simulate_dead_time, 5000),
+    "two sources": (simulate_two_sources, 5000),
+    "glitch": (simulate_glitch, 2000),
+    "long delays": (simulate_long_delays, 5000),
+}
+
+
+def _draw_links(units: int, rng: np.random.Generator) -> list[Pair]:
+    """Draw chains and forks, sometimes with a bypass and sometimes with a recycle."""
+    fed = [unit for unit in range(1, units) if unit == 1 or rng.random() < 0.85]
+    links = set()
+    for unit in fed:
+        source = unit - 1 if rng.random() < 0.6 else int(rng.integers(unit))
+        links.add((source, unit))
+    for is_recycle in (False, True):
+        if rng.random() < 0.35:
+            ends = rng.choice(units, 2, replace=False).tolist()
+            source, target = sorted(ends, reverse=is_recycle)
+            links.add((source, target))
+    return sorted(links)
+
+
+def _draw_uncoupled_units(
+    kind: Kind, units: int, rows: int, rng: np.random.Generator
+) -> tuple[LoopPlant, list[list[int]]]:
+    """Draw the units without links, and list the tags of each that a link may drive."""
+    sizes = rng.integers(kind.sensors[0], kind.sensors[1] + 1, units)
+    tags = int(sizes.sum())
+    # The two time constants of each tag. In half of the tags the second is negligible.
+    slow = np.exp(rng.uniform(np.log(2), np.log(kind.slowest), tags))
+    fast = np.where(rng.random(tags) < 0.5, slow * rng.uniform(0.05, 0.3, tags), 1e-3)
+    wires: list[Wire] = []
+    loops: list[Loop] = []
+    inlets: list[list[int]] = []
+    for first, stop in pairwise([0, *np.cumsum(sizes).tolist()]):
+        # A unit's valves come first, and are at most a third of its tags. Its ports come last.
+        valve_count = int(rng.integers(1, (stop - first) // 3 + 1))
+        valves = range(first, first + valve_count)
+        own = list(range(valves.stop, stop - kind.ports))
+        for place, tag in enumerate(own[1:], 1):
+            upstream = own[: min(place, 3) if kind.ports else place]
+            for source in rng.permutation(upstream)[: rng.integers(1, 3)]:
+                gain = rng.choice([-1, 1]) * rng.uniform(0.3, 0.8) * (2 if kind.ports else 1)
+                wires.append(Wire(int(source), tag, rng.uniform(0, 3), gain))
+        for valve, tag in zip(valves, rng.permutation(own).tolist(), strict=False):
+            dead_time = rng.uniform(0.5, 3)
+            wires.append(Wire(valve, tag, dead_time, 1.0))
+            # Lambda tuning: the gain follows from the time constant wanted of the closed loop.
+            closed = slow[tag] * rng.uniform(0.5, 1.5) + 2 * dead_time + fast[tag]
+            loops.append(Loop(tag, valve, slow[tag] / closed, slow[tag]))
+        inlets.append(list(range(stop - kind.ports, stop)) if kind.ports else own)
+    shocks = rng.standard_normal(((rows + _LOOP_WARM_UP) * _STEPS_PER_SAMPLE, tags))
+    load = shocks * np.sqrt(2 * _STEPS_PER_SAMPLE * (slow + fast))
+    unit = np.repeat(np.arange(units), sizes)
+    return LoopPlant(unit, np.column_stack([slow, fast]), wires, loops, load, 0 * load), inlets
+
+
+def _draw_couplings(
+    kind: Kind,
+    apart: LoopPlant,
+    inlets: list[list[int]],
+    links: Sequence[tuple[int, int]],
+    scale: Vector,
+    rng: np.random.Generator,
+) -> list[Wire]:
+    """Draw one or two wires for each link. `scale` holds each tag's standard deviation."""
+    inside = [(wire.source, wire.target) for wire in apart.wires]
+    inside += [(loop.measured, loop.valve) for loop in apart.loops]
+    couplings: list[Wire] = []
+    for source, target in links:
+        for _ in range(1 if kind.ports else rng.integers(1, 3)):
+            # Mostly, what enters a unit is passed on, so that indirect paths carry signal.
+            fed = [wire.target for wire in couplings if apart.unit[wire.target] == source]
+            onward = fed + [after for before, after in inside if before in fed]
+            anywhere = inlets[source] if kind.ports else np.flatnonzero(apart.unit == source)
+            outlet = int(rng.choice(onward if onward and rng.random() < 0.7 else anywhere))
+            inlet = int(rng.choice(inlets[target]))
+            gain = rng.choice([-1, 1]) * rng.uniform(0.4, 1.2)
+            shape = int(rng.choice(kind.shapes))
+            dead_time = rng.uniform(1, kind.longest)
+            couplings.append(Wire(outlet, inlet, dead_time, gain, scale[outlet], shape))
+    return couplings
+
+
+def _draw_ambient(steps: int, rng: np.random.Generator) -> Vector:
+    """Draw a daily cycle plus weather with a memory of about 500 samples, at unit variance."""
+    time = np.arange(steps) / _STEPS_PER_SAMPLE
+    memory = np.fft.rfft(np.exp(-time / 500) - np.exp(-time / 20))
+    weather = np.fft.irfft(np.fft.rfft(rng.standard_normal(steps)) * memory, steps)
+    total = weather / weather.std() + np.sin(2 * np.pi * time / rng.uniform(200, 1440))
+    return total / total.std()
+
+
+@compiled
+def _integrate_loops(
+    load: Matrix, noise: Matrix, rates: Matrix, wires: Matrix, loops: Matrix
+) -> Matrix:
+    """Return the true level of each tag, of shape (steps, tags).
+
+    Each tag is two first-order lags in series. A valve follows a PI law on what its sensor shows.
+    `wires` and `loops` have a row for each `Wire` and each `Loop`.
+    """
+    levels = np.zeros(load.shape)
+    inner = np.zeros(len(rates))
+    integral = np.zeros(len(loops))
+    for t in range(1, len(load)):
+        drive = load[t].copy()
+        for source, target, dead_time, gain, scale, shape, end in wires:
+            delay = max(round(dead_time * _STEPS_PER_SAMPLE), 1)
+            seen = levels[max(t - delay, 0), int(source)] / scale
+            if shape == SQUARE:
+                seen = (min(seen * seen, 9.0) - 1) / 1.4
+            elif shape == SATURATION:
+                seen = 2 * min(max(seen, -0.5), 0.5)
+            drive[int(target)] += gain * seen * (t < end)
+        inner += rates[:, 0] * (drive - inner)
+        levels[t] = levels[t - 1] + rates[:, 1] * (inner - levels[t - 1])
+        for k, (measured, valve, gain, reset_time) in enumerate(loops):
+            error = -levels[t, int(measured)] - noise[t, int(measured)]
+            integral[k] += error / (_STEPS_PER_SAMPLE * reset_time)
+            levels[t, int(valve)] = gain * (error + integral[k])
+    return levels
+
+
+@compiled
+def _integrate_tanks(
+    supply: Vector, demand: Matrix, capacity: Matrix, area: Vector, delay: Indices, fills_next: Mask
+) -> tuple[Matrix, Matrix, Matrix]:
+    """Return each tank's level, its pump's state and its outflow, all of shape (steps, units)."""
+    level = np.full(demand.shape, 0.5)
+    is_on = np.zeros(demand.shape)
+    flow = np.zeros(demand.shape)
+    for t in range(1, len(supply)):
+        for unit in range(len(area)):
+            before = level[t - 1, unit]
+            inflow = flow[max(t - delay[unit], 0), unit - 1] if unit else supply[t]
+            change = (inflow - flow[t - 1, unit] - demand[t, unit]) / area[unit]
+            level[t, unit] = min(max(before + change, 0.0), 1.2)
+            need = 1 - level[t - 1, unit + 1] if fills_next[unit] else before
+            runs = is_on[t - 1, unit]
+            if need > 0.7:
+                runs = 1.0
+            elif need < 0.3:
+                runs = 0.0
+            is_on[t, unit] = runs * (before >= 0.05)  # A pump trips before it runs dry.
+            wanted = is_on[t, unit] * capacity[t, unit] * (1 + 0.1 * before)
+            flow[t, unit] = (flow[t - 1, unit] + wanted) / 2
+    return level, is_on, flow
+
+
+def _first_order_lag(pole: float, drive: Vector) -> Vector:
     return lfilter([1], [1, -pole], drive)
 
 
-# Each with its rows.
-SYSTEMS: dict[str, tuple[Callable[[int, np.random.Generator], Known], int]] = {
-    "VAR(1)": (autoregression, 20_000),
-    "dead time": (dead_time, 5000),
-    "two sources": (two_sources, 5000),
-    "glitch": (glitch, 2000),
-    "long delays": (long_delays, 5000),
-}
+def _standardised_lag(pole: float, shocks: Vector) -> Vector:
+    series = _first_order_lag(pole, shocks)
+    return series / series.std()
