@@ -16,7 +16,7 @@ from fedgc.core.privacy import (
     total_epsilon,
 )
 from fedgc.pipeline.datasets import resolve
-from fedgc.settings import PACKAGE
+from fedgc.settings import PACKAGE, default
 
 
 def delta_by_definition(shift, epsilon):
@@ -91,6 +91,12 @@ def test_privacy_is_off_by_default_and_keeps_a_data_set_out_of_the_cache():
     assert budget_of(datasets["private"].settings["privacy"]) == PrivacyBudget(2)
     assert datasets["demo"].cache
     assert not datasets["private"].cache
+
+
+def test_a_budget_has_the_defaults_of_the_settings():
+    budget = PrivacyBudget(1)
+    assert budget.delta == default("privacy", "delta")
+    assert budget.clip == default("privacy", "clip")
 
 
 def test_importing_the_mechanism_loads_no_accountant():

@@ -1,4 +1,9 @@
-"""Array types and layouts. Time runs along the first axis everywhere."""
+"""The library's array types, and small operations on arrays that several packages need.
+
+Time runs along the first axis, unless a function's docstring gives another shape. A *segment* is a
+run of consecutive samples without a gap. A record says which segment each row belongs to by an
+array of segment numbers, and no lag may reach from one segment into another.
+"""
 
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
@@ -13,45 +18,64 @@ Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 
+# Blocks, runs and segments
+
+
 def block_slices(sizes: Iterable[int]) -> list[slice]:
-    """The slices that cut an axis into consecutive blocks of these sizes."""
-    return [slice(start, stop) for start, stop in pairwise([0, *accumulate(map(int, sizes))])]
+    """Return the slices that cut an axis into consecutive blocks of these sizes."""
+    bounds = [0, *accumulate(map(int, sizes))]
+    return [slice(start, stop) for start, stop in pairwise(bounds)]
+
+
+def runs_in(marked: Mask) -> list[slice]:
+    """Return a slice for each run of consecutive True values in a vector."""
+    edges = np.flatnonzero(np.diff(marked, prepend=False, append=False)).tolist()
+    return [slice(start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True)]
 
 
 def split_segments(values: Matrix, segment: Indices) -> list[Matrix]:
-    """Views of each unbroken stretch, given the segment number of every row."""
+    """Split the rows of `values` into one view for each segment, given every row's `segment`."""
     return np.split(values, np.flatnonzero(np.diff(segment)) + 1)
 
 
 def rows_with_a_past(segment: Indices) -> Indices:
-    """The rows t whose row t - 1 is in the same segment."""
+    """Return the rows t for which row t - 1 is in the same segment."""
     return np.flatnonzero(np.diff(segment) == 0) + 1
 
 
+# Sorted timestamps
+
+
 def usual_gap(times: Indices) -> float:
+    """Return the median interval between the timestamps, or 1 if there are fewer than two."""
     return float(np.median(np.diff(times))) if len(times) > 1 else 1.0
 
 
 def steps_between(times: Indices, interval: float) -> Indices:
-    """(rows - 1,) 1 between neighbours, and more across a gap."""
+    """Count the sampling intervals from each timestamp to the next.
+
+    The result has shape (rows - 1,). It is 1 between consecutive samples, and more across a gap.
+    """
     return np.maximum(np.rint(np.diff(times) / interval), 1).astype(np.int64)
 
 
 def steps_from(times: Indices, interval: float) -> Indices:
-    """Sampling intervals since the first of these ordered times."""
+    """Count the sampling intervals from the first timestamp to each one. The shape is (rows,)."""
     return np.cumsum(np.append(0, steps_between(times, interval)))
 
 
+# Linear algebra
+
+
 def column_signs(matrix: Matrix) -> Vector:
-    """The signs that make each column's largest entry positive, so that reruns agree."""
+    """Return the sign of the entry of largest magnitude in each column.
+
+    An eigenvector's sign is arbitrary. Multiplying by these signs fixes it, so that reruns agree.
+    """
     largest = matrix[np.abs(matrix).argmax(axis=0), np.arange(matrix.shape[1])]
     return np.where(largest < 0, -1.0, 1.0)
 
 
 def spectral_radius(matrix: Matrix) -> float:
+    """Return the largest magnitude of an eigenvalue. A stable transition matrix has one below 1."""
     return float(np.abs(np.linalg.eigvals(matrix)).max())
-
-
-def runs_in(marked: Mask) -> list[slice]:
-    edges = np.flatnonzero(np.diff(marked, prepend=False, append=False)).tolist()
-    return [slice(*bounds) for bounds in zip(edges[::2], edges[1::2], strict=True)]

@@ -1,8 +1,9 @@
-"""The error that users can mend, the warning of lost data, and help with wording them.
+"""What fedgc tells its user: errors, warnings, numbers and names in sentences, and progress bars.
 
-Progress bars that suit both a terminal and a log.
+The helpers that spread a loop over threads are here too, because they show the loop's progress.
 
-Independent pieces of work on several threads. The results keep their order.
+``import fedgc`` and the Snakefile both import this module, so it must load quickly. It imports
+tqdm and the thread pool only when they are first used, and it never imports NumPy.
 """
 
 import difflib
@@ -11,13 +12,31 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from tqdm import tqdm
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# `fedgc run` sets this environment variable. Its one progress bar and its closing summary then
+# replace the output of the separate jobs.
+BRIEF_VARIABLE = "FEDGC_BRIEF"
+
+# A longer cell is cut short when a message quotes it.
+_LONGEST_QUOTE = 60
+# Each unit with its length in seconds, from the longest unit to the shortest.
+_TIME_UNITS = {"days": 86_400, "h": 3600, "min": 60}
+
+# A new thread starts with the default value, so a loop within a loop starts no further threads.
+_THREAD_COUNT = ContextVar("threads", default=1)
+
+
+# Errors and warnings
 
 
 class FedGCError(ValueError):
@@ -29,102 +48,141 @@ class FedGCWarning(UserWarning):
 
 
 def warn_of(left_out: Iterable[str]) -> None:
-    """For a public function to call, so that each warning points at its caller."""
-    for line in dict.fromkeys(left_out):
-        warnings.warn(line, FedGCWarning, stacklevel=3)
+    """Issue each distinct message as a `FedGCWarning`.
+
+    Call this directly from a public function, so that the warnings point at the user's own line.
+    """
+    for message in dict.fromkeys(left_out):
+        warnings.warn(message, FedGCWarning, stacklevel=3)
 
 
 def did_you_mean(word: str, candidates: Iterable[str]) -> str:
-    """A sentence that suggests the nearest candidate, with a leading space, or nothing."""
+    """Return a sentence that suggests the candidate closest to `word`, or "" if none is close.
+
+    The sentence begins with a space, so that it can be appended to a message in either case.
+    """
     by_folded = {candidate.casefold(): candidate for candidate in candidates}
     nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
     return f' Did you mean "{by_folded[nearest[0]]}"?' if nearest else ""
 
 
-# Set by fedgc run, whose one bar and closing summary stand in for what each job would say.
-BRIEF_VARIABLE = "FEDGC_BRIEF"
+# Names and numbers in sentences
 
 
-def progress(items: Iterable[Any] | None, what: str, **options: Any) -> "tqdm[Any]":
-    """A tqdm bar that stays hidden for quick work. `options` go to tqdm."""
-    label = os.environ.get("FEDGC_JOB_LABEL")
-    pace, stays = 0.2 if sys.stderr.isatty() else 5, BRIEF_VARIABLE not in os.environ
-    return tqdm(
-        items,
-        desc=f"{label}: {what}" if label else what,
-        **{"delay": 2, "mininterval": pace, "leave": stays, **options},
-    )
+def printable(text: str, *, escape: bool = False) -> str:
+    r"""Replace each unprintable character by "?", or with `escape` by its code, such as ``\x1b``.
+
+    Names and cells come from other people's files. Control characters in them must not be able to
+    steer the terminal or to forge a line of output.
+    """
+    if escape:
+        return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() else "?" for c in text)
 
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-# A new thread starts with the default, so work within work takes no more of them.
-_THREADS = ContextVar("threads", default=1)
-
-
-@contextmanager
-def threads(n_jobs: int) -> Iterator[None]:
-    """How many the work may take meanwhile. As in scikit-learn, -1 is one for each core."""
-    if not (isinstance(n_jobs, Integral) and (n_jobs >= 1 or n_jobs == -1)):
-        raise FedGCError(f"n_jobs is {n_jobs!r}. Set it to a number of threads, or to -1 for all.")
-    token = _THREADS.set(int(n_jobs) if n_jobs > 0 else os.cpu_count() or 1)
-    try:
-        yield
-    finally:
-        _THREADS.reset(token)
-
-
-def mapped(
-    work: Callable[[Item], Result], items: Collection[Item], what: str, **options: Any
-) -> list[Result]:
-    """With a progress bar, to which `what` and the `options` go."""
-    return list(progress(side_by_side(work, items), what, total=len(items), **options))
-
-
-def side_by_side(work: Callable[[Item], Result], items: Collection[Item]) -> Iterator[Result]:
-    if (count := min(_THREADS.get(), len(items))) > 1:
-        with ThreadPoolExecutor(count) as pool:
-            yield from pool.map(work, items)
-    else:
-        yield from map(work, items)
+def quoted(cell: object) -> str:
+    """Quote a cell of a file for a message. The result is short and printable."""
+    text = str(cell)
+    ellipsis = "…" if len(text) > _LONGEST_QUOTE else ""
+    return f'"{printable(text[:_LONGEST_QUOTE])}{ellipsis}"'
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:
-    """The first few items, for a sentence."""
+    """Join the first `most` items and count the others, as in "a, b and 3 more"."""
     words = [str(item) for item in items]
     rest = f" and {len(words) - most:,} more" if len(words) > most else ""
     return ", ".join(words[:most]) + rest
 
 
-def quoted(cell: object) -> str:
-    """A cell as a message shows it: short, and without characters that steer a terminal."""
-    text = "".join(c if c.isprintable() else "?" for c in str(cell)[:61])
-    return f'"{text[:60]}…"' if len(text) > 60 else f'"{text}"'
-
-
 def listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    """Join all the names as a sentence would, as in "a, b and c"."""
+    all_but_last = ", ".join(names[:-1])
+    return " and ".join(filter(None, [all_but_last, *names[-1:]]))
 
 
 def percent(share: float) -> str:
+    """Format a fraction as a percentage, with a second decimal below 1%. NaN gives ""."""
     if math.isnan(share):
         return ""
     return f"{share:.1%}" if share >= 0.01 else f"{share:.2%}"
 
 
 def probability(value: float) -> str:
+    """Format a p-value or a q-value to two significant digits. NaN gives ""."""
     if math.isnan(value):
         return ""
     return "< 0.0001" if value < 1e-4 else f"{value:.2g}"
 
 
 def duration(samples: float, seconds_each: float | None) -> str:
-    """A number of samples, and the time that they take where there is a clock."""
-    counted = f"{samples:.4g} sample{'' if samples == 1 else 's'}"
+    """Format a number of samples with the time that they span, as in "5 samples (8.33 min)".
+
+    `seconds_each` is the sampling interval. If it is None, only the samples are given. The time is
+    rounded for reading, in the longest unit that fits into it twice.
+    """
+    count = f"{samples:.4g} sample{'' if samples == 1 else 's'}"
     if not seconds_each:
-        return counted
+        return count
     seconds = samples * seconds_each
-    units = ((86400, "days"), (3600, "h"), (60, "min"))
-    size, unit = next(((size, unit) for size, unit in units if seconds >= 2 * size), (1, "s"))
-    return f"{counted} ({seconds / size:.3g} {unit})"
+    for unit, length in _TIME_UNITS.items():
+        if seconds >= 2 * length:
+            return f"{count} ({seconds / length:.3g} {unit})"
+    return f"{count} ({seconds:.3g} s)"
+
+
+# Progress bars and threads
+
+
+def progress(items: Iterable[Any] | None, what: str, **options: Any) -> "tqdm[Any]":
+    """Return a progress bar that appears only if the work takes more than two seconds.
+
+    `what` is the bar's label, and `options` are passed to tqdm. In a log file the bar is redrawn
+    much less often than in a terminal.
+    """
+    from tqdm import tqdm
+
+    job = os.environ.get("FEDGC_JOB_LABEL")
+    defaults = {
+        "delay": 2,
+        "mininterval": 0.2 if sys.stderr.isatty() else 5,
+        "leave": BRIEF_VARIABLE not in os.environ,
+    }
+    return tqdm(items, desc=f"{job}: {what}" if job else what, **{**defaults, **options})
+
+
+@contextmanager
+def threads(n_jobs: int) -> Iterator[None]:
+    """Let the parallel loops within this context use `n_jobs` threads.
+
+    As in scikit-learn, -1 means one thread for each core.
+    """
+    if not (isinstance(n_jobs, Integral) and (n_jobs >= 1 or n_jobs == -1)):
+        raise FedGCError(f"n_jobs is {n_jobs!r}. Set it to a number of threads, or to -1 for all.")
+    token = _THREAD_COUNT.set(int(n_jobs) if n_jobs > 0 else os.cpu_count() or 1)
+    try:
+        yield
+    finally:
+        _THREAD_COUNT.reset(token)
+
+
+def side_by_side(work: Callable[[Item], Result], items: Collection[Item]) -> Iterator[Result]:
+    """Apply `work` to each item on the allowed threads, and yield the results in order."""
+    count = min(_THREAD_COUNT.get(), len(items))
+    if count <= 1:
+        yield from map(work, items)
+        return
+
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(count) as pool:
+        yield from pool.map(work, items)
+
+
+def mapped(
+    work: Callable[[Item], Result], items: Collection[Item], what: str, **options: Any
+) -> list[Result]:
+    """Apply `work` to each item on the allowed threads, with a progress bar labelled `what`.
+
+    The results keep the order of the items. `options` are passed to tqdm.
+    """
+    return list(progress(side_by_side(work, items), what, total=len(items), **options))

@@ -1,6 +1,5 @@
 from dataclasses import replace
 
-from fedgc.core.messages import duration
 from fedgc.links.findings import Link
 from fedgc.links.tables import headline
 
@@ -14,9 +13,3 @@ def test_the_headline_never_passes_off_an_untested_pair_as_no_link():
     assert "1 of the 2 tested" in text
     assert "For 1 of them, read the warning first. 1 shows a weak one." in text
     assert "1 more could not be tested" in text
-
-
-def test_a_delay_is_told_in_time_where_there_is_a_clock():
-    assert duration(1, None) == "1 sample"
-    assert duration(5, 100) == "5 samples (8.33 min)"
-    assert duration(168, 3600) == "168 samples (7 days)"

@@ -1,0 +1,36 @@
+import subprocess
+import sys
+
+from fedgc.core.messages import duration, listed, listing, printable, quoted
+from fedgc.settings import PACKAGE
+
+
+def test_a_delay_is_told_in_time_where_there_is_a_clock():
+    assert duration(1, None) == "1 sample"
+    assert duration(5, 10) == "5 samples (50 s)"
+    assert duration(5, 100) == "5 samples (8.33 min)"
+    assert duration(168, 3600) == "168 samples (7 days)"
+
+
+def test_control_characters_are_replaced_or_escaped():
+    assert printable("é\x1b[2J\n") == "é?[2J?"
+    assert printable("é\x1b[2J\n", escape=True) == r"é\x1b[2J\n"
+
+
+def test_a_quoted_cell_is_short_and_printable():
+    assert quoted("a\tb") == '"a?b"'
+    assert quoted("x" * 60) == f'"{"x" * 60}"'
+    assert quoted("x" * 61) == f'"{"x" * 60}…"'
+
+
+def test_names_are_joined_in_full_or_cut_short():
+    assert [listed(list("abc"[:count])) for count in range(4)] == ["", "a", "a and b", "a, b and c"]
+    assert listing("abc") == "a, b, c"
+    assert listing("abcde", 2) == "a, b and 3 more"
+
+
+def test_importing_fedgc_loads_no_large_library():
+    libraries = {"numpy", "tqdm", "concurrent.futures"}
+    code = f"import sys, fedgc; print({libraries} & set(sys.modules))"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=PACKAGE.parent, text=True)
+    assert loaded.strip() == "set()"
