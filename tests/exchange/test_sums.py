@@ -25,7 +25,7 @@ def mean_products(series, lags):
 
 def test_the_analyst_gets_the_rows_products_and_those_of_their_means():
     plant = linked(np.random.default_rng(0), 40_000)
-    sample, (messages, _, plan) = SumSample.unsealed(*exchanged(plant)), offered(plant)
+    sample, (messages, _, plan) = SumSample.from_sealed(*exchanged(plant)), offered(plant)
     sites = (layers_of(message, plan) for message in messages.values())
     series = np.vstack([layers[0] * own.steps[0][:, None] for layers, own in sites])
     expected = mean_products(series, plan.lags) / plan.rows
@@ -37,7 +37,7 @@ def test_the_analyst_gets_the_rows_products_and_those_of_their_means():
     means /= np.linalg.norm(means, axis=1, keepdims=True)
     # The sums average over the four places at which the means could start.
     np.testing.assert_allclose(
-        sample.of_means(4).terms.products, mean_products(means, 11), atol=0.03
+        sample.downsample(4).terms.products, mean_products(means, 11), atol=0.03
     )
 
 

@@ -1,10 +1,18 @@
-"""How well a message's series give the readings back, as the site that has both can measure.
+"""Measuring how much a message discloses: how well its series reconstruct each tag's readings.
 
-Each tag is regressed on a bank of linear filters of its closest series, and of all series. These
-are fitted with the readings at hand, which favours the receiver, and scored by cross-validation.
+A site has both its message and its readings, so it can try the reconstruction that a receiver might
+try. Each tag is regressed on a bank of linear filters of the message's series: first on the few
+series that resemble it most, and then, by ridge regression, on as many series as are affordable.
+The result is the highest correlation between the tag and any prediction of it, under blocked
+cross-validation.
+
+The regressions are fitted to the true readings, which a receiver lacks, so they favour the
+receiver. A better filter may still exist, so a low correlation is no guarantee.
+
+Arrays in this module have time along their last axis.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -14,100 +22,174 @@ from scipy import fft
 from scipy.linalg import solve_toeplitz
 from scipy.linalg.lapack import dtbtrs
 
-from fedgc.core.arrays import Matrix, Vector
+from fedgc.core.arrays import Indices, Matrix, Vector
 
-# With fewer, any smooth series correlates with any other.
-_FEWEST_ROWS = 50
-# Filters run over all rows. This many of them give a correlation to about 0.01.
+# With fewer rows, any smooth series correlates with any other.
+_MIN_ROWS = 50
+# The filters run over all rows, but only this many are scored. They give a correlation to 0.01.
 _SCORED_ROWS = 8000
-# The series that one tag is regressed on, which bounds the cost for a wide process.
-_MOST_SERIES = 8
-# Between time constants. A mix of two neighbours comes close to any lag between them.
-_RATIO = 3
-# Looking ahead helps only where the tag drives a series, which shows within a few dozen rows.
-_AHEAD = (2, 20)
-# First-order lags cannot ring, so an autoregression of this order stands in for resonances.
+# One tag is regressed on at most this many series, which bounds the cost for a wide process.
+_MAX_SERIES = 8
+# This is the ratio of successive time constants. A mix of two neighbouring filters comes close to
+# any filter between them.
+_TIME_CONSTANT_RATIO = 3
+# These time constants run backwards in time. Looking ahead helps only where the tag drives a
+# series, and that shows within a few dozen rows.
+_BACKWARD_TIME_CONSTANTS = (2, 20)
+# First-order filters cannot resonate, so an autoregression of this order models the resonances.
 _RESONANCE_LAGS = 48
-# Whole blocks are held out, or a row's neighbours would give it away. Each fold has several.
-_FOLDS, _BLOCKS = 5, 20
-# Only keeps nearly equal filters solvable.
+# Whole blocks of time are held out, because a single row could be predicted from its neighbours.
+# Each fold consists of several blocks.
+_FOLDS = 5
+_BLOCKS = 20
+# This penalty only keeps the regression solvable when filters are nearly equal.
 _RIDGE = 1e-6
-# The regression on all series has many features, so it tries shrinking them too.
+# The regression on all series has many features, so it also tries real shrinkage.
 _RIDGES = (_RIDGE, 3e-3, 0.3)
-# Its cost is cubic in these, and a fraction of a second at this many.
-_MOST_FEATURES = 700
+# The cost of that regression is cubic in its features. This many take a fraction of a second.
+_MAX_FEATURES = 700
 
 
 def reconstruction(series: NDArray[Any], readings: Mapping[str, Vector]) -> dict[str, float]:
-    """Each tag's correlation with the best linear filter found of the (order, rows) `series`.
+    """Measure how well linear filters of a message's series reconstruct each tag.
 
-    Tags that never move or have too few readings are left out. A reading may be NaN.
+    Parameters
+    ----------
+    series : (series, rows) array
+        What the message holds.
+    readings : mapping of (rows,) arrays
+        Each tag's readings at the same rows, with NaN where one is missing.
+
+    Returns
+    -------
+    correlations : dict
+        Each tag's correlation with its best reconstruction, rounded up to two decimals. A tag that
+        is constant or has too few readings is left out.
     """
     rows = series.shape[1]
-    if rows < _FEWEST_ROWS or not len(series):
+    if rows < _MIN_ROWS or not len(series):
         return {}
-    # Uneven, since a fixed stride could keep step with a cycle.
+    # The scored rows are drawn at random, because a fixed stride could keep step with a cycle.
     scored = np.sort(np.random.default_rng(0).permutation(rows)[:_SCORED_ROWS])
-    sample = _unit(series[:, scored])
-    changes = _unit(series[:, scored].astype(float) - series[:, scored - 1])
+    levels = _normalise(series[:, scored])
+    changes = _normalise(series[:, scored].astype(float) - series[:, scored - 1])
 
-    @lru_cache(8 * _MOST_SERIES)
+    @lru_cache(8 * _MAX_SERIES)
     def bank(number: int) -> Matrix:
-        return _unit(np.array([each[scored] for each in _lagged(series[number].astype(float))]))
+        """Return the outputs of one series' filters, with shape (filters, scored rows)."""
+        outputs = _filter_bank(series[number].astype(float))
+        return _normalise(np.array([output[scored] for output in outputs]))
 
-    found, targets = dict[str, float](), dict[str, Vector]()
+    correlations: dict[str, float] = {}
+    targets = []
     for name, column in readings.items():
         is_known = np.isfinite(column[scored])
         known = column[scored][is_known]
-        if len(known) < _FEWEST_ROWS or known.min() == known.max():
+        if len(known) < _MIN_ROWS or known.min() == known.max():
             continue
-        # Later rows are as they were logged, and may be too large to square.
+        # New data is not cleaned, so its values may be too large to square.
         size = np.abs(known).max()
         tag = np.nan_to_num(column.clip(-size, size) / size - np.mean(known / size))
-        level, change = _unit(np.array([tag[scored], tag[scored] - tag[scored - 1]]))
-        likeness = np.abs([sample @ level, sample @ change, changes @ change]).max(axis=0)
-        closest = np.argsort(-likeness)[:_MOST_SERIES].tolist()
-        ringing = _unit(_coloured_like(tag, series[closest[0]].astype(float))[None, scored])
-        features = np.vstack([ringing, *map(bank, closest)]).compress(is_known, axis=1)
-        sizes = {1 + count * len(bank(closest[0])) for count in (1, min(3, len(closest)))}
-        found[name] = _best_correlation(features, level[is_known], sizes | {len(features)})
-        targets[name] = level * is_known
-    if not found:
+        level, change = _normalise(np.array([tag[scored], tag[scored] - tag[scored - 1]]))
+        similarity = np.abs([levels @ level, levels @ change, changes @ change]).max(axis=0)
+        closest = np.argsort(-similarity)[:_MAX_SERIES].tolist()
+        resonant = _recolour(series[closest[0]].astype(float), tag)
+        features = np.vstack([_normalise(resonant[None, scored]), *map(bank, closest)])
+        # The nested regressions use the closest series, the three closest, and all of these.
+        filters = len(bank(closest[0]))
+        sizes = {1 + count * filters for count in (1, min(3, len(closest)), len(closest))}
+        features = features.compress(is_known, axis=1)
+        correlations[name] = _best_correlation(features, level[is_known], sizes)
+        targets.append(level * is_known)
+    if not correlations:
         return {}
-    # Spare features go to pure delays, which lags blur.
-    each = len(bank(0))
-    count = min(len(series), _MOST_FEATURES // each)
-    delays = range(1, min(_MOST_FEATURES // count - each, _RESONANCE_LAGS) + 1)
-    delayed = (_unit(series[:count, scored - delay]) for delay in delays)
-    features, tags = np.vstack([*map(bank, range(count)), *delayed]), np.array([*targets.values()])
-    fits = _held_out(features, tags, [(len(features), ridge) for ridge in _RIDGES])
-    best = np.max([[*found.values()], *(np.vecdot(_unit(x * (tags != 0)), tags) for x in fits)], 0)
-    return dict(zip(found, np.minimum(np.ceil(100 * best) / 100, 1).tolist(), strict=True))
+
+    from_all = _correlations_from_all_series(series, scored, bank, np.array(targets))
+    best = np.max([list(correlations.values()), *from_all], axis=0)
+    rounded_up = np.minimum(np.ceil(100 * best) / 100, 1)
+    return dict(zip(correlations, rounded_up.tolist(), strict=True))
 
 
-def _unit(series: NDArray[Any]) -> Matrix:
-    centred = series - series.mean(axis=1, keepdims=True, dtype=float)
-    return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-300)
+def _best_correlation(features: Matrix, tag: Vector, sizes: set[int]) -> float:
+    """Return the tag's highest correlation with a single feature or with a held-out prediction.
+
+    `features` has shape (features, rows). There is one regression for each of the `sizes`, on that
+    many of the first features.
+    """
+    target = _normalise(tag[None])
+    predictions = _cross_validate(features, target, [(size, _RIDGE) for size in sizes])[:, 0]
+    of_features = np.abs(_normalise(features) @ target[0])
+    of_predictions = _normalise(predictions) @ target[0]
+    return float(max(of_features.max(), of_predictions.max()))
 
 
-def _lagged(series: Vector) -> Iterator[Vector]:
-    """The series, and its first-order lags up to a running sum, then some backwards in time."""
+def _correlations_from_all_series(
+    series: NDArray[Any], scored: Indices, bank: Callable[[int], Matrix], tags: Matrix
+) -> list[Vector]:
+    """Regress every tag on as many series as are affordable, once for each ridge penalty.
+
+    `tags` has shape (tags, scored rows). Each has a norm of 1, and is 0 where it has no reading.
+    The result has the tags' correlations with their held-out predictions, for each penalty.
+    """
+    filters = len(bank(0))
+    count = min(len(series), _MAX_FEATURES // filters)
+    # Any room for more features goes to pure delays, because the filters blur those.
+    delays = range(1, min(_MAX_FEATURES // count - filters, _RESONANCE_LAGS) + 1)
+    delayed = (_normalise(series[:count, scored - delay]) for delay in delays)
+    features = np.vstack([*map(bank, range(count)), *delayed])
+    predictions = _cross_validate(features, tags, [(len(features), ridge) for ridge in _RIDGES])
+    return [np.vecdot(_normalise(prediction * (tags != 0)), tags) for prediction in predictions]
+
+
+def _cross_validate(features: Matrix, tags: Matrix, fits: Sequence[tuple[int, float]]) -> Matrix:
+    """Predict each fold of the tags by ridge regressions that are fitted to the other folds.
+
+    `features` has shape (features, rows), and `tags` has shape (tags, rows). Each of the `fits`
+    says how many of the first features to use, and with which penalty. The predictions have shape
+    (fits, tags, rows).
+    """
+    rows = tags.shape[1]
+    fold_of_row = np.arange(rows) * _BLOCKS // rows % _FOLDS
+    folds = fold_of_row == np.arange(_FOLDS)[:, None]
+    parts = [(features.compress(fold, axis=1), tags.compress(fold, axis=1)) for fold in folds]
+    grams = np.array([x @ x.T for x, _ in parts])
+    crosses = np.array([x @ y.T for x, y in parts])
+    # A fold's training moments are those of all rows, less its own.
+    grams = grams.sum(axis=0) - grams
+    crosses = crosses.sum(axis=0) - crosses
+    predictions = np.empty((len(fits), *tags.shape))
+    for prediction, (size, ridge) in zip(predictions, fits, strict=True):
+        for fold, (held_out, _), gram, cross in zip(folds, parts, grams, crosses, strict=True):
+            slopes = np.linalg.solve(gram[:size, :size] + ridge * np.eye(size), cross[:size])
+            prediction[:, fold] = slopes.T @ held_out[:size]
+    return predictions
+
+
+def _filter_bank(series: Vector) -> Iterator[Vector]:
+    """Yield the series itself, and then its first-order low-pass filters.
+
+    Their time constants grow until the filter is nearly a running sum. The last few filters run
+    backwards in time.
+    """
     band = np.ones((2, len(series)), order="F")
 
-    def lag(values: Vector, time_constant: float) -> Vector:
-        # Solving a bidiagonal system is the recursion, without the import of scipy.signal.
+    def low_pass(values: Vector, time_constant: float) -> Vector:
+        # Solving a bidiagonal system runs the recursion, and spares the import of scipy.signal.
         band[1] = -np.exp(-1 / time_constant)
         return dtbtrs(band, values, uplo="L", diag="U")[0]
 
     yield series
-    for power in range(int(np.log(len(series)) / np.log(_RATIO)) + 2):
-        yield lag(series, _RATIO**power)
-    for time_constant in _AHEAD:
-        yield lag(series[::-1], time_constant)[::-1]
+    for power in range(int(np.log(len(series)) / np.log(_TIME_CONSTANT_RATIO)) + 2):
+        yield low_pass(series, _TIME_CONSTANT_RATIO**power)
+    for time_constant in _BACKWARD_TIME_CONSTANTS:
+        yield low_pass(series[::-1], time_constant)[::-1]
 
 
-def _coloured_like(tag: Vector, series: Vector) -> Vector:
-    """The series through the tag's Yule-Walker autoregression, which is always stable."""
+def _recolour(series: Vector, tag: Vector) -> Vector:
+    """Filter a white series by the tag's autoregression, which gives it the tag's spectrum.
+
+    The autoregression solves the Yule-Walker equations, so it is always stable.
+    """
     lags = min(_RESONANCE_LAGS, len(tag) // 10)
     moments = np.array([tag[lag:] @ tag[: len(tag) - lag] for lag in range(lags + 1)])
     moments[0] *= 1 + _RIDGE
@@ -117,24 +199,7 @@ def _coloured_like(tag: Vector, series: Vector) -> Vector:
     return fft.irfft(spectrum, size)[: len(tag)]
 
 
-def _best_correlation(features: Matrix, tag: Vector, sizes: set[int]) -> float:
-    """Of any one feature, and of the held-out predictions from the first so many."""
-    target = _unit(tag[None])
-    predicted = _held_out(features, target, [(size, _RIDGE) for size in sizes])[:, 0]
-    alone = np.abs(_unit(features) @ target[0])
-    return float(max(alone.max(), (_unit(predicted) @ target[0]).max()))
-
-
-def _held_out(features: Matrix, tags: Matrix, fits: Sequence[tuple[int, float]]) -> Matrix:
-    """(fits, tags, rows) predictions. A fit is a count of leading features, and a ridge."""
-    rows = tags.shape[1]
-    folds = np.arange(rows) * _BLOCKS // rows % _FOLDS == np.arange(_FOLDS)[:, None]
-    parts = [(features.compress(fold, axis=1), tags.compress(fold, axis=1)) for fold in folds]
-    grams, crosses = np.array([x @ x.T for x, _ in parts]), np.array([x @ y.T for x, y in parts])
-    grams, crosses = grams.sum(axis=0) - grams, crosses.sum(axis=0) - crosses
-    predicted = np.empty((len(fits), *tags.shape))
-    for prediction, (size, ridge) in zip(predicted, fits, strict=True):
-        for fold, (own, _), gram, cross in zip(folds, parts, grams, crosses, strict=True):
-            slopes = np.linalg.solve(gram[:size, :size] + ridge * np.eye(size), cross[:size])
-            prediction[:, fold] = slopes.T @ own[:size]
-    return predicted
+def _normalise(series: NDArray[Any]) -> Matrix:
+    """Centre each series and scale it to a norm of 1, so that dot products are correlations."""
+    centred = series - series.mean(axis=1, keepdims=True, dtype=float)
+    return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-300)

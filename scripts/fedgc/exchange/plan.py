@@ -1,7 +1,16 @@
-"""The sites' offers, and the plan that follows from them: which rows, series and lags are summed.
+"""The sites' offers, and the plan of a sealed exchange: which rows, series and lags are summed.
 
-With more sums than rows, the rows can be solved for. The plan therefore keeps to a rule: a site's
-series × (2 lags + 1) ≤ rows / 10, and all series × lags ≤ rows / 4.
+Each site publishes an `Offer`, which holds its time axis, its number of series and a public key.
+The analyst turns the offers into a `Plan`. The same offers always give the same plan, so each site
+can check the plan that it receives.
+
+The analyst learns sums of lagged products. Each sum is an equation in the unknown rows, and with
+more sums than rows, the rows can be solved for. A plan therefore obeys a *disclosure rule*:
+
+    one site's series × (2 lags + 1) ≤ rows / 10,    all sites' series × lags ≤ rows / 4.
+
+If the record is too short for that, the plan first drops lags and then series. docs/sealed.md
+describes the exchange and the evidence for the rule.
 """
 
 import json
@@ -21,25 +30,42 @@ from fedgc.links.message import InnovationMessage, check_clock
 from fedgc.links.regressors import padded_rows, warm_rows
 from fedgc.settings import MOST_SERIES, EdgeSettings
 
-# The rule's two ratios. They rest on attempts to rebuild rows from sums, and on no proof.
-_ROWS_PER_SITE_SUM, _ROWS_PER_SUM = 10, 4
-# Most links begin within this many samples, so from here on series are cut, and not lags.
-_FEWEST_LAGS = 12
-# What one series needs at those lags. With fewer rows, each is too large a part of any sum.
-_FEWEST_ROWS = 250
-# Bartlett's variance wants long memory, but a short record must not send its whole spectrum.
-_MEMORY_LAGS, _ROWS_PER_MEMORY_LAG = 400, 20
-# Beyond any record that can be read, so that a damaged offer cannot exhaust the memory.
-_MOST_ROWS = 100_000_000
-# The cipher takes under 2 GiB at once.
-_MOST_BYTES = 2_000_000_000
+# These are the disclosure rule's two ratios. They rest on attempts to reconstruct rows from sums,
+# and not on a proof.
+_ROWS_PER_SITE_SUM = 10
+_ROWS_PER_SUM = 4
+# Most links begin within this many samples, so a plan drops series rather than use fewer lags.
+_MIN_LAGS = 12
+# One series needs this many rows at those lags. With fewer, each row is too large a part of a sum.
+_MIN_ROWS = 250
+# Bartlett's variance needs autocovariances at long lags, but a short record must not disclose its
+# whole spectrum.
+_MAX_AUTOCOVARIANCE_LAGS = 400
+_ROWS_PER_AUTOCOVARIANCE_LAG = 20
+# No record that can be read is this long. The limit keeps a damaged offer from exhausting memory.
+_MAX_ROWS = 100_000_000
+# The cipher can encrypt less than 2 GiB at once.
+_MAX_FILE_BYTES = 2_000_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Offer:
-    """What the analyst and every other site learn of a site. The three lists are its clock.
+    """What the analyst and all other sites learn about one site.
 
-    Of its `series`, the last `swings` are swings. See `InnovationMessage`.
+    Attributes
+    ----------
+    process : str
+        The name of the site's process.
+    public_key : str
+        The site's public key, in hexadecimal.
+    series, swings : int
+        The number of series in the site's `InnovationMessage`. The last `swings` of them are
+        squared-signal regressors, and the others are innovations.
+    warm_up : int
+        The number of rows at the start of each segment that have too short a past to be predicted.
+    segment_rows, segment_first_step, segment_times : lists with an item for each segment
+        The site's time axis, which `clock` returns as arrays. A site without timestamps has None
+        for `segment_times`.
     """
 
     process: str
@@ -55,15 +81,17 @@ class Offer:
         require(self.process.strip(), "its process has no name")
         check_public_key(self.public_key)
         require(0 <= self.swings < self.series <= MOST_SERIES, "its series are not valid")
-        clock, rows = self.clock, sum(self.segment_rows)
-        is_whole = len(clock.first_step) == len(clock.rows) and (
-            clock.span is None or clock.span.shape == (len(clock.rows), 2)
-        )
-        require(is_whole and 0 < rows <= _MOST_ROWS, "its clock is not valid")
+        clock = self.clock
+        rows = sum(self.segment_rows)
+        segments = len(clock.rows)
+        has_all_steps = len(clock.first_step) == segments
+        has_all_times = clock.span is None or clock.span.shape == (segments, 2)
+        require(has_all_steps and has_all_times and 0 < rows <= _MAX_ROWS, "its clock is not valid")
         check_clock(clock, rows)
 
     @classmethod
     def of_message(cls, message: InnovationMessage, public_key: str) -> Self:
+        """Make the offer of the site that has this message and this key."""
         clock = message.clock
         return cls(
             process=message.process,
@@ -78,18 +106,31 @@ class Offer:
 
     @property
     def clock(self) -> SegmentClock:
+        """The site's time axis."""
         parts = (self.segment_rows, self.segment_first_step, self.segment_times)
         return SegmentClock(*(np.array(part, dtype=np.int64) for part in parts if part is not None))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """
+    """What all parties of a sealed exchange agree on. Every key is derived from its digest.
+
     Attributes
     ----------
-    rows, lags, series : what is summed; the last by process, counted from its first series
-    max_lag, wanted_lags : what the analyst asked for, and what the record allows without the rule
-    offers : in the order of their names, which decides who is first in a pair
+    rows : int
+        The number of rows that are summed.
+    lags : int
+        The longest lag of the sums.
+    series : dict
+        How many of its series each process contributes. It contributes the first ones.
+    max_lag : int or None
+        The longest lag that the analyst asked for.
+    wanted_lags : int
+        The longest lag that the record would allow without the disclosure rule.
+    analyst_key : str
+        The analyst's public key, in hexadecimal.
+    offers : list of Offer
+        The offers, sorted by process. That order decides which site is the first of a pair.
     """
 
     rows: int
@@ -106,34 +147,38 @@ class Plan:
 
     @cached_property
     def digest(self) -> str:
-        """Of the content, so that a mail program may change the file's line ends."""
+        """The hash of the plan's content. A mail program may change the bytes of its file."""
         return digest(json.dumps(asdict(self), sort_keys=True).encode())
 
     @cached_property
     def shared(self) -> tuple[Aligned, Indices]:
-        return _shared(self.offers)
+        """The alignment of the sites' time axes, and the aligned rows that are summed."""
+        return _align_offers(self.offers)
 
     @property
     def memory(self) -> int:
-        """The longest lag of each series' own autocovariance."""
-        return min(_MEMORY_LAGS, self.rows // _ROWS_PER_MEMORY_LAG)
+        """The longest lag at which a site discloses the autocovariance of each series."""
+        return min(_MAX_AUTOCOVARIANCE_LAGS, self.rows // _ROWS_PER_AUTOCOVARIANCE_LAG)
 
     def offer_of(self, process: str) -> Offer:
         return self.offers[[*self.series].index(process)]
 
     def innovations(self, process: str) -> int:
+        """Count the innovations among the series that a process contributes."""
         offer = self.offer_of(process)
         return min(offer.series - offer.swings, self.series[process])
 
-    def costs(self, process: str) -> Iterator[str]:
-        """What the rule keeps this process's links from showing."""
+    def limitations(self, process: str) -> Iterator[str]:
+        """Yield a warning for each kind of link that the disclosure rule may hide in a process."""
         cure = "A longer record, or fewer series (fedgc site --max-states), would allow more."
         if self.lags < self.wanted_lags:
             yield (
                 f"To keep the rows hidden, delays were searched up to {self.lags} samples and not "
                 f"{self.wanted_lags}, so a longer one may be missed. {cure}"
             )
-        if (kept := self.series[process]) < (offer := self.offer_of(process)).series:
+        kept = self.series[process]
+        offer = self.offer_of(process)
+        if kept < offer.series:
             lost = offer.series - offer.swings - self.innovations(process)
             missed = f"through {lost} of its sensors" if lost else "that are not linear"
             yield (
@@ -143,38 +188,31 @@ class Plan:
 
     @property
     def warnings(self) -> list[str]:
-        costs = (line for process in self.series for line in self.costs(process))
-        aligned = self.shared[0]
-        return [*aligned.offsets, *aligned.warnings, *dict.fromkeys(costs)]
+        """The warnings about the sites' time axes and about the disclosure rule, each once."""
+        aligned, _ = self.shared
+        limitations = (line for process in self.series for line in self.limitations(process))
+        return [*aligned.offsets, *aligned.warnings, *dict.fromkeys(limitations)]
 
 
 def planned(offers: Sequence[Offer], analyst_key: str, max_lag: int | None = None) -> Plan:
-    """The same offers give the same plan, so each site can check the one that it gets."""
-    EdgeSettings(max_lag=max_lag)
+    """Make the plan for these offers, with as many lags and series as the disclosure rule allows.
+
+    The result depends on the arguments alone, so a site can check a plan by making it again.
+    """
+    EdgeSettings(max_lag=max_lag)  # This refuses an invalid max_lag.
     offers = sorted(offers, key=lambda offer: offer.process)
     names = [offer.process for offer in offers]
     if len(names) < 2 or len(set(names)) < len(names):
         raise FedGCError(f"A plan needs one offer each of two or more sites, not {listing(names)}.")
     if len({analyst_key, *(offer.public_key for offer in offers)}) <= len(offers):
         raise FedGCError("Two parties have the same key. Each site must make its own offer.")
-    aligned, rows = _shared(offers)
+    aligned, rows = _align_offers(offers)
     if not len(rows):
         raise FedGCError("The sites share no row that has enough of a past. Use a longer record.")
-    is_row, wanted = padded_rows(aligned, rows, max_lag)
-    lags, series = wanted, {offer.process: offer.series for offer in offers}
-    while (needed := _rows_needed([*series.values()], lags)) > (summed := _summed(is_row, lags)):
-        if lags > _FEWEST_LAGS:
-            lags -= 1
-        elif series[widest := max(series, key=series.__getitem__)] > 1:
-            series[widest] -= 1
-        else:
-            raise FedGCError(
-                f"The record is too short to seal: its sums would give the rows away. The sites "
-                f"share {summed:,} rows with an unbroken past of {lags}, and even one series each "
-                f"needs {needed:,}. Use a longer record, or between many gaps a lower --max-lag."
-            )
-    # Four bytes for each value and for its square, once for each other site.
-    if 8 * len(is_row) * max(series.values()) * (len(offers) - 1) > _MOST_BYTES:
+    is_row, wanted_lags = padded_rows(aligned, rows, max_lag)
+    lags, series = _apply_disclosure_rule(offers, is_row, wanted_lags)
+    # A file has four bytes for each value and four for its square, once for each other site.
+    if 8 * len(is_row) * max(series.values()) * (len(offers) - 1) > _MAX_FILE_BYTES:
         raise FedGCError(
             "A sealed file would exceed 2 GB. Offer fewer series (fedgc site --max-states), or "
             "fewer rows (--set resample=...)."
@@ -184,23 +222,50 @@ def planned(offers: Sequence[Offer], analyst_key: str, max_lag: int | None = Non
         lags=lags,
         series=series,
         max_lag=max_lag,
-        wanted_lags=wanted,
+        wanted_lags=wanted_lags,
         analyst_key=analyst_key,
         offers=offers,
     )
 
 
-def _shared(offers: Sequence[Offer]) -> tuple[Aligned, Indices]:
+def _align_offers(offers: Sequence[Offer]) -> tuple[Aligned, Indices]:
+    """Align the sites' time axes, and find the shared rows that are past every site's warm-up."""
     clocks = [(offer.process, offer.clock) for offer in offers]
-    notes, aligned = without_clocks(clocks), align(dict(clocks))
+    notes = without_clocks(clocks)
+    aligned = align(dict(clocks))
     return replace(aligned, warnings=[*notes, *aligned.warnings]), warm_rows(offers, aligned)
 
 
+def _apply_disclosure_rule(
+    offers: Sequence[Offer], is_row: Mask, lags: int
+) -> tuple[int, dict[str, int]]:
+    """Reduce the lags, and then the series of the widest site, until the disclosure rule holds.
+
+    `is_row` tells the summed rows from the padding between segments. The results are the longest
+    lag, and the number of series of each process.
+    """
+    series = {offer.process: offer.series for offer in offers}
+    while True:
+        needed = _rows_needed(list(series.values()), lags)
+        # These rows enter a sum at the longest lag. With many gaps they are far fewer than all.
+        summed = int(np.count_nonzero(is_row[lags:] & is_row[:-lags]))
+        if summed >= needed:
+            return lags, series
+        widest = max(series, key=series.__getitem__)
+        if lags > _MIN_LAGS:
+            lags -= 1
+        elif series[widest] > 1:
+            series[widest] -= 1
+        else:
+            raise FedGCError(
+                f"The record is too short to seal: its sums would give the rows away. The sites "
+                f"share {summed:,} rows with an unbroken past of {lags}, and even one series each "
+                f"needs {needed:,}. Use a longer record, or between many gaps a lower --max-lag."
+            )
+
+
 def _rows_needed(series: Sequence[int], lags: int) -> int:
-    per_site = _ROWS_PER_SITE_SUM * max(series) * (2 * lags + 1)
-    return max(per_site, _ROWS_PER_SUM * sum(series) * lags, _FEWEST_ROWS)
-
-
-def _summed(is_row: Mask, lags: int) -> int:
-    """The rows in a sum at the longest lag. Between many gaps, they are far fewer than all."""
-    return int(np.count_nonzero(is_row[lags:] & is_row[:-lags]))
+    """Return the fewest rows that the disclosure rule allows, given each site's series."""
+    for_one_site = _ROWS_PER_SITE_SUM * max(series) * (2 * lags + 1)
+    for_all_sites = _ROWS_PER_SUM * sum(series) * lags
+    return max(for_one_site, for_all_sites, _MIN_ROWS)

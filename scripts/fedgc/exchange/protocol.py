@@ -3,9 +3,10 @@
 Threat model
 ------------
 Two or more *sites* each hold series over the same rows. An *analyst*, who is none of them, is to
-learn the sums of their lagged products, X∗Y, and nothing more of the rows. A site learns nothing.
+learn the sums of their lagged products, and nothing more about the rows. A site learns nothing.
+For two sites with the series X and Y, those sums are ``(X∗Y)[k, i, j] = Σ_t X[i, t] Y[j, t - k]``.
 
-- Everyone may read every file that is sent, and may keep it. Only the secrets stay at home.
+- Everyone may read every file that is sent, and may keep it. Only the secrets are never sent.
 - **The analyst and a site must not collude.** Together they have every other site's rows. Sites
   that collude with each other, but not with the analyst, learn nothing of the rest.
 - The plan holds every public key, and every key is derived from the plan's hash. An analyst who
@@ -18,8 +19,9 @@ learn the sums of their lagged products, X∗Y, and nothing more of the rows. A 
 
 Protocol
 --------
-It is Du and Atallah's masked scalar product, with the sites as their own dealer, in integers
-modulo 2³². Each pair of sites, with series X and Y, expands a shared key into R, S and a pad P.
+The protocol is a masked scalar product (after Du and Atallah, 2001) in the integers modulo 2³².
+No third party deals out the masks. Instead, each pair of sites expands a shared key into a mask R
+for X, a mask S for Y, and a pad P. Each site then sends its masked series and a *share*:
 
     the first sends     M = X + R    and     P - M∗S
     the second sends    N = Y + S    and    -P - R∗Y
@@ -29,6 +31,7 @@ and independent, and X∗Y then fixes the second, so the analyst's view tells no
 knows the other's mask, so each file is encrypted under a key of its sender and the analyst.
 
 Keys come from X25519 and HKDF-SHA256, masks from ChaCha20, and files use ChaCha20-Poly1305.
+Private and public keys are passed around as hexadecimal strings.
 """
 
 import math
@@ -50,83 +53,107 @@ from fedgc.core.compiled import compiled
 # Two's complement arithmetic wraps around, so these are the integers modulo 2³².
 Integers = NDArray[np.int32]
 
-# By Cauchy and Schwarz, series below this norm have sums that fit a signed 32-bit integer.
+# By the Cauchy-Schwarz inequality, series below this norm have sums that fit in a signed int32.
 _NORM = math.isqrt(2**31 - 1)
-_KEY_BYTES, _NONCE_BYTES = 32, 12
+_KEY_BYTES = 32
+_NONCE_BYTES = 12
 
 
 @dataclass(frozen=True)
 class Part:
-    """What one site of a pair sends: (series, time), and (2 lags + 1, first's, second's series)."""
+    """What one site of a pair sends to the analyst.
+
+    Attributes
+    ----------
+    masked : (series, samples) array
+        The site's series plus its mask: M or N.
+    share : (2 lags + 1, the first site's series, the second site's series) array
+        The site's share of the correction that turns M∗N into X∗Y.
+    """
 
     masked: Integers
     share: Integers
 
 
+# Keys
+
+
 def new_private_key() -> str:
+    """Generate a random X25519 private key."""
     return X25519PrivateKey.generate().private_bytes_raw().hex()
 
 
 def public_key(private: str) -> str:
+    """Return the public key that belongs to a private key."""
     own = X25519PrivateKey.from_private_bytes(bytes.fromhex(private))
     return own.public_key().public_bytes_raw().hex()
 
 
 def check_public_key(public: str) -> None:
-    """Raises `ValueError` for a wrong length, or a point that would fix the shared key."""
+    """Raise `ValueError` if the key has a wrong length, or would make the shared key a constant."""
     X25519PrivateKey.generate().exchange(X25519PublicKey.from_public_bytes(bytes.fromhex(public)))
 
 
 def digest(content: bytes) -> str:
+    """Return the SHA-256 hash of the content, in hexadecimal."""
     hashed = Hash(SHA256())
     hashed.update(content)
     return hashed.finalize().hex()
 
 
 def shared_key(private: str, public: str, plan_digest: str, purpose: str) -> bytes:
-    """Known to just the two parties, and good for one purpose under one plan."""
+    """Derive a key from one party's private key and another party's public key.
+
+    Both parties derive the same key, and nobody else can. Another plan or another `purpose` gives
+    an unrelated key.
+    """
     own = X25519PrivateKey.from_private_bytes(bytes.fromhex(private))
     secret = own.exchange(X25519PublicKey.from_public_bytes(bytes.fromhex(public)))
     info = f"fedgc sealed exchange 1: {purpose}".encode()
     return HKDF(SHA256(), _KEY_BYTES, bytes.fromhex(plan_digest), info).derive(secret)
 
 
+# The masked scalar product
+
+
 def as_integers(series: Matrix) -> tuple[Integers, Vector]:
-    """Each series rounded as finely as the sums allow, and what one step of it is worth."""
+    """Quantise each series as finely as is possible without an overflow in the sums.
+
+    `series` has shape (series, samples). The results are the integers, of the same shape, and the
+    value of one integer step in each series.
+    """
     room = _NORM - math.sqrt(series.shape[1]) / 2  # Rounding adds at most a half to each value.
     steps = np.maximum(np.linalg.norm(series.astype(float), axis=1), 1e-9) / room
     return np.rint(series / steps[:, None]).astype(np.int32), steps
 
 
 def first_part(key: bytes, X: Integers, others: int, lags: int) -> Part:
-    """`others` counts the second site's series."""
+    """Return what the first site sends: ``M = X + R`` and ``P - M∗S``.
+
+    `X` has shape (series, samples), and `others` is the number of the second site's series.
+    """
     R, S, pad = _masks(key, len(X), others, X.shape[1], lags)
     return Part(X + R, pad - lagged_sums(X + R, S, lags))
 
 
 def second_part(key: bytes, Y: Integers, others: int, lags: int) -> Part:
+    """Return what the second site sends: ``N = Y + S`` and ``-P - R∗Y``.
+
+    `Y` has shape (series, samples), and `others` is the number of the first site's series.
+    """
     R, S, pad = _masks(key, others, len(Y), Y.shape[1], lags)
     return Part(Y + S, -pad - lagged_sums(R, Y, lags))
 
 
 def unmasked(first: Part, second: Part) -> Integers:
-    """X∗Y, exactly."""
+    """Combine the two sites' parts into the exact X∗Y, which has the shape of a share."""
     lags = len(first.share) // 2
     return lagged_sums(first.masked, second.masked, lags) + first.share + second.share
 
 
-def encrypted(key: bytes, header: bytes, content: bytes) -> bytes:
-    nonce = os.urandom(_NONCE_BYTES)
-    return nonce + ChaCha20Poly1305(key).encrypt(nonce, content, header)
-
-
-def decrypted(key: bytes, header: bytes, body: bytes) -> bytes:
-    """Raises `InvalidTag` if any byte of the header or the body has changed."""
-    return ChaCha20Poly1305(key).decrypt(body[:_NONCE_BYTES], body[_NONCE_BYTES:], header)
-
-
 def _masks(key: bytes, first: int, second: int, length: int, lags: int) -> list[Integers]:
-    # The key yields this one stream, so its nonce may be fixed.
+    """Expand a pair's key into R, S and P. `first` and `second` count the two sites' series."""
+    # The key is used for this one stream only, so its nonce may be fixed.
     stream = Cipher(ChaCha20(key, bytes(16)), mode=None).encryptor()
     return [
         np.frombuffer(stream.update(bytes(4 * math.prod(shape))), "<i4").reshape(shape).copy()
@@ -136,7 +163,10 @@ def _masks(key: bytes, first: int, second: int, length: int, lags: int) -> list[
 
 @compiled
 def lagged_sums(X: Integers, Y: Integers, lags: int) -> Integers:
-    """X∗Y: ``Σ X[i, t] Y[j, t - k]`` modulo 2³², as (k from -lags to lags, i, j)."""
+    """Compute X∗Y, the sums ``Σ_t X[i, t] Y[j, t - k]`` modulo 2³².
+
+    The result is indexed by ``[lags + k, i, j]``, for k from -lags to lags.
+    """
     sums = np.empty((2 * lags + 1, len(X), len(Y)), dtype=np.int32)
     for i in range(len(X)):
         for j in range(len(Y)):
@@ -146,3 +176,20 @@ def lagged_sums(X: Integers, Y: Integers, lags: int) -> Integers:
                     total = np.int32(total + x[t] * y[t])
                 sums[lags + k, i, j] = total
     return sums
+
+
+# The encryption of files
+
+
+def encrypted(key: bytes, header: bytes, content: bytes) -> bytes:
+    """Encrypt the content, and return it after a random nonce.
+
+    The `header` is authenticated, but it is neither encrypted nor part of the result.
+    """
+    nonce = os.urandom(_NONCE_BYTES)
+    return nonce + ChaCha20Poly1305(key).encrypt(nonce, content, header)
+
+
+def decrypted(key: bytes, header: bytes, body: bytes) -> bytes:
+    """Decrypt a body, or raise `InvalidTag` if any byte of it or of the header has changed."""
+    return ChaCha20Poly1305(key).decrypt(body[:_NONCE_BYTES], body[_NONCE_BYTES:], header)
