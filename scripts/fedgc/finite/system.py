@@ -1,26 +1,23 @@
-"""A federated system on finite alphabets: its clients, its server and their kernels.
+"""A federated learning system on finite alphabets: its clients, its server and their kernels.
+
+Each client draws a data set of independent symbols from its `Source`. In each round, every client
+sends a message to the server, and the server sends a message back to each. After the last round,
+each client chooses one of finitely many models. Any of these steps may be random, so each is a
+Markov *kernel*: a function that returns the probabilities of its outcomes. `fedavg` builds such a
+system for federated averaging (McMahan et al., 2017).
 
 The model is that of Bermudez, Perlaza, Esnaola and Poor, "Exact Expressions for the Generalization
 Error in Statistical Federated Learning" (FedMalin General Assembly, 2025).
-
-Every data set that a client can draw, with its probability and its empirical risks.
-
-FedAvg as a finite system: gradients go up, and the model that they lead to comes down.
-
-Refusing a finite system that is too large to enumerate, before the work is done.
 """
 
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations_with_replacement, product
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import gammaln, logsumexp
 
 from fedgc.core.arrays import Matrix, Vector
 from fedgc.core.messages import FedGCError
@@ -31,22 +28,31 @@ Messenger = Callable[[Dataset, Messages, Messages], Mapping[Any, float]]
 Learner = Callable[[Dataset, Messages, Messages], ArrayLike]
 Server = Callable[[tuple[Messages, ...], tuple[Messages, ...]], Mapping[Messages, float]]
 
-# Room for a sum's rounding, but not for probabilities that were typed to a few decimals.
+# This allows for a sum's rounding error, but not for probabilities typed to a few decimals.
 _SUM_TOLERANCE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A client's data: independent draws of a symbol, and what each costs each model.
+    """A client's data: independent draws of a symbol, and each model's loss on each symbol.
 
     Parameters
     ----------
     distribution : (symbols,) array
         Each symbol's probability.
     loss : (models, symbols) array
-        Finite, and not negative.
+        Each model's loss on each symbol. It must be finite and not negative.
     samples : int
-        The draws in a data set.
+        The number of draws in a data set.
+
+    Examples
+    --------
+    A coin shows 1 with probability 0.3, and is tossed twice. Each of two models predicts one side.
+
+    >>> from fedgc import finite
+    >>> coin = finite.Source([0.7, 0.3], loss=[[0, 1], [1, 0]], samples=2)
+    >>> coin.loss.shape
+    (2, 2)
     """
 
     distribution: Vector
@@ -54,8 +60,8 @@ class Source:
     samples: int
 
     def __post_init__(self) -> None:
-        distribution = probabilities(self.distribution, "distribution")
-        loss = numbers(self.loss, "loss")
+        distribution = as_probabilities(self.distribution, "distribution")
+        loss = as_numbers(self.loss, "loss")
         if loss.ndim != 2 or not len(loss) or loss.shape[1] != len(distribution):
             raise FedGCError(
                 f"loss has shape {loss.shape}. Give it a row for each model and a column for each "
@@ -72,23 +78,37 @@ class Source:
 
 @dataclass(frozen=True)
 class Client:
-    """A source and two kernels, each called with ``(dataset, received, sent)``.
+    """A client: its source of data, and the kernels by which it sends messages and learns.
 
-    `dataset` is a tuple of symbols. `received` and `sent` hold this client's messages, one for each
-    finished round. A message is any hashable value.
+    Both kernels are called with ``(dataset, received, sent)``. `dataset` is a tuple of symbols.
+    `received` and `sent` hold this client's messages, one for each finished round. A message is any
+    hashable value.
 
     Parameters
     ----------
     source : Source
         The client's data.
     messenger : callable
-        Returns ``{message: probability}``, for the next message to the server.
+        It returns ``{message: probability}`` for the next message to the server.
     learner : callable
-        Returns the probability of each model, after the last round.
+        It is called after the last round, and returns the probability of each model as an array of
+        shape (models,).
     uplink_rate : float
-        R in bits: m rounds may send ``2 ** (m R)`` distinct messages to the server.
+        A rate R in bits. In m rounds, the client may use ``2 ** (m R)`` distinct messages.
     downlink_rate : float
-        The same for the messages from the server.
+        The same limit for the messages from the server to this client.
+
+    Examples
+    --------
+    This client sends its first toss, and chooses the model that the server's last message names.
+
+    >>> from fedgc import finite
+    >>> coin = finite.Source([0.7, 0.3], loss=[[0, 1], [1, 0]], samples=2)
+    >>> def messenger(dataset, received, sent):
+    ...     return {dataset[0]: 1.0}
+    >>> def learner(dataset, received, sent):
+    ...     return [0, 1] if received[-1] else [1, 0]
+    >>> client = finite.Client(coin, messenger, learner, uplink_rate=1)
     """
 
     source: Source
@@ -109,15 +129,32 @@ class System:
     Parameters
     ----------
     clients : sequence of Client
-        One or more.
+        One or more clients.
     server : callable
-        Called with ``(received, sent)``, which hold a tuple of all clients' messages for each
-        round, and `received` the present round's too. Returns ``{such a tuple: probability}``.
+        It is called with ``(received, sent)``. Both hold an item for each finished round, which is
+        a tuple with a message for each client. `received` also holds the present round's messages.
+        It returns ``{tuple with a message for each client: probability}``.
     rounds : int
-        Zero or more.
+        The number of rounds, which may be zero.
     ordered : bool
         False promises that no kernel depends on the order of a client's samples. Only sorted
         data sets are then enumerated, which changes no result and allows far more samples.
+
+    Examples
+    --------
+    Two clients each send their first toss, and the server passes it on to the other.
+
+    >>> from fedgc import finite
+    >>> coin = finite.Source([0.7, 0.3], loss=[[0, 1], [1, 0]], samples=2)
+    >>> client = finite.Client(
+    ...     coin,
+    ...     messenger=lambda dataset, received, sent: {dataset[0]: 1.0},
+    ...     learner=lambda dataset, received, sent: [0, 1] if received[-1] else [1, 0],
+    ... )
+    >>> def swap(received, sent):
+    ...     first, second = received[-1]
+    ...     return {(second, first): 1.0}
+    >>> system = finite.System([client, client], swap, rounds=1)
     """
 
     clients: Sequence[Client]
@@ -131,59 +168,6 @@ class System:
         _check_count(self.rounds, "rounds", 0)
 
 
-def numbers(values: ArrayLike, what: str) -> Matrix:
-    try:
-        return np.array(values, dtype=float)
-    except (TypeError, ValueError):
-        raise FedGCError(f"{what} must be an array of numbers, not {values!r:.60}.") from None
-
-
-def probabilities(values: ArrayLike, what: str) -> Vector:
-    """The values as a vector that sums to 1, or an error that names `what` they are."""
-    vector = numbers(values, what)
-    if vector.ndim != 1 or not (abs(vector.sum() - 1) <= _SUM_TOLERANCE and vector.min() >= 0):
-        raise FedGCError(
-            f"{what} must be probabilities, none negative and with a sum of 1, "
-            f"not {np.array2string(vector, threshold=8)}."
-        )
-    return vector / vector.sum()
-
-
-def _check_count(value: object, what: str, least: int) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise FedGCError(f"{what} must be a whole number, {least} or more, not {value!r}.")
-
-
-@dataclass(frozen=True, eq=False)
-class Datasets:
-    members: list[Dataset]
-    log_probabilities: Vector
-    risks: Matrix  # (data sets, models)
-
-
-def log_count(source: Source, ordered: bool) -> float:
-    """The log of the number of data sets, which itself can have too many digits to compute."""
-    symbols, n = int(np.count_nonzero(source.distribution)), source.samples
-    if ordered:
-        return n * math.log(symbols)
-    return math.lgamma(n + symbols) - math.lgamma(n + 1) - math.lgamma(symbols)
-
-
-def enumerate_datasets(source: Source, ordered: bool) -> Datasets:
-    """Those of positive probability. If not `ordered`, a sorted one stands for all its orders."""
-    possible, n = np.flatnonzero(source.distribution), source.samples
-    symbols = possible.tolist()
-    members = list(
-        product(symbols, repeat=n) if ordered else combinations_with_replacement(symbols, n)
-    )
-    table = np.array(members)
-    counts = np.stack([(table == symbol).sum(axis=1) for symbol in symbols], axis=1)
-    logs = counts @ np.log(source.distribution[possible])
-    if not ordered:
-        logs -= gammaln(counts + 1).sum(axis=1)
-    return Datasets(members, logs - logsumexp(logs), counts @ source.loss[:, possible].T / n)
-
-
 def fedavg(
     sources: Sequence[Source],
     grid: ArrayLike,
@@ -193,7 +177,11 @@ def fedavg(
     start: int = 0,
     noise: float = 0.0,
 ) -> System:
-    """Gradient descent on one parameter, with each client weighted by its number of samples.
+    """Build the system of federated averaging for a model with one parameter on a grid.
+
+    In each round, every client sends the gradient of its empirical risk at the present model. The
+    server averages the gradients, weighted by the clients' numbers of samples. It takes one step of
+    gradient descent, and sends the new model to all clients.
 
     Parameters
     ----------
@@ -203,11 +191,11 @@ def fedavg(
         The parameter's rising values, one for each row of the losses. Gradients are finite
         differences along it, and the server rounds each step to its nearest value.
     rounds : int
-        The steps of descent.
+        The number of rounds.
     step : float
         The learning rate.
     start : int
-        The index of the first model.
+        The index in `grid` of the model at which the descent starts.
     noise : float
         The probability that a client ends with a uniformly drawn model instead of the server's.
         Without it the data fix the model, and the lautum information is infinite.
@@ -215,9 +203,22 @@ def fedavg(
     Returns
     -------
     system : System
-        FedAvg, ready for `compose`.
+        The system, ready for `compose`.
+
+    Examples
+    --------
+    Two clients learn a coin's bias under the squared loss, from 3 and from 5 tosses.
+
+    >>> import numpy as np
+    >>> from fedgc import finite
+    >>> grid = np.linspace(0, 1, 9)
+    >>> loss = np.subtract.outer(grid, [0, 1]) ** 2
+    >>> sources = [finite.Source([0.8, 0.2], loss, 3), finite.Source([0.3, 0.7], loss, 5)]
+    >>> system = finite.fedavg(sources, grid, rounds=2, step=0.5, noise=0.1)
+    >>> [round(finite.analyse(algorithm).error, 5) for algorithm in finite.compose(system)]
+    [0.036, 0.04725]
     """
-    values = numbers(grid, "grid")
+    values = as_numbers(grid, "grid")
     if values.ndim != 1 or len(values) < 2 or not np.all(np.diff(values) > 0):
         raise FedGCError("grid must hold two or more values, in rising order.")
     if any(len(source.loss) != len(values) for source in sources):
@@ -229,83 +230,53 @@ def fedavg(
     samples = [source.samples for source in sources]
 
     def server(received: tuple[Messages, ...], sent: tuple[Messages, ...]) -> dict[Messages, float]:
-        moved = values[sent[-1][0] if sent else start] - step * np.average(
-            received[-1], weights=samples
-        )
-        return {(int(np.abs(values - moved).argmin()),) * len(sources): 1.0}
+        model = sent[-1][0] if sent else start
+        gradient = np.average(received[-1], weights=samples)
+        moved = values[model] - step * gradient
+        nearest = int(np.abs(values - moved).argmin())
+        return {(nearest,) * len(sources): 1.0}
 
-    clients = [_client(source, values, start, noise) for source in sources]
+    clients = [_fedavg_client(source, values, start, noise) for source in sources]
     return System(clients, server, rounds, ordered=False)
 
 
-def _client(source: Source, grid: Vector, start: int, noise: float) -> Client:
+def _fedavg_client(source: Source, grid: Vector, start: int, noise: float) -> Client:
+    """Build a client that sends its gradient, and ends with the server's last model."""
     gradients = np.gradient(source.loss, grid, axis=0, edge_order=2 if len(grid) > 2 else 1)
 
     def messenger(dataset: Dataset, received: Messages, sent: Messages) -> dict[float, float]:
-        # Sorted, so that rounding cannot make the order of the samples matter.
-        return {float(gradients[received[-1] if received else start, sorted(dataset)].mean()): 1.0}
+        model = received[-1] if received else start
+        # The samples are sorted, so that rounding errors cannot make their order matter.
+        return {float(gradients[model, sorted(dataset)].mean()): 1.0}
 
     def learner(dataset: Dataset, received: Messages, sent: Messages) -> Vector:
+        model = received[-1] if received else start
         chances = np.full(len(grid), noise / len(grid))
-        chances[received[-1] if received else start] += 1 - noise
+        chances[model] += 1 - noise
         return chances
 
     return Client(source, messenger, learner)
 
 
-_MOST_CLIENTS = 30  # Each is an axis of an array.
-# 80 MB in one table, and the work holds several.
-_MOST_NUMBERS = 10**7
-# A step is one call of a kernel, or one more outcome of it. More would delay a refusal.
-_MOST_STEPS = 200_000
-# These run in NumPy, so far more of them are affordable than of steps.
-_MOST_SUMS = 10**9
+def as_numbers(values: ArrayLike, what: str) -> Matrix:
+    """Convert the values to floats, or raise an error that calls them `what`."""
+    try:
+        return np.array(values, dtype=float)
+    except (TypeError, ValueError):
+        raise FedGCError(f"{what} must be an array of numbers, not {values!r:.60}.") from None
 
 
-class WorkLimit:
-    """Tables are sized at the start. Histories are counted as they branch, for few occur."""
-
-    def __init__(self, system: System, log_datasets: Sequence[float]) -> None:
-        self._rounds, self._log_datasets, self._spent = system.rounds, sum(log_datasets), 0
-        self._steps: Counter[int] = Counter()
-        sources = [client.source for client in system.clients]
-        self._models = sum(len(source.loss) for source in sources)
-        self._cure = "Use fewer clients, samples, rounds or messages" + (
-            ", or ordered=False if the order of samples does not matter." if system.ordered else "."
+def as_probabilities(values: ArrayLike, what: str) -> Vector:
+    """Convert the values to a vector that sums to 1, or raise an error that calls them `what`."""
+    vector = as_numbers(values, what)
+    if vector.ndim != 1 or not (abs(vector.sum() - 1) <= _SUM_TOLERANCE and vector.min() >= 0):
+        raise FedGCError(
+            f"{what} must be probabilities, none negative and with a sum of 1, "
+            f"not {np.array2string(vector, threshold=8)}."
         )
-        # The measures over models, and each client's list of data sets with their counts.
-        tables = [self._log_datasets + math.log(self._models)] + [
-            own + math.log(source.samples + len(source.distribution))
-            for own, source in zip(log_datasets, sources, strict=True)
-        ]
-        self._check(max(tables), _MOST_NUMBERS, "numbers in memory")
-        self._check(math.log(len(sources)), _MOST_CLIENTS, "clients")
-        # Every data set meets its learner once and its messenger once a round, at the least.
-        steps = sum(map(math.exp, log_datasets)) * (system.rounds + 1)
-        self._check(math.log(steps), _MOST_STEPS, "steps")
-
-    def charge_steps(self, steps: int, rounds_done: int) -> None:
-        """Histories never merge, so each later round is taken to cost as much as this one."""
-        self._steps[rounds_done] += steps
-        ahead = self._steps[rounds_done] * max(self._rounds - rounds_done - 1, 0)
-        self._spent += steps
-        if self._spent + ahead > _MOST_STEPS:
-            what = f"steps (counted after {rounds_done} rounds)"
-            self._check(math.log(self._spent + ahead), _MOST_STEPS, what)
-
-    def charge_sums(self, pairs: int) -> None:
-        """`pairs` of a history and the clients' data sets each add to every model's probability."""
-        self._check(math.log(pairs * self._models), _MOST_SUMS, "additions")
-
-    def _check(self, log_needed: float, limit: int, what: str) -> None:
-        if log_needed > math.log(limit):
-            raise FedGCError(
-                f"The system is too large to enumerate: {_count(self._log_datasets)} combinations "
-                f"of data sets with rounds={self._rounds} need at least {_count(log_needed)} "
-                f"{what}, and the limit is {limit:,}. {self._cure}"
-            )
+    return vector / vector.sum()
 
 
-def _count(log: float) -> str:
-    exponent, fraction = divmod(log / math.log(10), 1)
-    return f"{round(math.exp(log)):,}" if exponent < 10 else f"{10**fraction:.1f}e{exponent:.0f}"
+def _check_count(value: object, what: str, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise FedGCError(f"{what} must be a whole number, {least} or more, not {value!r}.")
