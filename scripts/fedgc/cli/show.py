@@ -1,8 +1,8 @@
-"""Lines that tell an owner what a file holds.
+"""``fedgc show``: say in plain words what a file would reveal to whoever receives it.
 
-What the files of a sealed exchange hold, in plain words.
-
-``fedgc show``: say in plain words what a file would reveal to whoever receives it.
+An owner runs this before sending a file. It recognises messages, models, and the files of a sealed
+exchange. Each kind has a function here that loads the file, which checks it, and then yields the
+lines of its description. The descriptions list every name in a file, because all would be sent.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import numpy as np
 
 from fedgc import plant as plants
 from fedgc.core.codec import kind_of
-from fedgc.core.messages import FedGCError
+from fedgc.core.messages import FedGCError, printable
 from fedgc.core.time_axis import SegmentClock, spell_duration
 from fedgc.exchange.plan import Offer, Plan
 from fedgc.exchange.sealing import (
@@ -31,67 +31,286 @@ from fedgc.monitor.model import SiteNormal
 from fedgc.monitor.server import MONITOR_FILE_KINDS, load_monitor_file
 
 Lines = Iterator[str]
-_WIDTH = 100
+
+_LINE_WIDTH = 100
+# Each word describes a reconstruction whose correlation is at least this. The first three explain
+# over 80%, 49% and 9% of the tag's variance.
+_RECONSTRUCTION_WORDS = {0.9: "closely", 0.7: "largely", 0.3: "in part", 0.0: "hardly"}
+
+
+def add_show_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``fedgc show`` to its parser."""
+    parser.add_argument(
+        "file",
+        metavar="FILE",
+        type=Path,
+        help="any file that fedgc site or plan wrote, or a plant.npz",
+    )
+
+
+def show_command(options: argparse.Namespace) -> int:
+    """Print the description of a file, and return the exit status."""
+    path = options.file
+    # Opening the file first reports a missing or unreadable one as such, and not as damaged.
+    with path.open("rb"):
+        size = path.stat().st_size
+    say(f"{path}: {size:,} bytes", *_describe_file(path))
+    return 0
 
 
 def say(*lines: str) -> None:
+    """Print the lines, wrapped, and with any control characters in them escaped."""
     for line in lines:
-        # Names come from other people, and must not steer the terminal or forge a line.
-        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
-        print(textwrap.fill(text, _WIDTH, subsequent_indent="    ", break_on_hyphens=False))
+        text = printable(line, escape=True)
+        print(textwrap.fill(text, _LINE_WIDTH, subsequent_indent="    ", break_on_hyphens=False))
 
 
-def names(what: str, items: Sequence[str]) -> Lines:
-    """All of them, since all would leave."""
-    if items:
-        yield f"- The names of the {what} ({len(items):,}): {', '.join(map(str, items))}."
-
-
-def clock(own: SegmentClock, in_utc: bool) -> Lines:
-    rows = f"{own.rows.sum():,} rows with {len(own.rows) - 1:,} breaks"
-    if own.span is None:
-        yield f"- No times, but the places of {rows}."
-        return
-    first, last = (np.datetime64(int(x), "us").astype("M8[s]") for x in own.span.flat[[0, -1]])
-    pace = f", every {spell_duration(own.interval)}" if own.interval else ""
-    yield f"- The times of {rows}, from {first} to {last}{' UTC' * in_utc}{pace}."
-
-
-def plan_lines(plan: Plan) -> Lines:
-    yield (
-        f"The plan sums over the {plan.rows:,} rows that all sites have, and can predict from "
-        f"earlier ones, at delays of up to {plan.lags} samples:"
+def _describe_file(path: Path) -> Lines:
+    """Recognise the kind of a file, and return the lines that describe it."""
+    describers: dict[str | None, Callable[[Path], Lines]] = {
+        KIND: _describe_link_message,
+        MONITOR_FILE_KINDS[SiteScores]: _describe_monitor_message,
+        MONITOR_FILE_KINDS[SiteNormal]: _describe_site_model,
+        plants.KIND: _describe_plant,
+    }
+    kind = kind_of(path)
+    if kind in describers:
+        return describers[kind](path)
+    if exchange_kind_of(path) is not None:
+        return _describe_exchange_file(path)
+    raise FedGCError(
+        f"{path} is damaged, or is not a message or a model of fedgc's. Give a file that fedgc "
+        "site wrote, or a plant.npz; if it is one, make it again."
     )
-    # Quoted, so that no name can pass for two sites, or hide one.
-    for offer in plan.offers:
-        yield f"  {offer.process!r}: {plan.series[offer.process]} of {offer.series} series"
-    yield _fingerprint(plan.digest)
 
 
-def exchange_file(path: Path) -> Lines:
-    if (kind := exchange_kind_of(path)) is Offer:
+# Messages
+
+
+def _describe_link_message(path: Path) -> Lines:
+    """Describe a site's message for the test of links."""
+    message = load_message(path)
+    yield f'A message for the test of links, from the process "{message.process}". It holds:'
+    yield from _list_names("sensors", message.sensors)
+    yield from _describe_clock(message.clock, message.in_utc)
+    if isinstance(message, StateMessage) and message.epsilon is not None:
+        yield from _describe_private_states(message)
+        return
+    sent: list[str] = []
+    if isinstance(message, InnovationMessage):
+        sent = [message.sensors[number] for number in message.sensor_of.tolist()]
+        yield (
+            f"- For every row, {message.order - message.swings} innovations (what the past did not "
+            f"predict of a sensor) and {message.swings} swings (its distance from its usual level)."
+        )
+        if message.input_share:
+            yield f"- That inputs explain {message.input_share:.0%} of the sensors' variance."
+    else:
+        yield (
+            f"- For every row, {message.order} states (mixes of the sensors), with each sensor's "
+            "correlation with them, and the size of their noise."
+        )
+    yield from _describe_extras(message)
+    yield "It holds no units, means or scales. It is not encrypted, and not confidential."
+    yield from _describe_reconstruction(message.sensors, message.reconstruction or {}, sent)
+
+
+def _describe_private_states(message: StateMessage) -> Lines:
+    """Describe states that were sent with privacy noise, and what their budget covers."""
+    yield (
+        f"- For every row, {message.order} states (mixes of the sensors) of deviation 1, clipped, "
+        f"with Gaussian noise of deviation {message.added_variance**0.5:,.3g}."
+    )
+    yield from _describe_extras(message)
+    delta = "unknown" if message.delta is None else f"{message.delta:g}"
+    unit = "reading" if message.charges_holds else "row of states"
+    yield f"Any one {unit} is differentially private at ε = {message.epsilon:g}, δ = {delta}."
+    if not message.charges_holds:
+        yield (
+            "An earlier release made it. If a reading was held over several rows, its true ε is "
+            "larger. Make the file again before you send it."
+        )
+    yield f"Not covered: {NOT_COVERED}"
+    # This is the correlation of a state of variance 1 with itself plus the noise.
+    most = (1 + message.added_variance) ** -0.5
+    yield (
+        "How well a tag can be rebuilt is not measured, since that figure would itself leak. From "
+        f"one row, the noise allows a correlation of about {most:.2f} at most. Averaging "
+        "rows gives more of whatever changes slowly."
+    )
+
+
+def _describe_extras(message: Message) -> Lines:
+    """Describe the oscillations, glitches and omitted columns that a message mentions."""
+    if message.peaks:
+        periods = ", ".join(f"{peak.column} ({peak.period:,.1f})" for peak in message.peaks)
+        yield f"- The period, in rows, and the size of each oscillation: {periods}."
+    glitches = message.unsent.glitches
+    if glitches:
+        counts = ", ".join(f"{name} ({len(rows)})" for name, rows in glitches.items())
+        yield f"- The rows of glitches: {counts}."
+    yield from _list_names("columns left out for their holes", message.unsent.incomplete)
+
+
+def _describe_monitor_message(path: Path) -> Lines:
+    """Describe a site's message for the monitor, on its training data or on new data."""
+    site = load_monitor_file(path, SiteScores)
+    rows = "normal" if site.held_out else "later"
+    shared = [site.sensors[i] for i in site.shared]
+    yield f'A message for diagnosis, on {rows} rows of the process "{site.process}". It holds:'
+    yield from _list_names("sensors", site.sensors)
+    yield from _describe_clock(site.clock, site.in_utc)
+    yield (
+        f"- For every row, how unusual it is, its {len(site.leading)} most unusual tags with their "
+        f"scores, and {len(shared)} innovations (what the past did not predict of a sensor). So it "
+        "shows when the process was upset, and where."
+    )
+    yield "- A digest that tells the site's model from another."
+    watch = site.watch
+    if watch:
+        yield "- How large a step in each tag would alarm, in its deviations."
+        yield from _list_names(
+            "columns that are not watched, with the reasons", list(watch.unwatched)
+        )
+        if watch.episodes:
+            yield f"- The times and tags of {len(watch.episodes)} unusual stretches."
+    moved = list(dict.fromkeys(notice.sensor for notice in site.notices))
+    yield from _list_names("tags that stayed at a new level, with when and how far", moved)
+    yield from _list_names("tags whose limits stand raised", site.dulled)
+    yield from (f"- The warning: {warning}" for warning in site.warnings)
+    has_units = any(np.isfinite([notice.normal, notice.level]).any() for notice in site.notices)
+    units = "those levels in the tags' own units" if has_units else "no units, means or scales"
+    yield f"It holds {units}. It is not encrypted, and not confidential."
+    yield from _describe_reconstruction(site.sensors, reconstruction_in(path), shared)
+
+
+def _describe_reconstruction(
+    tags: Sequence[str], found: Mapping[str, float], own: Sequence[str]
+) -> Lines:
+    """Tabulate how well each tag can be reconstructed from a message, with the best first.
+
+    `found` holds the correlations that the site measured. The tags in `own` have their own
+    innovation in the message, and are marked.
+    """
+    if not found:
+        yield (
+            "How well each tag can be rebuilt is unknown: the file is from an earlier release, or "
+            "had too little to measure. Assume the worst: that every tag's shape can be rebuilt."
+        )
+        return
+    yield "How well each tag can be rebuilt from it, as the correlation with its readings:"
+    for tag in sorted((tag for tag in tags if tag in found), key=lambda tag: -found[tag]):
+        word = next(word for least, word in _RECONSTRUCTION_WORDS.items() if found[tag] >= least)
+        mark = " *" if tag in own else ""
+        yield f"  {found[tag]:.2f}  {word:8} {tag}{mark}"
+    unmeasured = [tag for tag in tags if tag not in found]
+    if unmeasured:
+        yield f"Not measured, as constant or mostly missing: {', '.join(unmeasured)}."
+    if own:
+        yield "* Its own innovation is sent, which shows its sudden moves whatever the figure."
+    yield (
+        "The site measured this with linear filters fitted to its readings, and the figures are in "
+        "the file too. A receiver must guess the filter, but a better one may exist: a low figure "
+        "is no guarantee."
+    )
+
+
+# Models
+
+
+def _describe_site_model(path: Path) -> Lines:
+    """Describe the file with a site's own model for the monitor."""
+    model = load_monitor_file(path, SiteNormal)
+    yield f'The model of the process "{model.process}". Keep it at the site: nobody else needs it.'
+    yield "It holds no rows, but:"
+    yield from _describe_model_contents(model)
+
+
+def _describe_plant(path: Path) -> Lines:
+    """Describe a plant.npz, with the sites' models in it."""
+    plant = plants.load_plant(path)
+    findings = plant.findings
+    normal = plant.normal
+    yield f"A model of a plant, fitted to {findings.rows_used:,} rows. It holds none of them, but:"
+    for process, site in findings.processes.items():
+        yield from _list_names(f'sensors of "{process}"', site.sensors)
+    found = sum(link.detected for link in findings.links)
+    yield f"- The verdicts on all links ({found} found), with their strengths, delays and tags."
+    if any(effect.response for effect in plant.effects):
+        yield "- Gains and step responses between tags, in their own units."
+    if plant.dynamics:
+        yield "- The record's period, when links changed, and the periods of oscillations."
+    if normal:
+        yield "- The alarm thresholds, and how upsets spread between the processes."
+    if plant.warnings:
+        yield f"- {len(plant.warnings)} warnings, which may name files, columns, times and values."
+    for process, model in normal.sites.items() if normal else ():
+        yield f'It also holds the model of "{process}", which its owner may not want to share:'
+        yield from _describe_model_contents(model)
+
+
+def _describe_model_contents(model: SiteNormal) -> Lines:
+    """List what a site's model holds, whether in its own file or in a plant's."""
+    yield from _list_names("sensors", list(model.tags))
+    yield from _list_names("inputs", list(model.inputs))
+    yield from _list_names("columns that are not watched", model.unwatched)
+    yield from _list_names(
+        "columns in the files that were read", model.conventions.get("columns", [])
+    )
+    yield "- Each tag's mean, deviation, range and alarm limits, in its own units."
+    yield "- The sampling interval, and how the files were read."
+    if model.fit:
+        yield (
+            "- The filters that predict each tag. With them, the innovations in a .normal.npz or a "
+            ".later.npz can be turned back into readings, in their units."
+        )
+    if model.accepted:
+        yield f"- The tags' levels in {len(model.accepted)} periods that were accepted as normal."
+
+
+# The files of a sealed exchange
+
+
+def _describe_exchange_file(path: Path) -> Lines:
+    """Describe an offer, a plan, a sealed file, a site's secret or the analyst's secret."""
+    kind = exchange_kind_of(path)
+    if kind is Offer:
         offer = load_exchange_file(path, Offer)
         yield f"An offer from {offer.process!r}. The analyst and every other site will see:"
-        yield from clock(offer.clock, in_utc=False)
+        yield from _describe_clock(offer.clock, in_utc=False)
         yield f"- That it has {offer.series} series, and a public key."
         yield "It holds no reading and no tag's name."
     elif kind is Plan:
         yield "A plan. It holds every site's offer, with its clock, and the analyst's public key."
         yield from plan_lines(load_exchange_file(path, Plan))
     elif kind is Header:
-        yield from _sealed(load_exchange_file(path, Header))
+        yield from _describe_sealed_file(load_exchange_file(path, Header))
     elif kind is SiteSecret:
         secret = load_exchange_file(path, SiteSecret)
         yield f"The secret of {secret.offer.process!r}. Never send it."
         yield "With it and the sealed files, the analyst would have every site's innovations."
         yield f"It has served the plan {secret.plan[:8]}." if secret.plan else "It is still unused."
     else:
-        plans = ", ".join(x.plan.digest[:8] for x in load_exchange_file(path, AnalystSecret).keys)
+        keys = load_exchange_file(path, AnalystSecret).keys
+        plans = ", ".join(key.plan.digest[:8] for key in keys)
         yield f"The analyst's secret, which opens the files of these plans: {plans}. Never send it."
         yield "With it and the sealed files, any one site would have all the others' innovations."
 
 
-def _sealed(header: Header) -> Lines:
+def plan_lines(plan: Plan) -> Lines:
+    """Describe what a plan sums, and give the fingerprint that the owners must compare."""
+    yield (
+        f"The plan sums over the {plan.rows:,} rows that all sites have, and can predict from "
+        f"earlier ones, at delays of up to {plan.lags} samples:"
+    )
+    # The names are quoted, so that none can pass for two sites, or hide one.
+    for offer in plan.offers:
+        yield f"  {offer.process!r}: {plan.series[offer.process]} of {offer.series} series"
+    yield _format_fingerprint(plan.digest)
+
+
+def _describe_sealed_file(header: Header) -> Lines:
+    """Describe a sealed file from its header, which is the only part that is not encrypted."""
     others = ", ".join(map(repr, header.others))
     yield f"A sealed file from {header.process!r}. It is encrypted, and the analyst alone reads:"
     yield "- The sensors' names, with those that were left out or had glitches."
@@ -109,203 +328,31 @@ def _sealed(header: Header) -> Lines:
         "around a large spike at any site. An analyst who colludes with one of those sites can "
         "take the masks off. Only the analyst can check that the file is unchanged."
     )
-    yield _fingerprint(header.plan)
+    yield _format_fingerprint(header.plan)
 
 
-def _fingerprint(digest: str) -> str:
+def _format_fingerprint(digest: str) -> str:
+    """Format a plan's digest in groups of eight digits, so that people can compare it."""
     return f"Fingerprint: {' '.join(textwrap.wrap(digest, 8))}"
 
 
-# The least correlation for each word: over 80%, 49% and 9% of the variance.
-_WORDS = {0.9: "closely", 0.7: "largely", 0.3: "in part", 0.0: "hardly"}
+# Lines that several kinds of file share
 
 
-def show_command(options: argparse.Namespace) -> int:
-    path = options.file
-    with path.open("rb"):  # A missing file is not one of another kind.
-        size = path.stat().st_size
-    describe = next((describe for is_it, describe in KINDS if is_it(path)), None)
-    if describe is None:
-        raise FedGCError(
-            f"{path} is damaged, or is not a message or a model of fedgc's. Give a file that fedgc "
-            "site wrote, or a plant.npz; if it is one, make it again."
-        )
-    say(f"{path}: {size:,} bytes", *describe(path))
-    return 0
+def _list_names(what: str, items: Sequence[str]) -> Lines:
+    """Yield a line with all of these names, or nothing if there are none."""
+    if items:
+        yield f"- The names of the {what} ({len(items):,}): {', '.join(map(str, items))}."
 
 
-def _link_message(path: Path) -> Lines:
-    message = load_message(path)
-    yield f'A message for the test of links, from the process "{message.process}". It holds:'
-    yield from names("sensors", message.sensors)
-    yield from clock(message.clock, message.in_utc)
-    if isinstance(message, StateMessage) and message.epsilon is not None:
-        yield from _private_states(message)
+def _describe_clock(own: SegmentClock, in_utc: bool) -> Lines:
+    """Yield a line on a file's time axis."""
+    rows = f"{own.rows.sum():,} rows with {len(own.rows) - 1:,} breaks"
+    if own.span is None:
+        yield f"- No times, but the places of {rows}."
         return
-    sent: Sequence[int] = []
-    if isinstance(message, InnovationMessage):
-        sent = message.sensor_of.tolist()
-        yield (
-            f"- For every row, {message.order - message.swings} innovations (what the past did not "
-            f"predict of a sensor) and {message.swings} swings (its distance from its usual level)."
-        )
-        if message.input_share:
-            yield f"- That inputs explain {message.input_share:.0%} of the sensors' variance."
-    else:
-        yield (
-            f"- For every row, {message.order} states (mixes of the sensors), with each sensor's "
-            "correlation with them, and the size of their noise."
-        )
-    yield from _extras(message)
-    yield "It holds no units, means or scales. It is not encrypted, and not confidential."
-    own = [message.sensors[number] for number in sent]
-    yield from _reconstruction(message.sensors, message.reconstruction or {}, own)
-
-
-def _private_states(message: StateMessage) -> Lines:
-    yield (
-        f"- For every row, {message.order} states (mixes of the sensors) of deviation 1, clipped, "
-        f"with Gaussian noise of deviation {message.added_variance**0.5:,.3g}."
-    )
-    yield from _extras(message)
-    delta = "unknown" if message.delta is None else f"{message.delta:g}"
-    unit = "reading" if message.charges_holds else "row of states"
-    yield f"Any one {unit} is differentially private at ε = {message.epsilon:g}, δ = {delta}."
-    if not message.charges_holds:
-        yield (
-            "An earlier release made it. If a reading was held over several rows, its true ε is "
-            "larger. Make the file again before you send it."
-        )
-    yield f"Not covered: {NOT_COVERED}"
-    most = (1 + message.added_variance) ** -0.5
-    yield (
-        "How well a tag can be rebuilt is not measured, since that figure would itself leak. From "
-        f"one row, the noise allows a correlation of about {most:.2f} at most. Averaging "
-        "rows gives more of whatever changes slowly."
-    )
-
-
-def _extras(message: Message) -> Lines:
-    if peaks := message.peaks:
-        periods = ", ".join(f"{peak.column} ({peak.period:,.1f})" for peak in peaks)
-        yield f"- The period, in rows, and the size of each oscillation: {periods}."
-    if glitches := message.unsent.glitches:
-        counts = ", ".join(f"{name} ({len(rows)})" for name, rows in glitches.items())
-        yield f"- The rows of glitches: {counts}."
-    yield from names("columns left out for their holes", message.unsent.incomplete)
-
-
-def _diagnosis_message(path: Path) -> Lines:
-    site = load_monitor_file(path, SiteScores)
-    rows, shared = "normal" if site.held_out else "later", [site.sensors[i] for i in site.shared]
-    yield f'A message for diagnosis, on {rows} rows of the process "{site.process}". It holds:'
-    yield from names("sensors", site.sensors)
-    yield from clock(site.clock, site.in_utc)
-    yield (
-        f"- For every row, how unusual it is, its {len(site.leading)} most unusual tags with their "
-        f"scores, and {len(shared)} innovations (what the past did not predict of a sensor). So it "
-        "shows when the process was upset, and where."
-    )
-    yield "- A digest that tells the site's model from another."
-    if watch := site.watch:
-        yield "- How large a step in each tag would alarm, in its deviations."
-        yield from names("columns that are not watched, with the reasons", list(watch.unwatched))
-        if watch.episodes:
-            yield f"- The times and tags of {len(watch.episodes)} unusual stretches."
-    moved = list(dict.fromkeys(notice.sensor for notice in site.notices))
-    yield from names("tags that stayed at a new level, with when and how far", moved)
-    yield from names("tags whose limits stand raised", site.dulled)
-    yield from (f"- The warning: {warning}" for warning in site.warnings)
-    has_units = any(np.isfinite([x.normal, x.level]).any() for x in site.notices)
-    units = "those levels in the tags' own units" if has_units else "no units, means or scales"
-    yield f"It holds {units}. It is not encrypted, and not confidential."
-    yield from _reconstruction(site.sensors, reconstruction_in(path), shared)
-
-
-def _reconstruction(tags: Sequence[str], found: Mapping[str, float], own: Sequence[str]) -> Lines:
-    if not found:
-        yield (
-            "How well each tag can be rebuilt is unknown: the file is from an earlier release, or "
-            "had too little to measure. Assume the worst: that every tag's shape can be rebuilt."
-        )
-        return
-    yield "How well each tag can be rebuilt from it, as the correlation with its readings:"
-    for tag in sorted((tag for tag in tags if tag in found), key=lambda tag: -found[tag]):
-        word = next(word for least, word in _WORDS.items() if found[tag] >= least)
-        yield f"  {found[tag]:.2f}  {word:8} {tag}{' *' * (tag in own)}"
-    if rest := [tag for tag in tags if tag not in found]:
-        yield f"Not measured, as constant or mostly missing: {', '.join(rest)}."
-    if own:
-        yield "* Its own innovation is sent, which shows its sudden moves whatever the figure."
-    yield (
-        "The site measured this with linear filters fitted to its readings, and the figures are in "
-        "the file too. A receiver must guess the filter, but a better one may exist: a low figure "
-        "is no guarantee."
-    )
-
-
-def _site_model(path: Path) -> Lines:
-    model = load_monitor_file(path, SiteNormal)
-    yield f'The model of the process "{model.process}". Keep it at the site: nobody else needs it.'
-    yield "It holds no rows, but:"
-    yield from _model_contents(model)
-
-
-def _model_contents(model: SiteNormal) -> Lines:
-    yield from names("sensors", list(model.tags))
-    yield from names("inputs", list(model.inputs))
-    yield from names("columns that are not watched", model.unwatched)
-    yield from names("columns in the files that were read", model.conventions.get("columns", []))
-    yield "- Each tag's mean, deviation, range and alarm limits, in its own units."
-    yield "- The sampling interval, and how the files were read."
-    if model.fit:
-        yield (
-            "- The filters that predict each tag. With them, the innovations in a .normal.npz or a "
-            ".later.npz can be turned back into readings, in their units."
-        )
-    if model.accepted:
-        yield f"- The tags' levels in {len(model.accepted)} periods that were accepted as normal."
-
-
-def _plant_model(path: Path) -> Lines:
-    plant = plants.load_plant(path)
-    findings, normal = plant.findings, plant.normal
-    yield f"A model of a plant, fitted to {findings.rows_used:,} rows. It holds none of them, but:"
-    for process, site in findings.processes.items():
-        yield from names(f'sensors of "{process}"', site.sensors)
-    found = sum(link.detected for link in findings.links)
-    yield f"- The verdicts on all links ({found} found), with their strengths, delays and tags."
-    if any(effect.response for effect in plant.effects):
-        yield "- Gains and step responses between tags, in their own units."
-    if plant.dynamics:
-        yield "- The record's period, when links changed, and the periods of oscillations."
-    if normal:
-        yield "- The alarm thresholds, and how upsets spread between the processes."
-    if plant.warnings:
-        yield f"- {len(plant.warnings)} warnings, which may name files, columns, times and values."
-    for process, model in normal.sites.items() if normal else ():
-        yield f'It also holds the model of "{process}", which its owner may not want to share:'
-        yield from _model_contents(model)
-
-
-def _archive_of(kind: str) -> Callable[[Path], bool]:
-    return lambda path: kind_of(path) == kind
-
-
-# How to recognise each kind of file, and its description, which checks it first.
-KINDS: list[tuple[Callable[[Path], bool], Callable[[Path], Lines]]] = [
-    (_archive_of(KIND), _link_message),
-    (_archive_of(MONITOR_FILE_KINDS[SiteScores]), _diagnosis_message),
-    (_archive_of(MONITOR_FILE_KINDS[SiteNormal]), _site_model),
-    (_archive_of(plants.KIND), _plant_model),
-    (lambda path: exchange_kind_of(path) is not None, exchange_file),
-]
-
-
-def add_show_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file",
-        metavar="FILE",
-        type=Path,
-        help="any file that fedgc site or plan wrote, or a plant.npz",
-    )
+    first = np.datetime64(int(own.span[0, 0]), "us").astype("M8[s]")
+    last = np.datetime64(int(own.span[-1, -1]), "us").astype("M8[s]")
+    zone = " UTC" if in_utc else ""
+    pace = f", every {spell_duration(own.interval)}" if own.interval else ""
+    yield f"- The times of {rows}, from {first} to {last}{zone}{pace}."

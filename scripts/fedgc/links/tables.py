@@ -1,6 +1,8 @@
-"""The findings as edges.csv, couplings.csv, tags.csv, edges.json and ledger.csv.
+"""The findings about links, as tables and in words.
 
-The words for each ordered pair's result.
+The first half builds edges.csv, edges.json, couplings.csv, tags.csv and ledger.csv. The second half
+ranks the links and phrases the result. The report, a notebook and the terminal all use those
+sentences, so they say the same.
 """
 
 import math
@@ -17,19 +19,25 @@ from fedgc.core.storage import write_json, write_table
 from fedgc.links.findings import Coupling, Findings, Link
 from fedgc.links.gains import TagEffect
 
+# The ledger counts each number that FedGC or the raw data would send as one float64.
 _NUMBER_BYTES = 8
-_NUMBERS = ("strength", "strength_low", "strength_high", "p_value", "q_value")
+_STATISTICS = ("strength", "strength_low", "strength_high", "p_value", "q_value")
+
+
+# Tables
 
 
 def write_findings(findings: Findings, *, edges: Path, summary: Path) -> None:
-    write_json(summary, _details(findings))
+    """Write edges.csv to the path `edges`, and edges.json to the path `summary`."""
+    write_json(summary, _summary(findings))
     write_table(edges, edge_table(findings))
 
 
 def edge_table(findings: Findings) -> pd.DataFrame:
+    """Build edges.csv, which has a row for every ordered pair of processes."""
     table = pd.DataFrame(
         {
-            **_picked(link, "source", "target", *_NUMBERS, "detected", "status"),
+            **_attributes(link, "source", "target", *_STATISTICS, "detected", "status"),
             "warnings": " ".join(link.warnings),
             "grade": link.grade,
             "lag": link.lag if link.detected else None,
@@ -45,18 +53,25 @@ def edge_table(findings: Findings) -> pd.DataFrame:
 
 
 def coupling_table(couplings: Sequence[Coupling]) -> pd.DataFrame:
-    return pd.DataFrame(map(asdict, couplings), columns=[x.name for x in fields(Coupling)])
+    """Build couplings.csv, which has a row for each pair that is correlated within one sample."""
+    columns = [field.name for field in fields(Coupling)]
+    return pd.DataFrame(map(asdict, couplings), columns=columns)
 
 
 def tag_table(effects: Sequence[TagEffect]) -> pd.DataFrame:
+    """Build tags.csv, which has a row for each pair of tags. An unknown gain is NaN."""
     names = ["source", "source_sensor", "target", "target_sensor", "strength", "q_value", "delay"]
-    gains = [x.response.gain if x.response else [np.nan] * 3 for x in effects]
-    table = pd.DataFrame([_picked(effect, *names) for effect in effects], columns=names)
+    gains = [effect.response.gain if effect.response else [np.nan] * 3 for effect in effects]
+    table = pd.DataFrame([_attributes(effect, *names) for effect in effects], columns=names)
     return table.join(pd.DataFrame(gains, columns=["gain", "gain_low", "gain_high"], dtype=float))
 
 
 def ledger_table(findings: Findings) -> pd.DataFrame:
-    """What each site sent, beside what FedGC at the same order and the raw readings would take."""
+    """Build ledger.csv, which says how many bytes each site sent.
+
+    For comparison it gives the bytes that FedGC would send with as many states, and the size of the
+    raw readings.
+    """
     return pd.DataFrame(
         {
             "process": name,
@@ -74,28 +89,33 @@ def ledger_table(findings: Findings) -> pd.DataFrame:
     )
 
 
-def _details(findings: Findings) -> dict[str, Any]:
+def _summary(findings: Findings) -> dict[str, Any]:
+    """Build the content of edges.json: what the test used, and what does not fit in a table."""
     keys = ("source", "target", "lag", "source_sensors", "target_sensors", "warnings")
     return {
-        **_picked(findings, "fdr", "rows_used", "max_lag", "interval_seconds", "warnings"),
+        **_attributes(findings, "fdr", "rows_used", "max_lag", "interval_seconds", "warnings"),
         "reaches": findings.reaches,
         "removed": asdict(findings.removed),
         "processes": {
             name: {
                 "sensors": len(site.sensors),
-                **_picked(site, "order", "noise_identified", "warnings"),
+                **_attributes(site, "order", "noise_identified", "warnings"),
             }
             for name, site in findings.processes.items()
         },
-        "edges": [_picked(link, *keys) for link in findings.links],
+        "edges": [_attributes(link, *keys) for link in findings.links],
     }
 
 
-def _picked(content: object, *keys: str) -> dict[str, Any]:
+def _attributes(content: object, *keys: str) -> dict[str, Any]:
     return {key: getattr(content, key) for key in keys}
 
 
+# Words
+
+
 def verdict(link: Link) -> str:
+    """Describe the result for one ordered pair in a few words, such as "firm link, doubtful"."""
     if link.status == "untestable":
         return "untestable"
     found = {"firm": "firm link", "weak": f"weak: {link.why_weak}", "": "no link found"}[link.grade]
@@ -103,44 +123,48 @@ def verdict(link: Link) -> str:
 
 
 def ranked(links: Sequence[Link]) -> list[Link]:
-    """The firm links first, then the weak ones, the strongest at the top."""
-    return sorted(
-        links,
-        key=lambda x: (
-            x.grade != "firm",
-            not x.detected,
-            1 if math.isnan(x.strength) else -x.strength,
-        ),
-    )
+    """Sort the pairs into firm links, weak links and the rest, each with the strongest first."""
+
+    def rank(link: Link) -> tuple[bool, bool, float]:
+        by_strength = 1 if math.isnan(link.strength) else -link.strength
+        return link.grade != "firm", not link.detected, by_strength
+
+    return sorted(links, key=rank)
 
 
 def headline(links: Sequence[Link]) -> str:
+    """Summarise all pairs in a few sentences. An untested pair never counts as having no link."""
     tested = [link for link in links if link.status != "untestable"]
     if not tested:
         return "No pair of processes could be tested. The warnings say why."
     firm = [link for link in tested if link.grade == "firm"]
+    doubtful = sum(link.status == "doubtful" for link in firm)
+    weak = sum(link.grade == "weak" for link in tested)
+    unseen = sum(link.status == "doubtful" and not link.detected for link in tested)
+    untested = len(links) - len(tested)
+
     verb = "shows" if len(firm) == 1 else "show"
     sentences = [
         f"{len(firm) or 'None'} of the {len(tested)} tested directions {verb} a firm link."
     ]
-    if doubtful := sum(link.status == "doubtful" for link in firm):
+    if doubtful:
         sentences.append(f"For {doubtful} of them, read the warning first.")
-    if weak := sum(link.grade == "weak" for link in tested):
+    if weak:
         sentences.append(f"{weak} {'shows' if weak == 1 else 'show'} a weak one.")
-    if unseen := sum(link.status == "doubtful" and not link.detected for link in tested):
+    if unseen:
         sentences.append(f"In {unseen}, a link could have gone unseen.")
-    if untested := len(links) - len(tested):
+    if untested:
         sentences.append(f"{untested} more could not be tested.")
     return " ".join(sentences)
 
 
 def own_warnings(link: Link) -> list[str]:
-    """Without the link's name, for where that is known."""
+    """Return a link's warnings without their prefix "source → target: "."""
     return [line.removeprefix(f"{link.source} → {link.target}: ") for line in link.warnings]
 
 
-def doubts(links: Sequence[Link]) -> list[str]:
-    """Each warning once, after the directions that it concerns."""
+def grouped_warnings(links: Sequence[Link]) -> list[str]:
+    """Return each distinct warning once, after a list of the pairs that it concerns."""
     concerned: dict[str, list[str]] = {}
     for link in ranked(links):
         for line in own_warnings(link):

@@ -1,10 +1,14 @@
-"""Small line charts as SVG coordinates, so that the page stays light and names stay text.
+"""The report's section on events: what the monitor found in new data.
 
-An event's tags around its time, in their own units.
+`events_section` gathers what the template events.html shows: a timeline of each process's score,
+a sentence on each of the main events, and the trends of each event's tags in their own units.
 
-What the page shows of a diagnosis.
+All of the report's own charts are inline SVG, which keeps the page small and its names searchable.
+`ChartArea` turns values into SVG coordinates, for this section and for the others.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,13 +27,29 @@ from fedgc.monitor.diagnosis import (
 from fedgc.monitor.model import NormalTag
 from fedgc.monitor.root_cause import Event
 
-# About one for each pixel. More would only make the page heavier.
-_MOST_POINTS = 600
+# These limits keep the page short enough to read. The CSV files hold every event and notice.
+_MAX_EVENTS = 12
+_MAX_NEWEST_EVENTS = 6
+_MAX_NOTICES = 20
+
+# A line gets about one point for each pixel. More points would only make the file larger.
+_MAX_POINTS = 600
+
+# A trend includes this many rows before and after its event, for comparison.
+_CONTEXT_ROWS = 60
+# With more rows than this in a trend, the event's onset would be too narrow to see.
+_MAX_TREND_ROWS = 400
+# This is a trend's size in pixels, which events.html also relies on.
+_TREND_WIDTH = 520
+_TREND_HEIGHT = 52
 
 
 @dataclass(frozen=True)
-class Frame:
-    """A drawing area, with `low` to `high` upwards and a series' samples across."""
+class ChartArea:
+    """The plotting area of an SVG chart, with its size in pixels.
+
+    Values run from `low` at the bottom to `high` at the top. A series spans the whole width.
+    """
 
     width: float
     height: float
@@ -37,29 +57,41 @@ class Frame:
     high: float
 
     def y(self, value: float) -> float:
+        """Return the vertical coordinate of a value."""
         return round(self.height * (self.high - value) / (self.high - self.low or 1), 1)
 
     def line(self, values: Vector) -> str:
+        """Return the points of a polyline through the values, which are clipped to the area."""
         return " ".join(self._points(values))
 
     def band(self, low: Vector, high: Vector) -> str:
+        """Return the points of the polygon between two series."""
         return " ".join([*self._points(low), *reversed(self._points(high))])
 
     def _points(self, values: Vector) -> list[str]:
-        across = np.linspace(0, self.width, len(values))
-        stride = -(-len(values) // _MOST_POINTS)
-        kept = zip(across[::stride], np.clip(values, self.low, self.high)[::stride], strict=True)
-        return [f"{x:.1f},{self.y(value)}" for x, value in kept]
-
-
-# Some calm rows to compare with, and not so many in all that the onset is squeezed.
-_LEAD_IN, _MOST_ROWS = 60, 400
-_WIDTH, _HEIGHT = 520, 52
+        stride = math.ceil(len(values) / _MAX_POINTS)
+        across = np.linspace(0, self.width, len(values))[::stride]
+        clipped = np.clip(values, self.low, self.high)[::stride]
+        return [f"{x:.1f},{self.y(value)}" for x, value in zip(across, clipped, strict=True)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trend:
-    """In SVG coordinates. `lines` are its unbroken stretches, and `scale` its top and bottom."""
+class EventTrend:
+    """The chart of one tag's readings around an event.
+
+    Attributes
+    ----------
+    tag : str
+        The tag's name.
+    excursion : str
+        What the tag did during the event, in words.
+    lines : list of str
+        The points of a polyline for each run of readings without a gap.
+    band : (float, float)
+        The vertical coordinates of the top and the bottom of the tag's normal range.
+    scale : (str, str)
+        The labels of the top and the bottom of the chart.
+    """
 
     tag: str
     excursion: str
@@ -68,36 +100,82 @@ class Trend:
     scale: tuple[str, str]
 
 
-def trends_of(diagnosis: Diagnosis, event: Event) -> dict[str, Any]:
-    """None without the readings, as at a server, or if the event began before them."""
-    later = diagnosis.later
-    if later is None or not len(later.stamps) or event.first < later.stamps[0]:
-        return {"trends": []}
-    first, last = np.searchsorted(later.stamps, [event.first, event.last]).tolist()
-    start = max(first - _LEAD_IN, 0)
-    stop = min(last + _LEAD_IN, start + _MOST_ROWS, len(later.stamps))
-    normal, readings = diagnosis.normal.sites[event.root].tags, later.readings.get(event.root, {})
+def events_section(diagnosis: Diagnosis, newest_first: bool) -> dict[str, Any]:
+    """Gather everything that events.html and glance.html show of a diagnosis.
+
+    The largest events come first, and accepted ones last. With `newest_first`, which suits the
+    history of a running plant, the open and the newest events come before those.
+    """
+    verdict = diagnosis.verdict
+    present = present_events(diagnosis)
+    largest = sorted(present, key=lambda event: (event.id in diagnosis.accepted, -event.peak))
+    groups = {"": largest[:_MAX_EVENTS]}
+    if newest_first:
+        groups = _group_newest_first(verdict.events, largest)
+
+    # Each event's start and end are given as fractions of the timeline's width.
+    spans = []
+    for event in present:
+        rows = np.searchsorted(verdict.stamps, [event.first, event.last + 1])
+        start, end = rows / max(len(verdict.stamps), 1)
+        spans.append((start, end, event))
+
+    notices = notice_sentences(diagnosis)
     return {
-        "trends": [
-            _trend(
-                tag,
-                x[start:stop],
-                normal[tag],
-                _excursion(x[start:first], x[first : last + 1], normal[tag]),
-            )
-            for tag in event.sensors
-            if (x := readings.get(tag)) is not None and tag in normal
-        ],
-        "span": [
-            _WIDTH * (min(row, stop - 1) - start) / max(stop - start - 1, 1)
-            for row in (first, last)
-        ],
-        "ticks": ticks(diagnosis, later.stamps[start:stop]),
+        "headline": headline(diagnosis),
+        "assurance": assurance(diagnosis),
+        "timeline": _score_timelines(diagnosis),
+        "spans": spans,
+        "ticks": _time_ticks(diagnosis, verdict.stamps),
+        "groups": {
+            title: [_event_entry(diagnosis, event) for event in events]
+            for title, events in groups.items()
+            if events
+        },
+        "strongest": [event_sentence(diagnosis, event) for event in largest[:_MAX_EVENTS]],
+        "left_out": len(verdict.events) - sum(map(len, groups.values())),
+        "notices": notices[:_MAX_NOTICES],
+        "more_notices": len(notices[_MAX_NOTICES:]),
+        "sensitivity": diagnosis.normal.sensitivity(verdict.false_alarms).to_dict("records"),
+        "measures": diagnosis.measures(),
+        "warnings": diagnosis.warnings,
     }
 
 
-def ticks(diagnosis: Diagnosis, stamps: Indices) -> list[tuple[float, str, str]]:
-    """Each label of a time axis: its place from 0 to 1, its text and its anchor."""
+def _group_newest_first(events: Sequence[Event], largest: list[Event]) -> dict[str, list[Event]]:
+    """Choose all open events and the newest ones, and then the `largest` of the others."""
+    by_age = sorted(events, key=lambda event: (not event.is_open, -event.first))
+    open_count = sum(event.is_open for event in events)
+    newest = by_age[: max(_MAX_NEWEST_EVENTS, open_count)]
+    others = [event for event in largest if event not in newest]
+    return {
+        "The open and the newest events": newest,
+        "The largest before them": others[: _MAX_EVENTS - _MAX_NEWEST_EVENTS],
+    }
+
+
+def _score_timelines(diagnosis: Diagnosis) -> dict[str, tuple[Vector, list[Vector]]]:
+    """Return each process's ``log10(1 + score)`` over time, and its spans without a reading.
+
+    A point of the line is the highest score in its block of rows, so that no short alarm is lost.
+    A span is a start and an end, as fractions of the timeline's width.
+    """
+    verdict = diagnosis.verdict
+    starts = block_edges(len(verdict.stamps), _MAX_POINTS)[:-1]
+    peaks = np.maximum.reduceat(verdict.scores, starts, axis=1)
+    is_missing = ~np.logical_or.reduceat(verdict.known, starts, axis=1)
+    timelines = {}
+    for process, scores, missing in zip(verdict.processes, peaks, is_missing, strict=True):
+        gaps = [np.array([run.start, run.stop]) / len(scores) for run in runs_in(missing)]
+        timelines[process] = (np.log10(1 + scores), gaps)
+    return timelines
+
+
+def _time_ticks(diagnosis: Diagnosis, stamps: Indices) -> list[tuple[float, str, str]]:
+    """Label the start, the middle and the end of a time axis.
+
+    A tick consists of its place from 0 to 1, its text, and its SVG text anchor.
+    """
     anchors = {0.0: "start", 0.5: "middle", 1.0: "end"} if len(stamps) else {}
     return [
         (place, diagnosis.moment(stamps[round(place * (len(stamps) - 1))]), anchor)
@@ -105,9 +183,54 @@ def ticks(diagnosis: Diagnosis, stamps: Indices) -> list[tuple[float, str, str]]
     ]
 
 
-def _excursion(before: Vector, during: Vector, normal: NormalTag) -> str:
-    before, during = before[~np.isnan(before)], during[~np.isnan(during)]
-    usual = f"normally {normal.low:.4g}" + f" to {normal.high:.4g}" * (normal.high > normal.low)
+def _event_entry(diagnosis: Diagnosis, event: Event) -> dict[str, Any]:
+    """Gather what the page shows of one event."""
+    return {
+        "event": event,
+        "sentence": event_sentence(diagnosis, event),
+        "is_urgent": event.firm and event.id not in diagnosis.accepted,
+        **_event_trends(diagnosis, event),
+    }
+
+
+def _event_trends(diagnosis: Diagnosis, event: Event) -> dict[str, Any]:
+    """Chart the event's tags around its time, with the event's span in pixels and a time axis.
+
+    There are no trends if the readings are not at hand, as at a server, or if the event began
+    before the first of them.
+    """
+    data = diagnosis.later
+    if data is None or not len(data.stamps) or event.first < data.stamps[0]:
+        return {"trends": []}
+    first, last = np.searchsorted(data.stamps, [event.first, event.last]).tolist()
+    start = max(first - _CONTEXT_ROWS, 0)
+    stop = min(last + _CONTEXT_ROWS, start + _MAX_TREND_ROWS, len(data.stamps))
+
+    normal = diagnosis.normal.sites[event.root].tags
+    readings = data.readings.get(event.root, {})
+    trends = []
+    for tag in event.sensors:
+        values = readings.get(tag)
+        if values is None or tag not in normal:
+            continue
+        excursion = _describe_excursion(values[start:first], values[first : last + 1], normal[tag])
+        trends.append(_chart_trend(tag, values[start:stop], normal[tag], excursion))
+
+    steps = max(stop - start - 1, 1)
+    return {
+        "trends": trends,
+        "span": [_TREND_WIDTH * (min(row, stop - 1) - start) / steps for row in (first, last)],
+        "ticks": _time_ticks(diagnosis, data.stamps[start:stop]),
+    }
+
+
+def _describe_excursion(before: Vector, during: Vector, normal: NormalTag) -> str:
+    """Say how far a tag moved during an event from its median before, and give its normal range."""
+    before = before[~np.isnan(before)]
+    during = during[~np.isnan(during)]
+    usual = f"normally {normal.low:.4g}"
+    if normal.high > normal.low:
+        usual += f" to {normal.high:.4g}"
     if not len(during):
         return f"no reading; {usual}"
     level = float(np.median(before)) if len(before) else normal.mean
@@ -117,77 +240,18 @@ def _excursion(before: Vector, during: Vector, normal: NormalTag) -> str:
     return f"went from {level:.4g} to {furthest:.4g} ({furthest - level:+.4g}); {usual}"
 
 
-def _trend(tag: str, values: Vector, normal: NormalTag, excursion: str) -> Trend:
+def _chart_trend(tag: str, values: Vector, normal: NormalTag, excursion: str) -> EventTrend:
+    """Chart a tag's readings on a scale that covers both them and its normal range."""
     known = np.flatnonzero(~np.isnan(values))
-    low, high = values[known].min(initial=normal.low), values[known].max(initial=normal.high)
-    frame, across = Frame(_WIDTH, _HEIGHT, low, high), np.linspace(0, _WIDTH, len(values))
-    return Trend(
+    low = values[known].min(initial=normal.low)
+    high = values[known].max(initial=normal.high)
+    area = ChartArea(_TREND_WIDTH, _TREND_HEIGHT, low, high)
+    across = np.linspace(0, _TREND_WIDTH, len(values))
+    runs = np.split(known, 1 + np.flatnonzero(np.diff(known) > 1))
+    return EventTrend(
         tag=tag,
         excursion=excursion,
-        lines=[
-            " ".join(f"{across[row]:.1f},{frame.y(values[row])}" for row in stretch)
-            for stretch in np.split(known, 1 + np.flatnonzero(np.diff(known) > 1))
-        ],
-        band=(frame.y(normal.high), frame.y(normal.low)),
+        lines=[" ".join(f"{across[row]:.1f},{area.y(values[row])}" for row in run) for run in runs],
+        band=(area.y(normal.high), area.y(normal.low)),
         scale=(f"{high:.4g}", f"{low:.4g}"),
     )
-
-
-# These keep the page short enough to read. The tables have them all.
-_MOST_EVENTS, _MOST_NEWEST, _MOST_NOTICES = 12, 6, 20
-_COLUMNS = 600
-
-
-def events_section(diagnosis: Diagnosis, newest_first: bool) -> dict[str, Any]:
-    verdict, rows = diagnosis.verdict, len(diagnosis.verdict.stamps)
-    present = present_events(diagnosis)
-    ranked = sorted(present, key=lambda x: (x.id in diagnosis.accepted, -x.peak))
-    groups = {"": ranked[:_MOST_EVENTS]}
-    if newest_first:
-        newest = sorted(verdict.events, key=lambda x: (not x.is_open, -x.first))
-        newest = newest[: max(_MOST_NEWEST, sum(event.is_open for event in newest))]
-        others = [event for event in ranked if event not in newest][: _MOST_EVENTS - _MOST_NEWEST]
-        groups = {"The open and the newest events": newest, "The largest before them": others}
-    # The highest score of each column of the chart, so that no short alarm is lost.
-    columns = block_edges(rows, _COLUMNS)[:-1]
-    peaks = np.maximum.reduceat(verdict.scores, columns, axis=1)
-    unseen = ~np.logical_or.reduceat(verdict.known, columns, axis=1)
-    return {
-        "headline": headline(diagnosis),
-        "assurance": assurance(diagnosis),
-        "timeline": {
-            process: (
-                np.log10(1 + own),
-                [np.array([x.start, x.stop]) / len(own) for x in runs_in(gaps)],
-            )
-            for process, own, gaps in zip(verdict.processes, peaks, unseen, strict=True)
-        },
-        "spans": [
-            (*np.searchsorted(verdict.stamps, [x.first, x.last + 1]) / max(rows, 1), x)
-            for x in present
-        ],
-        "ticks": ticks(diagnosis, verdict.stamps),
-        "groups": {
-            title: [_shown(diagnosis, event) for event in events]
-            for title, events in groups.items()
-            if events
-        },
-        "strongest": [event_sentence(diagnosis, x) for x in ranked[:_MOST_EVENTS]],
-        "left_out": len(verdict.events) - sum(map(len, groups.values())),
-        "notices": (notices := notice_sentences(diagnosis))[:_MOST_NOTICES],
-        "more_notices": len(notices[_MOST_NOTICES:]),
-        "sensitivity": diagnosis.normal.sensitivity(verdict.false_alarms).to_dict("records"),
-        "measures": diagnosis.measures(),
-        "warnings": diagnosis.warnings,
-    }
-
-
-def _shown(diagnosis: Diagnosis, event: Event) -> dict[str, Any]:
-    sentence = event_sentence(diagnosis, event)
-    is_urgent = event.firm and event.id not in diagnosis.accepted
-    return {
-        "event": event,
-        "sentence": sentence,
-        "is_urgent": is_urgent,
-        **trends_of(diagnosis, event),
-    }

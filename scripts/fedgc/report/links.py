@@ -1,6 +1,10 @@
-"""The changes and oscillations in words, and each link's course over time and frequency.
+"""The report's details on links: their tags, their changes over time, and oscillations.
 
-Each firm link's step response, and its two tags' trends where the link shows best.
+`tag_panels` serves the template tags.html. For each firm link it takes the strongest pair of tags,
+and finds the window of the record in which the target most clearly follows the source.
+
+`dynamics_section` serves glance.html and strength_charts.html. It puts the changes and the
+oscillations into sentences, and resamples each link's strength over time and by period for a chart.
 """
 
 from collections.abc import Sequence
@@ -8,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedgc.core.arrays import Matrix, Vector
+from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.messages import duration, listed, percent
 from fedgc.core.regression import rows_since_break
 from fedgc.links.changes import Change, Dynamics, Spectrum
@@ -17,24 +21,63 @@ from fedgc.links.gains import TagEffect
 from fedgc.links.oscillations import Oscillation
 from fedgc.reading.record import Record
 
-# These keep a large plant's page light. The tables have every link.
-_MOST_SHOWN = 24
-_POINTS = 200
-_VERBS = {"stronger": "grew stronger", "weaker": "grew weaker", "reversed": "changed its sign"}
-# Round periods for the axis: in seconds where there is a clock, and else in samples.
-_ROUND_TIMES = {1: "1 s", 10: "10 s", 60: "1 min", 600: "10 min", 3600: "1 h", 21_600: "6 h"}
-_ROUND_TIMES |= {86_400: "1 day", 604_800: "1 week", 2_592_000: "30 days"}
+# Each section charts at most this many links, which keeps a large plant's page small. The CSV files
+# hold every link.
+_MAX_CHARTS = 24
+
+# A shorter window shows too few movements to compare, and in a longer one the delay cannot be seen.
+_MIN_WINDOW_ROWS = 80
+_MAX_WINDOW_ROWS = 500
+
+_CHART_POINTS = 200
+_CHANGE_VERBS = {
+    "stronger": "grew stronger",
+    "weaker": "grew weaker",
+    "reversed": "changed its sign",
+}
+# These periods, in seconds, can be the ticks of a chart if the record has timestamps.
+_ROUND_PERIODS = {
+    1: "1 s",
+    10: "10 s",
+    60: "1 min",
+    600: "10 min",
+    3600: "1 h",
+    21_600: "6 h",
+    86_400: "1 day",
+    604_800: "1 week",
+    2_592_000: "30 days",
+}
+
+
+@dataclass(frozen=True)
+class TagWindow:
+    """The readings of a link's two tags in one window of time, which begins at `start`.
+
+    `source` and `target` have shape (rows,). They are in the files' units, and each is measured
+    from its lowest value in the window.
+    """
+
+    source: Vector
+    target: Vector
+    start: str
 
 
 @dataclass(frozen=True)
 class StrengthChart:
-    """
+    """One link's strength over time and by period.
+
     Attributes
     ----------
-    over_time : (3, points), the strength and its band
-    change_at : where the change lies, as a share of the width
-    by_period : (points,) the strength, from the shortest period to the longest, on a log scale
-    ticks : round periods by their share of the width
+    name : str
+        The link, as "source → target".
+    over_time : (3, points) array
+        The strength, and the lower and upper edges of its band.
+    change_at : float or None
+        The place of the link's change, as a fraction of the chart's width.
+    by_period : (points,) array or None
+        The strength from the shortest period to the longest, evenly spaced on a log scale.
+    ticks : dict
+        The labels of round periods, by their place as a fraction of the chart's width.
     """
 
     name: str
@@ -46,158 +89,222 @@ class StrengthChart:
 
 @dataclass(frozen=True)
 class DynamicsSection:
+    """What the page shows of changes and oscillations.
+
+    Attributes
+    ----------
+    changes, oscillations : list of str
+        A description of each.
+    no_change : str
+        What the page says if no link changed.
+    charts : list of StrengthChart
+        The links that changed, and then the other firm links, with the strongest first.
+    ends : list of str
+        The labels of the start and the end of the charts' time axis.
+    """
+
     changes: list[str]
     no_change: str
     oscillations: list[str]
-    courses: list[StrengthChart]
+    charts: list[StrengthChart]
     ends: list[str]
+
+
+# The tags of each link
+
+
+def tag_panels(effects: Sequence[TagEffect], record: Record) -> list[tuple[TagEffect, TagWindow]]:
+    """Return the strongest pair of tags of each firm link, with the window that shows it best.
+
+    Among a link's `effects`, the strongest must come first.
+    """
+    strongest: dict[tuple[str, str], TagEffect] = {}
+    for effect in effects:
+        if effect.is_firm:
+            strongest.setdefault((effect.source, effect.target), effect)
+    shown = list(strongest.values())[:_MAX_CHARTS]
+    return [(effect, _clearest_window(effect, record)) for effect in shown]
+
+
+def _clearest_window(effect: TagEffect, record: Record) -> TagWindow:
+    """Find the window in which the target follows its prediction from the source most closely."""
+    source, source_unit = record.column(effect.source, effect.source_sensor)
+    target, target_unit = record.column(effect.target, effect.target_sensor)
+
+    # Without a fitted step response, the link is taken to be a pure delay.
+    if effect.response:
+        step_response = effect.response.band[0]
+    else:
+        step_response = np.arange(effect.delay + 1) // effect.delay
+    magnitude = np.abs(step_response)
+    rise_time = int(np.argmax(magnitude >= magnitude.max() / 2))
+    impulse_response = np.diff(step_response, prepend=0)[: 2 * rise_time + 1]
+    drive = source if effect.is_linear else source**2
+    predicted = np.convolve(drive, impulse_response)[: len(source)]
+
+    depth = rows_since_break(record.segment)
+    length = int(np.clip(10 * rise_time, _MIN_WINDOW_ROWS, _MAX_WINDOW_ROWS))
+    length = min(length, int(depth.max()) + 1)
+    start = _best_window_start(source, target, predicted, depth, length)
+
+    source = source[start : start + length]
+    target = target[start : start + length]
+    if record.time is None:
+        label = f"row {start + 1:,}"
+    else:
+        label = str(record.time[start].astype("M8[s]")).replace("T", " ")
+    return TagWindow(
+        source_unit * (source - source.min()), target_unit * (target - target.min()), label
+    )
+
+
+def _best_window_start(
+    source: Vector, target: Vector, predicted: Vector, depth: Indices, length: int
+) -> int:
+    """Score every window of `length` rows, and return the first row of the best one.
+
+    The score is the covariance of prediction and target, over the target's standard deviation. It
+    is high where the prediction both moves much and correlates well. The source must move, and the
+    window must lie within one segment: `depth` counts the rows since each row's segment began.
+    """
+    covariance = _window_covariances(predicted, target, length)
+    target_variance = _window_covariances(target, target, length)
+    scores = np.abs(covariance) / np.sqrt(np.maximum(target_variance, 1e-6))
+    scores *= _window_covariances(source, source, length) > 1e-6
+    is_unbroken = depth[length - 1 :] >= length - 1
+    return int(np.where(is_unbroken, scores, -1).argmax())
+
+
+def _window_covariances(x: Vector, y: Vector, length: int) -> Vector:
+    """Return the covariance over the middle half of each window, with shape (rows - length + 1,).
+
+    Leaving out the ends favours windows that have the movement in their middle.
+    """
+    margin = length // 4
+    middle = length - 2 * margin
+    sums = np.pad(np.cumsum([x, y, x * y], axis=1), [(0, 0), (1, 0)])
+    sums = sums[:, margin : sums.shape[1] - margin]
+    mean_x, mean_y, mean_xy = (sums[:, middle:] - sums[:, :-middle]) / middle
+    return mean_xy - mean_x * mean_y
+
+
+# Changes and oscillations
 
 
 def dynamics_section(
     dynamics: Dynamics, findings: Findings, seconds_each: float | None
 ) -> DynamicsSection:
-    timeline, spectra = dynamics.timeline, {(x.source, x.target): x for x in dynamics.spectra}
+    """Describe and chart the changes and oscillations. `seconds_each` is the sampling interval."""
+    timeline = dynamics.timeline
+    spectra = {(spectrum.source, spectrum.target): spectrum for spectrum in dynamics.spectra}
+    detected = {(link.source, link.target) for link in findings.links if link.detected}
     firm = {(x.source, x.target): x.strength for x in findings.links if x.grade == "firm"}
     shown = [
-        x
-        for x in timeline.changes
-        if x.course is not None and (x.changed or (x.source, x.target) in firm)
+        change
+        for change in timeline.changes
+        if change.course is not None and (change.changed or (change.source, change.target) in firm)
     ]
-    found = {(x.source, x.target) for x in findings.links if x.detected}
-    shown.sort(key=lambda x: (not x.changed, -firm.get((x.source, x.target), 0)))
-    no_change = (
-        "No link differs between the two periods."
-        if timeline.is_named
-        else "No link changed during the record."
+    shown.sort(
+        key=lambda change: (not change.changed, -firm.get((change.source, change.target), 0))
     )
-    if any(x.grade == "firm" and (x.lag or 0) > findings.max_lag for x in findings.links):
-        no_change += f" Delays beyond {duration(findings.max_lag, seconds_each)} were not checked."
     return DynamicsSection(
-        [_change(x, dynamics, (x.source, x.target) in found) for x in shown if x.changed],
-        no_change if len(timeline.bounds) else "The record is too short to look for changes.",
-        [_oscillation(cycle, seconds_each) for cycle in dynamics.cycles],
-        [
-            _course(x, spectra.get((x.source, x.target)), dynamics, seconds_each)
-            for x in shown[:_MOST_SHOWN]
+        changes=[
+            _describe_change(change, dynamics, (change.source, change.target) in detected)
+            for change in shown
+            if change.changed
         ],
-        [_moment(dynamics, row) for row in timeline.bounds.ravel()[[0, -1]]] if shown else [],
+        no_change=_describe_no_change(dynamics, findings, seconds_each),
+        oscillations=[_describe_oscillation(cycle, seconds_each) for cycle in dynamics.cycles],
+        charts=[
+            _chart_strength(
+                change, spectra.get((change.source, change.target)), dynamics, seconds_each
+            )
+            for change in shown[:_MAX_CHARTS]
+        ],
+        ends=[_row_label(dynamics, row) for row in timeline.bounds.flat[[0, -1]]] if shown else [],
     )
 
 
-def _moment(dynamics: Dynamics, row: int | None) -> str:
-    (label,) = dynamics.labels([row])
-    return str(label.floor("s")) if dynamics.timeline.has_clock else f"row {label:,}"
-
-
-def _change(change: Change, dynamics: Dynamics, is_found: bool) -> str:
-    when = (
-        "between the two periods"
-        if dynamics.timeline.is_named
-        else f"around {_moment(dynamics, change.when)}"
-    )
+def _describe_change(change: Change, dynamics: Dynamics, is_detected: bool) -> str:
+    """Say how and when a link changed. `is_detected` says if the whole record shows the link."""
+    if dynamics.timeline.is_named:
+        when = "between the two periods"
+    else:
+        when = f"around {_row_label(dynamics, change.when)}"
     name = f"{change.source} → {change.target}"
     went = f"went from {percent(change.strength_before)} to {percent(change.strength_after)}"
-    if is_found:
-        return f"{name} {_VERBS.get(change.kind, change.kind)} {when}: its strength {went}."
+    if is_detected:
+        return f"{name} {_CHANGE_VERBS.get(change.kind, change.kind)} {when}: its strength {went}."
     return (
         f"{name} is no link over the whole record, but may be one in a part: its strength {went} "
         f"{when}. A fit of each part alone would settle it."
     )
 
 
-def _oscillation(cycle: Oscillation, seconds_each: float | None) -> str:
+def _describe_no_change(dynamics: Dynamics, findings: Findings, seconds_each: float | None) -> str:
+    """Say that no link changed, and what could not be checked."""
+    if not len(dynamics.timeline.bounds):
+        return "The record is too short to look for changes."
+    if dynamics.timeline.is_named:
+        text = "No link differs between the two periods."
+    else:
+        text = "No link changed during the record."
+    if any(link.grade == "firm" and (link.lag or 0) > findings.max_lag for link in findings.links):
+        text += f" Delays beyond {duration(findings.max_lag, seconds_each)} were not checked."
+    return text
+
+
+def _describe_oscillation(cycle: Oscillation, seconds_each: float | None) -> str:
+    """Say what an oscillation's period is, where it shows, and where it starts."""
     period = duration(float(f"{cycle.period:.3g}"), seconds_each)
-    tags = f" ({', '.join(cycle.sensors)})" * bool(cycle.sensors)
-    where = f"Every {period}, in {listed(cycle.processes)}{tags}"
+    where = f"Every {period}, in {listed(cycle.processes)}"
+    if cycle.sensors:
+        where += f" ({', '.join(cycle.sensors)})"
     if cycle.grade == "firm":
         return f"{where}. It starts in {cycle.source}."
-    return (
-        f"{where}. It may start in {cycle.source}: {cycle.note}."
-        if cycle.source
-        else f"{where}: {cycle.note}."
-    )
+    if cycle.source:
+        return f"{where}. It may start in {cycle.source}: {cycle.note}."
+    return f"{where}: {cycle.note}."
 
 
-def _course(
+def _chart_strength(
     change: Change, spectrum: Spectrum | None, dynamics: Dynamics, seconds_each: float | None
 ) -> StrengthChart:
+    """Resample a link's strength at evenly spaced rows, and at log-spaced periods."""
     assert change.course is not None
-    bounds, name = dynamics.timeline.bounds, f"{change.source} → {change.target}"
-    moments = np.linspace(bounds[0, 0], bounds[-1, 1], _POINTS)
-    over_time = change.course[np.searchsorted(bounds[1:, 0], moments, side="right")].T
-    change_at = None if change.when is None else float((change.when - moments[0]) / np.ptp(moments))
+    name = f"{change.source} → {change.target}"
+    bounds = dynamics.timeline.bounds
+    rows = np.linspace(bounds[0, 0], bounds[-1, 1], _CHART_POINTS)
+    blocks = np.searchsorted(bounds[1:, 0], rows, side="right")
+    over_time = change.course[blocks].T
+    change_at = None if change.when is None else float((change.when - rows[0]) / np.ptp(rows))
     if spectrum is None:
         return StrengthChart(name, over_time, change_at, None, {})
+
+    # Each band of frequencies is drawn at the period of its centre.
     periods = 2 / (spectrum.frequencies[:-1] + spectrum.frequencies[1:])[::-1]
-    scale = np.log(periods)
-    measure = np.interp(np.linspace(scale[0], scale[-1], _POINTS), scale, spectrum.measure[::-1])
-    round_periods = {10.0**power: f"{10**power:,}" for power in range(1, 8)}
+    log_periods = np.log(periods)
+    points = np.linspace(log_periods[0], log_periods[-1], _CHART_POINTS)
+    measure = np.interp(points, log_periods, spectrum.measure[::-1])
+    strength = -np.expm1(-measure)
+    return StrengthChart(name, over_time, change_at, strength, _period_ticks(periods, seconds_each))
+
+
+def _period_ticks(periods: Vector, seconds_each: float | None) -> dict[float, str]:
+    """Place round periods on a log axis that spans these rising `periods`, which are in samples."""
     if seconds_each:
-        round_periods = {seconds / seconds_each: label for seconds, label in _ROUND_TIMES.items()}
-    ticks = {
-        float((np.log(period) - scale[0]) / np.ptp(scale)): label
-        for period, label in round_periods.items()
+        labels = {seconds / seconds_each: label for seconds, label in _ROUND_PERIODS.items()}
+    else:
+        labels = {10.0**power: f"{10**power:,}" for power in range(1, 8)}
+    log_periods = np.log(periods)
+    return {
+        float((np.log(period) - log_periods[0]) / np.ptp(log_periods)): label
+        for period, label in labels.items()
         if periods[0] <= period <= periods[-1]
     }
-    return StrengthChart(name, over_time, change_at, -np.expm1(-measure), ticks)
 
 
-# It keeps a large plant's page light. tags.csv has every link.
-_MOST_PANELS = 24
-# In rows. Fewer show too few movements to compare, and in more the delay cannot be seen.
-_SHORTEST, _LONGEST = 80, 500
-
-
-@dataclass(frozen=True)
-class Trends:
-    """`source` and `target` are in the files' units, from their lowest value in the stretch."""
-
-    source: Vector
-    target: Vector
-    start: str
-
-
-def panels(effects: Sequence[TagEffect], record: Record) -> list[tuple[TagEffect, Trends]]:
-    strongest: dict[tuple[str, str], TagEffect] = {}
-    for effect in (effect for effect in effects if effect.is_firm):
-        strongest.setdefault((effect.source, effect.target), effect)
-    return [(effect, _trends(effect, record)) for effect in list(strongest.values())[:_MOST_PANELS]]
-
-
-def _trends(effect: TagEffect, record: Record) -> Trends:
-    """The stretch in which the target follows most closely what the source makes of it."""
-    source, source_unit = record.column(effect.source, effect.source_sensor)
-    target, target_unit = record.column(effect.target, effect.target_sensor)
-    steps = (
-        np.abs(effect.response.band[0])
-        if effect.response
-        else np.arange(effect.delay + 1) // effect.delay
-    )
-    rise = int(np.argmax(steps >= steps.max() / 2))
-    impulse = np.diff(effect.response.band[0] if effect.response else steps, prepend=0)[
-        : 2 * rise + 1
-    ]
-    expected = np.convolve(source if effect.is_linear else source**2, impulse)[: len(source)]
-    depth = rows_since_break(record.segment)
-    length = min(int(np.clip(10 * rise, _SHORTEST, _LONGEST)), int(depth.max()) + 1)
-    margin = length // 4
-
-    def spread(one: Vector, other: Vector) -> Vector:
-        """The covariance over the middle of each stretch."""
-        sums = np.pad(np.cumsum([one, other, one * other], axis=1), [(0, 0), (1, 0)])
-        sums, middle = sums[:, margin : sums.shape[1] - margin], length - 2 * margin
-        means = (sums[:, middle:] - sums[:, :-middle]) / middle
-        return means[2] - means[0] * means[1]
-
-    shared = np.abs(spread(expected, target)) / np.sqrt(np.maximum(spread(target, target), 1e-6))
-    shared *= spread(source, source) > 1e-6
-    start = int(np.where(depth[length - 1 :] >= length - 1, shared, -1).argmax())
-    source, target = source[start : start + length], target[start : start + length]
-    moment = (
-        f"row {start + 1:,}" if record.time is None else str(record.time[start].astype("M8[s]"))
-    )
-    return Trends(
-        source_unit * (source - source.min()),
-        target_unit * (target - target.min()),
-        moment.replace("T", " "),
-    )
+def _row_label(dynamics: Dynamics, row: int | None) -> str:
+    """Name a row by its timestamp, or by its number if the record has no timestamps."""
+    (label,) = dynamics.labels([row])
+    return str(label.floor("s")) if dynamics.timeline.has_clock else f"row {label:,}"
