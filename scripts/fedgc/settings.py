@@ -1,28 +1,25 @@
-"""Where the workflow's own files are, in a checkout and in an installed package.
+"""The settings: their schema, their defaults, their checks, and the dataclasses that carry them.
 
-The settings' defaults, which stand once: in the schema, under workflow/schemas/sections/.
+Each setting's description, default and range stand once, in the JSON Schema under
+workflow/schemas/, which has one file for each section of the configuration. `validated` checks a
+whole configuration against it. The dataclasses take their defaults from it through `default`, and
+`check_ranges` holds the values that Python callers pass to the same ranges.
 
-The settings of diagnosis.
-
-The settings of the test for links.
-
-The configuration's schema, put together from workflow/schemas/, and the defaults in it.
-
-Checking a configuration against the schema, with messages that say what to change.
-
-The settings of reading. workflow/schemas/sections/reading.yaml describes each.
+Every job and every command imports this module, so it loads no numerical library, and it loads
+jsonschema only to validate a configuration.
 """
 
 import datetime
 import json
 import math
+import operator
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import yaml
 
@@ -31,27 +28,48 @@ from fedgc.core.messages import FedGCError, did_you_mean
 if TYPE_CHECKING:
     from jsonschema import ValidationError
 
+Schema = dict[str, Any]
+
 PACKAGE = Path(__file__).resolve().parent
+# The Snakefile's folder: the root of a checkout, or the copy of it that a wheel holds.
 PROJECT = PACKAGE / "_project" if (PACKAGE / "_project").is_dir() else PACKAGE.parents[1]
 WORKFLOW = PROJECT / "workflow"
+_SECTIONS = WORKFLOW / "schemas" / "sections"
+
 # A command leaves this file in a results folder that it writes to.
 OVERWRITTEN = ".overwritten"
 # The sources of uncertainty that FedGC's study varies, one at a time. They name its figures.
 SWEEPS = ("data_noise", "client_prior", "server_prior")
+# The number of series that a site sends by default: of states, or of any kind from `fedgc site`.
+FEW_SERIES = 8
+# These reading settings are about particular rows, and mean nothing for other files.
+PASSING = ("start", "end", "exclude", "label_files")
+
+# JSON Schema's bounds on a number: the comparison that a value must pass, and the words for it.
+_BOUNDS = {
+    "minimum": (operator.ge, "at least"),
+    "exclusiveMinimum": (operator.gt, "above"),
+    "maximum": (operator.le, "at most"),
+    "exclusiveMaximum": (operator.lt, "below"),
+}
+_YamlLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# YAML files
 
 
 def read_yaml(path: Path) -> Any:
-    """An error names its line but does not quote it, as the line may hold a password."""
+    """Read a YAML file, and refuse one with a repeated key.
+
+    An error names its line but does not quote it, because the line may hold a password.
+    """
     try:
-        loader = _Loader(path.read_text(encoding="utf-8"))
+        loader = _YamlLoader(path.read_text(encoding="utf-8"))
         node = loader.get_single_node()
         _refuse_repeated_keys(path, node, set())
         return node and loader.construct_document(node)
     except yaml.MarkedYAMLError as error:
-        lines = [m.line + 1 for m in (error.problem_mark, error.context_mark) if m]
+        lines = [mark.line + 1 for mark in (error.problem_mark, error.context_mark) if mark]
         context = f", {error.context} from line {lines[-1]}" if lines[0] != lines[-1] else ""
         raise FedGCError(
             f"{path}, line {lines[0]} is not valid YAML: {error.problem}{context}. Indent with "
@@ -62,20 +80,24 @@ def read_yaml(path: Path) -> Any:
 
 
 def check_yaml(paths: Iterable[Path]) -> None:
-    """For the files that Snakemake reads, which may also be JSON, and whose absence it reports."""
+    """Check the syntax of Snakemake's configuration files. JSON and missing ones are left to it."""
     for path in paths:
         if path.is_file() and path.suffix != ".json":
             read_yaml(path)
 
 
 def _refuse_repeated_keys(path: Path, node: yaml.Node | None, seen: set[int]) -> None:
-    """YAML's libraries keep the last one without a word. An alias may lead back to its parent."""
+    """Raise an error for a repeated key, of which PyYAML would silently keep the last.
+
+    `seen` holds the nodes that were visited, because an alias may lead back to its parent.
+    """
     if not isinstance(node, yaml.MappingNode) or id(node) in seen:
         return
     seen.add(id(node))
     lines: dict[str, int] = {}
     for key, value in node.value:
-        name, line = str(key.value), key.start_mark.line + 1
+        name = str(key.value)
+        line = key.start_mark.line + 1
         if name in lines and name != "<<":
             raise FedGCError(
                 f'{path}, line {line}: "{name}" is named twice, first in line {lines[name]}. '
@@ -85,106 +107,21 @@ def _refuse_repeated_keys(path: Path, node: yaml.Node | None, seen: set[int]) ->
         _refuse_repeated_keys(path, value, seen)
 
 
-def as_keywords(section: Mapping[str, Any]) -> dict[str, Any]:
-    """A section of the settings as keyword arguments, in which `auto` is None."""
-    return {key: None if value == "auto" else value for key, value in section.items()}
-
-
-@cache
-def section_defaults(section: str) -> dict[str, Any]:
-    settings = read_yaml(WORKFLOW / "schemas" / "sections" / f"{section}.yaml")["properties"]
-    return as_keywords({key: setting["default"] for key, setting in settings.items()})
-
-
-def default(section: str, key: str) -> Any:
-    """A value that a frozen dataclass can take as a field's default."""
-    value = section_defaults(section)[key]
-    return tuple(value) if isinstance(value, list) else value
-
-
-# The model keeps only this top share of the normal scores, and more alarms would be of no use.
-HIGHEST_RATE = 0.2
-
-
-@dataclass(frozen=True, kw_only=True)
-class DiagnoseSettings:
-    """`reading` has the settings in which the later files differ from the normal ones."""
-
-    false_alarms: float = default("diagnose", "false_alarms")
-    accept: Sequence[Sequence[str | int]] = ()
-    reading: Mapping[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.false_alarms, Real) and 0 < self.false_alarms <= HIGHEST_RATE):
-            raise FedGCError(
-                f"false_alarms is {self.false_alarms!r}. Give the share of normal rows that may "
-                f"alarm, above 0 and at most {HIGHEST_RATE}, such as 0.005."
-            )
-
-    @classmethod
-    def of_section(cls, section: Mapping[str, Any], **reading: Any) -> "DiagnoseSettings":
-        """From the configuration's `diagnose`, or a command's options, which are named alike."""
-        chosen = {key: section.get(key) for key in ("start", "end")} | reading
-        own = {key: section[key] for key in ("false_alarms", "accept") if key in section}
-        return cls(**own, reading={key: x for key, x in chosen.items() if x is not None})
-
-
-# The most that one fit takes of a process. A wider one is fitted in parts, and screened.
-MOST_SERIES = 64
-# Above any process that can be read, so it only stops a slip or a damaged message.
-MOST_SENT = 10_000
-# What a site sends unless told otherwise: states, or any series from `fedgc site`.
-FEW_SERIES = 8
-# The lagged products grow with it. Longer delays are for the means, or for resampling.
-_LONGEST_LAG = 500
-
-
-@dataclass(frozen=True)
-class EdgeSettings:
-    """The `edges` section of the configuration, in which `auto` is None."""
-
-    fdr: float = default("edges", "fdr")
-    max_lag: int | None = default("edges", "max_lag")
-    order: int | Mapping[str, int] | None = default("edges", "order")
-    max_states: int | None = default("edges", "max_states")
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.fdr, Real) and 0 < self.fdr < 1):
-            raise FedGCError(f"fdr is {self.fdr!r}. Set it between 0 and 1, such as 0.05.")
-        orders = self.order.values() if isinstance(self.order, Mapping) else [self.order]
-        for name, value, most in (
-            ("max_lag", self.max_lag, _LONGEST_LAG),
-            ("max_states", self.max_states, MOST_SENT),
-            *(("order", order, MOST_SERIES) for order in orders),
-        ):
-            if value is not None and not (isinstance(value, Integral) and 1 <= value <= most):
-                raise FedGCError(f"{name} is {value!r}. Set it to a whole number from 1 to {most}.")
-
-    def order_of(self, process: str) -> int | None:
-        return self.order.get(process) if isinstance(self.order, Mapping) else self.order
-
-    def check_names(self, processes: Collection[str]) -> None:
-        for name in self.order if isinstance(self.order, Mapping) else ():
-            if name not in processes:
-                hint = did_you_mean(str(name), processes)
-                raise FedGCError(f'The edges order names "{name}", which is no process.{hint}')
-
-
-Schema = dict[str, Any]
+# The schema and its defaults
 
 
 @cache
 def config_schema() -> Schema:
-    """The whole schema. Each file in sections/ is a top-level key that a data set may override.
+    """Return the whole schema, in which each file of sections/ is a top-level key.
 
-    A section marked ``x-study`` belongs to a target that spans data sets, so it is global only.
+    A data set may override every section but those marked ``x-study``, which belong to a target
+    that spans data sets.
     """
     schema = read_yaml(WORKFLOW / "schemas" / "config.schema.yaml")
     top_level = schema["properties"]
     per_dataset = top_level["datasets"]["additionalProperties"]["properties"]
     per_dataset["seed"] = top_level["seed"]
-    paths = (WORKFLOW / "schemas" / "sections").glob("*.yaml")
-    sections = {path.stem: read_yaml(path) for path in paths}
+    sections = {path.stem: _section_schema(path.stem) for path in _SECTIONS.glob("*.yaml")}
     for name in sorted(sections, key=lambda name: (sections[name].get("x-order", 99), name)):
         top_level[name] = {"type": "object", "additionalProperties": False, **sections[name]}
         if not sections[name].get("x-study"):
@@ -193,7 +130,7 @@ def config_schema() -> Schema:
 
 
 def defaults(schema: Schema) -> dict[str, Any]:
-    """Every default under an object's schema, nested as in a configuration."""
+    """Return every default under an object's schema, nested as in a configuration."""
     return {
         key: child["default"] if "default" in child else defaults(child)
         for key, child in schema["properties"].items()
@@ -201,66 +138,163 @@ def defaults(schema: Schema) -> dict[str, Any]:
     }
 
 
+@cache
+def section_defaults(section: str) -> dict[str, Any]:
+    """Return one section's defaults as keyword arguments."""
+    return as_keywords(defaults(_section_schema(section)))
+
+
+def default(section: str, key: str) -> Any:
+    """Return a setting's default in a form that a frozen dataclass can take for a field."""
+    value = section_defaults(section)[key]
+    return tuple(value) if isinstance(value, list) else value
+
+
+def as_keywords(section: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a section of the settings as keyword arguments, in which `auto` is None."""
+    return {key: None if value == "auto" else value for key, value in section.items()}
+
+
+@cache
+def _section_schema(section: str) -> Schema:
+    return read_yaml(_SECTIONS / f"{section}.yaml")
+
+
+def _alternatives(schema: Schema) -> list[Schema]:
+    """Return a setting's schema, followed by each form that it allows under ``anyOf``."""
+    return [schema, *schema.get("anyOf", [])]
+
+
+def _allowed_types(schema: Schema) -> set[str]:
+    """Return the names of the JSON types that a setting may have, in any of its forms."""
+    types: set[str] = set()
+    for form in _alternatives(schema):
+        named = form.get("type", [])
+        types.update([named] if isinstance(named, str) else named)
+    return types
+
+
+def _numeric_form(schema: Schema) -> Schema:
+    """Return the form of a setting that is a number with bounds, or {} if it has none."""
+    return next((form for form in _alternatives(schema) if _BOUNDS.keys() & form.keys()), {})
+
+
+def _maximum(section: str, key: str) -> Any:
+    return _numeric_form(_section_schema(section)["properties"][key])["maximum"]
+
+
+# Checking the values that Python callers pass
+
+
+def check_ranges(section: str, values: Mapping[str, Any]) -> None:
+    """Raise an error for the first value that is outside its range in the section's schema.
+
+    NumPy's numbers count as numbers, and None stands for `auto` or null where the schema allows
+    one of them. A setting that may be given for each process may be a mapping. Only settings that
+    are bounded numbers are checked, so `values` may be all the fields of a dataclass.
+    """
+    schemas = _section_schema(section)["properties"]
+    for key, value in values.items():
+        schema = schemas.get(key, {})
+        types = _allowed_types(schema)
+        form = _numeric_form(schema)
+        if not form or "string" in types:
+            continue
+        may_be_none = "null" in types or {"const": "auto"} in _alternatives(schema)
+        numbers: Iterable[Any] = [value]
+        if isinstance(value, Mapping) and "object" in types:
+            (by_name,) = (x for x in _alternatives(schema) if x.get("type") == "object")
+            form = by_name["additionalProperties"]
+            numbers = value.values()
+        for number in numbers:
+            if not (may_be_none if number is None else _is_in_range(number, form)):
+                raise FedGCError(f"{key} is {number!r}. {_describe_range(form, schema['default'])}")
+
+
+def _is_in_range(number: Any, form: Schema) -> bool:
+    is_whole = "integer" in _allowed_types(form)
+    if not (isinstance(number, Integral if is_whole else Real) and abs(number) < math.inf):
+        return False
+    return all(passes(number, form[key]) for key, (passes, _) in _BOUNDS.items() if key in form)
+
+
+def _describe_range(form: Schema, example: Any) -> str:
+    """Return the sentence that says what to set, with the default as an example if it is one."""
+    if {"minimum", "maximum"} <= form.keys():
+        bounds = f"from {form['minimum']:g} to {form['maximum']:g}"
+    elif {"exclusiveMinimum", "exclusiveMaximum"} <= form.keys():
+        bounds = f"between {form['exclusiveMinimum']:g} and {form['exclusiveMaximum']:g}"
+    else:
+        limits = [f"{words} {form[key]:g}" for key, (_, words) in _BOUNDS.items() if key in form]
+        bounds = " and ".join(limits)
+    kind = "to a whole number " if "integer" in _allowed_types(form) else ""
+    such_as = f", such as {example:g}" if isinstance(example, int | float) else ""
+    return f"Set it {kind}{bounds}{such_as}."
+
+
+# Checking a configuration
+
+
 def validated(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The configuration in plain JSON types, or an error that lists every fault."""
+    """Return the configuration in plain JSON types, or raise an error that lists every fault."""
     from jsonschema import Draft202012Validator
 
     schema = config_schema()
-    plain = _as_meant(config, schema)
-    faults = [
-        fault
-        for error in Draft202012Validator(schema).iter_errors(plain)
-        for fault in _describe(error)
-    ]
+    plain = _coerce(config, schema)
+    errors = Draft202012Validator(schema).iter_errors(plain)
+    faults = [f"  {fault}" for error in errors for fault in _describe_fault(error)]
     if faults:
-        raise FedGCError("The configuration is not valid:\n" + "\n".join(f"  {f}" for f in faults))
+        raise FedGCError("The configuration is not valid:\n" + "\n".join(faults))
     return plain
 
 
-def _as_meant(value: Any, schema: Schema) -> Any:
-    """Undo YAML's guesses: 1e-6 is read as text, 21.03 as a number, and a time as an object."""
-    options = [schema, *schema.get("anyOf", [])]
-    kinds = {kind for option in options for kind in _listed(option.get("type", []))}
+def _coerce(value: Any, schema: Schema) -> Any:
+    """Convert a value to the type that its schema asks for, where YAML has guessed another.
+
+    YAML reads 1e-6 as text, the release 21.03 as a number, and a timestamp as an object. A single
+    value stands for a list of one. What cannot be converted is left for the validator to refuse.
+    """
+    forms = _alternatives(schema)
+    types = _allowed_types(schema)
     if isinstance(value, Mapping):
-        known, other = schema.get("properties", {}), schema.get("additionalProperties") or {}
-        return {str(key): _as_meant(item, known.get(key, other)) for key, item in value.items()}
+        known = schema.get("properties", {})
+        other = schema.get("additionalProperties") or {}
+        return {str(key): _coerce(item, known.get(key, other)) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        items: Schema = next((option["items"] for option in options if "items" in option), {})
-        return [_as_meant(item, items) for item in value]
+        items: Schema = next((form["items"] for form in forms if "items" in form), {})
+        return [_coerce(item, items) for item in value]
     if value is None:
-        return {} if kinds == {"object"} else None
-    if any(value == option.get("const") for option in options):
+        return {} if types == {"object"} else None
+    if any(value == form.get("const") for form in forms):
         return value
-    if kinds - {"null"} == {"array"}:
-        return _as_meant([value], schema)
+    if types - {"null"} == {"array"}:
+        return _coerce([value], schema)
     if isinstance(value, datetime.date):
         return value.isoformat()
     if isinstance(value, bool):
         return value
-    if not kinds & {"number", "integer"}:
-        return str(value) if "string" in kinds else value
+    if not types & {"number", "integer"}:
+        return str(value) if "string" in types else value
     with suppress(ValueError, TypeError):
         number = float(value)
         if not math.isfinite(number):
             return str(value)
-        if "integer" in kinds and number.is_integer():
+        if "integer" in types and number.is_integer():
             return value if isinstance(value, int) else int(number)
         return number
     return value
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-def _describe(error: "ValidationError") -> Iterator[str]:
+def _describe_fault(error: "ValidationError") -> Iterator[str]:
+    """Yield the validator's complaint in words that name the setting and say what to change."""
     place = ".".join(map(str, error.absolute_path))
     schema: Any = error.schema
     if error.validator == "additionalProperties" and isinstance(error.instance, dict):
         known = schema["properties"]
-        for key in (key for key in error.instance if key not in known):
-            path = f"{place}.{key}" if place else key
-            yield f'Unknown key "{path}".{_suggest_key(key, known)}'
+        for key in error.instance:
+            if key not in known:
+                path = f"{place}.{key}" if place else key
+                yield f'Unknown key "{path}".{_suggest_key(key, known)}'
     elif error.validator == "enum":
         choices = [str(choice) for choice in schema["enum"]]
         hint = did_you_mean(str(error.instance), choices)
@@ -271,7 +305,7 @@ def _describe(error: "ValidationError") -> Iterator[str]:
 
 
 def _suggest_key(key: str, known: Mapping[str, Schema]) -> str:
-    """The nearest key here, else one that belongs a level further down, else all of them."""
+    """Suggest the nearest key here or one level further down, or else list the keys here."""
     nested = {
         inner: f"{outer}.{inner}"
         for outer, child in known.items()
@@ -286,13 +320,24 @@ def _suggest_key(key: str, known: Mapping[str, Schema]) -> str:
     )
 
 
-# These are about particular rows, and mean nothing for other files.
-PASSING = ("start", "end", "exclude", "label_files")
+# The settings as the library takes them
+
+# The most series of a process that one fit takes. A wider one is fitted in parts, and screened.
+MOST_SERIES: int = _maximum("edges", "order")
+# The most series in a message. No process that can be read has more, so this only stops a typing
+# error or a damaged message.
+MOST_SENT: int = _maximum("edges", "max_states")
+# The highest false-alarm rate. A model keeps only this top share of its training scores, and more
+# alarms would be of no use.
+HIGHEST_RATE: float = _maximum("diagnose", "false_alarms")
 
 
 @dataclass(frozen=True)
 class ReadingSettings:
-    """None stands for `auto` or for no value."""
+    """The `reading` section, in which None stands for `auto` or for no value.
+
+    workflow/schemas/sections/reading.yaml describes each field.
+    """
 
     sheets: Sequence[str] = default("reading", "sheets")
     decimal_mark: str | None = default("reading", "decimal_mark")
@@ -325,6 +370,66 @@ class ReadingSettings:
     file_prefixes: Sequence[str] = default("reading", "file_prefixes")
 
     def lasting(self) -> dict[str, Any]:
-        """Those that apply to later files too, as a configuration gives them."""
-        given = {k: v for k, v in vars(self).items() if v is not None and k not in PASSING}
+        """Return the settings that apply to new files too, in a configuration's JSON types."""
+        given = {
+            key: value
+            for key, value in vars(self).items()
+            if value is not None and key not in PASSING
+        }
         return dict(json.loads(json.dumps(given)))
+
+
+@dataclass(frozen=True)
+class EdgeSettings:
+    """The `edges` section, which sets the test for links. None stands for `auto`."""
+
+    fdr: float = default("edges", "fdr")
+    max_lag: int | None = default("edges", "max_lag")
+    order: int | Mapping[str, int] | None = default("edges", "order")
+    max_states: int | None = default("edges", "max_states")
+
+    def __post_init__(self) -> None:
+        check_ranges("edges", vars(self))
+
+    def order_of(self, process: str) -> int | None:
+        """Return the number of series that this process is to send, or None to choose it."""
+        return self.order.get(process) if isinstance(self.order, Mapping) else self.order
+
+    def check_names(self, processes: Collection[str]) -> None:
+        """Raise an error if `order` names a process that is not among these."""
+        if not isinstance(self.order, Mapping):
+            return
+        for name in self.order:
+            if name not in processes:
+                hint = did_you_mean(str(name), processes)
+                raise FedGCError(f'The edges order names "{name}", which is no process.{hint}')
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiagnoseSettings:
+    """How new data is checked against a model.
+
+    Attributes
+    ----------
+    false_alarms : float
+        The share of normal samples that may alarm.
+    accept : sequence of (start, end)
+        Periods of the new data to take as normal.
+    reading : mapping
+        The reading settings in which the new files differ from the training files.
+    """
+
+    false_alarms: float = default("diagnose", "false_alarms")
+    accept: Sequence[Sequence[str | int]] = default("diagnose", "accept")
+    reading: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_ranges("diagnose", vars(self))
+
+    @classmethod
+    def of_section(cls, section: Mapping[str, Any], **reading: Any) -> Self:
+        """Take the `diagnose` section of a configuration, or a command's options of like names."""
+        own = {key: section[key] for key in ("false_alarms", "accept") if key in section}
+        overrides = {key: section.get(key) for key in ("start", "end")} | reading
+        given = {key: value for key, value in overrides.items() if value is not None}
+        return cls(**own, reading=given)

@@ -1,11 +1,13 @@
 import dataclasses
 
+import numpy as np
 import pytest
 import yaml
 
 from fedgc.core.messages import FedGCError
 from fedgc.federated.identify import IdentificationSettings
 from fedgc.pipeline.datasets import resolve, slugs
+from fedgc.settings import DiagnoseSettings, EdgeSettings, check_ranges
 
 PLANT = {"files": ["a.csv"], "processes": {"a": ["a*"], "b": ["b*"]}}
 
@@ -94,3 +96,33 @@ def test_the_librarys_defaults_are_the_schemas():
     schema = resolve({"run": []}).settings["identification"]
     library = dataclasses.asdict(IdentificationSettings())
     assert library == {key: None if value == "auto" else value for key, value in schema.items()}
+
+
+@pytest.mark.parametrize(
+    ("section", "values", "message"),
+    [
+        ("edges", {"fdr": 1}, "fdr is 1. Set it between 0 and 1, such as 0.05."),
+        ("edges", {"fdr": None}, "fdr is None."),
+        ("edges", {"fdr": float("nan")}, "fdr is nan."),
+        ("edges", {"max_lag": 501}, "max_lag is 501. Set it to a whole number from 1 to 500."),
+        ("edges", {"max_lag": 2.5}, "max_lag is 2.5."),
+        ("edges", {"max_lag": {"a": 2}}, "max_lag is {'a': 2}."),
+        ("edges", {"max_states": "8"}, "'8'. Set it to a whole number from 1 to 10000."),
+        ("edges", {"order": {"a": 2, "b": 65}}, "order is 65. Set it to a whole number from 1 to"),
+        ("diagnose", {"false_alarms": 0}, "is 0. Set it above 0 and at most 0.2, such as 0.005."),
+        ("privacy", {"clip": float("inf")}, "clip is inf. Set it above 0, such as 3."),
+    ],
+)
+def test_a_value_from_python_is_held_to_the_schemas_range(section, values, message):
+    with pytest.raises(FedGCError) as caught:
+        check_ranges(section, values)
+    assert message in str(caught.value)
+
+
+def test_the_dataclasses_take_numpy_numbers_tuples_and_none_and_check_their_ranges():
+    EdgeSettings(fdr=np.float32(0.1), max_lag=np.int64(500), order={"a": np.int8(1), "b": None})
+    DiagnoseSettings(false_alarms=0.2, accept=((1, 5),))
+    with pytest.raises(FedGCError, match="order is 0"):
+        EdgeSettings(order=0)
+    with pytest.raises(FedGCError, match="false_alarms is 5"):
+        DiagnoseSettings(false_alarms=5)

@@ -13,6 +13,7 @@ properties:
       sends states), and up to 3,072 in means of rows. The lags that matter are chosen from the data.
     anyOf:
       - const: auto
+      # The lagged products grow with it. Longer delays are for downsampled data.
       - {type: integer, minimum: 1, maximum: 500}
     default: auto
   order:
