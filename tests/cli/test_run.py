@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from fedgc.cli.main import main
-from fedgc.pipeline.logs import summary
+from fedgc.pipeline.logs import summarise_run
 from support.exports import plant_lines, plant_values, write_lines
 from support.shared_data import ROOT
 from support.workflow import snakemake
@@ -68,11 +68,43 @@ def test_a_failure_shows_its_cause_cure_and_log(folder):
     assert "Error in rule" in (folder / shown.split()[-1]).read_text()
 
 
+def test_a_run_with_nothing_to_do_says_so_and_repeats_its_warnings(folder):
+    run()
+    status, shown = run()
+    assert status == 0
+    assert "Nothing to be done" in shown
+    assert shown.count("Warning: plant: boiler_flow (-7999)") == 1
+
+
+def test_a_failure_stops_no_other_job_and_is_told_only_by_the_summary(folder):
+    broken = CONFIG.replace("plant", "broken").replace("turbine_*", "turbine_sped")
+    (folder / "my.yaml").write_text(CONFIG + broken.removeprefix("datasets:\n"))
+    first = "results/broken/data_card.json"
+    status, shown = python(
+        AS_A_COMMAND, "run", first, CARD, "--configfile", "my.yaml", "-c1", "--prioritize", first
+    )
+    assert status == 1
+    assert (folder / CARD).exists()
+    assert shown.count("Error") == 1
+    assert "Exiting" not in shown
+    assert "Exception" not in shown
+
+
+def test_an_error_outside_the_jobs_is_shown(folder):
+    (folder / "a.csv").unlink()
+    status, shown = run()
+    assert status == 1
+    assert 'no file matches "a.csv"' in shown
+    assert "MissingInputException" in shown
+    assert "Building DAG" not in shown
+
+
 @pytest.mark.parametrize(
     ("flag", "expected"),
     [
         ("-n", "rule normalise_record"),
         ("--verbose", "rule normalise_record"),
+        ("--no-hooks", "rule normalise_record"),
         ("--unlock", "Unlock"),
     ],
 )
@@ -130,7 +162,7 @@ def test_the_summary_lists_firm_links_and_events_and_stays_short(folder):
     header = ["start", "end", "root", "grade", "runner_up", "sensors", "path"]
     write_lines(results / "events.csv", [header, *[[5, 9, "p\x1b3", "firm", "", "", ""]] * 70])
     tables = ["results/plant/edges.csv", "results/plant/events.csv"]
-    lines = list(summary([SimpleNamespace(input=[], output=tables, log=[])]))
+    lines = list(summarise_run([SimpleNamespace(input=[], output=tables, log=[])]))
     assert len(lines) < 30
     assert lines[2] == "  p60 -> =1: strength 60.0%"
     assert "  and 50 more, in results/plant/edges.csv" in lines
@@ -147,7 +179,7 @@ def test_the_summary_names_no_folder_that_only_fed_another(folder):
         SimpleNamespace(input=[], output=fed, log=[]),
         SimpleNamespace(input=fed[:1], output=asked, log=[]),
     ]
-    assert list(summary(jobs)) == ["", "Folder: results/plant"]
+    assert list(summarise_run(jobs)) == ["", "Folder: results/plant"]
 
 
 def test_the_commands_need_neither_unix_modules_nor_a_unicode_console(folder):
@@ -155,11 +187,11 @@ def test_the_commands_need_neither_unix_modules_nor_a_unicode_console(folder):
     code = """
 sys.modules.update(dict.fromkeys(["resource", "fcntl", "pwd", "grp", "termios"]))
 import fedgc
-from fedgc.cli.main import COMMANDS, main
+from fedgc.cli.main import COMMANDS, load_command, main
 for name in fedgc.__all__:
     getattr(fedgc, name)
 for name in COMMANDS:
-    __import__(f"fedgc.cli.{name}")
+    load_command(name)
 assert main(["init", "a.csv"]) == 0
 for name in ("boiler", "turbine"):
     assert main(["site", name, "a.csv", "--configfile", "plant.yaml"]) == 0

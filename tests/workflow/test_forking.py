@@ -16,8 +16,8 @@ from fedgc.settings import PACKAGE
 LAUNCHER = str(PACKAGE / "pipeline/launch.py")
 OWNER = f"""
 import os, sys
-from fedgc.pipeline.forking import parent
-parent.start({LAUNCHER!r})
+from fedgc.pipeline import fork_server
+fork_server.start({LAUNCHER!r})
 print(os.environ[{ADDRESS_VARIABLE!r}], flush=True)
 sys.stdin.read()
 """
@@ -28,7 +28,7 @@ def run(job):
     job.output("file").touch()
     print(os.getpid(), os.environ["WORD"], flush=True)
     time.sleep(job.settings["seconds"])
-sys.modules["fedgc.pipeline.stages.probe"] = types.SimpleNamespace(run=run)
+sys.modules["fedgc.pipeline.steps_probe"] = types.SimpleNamespace(run=run)
 """
 
 
@@ -59,7 +59,7 @@ def owner(tmp_path, monkeypatch):
         yield process
 
 
-def launch(seconds=0, stage="probe", **env):
+def launch(seconds=0, stage="probe.run", **env):
     described = {"stage": stage, "wildcards": {}, "settings": {"seconds": seconds}}
     Path("job").write_text(json.dumps(described))
     Path("files").write_text(json.dumps({"inputs": {}, "outputs": {"file": ["output"]}}))
@@ -92,7 +92,7 @@ def test_a_job_is_forked_unless_its_libraries_would_load_otherwise(owner, env, i
 
 
 def test_a_stage_that_cannot_be_imported_says_so_and_the_parent_goes_on(owner):
-    with launch(stage="absent") as job:
+    with launch(stage="absent.run") as job:
         assert job.wait() == 1
     assert "No module named" in Path("log").read_text()
     with launch() as job:

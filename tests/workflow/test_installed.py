@@ -96,6 +96,10 @@ def rerun(demo, **options):
     return set(snakemake(demo, "--dry-run", **options).rules) - {"all"}
 
 
+def every_rule(demo):
+    return set(snakemake(demo, "--dry-run", "--forceall").rules) - {"all"}
+
+
 def test_a_second_run_does_nothing_and_repeats_the_answer(demo):
     answer = (demo.parent / "terminal.txt").read_text().rpartition("\n\n")[2]
     output = snakemake(demo).output
@@ -115,13 +119,23 @@ def test_a_learning_rate_skips_identification(demo):
     assert not rules & {"normalise_record", "identify_model", "plot_identification"}
 
 
-def test_editing_a_module_reruns_the_rules_that_import_it(demo, project, tmp_path):
+def test_editing_a_module_reruns_every_job(demo, project, tmp_path):
     edited = shutil.copytree(project, tmp_path / "edited")
-    with (edited / "scripts/fedgc/study/uncertainty/propagation.py").open("a") as module:
+    assert not rerun(demo, project=edited)
+    with (edited / "scripts/fedgc/federated/covariance.py").open("a") as module:
         module.write("# edited\n")
-    rules = rerun(demo, project=edited)
-    assert "train_process" in rules
-    assert not rules & {"normalise_record", "identify_model", "plot_identification"}
+    assert rerun(demo, project=edited) == every_rule(demo)
+
+
+def test_another_version_of_a_library_reruns_every_job(demo, tmp_path):
+    (tmp_path / "scipy-99.dist-info").mkdir()
+    (tmp_path / "scipy-99.dist-info/METADATA").write_text("Name: scipy\nVersion: 99\n")
+    assert rerun(demo, env={"PYTHONPATH": str(tmp_path)}) == every_rule(demo)
+
+
+def test_the_wheel_brings_the_default_profile(demo):
+    shown = (demo.parent / "terminal.txt").read_text()
+    assert str(demo.parent / "site/fedgc/_project/profiles/default") in shown
 
 
 def test_a_mistyped_key_stops_the_run_with_a_suggestion(tmp_path):

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from snakemake.exceptions import WorkflowError
 from snakemake.logging import logger
-from snakemake.settings.types import DeploymentMethod
 
 # Searching the imported objects again and again is a fifth of Snakemake's own time in a short run.
 gc.freeze()
@@ -22,23 +21,22 @@ LIBRARY = Path(str(workflow.current_basedir)).resolve().parents[1] / "scripts"
 if (LIBRARY / "fedgc").is_dir():
     sys.path.insert(0, str(LIBRARY))
 
-from fedgc.settings import check_yaml
 from fedgc.core.messages import FedGCError
-from fedgc.settings import OVERWRITTEN, PACKAGE, PROJECT, WORKFLOW
-from fedgc.pipeline.caching import content_digest
-from fedgc.pipeline.caching import describe_job, files_by_role
-from fedgc.pipeline.datasets import expanded, no_later_rows, sources_of
-from fedgc.pipeline.datasets import resolve
-from fedgc.pipeline.datasets import hide_logins
-from fedgc.settings import SWEEPS
+from fedgc.pipeline.caching import content_digest, describe_job, files_by_role
+from fedgc.pipeline.datasets import expanded, hide_logins, no_later_rows
+from fedgc.pipeline.datasets import resolve, sources_of
+from fedgc.pipeline.snakemake_adapter import SnakemakeRun
+from fedgc.settings import OVERWRITTEN, PACKAGE, PROJECT, SWEEPS, WORKFLOW, check_yaml
 
 
 configfile: str(PROJECT / "config" / "config.yaml")
 
 
+RUN = SnakemakeRun(workflow)
+
 hide_logins(config)
 try:
-    check_yaml(map(Path, workflow.overwrite_configfiles))
+    check_yaml(RUN.config_files)
     CONFIGURATION = resolve(config)
     DATASETS = CONFIGURATION.datasets
     SOURCES = {name: sources_of(dataset) for name, dataset in DATASETS.items()}
@@ -55,9 +53,8 @@ DOWNLOADS = {
 LAUNCHER = str(PACKAGE / "pipeline" / "launch.py")
 
 # The command is part of every cache key, so the paths of this install stay out of it.
-USES_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
 os.environ.update(
-    FEDGC_PYTHON="python" if USES_CONDA else sys.executable,
+    FEDGC_PYTHON="python" if RUN.uses_conda else sys.executable,
     FEDGC_LAUNCHER=LAUNCHER,
 )
 LAUNCH = '"$FEDGC_PYTHON" -P "$FEDGC_LAUNCHER"'

@@ -45,7 +45,7 @@ ruleorder: simulate_synthetic > normalise_record
 ruleorder: simulate_synthetic > identify_model
 
 
-if CACHING or workflow.remote_exec:
+if RUN.uses_cache or RUN.is_cluster_job:
 
     ruleorder: simulate_synthetic > normalise_record_cached
     ruleorder: simulate_synthetic > identify_model_cached

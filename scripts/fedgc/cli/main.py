@@ -1,22 +1,24 @@
-"""The fedgc command: picks a subcommand, and reports mendable errors without a traceback.
+"""The ``fedgc`` command, and its subcommand ``fedgc run``.
 
-``fedgc run``: Snakemake on the workflow that ships with the package.
+`main` picks a subcommand and imports only that one's module, since most of them load the numerical
+libraries. It reports the errors that a user can mend without a traceback. ``fedgc run`` hands its
+arguments to Snakemake, with the workflow that ships in the package.
 """
 
 import argparse
-import importlib
 import io
 import logging
 import os
 import sys
+from collections.abc import Callable
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import NoReturn
 
 from fedgc import __version__
-from fedgc.core.messages import BRIEF_VARIABLE, FedGCError
+from fedgc.core.messages import FedGCError
 from fedgc.settings import PROJECT, check_yaml
 
-# Each is a module of this package with add_arguments(parser) and main(options) -> exit status.
 COMMANDS = {
     "run": "run the workflow in this folder, and show its answer",
     "init": "look at plant files and write a commented configuration",
@@ -27,48 +29,17 @@ COMMANDS = {
     "diagnose": "check new files against a saved model, and say where trouble began",
     "accept": "take an event or a period of a history as normal",
 }
-_MODULE_OF = {"run": "main", "plan": "combine", "accept": "diagnose"}
 
+# A command is two functions. One adds its arguments, and one runs it and returns the exit status.
+Command = tuple[Callable[[argparse.ArgumentParser], None], Callable[[argparse.Namespace], int]]
 
-def main(arguments: list[str] | None = None) -> int:
-    # A console that lacks a character, as Windows' may, shows its code instead of failing.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    logging.basicConfig(format="%(message)s")
-    parser = argparse.ArgumentParser("fedgc", description="Which process of a plant drives which.")
-    parser.add_argument("--version", action="version", version=f"fedgc {__version__}")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
-        description = f"{summary[0].upper()}{summary[1:]}."
-        commands.add_parser(name, help=summary, description=description)
-    first, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    # Only the chosen command is imported, since most of them load the numerical libraries.
-    name = parser.parse_args([first]).command
-    module = importlib.import_module(f"fedgc.cli.{_MODULE_OF.get(name, name)}")
-    own = commands.choices[name]
-    getattr(module, f"add_{name}_arguments")(own)
-    options, unknown = own.parse_known_intermixed_args(rest)
-    if "passed_on" in options:
-        options.passed_on = unknown
-    elif unknown:
-        own.error(f"unrecognized arguments: {' '.join(unknown)}")
-    try:
-        return getattr(module, f"{name}_command")(options)
-    except (FedGCError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 130
-
-
+# With any of these flags, the user or a profile decides how many cores a run takes.
 _FLAGS_THAT_SIZE_A_RUN = (
     *("-c", "--cores", "-j", "--jobs"),
     *("-e", "--executor", "--profile", "--workflow-profile"),
 )
 
-
-_HELP = """\
+_RUN_HELP = """\
 arguments, all of which go to Snakemake; the usual ones are:
   TARGET              a data set's name or a file (default: the data sets under `run`)
   --configfile FILE   your configuration, as fedgc init writes it
@@ -82,43 +53,133 @@ arguments, all of which go to Snakemake; the usual ones are:
 Name targets before --configfile. For every other flag, see: snakemake --help"""
 
 
+def main(arguments: list[str] | None = None) -> int:
+    """Run the subcommand that the arguments name, and return its exit status."""
+    # A console that lacks a character, as Windows' may, shows its code instead of failing.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    logging.basicConfig(format="%(message)s")
+    if arguments is None:
+        arguments = sys.argv[1:]
+    name, parser = _choose_command(arguments[0] if arguments else "--help")
+    add_arguments, run = load_command(name)
+    add_arguments(parser)
+    options, unknown = parser.parse_known_intermixed_args(arguments[1:])
+    if name == "run":
+        options.snakemake_arguments = unknown
+    elif unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    try:
+        return run(options)
+    except (FedGCError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+
+
+def load_command(name: str) -> Command:
+    """Import the module of one of `COMMANDS`, and return the command's two functions."""
+    match name:
+        case "run":
+            return add_run_arguments, run_command
+        case "init":
+            from fedgc.cli.init import add_init_arguments, init_command
+
+            return add_init_arguments, init_command
+        case "site":
+            from fedgc.cli.site import add_site_arguments, site_command
+
+            return add_site_arguments, site_command
+        case "plan":
+            from fedgc.cli.combine import add_plan_arguments, plan_command
+
+            return add_plan_arguments, plan_command
+        case "show":
+            from fedgc.cli.show import add_show_arguments, show_command
+
+            return add_show_arguments, show_command
+        case "combine":
+            from fedgc.cli.combine import add_combine_arguments, combine_command
+
+            return add_combine_arguments, combine_command
+        case "diagnose":
+            from fedgc.cli.diagnose import add_diagnose_arguments, diagnose_command
+
+            return add_diagnose_arguments, diagnose_command
+        case "accept":
+            from fedgc.cli.diagnose import accept_command, add_accept_arguments
+
+            return add_accept_arguments, accept_command
+    raise KeyError(name)
+
+
+def _choose_command(word: str) -> tuple[str, argparse.ArgumentParser]:
+    """Return the command that the first argument names, and its parser, which is still empty.
+
+    For ``--help``, ``--version`` or an unknown word, argparse prints its answer and exits.
+    """
+    parser = argparse.ArgumentParser("fedgc", description="Which process of a plant drives which.")
+    parser.add_argument("--version", action="version", version=f"fedgc {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+    name = parser.parse_args([word]).command
+    return name, commands.choices[name]
+
+
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add only the help text, since every argument of ``fedgc run`` goes to Snakemake."""
     parser.usage = "fedgc run [TARGET ...] [--configfile FILE] [SNAKEMAKE'S FLAGS]"
-    parser.epilog, parser.formatter_class = _HELP, argparse.RawDescriptionHelpFormatter
+    parser.epilog = _RUN_HELP
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.allow_abbrev = False
-    parser.set_defaults(passed_on=[])
 
 
 def run_command(options: argparse.Namespace) -> NoReturn:
+    """Replace this process by Snakemake, so that signals and the exit status pass unchanged."""
     if sys.platform == "win32":
         raise FedGCError(
             "The workflow needs Linux or macOS: run it in WSL (wsl --install). "
             "fedgc's other commands and its Python interface need no WSL."
         )
-    arguments = options.passed_on
-    # Snakemake would refuse a broken file without saying where it is broken.
-    finder = argparse.ArgumentParser("fedgc run", add_help=False, allow_abbrev=False)
-    finder.add_argument("--configfile", "--configfiles", nargs="+", type=Path, default=[])
-    configurations = finder.parse_known_args(arguments)[0].configfile
-    for path in configurations:
-        if not path.exists():
-            raise FedGCError(
-                f"There is no configuration file {path}. Check the spelling; "
-                "if it is a target, name it before --configfile."
-            )
-    check_yaml(configurations)
-    os.environ[BRIEF_VARIABLE] = "1"
-    command = [sys.executable, "-P", "-m", "snakemake", "--snakefile", str(PROJECT / "Snakefile")]
+    arguments = options.snakemake_arguments
+    _check_config_files(arguments)
+    command = [sys.executable, "-P", "-m", "snakemake"]
+    # The progress bar leaves failures to the closing summary, which a run without hooks lacks.
+    if "--no-hooks" not in arguments and _has_logger_plugin():
+        command += ["--logger", "fedgc"]
+    command += ["--snakefile", str(PROJECT / "Snakefile")]
     # What an interrupted job left is never of use, so there is nothing to ask the user.
     command.append("--rerun-incomplete")
     is_sized = any(argument.startswith(_FLAGS_THAT_SIZE_A_RUN) for argument in arguments)
     if not is_sized and "SNAKEMAKE_PROFILE" not in os.environ:
         command += ["--cores", "all"]
-    # Replacing this process lets signals and the exit status pass unchanged.
-    os.execv(sys.executable, [*command, *map(_with_shipped_profile, arguments)])
+    os.execv(sys.executable, [*command, *map(_resolve_shipped_profile, arguments)])
 
 
-def _with_shipped_profile(argument: str) -> str:
+def _check_config_files(arguments: list[str]) -> None:
+    """Refuse a missing or broken configuration file. Snakemake would not say where it is broken."""
+    parser = argparse.ArgumentParser("fedgc run", add_help=False, allow_abbrev=False)
+    parser.add_argument("--configfile", "--configfiles", nargs="+", type=Path, default=[])
+    paths = parser.parse_known_args(arguments)[0].configfile
+    for path in paths:
+        if not path.exists():
+            raise FedGCError(
+                f"There is no configuration file {path}. Check the spelling; "
+                "if it is a target, name it before --configfile."
+            )
+    check_yaml(paths)
+
+
+def _has_logger_plugin() -> bool:
+    """Return whether Snakemake will find the plugin. It does not search the script's own folder."""
+    folders = sys.path if sys.flags.safe_path else sys.path[1:]
+    return PathFinder.find_spec("snakemake_logger_plugin_fedgc", folders) is not None
+
+
+def _resolve_shipped_profile(argument: str) -> str:
     """Let workflow/profiles/NAME mean the package's own, unless the working folder has one."""
     flag, equals, value = argument.rpartition("=")
     if value.startswith("workflow/profiles/") and not Path(value).exists():

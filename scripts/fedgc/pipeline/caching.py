@@ -1,14 +1,19 @@
-"""Digests of what Snakemake does not watch: imported code, library versions and file contents.
+"""The parameters that tell a job what to do, and tell Snakemake when to do it again.
 
-The parameter that tells a job what to do, and tells Snakemake when to do it again.
+Snakemake's reruns and its cache watch a rule's inputs, params and command. They do not see imported
+code, library versions, wildcards, or which input plays which role. Each rule therefore has two
+params that hold all of these: `describe_job` makes one, and `files_by_role` is the other.
+
+Each param is the path of a JSON file that is named by the SHA-256 of its content. The path changes
+whenever the content does, and it stays short, whereas Linux caps a command's argument at 128 KiB.
 """
 
-import ast
 import hashlib
 import json
 import os
-import sys
-from collections.abc import Callable, Iterator, Mapping
+import re
+import tomllib
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -17,113 +22,23 @@ from typing import Any
 
 from fedgc.core.storage import write_text
 from fedgc.pipeline.datasets import Configuration
-from fedgc.settings import PACKAGE, config_schema, defaults
+from fedgc.settings import PACKAGE, PROJECT, config_schema, defaults
 
-_DISTRIBUTIONS = {"sklearn": "scikit-learn", "yaml": "PyYAML"}
-_DIGEST_MEMO = Path(".snakemake", "fedgc", "digests")
-
-
-@cache
-def code_fingerprint(*modules: str) -> dict[str, str]:
-    """A digest of these modules and all that they import, and the versions of the libraries."""
-    found: set[str] = set()
-    pending = list(modules)
-    while pending:
-        if (name := pending.pop()) not in found:
-            found.add(name)
-            pending.extend(_imports(name))
-    sources = {path for name in found if (path := _source(name))}
-    # Templates and other files beside a module are part of what it does.
-    sources |= {
-        path
-        for folder in {source.parent for source in sources}
-        for path in folder.iterdir()
-        if path.suffix in {".html", ".css", ".j2", ".mplstyle"}
-    }
-    digest = hashlib.sha256()
-    for path in sorted(sources):
-        digest.update(path.relative_to(PACKAGE).as_posix().encode() + b"\0" + path.read_bytes())
-    # A job may use a default of a section that it was not given.
-    if "fedgc.settings" in found:
-        digest.update(json.dumps(defaults(config_schema())).encode())
-    libraries = {name.partition(".")[0] for name in found} - {"fedgc", *sys.stdlib_module_names}
-    return {
-        "fedgc": digest.hexdigest()[:20],
-        **{name: _version(name) for name in sorted(libraries)},
-    }
-
-
-def content_digest(path: Path) -> str | None:
-    """The file's SHA-256, or None if it is missing. It is read again only after a change.
-
-    Snakemake goes by modification times, so it misses a file that is replaced by an older one.
-    """
-    if not path.is_file():
-        return None
-    status = path.stat()
-    stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
-    memo = _DIGEST_MEMO / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
-    with suppress(OSError, ValueError):
-        known_stamp, digest = json.loads(memo.read_text())
-        if known_stamp == stamp:
-            return str(digest)
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    with suppress(OSError):
-        memo.parent.mkdir(parents=True, exist_ok=True)
-        memo.write_text(json.dumps([stamp, digest]))
-    return digest
-
-
-@cache
-def _source(module: str) -> Path | None:
-    top, *parts = module.split(".")
-    base = PACKAGE.joinpath(*parts)
-    candidates = (base / "__init__.py", base.with_suffix(".py")) if top == "fedgc" else ()
-    return next((path for path in candidates if path.is_file()), None)
-
-
-@cache
-def _imports(module: str) -> list[str]:
-    """The module's package, and every name that it imports, inside functions too."""
-    if not (path := _source(module)):
-        return []
-    package = module.rpartition(".")[0]
-    return [package or module, *_imported_names(ast.parse(path.read_bytes()))]
-
-
-def _imported_names(node: ast.AST) -> Iterator[str]:
-    if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    elif isinstance(node, ast.ImportFrom):
-        assert node.module is not None and node.level == 0, "imports must be absolute"  # noqa: PT018
-        yield node.module
-        yield from (f"{node.module}.{alias.name}" for alias in node.names)
-    elif not (isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            if not isinstance(child, ast.expr):
-                yield from _imported_names(child)
-
-
-@cache
-def _version(library: str) -> str:
-    try:
-        return metadata.version(_DISTRIBUTIONS.get(library, library))
-    except metadata.PackageNotFoundError:
-        return "absent"
-
+# The package's files that can change a result: its code and its templates.
+SOURCE_SUFFIXES = {".py", ".html", ".css", ".js", ".j2", ".mplstyle"}
 
 _DESCRIPTIONS = Path(".snakemake", "fedgc", "jobs")
+_KNOWN_DIGESTS = Path(".snakemake", "fedgc", "digests")
 
 
 def describe_job(
-    configuration: Configuration, stage: str, *sections: str, **extras: Any
+    configuration: Configuration, step: str, /, *sections: str, **extras: Any
 ) -> Callable[[Any], str]:
-    """A params function for a rule that runs ``fedgc.pipeline.stages.<stage>``.
+    """Return the params function of a rule that runs a step, such as ``data.normalise_record``.
 
-    The job gets only the named `sections` of its data set's settings, so that other settings do
-    not rerun it. Each of `extras` is a value, or a function of the wildcards. It all goes into
-    one file, because Snakemake compares separate params as an unordered set.
+    The job gets only the named `sections` of its data set's settings, so that a change of other
+    settings does not rerun it. Each of `extras` is a value, or a function of the wildcards. All of
+    this goes into one file, because Snakemake compares separate params as an unordered set.
     """
 
     def describe(wildcards: Any) -> str:
@@ -135,24 +50,28 @@ def describe_job(
             settings["process"] = dataset.slugs[names["process"]]
         for key, extra in extras.items():
             settings[key] = extra(wildcards) if callable(extra) else extra
-        code = code_fingerprint(
-            "fedgc.pipeline.runner", f"fedgc.pipeline.steps_{stage.partition('.')[0]}"
+        return store_description(
+            {"stage": step, "wildcards": names, "settings": settings, "code": code_fingerprint()}
         )
-        return in_a_file({"stage": stage, "wildcards": names, "settings": settings, "code": code})
 
     return describe
 
 
 def files_by_role(wildcards: Any, input: Mapping[str, Any], output: Mapping[str, Any]) -> str:
-    """A params function that hands a job its files by name, and puts the roles in the cache key."""
-    return in_a_file({"inputs": paths_by_role(input), "outputs": paths_by_role(output)})
+    """Hand a job its files by name. As a params function, this puts the roles in the cache key."""
+    return store_description({"inputs": paths_by_role(input), "outputs": paths_by_role(output)})
 
 
-def in_a_file(description: Mapping[str, Any]) -> str:
-    """The path of a file that holds the description, since a command's argument is capped.
+def paths_by_role(files: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Return a rule's named inputs or outputs, each as a list of paths."""
+    return {
+        role: [str(path) for path in ([paths] if isinstance(paths, str) else paths)]
+        for role, paths in files.items()
+    }
 
-    The file is named by its digest, so Snakemake's reruns and cache keys follow its content.
-    """
+
+def store_description(description: Mapping[str, Any]) -> str:
+    """Write a description to a JSON file that is named by its digest, and return the path."""
     text = json.dumps(description)
     path = _DESCRIPTIONS / f"{hashlib.sha256(text.encode()).hexdigest()}.json"
     if not path.exists():
@@ -160,8 +79,57 @@ def in_a_file(description: Mapping[str, Any]) -> str:
     return path.as_posix()
 
 
-def paths_by_role(files: Mapping[str, Any]) -> dict[str, list[str]]:
-    return {
-        role: [str(path) for path in ([paths] if isinstance(paths, str) else paths)]
-        for role, paths in files.items()
-    }
+@cache
+def code_fingerprint() -> dict[str, str]:
+    """Return one digest of the package, and the installed version of each of its dependencies.
+
+    The digest is the same for a checkout and for a wheel that was built from it.
+    """
+    digest = hashlib.sha256()
+    for path in sorted(PACKAGE.rglob("*")):
+        name = path.relative_to(PACKAGE)
+        if path.suffix in SOURCE_SUFFIXES and name.parts[0] != "_project" and path.is_file():
+            digest.update(name.as_posix().encode() + b"\0" + path.read_bytes())
+    # A job may use a default of a section that it was not given.
+    digest.update(json.dumps(defaults(config_schema())).encode())
+    versions = {name: _installed_version(name) for name in _dependency_names()}
+    return {"fedgc": digest.hexdigest()[:20], **versions}
+
+
+def content_digest(path: Path) -> str | None:
+    """Return a file's SHA-256, or None if it is missing. It is read again only after a change.
+
+    Snakemake goes by modification times, so it misses a file that is replaced by an older one.
+    """
+    if not path.is_file():
+        return None
+    status = path.stat()
+    signature = [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+    memo = _KNOWN_DIGESTS / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
+    with suppress(OSError, ValueError):
+        known_signature, digest = json.loads(memo.read_text())
+        if known_signature == signature:
+            return str(digest)
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    with suppress(OSError):
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        memo.write_text(json.dumps([signature, digest]))
+    return digest
+
+
+def _dependency_names() -> list[str]:
+    """Return the required libraries, and the optional peers that the calibration compares with.
+
+    They are read from pyproject.toml, because a checkout may have no installed metadata, or stale.
+    """
+    project = tomllib.loads((PROJECT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    requirements = project["dependencies"] + project["optional-dependencies"]["peers"]
+    return sorted(re.split(r"[^\w.-]", requirement)[0] for requirement in requirements)
+
+
+def _installed_version(library: str) -> str:
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:
+        return "absent"

@@ -1,6 +1,8 @@
-"""Finding in the jobs' logs what they warned of, and what stopped them.
+"""The lines that end a run, gathered from the jobs' logs and from the result tables.
 
-The lines that end a run: for each data set its warnings, its answer and where the rest is.
+A job marks its errors, warnings and notes in its log by a prefix. `summarise_run` gives each data
+set's warnings, firm links and events, and says where the rest is. `describe_failures` gives each
+distinct cause of a failed run.
 """
 
 from collections import defaultdict
@@ -8,13 +10,20 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from fedgc.core.messages import percent
 from fedgc.core.storage import read_table
 
-ERROR_MARK, WARNING_MARK, NOTE_MARK = "Error: ", "Warning: ", "Note: "
+ERROR_MARK = "Error: "
+WARNING_MARK = "Warning: "
+NOTE_MARK = "Note: "
+# The log of a job that was stopped by a signal ends with these words.
 CANCELLED = ": cancelled."
-# More would scroll the first cause off the screen.
-_MOST_FAILURES = 3
-_NO_MESSAGE = (
+
+# Warnings, links and events get this many lines each, shared among the data sets.
+_LINES_PER_LIST = 10
+# More failures than this would scroll the first cause off the screen.
+_MAX_FAILURES = 3
+_NO_CAUSE = (
     "A job stopped without naming a cause. If it ran out of memory or time, run again with fewer "
     "--cores or more resources."
 )
@@ -23,109 +32,132 @@ _INTERRUPTED = (
 )
 
 
-def failures(logs: Iterable[Path], since: float, has_failed: bool) -> Iterator[str]:
-    """Each distinct cause with its log, from the logs of the jobs that did not finish.
+def summarise_run(jobs: Collection[Any]) -> Iterator[str]:
+    """Yield a few lines for each results folder that these finished jobs wrote to.
 
-    Unless a job `has_failed`, the signal reached only Snakemake, and no log tells of it.
+    Each job has the paths `input`, `output` and `log`. Only those files are read, so that a file
+    from another run is never taken for one of this run.
     """
-    causes: dict[str, Path] = {}
-    for log in sorted(log for log in logs if log.is_file() and log.stat().st_mtime >= since):
-        is_cancelled = not has_failed or _text(log).rstrip().endswith(CANCELLED)
-        otherwise = _INTERRUPTED if is_cancelled else _NO_MESSAGE
-        causes.setdefault(next(iter(errors_in([log], since)), otherwise), log)
-    for cause, log in list(causes.items())[:_MOST_FAILURES]:
-        yield f"\n{ERROR_MARK}{cause}\nLog: {log}"
-    if len(causes) > _MOST_FAILURES:
-        yield f"\n{len(causes) - _MOST_FAILURES} more jobs failed."
-
-
-def errors_in(logs: Iterable[Path], since: float) -> list[str]:
-    messages = []
-    for log in sorted(log for log in logs if log.stat().st_mtime >= since):
-        _, found, message = f"\n{_text(log)}".partition(f"\n{ERROR_MARK}")
-        if found:
-            messages.append(message.strip())
-    return list(dict.fromkeys(messages))
-
-
-def warnings_in(logs: Iterable[Path], mark: str = WARNING_MARK) -> list[str]:
-    """In the order of the work, so that those on the data come first."""
-    texts = map(_text, sorted(logs, key=lambda log: log.stat().st_mtime))
-    lines = (line for text in texts for line in text.splitlines())
-    return list(dict.fromkeys(line for line in lines if line.startswith(mark)))
-
-
-def _text(log: Path) -> str:
-    return log.read_text(encoding="utf-8", errors="replace")
-
-
-# Warnings, links and events get this many lines each, shared among the data sets.
-_LINES_A_LIST = 10
-
-
-def summary(jobs: Collection[Any]) -> Iterator[str]:
-    """Of Snakemake's finished jobs, so that no file from another run is taken for this one's."""
     folders: dict[Path, set[Path]] = defaultdict(set)
-    for path in (Path(path) for job in jobs for path in (*job.output, *job.log)):
-        if path.parts[0] == "results" and path.is_file():
-            folders[Path(*path.parts[:2])].add(path)
-    most = max(1, _LINES_A_LIST // max(1, len(folders)))
+    for job in jobs:
+        for path in map(Path, (*job.output, *job.log)):
+            if path.parts[0] == "results" and path.is_file():
+                folders[Path(*path.parts[:2])].add(path)
+    limit = max(1, _LINES_PER_LIST // max(1, len(folders)))
+    # A folder that only fed the jobs of another folder was not asked for.
     used = {path for job in jobs if job.output for path in job.input}
-    # A folder that only fed another one's jobs was not asked for.
-    asked = {Path(path) for job in jobs if used.isdisjoint(job.output) for path in job.output}
+    requested = {Path(path) for job in jobs if used.isdisjoint(job.output) for path in job.output}
     for folder, files in sorted(folders.items()):
-        lines = list(_of_folder(folder, files, most))
-        if (report := folder / "report.html") in files:
-            lines.append(f"Report: {report}")
-        elif files & asked:
+        lines = list(_summarise_folder(folder, files, limit))
+        if folder / "report.html" in files:
+            lines.append(f"Report: {folder / 'report.html'}")
+        elif files & requested:
             lines.append(f"Folder: {folder}")
         if lines:
             yield from map(printable, ["", *lines])
 
 
-def _of_folder(folder: Path, files: set[Path], most: int) -> Iterator[str]:
-    logs = [path for path in files if path.suffix == ".log"]
-    yield from _first(warnings_in(logs), most, f"{folder / 'logs'}")
-    if (edges := folder / "edges.csv") in files:
-        from fedgc.core.messages import percent
-        from fedgc.links.tables import headline, ranked
+def describe_failures(logs: Iterable[Path], since: float, has_failed_job: bool) -> Iterator[str]:
+    """Yield each distinct cause of failure with its log, from the logs of the unfinished jobs.
 
-        links = list(read_table(edges).itertuples())
-        yield f"{folder.name}: {headline(links)}"
-        firm = [
-            f"  {link.source} -> {link.target}: strength {percent(link.strength)}"
-            + ", doubtful" * (link.status == "doubtful")
-            for link in ranked(links)
-            if link.grade == "firm"
-        ]
-        yield from _first(firm, most, edges)
-    if (events := folder / "events.csv") in files:
-        table = read_table(events, text=("start", "end", "root", "grade"))
-        yield f"{folder.name}: {len(table) or 'no'} event{'s' * (len(table) != 1)}."
-        lines = [
-            f"  {event.start} to {event.end}: "
-            + (f"began in {event.root}" if event.root else "origin unknown")
-            + f" ({event.grade})" * bool(event.grade)
-            for event in table.itertuples()
-        ]
-        yield from _first(lines, most, events)
-        notes = [f"  {line.removeprefix(NOTE_MARK)}" for line in warnings_in(logs, NOTE_MARK)]
-        yield from _first(notes[:-1], most // 3, folder / "notices.csv")
-        yield from notes[-1:]
-    if (changes := folder / "changes.csv") in files:
-        changed = (
-            read_table(changes, text=("source", "target", "when")).query("changed").itertuples()
-        )
-        lines = [f"  changed at {x.when}: {x.source} -> {x.target}, {x.kind}" for x in changed]
-        yield from _first(lines, most // 3, changes)
+    Logs from before the time `since` belong to an earlier run. If no job has failed, a signal
+    reached only Snakemake itself, and no log tells of it.
+    """
+    causes: dict[str, Path] = {}
+    for log in sorted(log for log in logs if log.is_file() and log.stat().st_mtime >= since):
+        errors = find_errors([log], since)
+        if errors:
+            cause = errors[0]
+        elif not has_failed_job or _read_log(log).rstrip().endswith(CANCELLED):
+            cause = _INTERRUPTED
+        else:
+            cause = _NO_CAUSE
+        causes.setdefault(cause, log)
+    for cause, log in list(causes.items())[:_MAX_FAILURES]:
+        yield f"\n{ERROR_MARK}{cause}\nLog: {log}"
+    if len(causes) > _MAX_FAILURES:
+        yield f"\n{len(causes) - _MAX_FAILURES} more jobs failed."
 
 
-def _first(lines: Sequence[str], most: int, rest_in: object) -> Iterator[str]:
-    yield from lines[:most]
-    if len(lines) > most:
-        yield f"  and {len(lines) - most:,} more, in {rest_in}"
+def find_errors(logs: Iterable[Path], since: float) -> list[str]:
+    """Return the distinct error messages in the logs that were written after the time `since`."""
+    messages = []
+    for log in sorted(log for log in logs if log.stat().st_mtime >= since):
+        _, mark, message = f"\n{_read_log(log)}".partition(f"\n{ERROR_MARK}")
+        if mark:
+            messages.append(message.strip())
+    return list(dict.fromkeys(messages))
 
 
 def printable(line: str) -> str:
-    """A name from a file must not steer the terminal."""
+    """Replace control characters, so that a name from a file cannot steer the terminal."""
     return "".join(c if c.isprintable() else "?" for c in line)
+
+
+def _summarise_folder(folder: Path, files: set[Path], limit: int) -> Iterator[str]:
+    """Yield one data set's warnings, links, events and changes, up to `limit` lines of each."""
+    logs = [path for path in files if path.suffix == ".log"]
+    yield from _truncate(_find_marked_lines(logs, WARNING_MARK), limit, folder / "logs")
+    if folder / "edges.csv" in files:
+        yield from _summarise_links(folder / "edges.csv", limit)
+    if folder / "events.csv" in files:
+        yield from _summarise_events(folder / "events.csv", limit)
+        notes = [f"  {x.removeprefix(NOTE_MARK)}" for x in _find_marked_lines(logs, NOTE_MARK)]
+        yield from _truncate(notes[:-1], limit // 3, folder / "notices.csv")
+        yield from notes[-1:]
+    if folder / "changes.csv" in files:
+        yield from _summarise_changes(folder / "changes.csv", limit // 3)
+
+
+def _summarise_links(path: Path, limit: int) -> Iterator[str]:
+    # The Snakefile imports this module, and must not load the numerical libraries with it.
+    from fedgc.links.tables import headline, ranked
+
+    links = list(read_table(path).itertuples())
+    yield f"{path.parent.name}: {headline(links)}"
+    lines = []
+    for link in ranked(links):
+        if link.grade == "firm":
+            doubt = ", doubtful" if link.status == "doubtful" else ""
+            strength = percent(link.strength)
+            lines.append(f"  {link.source} -> {link.target}: strength {strength}{doubt}")
+    yield from _truncate(lines, limit, path)
+
+
+def _summarise_events(path: Path, limit: int) -> Iterator[str]:
+    events = read_table(path, text=("start", "end", "root", "grade"))
+    plural = "" if len(events) == 1 else "s"
+    yield f"{path.parent.name}: {len(events) or 'no'} event{plural}."
+    lines = []
+    for event in events.itertuples():
+        origin = f"began in {event.root}" if event.root else "origin unknown"
+        grade = f" ({event.grade})" if event.grade else ""
+        lines.append(f"  {event.start} to {event.end}: {origin}{grade}")
+    yield from _truncate(lines, limit, path)
+
+
+def _summarise_changes(path: Path, limit: int) -> Iterator[str]:
+    changes = read_table(path, text=("source", "target", "when")).query("changed")
+    lines = [
+        f"  changed at {change.when}: {change.source} -> {change.target}, {change.kind}"
+        for change in changes.itertuples()
+    ]
+    yield from _truncate(lines, limit, path)
+
+
+def _truncate(lines: Sequence[str], limit: int, rest_in: Path) -> Iterator[str]:
+    """Yield the first lines, and then say how many more there are and where."""
+    yield from lines[:limit]
+    if len(lines) > limit:
+        yield f"  and {len(lines) - limit:,} more, in {rest_in}"
+
+
+def _find_marked_lines(logs: Iterable[Path], mark: str) -> list[str]:
+    """Return the distinct lines with this prefix, oldest log first, so those on the data lead."""
+    oldest_first = sorted(logs, key=lambda log: log.stat().st_mtime)
+    lines = [line for log in oldest_first for line in _read_log(log).splitlines()]
+    return list(dict.fromkeys(line for line in lines if line.startswith(mark)))
+
+
+def _read_log(log: Path) -> str:
+    return log.read_text(encoding="utf-8", errors="replace")

@@ -1,11 +1,9 @@
 import csv
-import os
 from pathlib import Path
 
 import pytest
 
 from fedgc.core.messages import FedGCError
-from fedgc.pipeline.caching import content_digest
 from fedgc.pipeline.datasets import resolve, sources_of
 from support.shared_data import shared_file
 
@@ -46,13 +44,3 @@ def test_swat_prefers_the_normal_run_and_reads_it_once(tmp_path, monkeypatch):
     for name in ("Attack_v0", "Normal_v0", "Normal_v1"):
         Path(f"resources/swat/SWaT_Dataset_{name}.xlsx").touch()
     assert planned(preset="swat").files == ["resources/swat/SWaT_Dataset_Normal_v1.xlsx"]
-
-
-def test_a_file_replaced_by_an_older_one_has_a_new_digest(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    digests = []
-    for content in ("1,2", "3,4"):
-        Path("new.csv").write_text(content)
-        os.utime("new.csv", (1000, 1000))
-        digests.append(content_digest(Path("new.csv").replace("a.csv")))
-    assert digests[0] != digests[1] == content_digest(Path("a.csv"))
