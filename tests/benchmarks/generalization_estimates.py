@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from fedgc.federated.simulate import random_plant, simulate
-from fedgc.generalization.holdout import Fit, held_out_risks
+from fedgc.generalization.holdout import CentredModel, held_out_risks
 from support.holdout_study import (
     automatic_rates,
     curve_coverage,
@@ -30,7 +30,7 @@ if __name__ == "__main__":
 
     record = hai_record()
     values, dims = record.values, record.sensor_dims
-    whole = Fit(np.zeros(sum(dims)), identified(values, dims).model)
+    whole = CentredModel(np.zeros(sum(dims)), identified(values, dims).model)
     print("HAI extract, identified once:", growth(values, whole.model.A, lambda _: whole))
     print("HAI extract, in each split:", growth(values, whole.model.A, refitter(values, dims)))
 

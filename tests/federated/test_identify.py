@@ -1,9 +1,15 @@
+"""Identification recovers simulated plants, and agrees with a peer library."""
+
 import numpy as np
+import pandas as pd
 import pytest
-from scipy.linalg import block_diag
+from nfoursid.nfoursid import NFourSID
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.linalg import block_diag, subspace_angles
+from scipy.optimize import linear_sum_assignment
 
 from fedgc.core.messages import FedGCError
-from fedgc.federated.identify import block_diagonalise
+from fedgc.federated.identify import block_diagonalise, project, realise, window_covariance
 from fedgc.federated.kalman import client_states, filter_states, kalman_gain
 from fedgc.federated.simulate import random_plant, simulate
 from support.plants import hai_record, identified
@@ -37,7 +43,7 @@ def test_a_state_spread_over_all_processes_goes_to_nobody():
     own = block_diag(*[np.array([[1.0], [0.0]])] * 3)
     shared = np.tile([[0.0], [1.0]], (3, 1))
     mixed = np.hstack([own, shared]) @ np.random.default_rng(0).standard_normal((4, 4))
-    result = block_diagonalise(mixed, np.eye(6), [2, 2, 2], threshold=0.5, most=2)
+    result = block_diagonalise(mixed, np.eye(6), [2, 2, 2], threshold=0.5, max_states=2)
     assert result.unassigned == 1
     np.testing.assert_allclose(block_diag(*result.blocks), own, atol=1e-12)
 
@@ -105,3 +111,48 @@ def test_the_filter_forgets_everything_at_a_break():
     model = identified(values, [5, 4]).model
     broken = client_states(model, values, np.arange(2000) // 1000)
     np.testing.assert_allclose(broken[1000:], client_states(model, values[1000:], np.zeros(1000)))
+
+
+def eigenvalue_distance(first, second):
+    distances = np.abs(np.linalg.eigvals(first)[:, None] - np.linalg.eigvals(second))
+    return distances[linear_sum_assignment(distances)].max()
+
+
+def known_plant(rows):
+    rng = np.random.default_rng(0)
+    plant = random_plant(rng, [2, 2], [4, 4], [(0, 1)])
+    return plant, simulate(plant, rows, rng)
+
+
+def test_window_covariance_is_that_of_the_hankel_matrix_and_spans_no_break():
+    rng = np.random.default_rng(0)
+    segments = [rng.standard_normal((rows, 3)) for rows in (40, 6, 2, 17)]
+    windows = [sliding_window_view(s, (6, 3)).reshape(-1, 18) for s in segments if len(s) >= 6]
+    hankel = np.vstack(windows)
+    covariance, count = window_covariance(segments, 6)
+    assert count == len(hankel) == 35 + 1 + 12
+    np.testing.assert_allclose(covariance, hankel.T @ hankel / count, atol=1e-13)
+
+
+def test_a_horizon_longer_than_every_segment_names_the_setting():
+    with pytest.raises(FedGCError, match="block_rows"):
+        project([np.ones((5, 2))], 3, "n4sid")
+
+
+@pytest.mark.parametrize("weighting", ["n4sid", "cva"])
+def test_recovers_a_known_systems_eigenvalues(weighting):
+    plant, values = known_plant(100_000)
+    A, C = realise(project([values], 5, weighting), 4)
+    assert eigenvalue_distance(A, plant.A) < 0.02
+    assert subspace_angles(C, plant.C).max() < 0.02
+
+
+def test_agrees_with_nfoursid():
+    _, values = known_plant(3000)
+    table = pd.DataFrame(values).add_prefix("y")
+    peer = NFourSID(table, output_columns=list(table), num_block_rows=4)
+    peer.subspace_identification()
+    theirs, _ = peer.system_identification(rank=4)
+    A, C = realise(project([values], 4, "n4sid"), 4)
+    assert eigenvalue_distance(A, theirs.a) < 0.02
+    assert subspace_angles(C, theirs.c).max() < 0.02

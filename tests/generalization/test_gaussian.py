@@ -12,11 +12,11 @@ from fedgc.generalization.gaussian import (
     expected_risks,
     gibbs_measure,
     relative_entropies,
-    rotated,
+    rotate_theta,
     trained_measure,
 )
 from fedgc.generalization.holdout import Blocking
-from fedgc.generalization.learning_curves import client_curves, windows_of
+from fedgc.generalization.learning_curves import client_curves, records_from_windows
 from support.plants import hai_problems, random_start, simulated_problems
 
 
@@ -53,7 +53,7 @@ def test_the_closed_forms_agree_with_trainings_from_random_starts(problem):
     assert within_sampling_error(test_risk - train_risk, draws[:, 1] - draws[:, 0])
     assert not within_sampling_error(risks[0].at(measure.mean), draws[:, 0])
 
-    gibbs, phi = gibbs_measure(risks[0], 0.5), rotated(problem, np.array(thetas))
+    gibbs, phi = gibbs_measure(risks[0], 0.5), rotate_theta(problem, np.array(thetas))
     log_ratios = log_density(measure, phi) - log_density(gibbs, phi)
     assert within_sampling_error(relative_entropies([measure], gibbs)[0], log_ratios)
 
@@ -83,7 +83,7 @@ def test_the_gibbs_density_is_the_tilted_standard_normal(problem, temperature):
     thetas = np.array([random_start(problem, rng).theta for _ in range(5)])
     measure = gibbs_measure(empirical_risk(problem, rows), temperature)
     tilted = [-np.sum(t**2) / 2 - plain_risk(problem, t, rows) / temperature for t in thetas]
-    assert np.ptp(log_density(measure, rotated(problem, thetas)) - tilted) < 1e-8
+    assert np.ptp(log_density(measure, rotate_theta(problem, thetas)) - tilted) < 1e-8
 
 
 def test_an_infinite_partition_function_is_reported(problem):
@@ -92,7 +92,7 @@ def test_an_infinite_partition_function_is_reported(problem):
 
 
 def test_the_second_form_is_the_error_at_every_temperature(problem):
-    records = windows_of(problem, Blocking(5, 20, False), 6)
+    records = records_from_windows(problem, Blocking(5, 20, False), 6)
     table = client_curves(records, 64, stable_rates(problem, 0), 1e-3).dropna()
     assert table["temperature"].nunique() > 3
     assert (table["error"] > 1e-3).all()
@@ -102,4 +102,4 @@ def test_the_second_form_is_the_error_at_every_temperature(problem):
 def test_diverging_rates_are_an_error_not_a_curve(problem):
     rates = replace(stable_rates(problem, 0), client=10.0)
     with pytest.raises(FedGCError, match="diverged"):
-        client_curves(windows_of(problem, Blocking(5, 20, False), 6), 64, rates, 1e-3)
+        client_curves(records_from_windows(problem, Blocking(5, 20, False), 6), 64, rates, 1e-3)

@@ -2,13 +2,8 @@ import numpy as np
 import pytest
 
 from fedgc.federated.simulate import simulate
-from fedgc.generalization.holdout import (
-    Blocking,
-    choose_blocking,
-    crossed_error,
-    held_out_splits,
-    spaced_windows,
-)
+from fedgc.generalization.holdout import Blocking, choose_blocking, held_out_splits
+from fedgc.generalization.learning_curves import cross_record_error, spaced_windows
 from support.holdout_study import curve_coverage, refitter, splits_of, study_plant, summary_coverage
 
 
@@ -54,7 +49,7 @@ def test_the_jackknife_matches_leaving_each_record_out():
     kept = [np.delete(np.arange(7), i) for i in range(7)]
     tables = [risks[np.ix_(rows, rows)] for rows in kept]
     without = [t[~np.eye(6, dtype=bool)].mean() - np.diag(t).mean() for t in tables]
-    estimate = crossed_error(risks)
+    estimate = cross_record_error(risks)
     assert estimate.value == pytest.approx(np.mean(without))
     assert estimate.high - estimate.value == pytest.approx(2.446912 * np.sqrt(6 * np.var(without)))
 

@@ -10,13 +10,12 @@ from fedgc.federated.train import stable_rates
 from fedgc.generalization.gaussian import empirical_risk, expected_risks, trained_measure
 from fedgc.generalization.holdout import (
     choose_blocking,
-    compare,
-    crossed_error,
     held_out_risks,
     held_out_splits,
-    refit,
+    refit_model,
+    summarise_risks,
 )
-from fedgc.generalization.learning_curves import windows_of
+from fedgc.generalization.learning_curves import cross_record_error, records_from_windows
 
 ROWS, WINDOW = 2000, 64
 automatic_rates = partial(stable_rates, largest_noise=1.0)
@@ -24,7 +23,7 @@ automatic_rates = partial(stable_rates, largest_noise=1.0)
 
 def refitter(values, sensor_dims):
     dims = {f"process {m}": d for m, d in enumerate(sensor_dims)}
-    return partial(refit, values, sensor_dims=dims, settings=IdentificationSettings())
+    return partial(refit_model, values, sensor_dims=dims, settings=IdentificationSettings())
 
 
 def unbroken(values):
@@ -53,7 +52,7 @@ def summary_coverage(plants, largest_pole):
         estimated = held_out_risks(values[:ROWS], segment[:ROWS], held, fit, automatic_rates)
         true = held_out_risks(values, segment, [(s[0], fresh) for s in held], fit, automatic_rates)
         for own, truth in zip(estimated, true, strict=True):
-            error = compare(own, 1.0).error
+            error = summarise_risks(own, 1.0).error
             covered.append(error.low <= np.mean(truth[:, 1] - truth[:, 0]) <= error.high)
     return np.mean(covered)
 
@@ -70,8 +69,10 @@ def curve_coverage(plants, records, largest_pole):
             for values in (simulate(plant, rows, rng) for rows in [100 * ROWS] + [ROWS] * records)
         )
         rates, blocking = automatic_rates(long), choose_blocking(fit.model.A, ROWS, 5, None)
-        truth = _error(windows_of(long, blocking, 1000)(WINDOW), rates).value
-        errors = [_error(windows_of(each, blocking, 50)(WINDOW), rates) for each in problems]
+        truth = _error(records_from_windows(long, blocking, 1000)(WINDOW), rates).value
+        errors = [
+            _error(records_from_windows(each, blocking, 50)(WINDOW), rates) for each in problems
+        ]
         covered += [error.low <= truth <= error.high for error in errors]
     return np.mean(covered)
 
@@ -79,4 +80,4 @@ def curve_coverage(plants, records, largest_pole):
 def _error(windows, rates):
     measures = [trained_measure(window, rates, window.rounds, 1e-6) for window in windows]
     risks = [empirical_risk(window, window.rounds) for window in windows]
-    return crossed_error(expected_risks(measures, risks))
+    return cross_record_error(expected_risks(measures, risks))

@@ -1,21 +1,22 @@
-"""The three variances that FedGC's study sweeps. The Snakefile imports this, so it stays light.
+"""Propagate the mean and the variances of FedGC's parameters through its training.
 
-The sources of FedGC's uncertainty, and the moments that they lead to.
+The record and the Kalman states are fixed. Three things are random: Gaussian noise of variance s on
+every sample (aleatoric uncertainty), and the first θ and the first Â (epistemic uncertainty). A
+round is affine in ``x = [vec θ; vec Â]``, so x's mean μ and covariance P follow a recursion::
 
-The covariance recursion in its fast form, which gives every trace. See docs/method.md.
+    μ ← F̄ μ + b,        P ← F̄ P F̄ᵀ + terms from the noise
 
-With orthonormal C and ``A = U Σ Zᵀ``, each row of ``Zᵀθ`` and the same row of ``UᵀÂ`` form a system
-of their own, ``x = [φ; α]``, of d + q numbers. Its step is a diagonal matrix plus terms along
-``[u; 0]`` and ``[0; h]``, so its covariance takes one pass a round and no matrix product.
+It follows Mohanty, Mohamed and Gebraeel (2026). `cross_covariance` has all its terms, and carries
+the whole of P. This module has the *fast form*, which gives every variance, and so every trace.
 
-How much of each block's variance comes from noise, and how much from the priors.
+The fast form needs orthonormal columns in C. Let ``A = U Σ Zᵀ`` be the singular value decomposition
+of the client's block. A row φ of ``Zᵀθ`` and the same row α of ``UᵀÂ`` then form a system of d + q
+numbers that is independent of the other rows. Its step is a diagonal matrix plus terms along
+``[u; 0]`` and ``[0; h]``, so a round takes one pass over its covariance and no matrix product.
 
-The covariance is affine in the priors. What is left when they are zero is aleatoric, and the rest,
-which a known start would remove, is epistemic.
-
-The three sweeps, from as few runs of the recursion as they need.
-
-Averages over windows of rounds. A training's error jumps about too much to be read by round.
+A *sweep* sets one of the three variances to several levels, and holds the other two at a baseline.
+The module ends with the tables that are made from sweeps. The notation is that of `train`, and
+docs/method.md explains the method.
 """
 
 from collections.abc import Sequence
@@ -28,17 +29,28 @@ from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.compiled import compiled
 from fedgc.core.messages import progress
 from fedgc.federated.train import ClientProblem, MessageNoise, Parameters, Rates, zero_parameters
+from fedgc.settings import SWEEPS
 
-SWEEPS = ("data_noise", "client_prior", "server_prior")
+# How each sweep is written in sentences and in legends.
 SWEEP_NAMES = {sweep: sweep.replace("_", " ") for sweep in SWEEPS}
 SWEEP_SYMBOLS = dict(
     zip(SWEEPS, (r"$\Sigma_y$", r"$\Sigma_\theta^0$", r"$\Sigma_A^0$"), strict=True)
 )
+_PRIORS = ("client_prior", "server_prior")
+
+# The number of averaging windows in each decade of rounds. More would be too short to smooth.
+POINTS_PER_DECADE = 4
+# Rows are padded with zeros to whole vector registers, since a loop's remainder runs slowly.
+_LANES = 4
 
 
 @dataclass(frozen=True)
 class Variances:
-    """Of the noise on each sample (Σ_y), and of each entry of the first θ (Σ_θ) and Â (Σ_A)."""
+    """The variances of the three sources of uncertainty.
+
+    They are those of each entry of a sample's noise (Σ_y), of the first θ (Σ_θ) and of the first Â
+    (Σ_A).
+    """
 
     data_noise: float
     client_prior: float
@@ -47,22 +59,24 @@ class Variances:
 
 @dataclass(frozen=True)
 class Moments:
-    """The parameters' distribution at each checkpoint.
+    """The mean and the variances of the parameters at each checkpoint.
 
     The variances are summed down each column, so a block's trace is a sum over its columns.
+
+    Attributes
+    ----------
+    theta_variance : (checkpoints, d)
+    A_hat_variance : (checkpoints, q)
+    row_covariances : (p, q, q), the covariance of each row of UᵀÂ at the last checkpoint
+    interval_squares : (checkpoints, q)
+        The expected squared error of Â, averaged over the rounds since the previous checkpoint.
     """
 
     mean: Parameters
-    theta_variance: Matrix  # (checkpoints, d)
-    A_hat_variance: Matrix  # (checkpoints, q)
-    # (p, q, q): at the last checkpoint, the covariance of each row of UᵀÂ, for A = U Σ Zᵀ
+    theta_variance: Matrix
+    A_hat_variance: Matrix
     row_covariances: Matrix | None = None
-    # (checkpoints, q): E (Â - reference)², averaged over the rounds since the checkpoint before
     interval_squares: Matrix | None = None
-
-
-# Rows are padded with zeros to whole vector registers, since a loop's remainder runs slowly.
-_LANES = 4
 
 
 def propagate(
@@ -74,46 +88,129 @@ def propagate(
     messages: MessageNoise | None = None,
     reference: Matrix | None = None,
 ) -> Moments:
-    """The mean and variances after each number of rounds; the prior mean is zero or `start`.
+    """Run the fast form of the recursion, and return the moments at each checkpoint.
 
-    With a `reference` laid out like Â, the result has the squared error between checkpoints too.
+    Parameters
+    ----------
+    checkpoints : increasing numbers of finished rounds
+    start : the prior mean, by default zero
+    messages : the effect of privacy on the messages, by default none
+    reference : (p, q), laid out like Â; if it is given, the result has `interval_squares`
     """
     d, p = problem.C.shape
+    q = problem.other_states.shape[1]
     if not np.allclose(problem.C.T @ problem.C, np.eye(p), atol=1e-9):
         raise ValueError("The fast form needs a C with orthonormal columns.")
     start = start or zero_parameters(problem)
     U, gains, Z_transposed = np.linalg.svd(problem.A)
-    first = np.hstack([Z_transposed @ start.theta, U.T @ start.A_hat])
-    means, spread = np.empty((len(checkpoints), *first.shape)), np.zeros((len(checkpoints), 1))
-    last = np.empty((p, *[problem.other_states.shape[1]] * 2))
-    right = U.T @ (np.zeros_like(start.A_hat) if reference is None else reference)
-    squares = np.zeros((len(checkpoints), right.shape[1]))
+    rotated_start = np.hstack([Z_transposed @ start.theta, U.T @ start.A_hat])
+    rotated_reference = U.T @ (np.zeros_like(start.A_hat) if reference is None else reference)
+
+    means = np.empty((len(checkpoints), p, d + q))
+    total_variance = np.zeros((len(checkpoints), d + q))
+    row_covariances = np.empty((p, q, q))
+    total_squares = np.zeros((len(checkpoints), q))
     for a, gain in enumerate(gains):
-        means[:, a], variance, last[a], square = _propagate_state(
+        means[:, a], variance, row_covariances[a], squares = _propagate_state(
             problem.sensors,
             problem.other_states,
             problem.own_states @ (gain * Z_transposed[a]),
             problem.rounds,
             checkpoints,
             problem.C @ U[:, a],
-            first[a],
-            right[a],
+            rotated_start[a],
+            rotated_reference[a],
             float(variances.data_noise),
             float(variances.client_prior),
             float(variances.server_prior),
             2 * rates.client * gain,
             *rates.decays,
-            *_exchange(gain, rates, messages or MessageNoise()),
+            *_round_coefficients(gain, rates, messages or MessageNoise()),
         )
-        spread, squares = spread + variance, squares + square
-    mean = Parameters(Z_transposed.T @ means[:, :, :d], U @ means[:, :, d:])
-    return Moments(mean, spread[:, :d], spread[:, d:], last, None if reference is None else squares)
+        total_variance += variance
+        total_squares += squares
+    return Moments(
+        mean=Parameters(Z_transposed.T @ means[:, :, :d], U @ means[:, :, d:]),
+        theta_variance=total_variance[:, :d],
+        A_hat_variance=total_variance[:, d:],
+        row_covariances=row_covariances,
+        interval_squares=None if reference is None else total_squares,
+    )
 
 
-def _exchange(gain: float, rates: Rates, messages: MessageNoise) -> tuple[Matrix, Matrix]:
-    """How a round pushes φ along u and α along h, for the state with this singular value of A.
+def run_sweeps(
+    problem: ClientProblem,
+    rates: Rates,
+    levels: Sequence[float],
+    baseline: float,
+    checkpoints: Indices,
+    messages: MessageNoise | None = None,
+    reference: Matrix | None = None,
+) -> dict[str, list[Moments]]:
+    """Compute the moments at each level of each sweep, with the other variances at `baseline`.
 
-    Returns G, the pushes' response to ``[φᵀu, αᵀh]``, and their covariance from noisy messages.
+    The covariance is affine in the priors' variances, and the mean does not depend on them. So one
+    extra run for each prior gives all of its levels. The last two arguments are as for `propagate`.
+    """
+    base = Variances(baseline, baseline, baseline)
+    noisy = [replace(base, data_noise=level) for level in levels]
+    raised = {prior: replace(base, **{prior: baseline + 1}) for prior in _PRIORS}
+    needed = list(dict.fromkeys([base, *noisy, *raised.values()]))
+    runs = {
+        variances: propagate(problem, rates, variances, checkpoints, None, messages, reference)
+        for variances in progress(needed, "sweeps")
+    }
+    sweeps = {"data_noise": [runs[variances] for variances in noisy]}
+    for prior, variances in raised.items():
+        sweeps[prior] = [
+            _interpolate_moments(runs[base], runs[variances], x - baseline) for x in levels
+        ]
+    return sweeps
+
+
+def run_sweeps_without_priors(
+    problem: ClientProblem,
+    rates: Rates,
+    levels: Sequence[float],
+    baseline: float,
+    checkpoints: Indices,
+    messages: MessageNoise | None = None,
+) -> dict[str, list[Moments]]:
+    """Compute what `run_sweeps` would give if both priors had zero variance.
+
+    The variance that remains is the aleatoric part.
+    """
+    runs = {
+        noise: propagate(problem, rates, Variances(noise, 0.0, 0.0), checkpoints, messages=messages)
+        for noise in progress(sorted({baseline, *levels}), "shares")
+    }
+    at_baseline = [runs[baseline]] * len(levels)
+    return {
+        "data_noise": [runs[level] for level in levels],
+        "client_prior": at_baseline,
+        "server_prior": at_baseline,
+    }
+
+
+def _interpolate_moments(low: Moments, high: Moments, share: float) -> Moments:
+    """Return ``low + share (high - low)`` for the moments that are affine in a prior's variance."""
+    affine = {}
+    for name in ("theta_variance", "A_hat_variance", "interval_squares"):
+        start = getattr(low, name)
+        if start is not None:
+            affine[name] = start + share * (getattr(high, name) - start)
+    return Moments(low.mean, **affine)
+
+
+# The recursion for one singular value of A
+
+
+def _round_coefficients(gain: float, rates: Rates, messages: MessageNoise) -> tuple[Matrix, Matrix]:
+    """Return two (2, 2) matrices that describe a round, for the singular value `gain` of A.
+
+    A round adds a multiple of u to φ, and a multiple of h to α. The first matrix, G, is the
+    derivative of those two multiples by ``[φᵀu, αᵀh]``. The second is the covariance that privacy
+    noise on the messages gives them.
     """
     per_message_down = np.array([-2 * rates.coupling * gain, 0.0])
     per_residual = messages.down_gain * per_message_down + [0.0, 2 * rates.server]
@@ -131,8 +228,8 @@ def _propagate_state(
     rounds: Indices,
     checkpoints: Indices,
     readout: Vector,
-    first: Vector,
-    right: Vector,
+    start: Vector,
+    reference: Vector,
     s: float,
     client_prior: float,
     server_prior: float,
@@ -142,94 +239,151 @@ def _propagate_state(
     G: Matrix,
     message_noise: Matrix,
 ) -> tuple[Matrix, Matrix, Matrix, Matrix]:
-    """One state's recursion. The mean step is ``F̄ = D + X G Xᵀ``, for ``X = [[u, 0], [0, h]]``.
+    """Run the recursion for one pair of rows, ``x = [φ; α]``.
 
-    The covariance of x is ``P = [[T, Vᵀ], [V, S]]``. Two parts of T keep their form over the
-    rounds, so they stay out of the matrix: ``T = T_rest + isotropic I + b zᵀ + z bᵀ``.
+    The mean step is ``F̄ = D + X G Xᵀ``, where D holds the decays and ``X = [[u, 0], [0, h]]``. The
+    covariance of x is ``P = [[T, Vᵀ], [V, S]]``. Two parts of T keep their form over the rounds, so
+    they are stored apart from the matrix: ``T = T_rest + isotropic I + b zᵀ + z bᵀ``.
+
+    Parameters
+    ----------
+    prediction : (rows,), this row of ``UᵀA c``
+    readout : (d,), the vector b, which is this column of ``C U``
+    start : (d + q,), the prior mean of x
+    reference : (q,), the value that α is compared with
+    s : the variance of the data noise
+    client_step : 2 η1 times the singular value
+    G, message_noise : (2, 2), from `_round_coefficients`
+
+    Returns
+    -------
+    means, variances : (checkpoints, d + q), of x
+    S : (q, q), the covariance of α at the last checkpoint
+    squares : (checkpoints, q), α's mean squared error since the previous checkpoint
     """
-    d, q = sensors.shape[1], other_states.shape[1]
-    wide = -(-d // _LANES) * _LANES
-    means, variances = np.empty((len(checkpoints), d + q)), np.empty((len(checkpoints), d + q))
+    d = sensors.shape[1]
+    q = other_states.shape[1]
+    padded = -(-d // _LANES) * _LANES
+    means = np.empty((len(checkpoints), d + q))
+    variances = np.empty((len(checkpoints), d + q))
     squares = np.zeros((len(checkpoints), q))
-    g00, g01, g10, g11 = G[0, 0], G[0, 1], G[1, 0], G[1, 1]
+    g00 = G[0, 0]
+    g01 = G[0, 1]
+    g10 = G[1, 0]
+    g11 = G[1, 1]
+    # The noise in u adds to φ's mean decay, since E[u uᵀ] = u uᵀ + s I.
     decay = client_decay + s * g00
-    phi, b, z, jitter = np.zeros(wide), np.zeros(wide), np.zeros(wide), np.zeros(wide)
-    u_before, u, u_next = np.zeros(wide), np.zeros(wide), np.zeros(wide)
-    Tu, Vh, phi_by_u, phi_by_h = np.zeros(wide), np.zeros(wide), np.zeros(wide), np.zeros(wide)
-    Vu, Sh, alpha_by_u, alpha_by_h = np.zeros(q), np.zeros(q), np.zeros(q), np.zeros(q)
-    alpha, h = np.zeros(q), np.zeros(q)
-    T_rest, V, S = np.zeros((d, wide)), np.zeros((q, wide)), np.zeros((q, q))
+    phi = np.zeros(padded)
+    b = np.zeros(padded)
+    z = np.zeros(padded)
+    jitter = np.zeros(padded)
+    u_before = np.zeros(padded)
+    u = np.zeros(padded)
+    u_next = np.zeros(padded)
+    # These are P's products with [u; 0] and [0; h], and the two columns of Y below.
+    Tu = np.zeros(padded)
+    Vh = np.zeros(padded)
+    phi_by_u = np.zeros(padded)
+    phi_by_h = np.zeros(padded)
+    Vu = np.zeros(q)
+    Sh = np.zeros(q)
+    alpha_by_u = np.zeros(q)
+    alpha_by_h = np.zeros(q)
+    alpha = np.zeros(q)
+    h = np.zeros(q)
+    # These are the blocks of P.
+    T_rest = np.zeros((d, padded))
+    V = np.zeros((q, padded))
+    S = np.zeros((q, q))
     isotropic = client_prior
     for i in range(d):
-        phi[i], b[i] = first[i], readout[i]
+        phi[i] = start[i]
+        b[i] = readout[i]
     for i in range(q):
-        alpha[i], S[i, i] = first[d + i], server_prior
-    done, last_row = 0, -1
+        alpha[i] = start[d + i]
+        S[i, i] = server_prior
+    done = 0
+    last_row = -1
     for checkpoint, stop in enumerate(checkpoints):
         for k in range(done, min(stop, len(rounds))):
-            t, t_next = rounds[k], rounds[min(k + 1, len(rounds) - 1)]
-            # Last round's target is this round's regressor, with the same noise, except at a break.
+            t = rounds[k]
+            t_next = rounds[min(k + 1, len(rounds) - 1)]
+            # Within a segment, the last round's noisy target is this round's regressor.
             carried = s * client_step if t == last_row + 1 else 0.0
             last_row = t
-            target = trace = 0.0
+            target = 0.0
+            trace = 0.0
             for i in range(d):
                 u_before[i] = carried * u[i]
-                u[i], u_next[i] = sensors[t - 1, i], sensors[t_next - 1, i]
+                u[i] = sensors[t - 1, i]
+                u_next[i] = sensors[t_next - 1, i]
                 target += b[i] * sensors[t, i]
                 trace += T_rest[i, i]
             for i in range(q):
                 h[i] = other_states[t - 1, i]
-            phi_u, phi_b, before_u = _dot(phi, u), _dot(phi, b), _dot(u_before, u)
-            alpha_h, z_u, b_u = _dot(alpha, h), _dot(z, u), _dot(b, u)
+            phi_u = _dot(phi, u)
+            phi_b = _dot(phi, b)
+            before_u = _dot(u_before, u)
+            alpha_h = _dot(alpha, h)
+            z_u = _dot(z, u)
+            b_u = _dot(b, u)
             phi_square = _dot(phi, phi) + trace + d * isotropic + 2 * _dot(b, z)  # E ‖φ‖²
             v = client_step * (target - prediction[t - 1]) + g00 * phi_u + g01 * alpha_h
-            server_push = g10 * phi_u + g11 * alpha_h
+            server_step = g10 * phi_u + g11 * alpha_h
 
-            # The last round's update left T_rest u here.
-            for i in range(wide):
+            # The previous round's update left T_rest u in Tu. Add the other parts of T.
+            for i in range(padded):
                 Tu[i] += isotropic * u[i] + z_u * b[i] + b_u * z[i]
             _multiply(S, h, Sh)
             _multiply(V, u, Vu)
             _multiply_transposed(V, h, Vh)
-            uPu, uPh, hPh = _dot(u, Tu), _dot(h, Vu), _dot(h, Sh)
+            uPu = _dot(u, Tu)
+            uPh = _dot(h, Vu)
+            hPh = _dot(h, Sh)
 
-            # All terms of the form X (2 × 2) Xᵀ; g = X G[:, 0] is how noise in u moves x.
+            # Collect all terms of the form X m Xᵀ. Noise in u moves x along g = X G[:, 0].
             spread = g00 * g00 * uPu + 2 * g00 * g01 * uPh + g01 * g01 * hPh + message_noise[0, 0]
             g_weight = s * phi_square + 2 * before_u * phi_b
             m00 = spread + g_weight * g00 * g00 + s * client_step * client_step
             m01 = g00 * g10 * (uPu + g_weight) + (g00 * g11 + g01 * g10) * uPh + g01 * g11 * hPh
             m11 = g10 * g10 * (uPu + g_weight) + 2 * g10 * g11 * uPh + g11 * g11 * hPh
-            m01, m11 = m01 + message_noise[0, 1], m11 + message_noise[1, 1]
+            m01 = m01 + message_noise[0, 1]
+            m11 = m11 + message_noise[1, 1]
             isotropic = decay * decay * isotropic + s * (v * v + spread)
             isotropic += s * s * (client_step * client_step + g00 * g00 * phi_square)
 
-            # Now P' = D P D + X Yᵀ + Y Xᵀ + terms within T, for Y's columns by_u and by_h.
-            for i in range(wide):
+            # The new P is D P D + X Yᵀ + Y Xᵀ + terms within T. Y's columns are by_u and by_h.
+            for i in range(padded):
                 with_g = decay * (Tu[i] + phi_b * u_before[i]) + v * (s * phi[i] + before_u * b[i])
                 with_h = decay * Vh[i]
                 phi_by_u[i] = g00 * with_g + g01 * with_h + 0.5 * m00 * u[i]
                 phi_by_h[i] = g10 * with_g + g11 * with_h + 0.5 * m01 * u[i]
-            for i in range(wide):
+            for i in range(padded):
                 z[i] = decay * (decay * z[i] + v * u_before[i])
                 jitter[i] = s * g00 * phi[i]
                 phi[i] = decay * phi[i] + v * u[i]
             for i in range(q):
-                with_g, with_h = server_decay * Vu[i], server_decay * Sh[i]
+                with_g = server_decay * Vu[i]
+                with_h = server_decay * Sh[i]
                 alpha_by_u[i] = g00 * with_g + g01 * with_h + 0.5 * m01 * h[i]
                 alpha_by_h[i] = g10 * with_g + g11 * with_h + 0.5 * m11 * h[i]
-                alpha[i] = server_decay * alpha[i] + server_push * h[i]
-            _update_largest(T_rest, decay * decay, u, phi_by_u, jitter, u_next, Tu)
-            _update(V, decay * server_decay, h, phi_by_h, alpha_by_u, u)
-            _update(S, server_decay * server_decay, h, alpha_by_h, alpha_by_h, h)
+                alpha[i] = server_decay * alpha[i] + server_step * h[i]
+            _update_and_multiply(T_rest, decay * decay, u, phi_by_u, jitter, u_next, Tu)
+            _rank_two_update(V, decay * server_decay, h, phi_by_h, alpha_by_u, u)
+            _rank_two_update(S, server_decay * server_decay, h, alpha_by_h, alpha_by_h, h)
             for i in range(q):
-                squares[checkpoint, i] += ((alpha[i] - right[i]) ** 2 + S[i, i]) / (stop - done)
+                squares[checkpoint, i] += ((alpha[i] - reference[i]) ** 2 + S[i, i]) / (stop - done)
         done = stop
         for i in range(d):
             means[checkpoint, i] = phi[i]
             variances[checkpoint, i] = T_rest[i, i] + isotropic + 2 * b[i] * z[i]
         for i in range(q):
-            means[checkpoint, d + i], variances[checkpoint, d + i] = alpha[i], S[i, i]
+            means[checkpoint, d + i] = alpha[i]
+            variances[checkpoint, d + i] = S[i, i]
     return means, variances, S, squares
+
+
+# The kernel's linear algebra works in place, so that a round allocates no memory.
 
 
 @compiled
@@ -242,6 +396,7 @@ def _dot(x: Vector, y: Vector) -> float:
 
 @compiled
 def _multiply(M: Matrix, x: Vector, product: Vector) -> None:
+    """Set ``product ← M x``."""
     for i in range(len(M)):
         total = 0.0
         for j in range(len(x)):
@@ -251,6 +406,7 @@ def _multiply(M: Matrix, x: Vector, product: Vector) -> None:
 
 @compiled
 def _multiply_transposed(M: Matrix, x: Vector, product: Vector) -> None:
+    """Set ``product ← Mᵀ x``."""
     for j in range(len(product)):
         product[j] = 0.0
     for i in range(len(x)):
@@ -260,21 +416,25 @@ def _multiply_transposed(M: Matrix, x: Vector, product: Vector) -> None:
 
 
 @compiled
-def _update(M: Matrix, decay: float, a: Vector, b: Vector, c: Vector, d: Vector) -> None:
-    """``M ← decay M + a bᵀ + c dᵀ``."""
+def _rank_two_update(M: Matrix, decay: float, a: Vector, b: Vector, c: Vector, d: Vector) -> None:
+    """Set ``M ← decay M + a bᵀ + c dᵀ``."""
     for i in range(len(M)):
-        a_i, c_i = a[i], c[i]
+        a_i = a[i]
+        c_i = c[i]
         for j in range(len(b)):
             M[i, j] = decay * M[i, j] + a_i * b[j] + c_i * d[j]
 
 
 @compiled
-def _update_largest(
+def _update_and_multiply(
     M: Matrix, decay: float, a: Vector, b: Vector, c: Vector, x: Vector, product: Vector
 ) -> None:
-    """``M ← decay M + a bᵀ + b aᵀ + c cᵀ``, and in the same pass ``product ← M x``."""
+    """Set ``M ← decay M + a bᵀ + b aᵀ + c cᵀ``, and in the same pass ``product ← M x``."""
     for i in range(len(M)):
-        a_i, b_i, c_i, total = a[i], b[i], c[i], 0.0
+        a_i = a[i]
+        b_i = b[i]
+        c_i = c[i]
+        total = 0.0
         for j in range(len(x)):
             entry = decay * M[i, j] + a_i * b[j] + b_i * a[j] + c_i * c[j]
             M[i, j] = entry
@@ -282,29 +442,16 @@ def _update_largest(
         product[i] = total
 
 
-def from_known_start(
-    problem: ClientProblem,
-    rates: Rates,
-    levels: Sequence[float],
-    baseline: float,
-    checkpoints: Indices,
-    messages: MessageNoise | None = None,
-) -> dict[str, list[Moments]]:
-    """What `run_sweeps` would give if both priors had no variance."""
-    runs = {
-        noise: propagate(problem, rates, Variances(noise, 0.0, 0.0), checkpoints, messages=messages)
-        for noise in progress(sorted({baseline, *levels}), "shares")
-    }
-    at_baseline = [runs[baseline]] * len(levels)
-    return {
-        "data_noise": [runs[level] for level in levels],
-        "client_prior": at_baseline,
-        "server_prior": at_baseline,
-    }
+# Tables from sweeps
 
 
 def share_table(curves: pd.DataFrame, known_start_curves: pd.DataFrame) -> pd.DataFrame:
-    """Split each trace in two, given the `curve_table` of the sweeps and of `from_known_start`."""
+    """Split each trace into its aleatoric and epistemic parts.
+
+    The arguments are the `curve_table` of `run_sweeps` and of `run_sweeps_without_priors`. The
+    aleatoric part is what remains without the priors. The rest, which a known start would remove,
+    is epistemic.
+    """
     total = curves["trace_cov"]
     # Once the start is forgotten the two runs differ only by rounding, in either direction.
     aleatoric = known_start_curves["trace_cov"].clip(upper=total)
@@ -313,58 +460,15 @@ def share_table(curves: pd.DataFrame, known_start_curves: pd.DataFrame) -> pd.Da
     )
 
 
-_PRIORS = ("client_prior", "server_prior")
-
-
-def run_sweeps(
-    problem: ClientProblem,
-    rates: Rates,
-    levels: Sequence[float],
-    baseline: float,
-    checkpoints: Indices,
-    messages: MessageNoise | None = None,
-    reference: Matrix | None = None,
-) -> dict[str, list[Moments]]:
-    """The moments at each level of each source, with the other two at `baseline`.
-
-    The covariance is affine in the priors and the mean ignores them, so one more run for each
-    prior gives all its levels.
-    """
-    base = Variances(baseline, baseline, baseline)
-    noisy = [replace(base, data_noise=level) for level in levels]
-    raised = {prior: replace(base, **{prior: baseline + 1}) for prior in _PRIORS}
-    needed = list(dict.fromkeys([base, *noisy, *raised.values()]))
-    runs = {
-        variances: propagate(problem, rates, variances, checkpoints, None, messages, reference)
-        for variances in progress(needed, "sweeps")
-    }
-    sweeps = {"data_noise": [runs[variances] for variances in noisy]}
-    for prior, variances in raised.items():
-        sweeps[prior] = [_between(runs[base], runs[variances], x - baseline) for x in levels]
-    return sweeps
-
-
-def _between(low: Moments, high: Moments, share: float) -> Moments:
-    affine = {
-        name: start + share * (getattr(high, name) - start)
-        for name in ("theta_variance", "A_hat_variance", "interval_squares")
-        if (start := getattr(low, name)) is not None
-    }
-    return Moments(low.mean, **affine)
-
-
-# More would leave each window too few rounds to smooth the curve.
-POINTS_PER_DECADE = 4
-
-
 def window_means(table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
-    """Each curve at a few rounds, even on a log axis: its mean since the round before.
+    """Average each curve's `columns` over windows of rounds that are equally wide on a log axis.
 
-    A row of the table stands for all rounds since the row before it.
+    A training's error is too noisy to read round by round. Each row of `table` is weighted by the
+    number of rounds since the row before it. A window is labelled with its last round.
     """
     curve = [key for key in ("source", "target", "sweep", "level") if key in table]
     rounds = np.unique(table["round"])
-    # Counted back from the end, so that the last window is a whole one.
+    # Windows are counted back from the end, so that the last one is complete.
     window = np.floor(POINTS_PER_DECADE * np.log10(rounds[-1] / rounds))
     ends = pd.Series(rounds).groupby(window).transform("max").to_numpy()
     place = np.searchsorted(rounds, table["round"])
@@ -375,7 +479,7 @@ def window_means(table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
 
 
 def window_errors(curves: pd.DataFrame) -> pd.DataFrame:
-    """Each block's `error` as a root mean square over trainings and over a window's rounds."""
+    """Give each block's `error` as a root mean square over trainings and over a window's rounds."""
     blocks = curves[curves["source"] != curves["target"]]
     squares = blocks.assign(error=blocks["interval_rms_error"] ** 2)
     means = window_means(squares, ["error", "reference_norm"])

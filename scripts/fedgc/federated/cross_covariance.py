@@ -1,16 +1,27 @@
-"""The covariance recursion in its joint form, which also gives the cross-covariances.
+"""Propagate the joint covariance of FedGC's parameters, with its cross-covariances.
 
-The parameters are one vector, ``x = [vec θ; vec Â]`` by columns, and a round is ``x ← F x + b``.
-The equations are in docs/equations.md. Unlike the fast form, this one takes any C.
+This is the *joint form* of the recursion in `covariance`. It is slower, but it takes any C and
+carries the whole covariance P of ``x = [vec θ; vec Â]``, where vec stacks columns. With noise of
+covariance ``s I`` on every sample, a round gives::
 
-The paper's eight covariances, from the joint moments.
+    μ ← F̄ μ + b
+    P ← F̄ P F̄ᵀ + s J_u J_uᵀ + s J_w J_wᵀ + F̄ Ω J_uᵀ + J_u Ωᵀ F̄ᵀ + N + M
+    Ω ← s J_w
 
-After a round whose target was y, the client's next message is ``h_a = c + θ y``, and the server's
-answer is ``g = 2 Aᵀ (A (h_a - c) - Â h)``.
+F̄ is the round's matrix averaged over the noise. J_u and J_w are the derivatives of the new x by the
+previous sample u and the present sample w. Ω is x's covariance with w, which is the next round's u.
+N comes from products of two noises, and M from noise times the parameters' own variation. The
+recursion is exact for s = 0. docs/equations.md defines every term, and measures the closure error.
 
-The same moments as the recursion gives, measured on many real trainings.
+Three things build on it:
 
-Where the recursion ends if the data stay at their last values, and whether it ends at all.
+- `covariances` gives the eight covariances of Mohanty, Mohamed and Gebraeel (2026). They include
+  the next messages after a round with target y: the client's augmented state ``h_a = c + θ y``, and
+  the server's gradient ``g = 2 Aᵀ (A (h_a - c) - Â h)``.
+- `steady_state` solves a discrete Lyapunov equation for the limit of P under constant data.
+- The ensemble functions estimate the same moments by Monte Carlo, as an independent check.
+
+The notation is that of `train`, and x has n = p (d + q) entries.
 """
 
 from collections.abc import Iterator
@@ -23,120 +34,7 @@ from fedgc.core.arrays import Indices, Matrix, Vector, spectral_radius
 from fedgc.federated.covariance import Moments, Variances
 from fedgc.federated.train import ClientProblem, Parameters, Rates, train, zero_parameters
 
-
-@dataclass(frozen=True)
-class JointMoments:
-    """Of x, with n = p (d + q) entries, after some round."""
-
-    mean: Vector  # μ, (n,)
-    P: Matrix  # Var x, (n, n)
-    Omega: Matrix  # Cov(x, y) for that round's target y, (n, d)
-    with_regressor: Matrix  # Cov(x, u) for that round's regressor u, (n, d)
-
-
-def kron(left: Matrix, right: Matrix) -> Matrix:
-    """The Kronecker product of two matrices, five times quicker than numpy's on small ones."""
-    product = left[:, None, :, None] * right[None, :, None, :]
-    return product.reshape(len(left) * len(right), -1)
-
-
-def unstack(mean: Vector, problem: ClientProblem) -> tuple[Matrix, Matrix]:
-    """θ and Â from x."""
-    d, p = problem.C.shape
-    columns = mean.reshape(-1, p).T
-    return columns[:, :d], columns[:, d:]
-
-
-def column_covariance(P: Matrix, problem: ClientProblem) -> Matrix:
-    """``S = Σ_j Cov(θ[:, j])``, so that noise of variance s in u adds s S to Var(θ u)."""
-    d, p = problem.C.shape
-    return np.einsum("jajb->ab", P[: p * d, : p * d].reshape(d, p, d, p))
-
-
-class Round:
-    """The round whose target is `row`, when each sample has noise of covariance ``s I``.
-
-    Attributes
-    ----------
-    F, b : the step of the mean, ``μ ← F μ + b``; F is averaged over the noise
-    J_w : ∂x'/∂w
-    """
-
-    def __init__(self, problem: ClientProblem, rates: Rates, s: float, row: int) -> None:
-        (d, p), A = problem.C.shape, problem.A
-        u, h = problem.sensors[row - 1, :, None], problem.other_states[row - 1, :, None]
-        B = problem.C @ A
-        self._problem, self._s, self._u, self._own = problem, s, u, slice(0, p * d)
-        self._step_of_target = 2 * rates.client * B.T
-        self._K = K = self._step_of_target @ B + 2 * rates.coupling * A.T @ A
-        self._drive = self._step_of_target @ (
-            problem.sensors[row] - B @ problem.own_states[row - 1]
-        )
-        # W takes a change of θ u to the change of x, and V takes x to the push that θ gets along u.
-        self._W = np.vstack([-kron(u, K), kron(2 * rates.server * h, A)])
-        self._V = np.hstack([-kron(u.T, K), kron(2 * rates.coupling * h.T, A.T)])
-
-        client_decay = rates.decays[0] * np.eye(p) - s * K
-        server_decay = rates.decays[1] * np.eye(len(h))
-        server_step = kron(server_decay - 2 * rates.server * h @ h.T, np.eye(p))
-        self.F = np.vstack(
-            [kron(u, self._V), np.hstack([kron(u.T, self._W[p * d :]), server_step])]
-        )
-        self.F[self._own, self._own] += kron(np.eye(d), client_decay)
-        self.b, self.J_w = np.zeros(len(self.F)), np.zeros((len(self.F), d))
-        self.b[self._own] = (u * self._drive).ravel()
-        self.J_w[self._own] = kron(u, self._step_of_target)
-
-    def from_noise(self, mean: Vector, Omega: Matrix) -> tuple[Matrix, Matrix]:
-        """What the noise adds to P at the parameters' mean (the J terms and N), and Cov(x', u)."""
-        s, identity = self._s, np.eye(len(self._u))
-        theta, _ = unstack(mean, self._problem)
-        J_u = self._W @ theta
-        J_u[self._own] += kron(identity, (self._drive + self._V @ mean)[:, None])
-        # The same draw was the last round's target, so it is already in x.
-        inherited = self.F @ Omega
-        carried = inherited @ J_u.T
-        added = s * (J_u @ J_u.T + self.J_w @ self.J_w.T) + carried + carried.T
-        G = self._K @ theta
-        products = kron(identity, self._step_of_target @ self._step_of_target.T + G @ G.T)
-        crossed = np.einsum("aj,bi->iajb", G, G).reshape(products.shape)
-        added[self._own, self._own] += s * s * (products + crossed)
-        return added, inherited + s * J_u
-
-    def from_spread(self, P: Matrix) -> Matrix:
-        """M: what the noise adds to P by multiplying the parameters' own spread."""
-        s, K, S = self._s, self._K, column_covariance(P, self._problem)
-        added = s * self._W @ S @ self._W.T
-        push = s * self._V @ P @ self._V.T + s * s * K @ S @ K
-        added[self._own, self._own] += kron(np.eye(len(self._u)), push)
-        return added
-
-    def advance(self, now: JointMoments) -> JointMoments:
-        added, with_regressor = self.from_noise(now.mean, now.Omega)
-        P = self.F @ now.P @ self.F.T + added + self.from_spread(now.P)
-        return JointMoments(self.F @ now.mean + self.b, P, self._s * self.J_w, with_regressor)
-
-
-def propagate_joint(
-    problem: ClientProblem, rates: Rates, variances: Variances, checkpoints: Indices
-) -> list[JointMoments]:
-    """The moments after each of the rising numbers of rounds, from a prior mean of zero."""
-    (d, p), q = problem.C.shape, problem.other_states.shape[1]
-    prior = np.repeat([variances.client_prior, variances.server_prior], [p * d, p * q])
-    uncorrelated = np.zeros((len(prior), d))
-    now = JointMoments(np.zeros(len(prior)), np.diag(prior), uncorrelated, uncorrelated)
-    history, done, last_row = [], 0, -1
-    for stop in checkpoints:
-        for row in problem.rounds[done:stop]:
-            if row != last_row + 1:
-                now = replace(now, Omega=uncorrelated)
-            now, last_row = Round(problem, rates, variances.data_noise, row).advance(now), row
-        history.append(now)
-        done = stop
-    return history
-
-
-# Each is the covariance of a pair of variables; θ and Â are stacked by columns.
+# The paper's eight covariances, each with its pair of variables. θ and Â are stacked by columns.
 PAIRS = {
     "Sigma_theta": ("theta", "theta"),
     "Sigma_A": ("A_hat", "A_hat"),
@@ -148,14 +46,180 @@ PAIRS = {
     "Psi": ("A_hat", "theta"),
 }
 
+# The solver returns an eigenvalue of exactly 1 within this distance, on either side.
+_ROUNDING = 1e-12
+# The steady state is a series whose terms shrink geometrically. These limits allow a ratio of
+# about 0.96 between terms, and a series that converges more slowly is given up.
+_TOLERANCE = 1e-9
+_MAX_PASSES = 500
+
+
+@dataclass(frozen=True)
+class JointMoments:
+    """The mean and the covariances of x after some round."""
+
+    mean: Vector  # μ, (n,)
+    P: Matrix  # Var x, (n, n)
+    Omega: Matrix  # Cov(x, y) for that round's target y, (n, d)
+    with_regressor: Matrix  # Cov(x, u) for that round's regressor u, (n, d)
+
+
+@dataclass(frozen=True)
+class SteadyState:
+    """The stability of the recursion under constant data, and its limit.
+
+    Attributes
+    ----------
+    radius : the spectral radius ρ(F̄), which must be under 1
+    client_radius, server_radius : the paper's ρ(H) and ρ(D), those of F̄'s two diagonal blocks
+    moments : the limit, or None if there is none
+    """
+
+    radius: float
+    client_radius: float
+    server_radius: float
+    moments: JointMoments | None
+
+
+# The recursion
+
+
+def propagate_joint(
+    problem: ClientProblem, rates: Rates, variances: Variances, checkpoints: Indices
+) -> list[JointMoments]:
+    """Run the recursion from a prior mean of zero, and return the moments at each checkpoint."""
+    (d, p) = problem.C.shape
+    q = problem.other_states.shape[1]
+    prior = np.repeat([variances.client_prior, variances.server_prior], [p * d, p * q])
+    uncorrelated = np.zeros((len(prior), d))
+    moments = JointMoments(np.zeros(len(prior)), np.diag(prior), uncorrelated, uncorrelated)
+    history = []
+    done = 0
+    last_row = -1
+    for stop in checkpoints:
+        for row in problem.rounds[done:stop]:
+            if row != last_row + 1:
+                # A segment's first regressor was never a target, so x holds none of its noise.
+                moments = replace(moments, Omega=uncorrelated)
+            moments = Round(problem, rates, variances.data_noise, row).advance(moments)
+            last_row = row
+        history.append(moments)
+        done = stop
+    return history
+
+
+class Round:
+    """The matrices of the round whose target is `row`, for data noise of covariance ``s I``.
+
+    Attributes
+    ----------
+    F : (n, n), the matrix F̄ of the mean's step ``μ ← F̄ μ + b``
+    b : (n,)
+    J_w : (n, d), the derivative of the new x by the target w
+    """
+
+    def __init__(self, problem: ClientProblem, rates: Rates, s: float, row: int) -> None:
+        d, p = problem.C.shape
+        A = problem.A
+        B = problem.C @ A
+        u = problem.sensors[row - 1, :, None]
+        h = problem.other_states[row - 1, :, None]
+        Z = 2 * rates.client * B.T
+        K = Z @ B + 2 * rates.coupling * A.T @ A
+        self._problem = problem
+        self._s = s
+        self._u = u
+        self._Z = Z
+        self._K = K
+        self._theta_entries = slice(0, p * d)
+        # θ moves by (drive + V x) uᵀ, and W maps a change of θ u to the change of x.
+        self._drive = Z @ (problem.sensors[row] - B @ problem.own_states[row - 1])
+        self._V = np.hstack([-kron(u.T, K), kron(2 * rates.coupling * h.T, A.T)])
+        self._W = np.vstack([-kron(u, K), kron(2 * rates.server * h, A)])
+
+        # The term s K arises because E[u uᵀ] = u uᵀ + s I.
+        client_decay = rates.decays[0] * np.eye(p) - s * K
+        server_decay = rates.decays[1] * np.eye(len(h))
+        server_step = kron(server_decay - 2 * rates.server * h @ h.T, np.eye(p))
+        server_rows = np.hstack([kron(u.T, self._W[p * d :]), server_step])
+        self.F = np.vstack([kron(u, self._V), server_rows])
+        self.F[self._theta_entries, self._theta_entries] += kron(np.eye(d), client_decay)
+        self.b = np.zeros(len(self.F))
+        self.b[self._theta_entries] = (u * self._drive).ravel()
+        self.J_w = np.zeros((len(self.F), d))
+        self.J_w[self._theta_entries] = kron(u, Z)
+
+    def advance(self, before: JointMoments) -> JointMoments:
+        """Return the moments after this round, given those before it."""
+        added, with_regressor = self.additive_noise(before.mean, before.Omega)
+        P = self.F @ before.P @ self.F.T + added + self.multiplicative_noise(before.P)
+        return JointMoments(self.F @ before.mean + self.b, P, self._s * self.J_w, with_regressor)
+
+    def additive_noise(self, mean: Vector, Omega: Matrix) -> tuple[Matrix, Matrix]:
+        """Return the terms of the new P that do not depend on P, and Cov(x, u) after the round.
+
+        Those terms are N and all that hold J_u or J_w. The shapes are (n, n) and (n, d).
+        """
+        s = self._s
+        identity = np.eye(len(self._u))
+        theta, _ = unstack_parameters(mean, self._problem)
+        J_u = self._W @ theta
+        J_u[self._theta_entries] += kron(identity, (self._drive + self._V @ mean)[:, None])
+        # The noise in u was in the last round's target, so x is already correlated with it.
+        inherited = self.F @ Omega
+        carried = inherited @ J_u.T
+        added = s * (J_u @ J_u.T + self.J_w @ self.J_w.T) + carried + carried.T
+        G = self._K @ theta
+        products = kron(identity, self._Z @ self._Z.T + G @ G.T)
+        crossed = np.einsum("aj,bi->iajb", G, G).reshape(products.shape)
+        added[self._theta_entries, self._theta_entries] += s * s * (products + crossed)
+        return added, inherited + s * J_u
+
+    def multiplicative_noise(self, P: Matrix) -> Matrix:
+        """Return M, (n, n), which the noise adds to P by multiplying the random parameters."""
+        s = self._s
+        K = self._K
+        S = column_covariance(P, self._problem)
+        added = s * self._W @ S @ self._W.T
+        step_covariance = s * self._V @ P @ self._V.T + s * s * K @ S @ K
+        added[self._theta_entries, self._theta_entries] += kron(
+            np.eye(len(self._u)), step_covariance
+        )
+        return added
+
+
+def kron(left: Matrix, right: Matrix) -> Matrix:
+    """Compute the Kronecker product of two matrices, five times faster than numpy on small ones."""
+    product = left[:, None, :, None] * right[None, :, None, :]
+    return product.reshape(len(left) * len(right), -1)
+
+
+def unstack_parameters(mean: Vector, problem: ClientProblem) -> tuple[Matrix, Matrix]:
+    """Split x into θ, (p, d), and Â, (p, q)."""
+    d, p = problem.C.shape
+    columns = mean.reshape(-1, p).T
+    return columns[:, :d], columns[:, d:]
+
+
+def column_covariance(P: Matrix, problem: ClientProblem) -> Matrix:
+    """Return ``S = Σ_j Cov(θ[:, j])``, (p, p). Noise of variance s in u adds s S to Var(θ u)."""
+    d, p = problem.C.shape
+    return np.einsum("jajb->ab", P[: p * d, : p * d].reshape(d, p, d, p))
+
+
+# The paper's eight covariances
+
 
 def covariances(
     problem: ClientProblem, rates: Rates, moments: JointMoments, data_noise: float, row: int
 ) -> dict[str, Matrix]:
-    """Every covariance in `PAIRS`, after the round whose target is `row`."""
-    (d, p), A, P = problem.C.shape, problem.A, moments.P
-    own, server = slice(0, p * d), slice(p * d, None)
-    theta, _ = unstack(moments.mean, problem)
+    """Compute every covariance in `PAIRS` from the moments after the round with target `row`."""
+    (d, p) = problem.C.shape
+    A = problem.A
+    P = moments.P
+    own = slice(0, p * d)
+    server = slice(p * d, None)
+    theta, _ = unstack_parameters(moments.mean, problem)
     times_y = kron(problem.sensors[row, None], np.eye(p))
     times_h = kron(problem.other_states[row, None], np.eye(p))
     Omega = moments.Omega[own]
@@ -169,7 +233,8 @@ def covariances(
         times_y @ with_state[own] + theta @ (Omega.T @ times_y.T + data_noise * theta.T) + product
     )
 
-    # θ is not Gaussian: its last step held ``step ε uᵀ``, for y's noise ε and a noisy u.
+    # Add the third moments. θ is not Gaussian, because its last update held the product
+    # ``step ε uᵀ`` of y's noise ε and a noisy u.
     step = 2 * rates.client * (problem.C @ A).T
     with_u = data_noise * moments.with_regressor
     skew = np.einsum("aj,jbi->iab", step, with_u[own].reshape(d, p, d)).reshape(p * d, p)
@@ -177,7 +242,8 @@ def covariances(
     with_state[own] += skew
     skewed = times_y @ (with_u[own] @ step.T + skew)
     Sigma_h += skewed + skewed.T + 2 * data_noise**3 * step @ step.T
-    Lambda, Gamma = with_state[own], with_state[server]
+    Lambda = with_state[own]
+    Gamma = with_state[server]
 
     shared = times_h @ Gamma @ A.T
     residual = A @ Sigma_h @ A.T + times_h @ P[server, server] @ times_h.T - shared - shared.T
@@ -194,9 +260,70 @@ def covariances(
 
 
 def size_of(name: str, covariance: Matrix) -> float:
-    """One number for a figure: a variance's trace, or a cross-covariance's Frobenius norm."""
+    """Reduce a covariance to one number: its trace, or a cross-covariance's Frobenius norm."""
     first, second = PAIRS[name]
     return float(np.trace(covariance) if first == second else np.linalg.norm(covariance))
+
+
+# The steady state
+
+
+def steady_state(problem: ClientProblem, rates: Rates, data_noise: float) -> SteadyState:
+    """Find the recursion's fixed point if the data stay at their last row. No prior affects it."""
+    step = Round(held(problem, 1), rates, data_noise, row=1)
+    split = problem.C.size
+    radius = spectral_radius(step.F)
+    return SteadyState(
+        radius,
+        spectral_radius(step.F[:split, :split]),
+        spectral_radius(step.F[split:, split:]),
+        _solve_fixed_point(step, data_noise) if contracts(radius) else None,
+    )
+
+
+def held(problem: ClientProblem, rounds: int) -> ClientProblem:
+    """Build a problem of this many `rounds` in which u, w, c and h stay at their last values."""
+
+    def repeated(rows: Matrix) -> Matrix:
+        return np.tile(rows[problem.rounds[-1]], (rounds + 1, 1))
+
+    return replace(
+        problem,
+        sensors=repeated(problem.sensors),
+        own_states=repeated(problem.own_states),
+        other_states=repeated(problem.other_states),
+        rounds=np.arange(1, rounds + 1),
+    )
+
+
+def contracts(radius: float) -> bool:
+    """Tell whether a spectral radius is below 1 by more than rounding."""
+    return radius < 1 - _ROUNDING
+
+
+def _solve_fixed_point(step: Round, data_noise: float) -> JointMoments | None:
+    """Solve ``P = F̄ P F̄ᵀ + M(P) + constant`` as a series, or return None if it diverges.
+
+    The first term solves the Lyapunov equation without M. Each further term solves it for what the
+    previous term adds through M. The terms grow if the mean is stable but the variance is not.
+    """
+    mean = np.linalg.solve(np.eye(len(step.F)) - step.F, step.b)
+    Omega = data_noise * step.J_w
+    added, with_regressor = step.additive_noise(mean, Omega)
+    term = solve_discrete_lyapunov(step.F, added)
+    P = term
+    first = np.trace(P)
+    for _ in range(_MAX_PASSES):
+        if np.trace(term) <= _TOLERANCE * first:
+            return JointMoments(mean, (P + P.T) / 2, Omega, with_regressor)
+        if np.trace(term) > first / _TOLERANCE:
+            break
+        term = solve_discrete_lyapunov(step.F, step.multiplicative_noise(term))
+        P = P + term
+    return None
+
+
+# Monte Carlo ensembles
 
 
 def ensemble_moments(
@@ -207,9 +334,12 @@ def ensemble_moments(
     members: int,
     rng: np.random.Generator,
 ) -> Moments:
-    """Train `members` times, each from a drawn start and with fresh noise on the sensors."""
-    runs = [run for _, run in _trainings(problem, rates, variances, checkpoints, members, rng)]
-    theta, A_hat = np.stack([run.theta for run in runs]), np.stack([run.A_hat for run in runs])
+    """Estimate the moments from `members` trainings, each with a random start and new noise."""
+    runs = [
+        run for _, run in _random_trainings(problem, rates, variances, checkpoints, members, rng)
+    ]
+    theta = np.stack([run.theta for run in runs])
+    A_hat = np.stack([run.A_hat for run in runs])
     return Moments(
         Parameters(theta.mean(axis=0), A_hat.mean(axis=0)),
         theta.var(axis=0, ddof=1).sum(axis=1),
@@ -225,10 +355,10 @@ def ensemble_draws(
     members: int,
     rng: np.random.Generator,
 ) -> dict[str, Matrix]:
-    """Each variable of `covariances.PAIRS` in each training, as (checkpoints, members, entries)."""
+    """Train `members` times. Return each variable of `PAIRS` as (checkpoints, members, size)."""
     draws = [
         training_variables(noisy, run, checkpoints)
-        for noisy, run in _trainings(problem, rates, variances, checkpoints, members, rng)
+        for noisy, run in _random_trainings(problem, rates, variances, checkpoints, members, rng)
     ]
     return {name: np.stack([draw[name] for draw in draws], axis=1) for name in draws[0]}
 
@@ -236,36 +366,40 @@ def ensemble_draws(
 def training_variables(
     problem: ClientProblem, run: Parameters, checkpoints: Indices
 ) -> dict[str, Matrix]:
-    """One training's parameters, data and next messages, each as (checkpoints, entries)."""
+    """Return one training's parameters, target and next messages, each as (checkpoints, size)."""
     rows = problem.rounds[checkpoints - 1]
     y = problem.sensors[rows]
-    added = np.matvec(run.theta, y)
-    residual = added @ problem.A.T - np.matvec(run.A_hat, problem.other_states[rows])
+    correction = np.matvec(run.theta, y)
+    residual = correction @ problem.A.T - np.matvec(run.A_hat, problem.other_states[rows])
     return {
         "theta": run.theta.mT.reshape(len(rows), -1),
         "A_hat": run.A_hat.mT.reshape(len(rows), -1),
         "y": y,
-        "h_a": problem.own_states[rows] + added,
+        "h_a": problem.own_states[rows] + correction,
         "g": 2 * residual @ problem.A,
     }
 
 
 def sample_covariance(first: Matrix, second: Matrix) -> tuple[Matrix, float]:
-    """Of two (members, entries) arrays, with its expected Monte Carlo error in Frobenius norm."""
+    """Return the sample cross-covariance of two (members, size) arrays, and its Monte Carlo error.
+
+    The error is the root of the expected squared Frobenius distance from the true covariance.
+    """
     members = len(first)
-    first, second = first - first.mean(axis=0), second - second.mean(axis=0)
+    first = first - first.mean(axis=0)
+    second = second - second.mean(axis=0)
     covariance = first.T @ second / members
     spread = np.mean(np.vecdot(first, first) * np.vecdot(second, second)) - np.sum(covariance**2)
     return covariance * members / (members - 1), float(np.sqrt(max(spread, 0) / members))
 
 
 def sample_trace(draws: Matrix) -> tuple[float, float]:
-    """The trace of the covariance of a (members, entries) array, and its standard error."""
+    """Return the trace of a (members, size) array's sample covariance, and its standard error."""
     squares = np.sum((draws - draws.mean(axis=0)) ** 2, axis=1)
     return float(squares.sum() / (len(draws) - 1)), float(squares.std() / np.sqrt(len(draws)))
 
 
-def _trainings(
+def _random_trainings(
     problem: ClientProblem,
     rates: Rates,
     variances: Variances,
@@ -273,6 +407,7 @@ def _trainings(
     members: int,
     rng: np.random.Generator,
 ) -> Iterator[tuple[ClientProblem, Parameters]]:
+    """Yield each member's noisy problem, and its history from a start drawn from the priors."""
     zero = zero_parameters(problem)
     for _ in range(members):
         noise = np.sqrt(variances.data_noise) * rng.standard_normal(problem.sensors.shape)
@@ -282,78 +417,3 @@ def _trainings(
             rng.normal(zero.A_hat, np.sqrt(variances.server_prior)),
         )
         yield noisy, train(noisy, rates, checkpoints, start)
-
-
-# An eigenvalue of exactly 1 comes out of the solver on either side of it.
-_ROUNDING = 1e-12
-# The parts shrink geometrically. These reach a ratio of about 0.96, and a slower sum is given up.
-_TOLERANCE = 1e-9
-_MOST_PASSES = 500
-
-
-@dataclass(frozen=True)
-class SteadyState:
-    """
-    Attributes
-    ----------
-    radius : ρ(F̄), which must be under 1
-    client_radius, server_radius : the paper's ρ(H) and ρ(D), of F̄'s two diagonal blocks
-    moments : None if there is no steady state
-    """
-
-    radius: float
-    client_radius: float
-    server_radius: float
-    moments: JointMoments | None
-
-
-def contracts(radius: float) -> bool:
-    return radius < 1 - _ROUNDING
-
-
-def held(problem: ClientProblem, rounds: int) -> ClientProblem:
-    """So many rounds in which u, w, c and h all stay as they are in the last round's row."""
-
-    def repeated(rows: Matrix) -> Matrix:
-        return np.tile(rows[problem.rounds[-1]], (rounds + 1, 1))
-
-    return replace(
-        problem,
-        sensors=repeated(problem.sensors),
-        own_states=repeated(problem.own_states),
-        other_states=repeated(problem.other_states),
-        rounds=np.arange(1, rounds + 1),
-    )
-
-
-def steady_state(problem: ClientProblem, rates: Rates, data_noise: float) -> SteadyState:
-    """The fixed point of the recursion on the `held` problem. No prior enters it."""
-    step = Round(held(problem, 1), rates, data_noise, row=1)
-    split = problem.C.size
-    radius = spectral_radius(step.F)
-    return SteadyState(
-        radius,
-        spectral_radius(step.F[:split, :split]),
-        spectral_radius(step.F[split:, split:]),
-        _fixed_point(step, data_noise) if contracts(radius) else None,
-    )
-
-
-def _fixed_point(step: Round, data_noise: float) -> JointMoments | None:
-    """Sum Lyapunov solutions: the noise's own, then what each part adds through M in its turn.
-
-    The parts grow if the mean is stable but the variance is not.
-    """
-    mean = np.linalg.solve(np.eye(len(step.F)) - step.F, step.b)
-    Omega = data_noise * step.J_w
-    added, with_regressor = step.from_noise(mean, Omega)
-    P = part = solve_discrete_lyapunov(step.F, added)
-    first = np.trace(P)
-    for _ in range(_MOST_PASSES):
-        if np.trace(part) <= _TOLERANCE * first:
-            return JointMoments(mean, (P + P.T) / 2, Omega, with_regressor)
-        if np.trace(part) > first / _TOLERANCE:
-            break
-        part = solve_discrete_lyapunov(step.F, step.from_spread(part))
-        P = P + part
-    return None

@@ -1,14 +1,24 @@
-"""Making C block-diagonal: each state goes to the process whose sensors show it most.
+"""Identify a state-space model with a block-diagonal C from a record of sensors.
 
-Output-only subspace identification, from lagged covariances alone.
+This is output-only subspace identification (N4SID; Van Overschee and De Moor, 1994), followed by a
+rotation that gives each state to one process. It works from lagged covariances, and never builds a
+Hankel matrix. The steps are:
 
-Choosing the number of states from how the singular values decay.
+1. Project a window of future samples f on a window of past samples p. The right singular vectors
+   of ``W Σ_fp Σ_pp^(-1/2)`` give the states as functions of the past. The weight W is the identity
+   for N4SID, and ``Σ_ff^(-1/2)`` for canonical variate analysis (CVA).
+2. Choose the order: the number of lag-1 canonical correlations that exceed sampling noise.
+3. Regress the sensors on the states to get C. Then rotate the states towards the processes, and
+   set the off-diagonal blocks of C to zero.
+4. Estimate A, Q and R by least squares on the implied states, with `fit_model`.
 
-The steps of identification in order, for all sensors pooled or for each process alone.
+The method ``joint`` pools all sensors in steps 1 to 3, and ``local`` takes each process alone. Both
+pool the states in step 4. The result is the *reference* model of docs/method.md.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag, null_space
@@ -20,20 +30,94 @@ from fedgc.federated.state_space import Model, fit_model
 from fedgc.reading.record import Record
 from fedgc.settings import default
 
-# About the root of double precision, which is all that a fit to second moments keeps.
+# The longest automatic window, in samples. It is a customary value, and time grows with its cube.
+_MAX_BLOCK_ROWS = 10
+# Limits on block rows × sensors: for the automatic choice, and for a value that the user sets.
+_MAX_AUTOMATIC_PAST = 1000
+_MAX_PAST = 4000
+# With fewer windows per regressor, the past predicts the future by chance, which looks like states.
+_ROWS_PER_REGRESSOR = 20
+
+# The level of the test for one more state. It is strict, since a state that is only noise would
+# be given to some process and spoil its blocks.
+_FALSE_STATE_RATE = 1e-4
+# Two conventions for a record without a clear noise floor: the ratio of successive correlations
+# that counts as a gap, and the share of the squared singular values to keep if there is no gap.
+_CLEAR_DROP = 2.0
+_ENERGY_SHARE = 0.95
+
+# About the square root of double precision, which is all that a fit to second moments keeps.
 _RANK_TOLERANCE = 1e-8
+# Blocks that keep less of C get a warning. HAI's keep about 0.9, and BATADAL's 0.4 to 0.6.
+_LOW_KEPT_SHARE = 0.8
 
 
 @dataclass(frozen=True)
-class Blocks:
+class IdentificationSettings:
+    """The configuration's section ``identification``. None stands for ``auto``."""
+
+    method: str = default("identification", "method")
+    order: int | Mapping[str, int] | None = default("identification", "order")
+    max_states: int = default("identification", "max_states")
+    block_rows: int | None = default("identification", "block_rows")
+    weighting: str = default("identification", "weighting")
+    threshold: float = default("identification", "threshold")
+
+
+@dataclass(frozen=True)
+class Subspace:
+    """The projection of the future on the past, before an order is chosen.
+
+    Attributes
+    ----------
+    covariance : the second moments of windows of 2 × block_rows samples, with the past first
+    singular_values : those of the weighted projection, largest first
+    state_map : (singular values, block_rows × sensors); its first n rows map a past to n states
+    sensors : the number of sensors
     """
+
+    covariance: Matrix
+    singular_values: Vector
+    state_map: Matrix
+    sensors: int
+
+
+@dataclass(frozen=True)
+class OrderChoice:
+    """The automatic order, the rule that gave it, and the lag-1 canonical correlations."""
+
+    order: int
+    rule: str
+    correlations: Vector
+
+
+@dataclass(frozen=True)
+class SubspaceFit:
+    """One run of subspace identification, for the whole plant or for one process.
+
+    C has shape (sensors, order), and is not yet rotated towards the processes.
+    """
+
+    name: str
+    block_rows: int
+    order: int
+    order_rule: str
+    singular_values: Vector
+    correlations: Vector
+    C: Matrix
+
+
+@dataclass(frozen=True)
+class BlockDiagonalisation:
+    """The result of making C block-diagonal.
+
     Attributes
     ----------
     blocks : each process's C_mm, with orthonormal columns
-    rotated : C in the rotated basis before any entry is zeroed; states of nobody come last
-    kept_share : of the assigned states' squared norm in `rotated` that lies in the blocks
-    unassigned : how many states went to nobody
-    unseen : the processes that no state showed in, which got their first principal component
+    rotated : C after the rotation, before any entry is zeroed; unassigned states come last
+    kept_share : the share of the assigned states' squared norm in `rotated` that is in the blocks
+    unassigned : the number of states that no process got
+    unseen : the processes in which no state showed; each got its first principal component
     """
 
     blocks: list[Matrix]
@@ -43,87 +127,186 @@ class Blocks:
     unseen: list[int]
 
 
-def orthonormal_columns(matrix: Matrix) -> Matrix:
-    """A basis of the column space, the strongest direction first."""
-    directions, strengths, _ = np.linalg.svd(matrix, full_matrices=False)
-    basis = directions[:, strengths > _RANK_TOLERANCE * strengths[0]]
-    return basis * column_signs(basis)
-
-
-def block_diagonalise(
-    C: Matrix, covariance: Matrix, sensor_dims: Sequence[int], threshold: float, most: int
-) -> Blocks:
-    """Rotate the states towards the processes, then threshold the L2 norms.
-
-    The basis that subspace identification returns is arbitrary and mixes the processes. So states
-    are taken one at a time: the unit direction left in C's column space with the largest norm in
-    one process's rows. Every process gets one; further ones need `threshold` of their squared norm
-    there, and no process gets over `most`. `covariance` is the sensors'.
-    """
-    rows = block_slices(sensor_dims)
-    remaining = orthonormal_columns(C)
-    owned: list[list[Matrix]] = [[] for _ in rows]
-    for needed, capacity in ((_RANK_TOLERANCE, 1), (threshold, most)):
-        while remaining.shape[1]:
-            candidates = [
-                (*_strongest_direction(remaining[rows[m]]), m)
-                for m in range(len(rows))
-                if len(owned[m]) < min(capacity, sensor_dims[m])
-            ]
-            if not candidates or (best := max(candidates, key=lambda c: c[0]))[0] < needed:
-                break
-            _, direction, owner = best
-            owned[owner].append(remaining @ direction)
-            remaining = remaining @ null_space(direction[None])
-    blocks, rotated, kept = [], [], 0.0
-    for own_rows, states in zip(rows, owned, strict=True):
-        own_covariance = covariance[own_rows, own_rows]
-        if not states:
-            blocks.append(orthonormal_columns(own_covariance)[:, :1])
-            continue
-        columns = np.column_stack(states)
-        blocks.append(_by_variance(orthonormal_columns(columns[own_rows]), own_covariance))
-        # The nearest rotation onto the block's basis makes before and after comparable.
-        left, _, right = np.linalg.svd(columns[own_rows].T @ blocks[-1], full_matrices=False)
-        rotated.append(columns @ left @ right)
-        kept += float(np.sum(columns[own_rows] ** 2))
-    whole = np.column_stack([*rotated, remaining])
-    unseen = [m for m, states in enumerate(owned) if not states]
-    return Blocks(blocks, whole, kept / sum(map(len, owned)), remaining.shape[1], unseen)
-
-
-def _strongest_direction(block: Matrix) -> tuple[float, Matrix]:
-    _, strengths, directions = np.linalg.svd(block, full_matrices=False)
-    return float(strengths[0] ** 2), directions[0]
-
-
-def _by_variance(basis: Matrix, covariance: Matrix) -> Matrix:
-    """The same span, as uncorrelated states of falling variance: a basis that reruns agree on."""
-    ordered = basis @ np.linalg.eigh(basis.T @ covariance @ basis).eigenvectors[:, ::-1]
-    return ordered * column_signs(ordered)
-
-
 @dataclass(frozen=True)
-class Subspace:
-    """What the past says about the future, before an order is chosen.
+class Identification:
+    """An identified model with its diagnostics, which `BlockDiagonalisation` explains."""
 
-    Attributes
+    model: Model
+    fits: list[SubspaceFit]
+    rotated_C: Matrix
+    kept_share: float
+    unassigned_states: int
+    warnings: list[str]
+
+    def summary(self, method: str) -> dict[str, Any]:
+        """Return the diagnostics as plain values, for a JSON file."""
+        model = self.model
+        block_radii = {
+            name: spectral_radius(model.local(m)[0]) for m, name in enumerate(model.processes)
+        }
+        fits = [
+            {
+                "name": fit.name,
+                "block_rows": fit.block_rows,
+                "order": fit.order,
+                "order_rule": fit.order_rule,
+                "singular_values": fit.singular_values.tolist(),
+                "correlations": fit.correlations.tolist(),
+            }
+            for fit in self.fits
+        ]
+        return {
+            "method": method,
+            "states": dict(zip(model.processes, model.state_dims, strict=True)),
+            "unassigned_states": self.unassigned_states,
+            "kept_share": self.kept_share,
+            "spectral_radius": spectral_radius(model.A),
+            "block_spectral_radius": block_radii,
+            "warnings": self.warnings,
+            "fits": fits,
+        }
+
+
+def identify_record(record: Record, settings: IdentificationSettings) -> Identification:
+    """Fit the reference model to a standardised record."""
+    # Rounding depends on the layout in memory, and the workflow and Python must agree exactly.
+    segments = replace(record, values=np.ascontiguousarray(record.values)).segments
+    sensor_dims = dict(zip(record.processes, record.sensor_dims, strict=True))
+    return identify(segments, sensor_dims, settings)
+
+
+def identify(
+    segments: Sequence[Matrix], sensor_dims: Mapping[str, int], settings: IdentificationSettings
+) -> Identification:
+    """Fit the reference model to centred data.
+
+    Parameters
     ----------
-    covariance : of windows of 2 `block_rows` samples, the past first
-    singular_values : of the weighted projection of the future on the past
-    state_map : (singular values, block_rows × sensors); its first n rows make n states of a past
+    segments : arrays of shape (rows, sensors), with the columns grouped by process
+        No lag spans two segments.
+    sensor_dims : each process's number of sensors, in the order of the columns
     """
+    names = list(sensor_dims)
+    dims = list(sensor_dims.values())
+    _check_order(settings, names)
+    lagged, _ = window_covariance(segments, 2)
+    if settings.method == "joint":
+        groups = [("all processes", slice(0, sum(dims)), dims)]
+    else:
+        groups = [(n, s, [d]) for n, s, d in zip(names, block_slices(dims), dims, strict=True)]
+    parts: list[BlockDiagonalisation] = []
+    fits = []
+    unseen = []
+    for name, columns, group_dims in groups:
+        own = [segment[:, columns] for segment in segments]
+        fit = _fit_subspace(name, own, len(group_dims), settings)
+        max_states = settings.max_states if settings.order is None else fit.order
+        part = block_diagonalise(
+            fit.C, lagged[columns, columns], group_dims, settings.threshold, max_states
+        )
+        unseen += [names[len(parts) + m] for m in part.unseen]
+        fits.append(fit)
+        parts.append(part)
+    model = fit_model(lagged, [block for part in parts for block in part.blocks], names)
+    kept_share = min(float(part.kept_share) for part in parts)
+    return Identification(
+        model=model,
+        fits=fits,
+        rotated_C=block_diag(*(part.rotated for part in parts)),
+        kept_share=kept_share,
+        unassigned_states=sum(part.unassigned for part in parts),
+        warnings=_identification_warnings(model, kept_share, unseen),
+    )
 
-    covariance: Matrix
-    singular_values: Vector
-    state_map: Matrix
-    sensors: int
+
+def _check_order(settings: IdentificationSettings, names: list[str]) -> None:
+    """Raise an error if the order that the user set does not suit the method or the processes."""
+    order = settings.order
+    is_joint = settings.method == "joint"
+    if isinstance(order, Mapping) and (is_joint or not set(order) <= set(names)):
+        raise FedGCError(
+            "identification.order: an order for each process needs identification.method: local, "
+            f"and names among {', '.join(names)}."
+        )
+    if isinstance(order, int) and is_joint and order < len(names):
+        raise FedGCError(
+            f"identification.order is {order}, but each of the {len(names)} processes needs a "
+            f"state. Set it to {len(names)} or more, or to auto."
+        )
+
+
+def _fit_subspace(
+    name: str, segments: Sequence[Matrix], processes: int, settings: IdentificationSettings
+) -> SubspaceFit:
+    """Estimate the order and C for one group of sensors, which spans this many `processes`."""
+    block_rows = settings.block_rows or _automatic_block_rows(segments)
+    most = _MAX_PAST // segments[0].shape[1]
+    if block_rows > most:
+        raise FedGCError(
+            f"identification.block_rows is {block_rows}, which with {segments[0].shape[1]} sensors "
+            f"would take gigabytes. Set it to {most} or less, or to auto."
+        )
+    subspace = project(segments, block_rows, settings.weighting)
+    choice = choose_order(segments, subspace.singular_values, processes * settings.max_states)
+    wanted = settings.order.get(name) if isinstance(settings.order, Mapping) else settings.order
+    if wanted and wanted > subspace.sensors:
+        raise FedGCError(
+            f"identification.order is {wanted} for {name}, with only {subspace.sensors} usable "
+            "sensors. Each state must show in the sensors, so lower the order."
+        )
+    order = wanted or max(choice.order, processes)
+    C = estimate_observation_matrix(subspace, order)
+    rule = "set in the configuration" if wanted else choice.rule
+    return SubspaceFit(
+        name, block_rows, order, rule, subspace.singular_values, choice.correlations, C
+    )
+
+
+def _automatic_block_rows(segments: Sequence[Matrix]) -> int:
+    """Choose the longest window that leaves enough windows, and whose matrices fit a small job."""
+    sensors = segments[0].shape[1]
+    lengths = np.array([len(segment) for segment in segments])
+    for block_rows in range(min(_MAX_BLOCK_ROWS, _MAX_AUTOMATIC_PAST // sensors), 1, -1):
+        windows = np.maximum(lengths - 2 * block_rows + 1, 0).sum()
+        if windows >= max(_ROWS_PER_REGRESSOR * block_rows * sensors, lengths.sum() / 2):
+            return block_rows
+    return 1
+
+
+def _identification_warnings(model: Model, kept_share: float, unseen: list[str]) -> list[str]:
+    """Warn of processes without a state, of a C far from block-diagonal, and of instability."""
+    warnings = [
+        f"No identified state shows in {name}, so it got its first principal component. "
+        "Raise identification.order, or set identification.method to local."
+        for name in unseen
+    ]
+    if kept_share < _LOW_KEPT_SHARE:
+        warnings.append(
+            f"The diagonal blocks keep only {kept_share:.0%} of C: the processes share states, so "
+            "the reference A is rough. Check the grouping, or set identification.method to local."
+        )
+    matrices = {f"The block of {name}": model.local(m)[0] for m, name in enumerate(model.processes)}
+    for what, A in {"The reference A": model.A, **matrices}.items():
+        radius = spectral_radius(A)
+        if radius >= 1:
+            warnings.append(
+                f"{what} is unstable (spectral radius {radius:.5f}). The record may drift or "
+                "include a start-up: leave that stretch out."
+            )
+    return warnings
+
+
+# Subspace identification
 
 
 def window_covariance(segments: Sequence[Matrix], length: int) -> tuple[Matrix, int]:
-    """The second moments of all windows of `length` samples within a segment, and their number."""
+    """Return the second moments of all windows of `length` samples, and the number of windows.
+
+    No window spans two segments. The matrix has length × sensors rows, the oldest sample first.
+    """
     depth = np.concatenate([np.arange(len(segment)) for segment in segments])
-    if not (windows := int(np.count_nonzero(depth >= length - 1))):
+    windows = int(np.count_nonzero(depth >= length - 1))
+    if not windows:
         raise FedGCError(
             f"No unbroken stretch of the record has {length} rows. "
             "Lower identification.block_rows, or give a record with fewer gaps."
@@ -148,8 +331,12 @@ def project(segments: Sequence[Matrix], block_rows: int, weighting: str) -> Subs
 
 
 def realise(subspace: Subspace, order: int) -> tuple[Matrix, Matrix]:
-    """A and C of the given order, by regression on states that have unit covariance."""
-    to_states, d = subspace.state_map[:order], subspace.sensors
+    """Estimate A, (order, order), and C, (sensors, order), by regression on the leading states.
+
+    The states have unit covariance, so each regression is a cross-covariance.
+    """
+    to_states = subspace.state_map[:order]
+    d = subspace.sensors
     half = to_states.shape[1]
     with_states = subspace.covariance[:, :half] @ to_states.T
     A = to_states @ with_states[d : half + d]
@@ -158,11 +345,12 @@ def realise(subspace: Subspace, order: int) -> tuple[Matrix, Matrix]:
     return A * np.outer(signs, signs), C * signs
 
 
-def visible_states(subspace: Subspace, order: int) -> Matrix:
-    """C for the `order` states that predict the sensors best, out of twice as many.
+def estimate_observation_matrix(subspace: Subspace, order: int) -> Matrix:
+    """Estimate C, (sensors, order), for the states that predict the sensors best.
 
     N4SID ranks states by variance, so sampling noise in a strong process can outrank a weak true
-    state of another. The spare states let the true one in, and the whitened C tells them apart.
+    state of another. Twice as many states as needed are therefore fitted, which includes the weak
+    one. The singular vectors of the whitened C then separate the true states from the noise.
     """
     _, C = realise(subspace, 2 * order)
     white = whitening(subspace.covariance[: len(C), : len(C)]).T
@@ -170,26 +358,20 @@ def visible_states(subspace: Subspace, order: int) -> Matrix:
     return C * column_signs(C)
 
 
-# Strict, since a state that is only noise would go to some process and spoil its blocks.
-_FALSE_STATE_RATE = 1e-4
-# Conventions for a record without a plain floor: what counts as a gap, and how much to keep.
-_CLEAR_DROP = 2.0
-_ENERGY_SHARE = 0.95
+# The order
 
 
-@dataclass(frozen=True)
-class OrderChoice:
-    order: int
-    rule: str
-    correlations: Vector
+def choose_order(
+    segments: Sequence[Matrix], singular_values: Vector, max_order: int
+) -> OrderChoice:
+    """Choose the number of states, up to `max_order`.
 
+    The order is the number of lag-1 canonical correlations above the noise floor. They are the
+    singular values of the Hankel matrix's whitened first block, whose rank is that of C and whose
+    sampling noise is known. Longer lags are not used: in a process that is fitted alone, they would
+    also count the states of the processes that drive it.
 
-def choose_order(segments: Sequence[Matrix], singular_values: Vector, most: int) -> OrderChoice:
-    """Count the singular values above the noise, or take most of their energy if there is no floor.
-
-    The floor is judged on the whitened first block of the Hankel matrix, whose singular values are
-    the lag-1 canonical correlations. Their noise is known, and their rank is that of C. Longer lags
-    would also count, in a process fitted alone, the states of the processes that drive it.
+    If there is no clear floor, the order keeps most of the energy of the `singular_values`.
     """
     covariance, pairs = window_covariance(segments, 2)
     d = len(covariance) // 2
@@ -200,173 +382,114 @@ def choose_order(segments: Sequence[Matrix], singular_values: Vector, most: int)
     has_floor = count <= len(correlations) / 2 or (
         count < len(correlations) and correlations[count - 1] > _CLEAR_DROP * correlations[count]
     )
-    if has_floor and count <= most:
+    if has_floor and count <= max_order:
         return OrderChoice(max(count, 1), "singular values above the noise floor", correlations)
     energy = np.cumsum(singular_values**2) / np.sum(singular_values**2)
-    order = min(int(np.searchsorted(energy, _ENERGY_SHARE)) + 1, count, most)
+    order = min(int(np.searchsorted(energy, _ENERGY_SHARE)) + 1, count, max_order)
     return OrderChoice(order, f"up to {_ENERGY_SHARE:.0%} of the Hankel energy", correlations)
 
 
 def _count_above_noise(correlations: Vector, pairs: int) -> int:
-    """Bartlett's test of all that remain, or the largest of them passing the edge of pure noise."""
+    """Count the leading canonical correlations that are significant, given `pairs` of samples.
+
+    A correlation counts if Bartlett's test rejects that it and all smaller ones are zero, or if it
+    alone exceeds the largest value that pure noise would give.
+    """
     evidence, p_values = bartlett_test(correlations, pairs)
-    # Noise reaches 2 √left, and passes it by 2 about as rarely as the first test errs.
-    alone = np.sqrt(evidence) > 2 * np.sqrt(np.arange(len(evidence), 0, -1)) + 2
-    return int(np.argmin([*((p_values < _FALSE_STATE_RATE) | alone), False]))
+    # With k correlations left, noise reaches 2 √k on this scale. It exceeds that by 2 about as
+    # rarely as Bartlett's test errs.
+    exceeds_edge = np.sqrt(evidence) > 2 * np.sqrt(np.arange(len(evidence), 0, -1)) + 2
+    is_significant = (p_values < _FALSE_STATE_RATE) | exceeds_edge
+    return int(np.argmin([*is_significant, False]))
 
 
-# A customary horizon. The time grows with its cube.
-_MOST_BLOCK_ROWS = 10
-# Block rows × sensors, when chosen automatically and at the very most.
-_LARGEST_PAST = 1000
-_LARGEST_SET_PAST = 4000
-# With few, the past would predict the future by chance, and that would pass for states.
-_ROWS_PER_REGRESSOR = 20
-# It only decides a warning. In trials, HAI's blocks kept about 0.9, and BATADAL's 0.4-0.6.
-_LOW_KEPT_SHARE = 0.8
+# A block-diagonal C
 
 
-@dataclass(frozen=True)
-class IdentificationSettings:
-    method: str = default("identification", "method")
-    order: int | Mapping[str, int] | None = default("identification", "order")
-    max_states: int = default("identification", "max_states")
-    block_rows: int | None = default("identification", "block_rows")
-    weighting: str = default("identification", "weighting")
-    threshold: float = default("identification", "threshold")
+def block_diagonalise(
+    C: Matrix, covariance: Matrix, sensor_dims: Sequence[int], threshold: float, max_states: int
+) -> BlockDiagonalisation:
+    """Rotate the states towards the processes, and keep the diagonal blocks of C.
 
-
-@dataclass(frozen=True)
-class SubspaceFit:
-    """One run of subspace identification: the whole plant's, or one process's."""
-
-    name: str
-    block_rows: int
-    order: int
-    order_rule: str
-    singular_values: Vector
-    correlations: Vector
-    C: Matrix
-
-
-@dataclass(frozen=True)
-class Identification:
-    model: Model
-    fits: list[SubspaceFit]
-    rotated_C: Matrix
-    kept_share: float
-    unassigned_states: int
-    warnings: list[str]
-
-
-def identify_record(record: Record, settings: IdentificationSettings) -> Identification:
-    # One layout in memory, so that the workflow and a notebook round alike.
-    segments = replace(record, values=np.ascontiguousarray(record.values)).segments
-    return identify(
-        segments, dict(zip(record.processes, record.sensor_dims, strict=True)), settings
+    Parameters
+    ----------
+    C : (sensors, states), in the arbitrary basis of subspace identification
+    covariance : (sensors, sensors), that of the sensors
+    threshold : the share of a state's squared norm that must lie in one process's sensors
+        It does not apply to a process's first state.
+    max_states : the most states that one process gets
+    """
+    rows = block_slices(sensor_dims)
+    owned, remaining = _assign_states(C, sensor_dims, threshold, max_states)
+    blocks = []
+    rotated = []
+    kept = 0.0
+    for own_rows, states in zip(rows, owned, strict=True):
+        own_covariance = covariance[own_rows, own_rows]
+        if not states:
+            blocks.append(orthonormal_columns(own_covariance)[:, :1])
+            continue
+        columns = np.column_stack(states)
+        blocks.append(_order_by_variance(orthonormal_columns(columns[own_rows]), own_covariance))
+        # Orthogonal Procrustes: align with the block's basis, so that plots can compare the two.
+        left, _, right = np.linalg.svd(columns[own_rows].T @ blocks[-1], full_matrices=False)
+        rotated.append(columns @ left @ right)
+        kept += float(np.sum(columns[own_rows] ** 2))
+    return BlockDiagonalisation(
+        blocks=blocks,
+        rotated=np.column_stack([*rotated, remaining]),
+        kept_share=kept / sum(map(len, owned)),
+        unassigned=remaining.shape[1],
+        unseen=[m for m, states in enumerate(owned) if not states],
     )
 
 
-def identify(
-    segments: Sequence[Matrix], sensor_dims: Mapping[str, int], settings: IdentificationSettings
-) -> Identification:
-    """Fit the reference model to centred segments whose columns are grouped by process."""
-    names, dims = list(sensor_dims), list(sensor_dims.values())
-    _check_order(settings, names)
-    lagged, _ = window_covariance(segments, 2)
-    if settings.method == "joint":
-        groups = [("all processes", slice(0, sum(dims)), dims)]
-    else:
-        groups = [(n, s, [d]) for n, s, d in zip(names, block_slices(dims), dims, strict=True)]
-    parts: list[Blocks] = []
-    fits, unseen = [], []
-    for name, columns, group_dims in groups:
-        own = [segment[:, columns] for segment in segments]
-        fit = _fit_subspace(name, own, len(group_dims), settings)
-        most = settings.max_states if settings.order is None else fit.order
-        part = block_diagonalise(
-            fit.C, lagged[columns, columns], group_dims, settings.threshold, most
-        )
-        unseen += [names[len(parts) + m] for m in part.unseen]
-        fits.append(fit)
-        parts.append(part)
-    model = fit_model(lagged, [block for part in parts for block in part.blocks], names)
-    kept_share = min(float(part.kept_share) for part in parts)
-    return Identification(
-        model=model,
-        fits=fits,
-        rotated_C=block_diag(*(part.rotated for part in parts)),
-        kept_share=kept_share,
-        unassigned_states=sum(part.unassigned for part in parts),
-        warnings=_warnings(model, kept_share, unseen),
-    )
+def _assign_states(
+    C: Matrix, sensor_dims: Sequence[int], threshold: float, max_states: int
+) -> tuple[list[list[Vector]], Matrix]:
+    """Give directions of C's column space to the processes, greedily.
+
+    Each step takes the unit direction that has the largest norm in one process's rows, among those
+    orthogonal to all earlier ones. A first pass gives every process one state, and a second gives
+    out those that pass the threshold. Returns each process's directions, and a basis of the rest.
+    """
+    rows = block_slices(sensor_dims)
+    remaining = orthonormal_columns(C)
+    owned: list[list[Vector]] = [[] for _ in rows]
+    for needed, capacity in ((_RANK_TOLERANCE, 1), (threshold, max_states)):
+        while remaining.shape[1]:
+            candidates = [
+                (*_strongest_direction(remaining[rows[m]]), m)
+                for m in range(len(rows))
+                if len(owned[m]) < min(capacity, sensor_dims[m])
+            ]
+            if not candidates:
+                break
+            share, direction, owner = max(candidates, key=lambda candidate: candidate[0])
+            if share < needed:
+                break
+            owned[owner].append(remaining @ direction)
+            remaining = remaining @ null_space(direction[None])
+    return owned, remaining
 
 
-def _check_order(settings: IdentificationSettings, names: list[str]) -> None:
-    order, is_joint = settings.order, settings.method == "joint"
-    if isinstance(order, Mapping) and (is_joint or not set(order) <= set(names)):
-        raise FedGCError(
-            "identification.order: an order for each process needs identification.method: local, "
-            f"and names among {', '.join(names)}."
-        )
-    if isinstance(order, int) and is_joint and order < len(names):
-        raise FedGCError(
-            f"identification.order is {order}, but each of the {len(names)} processes needs a "
-            f"state. Set it to {len(names)} or more, or to auto."
-        )
+def orthonormal_columns(matrix: Matrix) -> Matrix:
+    """Return an orthonormal basis of the column space, with the strongest direction first."""
+    directions, strengths, _ = np.linalg.svd(matrix, full_matrices=False)
+    basis = directions[:, strengths > _RANK_TOLERANCE * strengths[0]]
+    return basis * column_signs(basis)
 
 
-def _fit_subspace(
-    name: str, segments: Sequence[Matrix], processes: int, settings: IdentificationSettings
-) -> SubspaceFit:
-    block_rows = settings.block_rows or _automatic_block_rows(segments)
-    if block_rows > (most := _LARGEST_SET_PAST // segments[0].shape[1]):
-        raise FedGCError(
-            f"identification.block_rows is {block_rows}, which with {segments[0].shape[1]} sensors "
-            f"would take gigabytes. Set it to {most} or less, or to auto."
-        )
-    subspace = project(segments, block_rows, settings.weighting)
-    choice = choose_order(segments, subspace.singular_values, processes * settings.max_states)
-    wanted = settings.order.get(name) if isinstance(settings.order, Mapping) else settings.order
-    if wanted and wanted > subspace.sensors:
-        raise FedGCError(
-            f"identification.order is {wanted} for {name}, with only {subspace.sensors} usable "
-            "sensors. Each state must show in the sensors, so lower the order."
-        )
-    order = wanted or max(choice.order, processes)
-    C = visible_states(subspace, order)
-    rule = "set in the configuration" if wanted else choice.rule
-    return SubspaceFit(
-        name, block_rows, order, rule, subspace.singular_values, choice.correlations, C
-    )
+def _strongest_direction(block: Matrix) -> tuple[float, Matrix]:
+    """Return the square of the largest singular value, and its right singular vector."""
+    _, strengths, directions = np.linalg.svd(block, full_matrices=False)
+    return float(strengths[0] ** 2), directions[0]
 
 
-def _automatic_block_rows(segments: Sequence[Matrix]) -> int:
-    """The longest horizon that leaves enough windows, and matrices that fit a small job."""
-    sensors, lengths = segments[0].shape[1], np.array([len(segment) for segment in segments])
-    for block_rows in range(min(_MOST_BLOCK_ROWS, _LARGEST_PAST // sensors), 1, -1):
-        windows = np.maximum(lengths - 2 * block_rows + 1, 0).sum()
-        if windows >= max(_ROWS_PER_REGRESSOR * block_rows * sensors, lengths.sum() / 2):
-            return block_rows
-    return 1
+def _order_by_variance(basis: Matrix, covariance: Matrix) -> Matrix:
+    """Rotate a basis so that its states are uncorrelated, with the largest variance first.
 
-
-def _warnings(model: Model, kept_share: float, unseen: list[str]) -> list[str]:
-    warnings = [
-        f"No identified state shows in {name}, so it got its first principal component. "
-        "Raise identification.order, or set identification.method to local."
-        for name in unseen
-    ]
-    if kept_share < _LOW_KEPT_SHARE:
-        warnings.append(
-            f"The diagonal blocks keep only {kept_share:.0%} of C: the processes share states, so "
-            "the reference A is rough. Check the grouping, or set identification.method to local."
-        )
-    matrices = {f"The block of {name}": model.local(m)[0] for m, name in enumerate(model.processes)}
-    for what, A in {"The reference A": model.A, **matrices}.items():
-        if (radius := spectral_radius(A)) >= 1:
-            warnings.append(
-                f"{what} is unstable (spectral radius {radius:.5f}). The record may drift or "
-                "include a start-up: leave that stretch out."
-            )
-    return warnings
+    The span stays the same. This basis is unique, so reruns agree on it.
+    """
+    ordered = basis @ np.linalg.eigh(basis.T @ covariance @ basis).eigenvectors[:, ::-1]
+    return ordered * column_signs(ordered)

@@ -1,45 +1,44 @@
-"""All of a data set's clients together, for the studies that span them.
+"""Run FedGC on a data set, and collect its results as tables.
 
-One client's sweeps as a table: each block's variance and error, round by round.
+The workflow and the Python interface share these functions. The workflow calls `train_client` in
+one job for each process. `fedgc.train` calls `train_all`, which does the same for every process in
+turn, and returns the public `Training`. The paper's studies take all clients at once, as a `Study`.
 
-One process's whole share of the study: FedGC's training, and its uncertainty over the sweeps.
-
-FedGC and the consistent step for all processes at once, and the public result.
+The arguments `training` and `uncertainty` are those sections of the configuration, with None for
+``auto``.
 """
+
+from __future__ import annotations
 
 import base64
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+from scipy.linalg import block_diag
 
-from fedgc.core.arrays import Indices, Matrix, block_slices
+from fedgc.core.arrays import Indices, Matrix, block_slices, rows_with_a_past
 from fedgc.core.messages import FedGCError, did_you_mean, progress
-from fedgc.core.plotting import png_of
 from fedgc.core.privacy import PrivacyBudget
 from fedgc.federated.covariance import (
-    SWEEPS,
     Moments,
     Variances,
-    from_known_start,
     propagate,
     run_sweeps,
+    run_sweeps_without_priors,
     share_table,
 )
-from fedgc.federated.estimates import Benchmark, convergence, fedgc_error_rows
-from fedgc.federated.kalman import client_states
-from fedgc.federated.plots import (
-    QUANTITIES,
-    convergence_figure,
-    covariance_sentence,
-    error_sentence,
-    sweep_figure,
+from fedgc.federated.estimates import (
+    Benchmark,
+    estimate_convergence,
+    fedgc_error_table,
+    instant_states,
 )
+from fedgc.federated.identify import Identification
+from fedgc.federated.kalman import client_states, kalman_gain
 from fedgc.federated.state_space import Model, StateSpace
 from fedgc.federated.train import (
     ClientProblem,
@@ -50,6 +49,7 @@ from fedgc.federated.train import (
     chosen_rates,
     client_problem,
     fedgc_channels,
+    largest_data_noise,
     log_spaced_rounds,
     reference_row,
     stable_rates,
@@ -57,140 +57,18 @@ from fedgc.federated.train import (
     train,
     train_privately,
 )
+from fedgc.reading.record import Record
+from fedgc.settings import SWEEPS
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-@dataclass(frozen=True)
-class Study:
-    """A data set's clients, in the order of the model's processes, and the levels of its sweeps."""
+# The tables grow with the square of the number of processes, so a large plant keeps fewer rounds.
+_POINTS_PER_SETTING = 12_800
+_MIN_CHECKPOINTS = 30
+_MAX_CHECKPOINTS = 200
 
-    model: Model
-    problems: list[ClientProblem]
-    rates: list[Rates]
-    levels: list[float]
-    baseline: float
-
-    @property
-    def rounds(self) -> int:
-        return len(self.problems[0].rounds)
-
-    def variances(self, sweep: str, level: float) -> Variances:
-        return replace(Variances(self.baseline, self.baseline, self.baseline), **{sweep: level})
-
-
-def study_of(
-    model: Model,
-    problems: list[ClientProblem],
-    training: Mapping[str, Any],
-    uncertainty: Mapping[str, Any],
-) -> Study:
-    """With the rates of the `training` options. Rates that diverge are an error."""
-    levels, baseline = sorted(uncertainty["levels"]), uncertainty["baseline"]
-    noisiest, rates = Variances(max(baseline, *levels), baseline, baseline), []
-    for problem in problems:
-        stable = stable_rates(problem, noisiest.data_noise)
-        rates.append(chosen_rates(training, stable))
-        if rates[-1] != stable:
-            with np.errstate(invalid="ignore", over="ignore"):
-                end = propagate(problem, rates[-1], noisiest, np.array([len(problem.rounds)]))
-            check_bounded([end.theta_variance, end.A_hat_variance], rates[-1], stable)
-    return Study(model, problems, rates, levels, baseline)
-
-
-def curve_table(
-    model: Model,
-    process: int,
-    sweeps: Mapping[str, Sequence[Moments]],
-    levels: Sequence[float],
-    checkpoints: Indices,
-) -> pd.DataFrame:
-    """A row for each source, sweep, level and round. Where source is target, it is θ's trace."""
-    target, reference = model.processes[process], reference_row(model, process)
-    others = [m for m in range(len(model.processes)) if m != process]
-    columns = block_slices(model.state_dims[m] for m in others)
-    parts = []
-    for sweep, runs in sweeps.items():
-        for level, run in zip(levels, runs, strict=True):
-            place = {"target": target, "sweep": sweep, "level": level, "round": checkpoints}
-            for source, block in zip(others, columns, strict=True):
-                trace = run.A_hat_variance[:, block].sum(axis=1)
-                error = np.linalg.norm((run.mean.A_hat - reference)[:, :, block], axis=(1, 2))
-                measures = {
-                    "trace_cov": trace,
-                    "error": error,
-                    "rms_error": np.sqrt(error**2 + trace),
-                    "reference_norm": np.linalg.norm(reference[:, block]),
-                }
-                if (squares := run.interval_squares) is not None:
-                    measures["interval_rms_error"] = np.sqrt(squares[:, block].sum(axis=1))
-                parts.append({"source": model.processes[source], **place, **measures})
-            parts.append({"source": target, **place, "trace_cov": run.theta_variance.sum(axis=1)})
-    return pd.concat(map(pd.DataFrame, parts), ignore_index=True)
-
-
-def last_blocks(curves: pd.DataFrame) -> pd.DataFrame:
-    """The table of blocks.csv, from all clients' curves."""
-    is_last = curves["round"] == curves["round"].max()
-    blocks = curves[is_last & (curves["source"] != curves["target"])]
-    return blocks.drop(columns=["round", "interval_rms_error"]).reset_index(drop=True)
-
-
-# The tables grow with the square of the processes, so a large plant keeps fewer rounds.
-_MOST_CHECKPOINTS, _FEWEST_CHECKPOINTS, _POINTS_PER_SETTING = 200, 30, 12_800
-
-
-@dataclass(frozen=True)
-class ClientTraining:
-    """`history` is at the `checkpoints`. Only a private training has `cross_covariances`."""
-
-    rates: Rates
-    checkpoints: Indices
-    history: Parameters
-    cross_covariances: Mapping[str, Any]
-    curves: pd.DataFrame
-    shares: pd.DataFrame
-    warnings: list[str]
-
-
-def train_client(
-    model: Model,
-    process: int,
-    problem: ClientProblem,
-    columns: Sequence[str],
-    training: Mapping[str, Any],
-    uncertainty: Mapping[str, Any],
-    budget: PrivacyBudget | None = None,
-) -> ClientTraining:
-    """With those two sections of the settings as keywords. `columns` name the client's sensors."""
-    levels, baseline = uncertainty["levels"], uncertainty["baseline"]
-    stable = stable_rates(problem, max(baseline, *levels))
-    rates, is_automatic = chosen_rates(training, stable), training["client_rate"] is None
-    warnings = stalling_warnings(problem, model.processes[process], columns) if is_automatic else []
-
-    count = max(_POINTS_PER_SETTING // len(model.processes) ** 2, _FEWEST_CHECKPOINTS)
-    checkpoints = log_spaced_rounds(len(problem.rounds), min(count, _MOST_CHECKPOINTS))
-    if budget:
-        sizes = model.sensor_dims[process], model.state_dims[process]
-        channels = fedgc_channels(budget, *sizes, len(problem.rounds))
-        private = train_privately(problem, rates, checkpoints, channels)
-        trained, messages, shared = private.history, private.messages, private.cross_covariances
-    else:
-        trained, messages, shared = train(problem, rates, checkpoints), MessageNoise(), {}
-    # Strong noise makes the parameters large without any divergence.
-    size = 1 + messages.up_variance
-    check_bounded([trained.theta / size, trained.A_hat / size], rates, stable)
-    setting = problem, rates, levels, baseline, checkpoints, messages
-    with np.errstate(invalid="ignore", over="ignore"):
-        sweeps = run_sweeps(*setting, reference_row(model, process))
-    spreads = [v for run in sweeps["data_noise"] for v in (run.theta_variance, run.A_hat_variance)]
-    check_bounded([spread / size for spread in spreads], rates, stable)
-
-    curves = curve_table(model, process, sweeps, levels, checkpoints)
-    noise_alone = curve_table(model, process, from_known_start(*setting), levels, checkpoints)
-    shares = share_table(curves, noise_alone)
-    return ClientTraining(rates, checkpoints, trained, shared, curves, shares, warnings)
-
-
-_FIGURES = (*QUANTITIES, "convergence")
+_FIGURES = ("covariance", "error", "convergence")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -238,6 +116,11 @@ class Training:
                     f'There is no {what} "{given}".{did_you_mean(str(given), known)} '
                     f"Choose from {', '.join(known)}."
                 )
+        # Plotting is imported late, since `fedgc.fit` and most jobs draw nothing.
+        import matplotlib as mpl
+
+        from fedgc.federated.plots import convergence_figure, sweep_figure
+
         # The project's style must not stay on for the user's own figures.
         with mpl.rc_context():
             if kind == "convergence":
@@ -248,6 +131,9 @@ class Training:
         return self.curves[self.curves["sweep"] == sweep]
 
     def _sentences(self) -> dict[str, str]:
+        """Describe the data-noise sweep's two figures in words."""
+        from fedgc.federated.plots import covariance_sentence, error_sentence
+
         curves = self._of_sweep(SWEEPS[0])
         return {
             "covariance": covariance_sentence(curves),
@@ -259,12 +145,69 @@ class Training:
         return "\n  ".join(["<FedGC's training>", *lines])
 
     def _repr_html_(self) -> str:
-        sentences, parts = self._sentences(), []
+        from fedgc.core.plotting import png_of
+
+        sentences = self._sentences()
+        parts = []
         for kind in _FIGURES:
             picture = base64.b64encode(png_of(self.plot(kind))).decode()
             parts.append(f"<p>{escape(sentences.get(kind, ''))}</p>")
             parts.append(f'<img alt="{kind}" src="data:image/png;base64,{picture}">')
         return "".join([*parts, *(f"<p>Warning: {escape(line)}</p>" for line in self.warnings)])
+
+
+@dataclass(frozen=True)
+class ClientTraining:
+    """One client's training, and its uncertainty over the sweeps.
+
+    Attributes
+    ----------
+    history : θ and Â at the `checkpoints`, of which the last is the number of rounds
+    cross_covariances : the released Gamma and Psi; empty without privacy
+    curves : the client's `curve_table`
+    shares : its `share_table`
+    """
+
+    rates: Rates
+    checkpoints: Indices
+    history: Parameters
+    cross_covariances: Mapping[str, Any]
+    curves: pd.DataFrame
+    shares: pd.DataFrame
+    warnings: list[str]
+
+    def to_arrays(self) -> dict[str, Any]:
+        """Return all but the two tables, for an npz file."""
+        return {
+            "theta": self.history.theta[-1],
+            "A_hat": self.history.A_hat[-1],
+            "rounds": self.checkpoints[-1],
+            "checkpoints": self.checkpoints,
+            "A_hat_history": self.history.A_hat,
+            **self.rates.to_arrays(),
+            **self.cross_covariances,
+            "warnings": np.array(self.warnings, dtype=str),
+        }
+
+
+@dataclass(frozen=True)
+class Study:
+    """A data set's clients, in the order of the model's processes, and the levels of its sweeps."""
+
+    model: Model
+    problems: list[ClientProblem]
+    rates: list[Rates]
+    levels: list[float]
+    baseline: float
+
+    @property
+    def rounds(self) -> int:
+        """The number of rounds, which is the same for every client."""
+        return len(self.problems[0].rounds)
+
+    def variances(self, sweep: str, level: float) -> Variances:
+        """Set one sweep's variance to `level`, and the other two to the baseline."""
+        return replace(Variances(self.baseline, self.baseline, self.baseline), **{sweep: level})
 
 
 def train_all(
@@ -275,30 +218,183 @@ def train_all(
     name: str,
     warnings: list[str],
 ) -> Training:
-    """The workflow's jobs in turn, with its sections training and uncertainty as keywords.
+    """Train every client, and run the errors-in-variables estimator on the same data.
 
-    `values` are in the model's units. `name` is for the figures, and `warnings` are those so far.
+    Parameters
+    ----------
+    values : (rows, sensors), in the model's units
+    segment : (rows,), each row's segment number
+    settings : the sections ``training`` and ``uncertainty``
+    name : the data set's name in the figures' titles
+    warnings : earlier warnings, which the result repeats
     """
-    model, max_rounds = system.in_orthonormal_basis(), settings["training"]["max_rounds"]
-    benchmark = Benchmark("reference" if system.is_identified else "truth", model.A)
+    model = system.in_orthonormal_basis()
+    training = settings["training"]
+    max_rounds = training["max_rounds"]
     states = client_states(model, values, segment)
-    curves, errors, lines = [], list[dict[str, Any]](), list(warnings)
+    clients = []
     for m, columns in enumerate(progress(system.columns.values(), "training", unit="process")):
         problem = client_problem(model, m, values[:, model.sensors[m]], states, segment, max_rounds)
-        client = train_client(
-            model, m, problem, columns, settings["training"], settings["uncertainty"]
-        )
-        curves.append(client.curves)
-        errors += fedgc_error_rows(model, benchmark, m, client.checkpoints, client.history.A_hat)
-        lines += client.warnings
-    table = pd.concat(curves, ignore_index=True)
-    consistent, doubts = convergence(model, values, segment, max_rounds, benchmark=benchmark)
+        clients.append(train_client(model, m, problem, columns, training, settings["uncertainty"]))
+
+    benchmark = Benchmark("reference" if system.is_identified else "truth", model.A)
+    convergence, estimator_warnings = estimate_convergence(
+        model, values, segment, max_rounds, benchmark=benchmark
+    )
+    curves = pd.concat([client.curves for client in clients], ignore_index=True)
+    histories = [(client.checkpoints, client.history.A_hat) for client in clients]
+    client_warnings = [line for client in clients for line in client.warnings]
     return Training(
-        last_blocks(table),
-        table,
-        consistent,
-        list(dict.fromkeys([*lines, *doubts])),
+        blocks=last_round_table(curves),
+        curves=curves,
+        convergence=convergence,
+        warnings=list(dict.fromkeys([*warnings, *client_warnings, *estimator_warnings])),
         _name=name,
         _against=benchmark.name,
-        _fedgc_errors=pd.DataFrame(errors),
+        _fedgc_errors=fedgc_error_table(model, benchmark, histories),
     )
+
+
+def train_client(
+    model: Model,
+    process: int,
+    problem: ClientProblem,
+    columns: Sequence[str],
+    training: Mapping[str, Any],
+    uncertainty: Mapping[str, Any],
+    budget: PrivacyBudget | None = None,
+) -> ClientTraining:
+    """Train one client, and propagate its uncertainty over the three sweeps.
+
+    `columns` name the client's sensors. With a privacy `budget`, the problem must hold the other
+    clients' released states. A training or a variance that diverges is an error.
+    """
+    stable = stable_rates(problem, largest_data_noise(uncertainty))
+    rates = chosen_rates(training, stable)
+    warnings = []
+    if training["client_rate"] is None:
+        warnings = stalling_warnings(problem, model.processes[process], columns)
+
+    count = max(_POINTS_PER_SETTING // len(model.processes) ** 2, _MIN_CHECKPOINTS)
+    checkpoints = log_spaced_rounds(len(problem.rounds), min(count, _MAX_CHECKPOINTS))
+    if budget:
+        channels = fedgc_channels(
+            budget, model.sensor_dims[process], model.state_dims[process], len(problem.rounds)
+        )
+        private = train_privately(problem, rates, checkpoints, channels)
+        history = private.history
+        messages = private.messages
+        released = private.cross_covariances
+    else:
+        history = train(problem, rates, checkpoints)
+        messages = MessageNoise()
+        released = {}
+    # Strong privacy noise makes the parameters large without any divergence.
+    scale = 1 + messages.up_variance
+    check_bounded([history.theta / scale, history.A_hat / scale], rates, stable)
+
+    levels = uncertainty["levels"]
+    arguments = (problem, rates, levels, uncertainty["baseline"], checkpoints, messages)
+    with np.errstate(invalid="ignore", over="ignore"):
+        sweeps = run_sweeps(*arguments, reference_row(model, process))
+    for run in sweeps["data_noise"]:
+        check_bounded([run.theta_variance / scale, run.A_hat_variance / scale], rates, stable)
+
+    curves = curve_table(model, process, sweeps, levels, checkpoints)
+    without_priors = run_sweeps_without_priors(*arguments)
+    shares = share_table(curves, curve_table(model, process, without_priors, levels, checkpoints))
+    return ClientTraining(rates, checkpoints, history, released, curves, shares, warnings)
+
+
+def study_of(
+    model: Model,
+    problems: list[ClientProblem],
+    training: Mapping[str, Any],
+    uncertainty: Mapping[str, Any],
+) -> Study:
+    """Choose each client's rates, and raise an error if rates that the user set diverge."""
+    baseline = uncertainty["baseline"]
+    noisiest = Variances(largest_data_noise(uncertainty), baseline, baseline)
+    all_rates = []
+    for problem in problems:
+        stable = stable_rates(problem, noisiest.data_noise)
+        rates = chosen_rates(training, stable)
+        if rates != stable:
+            with np.errstate(invalid="ignore", over="ignore"):
+                end = propagate(problem, rates, noisiest, np.array([len(problem.rounds)]))
+            check_bounded([end.theta_variance, end.A_hat_variance], rates, stable)
+        all_rates.append(rates)
+    return Study(model, problems, all_rates, sorted(uncertainty["levels"]), baseline)
+
+
+def identification_arrays(
+    record: Record, identification: Identification, inputs: Matrix | None = None
+) -> dict[str, dict[str, Any]]:
+    """Compute the clients' states under an identified model, and gather all that is stored.
+
+    `inputs`, (rows, states), are known inputs to the states. The result has three sets of arrays:
+
+    - ``model``: the matrices, with the Kalman gain K and the earlier stages of C;
+    - ``states``: the Kalman states, which FedGC trains on;
+    - ``instant``: what the clients send for the errors-in-variables estimator.
+    """
+    model = identification.model
+    known = {} if inputs is None else {"inputs": inputs}
+    instant = instant_states(model, record.values)
+    gains = [kalman_gain(*model.local(m)) for m in range(len(model.processes))]
+    return {
+        "model": {
+            **asdict(model),
+            "columns": record.columns,
+            "K": block_diag(*gains),
+            "readout": instant.readout,
+            "C_identified": block_diag(*(fit.C for fit in identification.fits)),
+            "C_rotated": identification.rotated_C,
+        },
+        "states": {"states": client_states(model, record.values, record.segment, inputs), **known},
+        "instant": {**instant.sent(), **known, "rounds": rows_with_a_past(record.segment)},
+    }
+
+
+def curve_table(
+    model: Model,
+    process: int,
+    sweeps: Mapping[str, Sequence[Moments]],
+    levels: Sequence[float],
+    checkpoints: Indices,
+) -> pd.DataFrame:
+    """Tabulate one client's sweeps, with a row for each source, sweep, level and round.
+
+    A row has its block's trace of covariance and its error against the model's A. A row whose
+    source is the target has only the trace, which is that of θ.
+    """
+    target = model.processes[process]
+    reference = reference_row(model, process)
+    others = [m for m in range(len(model.processes)) if m != process]
+    columns = block_slices(model.state_dims[m] for m in others)
+    parts = []
+    for sweep, runs in sweeps.items():
+        for level, run in zip(levels, runs, strict=True):
+            place = {"target": target, "sweep": sweep, "level": level, "round": checkpoints}
+            for source, block in zip(others, columns, strict=True):
+                trace = run.A_hat_variance[:, block].sum(axis=1)
+                error = np.linalg.norm((run.mean.A_hat - reference)[:, :, block], axis=(1, 2))
+                measures = {
+                    "trace_cov": trace,
+                    "error": error,
+                    "rms_error": np.sqrt(error**2 + trace),
+                    "reference_norm": np.linalg.norm(reference[:, block]),
+                }
+                squares = run.interval_squares
+                if squares is not None:
+                    measures["interval_rms_error"] = np.sqrt(squares[:, block].sum(axis=1))
+                parts.append({"source": model.processes[source], **place, **measures})
+            parts.append({"source": target, **place, "trace_cov": run.theta_variance.sum(axis=1)})
+    return pd.concat(map(pd.DataFrame, parts), ignore_index=True)
+
+
+def last_round_table(curves: pd.DataFrame) -> pd.DataFrame:
+    """Build the table of ``blocks.csv`` from all clients' curves: each block at the last round."""
+    is_last = curves["round"] == curves["round"].max()
+    blocks = curves[is_last & (curves["source"] != curves["target"])]
+    return blocks.drop(columns=["round", "interval_rms_error"]).reset_index(drop=True)

@@ -1,6 +1,13 @@
-"""Random linear plants with chosen links, and records drawn from them.
+"""Simulate linear plants whose links are known.
 
-The paper's synthetic case: noiseless states around non-zero means that shift now and then.
+`random_plant` draws a stable state-space model with chosen links, and `simulate` draws a stationary
+record from it::
+
+    h[t] = A h[t-1] + w[t]        Var w = Q
+    y[t] = C h[t] + v[t]          Var v = R
+
+`shifting_record` simulates the synthetic case of the FedGC paper (assumption A5 and section 8.1).
+There the states have no noise, and an input holds them at non-zero means that shift at given rows.
 """
 
 from collections.abc import Sequence
@@ -13,17 +20,25 @@ from fedgc.core.arrays import Matrix, block_slices, spectral_radius
 from fedgc.core.compiled import linear_recursion
 from fedgc.core.messages import FedGCError
 
-# A state with much less memory could not be told from sensor noise.
+# A state with a much smaller pole could not be told from sensor noise.
 _SMALLEST_POLE = 0.4
 # A chain of slow processes can be stable and still amplify until rounding hides its innovations.
 _LARGEST_STATE_VARIANCE = 1e6
-# It only ends the search where the links allow no stable plant.
-_DRAWS = 1000
+# This ends the search if the requested links allow no stable plant.
+_MAX_DRAWS = 1000
+
+# The automatic shifts of the mean, as shares of the record. They are evenly spaced on a log axis,
+# and leave most of the record for FedGC to settle after the last one.
+_SHIFT_SHARES = (0.03, 0.1, 0.3)
+# The spectral norm of each link's block in the synthetic case.
+_LINK_NORM = 0.3
+# Keys of the independent random streams in the synthetic case.
+_DYNAMICS, _LINKS, _MEANS, _NOISE, _INNOVATIONS = range(5)
 
 
 @dataclass(frozen=True)
 class LinearPlant:
-    """``h[t] = A h[t-1] + w[t]`` and ``y[t] = C h[t] + v[t]``, with Var w = Q and Var v = R."""
+    """The true matrices of a simulated plant, and each process's counts of states and sensors."""
 
     A: Matrix
     C: Matrix
@@ -34,7 +49,21 @@ class LinearPlant:
 
     @property
     def state_covariance(self) -> Matrix:
+        """The stationary covariance of the states, which solves ``P = A P Aᵀ + Q``."""
         return solve_discrete_lyapunov(self.A, self.Q)
+
+
+@dataclass(frozen=True)
+class ShiftingRecord:
+    """A record of the synthetic case, with its plant, true states and inputs.
+
+    The plant's Q only tunes the Kalman filters. With the true Q = 0 they would ignore the data.
+    """
+
+    plant: LinearPlant
+    states: Matrix  # (rows, states)
+    values: Matrix  # (rows, sensors)
+    inputs: Matrix  # (rows, states), b
 
 
 def random_plant(
@@ -49,42 +78,29 @@ def random_plant(
 ) -> LinearPlant:
     """Draw a stable plant in which only the (source, target) pairs in `links` are coupled.
 
-    States have innovations of variance 1, and sensors have noise of variance `sensor_noise`. Each
-    process's own poles have moduli between 0.4 and `largest_pole`.
+    Each link's block has the spectral norm `link_norm`. Each process's own poles have moduli
+    between 0.4 and `largest_pole`. The process noise has variance 1, and the sensor noise has
+    variance `sensor_noise`.
     """
     states = block_slices(state_dims)
-    for _ in range(_DRAWS):
-        A = block_diag(*(_own_dynamics(rng, size, largest_pole) for size in state_dims))
+    for _ in range(_MAX_DRAWS):
+        A = block_diag(*(_random_dynamics(rng, size, largest_pole) for size in state_dims))
         for source, target in links:
             block = rng.standard_normal((state_dims[target], state_dims[source]))
             A[states[target], states[source]] = link_norm * block / np.linalg.norm(block, 2)
         C = block_diag(*map(rng.standard_normal, zip(sensor_dims, state_dims, strict=True)))
-        Q, R = np.eye(len(A)), sensor_noise * np.eye(len(C))
+        Q = np.eye(len(A))
+        R = sensor_noise * np.eye(len(C))
         plant = LinearPlant(A, C, Q, R, tuple(state_dims), tuple(sensor_dims))
         if spectral_radius(A) < 1 and plant.state_covariance.max() <= _LARGEST_STATE_VARIANCE:
             return plant
     raise FedGCError(
-        f"None of {_DRAWS} random plants with these links was stable. Weaken or remove links."
+        f"None of {_MAX_DRAWS} random plants with these links was stable. Weaken or remove links."
     )
 
 
-def _own_dynamics(rng: np.random.Generator, size: int, largest_pole: float) -> Matrix:
-    """Real poles and damped oscillations, in a random orthonormal basis."""
-    modes: list[Matrix] = []
-    while (left := size - sum(map(len, modes))) > 0:
-        modulus = rng.uniform(_SMALLEST_POLE, largest_pole)
-        if left > 1 and rng.random() < 0.5:
-            angle = rng.uniform(0.1, 1.0)
-            cos, sin = np.cos(angle), np.sin(angle)
-            modes.append(modulus * np.array([[cos, -sin], [sin, cos]]))
-        else:
-            modes.append(np.array([[modulus]]))
-    basis = np.linalg.qr(rng.standard_normal((size, size))).Q
-    return basis @ block_diag(*modes) @ basis.T
-
-
 def simulate(plant: LinearPlant, rows: int, rng: np.random.Generator) -> Matrix:
-    """A stationary record of shape (rows, sensors), with Gaussian noise."""
+    """Draw a stationary record of shape (rows, sensors), with Gaussian noise."""
     drive = rng.standard_normal((rows, len(plant.A)))
     first = np.linalg.cholesky(plant.state_covariance) @ drive[0]
     drive = drive @ np.linalg.cholesky(plant.Q).T
@@ -94,31 +110,23 @@ def simulate(plant: LinearPlant, rows: int, rng: np.random.Generator) -> Matrix:
 
 
 def upset_response(plant: LinearPlant, rows: int, during: slice, size: float = 10.0) -> Matrix:
-    """What the sensors add when the first process is pushed, the way that it passes on most."""
-    own, drive = plant.state_dims[0], np.zeros((rows, len(plant.A)))
-    passed_on = np.linalg.inv(np.eye(len(plant.A)) - plant.A)[own:, :own]
-    drive[during, :own] = size * np.linalg.svd(passed_on).Vh[0]
+    """Return what a fault in the first process adds to the sensors, as (rows, sensors).
+
+    The fault is a constant input of norm `size` in the rows `during`. Its direction is the one with
+    the largest steady-state effect on the other processes.
+    """
+    own = plant.state_dims[0]
+    drive = np.zeros((rows, len(plant.A)))
+    steady_gain = np.linalg.inv(np.eye(len(plant.A)) - plant.A)[own:, :own]
+    drive[during, :own] = size * np.linalg.svd(steady_gain).Vh[0]
     return linear_recursion(plant.A, drive) @ plant.C.T
 
 
-# Evenly spaced on a log axis, and the last mean has most of the record to settle in.
-_SHIFT_SHARES = (0.03, 0.1, 0.3)
-_LINK_NORM = 0.3
-_DYNAMICS, _LINKS, _MEANS, _NOISE, _INNOVATIONS = range(5)
-
-
-@dataclass(frozen=True)
-class ShiftingRecord:
-    """The plant's Q is only the filters' tuning: at the true Q = 0 they would ignore the data."""
-
-    plant: LinearPlant
-    states: Matrix  # (rows, states)
-    values: Matrix  # (rows, sensors)
-    inputs: Matrix  # (rows, states), b
-
-
 def shift_rows(rows: int, every: int | str = "auto") -> list[int]:
-    """The first row of each new mean. `every` is a number of rows, auto for three, or never."""
+    """List the rows at which the mean shifts.
+
+    `every` is a number of rows, ``"auto"`` for three shifts, or ``"never"``.
+    """
     if isinstance(every, int):
         return list(range(every, rows - 1, every))
     return [round(share * rows) for share in _SHIFT_SHARES if every == "auto"]
@@ -136,11 +144,14 @@ def shifting_record(
     shift_every: int | str = "auto",
     process_noise: float = 0.0,
 ) -> ShiftingRecord:
-    """Simulate ``h[t] = A h[t-1] + b[t] + w[t]`` and ``y[t] = C h[t] + v[t]``; C is orthonormal.
+    """Simulate ``h[t] = A h[t-1] + b[t] + w[t]`` and ``y[t] = C h[t] + v[t]``, with C orthonormal.
 
-    A stable plant without noise comes to rest at zero, so an input b holds the first process, and
-    any other that nothing drives, at a mean of norm 1. Each process and link has its own stream
-    of draws: more sensors or more processes leave the dynamics of the others as they were.
+    A stable plant without noise comes to rest at zero. So an input b holds the first process, and
+    any other that nothing drives, at a mean of norm 1. That mean is drawn again at each shift.
+
+    `states` and `sensors` are counts for each process, and the two noises are variances. Each
+    process and link has its own random stream, so adding sensors or processes leaves the dynamics
+    of the others unchanged.
     """
     if sensors < states:
         raise FedGCError(
@@ -165,15 +176,34 @@ def shifting_record(
         draws = [stream(purpose, m).standard_normal((rows, columns)) for m in range(processes)]
         return np.sqrt(variance) * np.hstack(draws)
 
-    stretch = np.searchsorted(shift_rows(rows, shift_every), np.arange(rows), side="right")
+    mean_index = np.searchsorted(shift_rows(rows, shift_every), np.arange(rows), side="right")
     inputs = np.zeros((rows, len(A)))
     for m in {0} | set(range(processes)) - {target for _, target in links}:
-        means = stream(_MEANS, m).standard_normal((stretch[-1] + 1, states))
+        means = stream(_MEANS, m).standard_normal((mean_index[-1] + 1, states))
         means /= np.linalg.norm(means, axis=1, keepdims=True)
-        inputs[:, blocks[m]] = (means - means @ own[m].A.T)[stretch]
+        inputs[:, blocks[m]] = (means - means @ own[m].A.T)[mean_index]
     drive = inputs + noise(_INNOVATIONS, states, process_noise)
     drive[0] = np.linalg.solve(np.eye(len(A)) - A, inputs[0])
     path = linear_recursion(A, drive)
-    Q, R = np.eye(len(A)), sensor_noise * np.eye(len(C))
+    Q = np.eye(len(A))
+    R = sensor_noise * np.eye(len(C))
     plant = LinearPlant(A, C, Q, R, (states,) * processes, (sensors,) * processes)
     return ShiftingRecord(plant, path, path @ C.T + noise(_NOISE, sensors, sensor_noise), inputs)
+
+
+def _random_dynamics(rng: np.random.Generator, size: int, largest_pole: float) -> Matrix:
+    """Draw one process's block of A: real poles and damped oscillations, in a random basis."""
+    modes: list[Matrix] = []
+    left = size
+    while left > 0:
+        modulus = rng.uniform(_SMALLEST_POLE, largest_pole)
+        if left > 1 and rng.random() < 0.5:
+            angle = rng.uniform(0.1, 1.0)
+            cos = np.cos(angle)
+            sin = np.sin(angle)
+            modes.append(modulus * np.array([[cos, -sin], [sin, cos]]))
+        else:
+            modes.append(np.array([[modulus]]))
+        left -= len(modes[-1])
+    basis = np.linalg.qr(rng.standard_normal((size, size))).Q
+    return basis @ block_diag(*modes) @ basis.T

@@ -1,8 +1,16 @@
-"""The block state-space model, and its fit by least squares once C is block-diagonal.
+"""The linear Gaussian state-space model of a plant, with one block for each process.
 
-Checking a state-space model that a user gives, with errors that say what to change.
+The hidden states h and the sensors y follow::
 
-The public state-space model: a user's own system, or an identified one with its scaling.
+    h[t] = A h[t-1] + w[t]        Var w = Q
+    y[t] = C h[t] + v[t]          Var v = R
+
+C is block-diagonal, so each process's sensors measure only its own states. The block A_mn in row m
+and column n is the effect of process n on process m. Process n drives m in the sense of Granger
+(1969) if that block is not zero. See docs/method.md.
+
+`Model` holds the matrices for the numerical code. `StateSpace` is the public class, which validates
+a user's matrices and remembers the names and scales of the sensors.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,15 +26,32 @@ from fedgc.core.compiled import linear_recursion
 from fedgc.core.messages import FedGCError
 from fedgc.reading.record import Record
 
-# A sensor that the states explain in full would otherwise make R singular.
+# The smallest noise variance, relative to the sensors' mean variance. A sensor that the states
+# explain in full would otherwise make R singular.
 _NOISE_FLOOR = 1e-6
+# An entry this small, relative to its matrix's largest entry, is a rounded zero.
+_ROUNDING = 1e-10
+# The smallest relative singular value of a block of C. Below it, the change to an orthonormal
+# basis loses too many digits.
+_WEAKEST_DIRECTION = 1e-6
+
+_NEW_BASIS_WARNING = (
+    "C's columns are not orthonormal, so errors and covariances are in the basis in which they "
+    "are: a block of A counts as the sensors see it, C A C⁺, and has another norm than in yours."
+)
 
 
 @dataclass(frozen=True)
 class Model:
-    """``h[t] = A h[t-1] + w[t]`` and ``y[t] = C h[t] + v[t]``, with Var w = Q and Var v = R.
+    """The matrices of a state-space model, and their division into processes.
 
-    C is block-diagonal. A's block in row m and column n is process n's effect on process m.
+    Attributes
+    ----------
+    A, Q : (states, states)
+    C : (sensors, states), block-diagonal
+    R : (sensors, sensors)
+    processes : the names, in the order of the blocks
+    state_dims, sensor_dims : the number of states and of sensors in each process
     """
 
     A: Matrix
@@ -39,141 +64,38 @@ class Model:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
+        """Build the model from the arrays of a stored ``model.npz``."""
         layout = {k: tuple(arrays[k].tolist()) for k in ("processes", "state_dims", "sensor_dims")}
         return cls(A=arrays["A"], C=arrays["C"], Q=arrays["Q"], R=arrays["R"], **layout)
 
     @property
     def states(self) -> list[slice]:
+        """Each process's slice of the state vector."""
         return block_slices(self.state_dims)
 
     @property
     def sensors(self) -> list[slice]:
+        """Each process's slice of the sensor vector."""
         return block_slices(self.sensor_dims)
 
     @property
     def numbered_sensors(self) -> dict[str, list[str]]:
-        """Each process's columns in a simulated record."""
+        """Each process's column names in a simulated record, such as ``boiler_1``."""
         counts = zip(self.processes, self.sensor_dims, strict=True)
         return {name: [f"{name}_{i + 1}" for i in range(count)] for name, count in counts}
 
     def local(self, process: int) -> tuple[Matrix, Matrix, Matrix, Matrix]:
-        """A_mm, C_mm, Q_mm and R_mm: all that a client knows."""
-        h, y = self.states[process], self.sensors[process]
+        """Return A_mm, C_mm, Q_mm and R_mm, which are all that client m knows of the model."""
+        h = self.states[process]
+        y = self.sensors[process]
         return self.A[h, h], self.C[y, h], self.Q[h, h], self.R[y, y]
 
 
-def fit_model(lagged: Matrix, blocks: Sequence[Matrix], processes: Sequence[str]) -> Model:
-    """Regress the implied states ``C_mmᵀ y_m`` on their past; Q and R come from the residuals.
-
-    Parameters
-    ----------
-    lagged : (2 sensors, 2 sensors) second moments of ``[y[t-1], y[t]]``
-    blocks : each process's C_mm, with orthonormal columns
-    """
-    C = block_diag(*blocks)
-    d = len(C)
-    past, cross, present = (C.T @ m @ C for m in (lagged[:d, :d], lagged[:d, d:], lagged[d:, d:]))
-    A = np.linalg.lstsq(past, cross)[0].T
-    Q = present - A @ cross
-    unexplained = np.eye(d) - C @ C.T
-    noise = np.diag(unexplained @ lagged[d:, d:] @ unexplained)
-    R = np.diag(np.maximum(noise, _NOISE_FLOOR * np.diag(lagged[d:, d:]).mean()))
-    sensor_dims, state_dims = zip(*(block.shape for block in blocks), strict=True)
-    return Model(A, C, (Q + Q.T) / 2, R, tuple(processes), state_dims, sensor_dims)
-
-
-# Relative to a matrix's largest entry: what rounding may leave of a zero.
-_ROUNDING = 1e-10
-# A weaker direction of a block of C makes the change to an orthonormal basis lose its digits.
-_WEAKEST_DIRECTION = 1e-6
-
-
-def checked_model(matrices: Mapping[str, Any], states: Any, sensors: Any) -> Model:
-    """From A, C, Q and R by name, and each process's counts. `states` sets the blocks' order."""
-    for what, counts in ("states", states), ("sensors", sensors):
-        sizes = list(counts.values()) if isinstance(counts, Mapping) else []
-        if len(sizes) < 2 or not all(isinstance(n, int | np.integer) and n > 0 for n in sizes):
-            raise FedGCError(
-                f"{what} is {counts!r}. Give two or more processes by name, each with a whole "
-                'number above 0, as in {"a": 2, "b": 2}.'
-            )
-    if list(states) != list(sensors):
-        raise FedGCError(
-            f"states names {list(states)} and sensors names {list(sensors)}. Give both the same "
-            "processes, in the order of the blocks."
-        )
-    p, d = sum(states.values()), sum(sensors.values())
-    shapes = {"A": (p, p), "C": (d, p), "Q": (p, p), "R": (d, d)}
-    model = Model(
-        **{key: _matrix(key, matrices[key], shape, p, d) for key, shape in shapes.items()},
-        processes=tuple(map(str, states)),
-        state_dims=tuple(map(int, states.values())),
-        sensor_dims=tuple(map(int, sensors.values())),
-    )
-    _check_blocks(model)
-    for key, matrix in ("Q", model.Q), ("R", model.R):
-        rounding = _ROUNDING * np.abs(matrix).max()
-        if np.abs(matrix - matrix.T).max() > rounding or np.linalg.eigvalsh(matrix)[0] < -rounding:
-            raise FedGCError(
-                f"{key} is no covariance. Give a symmetric matrix without negative eigenvalues."
-            )
-    if np.linalg.eigvalsh(model.R)[0] <= 0:
-        raise FedGCError(
-            "R is singular, and a Kalman filter needs noise in every sensor. Add a little to its "
-            "diagonal, such as 1e-6."
-        )
-    check_stable(model.A)
-    return model
-
-
-def check_stable(A: Matrix) -> None:
-    if (radius := spectral_radius(A)) >= 1 - _ROUNDING:
-        raise FedGCError(
-            f"A is unstable: its spectral radius is {radius:.5g}, so the states would grow without "
-            "bound. Give a discrete-time A whose eigenvalues all lie inside the unit circle."
-        )
-
-
-def _matrix(key: str, given: Any, shape: tuple[int, int], states: int, sensors: int) -> Matrix:
-    try:
-        matrix = np.asarray(given).astype(float, casting="same_kind")
-    except (TypeError, ValueError):
-        raise FedGCError(f"{key} is not a matrix of real numbers. Give it as an array.") from None
-    if matrix.shape != shape:
-        raise FedGCError(
-            f"{key} has the shape {matrix.shape}, but {states} states and {sensors} sensors in all "
-            f"need {shape}. Correct {key}, or the counts."
-        )
-    if not np.isfinite(matrix).all():
-        raise FedGCError(f"{key} has a missing or infinite entry. Give every entry as a number.")
-    return matrix
-
-
-def _check_blocks(model: Model) -> None:
-    owners = np.repeat(model.processes, model.state_dims)
-    for name, rows, own in zip(model.processes, model.sensors, model.states, strict=True):
-        sizes = np.abs(model.C[rows]).max(axis=0)
-        if len(foreign := owners[(sizes > _ROUNDING * sizes.max()) & (owners != name)]):
-            raise FedGCError(
-                f"C is not block-diagonal: a sensor of {name} sees a state of {foreign[0]}. Set "
-                "those entries to zero, or make the two one process."
-            )
-        block = model.C[rows, own]
-        if (rank := np.linalg.matrix_rank(block, rtol=_WEAKEST_DIRECTION)) < block.shape[1]:
-            raise FedGCError(
-                f"The block of C for {name} has rank {rank}, for {block.shape[1]} states. Each "
-                "state must show in its process's sensors: add sensors, or leave out states."
-            )
-
-
-_NEW_BASIS = (
-    "C's columns are not orthonormal, so errors and covariances are in the basis in which they "
-    "are: a block of A counts as the sensors see it, C A C⁺, and has another norm than in yours."
-)
-
-
 class StateSpace:
-    """``h[t] = A h[t-1] + w[t]`` and ``y[t] = C h[t] + v[t]``, with Var w = Q and Var v = R.
+    """A linear state-space model with one block of states for each process.
+
+    The model is ``h[t] = A h[t-1] + w[t]`` and ``y[t] = C h[t] + v[t]``, with Var w = Q and
+    Var v = R.
 
     Parameters
     ----------
@@ -199,27 +121,35 @@ class StateSpace:
     def __init__(
         self, A: Any, C: Any, Q: Any, R: Any, states: Mapping[str, int], sensors: Mapping[str, int]
     ):
-        model = checked_model({"A": A, "C": C, "Q": Q, "R": R}, states, sensors)
+        model = validate_model({"A": A, "C": C, "Q": Q, "R": R}, states, sensors)
         unscaled = np.tile([0.0, 1.0], (len(model.C), 1))
         is_orthonormal = np.allclose(model.C.T @ model.C, np.eye(len(model.A)), atol=1e-6)
-        self._hold(model, model.numbered_sensors, unscaled, [] if is_orthonormal else [_NEW_BASIS])
+        self._set(
+            model, model.numbered_sensors, unscaled, [] if is_orthonormal else [_NEW_BASIS_WARNING]
+        )
         self.is_identified = False
 
     @classmethod
     def of_identification(cls, model: Model, record: Record, warnings: list[str]) -> Self:
-        """Without the checks: a record that drifts gives an unstable A, with a warning."""
+        """Wrap a model that was identified from `record`, and keep that record's scaling.
+
+        The model is not validated. A drifting record gives an unstable A, which is only a warning.
+        """
         assert record.scales is not None
         self = cls.__new__(cls)
-        self._hold(model, record.processes, record.scales, warnings)
+        self._set(model, record.processes, record.scales, warnings)
         self.is_identified = True
         return self
 
-    def _hold(
+    def _set(
         self, model: Model, columns: dict[str, list[str]], scales: Matrix, warnings: list[str]
     ) -> None:
-        """`scales` are each sensor's mean and deviation, which take a reading to the model's y."""
-        self._model, self.columns, self.scales, self.warnings = model, columns, scales, warnings
-        # A change in place would pass by the checks.
+        """Set the attributes. `scales` is (sensors, 2): each mean and standard deviation."""
+        self._model = model
+        self.columns = columns
+        self.scales = scales
+        self.warnings = warnings
+        # The matrices are read-only, since a change in place would escape validation.
         for matrix in model.A, model.C, model.Q, model.R:
             matrix.flags.writeable = False
 
@@ -230,10 +160,12 @@ class StateSpace:
 
     @property
     def states(self) -> dict[str, int]:
+        """The number of states in each process."""
         return dict(zip(self._model.processes, self._model.state_dims, strict=True))
 
     @property
     def sensors(self) -> dict[str, int]:
+        """The number of sensors in each process."""
         return dict(zip(self._model.processes, self._model.sensor_dims, strict=True))
 
     def simulate(self, rows: int, seed: int = 0) -> dict[str, pd.DataFrame]:
@@ -257,9 +189,11 @@ class StateSpace:
                 raise FedGCError(f"{what} is {value!r}. Give a whole number of {least} or more.")
         check_stable(self.A)
         rng = np.random.default_rng(seed)
-        drive = _gaussian(self.Q, rows, rng)
-        drive[0] = _gaussian(solve_discrete_lyapunov(self.A, self.Q), 1, rng)
-        values = linear_recursion(self.A.copy(), drive) @ self.C.T + _gaussian(self.R, rows, rng)
+        drive = _draw_gaussian(self.Q, rows, rng)
+        drive[0] = _draw_gaussian(solve_discrete_lyapunov(self.A, self.Q), 1, rng)
+        values = linear_recursion(self.A.copy(), drive) @ self.C.T + _draw_gaussian(
+            self.R, rows, rng
+        )
         values = self.scales[:, 0] + self.scales[:, 1] * values
         frames = {
             name: pd.DataFrame(values[:, own], columns=columns)
@@ -270,16 +204,20 @@ class StateSpace:
         return frames
 
     def in_orthonormal_basis(self) -> Model:
-        """The same system with orthonormal columns in C, which FedGC's recursion needs.
+        """Return the same system with orthonormal columns in C, which FedGC's recursion needs.
 
-        The polar decomposition changes the basis least, and an orthonormal C not at all.
+        The polar decomposition of each block gives the smallest such change of basis. It leaves a
+        block that is already orthonormal unchanged.
         """
         model = self._model
         if self.is_identified:
             return replace(model, **{key: getattr(model, key).copy() for key in "ACQR"})
         blocks = [model.local(m)[1] for m in range(len(model.processes))]
-        C, change = (block_diag(*parts) for parts in zip(*map(polar, blocks), strict=True))
-        A, Q = change @ model.A @ np.linalg.inv(change), change @ model.Q @ change.T
+        bases, changes = zip(*map(polar, blocks), strict=True)
+        C = block_diag(*bases)
+        change = block_diag(*changes)
+        A = change @ model.A @ np.linalg.inv(change)
+        Q = change @ model.Q @ change.T
         return replace(model, A=A, C=C, Q=(Q + Q.T) / 2, R=(model.R + model.R.T) / 2)
 
     def __repr__(self) -> str:
@@ -288,8 +226,127 @@ class StateSpace:
         return f"<StateSpace of spectral radius {spectral_radius(self.A):.3f}: {sizes}>{warnings}"
 
 
-def _gaussian(covariance: Matrix, rows: int, rng: np.random.Generator) -> Matrix:
-    """Through the symmetric root, which is unique, and exists for a singular covariance too."""
+def fit_model(lagged: Matrix, blocks: Sequence[Matrix], processes: Sequence[str]) -> Model:
+    """Estimate A, Q and R by least squares, given the diagonal blocks of C.
+
+    The implied states ``C_mmᵀ y_m`` are regressed on their previous values, and Q is the covariance
+    of the residuals. R is diagonal, with the variance that the states leave in each sensor.
+
+    Parameters
+    ----------
+    lagged : (2 sensors, 2 sensors), the second moments of ``[y[t-1], y[t]]``
+    blocks : each process's C_mm, with orthonormal columns
+    """
+    C = block_diag(*blocks)
+    d = len(C)
+    past = C.T @ lagged[:d, :d] @ C
+    cross = C.T @ lagged[:d, d:] @ C
+    present = C.T @ lagged[d:, d:] @ C
+    A = np.linalg.lstsq(past, cross)[0].T
+    Q = present - A @ cross
+    unexplained = np.eye(d) - C @ C.T
+    noise = np.diag(unexplained @ lagged[d:, d:] @ unexplained)
+    R = np.diag(np.maximum(noise, _NOISE_FLOOR * np.diag(lagged[d:, d:]).mean()))
+    sensor_dims, state_dims = zip(*(block.shape for block in blocks), strict=True)
+    return Model(A, C, (Q + Q.T) / 2, R, tuple(processes), state_dims, sensor_dims)
+
+
+def validate_model(matrices: Mapping[str, Any], states: Any, sensors: Any) -> Model:
+    """Check a user's model and return it, or raise an error that says what to change.
+
+    `matrices` holds A, C, Q and R by name. `states` and `sensors` should map each process's name to
+    its count, in the order of the blocks.
+    """
+    for what, counts in ("states", states), ("sensors", sensors):
+        sizes = list(counts.values()) if isinstance(counts, Mapping) else []
+        if len(sizes) < 2 or not all(isinstance(n, int | np.integer) and n > 0 for n in sizes):
+            raise FedGCError(
+                f"{what} is {counts!r}. Give two or more processes by name, each with a whole "
+                'number above 0, as in {"a": 2, "b": 2}.'
+            )
+    if list(states) != list(sensors):
+        raise FedGCError(
+            f"states names {list(states)} and sensors names {list(sensors)}. Give both the same "
+            "processes, in the order of the blocks."
+        )
+    p = sum(states.values())
+    d = sum(sensors.values())
+    shapes = {"A": (p, p), "C": (d, p), "Q": (p, p), "R": (d, d)}
+    model = Model(
+        **{key: _validate_matrix(key, matrices[key], shape, p, d) for key, shape in shapes.items()},
+        processes=tuple(map(str, states)),
+        state_dims=tuple(map(int, states.values())),
+        sensor_dims=tuple(map(int, sensors.values())),
+    )
+    _check_blocks(model)
+    for key, matrix in ("Q", model.Q), ("R", model.R):
+        rounding = _ROUNDING * np.abs(matrix).max()
+        if np.abs(matrix - matrix.T).max() > rounding or np.linalg.eigvalsh(matrix)[0] < -rounding:
+            raise FedGCError(
+                f"{key} is no covariance. Give a symmetric matrix without negative eigenvalues."
+            )
+    if np.linalg.eigvalsh(model.R)[0] <= 0:
+        raise FedGCError(
+            "R is singular, and a Kalman filter needs noise in every sensor. Add a little to its "
+            "diagonal, such as 1e-6."
+        )
+    check_stable(model.A)
+    return model
+
+
+def check_stable(A: Matrix) -> None:
+    """Raise an error unless every eigenvalue of A lies inside the unit circle."""
+    radius = spectral_radius(A)
+    if radius >= 1 - _ROUNDING:
+        raise FedGCError(
+            f"A is unstable: its spectral radius is {radius:.5g}, so the states would grow without "
+            "bound. Give a discrete-time A whose eigenvalues all lie inside the unit circle."
+        )
+
+
+def _validate_matrix(
+    key: str, given: Any, shape: tuple[int, int], states: int, sensors: int
+) -> Matrix:
+    """Convert the matrix named `key` to floats, and check its shape and entries."""
+    try:
+        matrix = np.asarray(given).astype(float, casting="same_kind")
+    except (TypeError, ValueError):
+        raise FedGCError(f"{key} is not a matrix of real numbers. Give it as an array.") from None
+    if matrix.shape != shape:
+        raise FedGCError(
+            f"{key} has the shape {matrix.shape}, but {states} states and {sensors} sensors in all "
+            f"need {shape}. Correct {key}, or the counts."
+        )
+    if not np.isfinite(matrix).all():
+        raise FedGCError(f"{key} has a missing or infinite entry. Give every entry as a number.")
+    return matrix
+
+
+def _check_blocks(model: Model) -> None:
+    """Check that C is block-diagonal, and that each block has full column rank."""
+    owners = np.repeat(model.processes, model.state_dims)
+    for name, rows, own in zip(model.processes, model.sensors, model.states, strict=True):
+        sizes = np.abs(model.C[rows]).max(axis=0)
+        foreign = owners[(sizes > _ROUNDING * sizes.max()) & (owners != name)]
+        if len(foreign):
+            raise FedGCError(
+                f"C is not block-diagonal: a sensor of {name} sees a state of {foreign[0]}. Set "
+                "those entries to zero, or make the two one process."
+            )
+        block = model.C[rows, own]
+        rank = np.linalg.matrix_rank(block, rtol=_WEAKEST_DIRECTION)
+        if rank < block.shape[1]:
+            raise FedGCError(
+                f"The block of C for {name} has rank {rank}, for {block.shape[1]} states. Each "
+                "state must show in its process's sensors: add sensors, or leave out states."
+            )
+
+
+def _draw_gaussian(covariance: Matrix, rows: int, rng: np.random.Generator) -> Matrix:
+    """Draw zero-mean Gaussian vectors, as an array of shape (rows, len(covariance)).
+
+    The symmetric square root is used because it is unique, and a singular covariance has one too.
+    """
     variances, directions = np.linalg.eigh(covariance)
     root = directions * np.sqrt(variances.clip(0)) @ directions.T
     return rng.standard_normal((rows, len(root))) @ root

@@ -1,21 +1,32 @@
-"""One client's share of FedGC. Given the Kalman states, it is independent of the others'.
+"""Train FedGC by stochastic gradient descent, with or without differential privacy.
 
-FedGC's gradient descent, one step a sample, compiled.
+In FedGC (Mohanty et al., 2025), a client learns a matrix θ that corrects its Kalman state from its
+own sensors. The server learns Â, the off-diagonal blocks in that client's row of the plant's A.
+Given the Kalman states, the clients are independent, so this module trains one at a time.
 
-How one process's budget is spread over FedGC's messages.
+Each sample is one *round*. Let u and w be the client's previous and present samples, c its previous
+Kalman state, and h the other clients' previous Kalman states. With A and C for the client's own
+blocks and ``B = C A``, a round updates both parameters from their old values::
 
-A Kalman state and θ carry every earlier sample, so one changed sample can change all later
+    e = w - B (c + θ u)                                  the client's residual
+    r = A θ u - Â h                                      the server's residual
+    θ ← (1 - 2 η1 λ_c) θ + (2 η1 Bᵀ e - 2 η2 Aᵀ r) uᵀ
+    Â ← (1 - 2 γ λ_s) Â + 2 γ r hᵀ
+
+η1, η2 and γ are learning rates, and λ_c and λ_s are ridge penalties. See docs/method.md.
+
+With privacy, every message goes through the Gaussian mechanism: it is clipped, and noise is added.
+A Kalman state and θ depend on every earlier sample, so one changed sample can change all later
 messages. Each message is therefore charged in full, which protects the process's whole record.
+See docs/privacy.md.
 
-FedGC with every message clipped and noisy. See docs/privacy.md.
-
-Step sizes that keep FedGC stable, and what to say when the user's do not.
+Shapes are given for a client with d sensors and p states, while the others have q states in all.
 """
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,14 +39,34 @@ from fedgc.core.privacy import (
     PrivacyBudget,
     noise_multiplier,
     system_noise,
+    total_epsilon,
 )
 from fedgc.federated.state_space import Model
 from fedgc.settings import default
 
+# A result above this has diverged. It is far above any stable run, and far below overflow.
+DIVERGED = 1e12
+# The ratio of the largest squared sample to the mean one that gives a warning. Gaussian samples
+# stay well below it, so only a rare event reaches it.
+_STALLING_PEAK = 100.0
+_TINY = 1e-12
+# The released cross-covariances use this many rounds at most. Keeping θ of every round would take
+# more memory than the record.
+_COVARIANCE_ROUNDS = 1000
+
+# The name of each field of `Rates` in the configuration and in stored files.
+_RATE_KEYS = {
+    "client": "client_rate",
+    "coupling": "coupling_rate",
+    "server": "server_rate",
+    "client_ridge": "client_ridge",
+    "server_ridge": "server_ridge",
+}
+
 
 @dataclass(frozen=True)
 class ClientProblem:
-    """What process m trains on: d sensors, p states of its own and q of the other processes.
+    """The data and the known blocks that one client trains on.
 
     Round k uses the row ``t = rounds[k]``: ``u = sensors[t-1]``, ``w = sensors[t]``,
     ``c = own_states[t-1]`` and ``h = other_states[t-1]``.
@@ -51,6 +82,8 @@ class ClientProblem:
 
 @dataclass(frozen=True)
 class Rates:
+    """The learning rates and ridge penalties of one client."""
+
     client: float  # η1
     coupling: float  # η2
     server: float  # γ
@@ -62,10 +95,19 @@ class Rates:
         """The factors by which the ridges shrink θ and Â in each round."""
         return 1.0 - 2 * self.client * self.client_ridge, 1.0 - 2 * self.server * self.server_ridge
 
+    def to_arrays(self) -> dict[str, float]:
+        """Return the values under the names that the configuration gives them."""
+        return {key: getattr(self, field) for field, key in _RATE_KEYS.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
+        """Undo `to_arrays`."""
+        return cls(**{field: float(arrays[key]) for field, key in _RATE_KEYS.items()})
+
 
 @dataclass(frozen=True)
 class Parameters:
-    """θ, (p, d), and the client's row of Â, (p, q). A history has one more axis in front."""
+    """θ, (p, d), and the client's row of Â, (p, q). A history has a first axis of checkpoints."""
 
     theta: Matrix
     A_hat: Matrix
@@ -73,9 +115,9 @@ class Parameters:
 
 @dataclass(frozen=True)
 class MessageNoise:
-    """What privacy does to the messages up to the server and down from it. The default is nothing.
+    """The effect of privacy on the messages up to the server and down from it, by default none.
 
-    Each entry gets noise of a variance, and clipping counts as a constant gain.
+    Each entry gets noise of the given variance, and clipping is approximated by a constant gain.
     """
 
     up_variance: float = 0.0
@@ -84,9 +126,23 @@ class MessageNoise:
     down_gain: float = 1.0
 
 
-def zero_parameters(problem: ClientProblem) -> Parameters:
-    d, p = problem.C.shape
-    return Parameters(np.zeros((p, d)), np.zeros((p, problem.other_states.shape[1])))
+@dataclass(frozen=True)
+class PrivateLine:
+    """The buffers for one private training's messages, which `train` fills in place.
+
+    Attributes
+    ----------
+    bounds : (2,), the clipping norms of a message up to the server and of one down from it
+    traffic : (rounds, 2, p), the noise for each message, to which the clipped message is added
+    energy : (2, 2), for each direction, the sums of ``xᵀx`` and ``xᵀ clip(x)`` over its messages
+    """
+
+    bounds: Vector
+    traffic: Matrix
+    energy: Matrix
+
+
+# Setting up a client
 
 
 def client_problem(
@@ -98,17 +154,23 @@ def client_problem(
     max_rounds: int | None = None,
     inputs: Matrix | None = None,
 ) -> ClientProblem:
-    """Set up a process from its own `sensors` and every client's Kalman `states`.
+    """Set up one client's training.
 
-    A client that knows its `inputs` b predicts ``A c + b``, which is ``A (c + A⁻¹ b)``.
+    Parameters
+    ----------
+    sensors : (rows, d), the client's own
+    states : (rows, p + q), every client's Kalman states in the model's order
+    segment : (rows,), each row's segment number; no round spans two segments
+    inputs : (rows, p + q), known inputs b to the states
+        The client then predicts ``A c + b``, so c is replaced by ``c + A⁻¹ b``.
     """
     A, C, _, _ = model.local(process)
     own = model.states[process]
     own_states = states[:, own]
     if inputs is not None:
-        # The steady state holds the last row, so its input stays.
-        coming = np.vstack([inputs[1:, own], inputs[-1:, own]])
-        own_states = own_states + np.linalg.solve(A, coming.T).T
+        # The last input is repeated, since the steady-state analysis holds the last row fixed.
+        next_inputs = np.vstack([inputs[1:, own], inputs[-1:, own]])
+        own_states = own_states + np.linalg.solve(A, next_inputs.T).T
     return ClientProblem(
         A=np.ascontiguousarray(A),
         C=np.ascontiguousarray(C),
@@ -119,31 +181,23 @@ def client_problem(
     )
 
 
+def zero_parameters(problem: ClientProblem) -> Parameters:
+    d, p = problem.C.shape
+    return Parameters(np.zeros((p, d)), np.zeros((p, problem.other_states.shape[1])))
+
+
 def reference_row(model: Model, process: int) -> Matrix:
-    """The model's off-diagonal blocks in the process's row, laid out like Â."""
+    """Return the model's off-diagonal blocks in the process's row, (p, q), laid out like Â."""
     own = model.states[process]
     return np.delete(model.A[own], own, axis=1)
 
 
 def log_spaced_rounds(rounds: int, count: int) -> Indices:
-    """Up to `count` numbers of finished rounds, even on a log axis, from 1 to the last."""
+    """Choose up to `count` checkpoints from 1 to `rounds`, evenly spaced on a log axis."""
     return np.unique(np.rint(np.geomspace(1, rounds, count)).astype(np.int64))
 
 
-@dataclass(frozen=True)
-class PrivateLine:
-    """The private line between a client and the server, for one training. `train` writes to it.
-
-    Attributes
-    ----------
-    bounds : (2,) the largest norm of a message up to the server, and of one down
-    traffic : (rounds, 2, p) the noise for each message, to which the clipped message is added
-    energy : (2, 2) for each direction, the sums of ``xᵀx`` and of ``xᵀ clip(x)`` over its messages
-    """
-
-    bounds: Vector
-    traffic: Matrix
-    energy: Matrix
+# Gradient descent
 
 
 def train(
@@ -153,20 +207,16 @@ def train(
     start: Parameters | None = None,
     wire: PrivateLine | None = None,
 ) -> Parameters:
-    """θ and Â after each of the rising numbers of rounds in `checkpoints`, from zero or `start`.
+    """Run FedGC's rounds from zero or from `start`, and return θ and Â at each checkpoint.
 
-    With ``e = w - C A (c + θ u)`` and ``r = A θ u - Â h``, each round takes from the old values::
-
-        θ ← (1 - 2 η1 λ_c) θ + (2 η1 (C A)ᵀ e - 2 η2 Aᵀ r) uᵀ
-        Â ← (1 - 2 γ λ_s) Â + 2 γ r hᵀ
-
-    Over a `wire`, the server gets ``θ u`` and the client gets r only clipped and with noise.
+    `checkpoints` are increasing numbers of finished rounds. With a `wire`, the server receives
+    ``θ u`` and the client receives r only after clipping and with noise.
     """
     if wire and wire.traffic.shape != (len(problem.rounds), 2, len(problem.A)):
         raise ValueError("The wire needs noise for both messages of every round.")
     wire = wire or PrivateLine(np.empty(0), np.empty((0, 0, 0)), np.empty((0, 0)))
     start = start or zero_parameters(problem)
-    theta, A_hat = _descend(
+    theta, A_hat = _gradient_descent(
         problem.A,
         np.ascontiguousarray((problem.C @ problem.A).T),
         problem.sensors,
@@ -188,7 +238,7 @@ def train(
 
 
 @compiled
-def _descend(
+def _gradient_descent(
     A: Matrix,
     B_transposed: Matrix,
     sensors: Matrix,
@@ -207,13 +257,23 @@ def _descend(
     traffic: Matrix,
     energy: Matrix,
 ) -> tuple[Matrix, Matrix]:
-    (p, d), q = theta.shape, A_hat.shape[1]
-    thetas, A_hats = np.empty((len(checkpoints), p, d)), np.empty((len(checkpoints), p, q))
-    theta_u, client_residual, server_residual = np.empty(p), np.empty(d), np.empty(p)
-    is_private, done = len(traffic) > 0, 0
+    """Update θ and Â in place, and return their histories: (checkpoints, p, d) and (.., p, q).
+
+    The last three arguments are the fields of a `PrivateLine`, and are empty without privacy.
+    """
+    (p, d) = theta.shape
+    q = A_hat.shape[1]
+    thetas = np.empty((len(checkpoints), p, d))
+    A_hats = np.empty((len(checkpoints), p, q))
+    theta_u = np.empty(p)
+    client_residual = np.empty(d)
+    server_residual = np.empty(p)
+    is_private = len(traffic) > 0
+    done = 0
     for checkpoint, stop in enumerate(checkpoints):
         for k in range(done, min(stop, len(rounds))):
             t = rounds[k]
+            # The client computes θ u and its residual e, and sends θ u.
             for i in range(d):
                 client_residual[i] = sensors[t, i]
             for a in range(p):
@@ -225,7 +285,8 @@ def _descend(
                 for i in range(d):
                     client_residual[i] -= B_transposed[a, i] * total
             if is_private:
-                _transmit(theta_u, bounds[0], traffic[k, 0], energy[0])
+                _clip_and_add_noise(theta_u, bounds[0], traffic[k, 0], energy[0])
+            # The server computes its residual r, updates Â, and sends r.
             for a in range(p):
                 total = 0.0
                 for b in range(p):
@@ -234,20 +295,21 @@ def _descend(
                     total -= A_hat[a, j] * other_states[t - 1, j]
                 server_residual[a] = total
             for a in range(p):
-                push = 2 * gamma * server_residual[a]
+                step = 2 * gamma * server_residual[a]
                 for j in range(q):
-                    A_hat[a, j] = server_decay * A_hat[a, j] + push * other_states[t - 1, j]
+                    A_hat[a, j] = server_decay * A_hat[a, j] + step * other_states[t - 1, j]
             if is_private:
-                _transmit(server_residual, bounds[1], traffic[k, 1], energy[1])
+                _clip_and_add_noise(server_residual, bounds[1], traffic[k, 1], energy[1])
+            # The client updates θ from both residuals.
             for a in range(p):
                 total = 0.0
                 for i in range(d):
                     total += B_transposed[a, i] * client_residual[i]
-                push = 2 * eta1 * total
+                step = 2 * eta1 * total
                 for b in range(p):
-                    push -= 2 * eta2 * A[b, a] * server_residual[b]
+                    step -= 2 * eta2 * A[b, a] * server_residual[b]
                 for i in range(d):
-                    theta[a, i] = client_decay * theta[a, i] + push * sensors[t - 1, i]
+                    theta[a, i] = client_decay * theta[a, i] + step * sensors[t - 1, i]
         done = stop
         for a in range(p):
             for i in range(d):
@@ -258,8 +320,8 @@ def _descend(
 
 
 @compiled
-def _transmit(message: Vector, bound: float, noise: Vector, energy: Vector) -> None:
-    """Clip the message and add the noise. Both arrays end up holding what arrives."""
+def _clip_and_add_noise(message: Vector, bound: float, noise: Vector, energy: Vector) -> None:
+    """Apply the Gaussian mechanism in place. `message` and `noise` both end as what arrives."""
     square = 0.0
     for a in range(len(message)):
         square += message[a] * message[a]
@@ -267,11 +329,88 @@ def _transmit(message: Vector, bound: float, noise: Vector, energy: Vector) -> N
     energy[0] += square
     energy[1] += scale * square
     for a in range(len(message)):
-        message[a] = noise[a] = scale * message[a] + noise[a]
+        received = scale * message[a] + noise[a]
+        message[a] = received
+        noise[a] = received
+
+
+# Learning rates
+
+
+def stable_rates(problem: ClientProblem, largest_noise: float) -> Rates:
+    """Compute rates at which no round overshoots, for data noise of variance s ≤ `largest_noise`.
+
+    They are scaled by the largest sample, since rates scaled by the mean diverge on real plants::
+
+        η1 = η2 = 1 / (4 λ_max(BᵀB + AᵀA) (max ‖u‖² + s (d + 2))),        γ = 1 / (4 max ‖h‖²)
+    """
+    B = problem.C @ problem.A
+    curvature = np.linalg.eigvalsh(B.T @ B + problem.A.T @ problem.A)[-1]
+    peak = _squared_norms(problem, problem.sensors).max()
+    # No rate exceeds 1/4. Nearly white sensors have an A near zero, and a larger rate would make
+    # the ridge overshoot.
+    client_scale = max(curvature * (peak + largest_noise * (len(B) + 2)), 1.0)
+    server_scale = max(_squared_norms(problem, problem.other_states).max(), 1.0)
+    client_rate = 1 / (4 * client_scale)
+    return Rates(client_rate, client_rate, 1 / (4 * server_scale))
+
+
+def largest_data_noise(uncertainty: Mapping[str, Any]) -> float:
+    """Return the largest noise variance that the sweeps of the `uncertainty` settings reach."""
+    return max(uncertainty["baseline"], *uncertainty["levels"])
+
+
+def chosen_rates(training: Mapping[str, Any], stable: Rates) -> Rates:
+    """Take the rates from the `training` settings, and from `stable` where a setting is None."""
+    given = {field: training[key] for field, key in _RATE_KEYS.items()}
+    return replace(stable, **{field: value for field, value in given.items() if value is not None})
+
+
+def stalling_warnings(problem: ClientProblem, process: str, columns: Sequence[str]) -> list[str]:
+    """Warn if a rare event, such as a pump that switches once, makes the automatic rate tiny."""
+    norms = _squared_norms(problem, problem.sensors)
+    ratio = norms.max() / max(norms.mean(), _TINY)
+    if ratio < _STALLING_PEAK:
+        return []
+    largest_sample = problem.sensors[problem.rounds[norms.argmax()] - 1]
+    column = columns[np.abs(largest_sample).argmax()]
+    return [
+        f"One sample of {process} is {ratio:.0f} times the mean in squared norm, mostly through "
+        f"{column}. It sets the automatic learning rate, so FedGC learns slowly. "
+        f"Add {column} to reading.ignore_columns if that is a rare switch or a fault."
+    ]
+
+
+def check_bounded(results: Sequence[Matrix], rates: Rates, stable: Rates) -> None:
+    """Raise an error if a result diverged, and name the rate furthest above its stable value."""
+    if all(np.all(np.abs(result) < DIVERGED) for result in results):
+        return
+    excess = {
+        "client_rate": (rates.client, stable.client),
+        "coupling_rate": (rates.coupling, stable.coupling),
+        "server_rate": (rates.server, stable.server),
+        "client_ridge": (rates.client_ridge, 1 / (4 * stable.client)),
+        "server_ridge": (rates.server_ridge, 1 / (4 * stable.server)),
+    }
+    name = max(excess, key=lambda name: excess[name][0] / excess[name][1])
+    value, limit = excess[name]
+    raise FedGCError(
+        f"FedGC diverged. Lower training.{name} from {value:.3g} to {limit:.3g} or less."
+    )
+
+
+def _squared_norms(problem: ClientProblem, rows: Matrix) -> Vector:
+    """Return the squared norm of the row that each round uses as its regressor, as (rounds,)."""
+    return np.einsum("ti,ti->t", rows, rows)[problem.rounds - 1]
+
+
+# Differential privacy
 
 
 @dataclass(frozen=True)
 class Channels:
+    """The Gaussian mechanism for each kind of message between one client and the server."""
+
     rounds: int
     states: GaussianMechanism  # c, up in each round
     corrections: GaussianMechanism  # θ u, the augmented state less c, up in each round
@@ -281,7 +420,7 @@ class Channels:
 
     @property
     def upward(self) -> dict[str, tuple[int, GaussianMechanism]]:
-        """Everything that leaves the process, with the number of messages of each kind."""
+        """Each kind of message that leaves the process, with its count and its mechanism."""
         return {
             "states": (self.rounds, self.states),
             "corrections": (self.rounds, self.corrections),
@@ -290,52 +429,36 @@ class Channels:
         }
 
 
-def fedgc_channels(budget: PrivacyBudget, sensors: int, states: int, rounds: int) -> Channels:
-    """Give a third of the budget each to the states, the corrections and the cross-covariances.
-
-    No bound depends on the data, only on their being standardised. The residuals are made from
-    released messages and so cost the processes nothing. They get a whole budget of their own,
-    which hides all that the server holds from the client that reads them.
-    """
-    single, bound = noise_multiplier(budget), budget.bound(sensors)
-    stream = GaussianMechanism(bound, single * math.sqrt(3 * rounds))
-    return Channels(
-        rounds=rounds,
-        states=stream,
-        corrections=stream,
-        Gamma=GaussianMechanism(bound * bound, single * math.sqrt(6)),
-        Psi=GaussianMechanism(budget.bound(states) * bound, single * math.sqrt(6)),
-        residuals=GaussianMechanism(bound, single * math.sqrt(rounds)),
-    )
-
-
-# Keeping θ of every round would take more memory than the record.
-_COVARIANCE_ROUNDS = 1000
-
-
 @dataclass(frozen=True)
 class PrivateTraining:
+    """The result of `train_privately`: the parameters, and what was sent."""
+
     history: Parameters
     traffic: Matrix  # (rounds, 2, p), each message up and down as it arrived
     messages: MessageNoise
     cross_covariances: dict[str, Matrix]  # as released: Gamma, (p, p), and Psi, (p d, p)
 
 
-def release_states(
-    states: Matrix,
-    state_dims: Sequence[int],
-    rounds: Indices,
-    channels: Sequence[Channels],
-    noise: Noise = system_noise,
-) -> Matrix:
-    """Every client's Kalman states as the server gets them. Rows that no round uses are zero.
+def fedgc_channels(budget: PrivacyBudget, sensors: int, states: int, rounds: int) -> Channels:
+    """Divide one process's privacy budget among its messages.
 
-    All readers must share one release: the mean of several would have less noise.
+    The Kalman states, the corrections and the two cross-covariances get a third each. No clipping
+    bound depends on the data, except that the data must be standardised.
+
+    The server's residuals are computed from released messages, so they cost the processes nothing.
+    They get a whole budget of their own, which hides the server's data from the client.
     """
-    released = np.zeros_like(states)
-    for own, process in zip(block_slices(state_dims), channels, strict=True):
-        released[rounds - 1, own] = process.states.send(states[rounds - 1, own], noise)
-    return released
+    multiplier = noise_multiplier(budget)
+    bound = budget.bound(sensors)
+    stream = GaussianMechanism(bound, multiplier * math.sqrt(3 * rounds))
+    return Channels(
+        rounds=rounds,
+        states=stream,
+        corrections=stream,
+        Gamma=GaussianMechanism(bound * bound, multiplier * math.sqrt(6)),
+        Psi=GaussianMechanism(budget.bound(states) * bound, multiplier * math.sqrt(6)),
+        residuals=GaussianMechanism(bound, multiplier * math.sqrt(rounds)),
+    )
 
 
 def train_privately(
@@ -346,21 +469,28 @@ def train_privately(
     noise: Noise = system_noise,
     start: Parameters | None = None,
 ) -> PrivateTraining:
-    """Train through the `channels`. The problem's `other_states` must be released ones."""
-    rounds, up, down = len(problem.rounds), channels.corrections, channels.residuals
+    """Train with every message clipped and noisy, and release two cross-covariances at the end.
+
+    The problem's `other_states` must come from `release_states`.
+    """
+    rounds = len(problem.rounds)
+    up = channels.corrections
+    down = channels.residuals
     if rounds > channels.rounds:
         raise ValueError("The budget was spread over fewer rounds than the training has.")
     traffic = noise((rounds, 2, len(problem.A))) * [[up.deviation], [down.deviation]]
     wire = PrivateLine(np.array([up.bound, down.bound]), traffic, np.zeros((2, 2)))
-    sampled = np.arange(0, rounds, -(-rounds // _COVARIANCE_ROUNDS))
+    sampled = np.arange(0, rounds, math.ceil(rounds / _COVARIANCE_ROUNDS))
     stops = np.union1d(sampled, checkpoints)
     history = train(problem, rates, stops, start, wire)
     wanted = np.searchsorted(stops, checkpoints)
 
-    theta, rows = history.theta[np.searchsorted(stops, sampled)], problem.rounds[sampled] - 1
+    theta = history.theta[np.searchsorted(stops, sampled)]
+    rows = problem.rounds[sampled] - 1
     own = problem.own_states[rows]
     augmented = own + np.einsum("tai,ti->ta", theta, problem.sensors[rows])
     vec_theta = theta.transpose(0, 2, 1).reshape(len(rows), -1)
+    # Each direction's gain is the least-squares slope of the clipped message on the original.
     gains = [passed / offered if offered else 1.0 for offered, passed in wire.energy]
     return PrivateTraining(
         Parameters(history.theta[wanted], history.A_hat[wanted]),
@@ -373,77 +503,127 @@ def train_privately(
     )
 
 
+def release_states(
+    states: Matrix,
+    state_dims: Sequence[int],
+    rounds: Indices,
+    channels: Sequence[Channels],
+    noise: Noise = system_noise,
+) -> Matrix:
+    """Clip every client's Kalman states and add noise. Returns an array shaped like `states`.
+
+    Rows that no round uses are zero. All readers must share one release, since the mean of several
+    would have less noise.
+    """
+    released = np.zeros_like(states)
+    for own, process in zip(block_slices(state_dims), channels, strict=True):
+        released[rounds - 1, own] = process.states.send(states[rounds - 1, own], noise)
+    return released
+
+
+def release_all_states(
+    model: Model, states: Matrix, rounds: Indices, budget: PrivacyBudget
+) -> tuple[dict[str, Any], dict[str, Channels]]:
+    """Release the Kalman states of all clients, each under its own `budget`.
+
+    Returns the arrays of ``released_states.npz``, and each process's channels by name.
+    """
+    sizes = zip(model.sensor_dims, model.state_dims, strict=True)
+    channels = [fedgc_channels(budget, d, p, len(rounds)) for d, p in sizes]
+    variances = [own.states.deviation**2 for own in channels]
+    arrays = {
+        "states": release_states(states, model.state_dims, rounds, channels),
+        "noise": np.diag(np.repeat(variances, model.state_dims)),
+        # The errors-in-variables estimator needs both rows of a round to be released.
+        "rounds": np.intersect1d(rounds, rounds - 1),
+    }
+    return arrays, dict(zip(model.processes, channels, strict=True))
+
+
+def with_released_states(
+    problem: ClientProblem, model: Model, process: int, released: Matrix
+) -> ClientProblem:
+    """Replace the other clients' states by their `released` ones, which are (rows, p + q)."""
+    others = np.delete(released, model.states[process], axis=1)
+    return replace(problem, other_states=np.ascontiguousarray(others))
+
+
+def privacy_statement(
+    budget: PrivacyBudget, channels: Mapping[str, Channels], not_covered_at_sites: str
+) -> dict[str, Any]:
+    """State the guarantee for ``privacy.json``, recomputed from the noise that is really used.
+
+    The total includes each site's message for the link test, which has a budget of its own.
+    `not_covered_at_sites` says which parts of that message are not protected.
+    """
+
+    def spent(*releases: list[tuple[int, float]], unit: str) -> dict[str, Any]:
+        worst = max(total_epsilon(own, budget.delta) for own in releases)
+        return {"epsilon": float(f"{worst:.9g}"), "delta": budget.delta, "unit": unit}
+
+    fedgc = [
+        [(count, mechanism.multiplier) for count, mechanism in own.upward.values()]
+        for own in channels.values()
+    ]
+    # A site's k rows, each with √k times the noise, spend what one row does.
+    site = [(1, noise_multiplier(budget))]
+    row = "any one row of one process's sensors"
+    return {
+        "total": spent(*(own + site for own in fedgc), unit=row),
+        "fedgc": spent(*fedgc, unit="one process's whole record"),
+        "edges": spent(site, unit=row),
+        "messages": {process: _describe_messages(own) for process, own in channels.items()},
+        "not_covered": [
+            "Normalisation and identification: the columns used, their scales, the clock, and the "
+            "model.",
+            f"In a site's message for the edge test: {not_covered_at_sites}",
+            "Whatever is computed beside the raw data: θ, the curves, errors, figures and the "
+            "report.",
+            "What other processes' sensors reveal about this one.",
+            "Repeats: each run of a job draws new noise and spends its part of the budget again.",
+        ],
+        "warnings": _noise_warnings(budget, next(iter(channels.values()))),
+    }
+
+
+def no_privacy_statement() -> dict[str, Any]:
+    """State for ``privacy.json`` that there is no guarantee."""
+    return {
+        **dict.fromkeys(("total", "fedgc", "edges")),
+        "messages": {},
+        "not_covered": ["Everything: privacy.epsilon is null, so no message has any noise."],
+        "warnings": [],
+    }
+
+
 def _release_covariance(
     left: Matrix, right: Matrix, channel: GaussianMechanism, noise: Noise
 ) -> Matrix:
+    """Release the sample cross-covariance of two (samples, entries) arrays as one message."""
     covariance = (left - left.mean(axis=0)).T @ right / len(left)
     if not np.isfinite(covariance).all():
-        # The training diverged, and the caller's error can name the rate.
+        # The training diverged. The caller raises the error, since it can name the rate.
         return np.full_like(covariance, np.nan)
     return channel.send(covariance.reshape(1, -1), noise).reshape(covariance.shape)
 
 
-# Gaussian samples stay well below this ratio, so only a rare event gives the warning.
-_STALLING_PEAK = 100.0
-# Far above any stable run, and far below overflow.
-_DIVERGED = 1e12
-_TINY = 1e-12
-
-
-def stable_rates(problem: ClientProblem, largest_noise: float) -> Rates:
-    """Rates at which no single round overshoots, at any data noise up to `largest_noise`.
-
-    They follow the largest sample: rates scaled by the mean one diverge on real plants.
-    """
-    B = problem.C @ problem.A
-    curvature = np.linalg.eigvalsh(B.T @ B + problem.A.T @ problem.A)[-1]
-    peak = _squared_norms(problem, problem.sensors).max()
-    # Nearly white sensors have A near zero; a larger step would make the ridge overshoot.
-    stiffness = max(curvature * (peak + largest_noise * (len(B) + 2)), 1.0)
-    server_stiffness = max(_squared_norms(problem, problem.other_states).max(), 1.0)
-    return Rates(1 / (4 * stiffness), 1 / (4 * stiffness), 1 / (4 * server_stiffness))
-
-
-def chosen_rates(training: Mapping[str, Any], stable: Rates) -> Rates:
-    """The rates of the `training` options, with the stable ones where they are None."""
-    given = {name: training[f"{name}_rate"] for name in ("client", "coupling", "server")}
-    return Rates(
-        **{name: getattr(stable, name) if rate is None else rate for name, rate in given.items()},
-        client_ridge=training["client_ridge"],
-        server_ridge=training["server_ridge"],
-    )
-
-
-def stalling_warnings(problem: ClientProblem, process: str, columns: Sequence[str]) -> list[str]:
-    """Say so if a rare event, such as a pump that switches once, sets the client's rate alone."""
-    norms = _squared_norms(problem, problem.sensors)
-    if (ratio := norms.max() / max(norms.mean(), _TINY)) < _STALLING_PEAK:
-        return []
-    column = columns[np.abs(problem.sensors[problem.rounds[norms.argmax()] - 1]).argmax()]
-    return [
-        f"One sample of {process} is {ratio:.0f} times the mean in squared norm, mostly through "
-        f"{column}. It sets the automatic learning rate, so FedGC learns slowly. "
-        f"Add {column} to reading.ignore_columns if that is a rare switch or a fault."
-    ]
-
-
-def check_bounded(results: Sequence[Matrix], rates: Rates, stable: Rates) -> None:
-    """Refuse a training that diverged, naming the rate that is furthest above its stable value."""
-    if all(np.all(np.abs(result) < _DIVERGED) for result in results):
-        return
-    excess = {
-        "client_rate": (rates.client, stable.client),
-        "coupling_rate": (rates.coupling, stable.coupling),
-        "server_rate": (rates.server, stable.server),
-        "client_ridge": (rates.client_ridge, 1 / (4 * stable.client)),
-        "server_ridge": (rates.server_ridge, 1 / (4 * stable.server)),
+def _describe_messages(channels: Channels) -> dict[str, dict[str, float]]:
+    """Give the count, the clipping bound and the noise of each kind of message."""
+    kinds = {**channels.upward, "residuals": (channels.rounds, channels.residuals)}
+    return {
+        name: {"count": count, "bound": kind.bound, "noise_deviation": kind.deviation}
+        for name, (count, kind) in kinds.items()
     }
-    name = max(excess, key=lambda name: excess[name][0] / excess[name][1])
-    raise FedGCError(
-        f"FedGC diverged. Lower training.{name} from {excess[name][0]:.3g} to "
-        f"{excess[name][1]:.3g} or less."
-    )
 
 
-def _squared_norms(problem: ClientProblem, rows: Matrix) -> Vector:
-    return np.einsum("ti,ti->t", rows, rows)[problem.rounds - 1]
+def _noise_warnings(budget: PrivacyBudget, channels: Channels) -> list[str]:
+    """Warn if the privacy noise is at least as large as a typical message."""
+    typical = channels.states.bound / budget.clip
+    ratio = channels.states.deviation / typical
+    if ratio < 1:
+        return []
+    return [
+        f"With privacy.epsilon {budget.epsilon:g} over {channels.rounds} rounds, the noise on "
+        f"FedGC's messages is {ratio:,.1f} times their typical size, so its estimates are mostly "
+        "noise. The edge test needs far less noise at the same epsilon: see docs/privacy.md."
+    ]

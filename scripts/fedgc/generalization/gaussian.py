@@ -1,13 +1,17 @@
-"""FedGC's client loss is quadratic in θ, so Gaussian measures over θ give closed forms.
+"""Closed forms for a FedGC client's risk, its trained distribution, and its Gibbs measure.
 
-With orthonormal C and ``A = U Σ Zᵀ``, the loss is a sum over the rows of ``φ = Zᵀθ``, and training
-keeps those rows independent. Everything here is in terms of φ.
+A client's empirical risk is its mean squared one-step prediction error::
 
-The Gaussian measure that FedGC's training makes of a Gaussian start, given the data.
+    L(θ) = mean ‖w - C A (c + θ u)‖²
 
-Training is affine in its start, so the mean is one training from zero, and the covariance comes
-from Φ, the product of the steps' matrices. The relative entropies need all of that covariance and
-its determinant, where `uncertainty.propagation` gives only its diagonal.
+L is quadratic in θ, so the Gibbs measure ``∝ exp(-L / λ) N(0, I)`` is Gaussian. Training is affine
+in its start, so given the data, a Gaussian start gives a Gaussian θ too. Expected risks and
+relative entropies between these measures then have closed forms. They are the terms of the
+generalisation error in Bermudez et al. (2025). See docs/generalization.md.
+
+With orthonormal C and the singular value decomposition ``A = U Σ Zᵀ``, the risk is a sum over the
+rows of ``φ = Zᵀθ``, and training keeps those rows independent. So everything here is in terms of φ,
+which has shape (p, d). The notation is that of `fedgc.federated.train`.
 """
 
 from collections.abc import Sequence
@@ -18,14 +22,17 @@ import numpy as np
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.compiled import compiled
 from fedgc.core.messages import FedGCError
-from fedgc.federated.train import ClientProblem, Rates, train
+from fedgc.federated.train import DIVERGED, ClientProblem, Rates, train
+
+# In this many rounds, no direction shrinks to the size of rounding error.
+_ORTHOGONALISE_EVERY = 16
 
 
 @dataclass(frozen=True)
-class Gaussian:
-    """A measure over φ with independent rows.
+class GaussianMeasure:
+    """A Gaussian distribution of φ whose rows are independent.
 
-    The log determinant is carried along because a trained covariance is singular in floating point.
+    The log determinant is stored because a trained covariance is singular in floating point.
     """
 
     mean: Matrix  # (p, d)
@@ -34,52 +41,49 @@ class Gaussian:
 
 
 @dataclass(frozen=True)
-class Risk:
-    """A data set's mean of ``‖w - C A (c + θ u)‖²``, as a function of the rows φ_a::
+class QuadraticRisk:
+    """The empirical risk on one data set, as a quadratic function of the rows φ_a.
 
-    constant + Σ_a (φ_aᵀ curvature_a φ_a - 2 pull_aᵀ φ_a)
+    It is ``constant + Σ_a (φ_aᵀ curvature_a φ_a - 2 linear_aᵀ φ_a)``.
     """
 
     constant: float
-    pull: Matrix  # (p, d)
+    linear: Matrix  # (p, d)
     curvature: Matrix  # (p, d, d)
 
     def at(self, phi: Matrix) -> float:
+        """Evaluate the risk at one φ."""
         square = np.einsum("ai,aij,aj->", phi, self.curvature, phi)
-        return float(self.constant - 2 * np.vdot(self.pull, phi) + square)
+        return float(self.constant - 2 * np.vdot(self.linear, phi) + square)
 
 
-def expected_risks(measures: Sequence[Gaussian], risks: Sequence[Risk]) -> Matrix:
-    """Each risk's mean under each measure, of shape (measures, risks)."""
-    moments = [
-        np.r_[1.0, m.mean.ravel(), (m.covariance + m.mean[:, :, None] * m.mean[:, None]).ravel()]
-        for m in measures
-    ]
-    weights = [np.r_[r.constant, -2 * r.pull.ravel(), r.curvature.ravel()] for r in risks]
-    return np.stack(moments) @ np.stack(weights).T
-
-
-def rotated(problem: ClientProblem, theta: Matrix) -> Matrix:
-    """φ for this θ."""
-    return np.linalg.svd(problem.A).Vh @ theta
-
-
-def empirical_risk(problem: ClientProblem, rounds: Indices) -> Risk:
-    """The client's risk on these rows of its record."""
+def empirical_risk(problem: ClientProblem, rounds: Indices) -> QuadraticRisk:
+    """Compute the client's risk on the rounds whose targets are these rows of its record."""
     B = problem.C @ problem.A
     past = problem.sensors[rounds - 1]
     residual = problem.sensors[rounds] - problem.own_states[rounds - 1] @ B.T
     gains = np.linalg.svdvals(problem.A)
-    return Risk(
+    return QuadraticRisk(
         constant=float(np.vdot(residual, residual)) / len(rounds),
-        pull=rotated(problem, (residual @ B).T @ past) / len(rounds),
+        linear=rotate_theta(problem, (residual @ B).T @ past) / len(rounds),
         curvature=np.multiply.outer(gains**2, past.T @ past / len(rounds)),
     )
 
 
-def gibbs_measure(risk: Risk, temperature: float) -> Gaussian:
-    """The measure with density proportional to ``exp(-risk / λ)`` against a standard normal."""
-    precision = np.eye(risk.pull.shape[1]) + 2 * risk.curvature / temperature
+def expected_risks(measures: Sequence[GaussianMeasure], risks: Sequence[QuadraticRisk]) -> Matrix:
+    """Compute the mean of each risk under each measure, as (measures, risks)."""
+    # A quadratic's mean is linear in the first two moments, so one product gives all pairs.
+    moments = []
+    for measure in measures:
+        second_moment = measure.covariance + measure.mean[:, :, None] * measure.mean[:, None]
+        moments.append(np.r_[1.0, measure.mean.ravel(), second_moment.ravel()])
+    weights = [np.r_[r.constant, -2 * r.linear.ravel(), r.curvature.ravel()] for r in risks]
+    return np.stack(moments) @ np.stack(weights).T
+
+
+def gibbs_measure(risk: QuadraticRisk, temperature: float) -> GaussianMeasure:
+    """Return the measure whose density is proportional to ``exp(-risk / λ)`` times N(0, I)."""
+    precision = np.eye(risk.linear.shape[1]) + 2 * risk.curvature / temperature
     eigenvalues = np.linalg.eigvalsh(precision)
     if eigenvalues.min() <= 0:
         limit = -2 * np.linalg.eigvalsh(risk.curvature).max()
@@ -88,12 +92,12 @@ def gibbs_measure(risk: Risk, temperature: float) -> Gaussian:
             f"infinite. Choose λ above 0 or below {limit:.4g}."
         )
     covariance = np.linalg.inv(precision)
-    mean = np.einsum("aij,aj->ai", covariance, 2 * risk.pull / temperature)
-    return Gaussian(mean, covariance, -float(np.log(eigenvalues).sum()))
+    mean = np.einsum("aij,aj->ai", covariance, 2 * risk.linear / temperature)
+    return GaussianMeasure(mean, covariance, -float(np.log(eigenvalues).sum()))
 
 
-def relative_entropies(measures: Sequence[Gaussian], reference: Gaussian) -> Vector:
-    """``D(measure ‖ reference)`` of each, in nats."""
+def relative_entropies(measures: Sequence[GaussianMeasure], reference: GaussianMeasure) -> Vector:
+    """Compute the Kullback-Leibler divergence ``D(measure ‖ reference)`` of each one, in nats."""
     precision = np.linalg.inv(reference.covariance)
     shifts = np.stack([measure.mean for measure in measures]) - reference.mean
     distances = np.einsum("rai,aij,raj->r", shifts, precision, shifts, optimize=True)
@@ -101,38 +105,26 @@ def relative_entropies(measures: Sequence[Gaussian], reference: Gaussian) -> Vec
     return (distances + spreads + reference.log_determinant - reference.mean.size) / 2
 
 
-# Few enough that no direction shrinks to rounding error between two orthogonalisations.
-_STEPS_BETWEEN = 16
-# Far above any stable run, and far below overflow.
-_DIVERGED = 1e12
-
-
-def alone(rates: Rates) -> Rates:
-    """The rates of a client that ignores the server."""
-    return replace(rates, coupling=0.0)
-
-
-def check_converged(risks: Matrix, usual: float) -> None:
-    if not np.all(np.abs(risks) <= _DIVERGED * usual):
-        raise FedGCError("FedGC diverged on a part of the record. Lower the rates under training.")
-
-
 def trained_mean(problem: ClientProblem, rates: Rates, rounds: Indices) -> Matrix:
-    """φ after a step on each of these rows, from zero."""
+    """Train from zero with one round on each of these rows, and return φ."""
     history = train(replace(problem, rounds=rounds), rates, np.array([len(rounds)]))
-    return rotated(problem, history.theta[-1])
+    return rotate_theta(problem, history.theta[-1])
 
 
 def trained_measure(
     problem: ClientProblem, rates: Rates, rounds: Indices, prior_variance: float
-) -> Gaussian:
-    """The measure of φ when every entry of θ and Â starts with mean 0 and this variance."""
-    d, q = problem.sensors.shape[1], problem.other_states.shape[1]
-    decay = np.repeat(
-        rates.decays,
-        [d, q],
-    )
-    covariances, log_determinant = [], 0.0
+) -> GaussianMeasure:
+    """Return the distribution of φ after training, if θ and Â start as N(0, prior_variance I).
+
+    The mean is one training from zero. The covariance comes from Φ, the product of the rounds'
+    matrices. Relative entropies need that whole covariance and its determinant, of which
+    `fedgc.federated.covariance` gives only the diagonal.
+    """
+    d = problem.sensors.shape[1]
+    q = problem.other_states.shape[1]
+    decay = np.repeat(rates.decays, [d, q])
+    covariances = []
+    log_determinant = 0.0
     for gain in np.linalg.svdvals(problem.A):
         coupling = 2 * np.array(
             [
@@ -140,27 +132,54 @@ def trained_measure(
                 [rates.server * gain, -rates.server],
             ]
         )
-        factor, log_volume = _factor(problem.sensors, problem.other_states, rounds, decay, coupling)
+        factor, log_volume = _covariance_factor(
+            problem.sensors, problem.other_states, rounds, decay, coupling
+        )
         covariances.append(prior_variance * factor @ factor.T)
         log_determinant += 2 * log_volume + d * np.log(prior_variance)
-    return Gaussian(trained_mean(problem, rates, rounds), np.stack(covariances), log_determinant)
+    return GaussianMeasure(
+        trained_mean(problem, rates, rounds), np.stack(covariances), log_determinant
+    )
+
+
+def rotate_theta(problem: ClientProblem, theta: Matrix) -> Matrix:
+    """Convert θ to ``φ = Zᵀθ``."""
+    return np.linalg.svd(problem.A).Vh @ theta
+
+
+def without_coupling(rates: Rates) -> Rates:
+    """Return the rates of a client that trains alone, and ignores the server."""
+    return replace(rates, coupling=0.0)
+
+
+def check_converged(risks: Matrix, usual: float) -> None:
+    """Raise an error if any of the `risks` is vastly larger than a `usual` one, or is NaN."""
+    if not np.all(np.abs(risks) <= DIVERGED * usual):
+        raise FedGCError("FedGC diverged on a part of the record. Lower the rates under training.")
 
 
 @compiled
-def _factor(
+def _covariance_factor(
     sensors: Matrix, other_states: Matrix, rounds: Indices, decay: Vector, coupling: Matrix
 ) -> tuple[Matrix, float]:
-    """T and log det T, where the rows of one state's Φ that give φ are T × orthonormal rows.
+    """Return a triangular (d, d) factor T of one row's covariance, and log det T.
 
-    A step is ``diag(decay) + X coupling Xᵀ`` for ``X = [[u, 0], [0, h]]``. Multiplying from the
-    last round back needs only φ's rows, and keeping them orthonormal keeps the determinant exact.
+    A round's matrix is ``diag(decay) + X coupling Xᵀ``, with ``X = [[u, 0], [0, h]]``. The product
+    Φ is accumulated from the last round backwards, so that only the d rows that give φ are needed.
+    They are kept as T times orthonormal rows, by Gram-Schmidt, which keeps the determinant exact.
+    For a prior of unit variance, the covariance is ``T Tᵀ``.
     """
-    d, n = sensors.shape[1], len(decay)
-    rows, factor, log_volume = np.eye(d, n), np.eye(d), 0.0
+    d = sensors.shape[1]
+    n = len(decay)
+    rows = np.eye(d, n)
+    factor = np.eye(d)
+    log_volume = 0.0
     for step in range(len(rounds) - 1, -1, -1):
-        u, h = sensors[rounds[step] - 1], other_states[rounds[step] - 1]
+        u = sensors[rounds[step] - 1]
+        h = other_states[rounds[step] - 1]
         for i in range(d):
-            with_u = with_h = 0.0
+            with_u = 0.0
+            with_h = 0.0
             for j in range(d):
                 with_u += rows[i, j] * u[j]
             for j in range(n - d):
@@ -171,7 +190,7 @@ def _factor(
                 rows[i, j] = decay[j] * rows[i, j] + along_u * u[j]
             for j in range(n - d):
                 rows[i, d + j] = decay[d + j] * rows[i, d + j] + along_h * h[j]
-        if step % _STEPS_BETWEEN:
+        if step % _ORTHOGONALISE_EVERY:
             continue
         for i in range(d):
             for k in range(i + 1):

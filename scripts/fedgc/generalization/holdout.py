@@ -1,82 +1,107 @@
-"""Estimates with 95% intervals.
+"""Estimate each client's generalisation error by cross-validation in blocks of time.
 
-Whether each client's predictions hold on stretches of the record that nothing was fitted to.
+The record is cut into K blocks. Each is held out in turn, with a gap between it and the training
+data (Burman et al., 1994). Centring, identification and FedGC's training are all repeated without
+that block, since identification overfits far more than θ does.
 
-Identification is repeated in every split, since it overfits far more than θ does.
+With Δ_k for block k's test risk minus its train risk, the estimate and its 95% interval are::
 
-Independent records of a simulated plant, as its clients would have read and filtered them.
+    mean(Δ) ± t(K - 1, 0.975) sd(Δ) / √K
 
-Cutting one record into stretches that are nearly independent of each other.
-
-A client's held-out error in words for the owner of the site.
+`summarise_holdout` turns this into a verdict and a sentence for each process. See
+docs/generalization.md.
 """
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
-from fedgc.core.arrays import Indices, Matrix, Vector, block_slices, spectral_radius
+from fedgc.core.arrays import (
+    Indices,
+    Matrix,
+    Vector,
+    block_slices,
+    rows_with_a_past,
+    spectral_radius,
+)
 from fedgc.core.messages import FedGCError, progress
 from fedgc.federated.identify import IdentificationSettings, identify
 from fedgc.federated.kalman import client_states
-from fedgc.federated.simulate import LinearPlant, simulate
 from fedgc.federated.state_space import Model
-from fedgc.federated.train import ClientProblem, Rates, client_problem
-from fedgc.generalization.gaussian import alone, check_converged, empirical_risk, trained_mean
+from fedgc.federated.train import (
+    ClientProblem,
+    Rates,
+    chosen_rates,
+    client_problem,
+    largest_data_noise,
+    stable_rates,
+)
+from fedgc.generalization.gaussian import (
+    check_converged,
+    empirical_risk,
+    trained_mean,
+    without_coupling,
+)
+from fedgc.reading.record import Record
+
+# A risk over fewer samples would be mostly noise. This is also the learning curves' first size.
+MIN_SAMPLES = 16
+# The automatic gap lets the slowest mode decay to this share, which is the customary three time
+# constants. A longer gap would cost samples for little gain.
+_FORGOTTEN = 0.05
+# A risk below this share of the sensors' variance is rounding, and a ratio to it means nothing.
+_NEGLIGIBLE = 1e-10
+# The model is said to hold if its error grows by at most this share on new data.
+_TOLERATED_GROWTH = 0.1
+
+_VERDICTS = {
+    "holds": "the model holds on data that it was not trained on",
+    "worse": "the model does worse on data that it was not trained on",
+    "unclear": "this record cannot tell whether the model holds on new data",
+}
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value with its 95% confidence interval."""
+
     value: float
     low: float
     high: float
 
-    def over(self, unit: float) -> "Estimate":
+    def relative_to(self, unit: float) -> "Estimate":
         return Estimate(self.value / unit, self.low / unit, self.high / unit)
 
     def columns(self, name: str) -> dict[str, float]:
+        """Return the three numbers as a table's columns: name, name_low and name_high."""
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
 
 
-def mean_estimate(values: Vector) -> Estimate:
-    """The mean, with Student's interval."""
-    return _student(values.mean(), values.std(ddof=1) / np.sqrt(len(values)), len(values))
+@dataclass(frozen=True)
+class Blocking:
+    """A division into `folds` equal blocks, with `gap` samples between training and test data.
 
-
-def crossed_error(risks: Matrix) -> Estimate:
-    """The generalisation error from ``risks[i, j]``, the risk on record j of training on record i.
-
-    Every record is the fresh data of all the others, so its own difficulty cancels. The interval
-    is a jackknife over records.
+    `gap_is_short` says that the plant's memory is longer than the gap.
     """
-    count, own = len(risks), np.diag(risks)
-    fresh = risks.sum() - own.sum()
-    fresh_without = fresh - (risks.sum(axis=0) + risks.sum(axis=1) - 2 * own)
-    without = (fresh_without / (count - 2) - (own.sum() - own)) / (count - 1)
-    error = fresh / (count * (count - 1)) - own.mean()
-    return _student(error, np.sqrt((count - 1) * without.var()), count)
 
-
-def _student(value: float, standard_error: float, count: int) -> Estimate:
-    margin = stdtrit(count - 1, 0.975) * standard_error
-    return Estimate(float(value), float(value - margin), float(value + margin))
-
-
-# A risk this far below the sensors' variance is rounding, and a ratio to it means nothing.
-_NEGLIGIBLE = 1e-10
+    folds: int
+    gap: int
+    gap_is_short: bool
 
 
 @dataclass(frozen=True)
-class Fit:
-    """A model, and the centre that is taken off the sensors before it sees them."""
+class CentredModel:
+    """A model, and the mean that is subtracted from the sensors before it sees them."""
 
     centre: Vector
     model: Model
 
     def problems(self, values: Matrix, segment: Indices) -> Iterator[ClientProblem]:
+        """Centre and filter `values`, (rows, sensors), and yield each client's problem."""
         centred = values - self.centre
         states = client_states(self.model, centred, segment)
         for process, sensors in enumerate(self.model.sensors):
@@ -84,52 +109,143 @@ class Fit:
 
 
 @dataclass(frozen=True)
-class Holdout:
-    """Means over the blocks, in squared units of the normalised sensors."""
+class HoldoutResult:
+    """One client's risks, as means over the blocks, in squared units of the standardised sensors.
+
+    Attributes
+    ----------
+    alone_test_risk : the test risk of a client that ignores the server
+    variance : the sum of the sensors' variances, which is the risk of predicting their means
+    error : the test risk minus the train risk
+    block_errors : (folds,), that difference for each block
+    federation_cost : the test risk minus `alone_test_risk`
+    """
 
     train_risk: float
     test_risk: float
     alone_test_risk: float
-    variance: float  # of the sensors, summed: the risk of guessing their means
-    error: Estimate  # test less train
-    block_errors: Vector  # the same for each block
-    federation_cost: Estimate  # test risk, federated less alone
+    variance: float
+    error: Estimate
+    block_errors: Vector
+    federation_cost: Estimate
 
 
-def refit(
-    values: Matrix,
-    rounds: Indices,
-    sensor_dims: Mapping[str, int],
-    settings: IdentificationSettings,
-) -> Fit:
-    """Centre and identify from these rounds alone. The scale stays, as the unit of every risk."""
-    runs = np.split(rounds, np.flatnonzero(np.diff(rounds) != 1) + 1)
-    stretches = [values[run[0] - 1 : run[-1] + 1] for run in runs]
-    varies = np.any([(stretch != stretches[0][0]).any(axis=0) for stretch in stretches], axis=0)
-    for name, sensors in zip(sensor_dims, block_slices(sensor_dims.values()), strict=True):
-        if not varies[sensors].any():
-            raise FedGCError(
-                f"The sensors of {name} change in only one stretch of the record, and no model "
-                "can be fitted without it. Give a longer record."
-            )
-    centre = np.sum([stretch.sum(axis=0) for stretch in stretches], axis=0) / sum(
-        map(len, stretches)
-    )
-    centred = [stretch - centre for stretch in stretches]
-    return Fit(centre, identify(centred, sensor_dims, settings).model)
+def summarise_holdout(
+    record: Record,
+    model: Model,
+    settings: Mapping[str, Mapping[str, Any]],
+    *,
+    known_model: bool,
+    simulated: bool,
+    private: bool,
+) -> dict[str, Any]:
+    """Cross-validate every client, and return the content of ``summary.json``.
+
+    A record that allows no estimate raises no error. Each process's sentence gives the reason.
+
+    Parameters
+    ----------
+    model : the model of the whole record, whose slowest mode sets the automatic gap
+    settings : the sections training, uncertainty, generalization and identification
+    known_model : whether the model is the true one; it is then not identified again
+    simulated, private : whether the record is simulated, and whether the real training is private
+        These two change only the wording.
+    """
+    caveats = []
+    try:
+        blocking, risks = _cross_validate(record, model, settings, known_model)
+    except FedGCError as reason:
+        entries = [_not_estimated(name, reason) for name in record.processes]
+    else:
+        caveats = holdout_caveats(blocking, private)
+        entries = [
+            _client_entry(record, name, own_risks, blocking, simulated)
+            for name, own_risks in zip(record.processes, risks, strict=True)
+        ]
+    sentences, clients = zip(*entries, strict=True)
+    return {"sentences": sentences, "caveats": caveats, "clients": clients}
+
+
+# Cross-validation
+
+
+def _cross_validate(
+    record: Record, model: Model, settings: Mapping[str, Mapping[str, Any]], known_model: bool
+) -> tuple[Blocking, Matrix]:
+    """Choose the blocks, and return them with their `held_out_risks`."""
+    training = settings["training"]
+    options = settings["generalization"]
+    rounds = rows_with_a_past(record.segment)[: training["max_rounds"]]
+    blocking = choose_blocking(model.A, len(rounds), options["folds"], options["gap"])
+
+    def fit(rows: Indices) -> CentredModel:
+        if known_model:
+            return CentredModel(np.zeros(len(model.C)), model)
+        sensor_dims = dict(zip(record.processes, record.sensor_dims, strict=True))
+        identification = IdentificationSettings(**settings["identification"])
+        return refit_model(record.values, rows, sensor_dims, identification)
+
+    def choose_rates(problem: ClientProblem) -> Rates:
+        stable = stable_rates(problem, largest_data_noise(settings["uncertainty"]))
+        return chosen_rates(training, stable)
+
+    splits = held_out_splits(rounds, blocking)
+    try:
+        return blocking, held_out_risks(record.values, record.segment, splits, fit, choose_rates)
+    except np.linalg.LinAlgError:
+        raise FedGCError(
+            "No model could be fitted with a stretch of the record left out. Give a longer record."
+        ) from None
+
+
+def choose_blocking(A: Matrix, samples: int, folds: int, gap: int | None) -> Blocking:
+    """Divide this many samples into blocks, or raise an error if there are too few.
+
+    The automatic gap lasts until A's slowest mode has decayed, but at most a quarter of a block.
+    """
+    radius = max(spectral_radius(A), _FORGOTTEN)
+    memory = math.log(_FORGOTTEN) / math.log(radius) if radius < 1 else math.inf
+    chosen = gap or math.ceil(min(memory, max(samples // folds // 4, 1)))
+    if samples // folds - chosen < MIN_SAMPLES:
+        raise FedGCError(
+            f"{samples} samples are too few for {folds} blocks of {MIN_SAMPLES} with a gap of "
+            f"{chosen}. Give a longer record, or lower generalization.folds or generalization.gap."
+        )
+    return Blocking(folds, chosen, gap_is_short=chosen < memory)
+
+
+def held_out_splits(rounds: Indices, blocking: Blocking) -> list[tuple[Indices, Indices]]:
+    """Return the training rounds and the test rounds for each block.
+
+    Training starts after the block and wraps around, so that it ends just before the block, as it
+    would in service. The order matters, since gradient descent remembers its last samples best.
+    """
+    length = len(rounds) // blocking.folds
+    gap = blocking.gap
+    return [
+        (
+            np.concatenate([rounds[start + length + gap :], rounds[: max(start - gap, 0)]]),
+            rounds[start : start + length],
+        )
+        for start in range(0, blocking.folds * length, length)
+    ]
 
 
 def held_out_risks(
     values: Matrix,
     segment: Indices,
     splits: Sequence[tuple[Indices, Indices]],
-    fit: Callable[[Indices], Fit],
+    fit: Callable[[Indices], CentredModel],
     choose_rates: Callable[[ClientProblem], Rates],
 ) -> Matrix:
-    """Of shape (processes, splits, 3): train risk, test risk, and test risk if trained alone."""
+    """Train and test every client on every split, and return an array (processes, splits, 3).
+
+    The last axis has the train risk, the test risk, and the test risk after training alone. `fit`
+    gives the model for a split's training rounds, and `choose_rates` gives a client's rates.
+    """
     risks = [
         [
-            _risks(replace(problem, rounds=training), testing, choose_rates)
+            _split_risks(replace(problem, rounds=training), testing, choose_rates)
             for problem in fit(training).problems(values, segment)
         ]
         for training, testing in progress(splits, "held-out blocks")
@@ -137,13 +253,51 @@ def held_out_risks(
     return np.swapaxes(risks, 0, 1)
 
 
-def compare(risks: Matrix, variance: float) -> Holdout:
-    """Sum up one process's `held_out_risks`."""
+def refit_model(
+    values: Matrix,
+    rounds: Indices,
+    sensor_dims: Mapping[str, int],
+    settings: IdentificationSettings,
+) -> CentredModel:
+    """Centre the sensors and identify a model, from these rounds alone.
+
+    The sensors are not scaled again, so that all splits' risks have the same unit.
+    """
+    runs = np.split(rounds, np.flatnonzero(np.diff(rounds) != 1) + 1)
+    segments = [values[run[0] - 1 : run[-1] + 1] for run in runs]
+    varies = np.any([(segment != segments[0][0]).any(axis=0) for segment in segments], axis=0)
+    for name, sensors in zip(sensor_dims, block_slices(sensor_dims.values()), strict=True):
+        if not varies[sensors].any():
+            raise FedGCError(
+                f"The sensors of {name} change in only one stretch of the record, and no model "
+                "can be fitted without it. Give a longer record."
+            )
+    total = np.sum([segment.sum(axis=0) for segment in segments], axis=0)
+    centre = total / sum(map(len, segments))
+    centred = [segment - centre for segment in segments]
+    return CentredModel(centre, identify(centred, sensor_dims, settings).model)
+
+
+def _split_risks(
+    problem: ClientProblem, testing: Indices, choose_rates: Callable[[ClientProblem], Rates]
+) -> list[float]:
+    """Train on the problem's rounds, and return the three risks of `held_out_risks`."""
+    rates = choose_rates(problem)
+    train_risk = empirical_risk(problem, problem.rounds)
+    test_risk = empirical_risk(problem, testing)
+    with np.errstate(invalid="ignore", over="ignore"):
+        federated = trained_mean(problem, rates, problem.rounds)
+        alone = trained_mean(problem, without_coupling(rates), problem.rounds)
+        return [train_risk.at(federated), test_risk.at(federated), test_risk.at(alone)]
+
+
+def summarise_risks(risks: Matrix, variance: float) -> HoldoutResult:
+    """Average one process's `held_out_risks`, (splits, 3), given its sensors' summed `variance`."""
     check_converged(risks, variance)
     train_risk, test_risk, alone_risk = risks.T
     if min(train_risk.mean(), alone_risk.mean()) <= _NEGLIGIBLE * variance:
         raise FedGCError("Its sensors are predicted without error, so there is none to compare.")
-    return Holdout(
+    return HoldoutResult(
         train_risk=float(train_risk.mean()),
         test_risk=float(test_risk.mean()),
         alone_test_risk=float(alone_risk.mean()),
@@ -154,126 +308,50 @@ def compare(risks: Matrix, variance: float) -> Holdout:
     )
 
 
-def _risks(
-    problem: ClientProblem, testing: Indices, choose_rates: Callable[[ClientProblem], Rates]
-) -> list[float]:
-    rates = choose_rates(problem)
-    seen, unseen = empirical_risk(problem, problem.rounds), empirical_risk(problem, testing)
-    with np.errstate(invalid="ignore", over="ignore"):
-        federated = trained_mean(problem, rates, problem.rounds)
-        solitary = trained_mean(problem, alone(rates), problem.rounds)
-        return [seen.at(federated), unseen.at(federated), unseen.at(solitary)]
+def mean_estimate(values: Vector) -> Estimate:
+    """Estimate the mean of independent values, with Student's t interval."""
+    return student_interval(values.mean(), values.std(ddof=1) / np.sqrt(len(values)), len(values))
 
 
-def replica_problems(
-    plant: LinearPlant,
-    normalise: Callable[[Matrix], Matrix],
-    model: Model,
-    samples: int,
-    records: int,
-    rng: np.random.Generator,
-) -> dict[str, list[ClientProblem]]:
-    """Each process's problem on each new record. The scaling and the model stay as they are."""
-    segment = np.zeros(samples + 1, dtype=np.int64)
-    problems: dict[str, list[ClientProblem]] = {name: [] for name in model.processes}
-    for _ in range(records):
-        values = normalise(simulate(plant, samples + 1, rng))
-        states = client_states(model, values, segment)
-        for m, (name, sensors) in enumerate(zip(model.processes, model.sensors, strict=True)):
-            problems[name].append(client_problem(model, m, values[:, sensors], states, segment))
-    return problems
+def student_interval(value: float, standard_error: float, count: int) -> Estimate:
+    """Give a value its 95% interval, from Student's t with `count` - 1 degrees of freedom."""
+    margin = stdtrit(count - 1, 0.975) * standard_error
+    return Estimate(float(value), float(value - margin), float(value + margin))
 
 
-# A risk over fewer would be mostly noise. It is also the learning curves' first size.
-FEWEST_SAMPLES = 16
-# Three time constants, by convention. A longer gap would cost samples for little.
-_FORGOTTEN = 0.05
+# The verdict and its wording
 
 
-@dataclass(frozen=True)
-class Blocking:
-    """`folds` equal blocks with `gap` samples between any that train and any that test."""
-
-    folds: int
-    gap: int
-    gap_is_short: bool
-
-
-def choose_blocking(A: Matrix, samples: int, folds: int, gap: int | None) -> Blocking:
-    """Without a `gap`, wait until A's slowest mode has faded, but at most a quarter of a block."""
-    radius = max(spectral_radius(A), _FORGOTTEN)
-    memory = math.log(_FORGOTTEN) / math.log(radius) if radius < 1 else math.inf
-    chosen = gap or math.ceil(min(memory, max(samples // folds // 4, 1)))
-    if samples // folds - chosen < FEWEST_SAMPLES:
-        raise FedGCError(
-            f"{samples} samples are too few for {folds} blocks of {FEWEST_SAMPLES} with a gap of "
-            f"{chosen}. Give a longer record, or lower generalization.folds or generalization.gap."
-        )
-    return Blocking(folds, chosen, gap_is_short=chosen < memory)
-
-
-def held_out_splits(rounds: Indices, blocking: Blocking) -> list[tuple[Indices, Indices]]:
-    """Each block as the test rows, after the rows that train for it.
-
-    Training starts after the block and wraps round, so that it ends just before the block as it
-    would in service. Gradient descent remembers its last samples best.
-    """
-    length, gap = len(rounds) // blocking.folds, blocking.gap
-    return [
-        (
-            np.concatenate([rounds[start + length + gap :], rounds[: max(start - gap, 0)]]),
-            rounds[start : start + length],
-        )
-        for start in range(0, blocking.folds * length, length)
-    ]
-
-
-def spaced_windows(rounds: Indices, samples: int, gap: int, most: int) -> list[Indices]:
-    """As many windows of `samples` as fit `gap` apart, up to `most`, spread over the record."""
-    count = min(len(rounds) // (samples + gap), most)
-    stride = len(rounds) // count
-    return [rounds[start : start + samples] for start in range(0, count * stride, stride)]
-
-
-# The share by which the error may grow on unseen data while the model is still said to hold.
-_TOLERATED = 0.1
-_VERDICTS = {
-    "holds": "the model holds on data that it was not trained on",
-    "worse": "the model does worse on data that it was not trained on",
-    "unclear": "this record cannot tell whether the model holds on new data",
-}
-
-
-def verdict(result: Holdout) -> str:
-    growth = result.error.over(result.train_risk)
-    if growth.high <= _TOLERATED:
+def holdout_verdict(result: HoldoutResult) -> str:
+    """Decide whether the model ``holds`` on new data or does ``worse``, or if it is ``unclear``."""
+    growth = result.error.relative_to(result.train_risk)
+    if growth.high <= _TOLERATED_GROWTH:
         return "holds"
     # One very bad block widens the interval past zero, even when every block is bad.
-    is_always_worse = result.block_errors.min() > _TOLERATED * result.train_risk
+    is_always_worse = result.block_errors.min() > _TOLERATED_GROWTH * result.train_risk
     return "worse" if growth.low > 0 or is_always_worse else "unclear"
 
 
-def sentence(process: str, result: Holdout, simulated: bool) -> str:
+def holdout_sentence(process: str, result: HoldoutResult, simulated: bool) -> str:
+    """Describe one client's result for the owner of its site."""
+    verdict = _VERDICTS[holdout_verdict(result)]
     explained = 1 - result.test_risk / result.variance
     skill = f"{explained:.0%} of" if explained >= 0.005 else "none of"
     worst = result.block_errors.max() / result.train_risk
     record = "one simulated record" if simulated else "one record"
+    growth = _format_change(result.error.relative_to(result.train_risk))
+    cost = _format_change(result.federation_cost.relative_to(result.alone_test_risk))
     return (
-        f"{process}: {_VERDICTS[verdict(result)]}. As an estimate from {record}, its squared "
-        f"prediction error changes by {_change(result.error.over(result.train_risk))} from "
-        f"training to unseen stretches, and by {worst:+.1%} "
-        f"on the worst. One step ahead, it predicts {skill} the variance of unseen data. Training "
-        "with the others, rather than alone, changes the unseen error by "
-        f"{_change(result.federation_cost.over(result.alone_test_risk))}."
+        f"{process}: {verdict}. As an estimate from {record}, its squared "
+        f"prediction error changes by {growth} from training to unseen stretches, and by "
+        f"{worst:+.1%} on the worst. One step ahead, it predicts {skill} the variance of unseen "
+        "data. Training with the others, rather than alone, changes the unseen error by "
+        f"{cost}."
     )
 
 
-def cannot_estimate(process: str, reason: str) -> str:
-    return f"{process}: fedgc cannot estimate whether the model holds on new data. {reason}"
-
-
-def caveats(blocking: Blocking, private: bool) -> list[str]:
-    """What the sentences leave out, said once for all processes."""
+def holdout_caveats(blocking: Blocking, private: bool) -> list[str]:
+    """List the limits of the estimate, which apply to all processes."""
     scope = (
         f"Each of {blocking.folds} stretches of the record was held out in turn, while the rest "
         "was used to fit and train the model. Conditions that the record does not show are not "
@@ -291,7 +369,38 @@ def caveats(blocking: Blocking, private: bool) -> list[str]:
     return [text for text, is_needed in applies.items() if is_needed]
 
 
-def _change(share: Estimate) -> str:
+def _client_entry(
+    record: Record, process: str, risks: Matrix, blocking: Blocking, simulated: bool
+) -> tuple[str, dict[str, Any]]:
+    """Return one process's sentence, and its entry under ``clients``."""
+    variance = float(record.of_process(process).var(axis=0).sum())
+    try:
+        result = summarise_risks(risks, variance)
+    except FedGCError as reason:
+        return _not_estimated(process, reason)
+    entry = {
+        "process": process,
+        "verdict": holdout_verdict(result),
+        "train_risk": result.train_risk,
+        "test_risk": result.test_risk,
+        **result.error.columns("error"),
+        "block_errors": result.block_errors.tolist(),
+        "alone_test_risk": result.alone_test_risk,
+        **result.federation_cost.columns("federation_cost"),
+        "variance": result.variance,
+        "gap": blocking.gap,
+    }
+    return holdout_sentence(process, result, simulated), entry
+
+
+def _not_estimated(process: str, reason: FedGCError) -> tuple[str, dict[str, Any]]:
+    """Return the sentence and the entry of a process that has no estimate."""
+    sentence = f"{process}: fedgc cannot estimate whether the model holds on new data. {reason}"
+    return sentence, {"process": process, "verdict": "not_estimated"}
+
+
+def _format_change(share: Estimate) -> str:
+    """Write a relative change and its interval as percentages."""
     # An error cannot fall by more than all of itself.
     value, low, high = (f"{x:+.1%}" for x in (share.value, max(share.low, -1), share.high))
     return f"{value} (95% interval {low} to {high})"

@@ -1,9 +1,12 @@
+"""FedGC's gradient descent and its rates, against finite differences and a plain version."""
+
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from fedgc.federated.train import Rates, stable_rates, train
+from fedgc.core.messages import FedGCError
+from fedgc.federated.train import Rates, check_bounded, stable_rates, stalling_warnings, train
 from support.plain_fedgc import train_plainly
 from support.plants import hai_problems, random_start, simulated_problems
 
@@ -52,3 +55,22 @@ def test_agrees_with_clients_and_a_server_that_only_exchange_messages(make_probl
 def test_no_round_spans_a_break():
     rounds = simulated_problems(rows=450, segment_rows=150)[0].rounds
     assert set(range(450)) - set(rounds) == {0, 150, 300}
+
+
+@pytest.mark.parametrize("rate", ["client", "coupling", "server"])
+def test_divergence_names_the_rate_to_lower(rate):
+    problem = simulated_problems()[0]
+    stable = stable_rates(problem, 1.0)
+    rates = replace(stable, **{rate: 5.0})
+    result = train(problem, rates, np.array([len(problem.rounds)]))
+    with pytest.raises(FedGCError, match=rf"Lower training\.{rate}_rate from 5"):
+        check_bounded([result.theta, result.A_hat], rates, stable)
+
+
+def test_a_pump_that_switches_once_is_named():
+    problem, columns = simulated_problems()[0], ["a", "b", "pump", "d", "e"]
+    assert stalling_warnings(problem, "boiler", columns) == []
+    problem.sensors[:, 2] = 0
+    problem.sensors[77, 2] = np.sqrt(len(problem.sensors))
+    (warning,) = stalling_warnings(problem, "boiler", columns)
+    assert "through pump" in warning
