@@ -213,7 +213,7 @@ def column_covariance(P: Matrix, problem: ClientProblem) -> Matrix:
 def covariances(
     problem: ClientProblem, rates: Rates, moments: JointMoments, data_noise: float, row: int
 ) -> dict[str, Matrix]:
-    """Compute every covariance in `PAIRS` from the moments after the round with target `row`."""
+    """Compute the eight covariances from the moments after the round with target `row`."""
     (d, p) = problem.C.shape
     A = problem.A
     P = moments.P
@@ -355,7 +355,7 @@ def ensemble_draws(
     members: int,
     rng: np.random.Generator,
 ) -> dict[str, Matrix]:
-    """Train `members` times. Return each variable of `PAIRS` as (checkpoints, members, size)."""
+    """Train `members` times. Return each paired variable as (checkpoints, members, size)."""
     draws = [
         training_variables(noisy, run, checkpoints)
         for noisy, run in _random_trainings(problem, rates, variances, checkpoints, members, rng)

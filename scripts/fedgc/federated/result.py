@@ -2,7 +2,8 @@
 
 The workflow and the Python interface share these functions. The workflow calls `train_client` in
 one job for each process. `fedgc.train` calls `train_all`, which does the same for every process in
-turn, and returns the public `Training`. The paper's studies take all clients at once, as a `Study`.
+turn, and returns the public `Training`. The paper's studies take all clients at once, as a
+`Study`.
 
 The arguments `training` and `uncertainty` are those sections of the configuration, with None for
 ``auto``.

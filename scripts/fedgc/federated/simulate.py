@@ -6,8 +6,9 @@ record from it::
     h[t] = A h[t-1] + w[t]        Var w = Q
     y[t] = C h[t] + v[t]          Var v = R
 
-`shifting_record` simulates the synthetic case of the FedGC paper (assumption A5 and section 8.1).
-There the states have no noise, and an input holds them at non-zero means that shift at given rows.
+`shifting_record` simulates the synthetic case of the FedGC paper (assumption A5 and
+section 8.1). There the states have no noise, and an input holds them at non-zero means that shift
+at given rows.
 """
 
 from collections.abc import Sequence

@@ -9,8 +9,8 @@ C is block-diagonal, so each process's sensors measure only its own states. The 
 and column n is the effect of process n on process m. Process n drives m in the sense of Granger
 (1969) if that block is not zero. See docs/method.md.
 
-`Model` holds the matrices for the numerical code. `StateSpace` is the public class, which validates
-a user's matrices and remembers the names and scales of the sensors.
+`Model` holds the matrices for the numerical code. `StateSpace` is the public class, which
+validates a user's matrices and remembers the names and scales of the sensors.
 """
 
 from collections.abc import Mapping, Sequence
