@@ -10,7 +10,10 @@ from fedgc.finite import Client, Source, System
 
 
 def random_system(seed, *, sparse=False, ignores_data=False, ordered=True):
-    """Every kernel is a random table over all that it may see. `sparse` ones hold zeros."""
+    """Draw a system in which each kernel is a random table over all its inputs.
+
+    In a `sparse` system some probabilities are zero. With `ignores_data` no kernel reads the data.
+    """
     rng = np.random.default_rng(seed)
     count = int(rng.integers(1, 4))
     rounds = int(rng.integers(0, 2 if count == 3 else 3))
@@ -31,14 +34,16 @@ def random_system(seed, *, sparse=False, ignores_data=False, ordered=True):
     def client():
         symbols, models = rng.integers(2, 4, size=2) if count < 3 else (2, 2)
         loss = rng.exponential(size=(models, symbols))
-        speak, learn = kernel(2), kernel(models)
+        speak = kernel(2)
+        learn = kernel(models)
         return Client(
             Source(rng.dirichlet(np.ones(symbols)), loss, int(rng.integers(1, 3))),
             lambda dataset, *messages: dict(enumerate(speak(seen(dataset), *messages))),
             lambda dataset, *messages: learn(seen(dataset), *messages),
         )
 
-    replies, reply = list(product(range(2), repeat=count)), kernel(2**count)
+    replies = list(product(range(2), repeat=count))
+    reply = kernel(2**count)
     return System(
         [client() for _ in range(count)],
         lambda *messages: dict(zip(replies, reply(*messages), strict=True)),
@@ -48,7 +53,7 @@ def random_system(seed, *, sparse=False, ignores_data=False, ordered=True):
 
 
 def written_out(system, k):
-    """Client k's (data, models, risks) as probabilities, summed over every history of bits."""
+    """Return client k's data probabilities, P and risks, by summing over every history of bits."""
     clients = system.clients
     each = [product(range(len(c.source.distribution)), repeat=c.source.samples) for c in clients]
     histories = list(product(product(range(2), repeat=len(clients)), repeat=system.rounds))

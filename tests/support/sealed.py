@@ -9,7 +9,7 @@ from fedgc.links.tables import edge_table
 
 
 def offered(processes, inputs=None, max_lag=None, max_states=64):
-    """Each site's series and private key, and the plan."""
+    """Return each site's message, each site's private key, and the plan for their offers."""
     given, settings = _prepared(processes, inputs, max_states=max_states)
     record = given.record
     messages = {name: series_of(record.only(name), settings) for name in record.processes}
@@ -19,6 +19,7 @@ def offered(processes, inputs=None, max_lag=None, max_states=64):
 
 
 def exchanged(processes, **options):
+    """Return what the analyst reads in each site's sealed file, and the plan."""
     messages, keys, plan = offered(processes, **options)
     sealed = {}
     for name, message in messages.items():
@@ -28,4 +29,5 @@ def exchanged(processes, **options):
 
 
 def sealed_edges(processes, **options):
+    """Return the table of edges that a sealed exchange gives."""
     return edge_table(conclude_sealed(*exchanged(processes, **options), fdr=0.05, file_bytes={}))

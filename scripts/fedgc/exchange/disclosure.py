@@ -105,7 +105,8 @@ def reconstruction(series: NDArray[Any], readings: Mapping[str, Vector]) -> dict
         return {}
 
     from_all = _correlations_from_all_series(series, scored, bank, np.array(targets))
-    best = np.max([list(correlations.values()), *from_all], axis=0)
+    from_closest = np.array(list(correlations.values()))
+    best = np.max([from_closest, *from_all], axis=0)
     rounded_up = np.minimum(np.ceil(100 * best) / 100, 1)
     return dict(zip(correlations, rounded_up.tolist(), strict=True))
 

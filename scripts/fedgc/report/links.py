@@ -207,6 +207,7 @@ def dynamics_section(
     shown.sort(
         key=lambda change: (not change.changed, -firm.get((change.source, change.target), 0))
     )
+    end_rows = timeline.bounds.ravel()[[0, -1]].tolist() if shown else []
     return DynamicsSection(
         changes=[
             _describe_change(change, dynamics, (change.source, change.target) in detected)
@@ -221,7 +222,7 @@ def dynamics_section(
             )
             for change in shown[:_MAX_CHARTS]
         ],
-        ends=[_row_label(dynamics, row) for row in timeline.bounds.flat[[0, -1]]] if shown else [],
+        ends=[_row_label(dynamics, row) for row in end_rows],
     )
 
 

@@ -14,11 +14,12 @@ from fedgc.studies.plants import FAMILIES
 from support.sealed import offered
 from support.shared_data import known_plant
 
-ROWS, STEPS = 5000, 1000
+ROWS = 5000
+STEPS = 1000
 
 
 def sealed_series(processes, keeps_rule=True):
-    """By site, with a variance of 1, and the plan. The innovations come first."""
+    """Return each site's series with a variance of 1, innovations first, and the plan."""
     messages, _, plan = offered(processes, max_states=8 if keeps_rule else 64)
     if not keeps_rule:
         series = {offer.process: offer.series for offer in plan.offers}
@@ -28,7 +29,10 @@ def sealed_series(processes, keeps_rule=True):
 
 
 def by_the_analyst(series, lags, rng):
-    """Any rows that have the same sums, by descent from noise. No sum fixes their sign or start."""
+    """Search for rows with the same sums, by descent from noise, and correlate them with the truth.
+
+    The sums fix neither the rows' sign nor their shift in time, so the best of those is taken.
+    """
     size = fft.next_fast_len(series.shape[1] + lags, real=True)
     wanted = lagged_products(series, lags)
 
@@ -47,7 +51,10 @@ def by_the_analyst(series, lags, rng):
 
 
 def beside_a_spike(sites, lags):
-    """The sums with a series that is all one spike are the others' rows around it."""
+    """Correlate the other sites' rows around the largest spike with their sums with its series.
+
+    If a series were nothing but one spike, those sums would equal the rows.
+    """
     owner = max(sites, key=lambda name: np.abs(sites[name]).max())
     which, row = np.unravel_index(np.abs(sites[owner]).argmax(), sites[owner].shape)
     spike, found = np.pad(sites[owner][which], lags), []
@@ -59,7 +66,10 @@ def beside_a_spike(sites, lags):
 
 
 def by_a_site(sites, plan):
-    """With its own rows and the sums, a site has each other series' projection on its lags."""
+    """Yield each innovation's correlation with its projection on another site's lagged series.
+
+    A site that got hold of the sums could compute that projection from its own rows.
+    """
     for name, own in sites.items():
         padded = np.pad(own, [(0, 0), (plan.lags, plan.lags)])
         lagged = np.vstack([padded[:, k:][:, : own.shape[1]] for k in range(2 * plan.lags + 1)])
@@ -69,6 +79,7 @@ def by_a_site(sites, plan):
 
 
 def rebuilding():
+    """Print how well each of the three attempts does on each record."""
     lathe = known_plant("known_links/lathe")[0][0][0]
     records = {
         "Simulated loops": named(FAMILIES["loops"](ROWS, next(generators(1)))[0]),

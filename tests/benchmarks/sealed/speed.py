@@ -11,7 +11,9 @@ import pandas as pd
 
 from support.networks import drifting
 
-ROWS, SERIES, SITES = 216_000, 20, "abc"
+ROWS = 216_000
+SERIES = 20
+SITES = "abc"
 
 
 def speed():
@@ -29,10 +31,8 @@ def speed():
             *(f"site {x} {x}.csv --plan plan.json" for x in SITES),
             "combine a.sealed b.sealed c.sealed -o sealed",
         ):
-            start, arguments = (
-                time.perf_counter(),
-                [sys.executable, "-m", "fedgc", *command.split()],
-            )
+            arguments = [sys.executable, "-m", "fedgc", *command.split()]
+            start = time.perf_counter()
             subprocess.run(arguments, cwd=folder, check=True, capture_output=True)
             print(f"fedgc {command}: {time.perf_counter() - start:.1f} s", flush=True)
         for name in ("a.npz", "a.sealed"):

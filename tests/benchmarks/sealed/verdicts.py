@@ -23,7 +23,7 @@ MOST_PROCESSES = 4
 
 
 def firm_in_both(processes, **options):
-    """(pairs, 2): whether each link is firm, from plain messages and from sealed ones."""
+    """Tabulate whether each pair has a firm link, from plain messages and from sealed ones."""
     tables = fedgc.find_edges(processes, **options), sealed_edges(processes, **options)
     firm = (x.set_index(["source", "target"])["grade"] == "firm" for x in tables)
     return pd.concat(firm, axis=1, keys=["plain", "sealed"])
@@ -41,6 +41,7 @@ def summary(label, table):
 
 
 def agreement(seeds=SEEDS):
+    """Print how often the two routes agree on simulated plants."""
     sys.path.append(str(ROOT.parent / "shared" / "yardsticks"))
     from plants import FAMILIES
 
@@ -58,7 +59,7 @@ def agreement(seeds=SEEDS):
 
 
 def monitored(name):
-    """A real record's rows that carry no fault label."""
+    """Return a real record by process, with NaN in the rows that are labelled as faulty."""
     rows = pd.read_parquet(shared_file(f"monitoring/{name}.parquet"))
     rows = rows.where(rows.pop("state") != "faulty").astype(float)
     owners = rows.columns.str.split(".").str[0]
@@ -66,13 +67,13 @@ def monitored(name):
 
 
 def joined_lathe():
-    """Its runs end to end, since each is shorter than a stretch."""
+    """Join the lathe's runs end to end, since each is shorter than the windows that are drawn."""
     units = known_plant("known_links/lathe")[0][0][0]
     return {name: rows.dropna().reset_index(drop=True) for name, rows in units.items()}
 
 
 def real_records():
-    """Each with the rows of a stretch."""
+    """Return each record by name, with the length of the windows that are drawn from it."""
     return {
         "Lathe": (joined_lathe(), 2000),
         "HAI": (monitored("hai_1"), 500),
@@ -85,8 +86,9 @@ def real_records():
 
 
 def unrelated_p_values(processes, rows, draws, rng):
-    """Each process gets a stretch of its own, so that no link can exist."""
-    record, p_values = record_of_frames(processes).record, []
+    """Return p-values from processes that are cut from different times, so that none is linked."""
+    record = record_of_frames(processes).record
+    p_values = []
     for _ in range(draws):
         names = rng.permutation(list(record.processes))[:MOST_PROCESSES]
         some = replace(record, processes=dict.fromkeys(names))
@@ -98,6 +100,7 @@ def unrelated_p_values(processes, rows, draws, rng):
 
 
 def unrelated(seed=SEEDS[0], draws=60):
+    """Print the rate of false links between unrelated windows of each record."""
     for name, (processes, rows) in real_records().items():
         found = unrelated_p_values(processes, rows, draws, np.random.default_rng(seed))
         print(
@@ -108,6 +111,7 @@ def unrelated(seed=SEEDS[0], draws=60):
 
 
 def known():
+    """Print the results of both routes on the plants whose links are known."""
     for name in PLANTS:
         records, truth = known_plant(name)
         table = pd.concat(firm_in_both(x, inputs=given, max_states=8) for x, given in records)
@@ -115,7 +119,7 @@ def known():
 
 
 def covered(rows, seeds):
-    """Whether the strength's interval holds the truth, on a simulated VAR(1)."""
+    """Yield whether the strength's interval holds the truth, for each simulated VAR(1)."""
     for seed in seeds:
         system = autoregression(rows, np.random.default_rng(seed))
         link = sealed_edges(dict(enumerate(system.sensors))).iloc[0]
