@@ -1,9 +1,7 @@
-"""The generalisation error of FedGC's clients: their risk on new data minus that on training data.
+"""The generalisation error of FedGC's clients: how much worse a model does on unseen data.
 
-docs/generalization.md explains the method.
-
-- `gaussian` has closed forms for a client's risk and for the distribution of its trained θ.
-- `holdout` estimates the error by blocked cross-validation, and gives a verdict for each process.
-- `learning_curves` tabulates the error against samples, rounds and temperature.
-- `plots` draws those curves.
+Start with `holdout`, which estimates the error by cross-validation in blocks of time. `gaussian`
+has the closed forms that hold when the trained model is Gaussian. `learning_curves` uses them to
+follow the error over samples and rounds, and `plots` draws those curves. docs/generalization.md
+explains the method.
 """

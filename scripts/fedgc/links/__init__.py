@@ -1,1 +1,13 @@
-"""The direct estimator: which process drives which, from one message a site."""
+"""Which process drives which: Granger causality tests on one message from each site.
+
+Start with `message`, which is what a site sends, and `findings`, which is what the server
+concludes. At a site, `site` makes the message. By default it holds innovations, from `prewhiten`.
+It can hold states instead, from `factor_model`, as it does under privacy.
+
+At the server, `server` runs one of two tests. Innovations go through `regressors`, `granger` and
+`strength`. States go through `seasonal`, `state_model` and `state_test`. Both tests give
+`evidence`, from which `grades` decides which links are firm.
+
+`gains`, `changes` and `oscillations` describe the links further, and `tables` and `plots` present
+them. docs/links.md explains the method.
+"""

@@ -1,1 +1,14 @@
-"""The monitor: what went wrong in new data, and in which process it began."""
+"""The monitor: detecting faults in new data, and finding the process in which each began.
+
+Start with `model`, which is what a site learns from its training data, and `fit`, which learns it.
+A site then scores new data in `score`. That uses `residuals` to predict each tag, `signals` and
+`detectors` to compute statistics of the errors, and `limits` to scale them. `messages` defines what
+the site sends.
+
+At the server, `server_model` learns the alarm threshold and how faults spread. `server` raises the
+alarms, and `root_cause` groups them into events.
+
+`plant_model` joins both sides for a plant in one place, and `new_data` holds its input. `diagnosis`
+and `plots` present the result, and `history` carries it from one call to the next.
+docs/diagnosis.md explains the method.
+"""

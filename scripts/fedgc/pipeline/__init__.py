@@ -1,1 +1,13 @@
-"""The workflow: its settings, the planning of jobs, and what each job does."""
+"""The Python side of the Snakemake workflow, whose rules are in the folder workflow/.
+
+The Snakefile plans the jobs with `datasets`, which resolves the configuration, `study_plans`, which
+does so for the studies, and `caching`, which decides what must run again.
+
+A job starts in `launch`. That passes it to `fork_server`, so that the libraries are imported only
+once, and `runner` then calls the job's step. A step only loads, calls the library and saves. The
+steps are in `steps_data`, `steps_plant`, `steps_fedgc`, `steps_generalization`, `steps_calibration`
+and `steps_paper`.
+
+`logs` summarises a run for the terminal, and `snakemake_adapter` holds the code that depends on
+Snakemake's internals.
+"""

@@ -1,1 +1,13 @@
-"""From plant files to a normalised record."""
+"""Reading a plant's files or data frames into a record: standardised readings at even times.
+
+Start with `record`, which defines the result, and `reader`, which runs these steps in order:
+
+1. `files`, `text_files`, `header` and `cells` turn a file into a table of columns.
+2. `time_columns` and `timestamps` find and parse its times.
+3. `column_roles`, `bad_values` and `logs` turn wide and long tables into each tag's readings.
+4. `resample` puts all tags on one grid of times, and `screening` drops the unusable ones.
+
+`names` matches column names, and `notes` collects the decisions and warnings for the data card.
+`frames` reads data frames instead of files, and `new_data` reads new files for the monitor.
+`guess_processes` serves ``fedgc init``, and `download` fetches the public data sets.
+"""
