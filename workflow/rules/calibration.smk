@@ -88,7 +88,9 @@ rule calibrate_on_textbook_systems:
         mem_mb=memory(1000),
         runtime=minutes(10 + CALIBRATION["systems"] / 20),
     params:
-        job=job("calibration.calibrate_on_textbook", "seed", runs=CALIBRATION["systems"]),
+        job=job(
+            "calibration.calibrate_on_textbook", "seed", runs=CALIBRATION["systems"]
+        ),
         files=files_by_role,
     shell:
         RUN_STAGE
