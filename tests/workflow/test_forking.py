@@ -1,4 +1,4 @@
-"""A local run's jobs are forks of one parent, and behave like processes of their own."""
+"""A local run's jobs are forks of one server, and behave like processes of their own."""
 
 import json
 import os
@@ -21,7 +21,7 @@ fork_server.start({LAUNCHER!r})
 print(os.environ[{ADDRESS_VARIABLE!r}], flush=True)
 sys.stdin.read()
 """
-# Python runs this at start-up, which gives every process one more stage.
+# Python runs this at start-up, which gives every process one more step.
 STAGE = """
 import os, sys, time, types
 def run(job):
@@ -91,7 +91,7 @@ def test_a_job_is_forked_unless_its_libraries_would_load_otherwise(owner, env, i
     assert Path("output").exists()
 
 
-def test_a_stage_that_cannot_be_imported_says_so_and_the_parent_goes_on(owner):
+def test_a_step_that_cannot_be_imported_says_so_and_the_server_goes_on(owner):
     with launch(stage="absent.run") as job:
         assert job.wait() == 1
     assert "No module named" in Path("log").read_text()
@@ -100,7 +100,7 @@ def test_a_stage_that_cannot_be_imported_says_so_and_the_parent_goes_on(owner):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_a_signal_to_the_stand_in_ends_the_fork(owner, number):
+def test_a_signal_to_the_proxy_ends_the_fork(owner, number):
     with launch(seconds=60) as job:
         worker = worker_of(job)
         job.send_signal(number)
@@ -111,7 +111,7 @@ def test_a_signal_to_the_stand_in_ends_the_fork(owner, number):
 
 
 @pytest.mark.parametrize("is_killed", [False, True])
-def test_the_parent_ends_with_its_owner_and_leaves_nothing(owner, is_killed):
+def test_the_server_ends_with_its_owner_and_leaves_nothing(owner, is_killed):
     with launch(seconds=60) as job:
         status = Path(f"/proc/{worker_of(job)}/stat").read_text()
         job.terminate()

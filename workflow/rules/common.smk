@@ -23,7 +23,7 @@ if (LIBRARY / "fedgc").is_dir():
 
 from fedgc.core.messages import FedGCError
 from fedgc.pipeline.caching import content_digest, describe_job, files_by_role
-from fedgc.pipeline.datasets import expanded, hide_logins, no_later_rows
+from fedgc.pipeline.datasets import expanded, explain_no_new_data, hide_logins
 from fedgc.pipeline.datasets import resolve, sources_of
 from fedgc.pipeline.snakemake_adapter import SnakemakeRun
 from fedgc.settings import OVERWRITTEN, PACKAGE, PROJECT, SWEEPS, WORKFLOW, check_yaml
@@ -60,6 +60,7 @@ os.environ.update(
 LAUNCH = '"$FEDGC_PYTHON" -P "$FEDGC_LAUNCHER"'
 RUN_STAGE = f"{LAUNCH} {{params.job:q}} {{params.files:q}} {{log:q}}"
 
+# A rule's params say job("phase.step", sections, extras), and its shell is RUN_STAGE.
 job = partial(describe_job, CONFIGURATION)
 
 # Each rule file adds the files that a data set's target asks of it.
@@ -67,6 +68,7 @@ RESULTS = []
 
 
 def results_of(name):
+    """The files that the target of this data set builds."""
     return [path.replace("{dataset}", name) for path in RESULTS]
 
 
@@ -99,15 +101,17 @@ def is_private(wildcards):
 
 
 def setting(section, key):
-    """For a job that needs one setting, and must not rerun for the rest of its section."""
+    """A params function: one setting, so that the rest of its section reruns nothing."""
     return lambda wildcards: dataset_of(wildcards).settings[section][key]
 
 
 def patterns_under(key):
+    """A params function: the column patterns under a data set's key, such as inputs."""
     return lambda wildcards: dataset_of(wildcards).settings.get(key, [])
 
 
 def section_with(section, *keys):
+    """A params function: only these keys of a section, so that its others rerun nothing."""
     return lambda wildcards: {key: setting(section, key)(wildcards) for key in keys}
 
 
@@ -145,7 +149,7 @@ def figure_files(
 
 
 def memory(base_mb, per_input_mb=0):
-    """A request that follows the size of the input, and grows on each retry."""
+    """A request for memory that follows the size of the input, and grows on each retry."""
     return lambda wildcards, input, attempt: int(
         attempt * (base_mb + per_input_mb * input.size_mb)
     )
@@ -160,12 +164,14 @@ def memory_to_read(wildcards, input, attempt):
 
 
 def minutes(base, per_input_mb=0):
+    """A request for time that follows the size of the input, and grows on each retry."""
     return lambda wildcards, input, attempt: int(
         attempt * (base + per_input_mb * input.size_mb)
     )
 
 
 def raw_files(wildcards):
+    """The files of the training data, with a warning for each of the user's that is missing."""
     sources = SOURCES[wildcards.dataset]
     if dataset_of(wildcards).files:
         for path in sources.files + sources.label_files:
@@ -183,7 +189,7 @@ def warn_if_missing(name, path):
 
 
 def digests_of(sources, made_in):
-    """The contents of the user's own files. Those that rules make are tracked through the rules."""
+    """The digest of each of the user's own files. Snakemake tracks those that rules make."""
     return {
         path: content_digest(Path(path))
         for path in sources.files + sources.label_files
@@ -196,6 +202,7 @@ def raw_digests(wildcards):
 
 
 def system_file(wildcards):
+    """The file that simulation.system names, as a list of one path or none."""
     system = dataset_of(wildcards).system
     return expanded([system]) if system else []
 
@@ -209,17 +216,20 @@ def later_digests(wildcards):
 
 
 def overwritten_by_a_command(wildcards):
-    """Snakemake would take what a command wrote into the folder for its own, fresh result.
+    """A params function that changes when a fedgc command writes into the results folder.
 
-    The mark is older than those files, so it is a param that changes, and no input.
+    Snakemake would take the command's files for its own, fresh results. The command's mark is
+    older than those files, so it would rerun nothing as an input.
     """
     mark = Path("results", wildcards.dataset, OVERWRITTEN)
     return mark.read_text() if mark.exists() else ""
 
 
 def later_files(wildcards):
-    if not (later := SOURCES[wildcards.dataset].later):
-        raise WorkflowError(no_later_rows(dataset_of(wildcards)))
+    """The files to diagnose. A data set without any stops the run with the reason."""
+    later = SOURCES[wildcards.dataset].later
+    if not later:
+        raise WorkflowError(explain_no_new_data(dataset_of(wildcards)))
     for path in expanded(dataset_of(wildcards).settings["diagnose"]["files"]):
         warn_if_missing(wildcards.dataset, path)
     return later.files
@@ -232,27 +242,31 @@ def unless_private(pattern):
 
 
 def diagnosis_in_report(wildcards):
-    names = "diagnosis/verdict.npz diagnosis/later.parquet events.csv"
-    is_diagnosed = SOURCES[wildcards.dataset].later
-    return [
-        f"results/{wildcards.dataset}/{name}" for name in names.split() if is_diagnosed
-    ] + later_messages(wildcards)
+    """The files that the report takes from a diagnosis, if the data set has new data."""
+    if not SOURCES[wildcards.dataset].later:
+        return []
+    names = ["diagnosis/verdict.npz", "diagnosis/later.parquet", "events.csv"]
+    paths = [f"results/{wildcards.dataset}/{name}" for name in names]
+    return paths + later_messages(wildcards)
 
 
 def later_messages(wildcards):
+    """Each process's message about the new data, if the data set has any."""
     is_diagnosed = SOURCES[wildcards.dataset].later
     return unless_private(LATER_MESSAGES)(wildcards) if is_diagnosed else []
 
 
 def hai_download(wildcards, output):
-    """Snakemake does not track a params function that takes the output.
+    """Describe a download in a params function that Snakemake does not track.
 
-    That suits a file whose path holds its checksum: no new mirror or code can change it.
+    Snakemake tracks no function that takes the output. That suits a file whose path holds its
+    checksum: no new mirror or code can change it.
     """
     return job("data.download_hai", **vars(DOWNLOADS[output.data]))(wildcards)
 
 
 def swat_download(wildcards, output):
+    """Describe SWaT's download, which is untracked like HAI's."""
     attempts = CONFIGURATION.settings["download"]["attempts"]
     return job("data.download_swat", attempts=attempts)(wildcards)
 

@@ -1,4 +1,9 @@
-"""``fedgc init``: look at plant files, and write a commented configuration for them."""
+"""``fedgc init``: look at plant files, and write a commented configuration for them.
+
+The command reads all columns as one process, just as the workflow would read them. It guesses how
+the columns group into processes, prints what it found, and writes a configuration with that guess.
+The reading settings that plants most often need are in it as comments.
+"""
 
 import argparse
 import shlex
@@ -19,10 +24,11 @@ from fedgc.reading.bad_values import seems_to_wrap
 from fedgc.reading.guess_processes import Grouping, by_unit, guess_file_prefixes, guess_processes
 from fedgc.reading.names import selected
 from fedgc.reading.reader import read_record
+from fedgc.reading.record import Record
 from fedgc.reading.screening import DELAYED_COPY
 from fedgc.settings import PROJECT, ReadingSettings, as_keywords, config_schema, read_yaml
 
-_EVERYTHING = "all columns"
+_ONE_PROCESS = {"all columns": ["*"]}
 # The settings that most plants come to need, with an example of each.
 _SUGGESTIONS = {
     "start": '"2024-03-01 06:00:00"',
@@ -35,52 +41,6 @@ _SUGGESTIONS = {
 }
 
 
-def init_command(options: argparse.Namespace) -> int:
-    output = options.output or Path(f"{options.name}.yaml")
-    files = expanded(options.files)
-    given = given_settings(options)
-    settings = _checked(options.name, files, given)
-    _check_output(output, [*files, *settings.label_files], options.force)
-    paths = [Path(file) for file in files]
-    readings: dict[str, Vector] = {}
-    try:
-        may_be_units = len(paths) > 1 and "file_prefixes" not in given
-        if may_be_units and (words := guess_file_prefixes(paths, settings)):
-            given["file_prefixes"], settings = words, replace(settings, file_prefixes=words)
-        # The processes name an angle as the files do, not by its sine and cosine.
-        record, card = read_record(
-            paths, {_EVERYTHING: ["*"]}, replace(settings, angles=()), readings
-        )
-    except FedGCError as error:
-        raise FedGCError(with_hint(str(error))) from None
-    # A delayed copy stays if it lands in another process than its original.
-    copies = [name for name, why in card["dropped"].items() if why.startswith(DELAYED_COPY)]
-    usable = [*record.columns, *copies]
-    if len(usable) < 2:
-        raise FedGCError(
-            f"{listing(files)}: only {usable[0]} can be used, and a link needs two processes. "
-            "Give the other processes' files too."
-        )
-    units = [w for w in settings.file_prefixes if any(n.startswith(f"{w}_") for n in usable)]
-    names = [*record.columns, *card["dropped"]]
-    grouping = by_unit(units) if len(units) > 1 else guess_processes(record, usable, names)
-    print("\n".join(_findings(card, grouping, usable)))
-    suggestions = dict(_SUGGESTIONS)
-    if "angles" not in given and (angles := [n for n in usable if seems_to_wrap(readings[n])]):
-        suggestions["angles"] = _flow(angles)
-        print(
-            f"Warning: {listing(angles)}: these seem to wrap around at 360°, which can reverse a "
-            f"gain or raise a false alarm. If so, switch on reading.angles in {output}."
-        )
-    lines = _configuration(options, given, suggestions, grouping, usable)
-    write_text(output, "\n".join(lines) + "\n")
-    print(
-        f"\nWrote {output}. Check its processes, then run:\n"
-        f"  fedgc run --configfile {shlex.quote(str(output))}"
-    )
-    return 0
-
-
 def add_init_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="+", metavar="FILE", help="a table, or a glob pattern in quotes")
@@ -90,7 +50,64 @@ def add_init_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings(parser)
 
 
+def init_command(options: argparse.Namespace) -> int:
+    """Read the files, print what they hold, and write the configuration."""
+    output = options.output or Path(f"{options.name}.yaml")
+    files = expanded(options.files)
+    given = given_settings(options)
+    settings = _resolve_reading_settings(options.name, files, given)
+    _check_output(output, [*files, *settings.label_files], options.force)
+
+    paths = [Path(file) for file in files]
+    readings: dict[str, Vector] = {}
+    try:
+        # Several files may each hold one unit of the plant, under the same column names.
+        if len(paths) > 1 and "file_prefixes" not in given:
+            prefixes = guess_file_prefixes(paths, settings)
+            if prefixes:
+                given["file_prefixes"] = prefixes
+                settings = replace(settings, file_prefixes=prefixes)
+        # The processes name an angle as the files do, not by its sine and cosine.
+        record, card = read_record(paths, _ONE_PROCESS, replace(settings, angles=()), readings)
+    except FedGCError as error:
+        raise FedGCError(with_hint(str(error))) from None
+    usable = _list_usable_columns(record, card, files)
+    grouping = _group_columns(record, card, usable, settings)
+    print("\n".join(_describe_findings(card, grouping, usable)))
+
+    suggestions = dict(_SUGGESTIONS)
+    angles = [] if "angles" in given else [x for x in usable if seems_to_wrap(readings[x])]
+    if angles:
+        suggestions["angles"] = _inline_yaml(angles)
+        print(
+            f"Warning: {listing(angles)}: these seem to wrap around at 360°, which can reverse a "
+            f"gain or raise a false alarm. If so, switch on reading.angles in {output}."
+        )
+    lines = [*_format_dataset(options, grouping, usable), *_format_reading(given, suggestions)]
+    write_text(output, "\n".join(lines) + "\n")
+    print(
+        f"\nWrote {output}. Check its processes, then run:\n"
+        f"  fedgc run --configfile {shlex.quote(str(output))}"
+    )
+    return 0
+
+
+def _resolve_reading_settings(
+    name: str, files: list[str], given: dict[str, Any]
+) -> ReadingSettings:
+    """Return the settings as the workflow will see them, so that a mistake shows before reading."""
+    # A valid data set needs two processes, and the real ones are not known yet.
+    entry = {"files": files, "processes": {"a": ["a"], "b": ["b"]}, "reading": given}
+    configuration = resolve({"run": [name], "datasets": {name: entry}})
+    if name in read_yaml(PROJECT / "config" / "config.yaml")["datasets"]:
+        raise FedGCError(f'--name: "{name}" is a built-in data set. Choose another name.')
+    reading = configuration.datasets[name].settings["reading"]
+    reading["label_files"] = expanded(reading["label_files"])
+    return ReadingSettings(**as_keywords(reading))
+
+
 def _check_output(output: Path, inputs: list[str], force: bool) -> None:
+    """Refuse to overwrite a folder or a data file, or without `force` any other file."""
     if output.is_dir():
         raise FedGCError(f"{output} is a folder. Give --output the name of a file.")
     if output.exists() and any(Path(file).exists() and output.samefile(file) for file in inputs):
@@ -99,17 +116,43 @@ def _check_output(output: Path, inputs: list[str], force: bool) -> None:
         raise FedGCError(f"{output} exists. Add --force to replace it, or choose another --output.")
 
 
-def _checked(name: str, files: list[str], given: dict[str, Any]) -> ReadingSettings:
-    """The settings as the workflow will see them, so that a mistake shows before the reading."""
-    entry = {"files": files, "processes": {"a": ["a"], "b": ["b"]}, "reading": given}
-    reading = resolve({"run": [name], "datasets": {name: entry}}).datasets[name].settings["reading"]
-    if name in read_yaml(PROJECT / "config" / "config.yaml")["datasets"]:
-        raise FedGCError(f'--name: "{name}" is a built-in data set. Choose another name.')
-    reading["label_files"] = expanded(reading["label_files"])
-    return ReadingSettings(**as_keywords(reading))
+def _list_usable_columns(record: Record, card: dict[str, Any], files: list[str]) -> list[str]:
+    """Return the columns that a process may take, of which there must be two."""
+    # A delayed copy stays if it lands in another process than its original.
+    copies = [name for name, reason in card["dropped"].items() if reason.startswith(DELAYED_COPY)]
+    usable = [*record.columns, *copies]
+    if len(usable) < 2:
+        raise FedGCError(
+            f"{listing(files)}: only {usable[0]} can be used, and a link needs two processes. "
+            "Give the other processes' files too."
+        )
+    return usable
 
 
-def _findings(card: dict[str, Any], grouping: Grouping, usable: list[str]) -> Iterator[str]:
+def _group_columns(
+    record: Record, card: dict[str, Any], usable: list[str], settings: ReadingSettings
+) -> Grouping:
+    """Make each file's unit a process if there are several, and otherwise guess the processes."""
+    units = [
+        prefix
+        for prefix in settings.file_prefixes
+        if any(name.startswith(f"{prefix}_") for name in usable)
+    ]
+    if len(units) > 1:
+        return by_unit(units)
+    return guess_processes(record, usable, [*record.columns, *card["dropped"]])
+
+
+def _list_ungrouped(grouping: Grouping, usable: list[str]) -> list[str]:
+    patterns = [pattern for patterns in grouping.processes.values() for pattern in patterns]
+    grouped = selected(patterns, usable)
+    return [name for name in usable if name not in grouped]
+
+
+def _describe_findings(
+    card: dict[str, Any], grouping: Grouping, usable: list[str]
+) -> Iterator[str]:
+    """Yield the lines for the terminal: each file, what is usable, the processes and warnings."""
     for file in card["files"]:
         form = [file[key] for key in ("format", "encoding", "separator", "layout") if key in file]
         yield f"{file['file']}: {file['rows']:,} rows ({', '.join(form)})"
@@ -120,60 +163,64 @@ def _findings(card: dict[str, Any], grouping: Grouping, usable: list[str]) -> It
     yield f"Usable: {card['rows_used']:,} rows in {card['segments']:,} segment(s){pace}{period}"
     for reason, count in card["rows_left_out"].items():
         yield f"  left out: {count:,} rows {reason}"
-    dropped = {name: why for name, why in card["dropped"].items() if name not in usable}
-    for reason in dict.fromkeys(dropped.values()):
-        yield f"  left out: {listing(n for n, why in dropped.items() if why == reason)} ({reason})"
+    dropped_by_reason: dict[str, list[str]] = {}
+    for name, reason in card["dropped"].items():
+        if name not in usable:
+            dropped_by_reason.setdefault(reason, []).append(name)
+    for reason, names in dropped_by_reason.items():
+        yield f"  left out: {listing(names)} ({reason})"
     yield f"Processes, by {grouping.basis}:"
     for process, patterns in grouping.processes.items():
         yield f"  {process}: {listing(selected(patterns, usable))}"
-    if rest := _ungrouped(grouping, usable):
-        yield f"  in no process: {listing(rest)}"
-    yield from (f"Warning: {warning}" for warning in card["warnings"])
+    ungrouped = _list_ungrouped(grouping, usable)
+    if ungrouped:
+        yield f"  in no process: {listing(ungrouped)}"
+    for warning in card["warnings"]:
+        yield f"Warning: {warning}"
 
 
-def _ungrouped(grouping: Grouping, usable: list[str]) -> list[str]:
-    grouped = selected((p for own in grouping.processes.values() for p in own), usable)
-    return [name for name in usable if name not in grouped]
-
-
-def _configuration(
-    options: argparse.Namespace,
-    given: dict[str, Any],
-    suggestions: dict[str, str],
-    grouping: Grouping,
-    usable: list[str],
+def _format_dataset(
+    options: argparse.Namespace, grouping: Grouping, usable: list[str]
 ) -> Iterator[str]:
+    """Yield the configuration's lines up to the end of the data set's processes."""
     yield "# Written by fedgc init. Run it with fedgc run --configfile and this file's name."
-    yield f"run: {_flow([options.name])}"
+    yield f"run: {_inline_yaml([options.name])}"
     yield "datasets:"
-    yield f"  {_flow(options.name)}:"
+    yield f"  {_inline_yaml(options.name)}:"
     yield "    # Paths or glob patterns, relative to the folder in which you run fedgc."
     yield "    files:"
-    yield from (f"      - {_flow(file)}" for file in options.files)
-    yield from _comment(
+    for file in options.files:
+        yield f"      - {_inline_yaml(file)}"
+    yield from _wrap_comment(
         f"A guess, by {grouping.basis}. Every result is about these groups, so check them. "
         "Give column names or glob patterns.",
-        4,
+        indent=4,
     )
     yield "    processes:"
     for process, patterns in grouping.processes.items():
-        yield f"      {_flow(process)}: {_flow(patterns)}"
-    if rest := _ungrouped(grouping, usable):
-        yield from _comment(f"In no process: {_flow(rest)}", 6)
+        yield f"      {_inline_yaml(process)}: {_inline_yaml(patterns)}"
+    ungrouped = _list_ungrouped(grouping, usable)
+    if ungrouped:
+        yield from _wrap_comment(f"In no process: {_inline_yaml(ungrouped)}", indent=6)
+
+
+def _format_reading(given: dict[str, Any], suggestions: dict[str, str]) -> Iterator[str]:
+    """Yield the `reading` section: the given settings, and the suggested ones as comments."""
     yield "    reading:"
-    described = config_schema()["properties"]["reading"]["properties"]
+    schemas = config_schema()["properties"]["reading"]["properties"]
     lines = {key: f"# {key}: {example}" for key, example in suggestions.items()}
-    for key, line in (lines | {key: f"{key}: {_flow(v)}" for key, v in given.items()}).items():
-        yield from _comment(described[key]["description"], 6)
+    lines |= {key: f"{key}: {_inline_yaml(value)}" for key, value in given.items()}
+    for key, line in lines.items():
+        yield from _wrap_comment(schemas[key]["description"], indent=6)
         yield f"      {line}"
 
 
-def _comment(text: str, indent: int) -> list[str]:
-    start = " " * indent + "# "
-    return textwrap.wrap(text, 100, initial_indent=start, subsequent_indent=start)
+def _wrap_comment(text: str, indent: int) -> list[str]:
+    prefix = " " * indent + "# "
+    return textwrap.wrap(text, 100, initial_indent=prefix, subsequent_indent=prefix)
 
 
-def _flow(value: Any) -> str:
-    """YAML on one line, quoted wherever text could be taken for anything else."""
+def _inline_yaml(value: Any) -> str:
+    """Return YAML on one line, quoted wherever text could be taken for anything else."""
     text = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=float("inf"))
     return text.strip()[1:-1]

@@ -1,15 +1,18 @@
-"""Run one stage with the library that this file is part of: ``python -P launch.py JOB FILES LOG``.
+"""The script that Snakemake starts for every job: ``python -P launch.py JOB FILES LOG``.
 
-A job's Python may be a conda environment without fedgc, or one with another copy of it. Loading
-by location guarantees that the code which runs is the code whose digest the workflow recorded.
-Given only the descriptor of a socket, it is the parent of a local run's jobs.
+It loads the library that this file is part of, by its location. A job's Python may be a conda
+environment without fedgc, or one with another copy of it, and the code that runs must be the code
+whose digest the workflow recorded.
 
-The process that Snakemake starts for a job, and that stands in for the fork which does it.
+If the run has a fork server, the script hands the job to it and waits as a proxy: it passes on
+signals, and exits with the job's status. Otherwise it runs the job itself. Given only the
+descriptor of a socket, the script becomes that server. See `fedgc.pipeline.fork_server`.
+
+Every job pays for this file's imports, so they are few.
 """
 
 import atexit
 import gc
-import importlib
 import importlib.util
 import json
 import os
@@ -18,49 +21,65 @@ import socket
 import sys
 from pathlib import Path
 
-ADDRESS_VARIABLE = "FEDGC_PARENT"
+# This variable holds the path of the fork server's socket.
+ADDRESS_VARIABLE = "FEDGC_FORK_SERVER"
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-TAKEN = b"+"
+# A fork sends this byte when it has taken a job, and later one byte with the exit status.
+JOB_ACCEPTED = b"+"
 
 
-def run_forked(arguments: list[str]) -> int | None:
-    """The job's exit status, or None if no parent takes it."""
-    with socket.socket(socket.AF_UNIX) as line:
+def main(arguments: list[str]) -> int:
+    """Run a job, or serve forks if the only argument is a socket's descriptor."""
+    # A short job is mostly imports, whose objects the collector would search again and again.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    _load_own_package()
+    if len(arguments) == 1:
+        from fedgc.pipeline.fork_server import serve
+
+        serve(int(arguments[0]))
+    status = _run_in_fork(arguments)
+    if status is not None:
+        return status
+    from fedgc.pipeline.runner import run_job
+
+    return run_job(*arguments)
+
+
+def _load_own_package() -> None:
+    """Make ``import fedgc`` mean the package around this file."""
+    location = Path(__file__).parents[1] / "__init__.py"
+    spec = importlib.util.spec_from_file_location("fedgc", location)
+    assert spec is not None
+    assert spec.loader is not None
+    sys.modules["fedgc"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["fedgc"])
+
+
+def _run_in_fork(arguments: list[str]) -> int | None:
+    """Hand the job to the fork server. Return its exit status, or None if no server takes it."""
+    with socket.socket(socket.AF_UNIX) as connection:
         try:
-            line.connect(os.environ[ADDRESS_VARIABLE])
-            socket.send_fds(line, [b"\0"], [1, 2])
-            line.sendall(json.dumps([arguments, dict(os.environ)]).encode() + b"\n")
+            connection.connect(os.environ[ADDRESS_VARIABLE])
+            # The fork writes to this process's standard output and standard error.
+            socket.send_fds(connection, [b"\0"], [1, 2])
+            connection.sendall(json.dumps([arguments, dict(os.environ)]).encode() + b"\n")
             # Until the job starts there is nothing to clean up, so a signal can wait.
             signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-            if line.recv(1) != TAKEN:
+            if connection.recv(1) != JOB_ACCEPTED:
                 return None
             for number in STOP_SIGNALS:
-                signal.signal(number, lambda number, _: line.send(bytes([number])))
+                signal.signal(number, lambda number, _: connection.send(bytes([number])))
         except (KeyError, OSError):
             return None
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         try:
-            return line.recv(1)[0]
+            return connection.recv(1)[0]
         except (IndexError, OSError):
             # The fork was killed, and this is how a shell would say so.
             return 128 + signal.SIGKILL
 
 
 if __name__ == "__main__":
-    # A short job is mostly imports, whose objects the collector would search again and again.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    spec = importlib.util.spec_from_file_location(
-        "fedgc", Path(__file__).parents[1] / "__init__.py"
-    )
-    assert spec is not None
-    assert spec.loader is not None
-    sys.modules["fedgc"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules["fedgc"])
-    if len(sys.argv) == 2:
-        importlib.import_module("fedgc.pipeline.fork_server").serve(int(sys.argv[1]))
-    status = run_forked(sys.argv[1:])
-    if status is None:
-        status = importlib.import_module("fedgc.pipeline.runner").main(*sys.argv[1:])
-    sys.exit(status)
+    sys.exit(main(sys.argv[1:]))
