@@ -212,8 +212,8 @@ def check_ranges(section: str, values: Mapping[str, Any]) -> None:
 
 
 def _is_in_range(number: Any, form: Schema) -> bool:
-    is_whole = "integer" in _allowed_types(form)
-    if not (isinstance(number, Integral if is_whole else Real) and abs(number) < math.inf):
+    kind: Any = Integral if "integer" in _allowed_types(form) else Real
+    if not isinstance(number, kind) or number in (math.inf, -math.inf):
         return False
     return all(passes(number, form[key]) for key, (passes, _) in _BOUNDS.items() if key in form)
 

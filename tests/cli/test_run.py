@@ -76,12 +76,15 @@ def test_a_run_with_nothing_to_do_says_so_and_repeats_its_warnings(folder):
     assert shown.count("Warning: plant: boiler_flow (-7999)") == 1
 
 
-def test_a_failure_stops_no_other_job_and_is_told_only_by_the_summary(folder):
+@pytest.mark.parametrize("flags", [["--cores", "1"], ["--profile", "site"]])
+def test_a_failure_stops_no_other_job_and_is_told_only_by_the_summary(folder, flags):
+    (folder / "site").mkdir()
+    (folder / "site/config.yaml").write_text("cores: 1\n")
     broken = CONFIG.replace("plant", "broken").replace("turbine_*", "turbine_sped")
     (folder / "my.yaml").write_text(CONFIG + broken.removeprefix("datasets:\n"))
     first = "results/broken/data_card.json"
     status, shown = python(
-        AS_A_COMMAND, "run", first, CARD, "--configfile", "my.yaml", "-c1", "--prioritize", first
+        AS_A_COMMAND, "run", first, CARD, "--configfile", "my.yaml", *flags, "--prioritize", first
     )
     assert status == 1
     assert (folder / CARD).exists()
