@@ -36,7 +36,11 @@ def test_tries_again_after_a_passing_fault(tmp_path, first):
     [
         (Reply(b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n"), "LFS pointer"),
         (Reply(b"\n<!DOCTYPE html><title>Sign in</title>"), "HTML page"),
-        (CUT_OFF, "cut off"),
+        (CUT_OFF, "the transfer was cut off"),
+        (
+            Reply(gzip.compress(CONTENT), headers=[("Content-Encoding", "gzip")]),
+            "compressed on the way",
+        ),
         (Reply(CONTENT + b"4,5,6\n"), "checksum is wrong"),
         (Reply(b"", status=404), "HTTP 404"),
     ],
@@ -54,14 +58,34 @@ def waits(monkeypatch):
     return waits
 
 
-@pytest.mark.parametrize("is_stored_packed", [True, False])
-def test_gzip_as_the_file_itself_or_only_for_the_way(tmp_path, is_stored_packed):
+def test_a_gzip_file_is_not_unpacked_though_the_server_calls_it_encoded(tmp_path):
     packed = gzip.compress(CONTENT)
-    stored = packed if is_stored_packed else CONTENT
-    checksum = f"sha256:{hashlib.sha256(stored).hexdigest()}"
+    checksum = f"sha256:{hashlib.sha256(packed).hexdigest()}"
     with serving(Reply(packed, headers=[("Content-Encoding", "gzip")])) as (url, _):
         download(url, tmp_path / "a", checksum, shown_as="it", attempts=1)
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [stored]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [packed]
+
+
+def test_all_kinds_of_fault_share_the_attempts_and_the_waits_double(tmp_path, waits, caplog):
+    busy = Reply(b"", 503)
+    with (
+        serving(busy, CUT_OFF, busy, CUT_OFF, busy) as (url, asked),
+        pytest.raises(FedGCError, match=r"HTTP 503.*use a mirror"),
+    ):
+        download(url, tmp_path / "a", CHECKSUM, shown_as="it", attempts=5)
+    assert len(asked) == 5
+    assert waits == [1, 2, 4, 8]
+    assert "Try 4 of the download failed. Waiting 8 s." in caplog.text
+
+
+def test_a_server_that_hangs_up_is_tried_again_and_never_named(tmp_path, waits, caplog):
+    with (
+        serving(Reply(b"", hangs_up=True)) as (url, asked),
+        pytest.raises(FedGCError, match="did not answer") as caught,
+    ):
+        download(f"{url}/secret", tmp_path / "a", CHECKSUM, shown_as="it", attempts=3)
+    assert len(asked) == 3
+    assert "secret" not in f"{caught.value} {caplog.text}"
 
 
 @pytest.mark.parametrize(("asked", "waited"), [("42", 42), ("soon", 1)])

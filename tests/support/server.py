@@ -9,11 +9,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 @dataclass
 class Reply:
+    """One answer. A `claimed_length` above the body's makes a transfer that is cut off."""
+
     body: bytes
     status: int = 200
     claimed_length: int | None = None
     headers: tuple = ()
     needs_login: str | None = None
+    hangs_up: bool = False
 
 
 @contextmanager
@@ -25,6 +28,8 @@ def serving(*replies, certificate=None):
         def do_GET(self):
             reply = replies[min(len(asked), len(replies) - 1)]
             asked.append(self.path)
+            if reply.hangs_up:
+                return
             is_refused = reply.needs_login and self.headers["Authorization"] != reply.needs_login
             self.send_response(401 if is_refused else reply.status)
             for header in reply.headers:

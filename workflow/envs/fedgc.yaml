@@ -23,7 +23,6 @@ dependencies:
       - scikit-learn==1.9.1
       - scipy==1.17.1
       - snakemake==9.27.2
-      - tenacity==9.2.1
       - tqdm==4.70.2
       - tzdata==2026.6
       - urllib3==2.8.1

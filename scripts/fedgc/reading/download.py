@@ -1,17 +1,20 @@
-"""Fetching one file, verified, so that nothing but the right bytes ever gets its name."""
+"""Download one file, and keep it only if it has the expected checksum.
 
-import gzip
+The bytes go to a temporary file, which gets the target's name once the checksum matches. That one
+check catches every kind of wrong content. `urllib3.Retry` repeats a request that met a network
+fault or a busy server, with exponential backoff. requests supplies the user's proxies,
+``~/.netrc`` and certificate authority.
+"""
+
 import hashlib
 import logging
-import shutil
-import zlib
+import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import requests
 import urllib3
-from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt
+from requests.adapters import HTTPAdapter
 
 from fedgc.core.messages import FedGCError, progress
 from fedgc.core.storage import replacing
@@ -19,18 +22,28 @@ from fedgc.core.storage import replacing
 log = logging.getLogger(__name__)
 
 _CHUNK_BYTES = 1 << 18
-# Of silence, not of the whole transfer, so a slow line still gets through.
+# This limits a silence and not the whole transfer, so a slow line still gets through.
 _TIMEOUT_SECONDS = 60
 # A job that waited longer would seem to hang.
-_LONGEST_WAIT_SECONDS = 300
+_MAX_WAIT_SECONDS = 300
+_TRANSIENT_STATUSES = (408, 429, *range(500, 600))
 
 
-class _PassingFault(FedGCError):
-    """Trying again may help, after the `seconds` that the server asked for."""
+class _AnnouncedRetry(urllib3.Retry):
+    """A retry policy that logs each wait, and leaves a very long one to the user."""
 
-    def __init__(self, message: str, seconds: float = 0) -> None:
-        super().__init__(message)
-        self.seconds = seconds
+    def sleep(self, response: urllib3.BaseHTTPResponse | None = None) -> None:
+        seconds = max(self.get_backoff_time(), 1)
+        if response is not None:
+            with suppress(urllib3.exceptions.InvalidHeader):
+                seconds = max(seconds, self.get_retry_after(response) or 0)
+            if seconds > _MAX_WAIT_SECONDS:
+                raise FedGCError(
+                    f"the server answered HTTP {response.status}, and asks to wait "
+                    f"{seconds / 60:.0f} min. Run again then."
+                )
+        log.warning("Try %d of the download failed. Waiting %.0f s.", len(self.history), seconds)
+        time.sleep(seconds)
 
 
 def download(
@@ -44,114 +57,91 @@ def download(
 ) -> None:
     """Save `url` as `target` if it has the `checksum`, ``sha256:HEX`` or ``git-blob:HEX``.
 
-    Messages call the address `shown_as`, and quote nothing from the HTTP library, whose errors
-    hold the address: it may be private.
+    The address may be private. Messages therefore call it `shown_as`, and quote nothing from the
+    HTTP libraries, whose errors hold it. `attempts` is the largest number of tries, and `login` is
+    a user name with its password.
     """
-    retrying = Retrying(
-        retry=retry_if_exception_type(_PassingFault),
-        stop=stop_after_attempt(attempts),
-        wait=_pause,
-        before_sleep=lambda state: log.warning(
-            "%s: try %d of %d failed. Waiting %.0f s.",
-            *(shown_as, state.attempt_number, attempts, state.upcoming_sleep),
-        ),
-        reraise=True,
+    # urllib3 quotes the address in its own warnings.
+    logging.getLogger("urllib3").setLevel(logging.CRITICAL)
+    retry = _AnnouncedRetry(
+        total=attempts - 1,
+        other=0,  # Trying again does not cure an untrusted certificate.
+        status_forcelist=_TRANSIENT_STATUSES,
+        raise_on_status=False,
+        backoff_factor=1,
+        backoff_max=30,
     )
     try:
         with replacing(target) as partial:
-            is_encoded = retrying(_transfer, url, login, partial, target.name)
-            # Servers say gzip both of a .gz file and of one that they packed on the way.
-            if is_encoded and _checksum(partial, checksum) != checksum.lower():
-                _unpack(partial)
-            _verify(partial, checksum)
-    except FedGCError as error:
-        raise FedGCError(f"Could not download {shown_as}: {error}") from None
+            _transfer(url, login, partial, target.name, retry)
+            _verify_checksum(partial, checksum)
+    except (FedGCError, requests.RequestException) as error:
+        raise FedGCError(f"Could not download {shown_as}: {_explain(error)}") from None
 
 
-def _pause(state: RetryCallState) -> float:
-    fault: Any = state.outcome and state.outcome.exception()
-    return max(fault.seconds, min(2 ** (state.attempt_number - 1), 30))
-
-
-def _transfer(url: str, login: tuple[str, str] | None, path: Path, name: str) -> bool:
-    """Save the bytes as they come, and tell whether the server called them gzip."""
-    options: Any = {"headers": {"Accept-Encoding": "identity"}, "timeout": _TIMEOUT_SECONDS}
-    try:
-        with requests.get(url, auth=login, stream=True, **options) as response:
-            _check_status(response)
+def _transfer(
+    url: str, login: tuple[str, str] | None, path: Path, name: str, retry: urllib3.Retry
+) -> None:
+    """Save the server's bytes at `path` exactly as they arrive. `name` labels the progress bar."""
+    with requests.Session() as session:
+        session.headers["Accept-Encoding"] = "identity"
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(max_retries=retry))
+        response = session.get(url, auth=login, stream=True, timeout=_TIMEOUT_SECONDS)
+        with response, suppress(urllib3.exceptions.HTTPError):
+            _check_status(response.status_code)
             total = response.raw.length_remaining
             bar = progress(None, name, total=total, unit="B", unit_scale=True, delay=0)
             with path.open("wb") as file, bar:
                 for chunk in response.raw.stream(_CHUNK_BYTES, decode_content=False):
                     bar.update(file.write(chunk))
-            return "gzip" in response.headers.get("Content-Encoding", "").lower()
-    except urllib3.exceptions.HTTPError:
-        raise _PassingFault("the transfer was cut off. Run again to retry.") from None
-    except (requests.ConnectionError, requests.Timeout) as error:
-        if "CERTIFICATE_VERIFY_FAILED" in str(error):
-            raise FedGCError(
-                "the server's certificate is not trusted. Check the address. If your network has "
-                "its own authority, put the path of its certificate in REQUESTS_CA_BUNDLE."
-            ) from None
-        raise _PassingFault(
-            f"the server did not answer ({type(error).__name__}). Check the network and the "
-            "address, or fetch the file by hand and list it under files."
-        ) from None
-    except requests.RequestException as error:
-        raise FedGCError(
-            f"the address cannot be used ({type(error).__name__}). Give a full http or https one."
-        ) from None
+            return
+    # urllib3 does not retry a body that breaks off, so the remaining tries are used here.
+    retry = response.raw.retries or retry
+    if not retry.total:
+        raise FedGCError("the transfer was cut off. Run again to retry.")
+    retry = retry.increment()
+    retry.sleep()
+    _transfer(url, login, path, name, retry)
 
 
-def _check_status(response: requests.Response) -> None:
-    status, seconds = response.status_code, 0.0
-    fact = f"the server answered HTTP {status}"
-    if status in (408, 429) or status >= 500:
-        with suppress(urllib3.exceptions.InvalidHeader):
-            seconds = urllib3.Retry().get_retry_after(response.raw) or 0
-        if seconds > _LONGEST_WAIT_SECONDS:
-            raise FedGCError(f"{fact}, and asks to wait {seconds / 60:.0f} min. Run again then.")
-        raise _PassingFault(f"{fact}. Try later, or use a mirror.", seconds)
+def _check_status(status: int) -> None:
+    if status in _TRANSIENT_STATUSES:
+        raise FedGCError(f"the server answered HTTP {status}. Try later, or use a mirror.")
     if status != 200:
-        raise FedGCError(f"{fact}. Check the address and your access.")
+        raise FedGCError(f"the server answered HTTP {status}. Check the address and your access.")
 
 
-def _unpack(path: Path) -> None:
-    """What is no gzip after all stays as it is, and fails its checksum."""
-    with (
-        suppress(gzip.BadGzipFile, EOFError, zlib.error),
-        replacing(path) as partial,
-        gzip.open(path) as packed,
-        partial.open("wb") as file,
-    ):
-        shutil.copyfileobj(packed, file)
-
-
-def _checksum(path: Path, like: str) -> str:
-    kind = like.partition(":")[0].lower()
+def _verify_checksum(path: Path, checksum: str) -> None:
+    """Raise an error that lists the likely causes if the file does not have the checksum."""
+    kind = checksum.partition(":")[0].lower()
     size = path.stat().st_size
+    # Git's id of a file is the SHA-1 of a short header and the content.
     digest = hashlib.sha1(b"blob %d\0" % size) if kind == "git-blob" else hashlib.sha256()
     with path.open("rb") as file:
-        return f"{kind}:{hashlib.file_digest(file, lambda: digest).hexdigest()}"
+        found = f"{kind}:{hashlib.file_digest(file, lambda: digest).hexdigest()}"
+    if found != checksum.lower():
+        raise FedGCError(
+            f"the checksum is wrong: the {size:,} bytes received have {found}, not {checksum}. "
+            "The server may have sent an HTML page (a login or quota page), a Git LFS pointer, "
+            "another file, or one that was cut off or compressed on the way. Run again, or check "
+            "the checksum and that the address leads directly to the data. Otherwise fetch the "
+            "file by hand, with git lfs if it is stored there, and list it under files."
+        )
 
 
-def _verify(path: Path, checksum: str) -> None:
-    if (found := _checksum(path, checksum)) == checksum.lower():
-        return
-    with path.open("rb") as file:
-        start = file.read(512).lstrip(b"\xef\xbb\xbf \t\r\n").lower()
-    if start.startswith(b"version https://git-lfs"):
-        raise FedGCError(
-            "the server sent a Git LFS pointer in place of the data. Use an address that serves "
-            "LFS content, or fetch the file with git lfs and list it under files."
+def _explain(error: Exception) -> str:
+    """Return the cause and the cure of a failed download, without the address."""
+    if isinstance(error, FedGCError):
+        return str(error)
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return (
+            "the server's certificate is not trusted. Check the address. If your network has "
+            "its own authority, put the path of its certificate in REQUESTS_CA_BUNDLE."
         )
-    if start.startswith(b"<"):
-        raise FedGCError(
-            "the server sent an HTML page in place of the data, perhaps a login or quota page. "
-            "Use a direct address, or fetch the file by hand and list it under files."
+    if isinstance(error, requests.ConnectionError | requests.Timeout):
+        return (
+            f"the server did not answer ({type(error).__name__}). Check the network and the "
+            "address, or fetch the file by hand and list it under files."
         )
-    raise FedGCError(
-        f"the checksum is wrong: the {path.stat().st_size:,} bytes received have {found}, not "
-        f"{checksum}. The file is cut off or is another one. Run again, or check the address and "
-        "the checksum."
-    )
+    return f"the address cannot be used ({type(error).__name__}). Give a full http or https one."
