@@ -35,7 +35,8 @@ def cost_of(imports, call, repeats=5):
 
 def reading(path, processes):
     return (
-        "from pathlib import Path; from fedgc.reading.reader import ReadingSettings, read_record",
+        "from pathlib import Path; from fedgc.reading.reader import read_record; "
+        "from fedgc.settings import ReadingSettings",
         f"read_record([Path({str(path)!r})], {processes!r}, ReadingSettings())",
     )
 

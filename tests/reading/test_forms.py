@@ -154,6 +154,18 @@ WRITERS = {
         _framed().reset_index(names="time").to_string(index=False), "utf-8"
     ),
     "single spaces": lambda p: p.write_text("\n".join(map(" ".join, plant_lines(VALUES))), "utf-8"),
+    "spaces and decimal commas": lambda p: p.write_text(
+        "\n".join(map(" ".join, plant_lines(VALUES))).replace(".", ","), "utf-8"
+    ),
+    "commas padded with tabs": lambda p: p.write_text(
+        "\n".join(map(",\t".join, plant_lines(VALUES))), "utf-8"
+    ),
+    "other separators within cells": lambda p: write_lines(
+        p, [[*line, "ns=2;s=Unit|Tag", "mode;3;4, checked"] for line in plant_lines(VALUES)]
+    ),
+    "padded with zeros": lambda p: p.write_bytes(
+        write_lines(p, plant_lines(VALUES)).read_bytes() + bytes(30_000)
+    ),
     "each line in quotes": lambda p: write_lines(p, [[",".join(c)] for c in plant_lines(VALUES)]),
     "elapsed seconds": lambda p: write_lines(p, plant_lines(VALUES, np.arange(120) / 10)),
     "times of day": lambda p: write_lines(p, plant_lines(VALUES, [t.time() for t in times(120)])),

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import fedgc
 from fedgc.core.messages import FedGCError
-from fedgc.reading import files, notes, reader
+from fedgc.reading import files, notes, reader, text_files
 from support.exports import NAMES, PROCESSES, Form, plant_lines, plant_values, read, write_lines
 from support.swat import write_swat_workbook
 
@@ -115,7 +115,9 @@ def test_a_missing_file_suggests_its_neighbour(tmp_path):
 
 @pytest.mark.parametrize("pack", [gzip.compress, zipped])
 def test_the_limit_on_unpacked_size(tmp_path, monkeypatch, pack):
-    monkeypatch.setattr(notes, "UNPACKED", replace(notes.UNPACKED_LIMIT, most=len(TEXT) - 1))
+    limit = replace(notes.UNPACKED_LIMIT, most=len(TEXT) - 1)
+    for module in (files, text_files):
+        monkeypatch.setattr(module, "UNPACKED_LIMIT", limit)
     (tmp_path / "plant").write_bytes(pack(TEXT))
     with pytest.raises(FedGCError, match="unpacked, and the limit is"):
         read(tmp_path / "plant")
@@ -129,8 +131,8 @@ def test_the_limit_on_unpacked_size(tmp_path, monkeypatch, pack):
     ],
 )
 def test_read_and_fit_refuse_the_same_tags(tmp_path, monkeypatch, widths, message):
-    monkeypatch.setattr(notes, "SENSORS", replace(notes.SENSOR_LIMIT, most=6))
-    monkeypatch.setattr(notes, "SENSORS_OF_ONE", replace(notes.PROCESS_SENSOR_LIMIT, most=3))
+    monkeypatch.setattr(notes, "SENSOR_LIMIT", replace(notes.SENSOR_LIMIT, most=6))
+    monkeypatch.setattr(notes, "PROCESS_SENSOR_LIMIT", replace(notes.PROCESS_SENSOR_LIMIT, most=3))
     names = [f"u{unit}_{tag}" for unit, width in enumerate(widths) for tag in range(width)]
     (tmp_path / "a.csv").write_text(",".join(names) + ("\n" + ",".join("1" * len(names))) * 2)
     with pytest.raises(FedGCError, match=message):

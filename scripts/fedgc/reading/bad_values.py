@@ -1,8 +1,12 @@
-"""Angles in degrees, which jump where they wrap around though nothing has happened.
+"""Find the values that would mislead a model although they are well-formed numbers.
 
-Numbers such as -7999 that a logger writes when it has no reading.
+There are three kinds:
 
-Columns that say whether a value can be trusted, in the conventions of historians and loggers.
+- A historian may mark a value as bad in a *quality column*, with a word, a flag or an OPC code.
+- A logger may write a *placeholder* such as -7999 when it has no reading. Placeholders are found
+  as values that repeat exactly and lie far outside the range of the others.
+- An *angle* jumps by 360° where it wraps around, although nothing has happened. The jump is moved
+  to an arc that the angle never enters, or the angle is replaced by its sine and cosine.
 """
 
 import re
@@ -15,151 +19,91 @@ import pyarrow.compute as pc
 
 from fedgc.core.arrays import Mask, Vector
 from fedgc.core.messages import listing, quoted
-from fedgc.reading.cells import STATES, Table, is_bad_word, level
-from fedgc.reading.names import folded
+from fedgc.reading.cells import BAD, STATES, Table, is_bad_word, parse_level
+from fedgc.reading.names import fold_name
 
-_TURN = 360
-# An arc of this size that the normal rows never enter has room for the jump.
-_FREE_ARC = 90
-
-
-def centre_of(degrees: Vector) -> int | None:
-    """Roughly the middle of the arc that the angle keeps to, or None if it goes right round."""
-    levels = np.unique(degrees % _TURN)
-    arcs = np.diff(levels, append=levels[0] + _TURN)
-    if arcs.max() < _FREE_ARC:
-        return None
-    return int(round(levels[arcs.argmax()] + arcs.max() / 2 + _TURN / 2, -1)) % _TURN
-
-
-def parts_of(name: str, centres: Mapping[str, int | None]) -> list[str]:
-    """The columns that stand for this one."""
-    return [f"{name} (sin)", f"{name} (cos)"] if centres.get(name, 0) is None else [name]
-
-
-def without_wraps(
-    values: Mapping[str, Vector], centres: Mapping[str, int | None]
-) -> dict[str, Vector]:
-    """Each angle within half a turn of its centre, or if it has none as its sine and cosine."""
-    result: dict[str, Vector] = {}
-    for name, column in values.items():
-        parts = [column]
-        if (centre := centres.get(name)) is not None:
-            # Rounding keeps the number of decimals that the file shows.
-            parts = [(column - _TURN * np.rint((column - centre) / _TURN)).round(10)]
-        elif name in centres:
-            parts = [np.sin(np.radians(column)), np.cos(np.radians(column))]
-        result |= dict(zip(parts_of(name, centres), parts, strict=True))
-    return result
-
-
-def seems_to_wrap(column: Vector) -> bool:
-    """Whether it spans one turn, and jumps from end to end more often than halfway."""
-    low, high = column.min(), column.max()
-    if not (0 <= low <= high <= _TURN or -_TURN / 2 <= low <= high <= _TURN / 2):
-        return False
-    jumps = np.abs(np.diff(column)) / _TURN
-    return bool(jumps.max() > 0.9 and (jumps > 0.75).sum() > (np.abs(jumps - 0.5) < 0.25).sum())
-
-
-# A logger may have two codes on either side.
-_CODES_A_SIDE = 2
-# Generous, since a real excursion that is taken for a code would be lost.
-_RANGES_AWAY = 5
-# No sensor reads this many times its other values, even once.
-_ABSURD = 1e5
-# Codes lie among the outermost levels, so only values out there need to be counted in full.
-_SAMPLE, _OUTER = 2000, 20
-# These need not repeat, nor lie as far out.
-_USUAL_CODES = (-999, -999.25, -9999, -32768, -99999, -999999)
-# Codes lie at the end of a register or a display, or just short of it, and may have been scaled.
-_ENDS = np.sort([2**15, 2**16, 2**23, 2**24, 2**31, 2**32, 9999, 99_999, 999_999])
-_SCALES, _CODES_AT_AN_END = np.array([1, 10, 100, 1000]), 8
-
-
-def placeholders_in(values: Vector) -> list[float]:
-    """The values that repeat exactly, far outside the others.
-
-    Equipment rests or saturates between -9 and 100, so of those values only -1 can be one.
-    """
-    # Sorting all values is slow, and of those in the middle a few will do.
-    known = values[np.isfinite(values)]
-    sample = np.unique(known[:: 1 + len(known) // _SAMPLE])
-    if len(middle := sample[_OUTER:-_OUTER]):
-        known = np.append(known[(known < middle[0]) | (known > middle[-1])], middle)
-    levels, counts = np.unique(known, return_counts=True)
-    is_at_an_end = _is_at_an_end(levels)
-    if len(levels) < 3 or not len(others := levels[~is_at_an_end]):
-        return []
-    aside = min(_CODES_A_SIDE, (len(others) - 1) // 2)
-    low, high = others[aside], others[-1 - aside]
-    # A few levels are a set point's or a state's, whose range says little.
-    reach = high - low if len(levels) >= 10 else 20 * max(abs(low), abs(high), 1)
-    below = low - (reach / 2 if low > 0 and len(levels) >= 10 else _RANGES_AWAY * reach)
-    above = max(high + _RANGES_AWAY * reach, 2 * high, 100)
-    is_far = ((levels < below) & ((levels == -1) | (levels <= -9))) | (levels > above)
-    # A machine may well spend much of its time at full speed.
-    is_usual = (counts > len(values) / 5) & (levels > 0) & (levels < 9999)
-    is_code = np.isin(levels, _USUAL_CODES) & (levels < low - reach / 10)
-    # A register's readings may fill much of its range.
-    is_far |= is_at_an_end & (levels > max(high + reach / 2, 1000))
-    is_absurd = np.abs(levels) > _ABSURD * max(abs(low), abs(high), reach)
-    is_odd = (counts > 1) | is_at_an_end | is_absurd | (np.abs(levels) % 1000 == 999)
-    return levels[is_code | (is_far & is_odd & ~is_usual)].tolist()
-
-
-def _is_at_an_end(levels: Vector) -> Mask:
-    digits = np.abs(levels).clip(max=1e12)[:, None] * _SCALES
-    short = _ENDS[np.searchsorted(_ENDS[:-1], digits - 0.5)] - digits
-    return np.any(np.isin(short.round(3), range(_CODES_AT_AN_END)), axis=1)
-
-
-NAME = re.compile(
+QUALITY_NAME = re.compile(
     r"(?i)(is|opc|data)?[\W_]*(quality|qualität|status|integrity|(in)?valid(ity)?|questionable"
     r"|good|(?<![a-z])(q[acf]?|flags?)(?![a-z]))[\W_]*(code|flag|detail)?"
 )
-_GOOD = re.compile(r"good|gut\b|ok\b|valid|normal|no[ _]?(error|fault|alarm)")
-_OPC_GOOD, _OPC_UNCERTAIN, _OPC_UA_UNCERTAIN = 192, 64, 1 << 30
+_GOOD_WORD = re.compile(r"good|gut\b|ok\b|valid|normal|no[ _]?(error|fault|alarm)")
+# In OPC DA, 192 is good and codes below 64 are bad. In OPC UA, codes from 2^30 on are not good.
+_OPC_GOOD = 192
+_OPC_UNCERTAIN = 64
+_OPC_UA_UNCERTAIN = 1 << 30
 # A column with more levels is a measurement, whatever its name.
-_MOST_CODES = 20
+_MAX_QUALITY_CODES = 20
 # Most readings are good, so an unknown code is taken for good only with a clear majority.
-_USUAL_SHARE = 2 / 3
+_GOOD_CODE_SHARE = 2 / 3
+
+# A logger may have two placeholders on either side of its readings.
+_CODES_PER_SIDE = 2
+# A placeholder lies this many ranges away. That is far, since a real excursion would be lost.
+_RANGES_AWAY = 5
+# No sensor reads this many times its other values, even once.
+_ABSURD_FACTOR = 1e5
+# Placeholders are among the outermost levels of a sample, so only values out there are counted.
+_SAMPLE_SIZE = 2000
+_OUTER_LEVELS = 20
+# These well-known placeholders need not repeat, nor lie as far out.
+_USUAL_CODES = (-999, -999.25, -9999, -32768, -99999, -999999)
+# Others lie at the end of a register or a display, or just short of it, and may have been scaled.
+_REGISTER_ENDS = np.sort([2**15, 2**16, 2**23, 2**24, 2**31, 2**32, 9999, 99_999, 999_999])
+_REGISTER_SCALES = np.array([1, 10, 100, 1000])
+_CODES_AT_REGISTER_END = 8
+
+_FULL_TURN = 360
+# The jump of an angle can be moved to an arc of this size that the training data never enters.
+_FREE_ARC = 90
 
 
-def find_quality(table: Table, names: Sequence[str], is_long: bool) -> dict[str, list[str]]:
-    """Each quality column among the `names`, with those that it speaks for."""
+def find_quality_columns(table: Table, names: Sequence[str], is_long: bool) -> dict[str, list[str]]:
+    """Return each quality column among `names`, with the columns whose values it describes.
+
+    A quality column describes the column that it names, as ``FT01 Quality`` does, or else the one
+    before it. One that names no column describes them all if it is alone or the table `is_long`.
+    """
     is_given = table.source.settings.quality_columns is not None
-    marks = table.named("quality_columns") if is_given else list(filter(NAME.search, names))
-    sensors = [name for name in names if name not in marks]
-    by_stem = {_stem(name): name for name in sensors}
+    if is_given:
+        candidates = table.listed_in("quality_columns")
+    else:
+        candidates = list(filter(QUALITY_NAME.search, names))
+    sensors = [name for name in names if name not in candidates]
+    by_stem = {_name_stem(name): name for name in sensors}
     found = {}
-    for mark in marks:
-        stem = _stem(NAME.sub("", mark))
-        before = [name for name in names[: names.index(mark)] if name in sensors][-1:]
-        levels = set(table.levels(mark)[0])
-        # A status may be a pump's, and a quality a product's, so the cells have a say.
-        is_mostly_on = levels <= {0, 1} and np.mean(table.whole_numbers(mark) or 0) > 0.5
-        is_switch = is_mostly_on and "status" in folded(mark)
-        is_paired = (stem in by_stem or (not stem and len(marks) > 1)) and not is_switch
-        is_plain = is_long or "valid" in folded(mark) or any(map(_GOOD.match, map(str, levels)))
+    for candidate in candidates:
+        stem = _name_stem(QUALITY_NAME.sub("", candidate))
+        previous = [name for name in names[: names.index(candidate)] if name in sensors][-1:]
+        levels = set(table.levels(candidate)[0])
+        # A "status" may be a pump's, and a "quality" a product's, so the cells are checked too.
+        is_mostly_on = levels <= {0, 1} and np.mean(table.whole_numbers(candidate) or 0) > 0.5
+        is_switch = is_mostly_on and "status" in fold_name(candidate)
+        is_paired = (stem in by_stem or (not stem and len(candidates) > 1)) and not is_switch
+        has_good_word = any(_GOOD_WORD.match(str(level)) for level in levels)
+        is_plain = is_long or "valid" in fold_name(candidate) or has_good_word
         is_likely = is_paired or (is_plain and not stem)
-        is_sure = levels & {"good", _OPC_GOOD} and not re.fullmatch(r"(?i)q\d*", mark)
-        is_read = is_sure or (is_likely and _verdicts(table, mark))
-        if is_given or (is_read and len(levels) <= _MOST_CODES):
-            is_general = not stem and (is_long or len(marks) == 1)
-            found[mark] = sensors if is_general else [by_stem[stem]] if stem in by_stem else before
+        # A column called Q or Q1 may be a flow that happens to read 192.
+        is_sure = levels & {"good", _OPC_GOOD} and not re.fullmatch(r"(?i)q\d*", candidate)
+        is_quality = is_sure or (is_likely and _decode_quality(table, candidate))
+        if not is_given and not (is_quality and len(levels) <= _MAX_QUALITY_CODES):
+            continue
+        if not stem and (is_long or len(candidates) == 1):
+            found[candidate] = sensors
+        else:
+            found[candidate] = [by_stem[stem]] if stem in by_stem else previous
     return found
 
 
-def without_bad_values(table: Table, quality: dict[str, list[str]]) -> Table:
+def apply_quality_columns(table: Table, quality: dict[str, list[str]]) -> Table:
+    """Return the table with `BAD` in place of each value that a quality column marks as bad."""
     columns = dict(table.columns)
-    for mark, names in quality.items():
-        is_bad, guess = _verdicts(table, mark) or (np.False_, None)
+    for quality_column, names in quality.items():
+        is_bad, guess = _decode_quality(table, quality_column) or (np.False_, None)
         if guess is not None:
-            table.source.remember("good_quality", mark, guess)
+            table.source.remember("good_quality", quality_column, guess)
         if not is_bad.any():
             continue
-        fact = f"{mark} marks {is_bad.sum():,} values of {listing(names)} as bad"
+        fact = f"{quality_column} marks {is_bad.sum():,} values of {listing(names)} as bad"
         if guess is None:
             table.source.note(f"{fact}.")
         else:
@@ -168,36 +112,140 @@ def without_bad_values(table: Table, quality: dict[str, list[str]]) -> Table:
                 "List the good codes in reading.good_quality, or set reading.quality_columns to []."
             )
         for name in names:
-            bad = pa.scalar(np.inf).cast(columns[name].type)
+            bad = pa.scalar(BAD).cast(columns[name].type)
             columns[name] = pc.if_else(is_bad, bad, columns[name])
     return replace(table, columns=columns)
 
 
-def _stem(name: str) -> str:
-    return re.sub(r" \(\d+\)$|[\W_]|(value|val|pv)$", "", folded(name))
+def _name_stem(name: str) -> str:
+    """Reduce a name such as ``FT01.Value (2)`` to ``ft01``."""
+    return re.sub(r" \(\d+\)$|[\W_]|(value|val|pv)$", "", fold_name(name))
 
 
-def _verdicts(table: Table, name: str) -> tuple[Mask, float | str | None] | None:
-    """The bad rows, and the good code if that is a guess; None if no convention fits."""
+def _decode_quality(table: Table, name: str) -> tuple[Mask, float | str | None] | None:
+    """Return a mask of the rows that a quality column marks as bad, and the guessed good code.
+
+    The conventions are tried in this order: the setting good_quality, a yes-or-no flag, words,
+    OPC DA codes, OPC UA codes, and one code that fills most rows. Only the last is a guess, and for
+    the others the code is None. The result is None if no convention fits.
+    """
     levels, codes = table.levels(name)
     counts = np.bincount(codes)
     numbers = [abs(code) for code in levels if not isinstance(code, str)]
     words = [code for code in levels if isinstance(code, str) and len(code) > 1]
     states = [STATES.get(str(code), code) for code in levels]
-    guess, known = None, table.source.recall("good_quality", name)
-    if good := table.source.settings.good_quality:
-        is_bad = [code not in ("", *map(level, good)) for code in levels]
+    given = table.source.settings.good_quality
+    known = table.source.recall("good_quality", name)
+    guess = None
+    if given:
+        is_bad = [code not in ("", *map(parse_level, given)) for code in levels]
     elif re.search("(?i)valid|good|question", name) and set(states) <= {0, 1, ""}:
-        is_bad = [state == bool(re.search("(?i)invalid|question", name)) for state in states]
-    elif any(_GOOD.match(word) or is_bad_word(word) for word in words):
-        is_bad = [w in words and is_bad_word(str(w)) and not _GOOD.match(str(w)) for w in levels]
+        bad_state = bool(re.search("(?i)invalid|question", name))
+        is_bad = [state == bad_state for state in states]
+    elif any(_GOOD_WORD.match(word) or is_bad_word(word) for word in words):
+        bad_words = {word for word in words if is_bad_word(word) and not _GOOD_WORD.match(word)}
+        is_bad = [code in bad_words for code in levels]
     elif _OPC_GOOD in numbers:
         is_bad = [code in range(_OPC_UNCERTAIN) for code in levels]
     elif max(numbers, default=0) >= _OPC_UA_UNCERTAIN:
-        is_bad = [not isinstance(n, str) and abs(n) >= _OPC_UA_UNCERTAIN for n in levels]
-    elif not words and (known is not None or counts.max() >= _USUAL_SHARE * len(codes)):
+        is_bad = [not isinstance(code, str) and abs(code) >= _OPC_UA_UNCERTAIN for code in levels]
+    elif not words and (known is not None or counts.max() >= _GOOD_CODE_SHARE * len(codes)):
         guess = levels[counts.argmax()] if known is None else known
         is_bad = [code not in (guess, "") for code in levels]
     else:
         return None
     return np.array(is_bad, dtype=bool)[codes], guess
+
+
+def find_placeholders(values: Vector) -> list[float]:
+    """Return the numbers in a column, of shape (rows,), that stand for a missing reading.
+
+    The range of the real readings is taken from the distinct values, without the outermost two on
+    each side. Equipment rests or saturates between -9 and 100, so of those values only -1 can be a
+    placeholder.
+    """
+    # Sorting all values is slow, and a sample of those in the middle is enough.
+    known = values[np.isfinite(values)]
+    sample = np.unique(known[:: 1 + len(known) // _SAMPLE_SIZE])
+    middle = sample[_OUTER_LEVELS:-_OUTER_LEVELS]
+    if len(middle):
+        known = np.append(known[(known < middle[0]) | (known > middle[-1])], middle)
+    levels, counts = np.unique(known, return_counts=True)
+    is_at_end = _is_at_register_end(levels)
+    others = levels[~is_at_end]
+    if len(levels) < 3 or not len(others):
+        return []
+
+    trimmed = min(_CODES_PER_SIDE, (len(others) - 1) // 2)
+    low = others[trimmed]
+    high = others[-1 - trimmed]
+    # A column with few levels is a set point or a state, whose range says little.
+    is_measured = len(levels) >= 10
+    span = high - low if is_measured else 20 * max(abs(low), abs(high), 1)
+    lower_limit = low - (span / 2 if low > 0 and is_measured else _RANGES_AWAY * span)
+    upper_limit = max(high + _RANGES_AWAY * span, 2 * high, 100)
+    is_far = ((levels < lower_limit) & ((levels == -1) | (levels <= -9))) | (levels > upper_limit)
+    # The real readings may fill much of a register's range.
+    is_far |= is_at_end & (levels > max(high + span / 2, 1000))
+
+    is_absurd = np.abs(levels) > _ABSURD_FACTOR * max(abs(low), abs(high), span)
+    looks_like_code = (counts > 1) | is_at_end | is_absurd | (np.abs(levels) % 1000 == 999)
+    # A machine may well spend much of its time at full speed.
+    is_operating_point = (counts > len(values) / 5) & (levels > 0) & (levels < 9999)
+    is_usual_code = np.isin(levels, _USUAL_CODES) & (levels < low - span / 10)
+    return levels[is_usual_code | (is_far & looks_like_code & ~is_operating_point)].tolist()
+
+
+def _is_at_register_end(levels: Vector) -> Mask:
+    """Mark the values whose digits are at or just below a register's end, such as 3276.5."""
+    digits = np.abs(levels).clip(max=1e12)[:, None] * _REGISTER_SCALES
+    next_end = _REGISTER_ENDS[np.searchsorted(_REGISTER_ENDS[:-1], digits - 0.5)]
+    shortfall = (next_end - digits).round(3)
+    return np.any(np.isin(shortfall, range(_CODES_AT_REGISTER_END)), axis=1)
+
+
+def find_angle_centre(degrees: Vector) -> int | None:
+    """Return the middle of the arc that an angle keeps to, to 10°, or None if it goes all round."""
+    levels = np.unique(degrees % _FULL_TURN)
+    gaps = np.diff(levels, append=levels[0] + _FULL_TURN)
+    if gaps.max() < _FREE_ARC:
+        return None
+    middle_of_gap = levels[gaps.argmax()] + gaps.max() / 2
+    return int(round(middle_of_gap + _FULL_TURN / 2, -1)) % _FULL_TURN
+
+
+def without_wraps(
+    values: Mapping[str, Vector], centres: Mapping[str, int | None]
+) -> dict[str, Vector]:
+    """Return the columns with each angle brought within 180° of its centre.
+
+    `centres` has an entry for each angle. One whose centre is None becomes its sine and cosine.
+    """
+    result: dict[str, Vector] = {}
+    for name, column in values.items():
+        centre = centres.get(name)
+        if centre is not None:
+            turns = np.rint((column - centre) / _FULL_TURN)
+            # Rounding keeps the number of decimals that the file shows.
+            parts = [(column - _FULL_TURN * turns).round(10)]
+        elif name in centres:
+            parts = [np.sin(np.radians(column)), np.cos(np.radians(column))]
+        else:
+            parts = [column]
+        result |= dict(zip(parts_of(name, centres), parts, strict=True))
+    return result
+
+
+def parts_of(name: str, centres: Mapping[str, int | None]) -> list[str]:
+    """Return the names that a column has once the angles are unwrapped."""
+    return [f"{name} (sin)", f"{name} (cos)"] if centres.get(name, 0) is None else [name]
+
+
+def seems_to_wrap(column: Vector) -> bool:
+    """Tell whether a column spans one turn, and jumps from end to end more often than halfway."""
+    low = column.min()
+    high = column.max()
+    if not (0 <= low <= high <= _FULL_TURN or -_FULL_TURN / 2 <= low <= high <= _FULL_TURN / 2):
+        return False
+    jumps = np.abs(np.diff(column)) / _FULL_TURN
+    return bool(jumps.max() > 0.9 and (jumps > 0.75).sum() > (np.abs(jumps - 0.5) < 0.25).sum())

@@ -1,8 +1,11 @@
-"""Parquet files.
+"""Open a data file of any supported format, and return the tables in it.
 
-Workbooks, read with calamine.
+The first bytes of a file decide its format, and its suffix is ignored. Compressed files and zip
+archives are unpacked as streams, and what they hold is examined in the same way. Parquet files are
+read with Arrow, workbooks with calamine, and everything else as delimited text. Content that is
+known not to be a table, such as a web page, is refused with a message that says what it is.
 
-Telling formats apart by their content, unpacking, and refusing what is not a table.
+To add a format, write a function that returns a `Table`, and give it a branch in `_read_stream`.
 """
 
 import bz2
@@ -26,152 +29,30 @@ import python_calamine as calamine
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from fedgc.core.messages import FedGCError, did_you_mean, listing, progress, quoted
-from fedgc.reading.cells import CellKind, Table, kind_of
-from fedgc.reading.header import HEAD_ROWS, as_text, distinct_names, table_from_rows
-from fedgc.reading.names import required, selected
+from fedgc.reading.cells import CellKind, Table, classify_cell
+from fedgc.reading.header import HEAD_ROWS, build_table, cells_to_text, make_names_unique
+from fedgc.reading.names import require_matches, selected
 from fedgc.reading.notes import CELL_LIMIT, COLUMN_LIMIT, FEWEST_ROWS, UNPACKED_LIMIT, DataSource
 from fedgc.reading.text_files import read_delimited
 
-
-def read_parquet(source: DataSource, file: IO[bytes]) -> Table:
-    try:
-        stored = pq.ParquetFile(file, pre_buffer=False)
-        sizes = stored.metadata
-        COLUMN_LIMIT.check(source, sizes.num_columns)
-        CELL_LIMIT.check(source, sizes.num_rows * sizes.num_columns)
-        groups = map(sizes.row_group, range(sizes.num_row_groups))
-        UNPACKED_LIMIT.check(source, sum(group.total_byte_size for group in groups))
-        batches = islice(stored.iter_batches(use_threads=False), 1 if source.preview else None)
-        cells = pa.Table.from_batches(batches, stored.schema_arrow)
-    except (pa.ArrowException, OSError) as error:
-        fact = f"{source} is a Parquet file that is cut off or damaged ({error})."
-        raise FedGCError(f"{fact} Download or copy it again.") from None
-    names = distinct_names(source, cells.column_names)
-    columns = dict(zip(names, map(_plain, cells.columns), strict=True))
-    index = (cells.schema.pandas_metadata or {}).get("index_columns", [])
-    about = {"format": "Parquet", "index": [name for name in names if name in index]}
-    return Table(source, columns, np.arange(len(cells)) + 1, about=about)
-
-
-def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Timestamps, numbers or text. Lists and the like become an empty column."""
-    if pa.types.is_timestamp(column.type):
-        return column
-    if pa.types.is_duration(column.type):
-        return pa.chunked_array([np.array(column) / np.timedelta64(1, "s")])
-    is_number = re.match("u?int|(half)?float|double|decimal|bool", str(column.type))
-    with suppress(pa.ArrowException):
-        return column.cast(pa.float64(), safe=False) if is_number else column.cast(pa.string())
-    return pa.chunked_array([pa.nulls(len(column), pa.float64())])
-
-
-_PIECE_BYTES = 4_000_000
-_ERROR_AS_TEXT = b' t="e"', b' t="str"'
-_SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")
-_DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="\w+:([A-Z]+)(\d+)"')
-
-
-def read_workbook(source: DataSource, file: IO[bytes]) -> Iterator[Table]:
-    """The sheets named in the settings, or else the first visible one with a table in it."""
-    try:
-        with TemporaryDirectory() as folder, _opened(source, file, Path(folder)) as book:
-            for sheet in _chosen_sheets(source, book):
-                name = f"{source}, sheet {sheet.name}" if len(book.sheet_names) > 1 else source
-                rows = islice(sheet.iter_rows(), HEAD_ROWS if source.preview else None)
-                about = {"format": "workbook", "sheet": sheet.name}
-                with progress(rows, f"reading {name}", total=sheet.height, unit=" rows") as bar:
-                    yield table_from_rows(source.called(name), enumerate(bar, 1), about)
-    except calamine.CalamineError as error:
-        raise FedGCError(
-            f"{source} is not a workbook that can be read ({error}). If it has a password, "
-            "save it without; otherwise download it again, or export it as CSV."
-        ) from None
-
-
-def _chosen_sheets(source: DataSource, book: CalamineWorkbook) -> Iterator[CalamineSheet]:
-    wanted = source.settings.sheets
-    grids = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-    names = [sheet.name for sheet in grids if wanted or sheet.visible == SheetVisibleEnum.Visible]
-    for pattern in wanted:
-        required(pattern, names, source, "reading.sheets", "sheet")
-    # A sheet that was asked for may be short, such as a day's, but a cover holds no table.
-    fewest = 1 if len(names) == 1 else 2 if wanted else FEWEST_ROWS
-    sheets = (_loaded(source, book, name) for name in selected(wanted or ["*"], names))
-    least = {name: 1 if source.recall("sheets", name) else fewest for name in names}
-    tables = (sheet for sheet in sheets if _rows_of_numbers(sheet) >= least[sheet.name])
-    if (first := next(tables, None)) is None:
-        cure = f"Name the right ones in reading.sheets: {listing(book.sheet_names)}"
-        cure = cure if len(book.sheet_names) > 1 else "Export it again"
-        raise FedGCError(f"{source}: no sheet has {fewest} or more rows of numbers. {cure}.")
-    source.remember("sheets", first.name, True)
-    yield first
-    if wanted:
-        yield from tables
-    elif others := [sheet.name for sheet in tables]:
-        source.warn_of_loss(
-            f"only the sheet {quoted(first.name)} was read. To read {listing(others)} too, list "
-            'them in reading.sheets, or set it to "*".'
-        )
-
-
-def _rows_of_numbers(sheet: CalamineSheet) -> int:
-    rows = map(as_text, islice(sheet.iter_rows(), HEAD_ROWS)) if sheet.height else ()
-    return sum(CellKind.NUMBER in map(kind_of, row) for row in rows)
-
-
-def _loaded(source: DataSource, workbook: CalamineWorkbook, name: str) -> CalamineSheet:
-    """Calamine tells nothing while it loads, so another thread shows the time that passes."""
-    waiting = progress(None, f"opening {source}", bar_format="{desc} [{elapsed}]", miniters=0)
-    with waiting, ThreadPoolExecutor(1) as pool:
-        loading = pool.submit(workbook.get_sheet_by_name, name)
-        while wait([loading], timeout=0.5).not_done:
-            waiting.update()
-    return loading.result()
-
-
-def _opened(source: DataSource, file: IO[bytes], folder: Path) -> CalamineWorkbook:
-    """Calamine loads a sheet whole, and gives #N/A as a blank, so it gets a mended copy."""
-    if not zipfile.is_zipfile(file):
-        file.seek(0)
-        return calamine.load_workbook(file)
-    with zipfile.ZipFile(file) as archive, zipfile.ZipFile(folder / "copy", "w") as copy:
-        for name in progress(archive.namelist(), f"unpacking {source}", unit=" parts"):
-            with archive.open(name) as part, copy.open(name, "w", force_zip64=True) as mended:
-                is_sheet = _SHEET.fullmatch(name)
-                mended.writelines(_mended(source, part) if is_sheet else [part.read()])
-    return calamine.load_workbook(folder / "copy")
-
-
-def _mended(source: DataSource, sheet: IO[bytes]) -> Iterator[bytes]:
-    """A sheet's XML with its errors as text, and for a preview with only its first rows."""
-    piece = sheet.read(_PIECE_BYTES)
-    # Calamine sets memory aside for every cell up to the farthest one.
-    if corner := _DIMENSION.search(piece[:4096]):
-        columns = sum((c - 64) * 26**n for n, c in enumerate(reversed(corner[1])))
-        cure = "Delete the stray cells far from the table, or export it as CSV."
-        CELL_LIMIT.check(source, int(corner[2]) * columns, cure)
-    while more := sheet.read(_PIECE_BYTES):
-        if source.preview and b"</row>" in piece:
-            piece = piece.rpartition(b"</row>")[0] + b"</row></sheetData></worksheet>"
-            break
-        whole_tags, end, rest = piece.rpartition(b">")
-        yield whole_tags.replace(*_ERROR_AS_TEXT) + end
-        piece = rest + more
-    yield piece.replace(*_ERROR_AS_TEXT)
-
-
+_START_BYTES = 4096
 _COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
-_OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
-_ENCRYPTED, _ZIP_METHODS = 1, (0, 8, 12, 14)  # stored, deflate, bzip2 and LZMA
-# Enough for a compressed file in a zip. An archive can also hold itself without end.
-_DEEPEST_NESTING = 3
-_START_BYTES = 4096
+_ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")
+_XLS_START = b"\xd0\xcf\x11\xe0"
+# A zip archive with one of these members is an Excel or an OpenDocument workbook.
+_WORKBOOK_MEMBERS = {"[Content_Types].xml", "mimetype"}
+_ZIP_ENCRYPTED_FLAG = 1
+_ZIP_METHODS = (0, 8, 12, 14)  # stored, deflate, bzip2 and LZMA
+# This allows a compressed file within a zip, and stops an archive that holds itself without end.
+_MAX_NESTING = 3
 _NOT_DATA = re.compile(r"(?i)(^|/)(__MACOSX/|\.|readme|licen[cs]e|notice)|\.(md|pdf|png|jpg|docx)$")
+
 _EXPORT = "Export the data as CSV, xlsx or Parquet."
+# The start of each kind of content that is not a table, and what the error says about it.
 _REFUSALS = {
     rb"version https://git-lfs": "is a Git LFS pointer, not the data. Fetch it with git lfs pull.",
     rb"(?is)<(!doctype html|html|head|body|table|!--)|<\?xml.*<html": (
@@ -186,22 +67,27 @@ _REFUSALS = {
     ),
 }
 
+_PIECE_BYTES = 4_000_000
+_SHEET_XML = re.compile(r"xl/worksheets/[^/]+\.xml")
+_DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="\w+:([A-Z]+)(\d+)"')
 
-def read_tables(path: Path, reading: DataSource) -> list[Table]:
+
+def read_tables(path: Path, source: DataSource) -> list[Table]:
+    """Return the tables in a file. A workbook or a zip archive may hold more than one."""
     if path.is_dir():
         raise FedGCError(f'{path} is a folder. List its files, with a pattern such as "*.csv".')
     if not path.is_file():
-        beside = [other.name for other in path.parent.glob("*")]
+        neighbours = [other.name for other in path.parent.glob("*")]
         raise FedGCError(
-            f'No file matches "{path}".{did_you_mean(path.name, beside)} '
+            f'No file matches "{path}".{did_you_mean(path.name, neighbours)} '
             f"Paths are relative to the working folder, {Path.cwd()}."
         )
     UNPACKED_LIMIT.check(path, path.stat().st_size)
     try:
         with path.open("rb") as file:
-            return list(_tables(reading.called(path), file, depth=0))
+            return list(_read_stream(source.called(path), file, depth=0))
     except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        # gzip and bz2 report bad data as an OSError, but one without the system's number.
+        # gzip and bz2 report bad data as an OSError, but one without the system's error number.
         if getattr(error, "errno", None):
             raise
         raise FedGCError(
@@ -209,45 +95,191 @@ def read_tables(path: Path, reading: DataSource) -> list[Table]:
         ) from None
 
 
-def _tables(source: DataSource, file: IO[bytes], depth: int) -> Iterator[Table]:
-    """Those of the file, or of each one that is packed in it."""
-    if depth > _DEEPEST_NESTING:
+def _read_stream(source: DataSource, file: IO[bytes], depth: int) -> Iterator[Table]:
+    """Yield the tables of an open file that lies within `depth` archives."""
+    if depth > _MAX_NESTING:
         raise FedGCError(f"{source} is an archive within archives. Unpack it first.")
     start = file.read(_START_BYTES)
-    members = _members(source, file) if start.startswith((b"PK\x03\x04", b"PK\x05\x06")) else []
+    members = _list_zip_members(source, file) if start.startswith(_ZIP_STARTS) else []
     file.seek(0)
-    if opener := next((f for magic, f in _COMPRESSIONS.items() if start.startswith(magic)), None):
-        yield from _tables(source, opener(file), depth + 1)
+    unpack = next((f for magic, f in _COMPRESSIONS.items() if start.startswith(magic)), None)
+    if unpack:
+        yield from _read_stream(source, unpack(file), depth + 1)
     elif start.startswith(b"PAR1"):
-        yield read_parquet(source, file)
-    elif start.startswith(_OLD_WORKBOOK) or {"[Content_Types].xml", "mimetype"} & set(members):
-        yield from read_workbook(source, file)
+        yield _read_parquet(source, file)
+    elif start.startswith(_XLS_START) or _WORKBOOK_MEMBERS & set(members):
+        yield from _read_workbook(source, file)
     elif members:
         for name in members:
             with zipfile.ZipFile(file).open(name) as member:
-                yield from _tables(source.called(f"{source}/{name}"), member, depth + 1)
+                yield from _read_stream(source.called(f"{source}/{name}"), member, depth + 1)
     else:
         _refuse_other_content(source, start)
         yield read_delimited(source, file)
 
 
-def _members(source: DataSource, file: IO[bytes]) -> list[str]:
-    """The names of an archive's files, without documents and hidden files."""
+def _list_zip_members(source: DataSource, file: IO[bytes]) -> list[str]:
+    """Return the sorted names of a zip archive's files, without documents and hidden files."""
     entries = [entry for entry in zipfile.ZipFile(file).infolist() if not entry.is_dir()]
     if any(entry.header_offset < 0 for entry in entries):
         raise zipfile.BadZipFile("a part is missing")
     UNPACKED_LIMIT.check(source, sum(entry.file_size for entry in entries))
     entries = [entry for entry in entries if not _NOT_DATA.search(entry.filename)]
-    if any(e.flag_bits & _ENCRYPTED or e.compress_type not in _ZIP_METHODS for e in entries):
-        raise FedGCError(f"{source} has a password or an unusual compression. Unpack it first.")
+    for entry in entries:
+        if entry.flag_bits & _ZIP_ENCRYPTED_FLAG or entry.compress_type not in _ZIP_METHODS:
+            raise FedGCError(f"{source} has a password or an unusual compression. Unpack it first.")
     if not entries:
         raise FedGCError(f"{source} is a zip archive with no data in it. Check the export.")
     return sorted({entry.filename for entry in entries})
 
 
 def _refuse_other_content(source: DataSource, start: bytes) -> None:
+    """Raise an error if the first bytes show that the file is empty or is not a table."""
     if not start:
         raise FedGCError(f"{source} is empty. Export or download it again.")
     for pattern, complaint in _REFUSALS.items():
         if re.match(pattern, start.removeprefix(b"\xef\xbb\xbf").lstrip()):
             raise FedGCError(f"{source} {complaint}")
+
+
+def _read_parquet(source: DataSource, file: IO[bytes]) -> Table:
+    """Read a Parquet file, after checking the sizes in its metadata against the limits."""
+    try:
+        stored = pq.ParquetFile(file, pre_buffer=False)
+        sizes = stored.metadata
+        COLUMN_LIMIT.check(source, sizes.num_columns)
+        CELL_LIMIT.check(source, sizes.num_rows * sizes.num_columns)
+        groups = map(sizes.row_group, range(sizes.num_row_groups))
+        UNPACKED_LIMIT.check(source, sum(group.total_byte_size for group in groups))
+        batches = islice(stored.iter_batches(use_threads=False), 1 if source.preview else None)
+        cells = pa.Table.from_batches(batches, stored.schema_arrow)
+    except (pa.ArrowException, OSError) as error:
+        fact = f"{source} is a Parquet file that is cut off or damaged ({error})."
+        raise FedGCError(f"{fact} Download or copy it again.") from None
+    names = make_names_unique(source, cells.column_names)
+    columns = dict(zip(names, map(_convert_parquet_column, cells.columns), strict=True))
+    index = (cells.schema.pandas_metadata or {}).get("index_columns", [])
+    about = {"format": "Parquet", "index": [name for name in names if name in index]}
+    return Table(source, columns, np.arange(len(cells)) + 1, about=about)
+
+
+def _convert_parquet_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Convert a column to timestamps, float64 or text. Nested types give an empty column."""
+    if pa.types.is_timestamp(column.type):
+        return column
+    if pa.types.is_duration(column.type):
+        return pa.chunked_array([np.array(column) / np.timedelta64(1, "s")])
+    is_number = re.match("u?int|(half)?float|double|decimal|bool", str(column.type))
+    with suppress(pa.ArrowException):
+        return column.cast(pa.float64(), safe=False) if is_number else column.cast(pa.string())
+    return pa.chunked_array([pa.nulls(len(column), pa.float64())])
+
+
+def _read_workbook(source: DataSource, file: IO[bytes]) -> Iterator[Table]:
+    """Yield a table for each chosen sheet of a workbook."""
+    try:
+        with TemporaryDirectory() as folder, _open_workbook(source, file, Path(folder)) as book:
+            for sheet in _choose_sheets(source, book):
+                name = f"{source}, sheet {sheet.name}" if len(book.sheet_names) > 1 else source
+                rows = islice(sheet.iter_rows(), HEAD_ROWS if source.preview else None)
+                about = {"format": "workbook", "sheet": sheet.name}
+                with progress(rows, f"reading {name}", total=sheet.height, unit=" rows") as bar:
+                    yield build_table(source.called(name), enumerate(bar, 1), about)
+    except calamine.CalamineError as error:
+        raise FedGCError(
+            f"{source} is not a workbook that can be read ({error}). If it has a password, "
+            "save it without; otherwise download it again, or export it as CSV."
+        ) from None
+
+
+def _open_workbook(source: DataSource, file: IO[bytes], folder: Path) -> CalamineWorkbook:
+    """Open a workbook, by way of a patched copy in `folder` if it is a zip archive.
+
+    The copy is needed because calamine always loads a whole sheet, and reads #N/A as a blank.
+    """
+    if not zipfile.is_zipfile(file):
+        file.seek(0)
+        return calamine.load_workbook(file)
+    with zipfile.ZipFile(file) as archive, zipfile.ZipFile(folder / "copy", "w") as copy:
+        for name in progress(archive.namelist(), f"unpacking {source}", unit=" parts"):
+            with archive.open(name) as part, copy.open(name, "w", force_zip64=True) as patched:
+                is_sheet = _SHEET_XML.fullmatch(name)
+                patched.writelines(_patch_sheet_xml(source, part) if is_sheet else [part.read()])
+    return calamine.load_workbook(folder / "copy")
+
+
+def _patch_sheet_xml(source: DataSource, sheet: IO[bytes]) -> Iterator[bytes]:
+    """Yield a sheet's XML with its error cells as text, and for a preview only its first rows."""
+
+    def errors_to_text(xml: bytes) -> bytes:
+        return xml.replace(b' t="e"', b' t="str"')
+
+    piece = sheet.read(_PIECE_BYTES)
+    # Calamine sets memory aside for every cell up to the farthest one.
+    corner = _DIMENSION.search(piece[:4096])
+    if corner:
+        # Column letters count in base 26, from A = 1.
+        columns = sum((letter - 64) * 26**n for n, letter in enumerate(reversed(corner[1])))
+        cure = "Delete the stray cells far from the table, or export it as CSV."
+        CELL_LIMIT.check(source, int(corner[2]) * columns, cure)
+    while more := sheet.read(_PIECE_BYTES):
+        if source.preview and b"</row>" in piece:
+            piece = piece.rpartition(b"</row>")[0] + b"</row></sheetData></worksheet>"
+            break
+        whole_tags, end, rest = piece.rpartition(b">")
+        yield errors_to_text(whole_tags) + end
+        piece = rest + more
+    yield errors_to_text(piece)
+
+
+def _choose_sheets(source: DataSource, book: CalamineWorkbook) -> Iterator[CalamineSheet]:
+    """Yield the sheets named in the settings, or else the first visible one that holds a table."""
+    wanted = source.settings.sheets
+    grids = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    names = [sheet.name for sheet in grids if wanted or sheet.visible == SheetVisibleEnum.Visible]
+    for pattern in wanted:
+        require_matches(pattern, names, source, "reading.sheets", "sheet")
+    # A sheet that was asked for may be short, such as one day's, but a cover sheet is no table.
+    min_rows = 2 if wanted else FEWEST_ROWS
+    if len(names) == 1:
+        min_rows = 1
+
+    def holds_table(sheet: CalamineSheet) -> bool:
+        was_in_training_data = source.recall("sheets", sheet.name)
+        return _count_rows_with_numbers(sheet) >= (1 if was_in_training_data else min_rows)
+
+    sheets = (_load_sheet(source, book, name) for name in selected(wanted or ["*"], names))
+    tables = filter(holds_table, sheets)
+    first = next(tables, None)
+    if first is None:
+        cure = "Export it again"
+        if len(book.sheet_names) > 1:
+            cure = f"Name the right ones in reading.sheets: {listing(book.sheet_names)}"
+        raise FedGCError(f"{source}: no sheet has {min_rows} or more rows of numbers. {cure}.")
+    source.remember("sheets", first.name, True)
+    yield first
+    if wanted:
+        yield from tables
+        return
+    others = [sheet.name for sheet in tables]
+    if others:
+        source.warn_of_loss(
+            f"only the sheet {quoted(first.name)} was read. To read {listing(others)} too, list "
+            'them in reading.sheets, or set it to "*".'
+        )
+
+
+def _load_sheet(source: DataSource, workbook: CalamineWorkbook, name: str) -> CalamineSheet:
+    """Load a sheet on another thread and show the elapsed time, as calamine reports no progress."""
+    waiting = progress(None, f"opening {source}", bar_format="{desc} [{elapsed}]", miniters=0)
+    with waiting, ThreadPoolExecutor(1) as pool:
+        loading = pool.submit(workbook.get_sheet_by_name, name)
+        while wait([loading], timeout=0.5).not_done:
+            waiting.update()
+    return loading.result()
+
+
+def _count_rows_with_numbers(sheet: CalamineSheet) -> int:
+    """Count the rows in the sheet's head that hold at least one number."""
+    rows = map(cells_to_text, islice(sheet.iter_rows(), HEAD_ROWS)) if sheet.height else ()
+    return sum(CellKind.NUMBER in map(classify_cell, row) for row in rows)

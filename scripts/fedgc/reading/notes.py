@@ -1,6 +1,13 @@
-"""What reading has to tell the user, gathered for the data card.
+"""The state that all steps of reading share, and the limits on the size of the input.
 
-The sizes past which input is refused, before memory is spent on it.
+Reading a file takes many guesses. Each step records what it decided, and what it left out, in one
+`Notes` object, from which the data card is made. A `DataSource` carries those notes and the
+settings from step to step, and names the file in every message.
+
+Some decisions, such as the order of day and month, are stored with the model as *conventions*.
+New data is then read in the same way as the training data, even if it has too few rows to decide.
+
+The limits refuse input that is too large before memory is spent on it.
 """
 
 from collections.abc import Mapping
@@ -13,15 +20,23 @@ from fedgc.settings import ReadingSettings
 
 @dataclass
 class Notes:
-    """`decisions` are sentences on what was done; `warnings` are those that need a look.
+    """What reading has found and decided. The steps fill it in place.
 
     Attributes
     ----------
-    left_out : the warnings that say that data was left out
-    incomplete : the columns that were dropped for their holes, or as text
-    conventions : what was decided for these files, so that later ones can be read alike
-    words : for each column that has words among its numbers, how many and where
+    dropped : the reason for each column that was left out
+    decisions : sentences that say what was done
+    warnings : sentences about what the user should check
+    left_out : those of the warnings that report a loss of data
+    incomplete : the columns that were dropped for their missing values, or because they hold text
+    conventions : the decisions by topic, which are kept so that new data is read in the same way
+    words : for each column that has words among its numbers, how many there are and where
+    files : the data card's entry for each table, by the table's name
+    rows_left_out : the number of rows that were left out for each reason
+    values_held : the number of values that were filled forward in each column
     reach : as in `Record`
+    seconds_between_rows : the sampling interval, or None if it is unknown
+    in_utc : whether the timestamps are known to be in UTC
     """
 
     dropped: dict[str, str] = field(default_factory=dict)
@@ -39,15 +54,23 @@ class Notes:
     in_utc: bool = False
 
     def warn_of_loss(self, text: str) -> None:
+        """Add a warning that reports a loss of data."""
         self.warnings.append(text)
         self.left_out.append(text)
 
 
 @dataclass(frozen=True)
 class DataSource:
-    """What is being read, be it all files or one sheet. A `preview` stops after the first rows.
+    """What is being read, which may be a whole data set, one file or one sheet.
 
-    Later files have `known`, the conventions of the normal ones, which may be empty.
+    Attributes
+    ----------
+    name : what messages call it
+    settings : the user's settings under ``reading``
+    notes : shared by all sources of one data set
+    preview : whether to stop after the first rows of each file
+    is_later : whether this is new data to be diagnosed, as opposed to training data
+    known : for new data, the conventions of the training data, which may be empty
     """
 
     name: str
@@ -61,38 +84,46 @@ class DataSource:
         return self.name
 
     def called(self, name: object) -> Self:
+        """Return a source with another name, which shares this one's notes."""
         return replace(self, name=str(name))
 
     def recall(self, topic: str, key: str) -> Any:
-        """What was decided for the normal files, or None."""
+        """Return what was decided for the training data, or None."""
         return self.known.get(topic, {}).get(key)
 
     def remember(self, topic: str, key: str, decision: Any) -> Any:
-        """Keep a decision for later files. The first one stands, and is returned."""
+        """Store a convention for new data, unless one is stored already. Return the stored one."""
         return self.notes.conventions.setdefault(topic, {}).setdefault(key, decision)
 
+    def note(self, text: str) -> None:
+        """Record a decision about this source."""
+        self.notes.decisions.append(f"{self}: {text}")
+
     def warn(self, text: str) -> None:
+        """Record a warning about this source."""
         self.notes.warnings.append(f"{self}: {text}")
 
     def warn_of_loss(self, text: str) -> None:
+        """Record a warning that some of this source's data was left out."""
         self.notes.warn_of_loss(f"{self}: {text}")
 
     def leave_out(self, columns: list[str], reason: str, explanation: str) -> None:
+        """Drop columns. The data card gets the short `reason`, and a warning the `explanation`."""
         self.notes.dropped |= dict.fromkeys(columns, reason)
         if columns:
             self.called(listing(columns)).warn_of_loss(f"left out, as {explanation}")
 
-    def note(self, text: str) -> None:
-        self.notes.decisions.append(f"{self}: {text}")
-
 
 @dataclass(frozen=True)
 class Limit:
+    """The largest allowed count of some `unit`, and the `cure` for input that exceeds it."""
+
     most: int
     unit: str
     cure: str
 
     def check(self, place: object, count: int, cure: str = "") -> None:
+        """Raise an error if `count` is over the limit. A `cure` replaces the usual advice."""
         if count > self.most:
             fact = f"{place} has {count:,} {self.unit}, and the limit is {self.most:,}."
             raise FedGCError(f"{fact} {cure or self.cure}")
@@ -100,20 +131,21 @@ class Limit:
 
 COLUMN_LIMIT = Limit(20_000, "columns", "Export only the tags that you need.")
 SENSOR_LIMIT = Limit(4_000, "columns in its processes", "Choose fewer, or split the plant.")
-# A process's time grows with the cube of its columns.
+# The time to fit a process grows with the cube of its number of columns.
 PROCESS_SENSOR_LIMIT = Limit(2_000, "columns", "Choose fewer, or split it into several processes.")
 CELL_LIMIT = Limit(500_000_000, "cells", "Export a shorter period.")
 LINE_LIMIT = Limit(16_000_000, "characters or more", "Export one row for each time.")
 UNPACKED_LIMIT = Limit(
     8_000_000_000, "bytes or more, unpacked", "Export a shorter period or fewer tags."
 )
-CELL_CHARACTERS = 131_072  # the csv module's own limit, which enforces it
-# The test of links takes no fewer.
+# This is the limit of Python's csv module, which enforces it.
+MAX_CELL_CHARACTERS = 131_072
+# The link test needs at least this many rows.
 FEWEST_ROWS = 30
 
 
 def check_tags(place: object, counts: Mapping[str, int]) -> None:
-    """`counts` has each process's number of columns."""
+    """Refuse too many sensors in the plant or in one process. `counts` has those of each."""
     SENSOR_LIMIT.check(place, sum(counts.values()))
     for process, count in counts.items():
         PROCESS_SENSOR_LIMIT.check(f"{place}: {process}", count)

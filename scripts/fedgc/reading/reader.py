@@ -1,8 +1,17 @@
-"""From a data set's files to its record and its data card.
+"""Read a data set's files into a record of training data and its data card.
 
-Turning some of a record's columns, or a whole process, into inputs.
+`read_record` is the entry point of this package. It takes these steps, each in its own module:
 
-Inputs that a preset suggests. Nobody asked for them, so they must cost the record nothing.
+1. `files`, `text_files` and `header` turn each file into tables of `cells`.
+2. `time_columns`, `timestamps` and `clock_faults` give each row a timestamp.
+3. `column_roles` tells the sensors from labels, keys and bookkeeping, and `names` assigns them to
+   processes.
+4. `logs` converts them to numbers and merges the files, while `bad_values` marks invalid readings.
+5. `resample` puts all tags on one regular time grid.
+6. `screening` standardises the columns, and sets aside the redundant ones.
+
+*Inputs* are exogenous columns, such as the weather, that belong to no process. They stay in the
+file's units.
 """
 
 import re
@@ -16,24 +25,24 @@ import pyarrow as pa
 
 from fedgc.core.arrays import Vector
 from fedgc.core.messages import FedGCError, listing
-from fedgc.reading.bad_values import centre_of, parts_of, without_wraps
+from fedgc.reading.bad_values import find_angle_centre, parts_of, without_wraps
 from fedgc.reading.cells import CellKind
 from fedgc.reading.column_roles import is_label
 from fedgc.reading.files import read_tables
-from fedgc.reading.logs import Log, Track, merge_logs, name_of_file, on_one_clock, read_logs
-from fedgc.reading.names import Processes, assign_columns, required, selected, tidy
+from fedgc.reading.logs import Log, Track, merge_logs, on_one_clock, read_logs, tag_name_from_file
+from fedgc.reading.names import Processes, assign_columns, clean_name, require_matches, selected
 from fedgc.reading.notes import FEWEST_ROWS, DataSource, check_tags
 from fedgc.reading.record import Record, data_card
 from fedgc.reading.resample import build_timeline
 from fedgc.reading.screening import screened_record
 from fedgc.settings import ReadingSettings
 
-__all__ = ["ReadingSettings", "read_record"]
-
 # Below this size, reading everything is about as quick as a look at the first rows.
 _PREVIEW_FROM_BYTES = 10_000_000
+# The inputs are checked and resampled as one more process, under this name.
 _INPUTS = "(inputs)"
-IN_NO_PROCESS = "in no process"
+_IN_NO_PROCESS = "in no process"
+_RISK_WITHOUT_INPUTS = "What they drive can look like a link."
 
 
 def read_record(
@@ -43,34 +52,42 @@ def read_record(
     readings: dict[str, Vector] | None = None,
     inputs: Sequence[str] = (),
 ) -> tuple[Record, dict[str, Any]]:
-    """Read, clean and normalise. One process is enough, as at a site that sees only its own.
+    """Read, clean and standardise the files, and return the record with its data card.
 
-    `readings` gains every column of the record exactly as it was, in the file's units.
-    The columns that `inputs` select belong to no process, whatever else selects them.
+    Parameters
+    ----------
+    files : the data files, in any supported format
+    processes : the patterns that select each process's columns. One process is enough, as at a
+        site that sees only its own.
+    settings : the settings under ``reading``
+    readings : if given, it gains each process's columns in the file's units, of shape (rows,)
+    inputs : patterns for the inputs. A column that they select belongs to no process.
     """
     _check_names_early(files, processes, DataSource(listing(files, 3), settings, preview=True))
     source = DataSource(listing(files, 3), settings)
-    logs, notes = read_logs(files, source), source.notes
-    assigned, acting = _assign(logs, processes, inputs, source)
-    groups = assigned | ({_INPUTS: acting} if acting else {})
-    values, clock = build_timeline(*_tracks(logs, groups, source), groups, source)
-    _check_rows(len(clock[0]), FEWEST_ROWS, source)
-    centres = {name: centre_of(values[name]) for name in selected(settings.angles, list(values))}
-    values, notes.conventions["angles"] = without_wraps(values, centres), centres
-    for name, centre in centres.items():
-        around = "goes right round, so its sine and cosine stand for it"
-        source.note(f"{name} {around if centre is None else f'was kept within 180° of {centre}°'}.")
-    assigned = {
-        p: [n for name in own for n in parts_of(name, centres)] for p, own in assigned.items()
-    }
-    given = {n: values.pop(n) for name in acting for n in parts_of(name, centres) if n in values}
+    notes = source.notes
+    logs = read_logs(files, source)
+    assigned, input_names = _assign_processes(logs, processes, inputs, source)
+    groups = assigned | ({_INPUTS: input_names} if input_names else {})
+    values, clock = build_timeline(*_merge_into_tracks(logs, groups, source), groups, source)
+    n_rows = len(clock[0])
+    _check_row_count(n_rows, FEWEST_ROWS, source)
+
+    centres = _choose_angle_centres(values, source)
+    values = without_wraps(values, centres)
+
+    def expand_angles(names: Sequence[str]) -> list[str]:
+        return [part for name in names for part in parts_of(name, centres)]
+
+    assigned = {process: expand_angles(own) for process, own in assigned.items()}
+    input_values = {name: values.pop(name) for name in expand_angles(input_names) if name in values}
     if readings is not None:
         readings |= values
     record = screened_record(values, assigned, clock, settings.min_cross_correlation, notes)
     lost = {p: [name for name in own if name in notes.incomplete] for p, own in assigned.items()}
     record = replace(
         record,
-        inputs=given,
+        inputs=input_values,
         conventions={**notes.conventions, "settings": settings.lasting()},
         warnings=list(dict.fromkeys(notes.warnings)),
         left_out=list(dict.fromkeys(notes.left_out)),
@@ -78,72 +95,189 @@ def read_record(
         in_utc=notes.in_utc,
         reach={n: rows for name, rows in notes.reach.items() for n in parts_of(name, centres)},
     )
-    _check_rows(len(clock[0]), len(record.columns) + 2, source)
-    _remaining(assigned, source)
+    _check_row_count(n_rows, len(record.columns) + 2, source)
+    _require_usable_columns(assigned, source)
     return record, data_card(record, notes)
 
 
+def read_with_spare_inputs(
+    files: Sequence[Path], processes: Processes, settings: ReadingSettings, spare: Sequence[str]
+) -> tuple[Record, dict[str, Any]]:
+    """Read as `read_record` does, and add the inputs that a preset suggests, if they do no harm.
+
+    The user did not ask for the columns that the patterns `spare` select. So they become inputs
+    only if none of them is in a process, and if the processes' values stay the same.
+    """
+    record, card = read_record(files, processes, settings)
+    found = selected(spare, record.conventions["columns"])
+    if not found:
+        card["decisions"].append(
+            f"The files lack the preset's inputs, {listing(spare)}. {_RISK_WITHOUT_INPUTS}"
+        )
+    ignored = selected(settings.ignore_columns, found)
+    wanted = [name for name in found if name not in ignored]
+    if {card["dropped"].get(name) for name in wanted} != {_IN_NO_PROCESS}:
+        return record, card
+    try:
+        fuller, its_card = read_record(files, processes, settings, inputs=wanted)
+    except FedGCError as error:
+        cause = f"reading them fails ({error})"
+    else:
+        if np.array_equal(fuller.values, record.values):
+            its_card["decisions"].append("The inputs are the preset's. For none, set inputs to [].")
+            return fuller, its_card
+        cause = f"they change the record ({len(fuller.values):,} rows for {len(record.values):,})"
+    warning = (
+        f"{listing(wanted, 3)}: not taken as inputs, since {cause}. {_RISK_WITHOUT_INPUTS} "
+        "To insist on them, list them under inputs."
+    )
+    card["warnings"].append(warning)
+    return replace(record, warnings=[*record.warnings, warning]), card
+
+
+def with_inputs(record: Record, patterns: Sequence[str]) -> Record:
+    """Return the record with some of its columns turned into inputs, in the file's units.
+
+    Each pattern is the name of a process, or selects columns. A process that has no columns left
+    is removed.
+    """
+    assert record.scales is not None
+    owned = {
+        process: [*used, *record.set_aside.get(process, {})]
+        for process, used in record.processes.items()
+    }
+    names = [name for own in owned.values() for name in own]
+    chosen = {
+        name
+        for pattern in patterns
+        if pattern not in owned
+        for name in require_matches(pattern, names, "fit", "inputs")
+    }
+    inputs = dict(record.inputs)
+    processes = {}
+    set_aside = {}
+    kept = []
+    start = 0
+    for process, used in record.processes.items():
+        # Two processes may have columns of the same name, so each has its own index.
+        index = {name: start + number for number, name in enumerate(used)}
+        start += len(used)
+        aside = record.set_aside.get(process, {})
+        moved = [name for name in owned[process] if process in patterns or name in chosen]
+        for name in moved:
+            label = f"{process}: {name}" if name in inputs else name
+            if name in aside:
+                inputs[label] = aside[name]
+            else:
+                mean, std = record.scales[index[name]]
+                inputs[label] = mean + std * record.values[:, index[name]]
+        is_untouched = not moved and process not in patterns
+        if is_untouched or len(moved) < len(owned[process]):
+            processes[process] = [name for name in used if name not in moved]
+            set_aside[process] = {name: x for name, x in aside.items() if name not in moved}
+            kept += [index[name] for name in processes[process]]
+    columns = np.array(kept, dtype=int)
+    return replace(
+        record,
+        values=record.values[:, columns],
+        processes=processes,
+        scales=record.scales[columns],
+        set_aside=set_aside,
+        inputs=inputs,
+        incomplete={
+            process: [name for name in own if name not in chosen]
+            for process, own in record.incomplete.items()
+            if process in processes
+        },
+    )
+
+
 def _check_names_early(files: Sequence[Path], processes: Processes, preview: DataSource) -> None:
-    """Refuse a misspelt column or a broken file before minutes go into reading the others."""
+    """Refuse a misspelt column or a broken file before minutes go into reading large files."""
     if sum(path.stat().st_size for path in files if path.is_file()) < _PREVIEW_FROM_BYTES:
         return
     tables = [table for path in files for table in read_tables(path, preview)]
-    # A long table may first mention a tag on its last line, and a tag may be a number.
-    if any(k is CellKind.TEXT and not is_label(t, n) for t in tables for n, k in t.kinds.items()):
-        return
-    names = list(dict.fromkeys(n for t in tables for n in (*t.columns, name_of_file(t))))
+    # A column of text may be a long table's key, which may first mention a tag on the last line.
+    for table in tables:
+        for name, kind in table.kinds.items():
+            if kind is CellKind.TEXT and not is_label(table, name):
+                return
+    names = [name for table in tables for name in (*table.columns, tag_name_from_file(table))]
+    names = list(dict.fromkeys(names))
     for process, patterns in processes.items():
-        for pattern in (p for p in patterns if not re.search(r"(^|\|)[\d\W]", p)):
-            required(pattern, names, preview, f"processes.{process}")
+        for pattern in patterns:
+            # A leading digit or wildcard may select a numbered tag of a long table.
+            if not re.search(r"(^|\|)[\d\W]", pattern):
+                require_matches(pattern, names, preview, f"processes.{process}")
 
 
-def _assign(
+def _assign_processes(
     logs: list[Log], processes: Processes, inputs: Sequence[str], source: DataSource
 ) -> tuple[dict[str, list[str]], list[str]]:
-    """Each process's columns, and the inputs."""
+    """Return the names of each process's columns, and of the inputs. Drop all other columns."""
+    notes = source.notes
     names = list(dict.fromkeys(name for log in logs for name in log.table.columns))
-    notes, roles = source.notes, ("clock", "labels", "quality_columns")
     notes.conventions["columns"] = names
-    spoken_for = [name for file in notes.files.values() for role in roles for name in file[role]]
-    # A pattern that finds only the clock or a label is no misspelling, but it adds no sensor.
+    roles = ("clock", "labels", "quality_columns")
+    not_sensors = [name for file in notes.files.values() for role in roles for name in file[role]]
+    # A pattern that finds only the clock or a label is not misspelt, but it adds no sensor.
     patterns = {
-        process: [p for p in own if not selected([p], spoken_for) or selected([p], names)]
+        process: [p for p in own if not selected([p], not_sensors) or selected([p], names)]
         for process, own in processes.items()
     }
     assigned = assign_columns(patterns, names, source)
-    acting = list({name: 0 for each in inputs for name in required(each, names, source, "inputs")})
-    owned = {name for columns in (*assigned.values(), acting) for name in columns}
-    # A column that only looked like bookkeeping is used if a process gives its exact name.
-    for pattern in (pattern for own in (*patterns.values(), inputs) for pattern in own):
-        notes.dropped.pop(tidy(pattern), None)
-    notes.dropped |= {name: IN_NO_PROCESS for name in names if name not in owned}
+    matched = (name for each in inputs for name in require_matches(each, names, source, "inputs"))
+    input_names = list(dict.fromkeys(matched))
+
+    # A column that only looked like bookkeeping is used if a pattern gives its exact name.
+    for own in (*patterns.values(), inputs):
+        for pattern in own:
+            notes.dropped.pop(clean_name(pattern), None)
+    owned = {name for own in (*assigned.values(), input_names) for name in own}
+    notes.dropped |= {name: _IN_NO_PROCESS for name in names if name not in owned}
     ignored = selected(source.settings.ignore_columns, names)
     notes.dropped |= dict.fromkeys(ignored, "listed in ignore_columns")
     for key in ("ignore_columns", "on_change", "angles"):
-        if unused := [p for p in getattr(source.settings, key) or () if not selected([p], names)]:
+        unused = [p for p in getattr(source.settings, key) or () if not selected([p], names)]
+        if unused:
             notes.warnings.append(f"reading.{key}: no column matches {listing(unused)}.")
-    assigned = {p: [name for name in own if name not in acting] for p, own in assigned.items()}
-    groups = assigned | {_INPUTS: acting}
+
+    assigned = {p: [name for name in own if name not in input_names] for p, own in assigned.items()}
+    groups = assigned | {_INPUTS: input_names}
     check_tags(source, {p: len(own - notes.dropped.keys()) for p, own in groups.items()})
-    return assigned, acting
+    return assigned, input_names
 
 
-def _tracks(
+def _merge_into_tracks(
     logs: list[Log], assigned: Processes, source: DataSource
 ) -> tuple[list[Log], list[Track]]:
-    used = set(names := _remaining(assigned, source))
-    needed = on_one_clock(logs, used, source)
+    """Return the logs that are needed and their tracks. The cells of all logs are freed."""
+    names = _require_usable_columns(assigned, source)
+    needed = on_one_clock(logs, set(names), source)
     tracks = merge_logs(needed, names, source)
-    _remaining(assigned, source)
-    # The cells are numbers now, and a large file should not be in memory twice.
+    _require_usable_columns(assigned, source)
+    # The tracks hold the numbers, and a large file should not be in memory twice.
     for log in logs:
         log.table.columns.clear()
     pa.default_memory_pool().release_unused()
     return needed, tracks
 
 
-def _remaining(assigned: Processes, source: DataSource) -> list[str]:
-    """The columns that have not been dropped. Each process must keep one."""
+def _choose_angle_centres(values: dict[str, Vector], source: DataSource) -> dict[str, int | None]:
+    """Return the centre of each column in the setting angles, and remember it for new data."""
+    angles = selected(source.settings.angles, list(values))
+    centres = {name: find_angle_centre(values[name]) for name in angles}
+    source.notes.conventions["angles"] = centres
+    for name, centre in centres.items():
+        if centre is None:
+            source.note(f"{name} goes right round, so its sine and cosine stand for it.")
+        else:
+            source.note(f"{name} was kept within 180° of {centre}°.")
+    return centres
+
+
+def _require_usable_columns(assigned: Processes, source: DataSource) -> list[str]:
+    """Return the columns that have not been dropped, or raise an error if a process has none."""
     dropped = source.notes.dropped
     for process, columns in assigned.items():
         if all(name in dropped for name in columns):
@@ -156,7 +290,8 @@ def _remaining(assigned: Processes, source: DataSource) -> list[str]:
     return [name for columns in assigned.values() for name in columns if name not in dropped]
 
 
-def _check_rows(rows: int, needed: int, source: DataSource) -> None:
+def _check_row_count(rows: int, needed: int, source: DataSource) -> None:
+    """Refuse too few rows, and say which were left out."""
     if rows < needed:
         losses = listing(f"{n:,} {reason}" for reason, n in source.notes.rows_left_out.items())
         cure = f"Left out: {losses}. Check the files' periods and the settings under reading."
@@ -164,79 +299,3 @@ def _check_rows(rows: int, needed: int, source: DataSource) -> None:
             f"{source}: too few rows. {rows:,} can be used, and at least {needed} are needed. "
             + (cure if losses else "Export a longer period.")
         )
-
-
-def with_inputs(record: Record, patterns: Sequence[str]) -> Record:
-    """Each pattern is a process's name, or selects columns. A process with none left is gone."""
-    assert record.scales is not None
-    owned = {
-        name: [*own, *record.set_aside.get(name, {})] for name, own in record.processes.items()
-    }
-    names = [column for own in owned.values() for column in own]
-    chosen = {
-        x for each in patterns if each not in owned for x in required(each, names, "fit", "inputs")
-    }
-    inputs, processes, set_aside, kept = dict(record.inputs), {}, {}, []
-    places = iter(range(len(record.columns)))
-    for process, used in record.processes.items():
-        place = dict(zip(used, places, strict=False))
-        aside = record.set_aside.get(process, {})
-        acting = [name for name in owned[process] if process in patterns or name in chosen]
-        for name in acting:
-            label = f"{process}: {name}" if name in inputs else name
-            if name in aside:
-                inputs[label] = aside[name]
-            else:
-                mean, deviation = record.scales[place[name]]
-                inputs[label] = mean + deviation * record.values[:, place[name]]
-        if len(acting) < len(owned[process]) or not (acting or process in patterns):
-            processes[process] = [name for name in used if name not in acting]
-            set_aside[process] = {name: x for name, x in aside.items() if name not in acting}
-            kept += [place[name] for name in processes[process]]
-    index = np.array(kept, dtype=int)
-    values, scales = record.values[:, index], record.scales[index]
-    return replace(
-        record,
-        values=values,
-        processes=processes,
-        scales=scales,
-        set_aside=set_aside,
-        inputs=inputs,
-        incomplete={
-            process: [name for name in own if name not in chosen]
-            for process, own in record.incomplete.items()
-            if process in processes
-        },
-    )
-
-
-_RISK = "What they drive can look like a link."
-
-
-def read_with_spare_inputs(
-    files: Sequence[Path], processes: Processes, settings: ReadingSettings, spare: Sequence[str]
-) -> tuple[Record, dict[str, Any]]:
-    """As `read_record`. The inputs are taken if no process has one, and the rows stay the same."""
-    record, card = read_record(files, processes, settings)
-    found = selected(spare, record.conventions["columns"])
-    ignored = selected(settings.ignore_columns, found)
-    if not found:
-        card["decisions"].append(f"The files lack the preset's inputs, {listing(spare)}. {_RISK}")
-    wanted = [name for name in found if name not in ignored]
-    if {card["dropped"].get(name) for name in wanted} != {IN_NO_PROCESS}:
-        return record, card
-    try:
-        fuller, its_card = read_record(files, processes, settings, inputs=wanted)
-    except FedGCError as error:
-        cause = f"reading them fails ({error})"
-    else:
-        if np.array_equal(fuller.values, record.values):
-            its_card["decisions"].append("The inputs are the preset's. For none, set inputs to [].")
-            return fuller, its_card
-        cause = f"they change the record ({len(fuller.values):,} rows for {len(record.values):,})"
-    warning = (
-        f"{listing(wanted, 3)}: not taken as inputs, since {cause}. {_RISK} To insist on them, "
-        "list them under inputs."
-    )
-    card["warnings"].append(warning)
-    return replace(record, warnings=[*record.warnings, warning]), card

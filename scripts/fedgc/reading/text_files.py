@@ -1,8 +1,11 @@
-"""Finding what separates the cells of a text file, and splitting its lines.
+"""Read a delimited text file, such as a CSV file, into a table.
 
-From a file's bytes to its text, in blocks of whole lines.
+One call of charset-normalizer chooses the encoding. The separator is the first of tab, semicolon,
+bar and comma that most lines from the middle of the file's head hold, and otherwise whitespace.
 
-Text files. Arrow splits the blocks that hold only full rows, and the others go row by row.
+The text is read in blocks of whole lines, so that a large file is never in memory as one string.
+Arrow's fast parser takes each block that holds only full rows of data. A block with remarks,
+totals or uneven rows goes through Python's csv module, row by row.
 """
 
 import csv
@@ -19,57 +22,225 @@ from charset_normalizer import from_bytes
 from pyarrow import csv as arrow_csv
 
 from fedgc.core.messages import FedGCError, progress, quoted
-from fedgc.reading.cells import CellKind, Table, kind_of
-from fedgc.reading.header import HEAD_ROWS, Row, TableBuilder, lies_sideways, table_from_rows
-from fedgc.reading.notes import CELL_CHARACTERS, LINE_LIMIT, UNPACKED_LIMIT, DataSource
+from fedgc.reading.cells import CellKind, Table, classify_cell, is_value
+from fedgc.reading.header import HEAD_ROWS, Row, TableBuilder, build_table, is_transposed
+from fedgc.reading.notes import LINE_LIMIT, MAX_CELL_CHARACTERS, UNPACKED_LIMIT, DataSource
 from fedgc.reading.record import matches
 
-SPACES, WIDE_SPACES = " ", "  "
+# The number of lines before a block of text, and the block itself.
+Block = tuple[int, str]
+
+SPACES = " "
+# In an aligned table, only two or more spaces separate cells, so names and times may hold one.
+WIDE_SPACES = "  "
+# The values of the setting separator, in the order in which they are tried.
 SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "spaces": SPACES}
-_DECLARATION = re.compile(r'"?sep=(.)"?\W*', re.IGNORECASE)
-# Single spaces separate the values after a time, though two stand in front of it.
-_RUNS_ON = re.compile(r":\d\d\S* ([AP]M )?[-+]?\d+([.,]\d| [-+]?\d)")
-# Every separator is tried on the sample, so it stays small even where the lines are very long.
+_SEPARATOR_DECLARATION = re.compile(r'"?sep=(.)"?\W*', re.IGNORECASE)
+# The sample that decides the separator stays small even where the lines are very long.
 _SAMPLE_LINES = 12
 _SAMPLE_CHARACTERS = 1000
+# The commas are decimal marks in "1,5 2,5", but not after a date as in "20240314 235800,5".
+_SPACED_DECIMAL_COMMA = re.compile(r"(?<!\b\d{7})\d +[-+]?[\d.]+,\d+([eE][-+]?\d+)?(?!\S)")
+# A single space between a time and a number shows that single spaces separate cells.
+_TIME_THEN_NUMBER = re.compile(r":\d\d\S* ([AP]M )?[-+]?\d+([.,]\d| [-+]?\d)")
+# A spreadsheet that took each line for one cell saves the whole line in quotes.
+_QUOTED_LINE = re.compile(r'(?m)^"(?=.*[,;\t].*[,;\t])((?:[^"\n]++|"")*+)"[ \t]*$')
+# In a row of data, the cell of the anchor column looks like this.
+_ANCHOR_PATTERNS = {
+    CellKind.TIME: r"\s*\d+[-/.:]\w+[-/.: ].*",
+    CellKind.NUMBER: r"\s*[-+]?[\d.,][-+\d.,eE]*\s*",
+}
+
+# A table has too few letters to tell other code pages apart, so those need the setting encoding.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+# charset-normalizer rates the disorder of a table well below this, and that of binary data above.
+_MAX_CHAOS = 1.5
+# Western names do not have four accented letters in a row.
+_NOT_WESTERN = re.compile(rb"([\x80-\xff][@-~]?){4}")
+_ENCODING_CURE = "Set reading.encoding to the file's own, such as cp1251, gbk or shift_jis."
+_SAMPLE_BYTES = 1 << 16
+# With blocks of this size, the parser's start-up time does not count.
+_BLOCK_CHARACTERS = 1 << 22
 
 
-def find_separator(head: Sequence[str]) -> str:
-    """The one that Excel's sep= line declares, or the one that leaves the most values.
+def read_delimited(source: DataSource, file: IO[bytes]) -> Table:
+    """Read a text file, which must be seekable and already unpacked."""
+    size, sample = _scan_file(source, file)
+    encoding = _choose_encoding(source, sample)
+    blocks = _read_blocks(source, file, size, encoding)
+    _, first_block = next(blocks, (0, ""))
+    lines = first_block.split("\n", HEAD_ROWS)[:HEAD_ROWS]
+    has_quoted_lines = all(_QUOTED_LINE.fullmatch(line) for line in lines if line.strip())
+    if has_quoted_lines:
+        lines = list(map(_unquote_lines, lines))
 
-    csv.Sniffer only counts characters, so it falls for decimal commas and for OPC's ns=2;s=Tag.
+    written = SEPARATORS.get(source.settings.separator or "") or _find_separator(lines)
+    names = {separator: name for name, separator in SEPARATORS.items()}
+    about = {"format": "text", "encoding": encoding, "separator": names.get(written[0], written)}
+    top, separator = _collapse_spaces("\n".join(lines), written)
+    head = list(_split_rows(source, top, separator))
+
+    def clean_blocks() -> Iterator[Block]:
+        for before, block in chain([(0, first_block)], () if source.preview else blocks):
+            text = _unquote_lines(block) if has_quoted_lines else block
+            yield before, _collapse_spaces(text, written)[0]
+
+    if is_transposed(source, head):
+        parts = (_split_rows(source, block, separator, before) for before, block in clean_blocks())
+        return build_table(source, chain.from_iterable(parts), about)
+
+    builder = TableBuilder(source, head, about)
+    for before, block in clean_blocks():
+        if not before:
+            before = builder.lines_above
+            block = block.split("\n", before)[-1]
+        # Columns that have held only numbers so far are parsed faster as such.
+        part = _parse_with_arrow(block, before, separator, builder, keep_types=True)
+        part = part or _parse_with_arrow(block, before, separator, builder, keep_types=False)
+        if part:
+            builder.add_part(part)
+        else:
+            builder.add_rows(_split_rows(source, block, separator, before))
+    # Where commas separate the cells, a decimal comma would need quotes.
+    has_quotes = any('"' in line for line in lines[len(lines) // 2 :])
+    return builder.finish("." if separator == "," and not has_quotes else None)
+
+
+def _scan_file(source: DataSource, file: IO[bytes]) -> tuple[int, bytes]:
+    """Check the unpacked size against its limit. Return it, with a sample of the bytes.
+
+    The sample is the first piece that is not pure ASCII, or else the start of the file.
     """
-    if declared := _DECLARATION.fullmatch(head[0]):
+    size = 0
+    sample = b""
+    while piece := file.read(_SAMPLE_BYTES):
+        # No character may be cut in two.
+        while piece[-1] > 0x7F and len(piece) < 2 * _SAMPLE_BYTES and (more := file.read(4)):
+            piece += more
+        size += len(piece)
+        UNPACKED_LIMIT.check(source, size)
+        if not sample or (sample.isascii() and not piece.isascii()):
+            sample = piece
+        if source.preview:
+            break
+    file.seek(0)
+    # Loggers pad with zeros. Removing them in fours keeps the characters of UTF-16 aligned.
+    return size, sample.replace(bytes(4), b"")
+
+
+def _choose_encoding(source: DataSource, sample: bytes) -> str:
+    """Return the encoding in the settings, or else the one that charset-normalizer finds."""
+    given = source.settings.encoding
+    if given:
+        try:
+            b"0".decode(given, "replace")
+        except (LookupError, ValueError):
+            raise FedGCError(f"There is no encoding {quoted(given)}. {_ENCODING_CURE}") from None
+        return given
+    # The library's default threshold suits prose, and rejects many tables of numbers.
+    found = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=100)
+    # UTF-8 wins if it fits: the library finds typographic minus signs odder than their garble.
+    match = min(found, key=lambda each: each.encoding != "utf_8" or sample.isascii(), default=None)
+    if match is None or match.chaos > _MAX_CHAOS:
+        raise FedGCError(f"{source} is a binary file. Export the data as CSV, xlsx or Parquet.")
+    encoding = match.encoding.replace("_", "-").replace("cp", "windows-")
+    if not encoding.startswith(("utf", "ascii")) and _NOT_WESTERN.search(sample):
+        source.warn(f"it was read as {encoding}, which may garble its names. {_ENCODING_CURE}")
+    return encoding
+
+
+def _read_blocks(source: DataSource, file: IO[bytes], size: int, encoding: str) -> Iterator[Block]:
+    """Decode the file in blocks of whole lines, all of which end in line feeds."""
+    text = io.TextIOWrapper(file, encoding, "replace")
+    before = 0
+    with text, progress(None, f"reading {source}", total=size, unit="B", unit_scale=True) as bar:
+        while block := text.read(_BLOCK_CHARACTERS):
+            rest = text.readline(LINE_LIMIT.most)
+            line = before + block.count("\n") + 1
+            LINE_LIMIT.check(f"{source}, line {line}", len(block) - block.rfind("\n") + len(rest))
+            # A cell in quotes may go on in the next lines.
+            quotes = block.count('"') if '"' in block else 0
+            while (quotes + rest.count('"')) % 2 and len(rest) < MAX_CELL_CHARACTERS:
+                more = text.readline(LINE_LIMIT.most)
+                if not more:
+                    break
+                rest += more
+            # Joined files keep their byte order marks in the middle, and loggers pad with zeros.
+            block = (block + rest).replace("\ufeff", "").replace("\0", "").replace("\x1a", "")
+            if "\ufffd" in block:
+                source.warn(
+                    f"some characters are not {encoding}, and were replaced. {_ENCODING_CURE}"
+                )
+            bar.update(file.tell() - bar.n)
+            yield before, block
+            before = line - 1 + rest.count("\n")
+
+
+def _find_separator(head: Sequence[str]) -> str:
+    """Return the separator that Excel's ``sep=`` line declares, or the first that most lines hold.
+
+    The lines come from the middle of the head, below any titles. The comma is tried after the
+    other marks because it may be a decimal comma, which misleads `csv.Sniffer`.
+    """
+    declared = _SEPARATOR_DECLARATION.fullmatch(head[0])
+    if declared:
         return declared[1]
     lines = [line[:_SAMPLE_CHARACTERS] for line in head if line.strip()]
     sample = lines[len(lines) // 2 :][:_SAMPLE_LINES]
-    scores = {s: _share_of_values(sample, s) for s in (*SEPARATORS.values(), WIDE_SPACES)}
-    best = max("\t;|,", key=scores.__getitem__)
-    # Spaces also stand in times and around other separators, and commas also stand in numbers.
-    is_listed = scores[","] > 0.9 and any(re.search(r",\s|,\S*,", line) for line in sample)
-    if scores[best] and (best != "," or is_listed or scores[SPACES] <= max(0.95, scores[best])):
-        return best
-    widths = {len(_cells(line, WIDE_SPACES)) for line in (*lines[:1], *sample)}
-    if len(widths) == 1 and scores[WIDE_SPACES] > 0.9 and not any(map(_RUNS_ON.search, sample)):
-        return WIDE_SPACES
-    return SPACES if scores[SPACES] else ","
+    for separator in SEPARATORS.values():
+        if 2 * sum(_holds_separator(line, separator) for line in sample) > len(sample):
+            is_aligned = separator == SPACES and _is_aligned(lines[0], sample)
+            return WIDE_SPACES if is_aligned else separator
+    return ","
 
 
-def single_spaced(text: str, separator: str) -> tuple[str, str]:
-    """The text with one character between its cells, and that character."""
+def _holds_separator(line: str, separator: str) -> bool:
+    """Tell whether the separator sets off a number or a time, unlike that in ``ns=2;s=Tag``."""
+    # Nothing within quotes separates cells, and neither does a tab that pads another separator.
+    line = re.sub(r'"[^"]*"', "0", line)
+    line = re.sub(r"(?<=[,;|])\t", "", line)
+    if separator == "," and _SPACED_DECIMAL_COMMA.search(line):
+        return False
+    cells = _split_line(line, separator)
+    return len(cells) > 1 and any(map(is_value, cells))
+
+
+def _is_aligned(first_line: str, sample: Sequence[str]) -> bool:
+    """Tell whether runs of two or more spaces split the lines into equally many single values."""
+    rows = [_split_line(line, WIDE_SPACES) for line in sample]
+    width = len(_split_line(first_line, WIDE_SPACES))
+    if width < 2 or any(len(row) != width for row in rows):
+        return False
+    kinds = [classify_cell(cell) for row in rows for cell in row]
+    is_mostly_values = 10 * kinds.count(CellKind.TEXT) < len(kinds)
+    return is_mostly_values and not any(map(_TIME_THEN_NUMBER.search, sample))
+
+
+def _unquote_lines(text: str) -> str:
+    return _QUOTED_LINE.sub(lambda line: line[1].replace('""', '"'), text)
+
+
+def _collapse_spaces(text: str, separator: str) -> tuple[str, str]:
+    """Return the text with a single character between its cells, and that character."""
     if separator.strip(" "):
         return text, separator
-    # A lone minus may stand for no value, but not where plus signs are padded too.
+    # A lone minus may stand for no value. If plus signs are padded too, it belongs to a number.
     if "+ " in text and len(re.findall(r"(?<!\S)\+ +\d", text)) > text.count("\n") / 10:
         text = re.sub(r"(?<!\S)([-+]) +(?=\d)", r"\1", text)
-    gap, single = (r"[ \t]+", " ") if separator == SPACES else (r"[ \t]{2,}|\t", "\t")
-    return re.sub(gap, single, "\n".join(map(str.strip, text.split("\n")))), single
+    text = "\n".join(map(str.strip, text.split("\n")))
+    if separator == SPACES:
+        return re.sub(r"[ \t]+", " ", text), " "
+    return re.sub(r"[ \t]{2,}|\t", "\t", text), "\t"
 
 
-def split_lines(source: object, text: str, separator: str, before: int = 0) -> Iterator[Row]:
-    """Each row with the number of its last line, where `before` lines precede the text."""
+def _split_line(line: str, separator: str) -> list[str]:
+    return [cell for _, row in _split_rows("", *_collapse_spaces(line, separator)) for cell in row]
+
+
+def _split_rows(source: object, text: str, separator: str, before: int = 0) -> Iterator[Row]:
+    """Yield each row with the number of its last line, given the lines `before` the text."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=separator != " ")
-    # A cell may hold line breaks, but one that holds rows began with a stray quote.
+    # A cell may hold line breaks, but one that holds rows of data began with a stray quote.
     row_within = re.compile(rf"\n[-\d][^\n]*{re.escape(separator)}\s*-?\d")
     line = before
     try:
@@ -80,162 +251,55 @@ def split_lines(source: object, text: str, separator: str, before: int = 0) -> I
                     "after it. Close it or remove it."
                 )
             line = before + reader.line_num
-            yield line, [] if line == 1 and cells and cells[0].lower().startswith("sep=") else cells
+            is_declaration = line == 1 and cells and cells[0].lower().startswith("sep=")
+            yield line, [] if is_declaration else cells
     except csv.Error:
         raise FedGCError(
             f"{source}, line {line + 1}: a cell is longer than the limit of "
-            f"{CELL_CHARACTERS:,} characters. Close its quote, or remove the cell."
+            f"{MAX_CELL_CHARACTERS:,} characters. Close its quote, or remove the cell."
         ) from None
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    return [cell for _, row in split_lines("", *single_spaced(line, separator)) for cell in row]
-
-
-def _share_of_values(lines: Sequence[str], separator: str) -> float:
-    rows = [cells for line in lines if len(cells := _cells(line, separator)) > 1]
-    kinds = [kind_of(cell) for cells in rows for cell in cells]
-    return 1 - kinds.count(CellKind.TEXT) / len(kinds) if 2 * len(rows) > len(lines) else 0.0
-
-
-Block = tuple[int, str]
-
-_CODE_PAGES = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
-_NOT_WESTERN = re.compile(rb"([\x80-\xff][@-~]?){4}")
-_CURE = "Set reading.encoding to the file's own, such as cp1251, gbk or shift_jis."
-_SAMPLE_BYTES = 1 << 16
-# Large enough that the parser's start-up does not count, without holding a whole file's text.
-_BLOCK_CHARACTERS = 1 << 22
-_CONTROL = re.compile(r"[\x01-\x08\x0e-\x1f]")
-
-
-def measure(source: DataSource, file: IO[bytes]) -> tuple[int, str]:
-    """The size, unpacked, and the encoding, which shows first where the text leaves ASCII."""
-    size, sample = 0, b""
-    while not (source.preview and size) and (piece := file.read(_SAMPLE_BYTES)):
-        # No character may be cut in two.
-        while piece[-1] > 0x7F and len(piece) < 2 * _SAMPLE_BYTES and (more := file.read(4)):
-            piece += more
-        UNPACKED_LIMIT.check(source, size := size + len(piece))
-        if not sample or (sample.isascii() and not piece.isascii()):
-            sample = piece
-    file.seek(0)
-    if given := source.settings.encoding:
-        try:
-            b"0".decode(given, "replace")
-        except (LookupError, ValueError):
-            raise FedGCError(f"There is no encoding {quoted(given)}. {_CURE}") from None
-        return size, given
-    # A table of numbers is nothing like prose, so no reading is too odd to be considered.
-    matches = from_bytes(sample, cp_isolation=_CODE_PAGES, threshold=100)
-    # Typographic minus signs look odder to the library than the garble that they would make.
-    match = min(matches, key=lambda x: x.encoding != "utf_8" or sample.isascii(), default=None)
-    if not match or len(_CONTROL.findall(str(match))) > len(sample) / 50 or not any(sample):
-        raise FedGCError(f"{source} is a binary file. Export the data as CSV, xlsx or Parquet.")
-    encoding = match.encoding.replace("_", "-").replace("cp", "windows-")
-    if not encoding.startswith(("utf", "ascii")) and _NOT_WESTERN.search(sample):
-        source.warn(f"it was read as {encoding}, which may garble its names. {_CURE}")
-    return size, encoding
-
-
-def text_blocks(source: DataSource, file: IO[bytes], size: int, codec: str) -> Iterator[Block]:
-    """Each block with the number of lines before it. Lines end in line feeds."""
-    text, before = io.TextIOWrapper(file, codec, "replace"), 0
-    with text, progress(None, f"reading {source}", total=size, unit="B", unit_scale=True) as bar:
-        while block := text.read(_BLOCK_CHARACTERS):
-            rest, line = text.readline(LINE_LIMIT.most), before + block.count("\n") + 1
-            LINE_LIMIT.check(f"{source}, line {line}", len(block) - block.rfind("\n") + len(rest))
-            # A cell in quotes may go on in the next lines.
-            quotes = block.count('"') if '"' in block else 0
-            while (quotes + rest.count('"')) % 2 and len(rest) < CELL_CHARACTERS:
-                if not (more := text.readline(LINE_LIMIT.most)):
-                    break
-                rest += more
-            # Joined files keep their marks in the middle, and loggers pad with zeros.
-            block = (block + rest).replace("\ufeff", "").replace("\0", "").replace("\x1a", "")
-            if "\ufffd" in block:
-                source.warn(f"some characters are not {codec}, and were replaced. {_CURE}")
-            bar.update(file.tell() - bar.n)
-            yield before, block
-            before = line - 1 + rest.count("\n")
-
-
-# A spreadsheet that took each line for one cell saves it in quotes.
-_WRAPPED = re.compile(r'(?m)^"(?=.*[,;\t].*[,;\t])((?:[^"\n]++|"")*+)"[ \t]*$')
-_ANCHORS = {
-    CellKind.TIME: r"\s*\d+[-/.:]\w+[-/.: ].*",
-    CellKind.NUMBER: r"\s*[-+]?[\d.,][-+\d.,eE]*\s*",
-}
-
-
-def read_delimited(source: DataSource, file: IO[bytes]) -> Table:
-    size, encoding = measure(source, file)
-    blocks = text_blocks(source, file, size, encoding)
-    _, start = next(blocks, (0, ""))
-    lines = start.split("\n", HEAD_ROWS)[:HEAD_ROWS]
-    is_wrapped = all(_WRAPPED.fullmatch(line) for line in lines if line.strip())
-    lines = list(map(_unwrapped, lines)) if is_wrapped else lines
-    written = SEPARATORS.get(source.settings.separator or "") or find_separator(lines)
-    names = {separator: name for name, separator in SEPARATORS.items()}
-    about = {"format": "text", "encoding": encoding, "separator": names.get(written[0], written)}
-    top, separator = single_spaced("\n".join(lines), written)
-    head = list(split_lines(source, top, separator))
-
-    def tidied() -> Iterator[tuple[int, str]]:
-        for before, block in chain([(0, start)], () if source.preview else blocks):
-            yield before, single_spaced(_unwrapped(block) if is_wrapped else block, written)[0]
-
-    if lies_sideways(source, head):
-        rows = (row for n, block in tidied() for row in split_lines(source, block, separator, n))
-        return table_from_rows(source, rows, about)
-    builder = TableBuilder(source, head, about)
-    for before, block in tidied():
-        if not before:
-            before, block = builder.lines_above, block.split("\n", builder.lines_above)[-1]
-        # Columns that have held only numbers so far are read faster as such.
-        attempts = (_full_rows(block, before, separator, builder, typed) for typed in (True, False))
-        if part := next(filter(None, attempts), None):
-            builder.add(part)
-        else:
-            builder.add_rows(split_lines(source, block, separator, before))
-    # Where commas separate the cells, a decimal comma would need quotes.
-    has_quotes = any('"' in line for line in lines[len(lines) // 2 :])
-    return builder.table("." if separator == "," and not has_quotes else None)
-
-
-def _unwrapped(text: str) -> str:
-    return _WRAPPED.sub(lambda line: line[1].replace('""', '"'), text)
-
-
-def _full_rows(
-    block: str, before: int, separator: str, builder: TableBuilder, typed: bool
+def _parse_with_arrow(
+    block: str, before: int, separator: str, builder: TableBuilder, keep_types: bool
 ) -> Table | None:
-    """The block's cells, if each of its lines is empty or a full row of data."""
-    content, layout, mark = block.encode(), builder.layout, builder.mark or "."
+    """Return the block's cells, or None unless each of its lines is empty or a full row of data.
+
+    With `keep_types`, each column is parsed as the type that it had in the previous batch.
+    Otherwise all are read as text.
+    """
+    content = block.encode()
+    layout = builder.layout
     types = dict.fromkeys(layout.names, pa.string())
-    if typed and builder.parts:
+    if keep_types and builder.parts:
         types = {name: column.type for name, column in builder.parts[-1].columns.items()}
     types[layout.names[layout.anchor]] = pa.string()
-    blanks = {"null_values": [""], "strings_can_be_null": True}
     options = (
         arrow_csv.ReadOptions(
             use_threads=False, block_size=len(content) + 1, column_names=layout.names
         ),
         arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-        arrow_csv.ConvertOptions(column_types=types, decimal_point=mark, **blanks),
+        arrow_csv.ConvertOptions(
+            column_types=types,
+            decimal_point=builder.mark or ".",
+            null_values=[""],
+            strings_can_be_null=True,
+        ),
     )
     try:
-        # NumPy can reuse what the system's allocator gets back.
+        # NumPy can reuse the memory that the system's allocator gets back.
         cells = arrow_csv.read_csv(pa.BufferReader(content), *options, pa.system_memory_pool())
     except pa.ArrowInvalid:
         return None
+
+    # Totals, remarks and stray quotes pass Arrow's parser, so they are looked for here.
     anchor = cells.column(layout.anchor)
-    # Totals, remarks and stray quotes pass the parser.
-    has_remarks = not matches(anchor.drop_null(), _ANCHORS[layout.kinds[layout.anchor]]).all()
+    anchor_pattern = _ANCHOR_PATTERNS[layout.kinds[layout.anchor]]
+    has_remarks = not matches(anchor.drop_null(), anchor_pattern).all()
     has_odd_quotes = '"' in block and (f'{separator} "' in block or len(cells) < block.count("\n"))
     texts = (column for column in cells.columns if column.type == pa.string())
     longest = max(pc.max(pc.binary_length(column)).as_py() or 0 for column in texts)
-    if has_remarks or has_odd_quotes or longest > CELL_CHARACTERS:
+    if has_remarks or has_odd_quotes or longest > MAX_CELL_CHARACTERS:
         return None
     columns = dict(zip(layout.names, cells.columns, strict=True))
     table = Table(builder.source, columns, before + 1 + np.arange(len(cells)))

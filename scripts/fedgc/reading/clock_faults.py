@@ -1,0 +1,194 @@
+"""Repair clocks that lose the time, start again, are set back, or follow daylight saving.
+
+Rows are later sorted by their timestamps. Without these repairs, sorting would interleave rows
+from different periods, and the result would look like a noisy signal. The evidence for each fault
+is the order in which the rows stand in the file.
+
+Each function takes timestamps of shape (rows,), in microseconds and in the file's order, and
+returns corrected ones. `NO_TIME` marks a row that has no timestamp, or that is to be left out.
+"""
+
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+
+from fedgc.core.arrays import Indices, Mask
+from fedgc.core.messages import FedGCError, listing
+from fedgc.core.time_axis import DAY, HOUR, NO_TIME, distinct_times, oldest_first, usual_interval
+from fedgc.reading.cells import Table
+
+# This is longer than a likely pause in a record, and shorter than the way back to a logger's epoch.
+_RESET_GAP = 5 * 365 * DAY
+# If the clock falls in a larger share of the rows, it was not set back: the rows are in no order.
+_MAX_SHARE_OF_FALLS = 0.1
+# One row could repeat an earlier one by chance, as when a plant starts from rest.
+_ROWS_COMPARED = 5
+
+
+def drop_unset_dates(table: Table, time: Indices) -> Indices:
+    """Leave out the rows in which a logger counts from a New Year long ago, such as 1970's."""
+    known = distinct_times([time])
+    gaps = np.flatnonzero(np.diff(known) > max(_RESET_GAP, 100 * usual_interval(known)))
+    if not len(gaps):
+        return time
+    start = pd.Timestamp(known[0], unit="us")
+    if start.year > 2000 or 7 < start.day_of_year < 364:
+        return time
+    is_unset = (time != NO_TIME) & (time <= known[gaps[0]])
+    table.source.warn_of_loss(
+        f"the clock had lost the time in {is_unset.sum():,} rows, where it counts from "
+        f"{start:%Y-%m-%d}, so lines {listing(table.lines[is_unset])} were left out. To take the "
+        "rows as they come, set reading.clock_columns to [] and give reading.interval."
+    )
+    return np.where(is_unset, NO_TIME, time)
+
+
+def continue_after_restarts(table: Table, time: Indices, series: Indices) -> tuple[Indices, Mask]:
+    """Make a clock without dates count on where it starts again.
+
+    `series`, of shape (rows,), numbers the tags of a long table. Each tag may begin at the start,
+    so only a fall within one tag is a restart. Returns the timestamps, and a mask of the rows that
+    begin a new run.
+    """
+    rows = oldest_first(time)
+    ordered = time[rows]
+    steps = np.diff(ordered)
+    unchanged = time, np.zeros(len(time), bool)
+    if not steps.size or steps.min() >= 0:
+        return unchanged
+
+    by_series = np.argsort(series[rows], kind="stable")
+    is_same_series = np.diff(series[rows][by_series]) == 0
+    series_steps = np.diff(ordered[by_series])
+    forward_steps = series_steps[is_same_series & (series_steps > 0)]
+    interval = np.median(forward_steps) if len(forward_steps) else 0
+    falls = np.sort(by_series[1:][is_same_series & (series_steps < -2 * interval)])
+    falls = falls[steps[falls - 1] < -2 * interval]
+    if len(falls) > 1 + _MAX_SHARE_OF_FALLS * len(rows):
+        return unchanged
+
+    # Sorting repairs a single row that is out of place, and an export that overlaps itself.
+    following = (falls + 1).clip(max=len(ordered) - 1)
+    falls = falls[ordered[following] < ordered[falls - 1]]
+    is_new = [not _repeats_rows(table, rows[:n], rows[n:][:_ROWS_COMPARED], time) for n in falls]
+    falls = falls[is_new]
+    if not len(falls):
+        return unchanged
+
+    shifts = np.zeros_like(ordered)
+    shifts[falls] = round(interval) - steps[falls - 1]
+    time = time.copy()
+    time[rows] += np.cumsum(shifts)
+    table.source.warn(
+        f"the clock falls back in lines {listing(table.lines[rows[falls]])}. Each was taken as the "
+        "start of a new run, after a break. If the rows are only out of order, sort them."
+    )
+    return time, np.isin(time, time[rows[falls]])
+
+
+def align_repeated_period(table: Table, time: Indices) -> Indices:
+    """Where a clock with dates was set back, give the second pass the timestamps of the first.
+
+    The merging of rows then finds that the two passes disagree, and does not interleave them.
+    """
+    rows = oldest_first(time)
+    ordered = time[rows]
+    is_behind = ordered < np.maximum.accumulate(ordered)
+    if is_behind.sum() < 3 or (np.diff(ordered) < 0).mean() > _MAX_SHARE_OF_FALLS:
+        return time
+    first_pass = np.unique(ordered[~is_behind])
+    second_pass = ordered[is_behind]
+    interval = usual_interval(first_pass)
+    if abs(usual_interval(np.unique(second_pass)) / interval - 1) > 0.4:
+        return time
+
+    # A row that falls into a gap of the first pass keeps its own timestamp.
+    places = np.searchsorted(first_pass, second_pass)
+    is_covered = np.diff(first_pass, prepend=-np.inf)[places] < 1.5 * interval
+    if (~is_covered & (second_pass != first_pass[places])).sum() > len(second_pass) / 2:
+        table.source.warn(
+            f"the clock falls back in line {table.lines[rows[is_behind.argmax()]]}, and the rows "
+            "were sorted by it. If it is wrong, set reading.clock_columns to [] and give "
+            "reading.interval."
+        )
+    time = time.copy()
+    time[rows[is_behind][is_covered]] = first_pass[places][is_covered]
+    return time
+
+
+def convert_to_utc(table: Table, local: Indices, zone: ZoneInfo) -> Indices:
+    """Convert local times to UTC.
+
+    When daylight saving ends, an hour occurs twice. The order of the rows tells which pass each
+    belongs to. A time in the hour that is skipped in spring is an error.
+    """
+    wall = pd.DatetimeIndex(local.astype("M8[us]"))
+
+    def localise(is_summer: bool) -> Indices:
+        return wall.tz_localize(zone, np.full(len(wall), is_summer), nonexistent="NaT").asi8.copy()
+
+    time = localise(is_summer=True)
+    in_winter = localise(is_summer=False)
+    is_skipped = (time == NO_TIME) & (local != NO_TIME)
+    if is_skipped.any():
+        raise FedGCError(
+            f"{table.place(is_skipped.argmax())}: {wall[is_skipped][0]} does not exist in "
+            f"{zone.key}. If the logger ignores daylight saving, remove reading.time_zone."
+        )
+    rows = oldest_first(local)
+    ambiguous = rows[in_winter[rows] > time[rows]]
+    nights = (local[ambiguous] + DAY // 2) // DAY
+    for night in np.unique(nights):
+        hour = ambiguous[nights == night]
+        steps = np.diff(local[hour], prepend=local[hour[0]] - 1)
+        falls = steps < 0
+        # The second pass begins where the clock falls. In a sorted file, each time comes twice.
+        second_pass = hour[np.cumsum(falls) > 0 if falls.any() else steps == 0]
+        time[second_pass] = in_winter[second_pass]
+        if falls.sum() > 1:
+            time[hour] = NO_TIME
+            table.source.warn_of_loss(
+                f"the repeated hour at {wall[hour[0]]} has no order: left out."
+            )
+    return time
+
+
+def drop_repeated_hours(table: Table, local: Indices) -> Indices:
+    """Warn of jumps that look like daylight saving, and leave out an hour that occurs twice.
+
+    This is for local times whose zone is unknown. A jump counts if it is of one hour, early on a
+    Sunday in spring or autumn.
+    """
+    ordered = local[oldest_first(local)]
+    steps = np.diff(ordered)
+    is_odd = (steps < 0) | (steps > HOUR)
+    if not is_odd.any() or (steps < 0).mean() > 0.01:
+        return local
+    interval = usual_interval(np.unique(ordered))
+    is_one_hour = np.abs(np.abs(steps - interval) - HOUR) <= interval / 2
+    for place in np.flatnonzero(is_one_hour & is_odd & (interval <= HOUR)):
+        before, after = ordered[place : place + 2]
+        when = pd.Timestamp(after, unit="us")
+        if when.weekday() != 6 or when.hour > 4 or when.month not in (3, 4, 9, 10, 11):
+            continue
+        fact = f"the clock jumps by an hour on {when:%Y-%m-%d}, as for daylight saving"
+        cure = "Set reading.time_zone to read across it."
+        if after < before:
+            local = np.where((after <= local) & (local <= before), NO_TIME, local)
+            table.source.warn_of_loss(f"{fact}. That hour was left out. {cure}")
+        else:
+            table.source.warn(f"{fact}. That was taken as a hole. {cure}")
+    return local
+
+
+def _repeats_rows(table: Table, earlier: Indices, rows: Indices, time: Indices) -> bool:
+    """Tell whether most of the `rows` repeat `earlier` ones, cell for cell."""
+
+    def contents(chosen: Indices) -> set[tuple[object, ...]]:
+        columns = (column.take(chosen).to_pylist() for column in table.columns.values())
+        return set(zip(*columns, strict=True))
+
+    seen = contents(earlier[np.isin(time[earlier], time[rows])])
+    new = contents(rows)
+    return 2 * len(new & seen) > len(new)
