@@ -12,9 +12,9 @@ from fedgc.core.messages import threads
 from fedgc.core.regression import lagged_products
 from fedgc.links import regressors
 from fedgc.links.evidence import robust_score
-from fedgc.links.granger import Selection, residuals
-from fedgc.links.prewhiten import fit_own_past, innovations
-from fedgc.links.regressors import SeriesTerms, Stack
+from fedgc.links.granger import Selection, partial_residuals
+from fedgc.links.prewhiten import compute_innovations, fit_prewhitening_filter
+from fedgc.links.regressors import RegressorSeries, Stack
 from support.networks import drifting
 
 LAGS, ROWS = 20, 1500
@@ -44,14 +44,14 @@ def test_innovations_are_least_squares_errors_and_look_across_no_break():
     given, depth = rng.standard_normal((3000, 1)), np.r_[0:1200, 0:1800]
     sensors = drifting(rng, 3000, 2)
     sensors[3:, 1] += sensors[:-3, 0] + given[3:, 0]
-    model = fit_own_past(sensors, given, depth)
+    model = fit_prewhitening_filter(sensors, given, depth)
     rows, ends = np.flatnonzero(depth >= model.lags), [0, *model.window_ends]
     windows = [
         sum(sensors[rows - lag] for lag in range(near + 1, far + 1)) for near, far in pairwise(ends)
     ]
     design = np.column_stack([*windows, *(given[rows - k] for k in range(48)), rows * 0 + 1, rows])
     errors = sensors[rows, 1] - design @ np.linalg.lstsq(design, sensors[rows, 1])[0]
-    found = innovations(model, sensors, given, depth)[1]
+    found = compute_innovations(model, sensors, given, depth)[1]
     np.testing.assert_allclose(found[rows], errors / errors.std(), atol=1e-5)
     assert not np.delete(found, rows).any()
 
@@ -60,7 +60,7 @@ def test_innovations_are_least_squares_errors_and_look_across_no_break():
 def terms():
     series = np.random.default_rng(1).standard_normal((4, ROWS)).astype(np.float32)
     series[1] += 0.5 * lfilter([0, 0, 0, 1], [1, -0.6], series[0]) + 0.4 * np.roll(series[2], 7)
-    return SeriesTerms(np.pad(series, [(0, 0), (0, LAGS)]), ROWS, LAGS)
+    return RegressorSeries(np.pad(series, [(0, 0), (0, LAGS)]), ROWS, LAGS)
 
 
 def convolved(terms, chosen):
@@ -75,19 +75,22 @@ def test_a_term_is_its_series_convolved_with_its_response(terms):
         np.testing.assert_allclose(
             terms.values(every, start, stop), values[:, start:stop], atol=1e-4
         )
-    column = terms.column(every[-5])[tuple(np.transpose(every))]
+    column = terms.covariances_with(every[-5])[tuple(np.transpose(every))]
     np.testing.assert_allclose(column, values @ values[-5] / ROWS, atol=1e-4)
 
 
 def test_selection_finds_the_true_terms_and_leaves_least_squares_residuals(terms):
-    fit, shapes = Selection(terms, 1).grown(np.full_like(terms.variances, 20))[-1], terms.responses
+    fit, shapes = (
+        Selection(terms, 1).forward_path(np.full_like(terms.variances, 20))[-1],
+        terms.responses,
+    )
     assert {(i, shapes.onsets[r], shapes.poles[r]) for i, r in fit.chosen} == {
         (0, 3, 0.6),
         (2, 7, 0),
     }
     design, both = convolved(terms, fit.chosen).T, [terms.series[1], *convolved(terms, [(0, 4)])]
     plain = np.array([x - design @ np.linalg.lstsq(design, x)[0] for x in both])
-    np.testing.assert_allclose(residuals(terms, fit, (0, 4)), plain, atol=1e-4)
+    np.testing.assert_allclose(partial_residuals(terms, fit, (0, 4)), plain, atol=1e-4)
     partial = np.prod(plain, axis=0).sum() ** 2 / np.prod(np.sum(plain**2, axis=1))
     assert fit.statistics[0, 4] == pytest.approx((ROWS - 2) * partial, rel=0.01)
 

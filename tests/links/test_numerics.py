@@ -9,12 +9,12 @@ from sklearn.decomposition import FactorAnalysis
 from fedgc import fit
 from fedgc.core.privacy import PrivacyBudget
 from fedgc.core.time_axis import SegmentClock, align
-from fedgc.links.factor_model import fit_factors, with_privacy
+from fedgc.links.factor_model import add_privacy_noise, fit_factors
 from fedgc.links.grades import q_values
-from fedgc.links.seasonal import Patterns, remove_shared_patterns, without_patterns
+from fedgc.links.seasonal import Patterns, project_out_patterns, remove_shared_patterns
 from fedgc.links.server import conclude
 from fedgc.links.site import site_message
-from fedgc.links.state_test import lagged_states, robust_test, score_test
+from fedgc.links.state_test import build_lagged_states, robust_test, score_test
 from fedgc.reading.record import Record
 from fedgc.settings import EdgeSettings
 from support.networks import chain, drifting
@@ -67,7 +67,7 @@ def broken_states():
     clock = SegmentClock(np.array([400, 3, 90, 13, 694]), np.array([0, 500, 600, 700, 800]))
     messages = [site(y, name) for name, y in chain(rows=1200).items()]
     aligned, states = align(dict.fromkeys("abc", clock)), [m.states for m in messages]
-    return lagged_states(messages, aligned, states, Patterns(), None), clock.segment
+    return build_lagged_states(messages, aligned, states, Patterns(), None), clock.segment
 
 
 def test_no_lag_spans_a_break(broken_states):
@@ -82,7 +82,7 @@ def test_the_two_score_tests_agree_where_there_is_nothing_to_guard_against():
     messages = [site(values, name) for name, values in chain(sensor_noise=0.01).items()]
     aligned = align({message.process: message.clock for message in messages})
     plain = remove_shared_patterns([m.states for m in messages], aligned.step, aligned.depth)
-    lagged = lagged_states(messages, aligned, *plain, None)
+    lagged = build_lagged_states(messages, aligned, *plain, None)
     for source, target in ((0, 1), (1, 2)):
         tests = (
             test(lagged, target, [(target, 1)], (source, 3)) for test in (score_test, robust_test)
@@ -104,7 +104,7 @@ def test_removing_patterns_is_least_squares_on_all_their_terms():
     design = np.column_stack(terms)
     expected = values - design @ np.linalg.lstsq(design, values)[0]
     patterns = Patterns(level_starts=(900,), waves=1, period=7, lines=(0.1 / np.pi,))
-    np.testing.assert_allclose(without_patterns(values, t, patterns), expected, atol=1e-8)
+    np.testing.assert_allclose(project_out_patterns(values, t, patterns), expected, atol=1e-8)
 
 
 def test_cycles_are_found_across_a_gap_and_not_in_noise():
@@ -131,7 +131,8 @@ def test_noise_for_privacy_is_corrected_for_so_that_no_indirect_link_shows():
     rng = np.random.default_rng(0)
     messages = [site(y, name) for name, y in chain(rows=20_000).items()]
     private = [
-        with_privacy(message, PrivacyBudget(300.0), rng.standard_normal) for message in messages
+        add_privacy_noise(message, PrivacyBudget(300.0), rng.standard_normal)
+        for message in messages
     ]
     unaware = [replace(p, noise=m.noise) for p, m in zip(private, messages, strict=True)]
     assert np.var(private[0].states - messages[0].states) == pytest.approx(

@@ -59,7 +59,7 @@ def test_the_noise_covers_every_row_that_one_reading_changes(case, monkeypatch, 
     for reading in -90, 90:
         write(logged, reading)
         # Alone, a tag's two values are clipped to opposite ends, which is the worst case.
-        monkeypatch.setattr("fedgc.links.site._standardised", x_alone)
+        monkeypatch.setattr("fedgc.links.site._standardise", x_alone)
         assert main(["site", "a", "own.csv", "--configfile", "my.yaml", *flags]) == 0
         messages.append(load_message(Path("a.npz")))
     moved = np.linalg.norm(messages[0].states - messages[1].states, axis=1)

@@ -7,7 +7,7 @@ from scipy.signal import lfilter
 
 from benchmarks.known_plants import RIGS, scored_edges
 from fedgc import FedGCWarning, find_edges, fit, load
-from fedgc.links.prewhiten import without_glitches
+from fedgc.links.prewhiten import replace_glitches
 from fedgc.studies.link_calibration import measure_system
 from fedgc.studies.plants import FAMILIES, SYSTEMS
 from support.networks import drifting, links
@@ -107,6 +107,6 @@ def test_steps_pulses_and_heavy_tails_are_no_glitches():
     pumps = np.hstack(FAMILIES["tanks"](5000, rng)[0])
     pulses, steps = rng.random((5000, 5)) < 0.002, np.cumsum(rng.random((5000, 5)) < 0.001, axis=0)
     noisy_steps = steps + 0.01 * rng.standard_normal(steps.shape)
-    assert not without_glitches(np.hstack([pumps, pulses, steps, noisy_steps]))[1]
+    assert not replace_glitches(np.hstack([pumps, pulses, steps, noisy_steps]))[1]
     tails = lfilter([1], [1, -0.8], rng.standard_t(3, (5000, 200)), axis=0)
-    assert len(without_glitches(tails)[1]) <= 2
+    assert len(replace_glitches(tails)[1]) <= 2

@@ -1,8 +1,15 @@
-"""Sums of products of series at every lag up to a limit, by overlap-save FFTs of short blocks.
+"""Second moments of lagged time series, and least-squares regression on those moments.
 
-Second moments of time series in segments, and regression on them.
+Most regressions in this package never build their design matrix. They compute its moments
+``XᵀX / n`` from the lagged products ``Σ x[t] x[t-k]ᵀ``, and solve the normal equations. For many
+lags, the products come from FFTs of short blocks (the overlap-save method).
 
-A series' past as *lag windows*: sums over ranges of lags that widen with age.
+A record consists of segments, which are separated by breaks in time. The *depth* of a row is the
+number of earlier rows in its segment. A regression with L lags uses only the rows whose depth is at
+least L, so that no lag spans a break.
+
+A *lag window* is a regressor that sums one series over a range of lags. Windows that widen with age
+describe a long memory with few coefficients.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,94 +27,116 @@ from scipy.special import chdtrc
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.messages import side_by_side
 
-# Values transformed at once, which bounds the memory beside the result.
-_BATCH = 1_000_000
-# Blocks overlap by the lags, so short ones repeat work. Long ones have more frequencies to hold.
-_BLOCK_PER_LAG = 5
-# The cross-spectra of this many series by as many stay in the processor's cache.
-_TILE = 128
-
-
-def lagged_products(
-    series: Matrix, lags: int, start: int = 0, past: Matrix | None = None
-) -> Matrix:
-    """``Σ series[i, t] past[j, t - k]`` over t from `start`, as (lags + 1, i, j).
-
-    `past` is `series` unless given. Time runs along the second axis here. Before its first value,
-    a series is zero.
-    """
-    (count, length), others = series.shape, len(series if past is None else past)
-    size = fft.next_fast_len(_BLOCK_PER_LAG * max(lags, 16), real=True)
-    span = (size - lags) * max(_BATCH // (count * size), 128)
-    back = _inverse(size, lags, series.dtype)
-
-    def from_row(first: int) -> Matrix:
-        blocks = _blocks(series, first, span, size, lags)
-        before = _by_frequency(blocks if past is None else _blocks(past, first, span, size, lags))
-        blocks = blocks.copy()
-        blocks[..., :lags] = 0
-        present, before = _by_frequency(blocks), before.view(series.dtype).mT[:, None]
-        products = np.empty((lags + 1, count, others), series.dtype)
-        for part in _tiles(count):
-            # The cross-spectrum's real and imaginary parts, as products of real matrices.
-            now = present[:, None, part]
-            now = np.concatenate([now, -1j * now], axis=1).view(series.dtype)
-            for other in _tiles(others):
-                products[:, part, other] = np.tensordot(back, now @ before[..., other])
-        return products
-
-    if start >= length:
-        return np.zeros((lags + 1, count, others), series.dtype)
-    return reduce(iadd, side_by_side(from_row, range(start, length, span)))
-
-
-def _tiles(count: int) -> list[slice]:
-    return [slice(first, first + _TILE) for first in range(0, count, _TILE)]
-
-
-@lru_cache(16)
-def _inverse(size: int, lags: int, dtype: np.dtype[Any]) -> Matrix:
-    """(lags + 1, frequencies, real and imaginary): the inverse transform, at just those lags."""
-    waves = fft.irfft(np.eye(size // 2 + 1)[:, None] * [[1], [1j]], size)[..., : lags + 1]
-    return np.ascontiguousarray(waves.transpose(2, 0, 1), dtype)
-
-
-def _blocks(series: Matrix, first: int, span: int, size: int, lags: int) -> Matrix:
-    """(series, blocks, size) over `span` values, each block with the `lags` before it."""
-    piece = series[:, max(first - lags, 0) : first + span]
-    margins = max(lags - first, 0), -min(span, series.shape[1] - first) % (size - lags)
-    return sliding_window_view(np.pad(piece, [(0, 0), margins]), size, axis=1)[:, :: size - lags]
-
-
-def _by_frequency(blocks: Matrix) -> NDArray[Any]:
-    """(frequencies, series, blocks) from (series, blocks, time)."""
-    return np.ascontiguousarray(fft.rfft(blocks.transpose(2, 0, 1), axis=0))
-
-
 # A column, and the first and last of the lags over which it is summed.
 LagWindow = tuple[int, int, int]
 
-# Of a variance of 1, this much is rounding. A state may be 1e7 times its own innovation.
+# Of a variance of 1, this much is rounding error. It is small because the variance of a state may
+# be 1e7 times that of its own innovation.
 NEGLIGIBLE = 1e-10
-# A series that others predict this closely cannot be told from them.
+# A series whose residual variance is below this cannot be told from the series that predict it.
 REPEATED = 1e-8
-# For an interval. Fewer would give a rough variance, and shorter ones would depend on each other.
+# The number of blocks of time behind a confidence interval. Fewer blocks would give a rough
+# variance, and shorter ones would depend on each other.
 TIME_BLOCKS = 50
-BLOCKS_T = 2.01  # Student's t at 97.5%, with their 49 degrees of freedom
-# With fewer lags than about this, a plain product for each costs less than the transforms.
+# The 97.5% quantile of Student's t, with those blocks' 49 degrees of freedom.
+BLOCKS_T = 2.01
+
+# With fewer lags than about this, a matrix product for each lag costs less than the FFTs.
 _QUICKER_BY_FFT = 16
-# Lagged values gathered at once, which bounds the memory on a record with many breaks.
+# The number of values that are transformed at once, which bounds the memory beside the result.
+_FFT_BATCH = 1_000_000
+# An FFT block is this many times as long as the lags. Blocks overlap by the lags, so short ones
+# repeat work, while long ones have more frequencies to hold.
+_BLOCK_PER_LAG = 5
+# The cross-spectra of this many series with as many others stay in the processor's cache.
+_TILE = 128
+# The number of lagged values gathered at once. It bounds the memory on a record with many breaks.
 _MOMENT_BATCH = 2_000_000
+# This many rows of lag windows stay in the processor's cache.
+_CHUNK = 1024
 
 
+# Rows, segments and blocks
 def rows_since_break(segment: Indices) -> Indices:
-    """How many earlier rows of its own segment each row has."""
+    """Return each row's depth: the number of earlier rows in its own segment."""
     first = np.append(0, 1 + np.flatnonzero(segment[1:] != segment[:-1]))
     return np.arange(len(segment)) - np.repeat(first, np.diff(first, append=len(segment)))
 
 
+def affordable_lags(depth: Indices, most: int, rows_per_lag: int) -> int:
+    """Return the number of lags, from 1 to `most`, that a record can support.
+
+    Each lag costs a row at the start of every segment. At least 60% of the rows that have a
+    predecessor must remain, and there must be `rows_per_lag` such rows for each lag.
+    """
+    pairs = int(np.count_nonzero(depth))
+    at_depth = np.bincount(np.minimum(depth, most), minlength=1)
+    at_least_as_deep = np.cumsum(at_depth[::-1])[::-1]
+    longest = int(np.flatnonzero(at_least_as_deep >= 0.6 * pairs)[-1])
+    return max(min(longest, pairs // rows_per_lag), 1)
+
+
+def block_edges(rows: int, blocks: int) -> Indices:
+    """Return the boundaries, from 0 to `rows`, of up to `blocks` blocks of nearly equal length."""
+    return np.linspace(0, rows, min(blocks, rows) + 1).astype(np.int64)
+
+
+def chunks(start: int, stop: int) -> Iterator[slice]:
+    """Cut a range of rows into slices that are small enough for the processor's cache."""
+    return (slice(first, min(first + _CHUNK, stop)) for first in range(start, stop, _CHUNK))
+
+
+# Regression on moments
+def regress(gram: Matrix, cross: Matrix) -> Matrix:
+    """Solve the normal equations, with a tiny ridge in case the regressors are collinear."""
+    return np.linalg.solve(gram + 0.01 * NEGLIGIBLE * np.eye(gram.shape[-1]), cross)
+
+
+def residual_weights(moments: Matrix, regressors: int) -> Matrix:
+    """Return the weights that turn variables into their least-squares residuals.
+
+    The first `regressors` variables predict each of the others. For data X with these `moments`,
+    the residuals are ``X @ weights``. The shape is (variables, variables - regressors).
+    """
+    slopes = regress(moments[:regressors, :regressors], moments[:regressors, regressors:])
+    return np.vstack([-slopes, np.eye(len(moments) - regressors)])
+
+
+def whitening(covariance: Matrix, floor: float = NEGLIGIBLE) -> Matrix:
+    """Return the weights W, of shape (variables, components), for which ``Wᵀ covariance W = I``.
+
+    The columns are the principal components, the largest first. Those whose variance does not
+    exceed `floor` are left out.
+    """
+    variances, directions = np.linalg.eigh(covariance)
+    kept = np.flatnonzero(variances > floor)[::-1]
+    return directions[:, kept] / np.sqrt(variances[kept])
+
+
+def white_innovations(values: Matrix, depth: Indices, lags: int) -> Matrix:
+    """Fit a vector autoregression, and return the weights that give its whitened residuals.
+
+    The weights act on ``[x[t-lags], ..., x[t]]``, and have shape ((lags + 1) × columns, rank).
+    """
+    moments = embedding_moments(values, depth, lags)
+    weights = residual_weights(moments, lags * values.shape[1])
+    return weights @ whitening(weights.T @ moments @ weights)
+
+
+def bartlett_test(correlations: Vector, pairs: int) -> tuple[Vector, Vector]:
+    """Apply Bartlett's test of rank to canonical correlations, which are in decreasing order.
+
+    `pairs` is the sample size. Returns each correlation's contribution to the χ² statistic, and for
+    each the p-value of the hypothesis that it and all later ones are zero.
+    """
+    size = len(correlations)
+    evidence = -np.log1p(-np.minimum(correlations**2, 1 - 1e-15)) * max(pairs - size - 1.5, 1)
+    return evidence, chdtrc(np.arange(size, 0, -1) ** 2, np.cumsum(evidence[::-1])[::-1])
+
+
+# Lagged moments
 def lagged_product(values: Matrix, depth: Indices, lag: int) -> Matrix:
-    """``Σ values[t] values[t - lag]ᵀ`` over the rows whose `depth` reaches that far back."""
+    """Return ``Σ values[t] values[t - lag]ᵀ`` over the rows whose depth is at least `lag`."""
     if lag >= len(values):
         return np.zeros((values.shape[1],) * 2)
     across = np.flatnonzero(depth[lag:] < lag)
@@ -115,27 +144,87 @@ def lagged_product(values: Matrix, depth: Indices, lag: int) -> Matrix:
     return everywhere - values[across + lag].T @ values[across]
 
 
-def whitening(covariance: Matrix, floor: float = NEGLIGIBLE) -> Matrix:
-    """Columns that give uncorrelated unit variances, the largest first, down to `floor`."""
-    variances, directions = np.linalg.eigh(covariance)
-    kept = np.flatnonzero(variances > floor)[::-1]
-    return directions[:, kept] / np.sqrt(variances[kept])
+def lagged_products(
+    series: Matrix, lags: int, start: int = 0, past: Matrix | None = None
+) -> Matrix:
+    """Compute ``Σ series[i, t] past[j, t - k]`` over t from `start`, for k from 0 to `lags`.
+
+    Both arrays have shape (series, time), and `past` is `series` unless it is given. A series is
+    taken to be zero before its first value. The result has shape (lags + 1, i, j).
+    """
+    count, length = series.shape
+    others = len(series if past is None else past)
+    if start >= length:
+        return np.zeros((lags + 1, count, others), series.dtype)
+    size = fft.next_fast_len(_BLOCK_PER_LAG * max(lags, 16), real=True)
+    span = (size - lags) * max(_FFT_BATCH // (count * size), 128)
+    inverse = _inverse_transform(size, lags, series.dtype)
+
+    def products_from(first: int) -> Matrix:
+        blocks = _overlapping_blocks(series, first, span, size, lags)
+        past_blocks = blocks if past is None else _overlapping_blocks(past, first, span, size, lags)
+        before = _block_spectra(past_blocks).view(series.dtype).mT[:, None]
+        # The overlap belongs to the previous block, and serves only as this block's past.
+        blocks = blocks.copy()
+        blocks[..., :lags] = 0
+        present = _block_spectra(blocks)
+        products = np.empty((lags + 1, count, others), series.dtype)
+        for part in _tiles(count):
+            # The cross-spectrum's real and imaginary parts are products of real matrices.
+            now = present[:, None, part]
+            now = np.concatenate([now, -1j * now], axis=1).view(series.dtype)
+            for other in _tiles(others):
+                products[:, part, other] = np.tensordot(inverse, now @ before[..., other])
+        return products
+
+    return reduce(iadd, side_by_side(products_from, range(start, length, span)))
 
 
-def regress(gram: Matrix, cross: Matrix) -> Matrix:
-    """Least-squares coefficients that stay finite when regressors repeat each other."""
-    return np.linalg.solve(gram + 0.01 * NEGLIGIBLE * np.eye(gram.shape[-1]), cross)
+def _tiles(count: int) -> list[slice]:
+    return [slice(first, first + _TILE) for first in range(0, count, _TILE)]
+
+
+@lru_cache(16)
+def _inverse_transform(size: int, lags: int, dtype: np.dtype[Any]) -> Matrix:
+    """Return the inverse FFT as a matrix that gives only the lags from 0 to `lags`.
+
+    Its shape is (lags + 1, frequencies, 2). The last axis holds the real and the imaginary part.
+    """
+    waves = fft.irfft(np.eye(size // 2 + 1)[:, None] * [[1], [1j]], size)[..., : lags + 1]
+    return np.ascontiguousarray(waves.transpose(2, 0, 1), dtype)
+
+
+def _overlapping_blocks(series: Matrix, first: int, span: int, size: int, lags: int) -> Matrix:
+    """Cut `span` values into blocks, each of which starts with the `lags` values before it.
+
+    The result has shape (series, blocks, size), and is padded with zeros at both ends.
+    """
+    piece = series[:, max(first - lags, 0) : first + span]
+    step = size - lags
+    zeros_before = max(lags - first, 0)
+    zeros_after = -min(span, series.shape[1] - first) % step
+    padded = np.pad(piece, [(0, 0), (zeros_before, zeros_after)])
+    return sliding_window_view(padded, size, axis=1)[:, ::step]
+
+
+def _block_spectra(blocks: Matrix) -> NDArray[Any]:
+    """Transform blocks of shape (series, blocks, time) to (frequencies, series, blocks)."""
+    return np.ascontiguousarray(fft.rfft(blocks.transpose(2, 0, 1), axis=0))
 
 
 def embedding_moments(values: Matrix, depth: Indices, lags: int) -> Matrix:
-    """The moments of ``[x[t-lags], ..., x[t]]``, over the rows that have such a past.
+    """Return the second moments of ``[x[t-lags], ..., x[t]]`` over the rows with such a past.
 
-    This is ``H.T @ H / len(H)`` for the block Hankel matrix H, which is never built.
+    `values` has shape (rows, columns). The result is ``H.T @ H / len(H)`` for the block Hankel
+    matrix H, which is never built. It is square, with (lags + 1) × columns rows.
     """
-    width, count = values.shape[1], lags + 1
+    width = values.shape[1]
+    count = lags + 1
     sums = np.zeros((count, count, width, width))
     edges = np.diff((depth >= lags).astype(np.int8), prepend=0, append=0)
-    first, stop = (np.flatnonzero(edges == sign) for sign in (1, -1))
+    first = np.flatnonzero(edges == 1)
+    stop = np.flatnonzero(edges == -1)
+    # The first block row is the sum over all rows, less the rows that lack a full past.
     shallow = lags + np.flatnonzero(depth[lags:] < lags)
     if len(first) and lags >= _QUICKER_BY_FFT:
         sums[0] = lagged_products(values.T, lags, start=lags)
@@ -144,7 +233,9 @@ def embedding_moments(values: Matrix, depth: Indices, lags: int) -> Matrix:
     for lag in range(count if len(first) else 0):
         sums[0, lag] -= values[shallow].T @ values[shallow - lag]
     # One step down a block diagonal, each segment gains a first product and loses its last.
-    heads, tails = (values[ends - np.arange(1, count)[:, None]] for ends in (first, stop))
+    steps_back = np.arange(1, count)[:, None]
+    heads = values[first - steps_back]
+    tails = values[stop - steps_back]
     for i in range(1, count):
         change = heads[i - 1].T @ heads[i - 1 :] - tails[i - 1].T @ tails[i - 1 :]
         sums[i, i:] = sums[i - 1, i - 1 : -1] + change
@@ -153,101 +244,92 @@ def embedding_moments(values: Matrix, depth: Indices, lags: int) -> Matrix:
     return oldest_first / max(int(np.sum(stop - first)), 1)
 
 
-def bartlett_test(correlations: Vector, pairs: int) -> tuple[Vector, Vector]:
-    """Each canonical correlation's χ² evidence, and the p-value that it and all later are zero."""
-    size = len(correlations)
-    evidence = -np.log1p(-np.minimum(correlations**2, 1 - 1e-15)) * max(pairs - size - 1.5, 1)
-    return evidence, chdtrc(np.arange(size, 0, -1) ** 2, np.cumsum(evidence[::-1])[::-1])
+def kernel_overlaps(taps: Matrix, kernel: int) -> Matrix:
+    """Cross-correlate one lag kernel with each kernel in `taps`, of shape (kernels, lags).
+
+    The result has shape (2 lags - 1, kernels), for the shifts from ``1 - lags`` to ``lags - 1``.
+    The covariance of two filtered series is the inner product of their kernels' overlap with the
+    series' cross-covariances at those shifts.
+    """
+    lags = taps.shape[1]
+    shifted = sliding_window_view(np.pad(taps[kernel], lags - 1), lags)[::-1]
+    return shifted @ taps.T
 
 
-def residual_weights(moments: Matrix, regressors: int) -> Matrix:
-    """Columns that take from each later variable what the first `regressors` predict of it."""
-    slopes = regress(moments[:regressors, :regressors], moments[:regressors, regressors:])
-    return np.vstack([-slopes, np.eye(len(moments) - regressors)])
-
-
-def white_innovations(values: Matrix, depth: Indices, lags: int) -> Matrix:
-    """The weights on ``[x[t-lags], ..., x[t]]`` that give prediction errors of unit covariance."""
-    moments = embedding_moments(values, depth, lags)
-    weights = residual_weights(moments, lags * values.shape[1])
-    return weights @ whitening(weights.T @ moments @ weights)
-
-
-def block_edges(rows: int, blocks: int) -> Indices:
-    """The bounds of up to `blocks` stretches of nearly equal length."""
-    return np.linspace(0, rows, min(blocks, rows) + 1).astype(np.int64)
-
-
-def affordable_lags(depth: Indices, most: int, rows_per_lag: int) -> int:
-    """Each lag costs a row at the start of every segment, and most rows should stay."""
-    pairs = int(np.count_nonzero(depth))
-    reaching = np.cumsum(np.bincount(np.minimum(depth, most), minlength=1)[::-1])[::-1]
-    return max(min(int(np.flatnonzero(reaching >= 0.6 * pairs)[-1]), pairs // rows_per_lag), 1)
-
-
+# Lag windows
 def windows_in(column: int, ends: Indices, after: int = 0) -> list[LagWindow]:
-    """One column's lag windows, over the lags from ``after + 1`` to ``after + ends[-1]``."""
+    """List one column's lag windows, which cover the lags from ``after + 1`` to
+    ``after + ends[-1]``.
+
+    `ends` holds the last lag of each window, counted from `after`.
+    """
     return [(column, after + near + 1, after + far) for near, far in pairwise([0, *ends.tolist()])]
 
 
-def window_moments(values: Matrix, depth: Indices, windows: Sequence[LagWindow]) -> Matrix:
-    """The moments of some lag windows, over the rows that have the past for all of them.
-
-    Over every row that a reading reaches, they follow from the lagged products. The rows that lack
-    a past are then taken off.
-    """
-    column, *ends = np.transpose(windows)
-    (near, far), shape = np.unique(ends, axis=1, return_inverse=True)
-    lags, shape = int(far.max()), shape.ravel()
-    taps = 1.0 * ((near[:, None] <= np.arange(lags + 1)) & (np.arange(lags + 1) <= far[:, None]))
-    is_whole = np.append(depth >= lags, np.zeros(lags, dtype=bool))
-
-    def over(rows: Indices) -> Matrix:
-        sums = np.zeros((len(windows),) * 2)
-        for some in np.array_split(
-            rows, 1 + len(rows) * (lags + 1) * values.shape[1] // _MOMENT_BATCH
-        ):
-            times = some - np.arange(lags + 1)[:, None]
-            pasts = (
-                values.take(times, 0, mode="clip")
-                * ((times >= 0) & (times < len(values)))[..., None]
-            )
-            design = np.tensordot(taps, pasts, 1)[shape, :, column]
-            sums += design @ design.T
-        return sums
-
-    if 2 * (whole := int(np.count_nonzero(is_whole))) < len(is_whole):
-        return over(np.flatnonzero(is_whole)) / max(whole, 1)
-    products, moments = lagged_products(values.T, lags), -over(np.flatnonzero(~is_whole))
-    two_sided = np.vstack([products[:0:-1].mT, products])
-    for i, own in enumerate(taps):
-        overlaps = taps @ sliding_window_view(np.pad(own, lags), 2 * lags + 1)[:, ::-1]
-        with_each = np.tensordot(overlaps, two_sided[:, column[shape == i]], 1)
-        moments[shape == i] += with_each[shape, :, column].T
-    return moments / whole
-
-
-# Small enough for the processor's cache.
-_CHUNK = 1024
-
-
 def window_widths(ends: Indices) -> Indices:
+    """Return the number of lags in each window, given the last lag of each."""
     return np.diff([0, *ends])
 
 
+def window_taps(near: Indices, far: Indices) -> Matrix:
+    """Return the lag kernels of the windows from `near` to `far`, as (windows, lags from 0)."""
+    lags = np.arange(far.max() + 1)
+    return 1.0 * ((near[:, None] <= lags) & (lags <= far[:, None]))
+
+
 def past_windows(series: Matrix, ends: Indices, rows: slice, out: Matrix | None = None) -> Matrix:
-    """(windows × series, rows) from (series, all rows). Before the first row there are zeros."""
-    lags, size = int(ends[-1]), rows.stop - rows.start
+    """Compute the lag windows of `series`, of shape (series, time), at some `rows`.
+
+    The result has shape (windows × series, rows), and is written to `out` if that is given. A
+    series is taken to be zero before its first row.
+    """
+    lags = int(ends[-1])
+    size = rows.stop - rows.start
     past = series[:, max(rows.start - lags, 0) : rows.stop - 1]
     sums = np.zeros((len(series), lags + size))
     np.cumsum(past, axis=1, dtype=float, out=sums[:, lags + size - past.shape[1] :])
     windows = np.empty((len(ends) * len(series), size)) if out is None else out
-    for window, near, far in zip(
-        windows.reshape(len(ends), -1, size), [0, *ends], ends, strict=False
-    ):
+    by_window = windows.reshape(len(ends), -1, size)
+    for window, near, far in zip(by_window, [0, *ends], ends, strict=False):
         np.subtract(sums[:, lags - near :][:, :size], sums[:, lags - far :][:, :size], out=window)
     return windows
 
 
-def chunks(start: int, stop: int) -> Iterator[slice]:
-    return (slice(first, min(first + _CHUNK, stop)) for first in range(start, stop, _CHUNK))
+def window_moments(values: Matrix, depth: Indices, windows: Sequence[LagWindow]) -> Matrix:
+    """Return the second moments of some lag windows of `values`, as (windows, windows).
+
+    Only rows that have the past for every window count. The sums over all rows follow from the
+    lagged products, and the rows that lack a past are then subtracted. If those are the majority,
+    the other rows are summed directly.
+    """
+    column, *ends = np.transpose(windows)
+    (near, far), kernel_of = np.unique(ends, axis=1, return_inverse=True)
+    kernel_of = kernel_of.ravel()
+    taps = window_taps(near, far)
+    lags = int(far.max())
+
+    def sum_directly(rows: Indices) -> Matrix:
+        sums = np.zeros((len(windows), len(windows)))
+        batches = 1 + len(rows) * (lags + 1) * values.shape[1] // _MOMENT_BATCH
+        for batch in np.array_split(rows, batches):
+            times = batch - np.arange(lags + 1)[:, None]
+            is_inside = (times >= 0) & (times < len(values))
+            pasts = values.take(times, 0, mode="clip") * is_inside[..., None]
+            design = np.tensordot(taps, pasts, 1)[kernel_of, :, column]
+            sums += design @ design.T
+        return sums
+
+    # The lagged products also cover the `lags` rows after the record, which its last values reach.
+    has_past = np.append(depth >= lags, np.zeros(lags, dtype=bool))
+    count = int(np.count_nonzero(has_past))
+    if 2 * count < len(has_past):
+        return sum_directly(np.flatnonzero(has_past)) / max(count, 1)
+    products = lagged_products(values.T, lags)
+    two_sided = np.vstack([products[:0:-1].mT, products])
+    moments = -sum_directly(np.flatnonzero(~has_past))
+    for kernel in range(len(taps)):
+        has_kernel = kernel_of == kernel
+        overlaps = kernel_overlaps(taps, kernel).T.copy()
+        with_each = np.tensordot(overlaps, two_sided[:, column[has_kernel]], 1)
+        moments[has_kernel] += with_each[kernel_of, :, column].T
+    return moments / count

@@ -1,8 +1,21 @@
-"""A score statistic whose variance holds for switches, bursts, cycles and episodes.
+"""What the tests on innovations and on states have in common: their results, and two statistics.
 
-Processes that move together within one sample, where no lag can say which drives which.
+The first is a score statistic with a robust variance. For a residual r and a regressor x,
 
-What either test finds, before any verdict.
+    T = (Σ r[t] x[t])² / V,    V = max(max(V₀, V_W) + max(V_S - V₀, 0), V_A)
+
+V₀ is the variance for independent rows, and V_W is White's heteroscedasticity-consistent variance.
+V_S is the variance over circular shifts of x, and V_A is the Allan variance between blocks of time.
+No theorem covers this combination, so its error rates rest on simulation.
+
+The second is a test of instantaneous correlation between the prediction errors of two processes.
+Such a *coupling* acts within one sample, so no lag can say which process drives which.
+
+References
+----------
+Allan (1966). Statistics of atomic frequency standards. Proc. IEEE 54, 221-230.
+White (1980). A heteroskedasticity-consistent covariance matrix estimator and a direct test for
+heteroskedasticity. Econometrica 48, 817-838.
 """
 
 from collections.abc import Callable, Iterable
@@ -18,117 +31,53 @@ from fedgc.core.regression import block_edges
 from fedgc.links.findings import Coupling, Equation, Removed, TagPair
 from fedgc.links.strength import InnovationModel
 
-# Safeguards only raise a p-value, so one above this is left as it is.
-WORTH_TESTING = 0.5
-# A block must be long enough to hold an episode, and there must be enough for a variance.
-_BLOCKS = 20
-
-
-def robust_score(residual: Vector, term: Vector, lags: int) -> float:
-    """The χ² of one degree that `term` predicts `residual`, by the largest credible variance."""
-    rows, products, squares = len(term), residual * term, term * term
-    plain = float(residual @ residual) * float(squares.sum()) / rows
-    if not plain > 0:
-        return 0.0
-    score = float(products.sum())
-    # White's variance: rare events that coincide.
-    white = float(products @ products)
-    # The spread over circular shifts beyond any link's reach: memory and cycles in both series.
-    size = fft.next_fast_len(rows, real=True)
-    shifts = fft.irfft(fft.rfft(residual, size) * fft.rfft(term, size).conj(), size)
-    margin = min(lags, size // 8)
-    shifted = float(np.mean(shifts[margin + 1 : size - margin] ** 2)) * size / rows
-    # The overlapping Allan variance between blocks of time: one episode, but not a lasting change.
-    sums = np.cumsum(products - score / float(squares.sum()) * squares, dtype=float)
-    block = max(rows // _BLOCKS, 1)
-    steps = sums[2 * block :] - 2 * sums[block:-block] + sums[: -2 * block]
-    between = float(np.mean(steps**2)) / 2 * rows / block
-    return score**2 / max(max(white, plain) + max(shifted - plain, 0), between)
-
-
-# Tuned on records with known links: at 0.1, most couplings were false.
-LEAST_CORRELATION = 0.3
-# As strict as for a firm link, since a coupling can change a link's grade.
-_LEVEL = 1e-4
-# Or one event that every process logs would couple them all.
-_CLIP = 4
-# Sensors that repeat each other would make the correlations singular.
-_RIDGE = 1e-3
-# A correlation of 0.3 is plain in far fewer rows than a long record has.
-_STRETCHES, _ROWS_PER_STRETCH = 10, 2000
-
-
-@dataclass(frozen=True)
-class Errors:
-    """`values` is (sensors, rows): what the past of all processes leaves of this one."""
-
-    process: str
-    sensors: list[str]
-    values: Matrix
-
-
-def judged_stretches(rows: int) -> list[slice]:
-    """All of a short record, and evenly spaced parts of a long one."""
-    if rows <= _STRETCHES * _ROWS_PER_STRETCH:
-        return [slice(0, rows)]
-    starts = block_edges(rows - _ROWS_PER_STRETCH, _STRETCHES - 1).tolist()
-    return [slice(start, start + _ROWS_PER_STRETCH) for start in starts]
-
-
-def couplings_among(each: Iterable[Errors]) -> list[Coupling]:
-    """The closest first. A pair must correlate both as it is and given the other processes."""
-    errors = list(each)
-    values = _standardised(
-        np.clip(_standardised(np.vstack([x.values for x in errors])), -_CLIP, _CLIP)
-    )
-    correlation = (values @ values.T).astype(float) / values.shape[1]
-    precision = np.linalg.inv(correlation + _RIDGE * np.eye(len(values)))
-    blocks = block_slices(len(x.values) for x in errors)
-    tests = (len(values) ** 2 - sum(len(x.values) ** 2 for x in errors)) / 2
-    found = []
-    for (a, in_a), (b, in_b) in combinations(zip(errors, blocks, strict=True), 2):
-        plain, both, width = correlation[in_a, in_b], np.r_[in_a, in_b], len(a.values)
-        if not np.any(np.abs(plain) >= LEAST_CORRELATION):
-            continue
-        left = np.linalg.inv(precision[np.ix_(both, both)])
-        partial = (left / np.sqrt(np.outer(np.diag(left), np.diag(left))))[:width, width:]
-        size = np.minimum(np.abs(plain), partial * np.sign(plain))
-        i, j = divmod(int(size.argmax()), size.shape[1])
-        if size[i, j] < LEAST_CORRELATION:
-            continue
-        one, other = (left[[i, width + j]] @ precision[both]).astype(values.dtype) @ values
-        if (p_value := tests * float(chdtrc(1, robust_score(one, other, 0)))) < _LEVEL:
-            signed = float(size[i, j] * np.sign(plain[i, j]))
-            found.append(
-                Coupling(a.process, b.process, a.sensors[i], b.sensors[j], signed, p_value)
-            )
-    return sorted(found, key=lambda coupling: -abs(coupling.correlation))
-
-
-def _standardised(values: Matrix) -> Matrix:
-    centred = values - values.mean(axis=1, keepdims=True)
-    return centred / (centred.std(axis=1, keepdims=True) + 1e-9)
-
-
+# The names of a source process and a target process.
 Pair = tuple[str, str]
 
-# A customary floor: the p-values come from large-sample distributions.
+# The customary least sample size, since the p-values come from large-sample distributions.
 FEWEST_ROWS = 30
+# The robust tests can only raise a p-value, so one above this is left as it is.
+WORTH_TESTING = 0.5
+# A block must be long enough to hold an episode, and there must be enough blocks for a variance.
+_ALLAN_BLOCKS = 20
+
+# The smallest correlation of a coupling. It was tuned on records with known links: at 0.1, most
+# couplings were false.
+LEAST_CORRELATION = 0.3
+# The level is as strict as for a firm link, since a coupling can change a link's grade.
+_COUPLING_LEVEL = 1e-4
+# Errors are clipped at this many standard deviations. Otherwise one event that every process logs
+# would couple them all.
+_CLIP = 4
+# Without a ridge, sensors that repeat each other would make the correlation matrix singular.
+_RIDGE = 1e-3
+# A correlation of 0.3 shows in far fewer rows than a long record has, so a few blocks will do.
+_COUPLING_BLOCKS = 10
+_ROWS_PER_COUPLING_BLOCK = 2000
 
 
 @dataclass(frozen=True, kw_only=True)
 class LinkEvidence:
-    """What a test found for one ordered pair.
+    """What a test found for one ordered pair, before any verdict.
 
     Attributes
     ----------
-    strength : gives the estimate and its 95% interval
-    plain_strength : that of the tested terms alone. The grades go by it, since a refit also
-        lifts faint links that are false.
-    tags : the pairs of sensors that show it, the strongest first
-    leads : whether the source's past says more of the target than its future does; None if the
-        test allows for the sensors' noise, and so makes no mirror images
-    together : how closely the two ends correlate within one sample
+    strength : callable
+        Returns the estimate and the two ends of its 95% interval. It may start a costly refit.
+    plain_strength : float
+        The strength of the tested regressors alone. The grades use it, since the refit also lifts
+        faint links that are false.
+    lag : int
+        The delay at which the link shows most, in the record's own samples.
+    tags : list
+        The pairs of sensors that show the link, the strongest first.
+    leads : bool or None
+        Whether the source's past says more of the target than its future does. It is None if the
+        test corrects for sensor noise, and so makes no mirror images.
+    together : float
+        The size of the correlation between the link's two ends within one sample.
+    scale : int
+        The factor by which the data were downsampled.
     """
 
     p_value: float
@@ -146,7 +95,10 @@ class LinkEvidence:
 
 @dataclass(frozen=True)
 class TimeScale:
-    """The evidence in means of some `rows`, for delays of up to `reach` of the record's samples."""
+    """The evidence in data that were downsampled by a factor of `rows`.
+
+    `reach` is the longest delay that was searched, in the record's own samples.
+    """
 
     rows: int
     reach: int
@@ -154,14 +106,23 @@ class TimeScale:
 
 
 @dataclass(frozen=True)
-class Tested:
-    """
+class TestResults:
+    """The results of one test on all processes, at the record's own time scale.
+
     Attributes
     ----------
-    obstacles : why a process, or a pair, could not be tested
-    used : how many of each process's series
-    noise_known : the processes whose sensor noise was allowed for
-    warnings : for each process, what bears on all its links
+    obstacles : dict
+        For a process or a pair that could not be tested, the reason.
+    used : dict
+        For each process, the number of its series that were used.
+    noise_known : list
+        The processes whose sensor noise the test corrected for.
+    warnings : dict
+        For each process, the warnings that bear on all its links.
+    rows, lags : int
+        The sample size and the maximum lag.
+    model : InnovationModel or None
+        The fitted model. The test on states has none.
     """
 
     evidence: dict[Pair, LinkEvidence] = field(default_factory=dict)
@@ -177,9 +138,102 @@ class Tested:
     couplings: list[Coupling] = field(default_factory=list)
 
 
-def too_short(rows: int, needed: int) -> str:
+@dataclass(frozen=True)
+class PredictionErrors:
+    """One process's residuals given the past of all processes. `values` is (sensors, rows)."""
+
+    process: str
+    sensors: list[str]
+    values: Matrix
+
+
+def describe_too_short(rows: int, needed: int) -> str:
+    """Tell the user that a record has too few rows for a test."""
     return f"Only {rows} rows follow others without a break, and a test needs {needed}."
 
 
-def only_a_cycle(process: str) -> str:
+def describe_fixed_cycle(process: str) -> str:
+    """Tell the user that a process is deterministic, and so cannot be tested."""
     return f"{process} only follows a fixed cycle or ramp, which no test can link."
+
+
+def robust_score(residual: Vector, regressor: Vector, lags: int) -> float:
+    """Test whether `regressor` predicts `residual`, with the largest credible variance.
+
+    Both have shape (rows,). Circular shifts by up to `lags` rows are left out of the variance,
+    since a real link shows there. Returns a χ² statistic with 1 degree of freedom.
+    """
+    rows = len(regressor)
+    products = residual * regressor
+    squares = regressor * regressor
+    plain = float(residual @ residual) * float(squares.sum()) / rows
+    if not plain > 0:
+        return 0.0
+    score = float(products.sum())
+    # White's variance allows for rare events that coincide.
+    white = float(products @ products)
+    # The variance over circular shifts allows for autocorrelation and cycles in both series.
+    size = fft.next_fast_len(rows, real=True)
+    shifts = fft.irfft(fft.rfft(residual, size) * fft.rfft(regressor, size).conj(), size)
+    margin = min(lags, size // 8)
+    shifted = float(np.mean(shifts[margin + 1 : size - margin] ** 2)) * size / rows
+    # The overlapping Allan variance between blocks grows with a single episode, but hardly with a
+    # lasting change.
+    sums = np.cumsum(products - score / float(squares.sum()) * squares, dtype=float)
+    block = max(rows // _ALLAN_BLOCKS, 1)
+    steps = sums[2 * block :] - 2 * sums[block:-block] + sums[: -2 * block]
+    between = float(np.mean(steps**2)) / 2 * rows / block
+    return score**2 / max(max(white, plain) + max(shifted - plain, 0), between)
+
+
+def coupling_blocks(rows: int) -> list[slice]:
+    """Choose the rows to search for couplings: all of a short record, or blocks of a long one."""
+    if rows <= _COUPLING_BLOCKS * _ROWS_PER_COUPLING_BLOCK:
+        return [slice(0, rows)]
+    starts = block_edges(rows - _ROWS_PER_COUPLING_BLOCK, _COUPLING_BLOCKS - 1).tolist()
+    return [slice(start, start + _ROWS_PER_COUPLING_BLOCK) for start in starts]
+
+
+def find_couplings(each: Iterable[PredictionErrors]) -> list[Coupling]:
+    """Find the pairs of processes whose errors correlate within one sample, the closest first.
+
+    Two sensors must reach `LEAST_CORRELATION` with the same sign both in their plain correlation
+    and in their partial correlation given the other processes. The p-value has a Bonferroni
+    correction for all pairs of sensors.
+    """
+    errors = list(each)
+    values = _standardise_rows(np.vstack([process.values for process in errors]))
+    values = _standardise_rows(np.clip(values, -_CLIP, _CLIP))
+    correlation = (values @ values.T).astype(float) / values.shape[1]
+    precision = np.linalg.inv(correlation + _RIDGE * np.eye(len(values)))
+    widths = [len(process.values) for process in errors]
+    tests = (len(values) ** 2 - sum(width**2 for width in widths)) / 2
+    found = []
+    for (a, in_a), (b, in_b) in combinations(zip(errors, block_slices(widths), strict=True), 2):
+        plain = correlation[in_a, in_b]
+        if not np.any(np.abs(plain) >= LEAST_CORRELATION):
+            continue
+        both = np.r_[in_a, in_b]
+        width = len(a.values)
+        conditional = np.linalg.inv(precision[np.ix_(both, both)])
+        variances = np.diag(conditional)
+        partial = (conditional / np.sqrt(np.outer(variances, variances)))[:width, width:]
+        size = np.minimum(np.abs(plain), partial * np.sign(plain))
+        i, j = divmod(int(size.argmax()), size.shape[1])
+        if size[i, j] < LEAST_CORRELATION:
+            continue
+        # These weights give the two sensors' errors, less what the other processes explain.
+        weights = conditional[[i, width + j]] @ precision[both]
+        one, other = weights.astype(values.dtype) @ values
+        p_value = tests * float(chdtrc(1, robust_score(one, other, 0)))
+        if p_value < _COUPLING_LEVEL:
+            signed = float(size[i, j] * np.sign(plain[i, j]))
+            found.append(
+                Coupling(a.process, b.process, a.sensors[i], b.sensors[j], signed, p_value)
+            )
+    return sorted(found, key=lambda coupling: -abs(coupling.correlation))
+
+
+def _standardise_rows(values: Matrix) -> Matrix:
+    centred = values - values.mean(axis=1, keepdims=True)
+    return centred / (centred.std(axis=1, keepdims=True) + 1e-9)

@@ -1,4 +1,9 @@
-"""What the server concludes from the messages. It holds no rows, and nothing that a site kept."""
+"""The server's conclusions about a plant's links, as they are stored and shown.
+
+The findings hold no rows of data, and nothing that a site kept to itself, so they can be passed to
+every site. These classes are stored in files by their field names. docs/links.md explains the
+tables that are made from them.
+"""
 
 from dataclasses import dataclass, field
 from itertools import permutations
@@ -10,7 +15,12 @@ from fedgc.core.codec import require
 
 @dataclass(frozen=True)
 class TagPair:
-    """Two sensors that carry a link. `p_value` allows for the search over the link's pairs."""
+    """Two sensors that carry a link.
+
+    `strength` is the share of the target sensor's residual variance that the source sensor
+    explains. `p_value` is corrected for the search over all the link's pairs. `is_linear` is false
+    if the source acts through its squared signal.
+    """
 
     source_sensor: str
     target_sensor: str
@@ -22,10 +32,25 @@ class TagPair:
 
 @dataclass(frozen=True)
 class Link:
-    """One ordered pair. The numbers are NaN if it is untestable, and `warnings` then says why.
+    """The verdict on one ordered pair of processes.
 
-    `grade` is firm, weak, or empty if it is not detected. `why_weak` is a few words. `method` names
-    the test, and `scale` counts the rows in each mean that it was given.
+    Attributes
+    ----------
+    status : str
+        It is ok, doubtful or untestable. An untestable link's numbers are NaN, and its `warnings`
+        say why.
+    strength, strength_low, strength_high : float
+        The share of the target's uncertainty that the source removes, and its 95% interval.
+    grade : str
+        It is firm or weak, or empty if the link is not detected.
+    why_weak : str
+        In a few words, the rule that made the link weak.
+    lag : int or None
+        The delay at which the link shows most, in the record's own samples.
+    method : str
+        The name of the test.
+    scale : int
+        The factor by which the data were downsampled for that test.
     """
 
     source: str
@@ -66,14 +91,17 @@ class Coupling:
 
 @dataclass(frozen=True)
 class Equation:
-    """The server's prediction of one process's series from the past of all.
+    """The server's regression of one process's series on the past of all processes.
 
-    A term is one series of one process: from its onset to the longest lag, fading by its pole.
+    Each regressor is one series of one process, filtered by a lag kernel. The kernel is 1 at its
+    onset, and decays by the factor of its pole up to the maximum lag.
 
     Attributes
     ----------
-    processes, series, onsets, poles : (terms,)
-    slopes : (terms, predicted series)
+    processes, series, onsets, poles : (regressors,)
+        `series` is the index within the process's message.
+    slopes : (regressors, predicted series)
+        The regression coefficients.
     """
 
     processes: list[str]
@@ -85,7 +113,11 @@ class Equation:
 
 @dataclass(frozen=True, kw_only=True)
 class Sender:
-    """One process, as the server saw it. `sent` counts its series, and `order` those used."""
+    """What the server knows of one process and its message.
+
+    `sent` counts the series in the message, and `order` those that the test used. `epsilon` and
+    `delta` are the privacy budget, or None if no noise was added.
+    """
 
     sensors: list[str]
     rows: int
@@ -100,13 +132,17 @@ class Sender:
 
     @property
     def bytes_sent(self) -> int | None:
-        """Of all its files. `total_bytes` is None until there are more than the message."""
+        """The size of all the site's files. `total_bytes` is None if it sent only the message."""
         return self.message_bytes if self.total_bytes is None else self.total_bytes
 
 
 @dataclass(frozen=True)
 class Removed:
-    """The functions of time that were taken out of every process."""
+    """The deterministic functions of time that were removed from every process.
+
+    `period` is that of a cycle of any shape. All periods are in samples. `drift_terms` is 1 for a
+    straight trend.
+    """
 
     period: int | None = None
     sinusoid_periods: list[float] = field(default_factory=list)
@@ -116,10 +152,19 @@ class Removed:
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
-    """`left_out` are those of the `warnings` that tell of rows or sensors that were not used.
+    """The verdicts on all ordered pairs, and the circumstances of the test.
 
-    `reaches` has the longest delay searched at each scale, which `max_lag` has for single rows.
-    An earlier release's model has none, and its `couplings` are None, as are a sealed exchange's.
+    Attributes
+    ----------
+    max_lag : int
+        The longest delay that was searched at the record's own time scale.
+    reaches : dict
+        For each downsampling factor, the longest delay that was searched. It is empty in a model
+        from an earlier release.
+    left_out : list
+        Those of the `warnings` that tell of rows or sensors that were not used.
+    couplings : list or None
+        None if they were not tested, as in a sealed exchange or a model from an earlier release.
     """
 
     links: list[Link]
@@ -150,5 +195,5 @@ class Findings:
 
     @property
     def is_private(self) -> bool:
-        """If so, nothing that is passed around may come from the record."""
+        """Whether a site added privacy noise. If so, no shared result may come from the record."""
         return any(site.epsilon is not None for site in self.processes.values())

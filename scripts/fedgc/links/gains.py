@@ -1,15 +1,20 @@
-"""The model behind a step response: ``A(q) y = B(q) u + (1 - c/q) e``, with orders from the data.
+"""Which sensor drives which, with what delay, and with what gain.
 
-White noise on the target's sensor is a moving average in the equation's error. Least squares
-(ARX, c = 0) takes it for faster dynamics, and so misjudges both the delay and the gain.
+The messages name a pair of sensors for each link. But a sensor's innovation also reaches its
+neighbours, so the messages may name one of those. Where the readings are at hand, the source sensor
+and the delay are chosen again by their partial correlation with the target.
 
-How one reading answers a step in another, with its 95% band.
+The step response of each pair then comes from an ARMAX model, with the shift operator q:
 
-Which of a source's sensors drives a target sensor, judged on the readings themselves.
+    A(q) y = B(q) u + (1 - c/q) e
 
-A sensor's innovation also reaches its neighbours, so messages alone may name one of those.
+The inputs and the target's other drivers are covariates. The moving average matters because white
+noise on the target's sensor enters the equation's error that way. Least squares (ARX, with c = 0)
+would take it for faster dynamics, and so misjudge both the delay and the gain.
 
-Each link's pairs of tags, with what the record adds to the server's word.
+The delay and the orders minimise a penalised likelihood, and c is refined by Gauss-Newton steps.
+The 95% band comes from simulating draws of the coefficients, with White's covariance. The gain is
+the peak of the step response.
 """
 
 from collections.abc import Sequence
@@ -30,158 +35,58 @@ from fedgc.core.regression import (
     residual_weights,
     rows_since_break,
     window_moments,
+    window_taps,
     windows_in,
 )
 from fedgc.links.findings import Findings
-from fedgc.links.prewhiten import window_ends_up_to, without_glitches
+from fedgc.links.prewhiten import (
+    LONGEST_LAG,
+    ROWS_PER_LAG,
+    ROWS_PER_REGRESSOR,
+    replace_glitches,
+    window_ends_up_to,
+)
 from fedgc.reading.record import Record
 
-SOURCE, TARGET = 0, 1
-# What a regressor must gain, in χ² units. The delay must be sure; the shape may have one to spare.
-_PRICE_OF_DELAY, _PRICE_OF_SHAPE = 8.0, 3.0
-# Values of c, closer towards 1, where the fit is most sensitive. So few steps are then needed.
+# A reading that is conditioned on, and the first lag at which it may act.
+_Covariate = tuple[Vector, int]
+
+# Each other driver adds a set of lag windows to the fit, and widens the gain's interval.
+_MOST_OTHER_DRIVERS = 6
+# How far from the server's delay a source is looked for. That delay is rough, but a much wider
+# search could settle on the delay of another path.
+_LAG_MARGIN = 4
+_WIDEST_MARGIN = 16
+# Only the most similar sensors can be mistaken for each other, and a fit is made for every pair.
+_MOST_NEIGHBOURS = 12
+_MOST_RIVALS = 8
+# With far fewer lags of its own past, the target's memory would be put down to a source.
+_OWN_PAST = 16
+# This χ² has a p-value of about 1e-4. It is strict because the best of many sensors and delays is
+# tested.
+_ENOUGH_EVIDENCE = 15
+
+# The columns of an ARMAX regression. The covariates follow these four.
+_SOURCE, _TARGET, _CONSTANT, _TREND, _FIRST_COVARIATE = range(5)
+# What a regressor must explain, in χ² units. The delay must be sure, while the orders may have a
+# regressor to spare.
+_DELAY_PENALTY = 8.0
+_ORDER_PENALTY = 3.0
+# The starting values of c lie closer together towards 1, where the fit is most sensitive. Few
+# Gauss-Newton steps are then needed.
 _FIRST_GUESSES = (0, 0.45, 0.75, 0.9, 0.97)
 _NEWTON_STEPS = 2
-# The orders are chosen on this many rows. The estimate takes all.
+# The orders are chosen on this many rows. The final estimate uses all rows.
 _ENOUGH_ROWS = 20_000
+# A narrow search of delays is quick. It moves on if its best delay lies at an edge.
+_DELAY_MARGIN = 4
+_MOST_MOVES = 3
 
-
-@dataclass(frozen=True)
-class ArmaxModel:
-    delay: int
-    own: list[LagWindow]
-    driving: list[LagWindow]
-    c: float
-    cost: float
-
-
-@dataclass(frozen=True)
-class Regression:
-    """
-    Attributes
-    ----------
-    sums : (columns, time + 1) the running sums of the source, the target and what is held still
-    rows : those that have the past for every lag window
-    ends : of the windows that cover a column's memory
-    given : the windows that are in every model
-    """
-
-    sums: Matrix
-    rows: Indices
-    ends: Indices
-    given: list[LagWindow]
-
-    def chosen(self, delays: range) -> ArmaxModel:
-        """The best delay, and then the best orders for it."""
-        parts = np.array_split(self.rows, 20)
-        part = np.concatenate([rows[: _ENOUGH_ROWS // len(parts)] for rows in parts])
-        few = replace(self, rows=part)
-        rough = few._refined(few._best(delays, _FIRST_GUESSES, _PRICE_OF_DELAY))
-        delay = few._best(delays, [rough.c], _PRICE_OF_DELAY).delay if rough.c else rough.delay
-        return few._refined(few._best([delay], sorted({0, rough.c}), _PRICE_OF_SHAPE))
-
-    def estimate(self, model: ArmaxModel) -> tuple[Vector, Matrix]:
-        """The own and driving slopes, and White's covariance of them."""
-        slopes, inverse, design, errors = self._newton_step(model)
-        wanted, (rows, terms) = len(model.own) + len(model.driving), design.shape
-        influence = design @ inverse[:, :wanted] * errors[:, None]
-        return slopes[:wanted], influence.T @ influence * rows / (rows - terms)
-
-    def _newton_step(self, model: ArmaxModel) -> tuple[Vector, Matrix, Matrix, Vector]:
-        """The slopes and last the step in c, their inverse Gram matrix, its design, the errors."""
-        windows = [*model.own, *model.driving, *self.given, (TARGET, 0, 0)]
-        values = self._filtered(self._values(windows), model.c)
-        gram, target = values.T @ values, values[:, -1].copy()
-        errors = values @ residual_weights(gram, len(gram) - 1)
-        # The derivative of the prediction by c takes the target's place.
-        before = np.roll(errors, 1) * self._follows[:, None] * bool(model.c)
-        values[:, -1:] = -self._filtered(before, model.c)
-        gram[-1] = gram[:, -1] = values[:, -1] @ values
-        inverse = regress(gram + NEGLIGIBLE * np.diag(np.diag(gram)), np.eye(len(gram)))
-        return inverse @ (target @ values), inverse, values, errors[:, 0]
-
-    def _refined(self, model: ArmaxModel) -> ArmaxModel:
-        for _ in range(_NEWTON_STEPS if model.c else 0):
-            # At most half-way to 1, where a full step would overshoot.
-            c = min(model.c + self._newton_step(model)[0][-1], (1 + model.c) / 2)
-            model = replace(model, c=max(float(c), 0))
-        return model
-
-    def _best(self, delays: Sequence[int], guesses: Sequence[float], price: float) -> ArmaxModel:
-        own, last = windows_in(TARGET, self.ends), delays[-1]
-        driving = [(SOURCE, k, k) for k in delays[:-1]] + windows_in(SOURCE, self.ends, last - 1)
-        values = self._values([*self.given, *own, *driving, (TARGET, 0, 0)])
-        grams = []
-        for c in guesses:
-            gram = (filtered := self._filtered(values, c)).T @ filtered / len(self.rows)
-            weights = residual_weights(gram, len(self.given))
-            grams.append(
-                weights.T @ gram @ weights
-                + NEGLIGIBLE * np.diag(np.diag(gram)[len(self.given) :] + 1)
-            )
-        models, size = [], len(self.ends)
-        for order in range(1, len(own) + 1):
-            # One Cholesky factor holds the fits on the first one, two, ... of the source's windows.
-            used = np.array(
-                [[*range(order), *(len(own) + i + np.arange(size)), -1] for i in range(len(delays))]
-            )
-            lower = np.linalg.cholesky(np.array(grams)[:, used[:, :, None], used[:, None]])
-            left = np.cumsum(lower[..., -1, :order:-1] ** 2, axis=-1)[..., ::-1]
-            terms = order + np.arange(size) + np.sign(guesses)[:, None, None]
-            costs = len(self.rows) * np.log(left) + price * terms
-            guess, first, more = np.unravel_index(costs.argmin(), costs.shape)
-            taken = driving[first : first + more + 1]
-            models.append(
-                ArmaxModel(delays[first], own[:order], taken, guesses[guess], costs.min())
-            )
-        return min(models, key=lambda model: model.cost)
-
-    def _values(self, windows: Sequence[LagWindow]) -> Matrix:
-        return _window_sums(self.sums, self.rows, np.array(windows))
-
-    def _filtered(self, values: Matrix, c: float) -> Matrix:
-        """Through ``1 / (1 - c/q)``, afresh after each break."""
-        return _recursion(values, c * self._follows) if c else values
-
-    @cached_property
-    def _follows(self) -> Vector:
-        return 1.0 * (np.diff(self.rows, prepend=-2) == 1)
-
-
-@compiled
-def _window_sums(sums: Matrix, rows: Indices, windows: Indices) -> Matrix:
-    values = np.empty((len(rows), len(windows)))
-    for t in range(len(rows)):
-        for i in range(len(windows)):
-            column, near, far = windows[i, 0], windows[i, 1], windows[i, 2]
-            values[t, i] = sums[column, rows[t] + 1 - near] - sums[column, rows[t] - far]
-    return values
-
-
-@compiled
-def _recursion(values: Matrix, poles: Vector) -> Matrix:
-    filtered, state = np.empty(values.shape), np.zeros(values.shape[1])
-    for t in range(len(values)):
-        for i in range(len(state)):
-            state[i] = values[t, i] + poles[t] * state[i]
-            filtered[t, i] = state[i]
-    return filtered
-
-
-# A reading that is held still, and the first lag at which it may act.
-Held = tuple[Vector, int]
-
-# As in the site's own filter. A short record gets fewer lags and drivers, or it would fit noise.
-_LONGEST_MEMORY = 48
-_ROWS_PER_LAG = 24
-_ROWS_PER_REGRESSOR = 8
-# A narrow search is quick, and moves on if its best delay lies at an edge.
-_DELAY_MARGIN, _MOST_MOVES = 4, 3
 # A tag that integrates never settles, and far out its response is only extrapolation.
 _LONGEST_RESPONSE = 500
-# Ten of them lie beyond each edge of the 95% band.
+# Ten of these draws lie beyond each edge of the 95% band.
 _DRAWS = 400
-# As a share of the peak, within the 2-5% that is customary for a settling time.
+# A response has settled within this share of its peak. For a settling time, 2-5% is customary.
 _SETTLED = 0.03
 # The share of the band's width by which a gain may fall short of the peak.
 _UNNOTICED = 0.02
@@ -189,7 +94,15 @@ _UNNOTICED = 0.02
 
 @dataclass(frozen=True)
 class StepResponse:
-    """`band` is (3, samples): the estimate and its 95% interval, from the step's own sample on."""
+    """How a target sensor answers a unit step in a source sensor.
+
+    Attributes
+    ----------
+    delay, peak : int
+        The samples at which the response starts, and at which its gain is read.
+    band : (3, samples)
+        The estimate and the two ends of its 95% interval, from the step's own sample on.
+    """
 
     delay: int
     peak: int
@@ -201,160 +114,17 @@ class StepResponse:
 
     @property
     def gain(self) -> Vector:
+        """The response at its peak, and the two ends of its 95% interval."""
         return self.band[:, self.peak]
-
-
-def step_response(
-    source: Vector, target: Vector, others: Sequence[Held], depth: Indices, lag: int
-) -> StepResponse | None:
-    """The response, which starts near `lag`. There is none if too few rows reach that far back."""
-    clock = np.ones(len(target)), np.arange(len(target)) / len(target)
-    sums = np.cumsum(np.pad([source, target, *clock, *(x for x, _ in others)], [(0, 0), (1, 0)]), 1)
-    model = None
-    for _ in range(_MOST_MOVES):
-        delays = range(max(lag - _DELAY_MARGIN, 1), lag + _DELAY_MARGIN + 1)
-        if not (room := _regression(sums, [first for _, first in others], depth, delays[-1])):
-            break
-        regression, model = room, room.chosen(delays)
-        if (lag := model.delay) == 1 or lag in delays[1:-1]:
-            break
-    if model is None:
-        return None
-    slopes, covariance = regression.estimate(model)
-    variances, directions = np.linalg.eigh(covariance)
-    # Of exactly unit covariance, or the one seed's luck would narrow every band alike.
-    shocks = np.linalg.qr(np.random.default_rng(0).standard_normal((_DRAWS // 2, len(slopes)))).Q
-    shocks = np.vstack([shocks, -shocks]) * np.sqrt(len(shocks))
-    draws = np.vstack([slopes, slopes + shocks * np.sqrt(np.abs(variances)) @ directions.T])
-    own, driving = np.hsplit(draws, [len(model.own)])
-    length = min(_LONGEST_RESPONSE, len(regression.rows) // 10) + lag
-    responses = _simulated(driving @ _taps(model.driving), own @ _taps(model.own), length)
-    return _with_peak(lag, np.vstack([responses[0], np.quantile(responses[1:], [0.025, 0.975], 0)]))
-
-
-def _regression(sums: Matrix, firsts: list[int], depth: Indices, longest: int) -> Regression | None:
-    reach = max([longest, *firsts]) - 1
-    if np.count_nonzero(depth > reach) < _ROWS_PER_LAG:
-        return None
-    memory = affordable_lags(np.maximum(depth - reach, 0), _LONGEST_MEMORY, _ROWS_PER_LAG)
-    rows, ends = np.flatnonzero(depth >= reach + memory), window_ends_up_to(memory)
-    firsts = firsts[: len(rows) // (4 * _ROWS_PER_REGRESSOR * len(ends))]
-    given = [
-        window for i, first in enumerate(firsts, 4) for window in windows_in(i, ends, first - 1)
-    ]
-    return Regression(sums, rows, ends, [*given, (2, 0, 0), (3, 0, 0)])
-
-
-def _taps(windows: list[LagWindow]) -> Matrix:
-    """(windows, lags): each lag window's weights on the lags from 1 on."""
-    _, near, far = np.transpose(windows)[..., None]
-    lags = np.arange(1, far.max() + 1)
-    return 1.0 * ((near <= lags) & (lags <= far))
-
-
-@compiled
-def _simulated(of_source: Matrix, of_target: Matrix, length: int) -> Matrix:
-    """(draws, samples). An unstable draw is capped, to stay finite."""
-    responses = np.zeros((len(of_source), length + 1))
-    for draw in range(len(responses)):
-        drive = 0.0
-        for t in range(1, length + 1):
-            if t <= of_source.shape[1]:
-                drive += of_source[draw, t - 1]
-            total = drive
-            for lag in range(min(t, of_target.shape[1])):
-                total += of_target[draw, lag] * responses[draw, t - 1 - lag]
-            responses[draw, t] = min(max(total, -1e12), 1e12)
-    return responses
-
-
-def _with_peak(delay: int, band: Matrix) -> StepResponse:
-    """The peak of the surest swing: a controlled tag's tail is all noise, however large."""
-    estimate, low, high = band
-    at_least, swing = np.maximum(low, -high), np.cumsum(np.diff(np.sign(estimate), prepend=0) != 0)
-    merit = np.abs(estimate) / (high - low + 1e-300)
-    if at_least.max() > 0:
-        merit = np.abs(estimate) * (at_least > 0) * (swing == swing[at_least.argmax()])
-    peak = int(merit.argmax())
-    size = abs(estimate[peak])
-    moving = np.flatnonzero(np.abs(estimate - estimate[-1]) > _SETTLED * size)
-    reached = int(np.argmax(np.abs(estimate) >= (1 - _SETTLED) * size))
-    shown = int(1.3 * max(moving.max(initial=0), reached, delay)) + 5
-    if peak >= shown:
-        # A response that only creeps on has peaked once the rest is lost in the band.
-        rest = np.abs(estimate[shown - 1 :] - estimate[peak])
-        peak = shown - 1 + int(np.argmax(rest <= _UNNOTICED * (high - low)[peak]))
-    return StepResponse(delay, peak, band[:, : max(shown, peak + 1)])
-
-
-# Only the closest sensors can be mistaken for each other, and the fit is made for every pair.
-_MOST_NEIGHBOURS = 12
-_MOST_RIVALS = 8
-# In lags. With much less, the target's own memory would be put down to a source.
-_OWN_PAST = 16
-# Fewer would let the given readings fit the target by chance.
-_ROWS_PER_SOURCE_REGRESSOR = 8
-# A χ² with a p-value of about 1e-4, since it is the best of many sensors and delays.
-_ENOUGH_EVIDENCE = 15
-
-
-def closest(values: Matrix, reading: Vector, most: int) -> Indices:
-    """The columns whose changes from row to row go most with a reading's."""
-    stride = 1 + len(values) // 20_000
-    steps, own = (x[1::stride] - x[:-1:stride] for x in (values, reading))
-    likeness = np.abs(own @ steps) / (np.linalg.norm(steps, axis=0) + 1e-12)
-    return np.argsort(-likeness, kind="stable")[:most]
-
-
-def true_source(
-    sources: Matrix,
-    named: int,
-    delays: range,
-    target: Vector,
-    neighbours: Matrix,
-    others: Sequence[Held],
-    depth: Indices,
-) -> tuple[int, int] | None:
-    """The sensor like the `named` one, and the one of the `delays`, that best predict `target`.
-
-    The target's own process, `neighbours`, and its `others` drivers are conditioned on. There is
-    no answer if they leave nothing to explain.
-    """
-    # Each reading is moved up to its first lag, so that a long delay needs no long window.
-    depth = np.maximum(depth + 1 - max([delays[0], *(first for _, first in others)]), 0)
-    if np.count_nonzero(depth) < _ROWS_PER_SOURCE_REGRESSOR * len(delays):
-        return None
-    lags = affordable_lags(
-        depth, max(len(delays), min(delays[-1], _OWN_PAST)), _ROWS_PER_SOURCE_REGRESSOR
-    )
-    ends, rows = window_ends_up_to(lags), int(np.count_nonzero(depth >= lags))
-    room = min(max(rows // (_ROWS_PER_SOURCE_REGRESSOR * len(ends)), 1), _MOST_NEIGHBOURS)
-    moved = [np.roll(reading, first - 1) for reading, first in others[:room]]
-    known = np.column_stack([neighbours[:, closest(neighbours, target, room)], *moved])
-    rivals, width = closest(sources, sources[:, named], _MOST_RIVALS), known.shape[1]
-    tried = [(i, k) for i in range(len(rivals)) for k in range(1, min(len(delays), lags) + 1)]
-    candidates = np.roll(sources[:, rivals], delays[0] - 1, axis=0)
-    values = np.column_stack([known, candidates, np.ones(len(target)), target])
-    given = [window for column in range(width) for window in windows_in(column, ends)]
-    given.append((values.shape[1] - 2, 0, 0))
-    windows = [*given, *((width + i, k, k) for i, k in tried), (values.shape[1] - 1, 0, 0)]
-    moments = window_moments(values, depth, windows)
-    weights = residual_weights(moments, len(given))
-    left = weights.T @ moments @ weights + 1e-12 * np.eye(len(tried) + 1)
-    evidence = rows * left[-1, :-1] ** 2 / (np.diag(left)[:-1] * left[-1, -1])
-    rival, lag = tried[int(evidence.argmax())]
-    return (int(rivals[rival]), delays[lag - 1]) if evidence.max() > _ENOUGH_EVIDENCE else None
-
-
-# Each other driver adds a set of lag windows to the fit, and widens the gain's interval.
-_MOST_HELD_STILL = 6
-# The server's delay is rough, but a much wider search could settle on another path's.
-_LAG_MARGIN, _WIDEST_MARGIN = 4, 16
 
 
 @dataclass(frozen=True)
 class TagEffect:
-    """`response` is in the files' units. There is none without the record, or for a swing."""
+    """The effect of one sensor on another, which is one row of tags.csv.
+
+    `response` is in the files' units. It is None if the readings were not at hand, or if the effect
+    is not linear.
+    """
 
     source: str
     source_sensor: str
@@ -368,103 +138,456 @@ class TagEffect:
     response: StepResponse | None = None
 
 
+# The pairs of tags behind each link
 def from_messages(findings: Findings) -> list[TagEffect]:
-    """Those of the firm links first, with Benjamini and Bogomolov's q-values for a second stage."""
-    found = [link for link in findings.links if link.detected]
+    """List the significant pairs of tags that the messages name, those of firm links first.
+
+    The pairs are tested only within detected links. Their q-values allow for that selection by
+    Benjamini and Bogomolov's method.
+    """
+    detected = [link for link in findings.links if link.detected]
     tested = sum(link.status != "untestable" for link in findings.links)
-    return [
-        TagEffect(
-            link.source,
-            pair.source_sensor,
-            link.target,
-            pair.target_sensor,
-            pair.strength,
-            q_value,
-            pair.lag,
-            pair.is_linear,
-            link.grade == "firm",
-        )
-        for link in sorted(found, key=lambda link: (link.grade != "firm", -link.strength))
-        for pair in link.tags
-        if (q_value := max(link.q_value, pair.p_value * tested / len(found))) < findings.fdr
-        and pair.source_sensor
-        and pair.target_sensor
-    ]
+    effects = []
+    for link in sorted(detected, key=lambda link: (link.grade != "firm", -link.strength)):
+        for pair in link.tags:
+            q_value = max(link.q_value, pair.p_value * tested / len(detected))
+            if q_value < findings.fdr and pair.source_sensor and pair.target_sensor:
+                effect = TagEffect(
+                    source=link.source,
+                    source_sensor=pair.source_sensor,
+                    target=link.target,
+                    target_sensor=pair.target_sensor,
+                    strength=pair.strength,
+                    q_value=q_value,
+                    delay=pair.lag,
+                    is_linear=pair.is_linear,
+                    is_firm=link.grade == "firm",
+                )
+                effects.append(effect)
+    return effects
 
 
 def from_record(findings: Findings, record: Record) -> list[TagEffect]:
-    readings, sent, effects = _Readings(record), from_messages(findings), list[TagEffect]()
+    """List the pairs of tags, checked against the readings, each with its step response."""
+    readings = _Readings(record)
+    sent = from_messages(findings)
+    effects = list[TagEffect]()
     scales = {(link.source, link.target): link.scale for link in findings.links}
     for i, effect in enumerate(progress(sent, "naming tags", unit="pair")):
         later = [x for x in sent[i:] if x.source != effect.source]
         scale = scales[effect.source, effect.target]
-        if refined := readings.with_true_source(effect, effects, later, scale):
+        refined = readings.with_true_source(effect, effects, later, scale)
+        if refined:
             effects.append(refined)
     return mapped(lambda x: readings.with_response(x, effects), effects, "gains", unit="pair")
 
 
 class _Readings:
+    """A record's sensors and standardised inputs, with their glitches replaced."""
+
     def __init__(self, record: Record) -> None:
-        self.record = replace(record, values=without_glitches(record.values)[0])
+        self.record = replace(record, values=replace_glitches(record.values)[0])
         self.depth = rows_since_break(record.segment)
-        inputs = (without_glitches(x[:, None])[0][:, 0] for x in record.inputs.values())
+        inputs = (replace_glitches(x[:, None])[0][:, 0] for x in record.inputs.values())
         self.inputs = [((x - x.mean()) / x.std(), 0) for x in inputs if np.ptp(x)]
 
     def with_true_source(
         self, effect: TagEffect, earlier: list[TagEffect], later: list[TagEffect], scale: int
     ) -> TagEffect | None:
-        """None if the link's stronger pairs account for this one."""
+        """Choose a pair's source sensor and delay again, from the readings.
+
+        `earlier` pairs have been checked already, and `later` ones have not. `scale` is the link's
+        downsampling factor. Returns None if the link's stronger pairs account for this one.
+        """
         same_link = [x for x in earlier if (x.source, x.target) == (effect.source, effect.target)]
         taken = [x for x in same_link if x.target_sensor == effect.target_sensor]
         rivals = [x for x in earlier + later if x.source != effect.source]
-        names, sources = self.record.processes[effect.source], self.record.of_process(effect.source)
+        names = self.record.processes[effect.source]
+        sources = self.record.of_process(effect.source)
         named = names.index(effect.source_sensor)
         if not effect.is_linear:
             # A switch's square, or a skewed flow's, may only be standing in for the reading.
-            sources, names, named = sources[:, [named]] ** [1, 2], [effect.source_sensor], 0
-        # The server tries long delays more sparsely, and sees them in whole means.
+            sources = sources[:, [named]] ** [1, 2]
+            names = [effect.source_sensor]
+            named = 0
+        # The server tries long delays more sparsely, and downsampling rounds them.
         margin = max(_LAG_MARGIN, scale, min(effect.delay // 4, _WIDEST_MARGIN))
-        found = true_source(
+        found = _best_source(
             sources,
             named,
             range(max(effect.delay - margin, 1), effect.delay + margin + 1),
             self.record.column(effect.target, effect.target_sensor)[0],
             self.record.of_process(effect.target),
-            self._held(taken + _other_drivers(effect, rivals)),
+            self._covariates(taken + _other_drivers(effect, rivals)),
             self.depth,
         )
-        if not effect.is_linear and (found is None or found[0]):
+        if found is None:
+            return None if effect.is_linear and same_link else effect
+        column, delay = found
+        if not effect.is_linear and column == 1:
+            # The square predicts better than the reading, so the effect stays nonlinear.
             return effect
-        if found is None or names[found[0]] in (x.source_sensor for x in taken):
-            return None if same_link else effect
-        return replace(effect, source_sensor=names[found[0]], delay=found[1], is_linear=True)
+        if names[column] in (x.source_sensor for x in taken):
+            return None
+        return replace(effect, source_sensor=names[column], delay=delay, is_linear=True)
 
     def with_response(self, effect: TagEffect, effects: list[TagEffect]) -> TagEffect:
-        """The inputs and the process's other firm drivers are held still."""
-        ends = (effect.source, effect.source_sensor), (effect.target, effect.target_sensor)
-        others = [*self._held(_other_drivers(effect, effects)), *self.inputs]
-        (source, source_unit), (target, target_unit) = (self.record.column(*tag) for tag in ends)
-        response = effect.is_linear and step_response(
-            source, target, others, self.depth, effect.delay
-        )
-        if not response:
+        """Add a linear pair's step response, given the inputs and the other firm drivers."""
+        if not effect.is_linear:
+            return effect
+        others = [*self._covariates(_other_drivers(effect, effects)), *self.inputs]
+        source, source_unit = self.record.column(effect.source, effect.source_sensor)
+        target, target_unit = self.record.column(effect.target, effect.target_sensor)
+        response = step_response(source, target, others, self.depth, effect.delay)
+        if response is None:
             return effect
         band = response.band * target_unit / source_unit
-        # A response that may be none has no start to speak of.
-        delay = response.delay if response.gain[1] * response.gain[2] > 0 else effect.delay
+        # If the gain's interval includes zero, the fitted delay means little.
+        _, low, high = response.gain
+        delay = response.delay if low * high > 0 else effect.delay
         return replace(effect, delay=delay, response=replace(response, band=band))
 
-    def _held(self, drivers: list[TagEffect]) -> list[Held]:
-        """From a little before each one's delay, which may be late by that much."""
+    def _covariates(self, drivers: list[TagEffect]) -> list[_Covariate]:
+        """Return the drivers' readings, from a little before their delays, which may be late."""
         return [
             (self.record.column(x.source, x.source_sensor)[0], max(x.delay - 2, 1)) for x in drivers
         ]
 
 
 def _other_drivers(effect: TagEffect, effects: list[TagEffect]) -> list[TagEffect]:
-    """One firm pair for each other sensor that drives the process, those of its sensor first."""
+    """Pick one firm pair for each other sensor that drives the target process.
+
+    Those that drive the same target sensor come first.
+    """
     firm = [x for x in effects if x.is_firm and x.target == effect.target]
     drivers = {(effect.source, effect.source_sensor): effect}
     for x in sorted(firm, key=lambda x: x.target_sensor != effect.target_sensor):
         drivers.setdefault((x.source, x.source_sensor), x)
-    return list(drivers.values())[1 : 1 + _MOST_HELD_STILL]
+    return list(drivers.values())[1 : 1 + _MOST_OTHER_DRIVERS]
+
+
+# Choosing the source sensor
+def _best_source(
+    sources: Matrix,
+    named: int,
+    delays: range,
+    target: Vector,
+    neighbours: Matrix,
+    others: Sequence[_Covariate],
+    depth: Indices,
+) -> tuple[int, int] | None:
+    """Find the source sensor and the delay with the largest partial correlation with `target`.
+
+    The candidates are the columns of `sources` that are most like the `named` one, at each of the
+    `delays`. The past of the target's own process (`neighbours`) and of its `others` drivers is
+    conditioned on. Returns the column and the delay, or None if no candidate is significant.
+    """
+    # Each reading is shifted up to its first lag, so that a long delay needs no long window.
+    longest_shift = max([delays[0], *(first for _, first in others)]) - 1
+    depth = np.maximum(depth - longest_shift, 0)
+    if np.count_nonzero(depth) < ROWS_PER_REGRESSOR * len(delays):
+        return None
+    wanted = max(len(delays), min(delays[-1], _OWN_PAST))
+    lags = affordable_lags(depth, wanted, ROWS_PER_REGRESSOR)
+    ends = window_ends_up_to(lags)
+    rows = int(np.count_nonzero(depth >= lags))
+    most = min(max(rows // (ROWS_PER_REGRESSOR * len(ends)), 1), _MOST_NEIGHBOURS)
+    shifted = [np.roll(reading, first - 1) for reading, first in others[:most]]
+    covariates = np.column_stack([neighbours[:, _most_similar(neighbours, target, most)], *shifted])
+    rivals = _most_similar(sources, sources[:, named], _MOST_RIVALS)
+    candidates = np.roll(sources[:, rivals], delays[0] - 1, axis=0)
+    values = np.column_stack([covariates, candidates, np.ones(len(target)), target])
+
+    width = covariates.shape[1]
+    given = [window for column in range(width) for window in windows_in(column, ends)]
+    given.append((values.shape[1] - 2, 0, 0))
+    tried = [(i, k) for i in range(len(rivals)) for k in range(1, min(len(delays), lags) + 1)]
+    windows = [*given, *((width + i, k, k) for i, k in tried), (values.shape[1] - 1, 0, 0)]
+    moments = window_moments(values, depth, windows)
+    weights = residual_weights(moments, len(given))
+    partial = weights.T @ moments @ weights + 1e-12 * np.eye(len(tried) + 1)
+    statistics = rows * partial[-1, :-1] ** 2 / (np.diag(partial)[:-1] * partial[-1, -1])
+    rival, lag = tried[int(statistics.argmax())]
+    return (int(rivals[rival]), delays[lag - 1]) if statistics.max() > _ENOUGH_EVIDENCE else None
+
+
+def _most_similar(values: Matrix, reading: Vector, most: int) -> Indices:
+    """Return the `most` columns whose changes from row to row correlate best with a reading's."""
+    stride = 1 + len(values) // 20_000
+    steps = values[1::stride] - values[:-1:stride]
+    own = reading[1::stride] - reading[:-1:stride]
+    likeness = np.abs(own @ steps) / (np.linalg.norm(steps, axis=0) + 1e-12)
+    return np.argsort(-likeness, kind="stable")[:most]
+
+
+# Step responses
+def step_response(
+    source: Vector, target: Vector, others: Sequence[_Covariate], depth: Indices, lag: int
+) -> StepResponse | None:
+    """Estimate how `target` answers a unit step in `source`, with a delay near `lag`.
+
+    Both have shape (rows,), and `others` are held constant. Returns None if too few rows have a
+    past that long.
+    """
+    rows = len(target)
+    columns = [source, target, np.ones(rows), np.arange(rows) / rows, *(x for x, _ in others)]
+    sums = np.cumsum(np.pad(columns, [(0, 0), (1, 0)]), axis=1)
+    first_lags = [first for _, first in others]
+    model = None
+    for _ in range(_MOST_MOVES):
+        delays = range(max(lag - _DELAY_MARGIN, 1), lag + _DELAY_MARGIN + 1)
+        feasible = _set_up_regression(sums, first_lags, depth, delays[-1])
+        if feasible is None:
+            break
+        regression = feasible
+        model = regression.select_model(delays)
+        lag = model.delay
+        if lag == 1 or lag in delays[1:-1]:
+            break
+    if model is None:
+        return None
+    draws = _draw_coefficients(*regression.estimate(model))
+    own, driving = np.hsplit(draws, [len(model.own)])
+    length = min(_LONGEST_RESPONSE, len(regression.rows) // 10) + lag
+    responses = _simulate_steps(driving @ _taps(model.driving), own @ _taps(model.own), length)
+    interval = np.quantile(responses[1:], [0.025, 0.975], axis=0)
+    return _find_peak(lag, np.vstack([responses[0], interval]))
+
+
+def _draw_coefficients(slopes: Vector, covariance: Matrix) -> Matrix:
+    """Return the estimate, followed by antithetic draws around it, as (1 + draws, coefficients)."""
+    variances, directions = np.linalg.eigh(covariance)
+    # The shocks get exactly unit covariance, or the one seed's luck would narrow every band alike.
+    normal = np.random.default_rng(0).standard_normal((_DRAWS // 2, len(slopes)))
+    shocks = np.linalg.qr(normal).Q
+    shocks = np.vstack([shocks, -shocks]) * np.sqrt(len(shocks))
+    return np.vstack([slopes, slopes + shocks * np.sqrt(np.abs(variances)) @ directions.T])
+
+
+def _taps(windows: list[LagWindow]) -> Matrix:
+    """Return each lag window's weights on the lags from 1 on, as (windows, lags)."""
+    _, near, far = np.transpose(windows)
+    return window_taps(near - 1, far - 1)
+
+
+@compiled
+def _simulate_steps(of_source: Matrix, of_target: Matrix, length: int) -> Matrix:
+    """Simulate the step response of each draw, and return an array of (draws, length + 1).
+
+    The coefficients have shape (draws, lags from 1). An unstable draw is capped, to stay finite.
+    """
+    responses = np.zeros((len(of_source), length + 1))
+    for draw in range(len(responses)):
+        drive = 0.0
+        for t in range(1, length + 1):
+            if t <= of_source.shape[1]:
+                drive += of_source[draw, t - 1]
+            total = drive
+            for lag in range(min(t, of_target.shape[1])):
+                total += of_target[draw, lag] * responses[draw, t - 1 - lag]
+            responses[draw, t] = min(max(total, -1e12), 1e12)
+    return responses
+
+
+def _find_peak(delay: int, band: Matrix) -> StepResponse:
+    """Find the peak of a response, and cut the band off soon after it has settled.
+
+    The peak is taken from the excursion that is most surely not zero, because the tail of a
+    controlled tag is all noise, however large it is.
+    """
+    estimate, low, high = band
+    at_least = np.maximum(low, -high)
+    excursion = np.cumsum(np.diff(np.sign(estimate), prepend=0) != 0)
+    # If the band includes zero everywhere, the peak is where the estimate is largest beside it.
+    merit = np.abs(estimate) / (high - low + 1e-300)
+    if at_least.max() > 0:
+        merit = np.abs(estimate) * (at_least > 0) * (excursion == excursion[at_least.argmax()])
+    peak = int(merit.argmax())
+    size = abs(estimate[peak])
+    moving = np.flatnonzero(np.abs(estimate - estimate[-1]) > _SETTLED * size)
+    reached = int(np.argmax(np.abs(estimate) >= (1 - _SETTLED) * size))
+    shown = int(1.3 * max(moving.max(initial=0), reached, delay)) + 5
+    if peak >= shown:
+        # A response that only creeps on has peaked once the rest is lost in the band.
+        rest = np.abs(estimate[shown - 1 :] - estimate[peak])
+        peak = shown - 1 + int(np.argmax(rest <= _UNNOTICED * (high - low)[peak]))
+    return StepResponse(delay, peak, band[:, : max(shown, peak + 1)])
+
+
+# The ARMAX model
+@dataclass(frozen=True)
+class _ArmaxModel:
+    """The structure of an ARMAX model, without its coefficients.
+
+    `own` and `driving` are the lag windows of the target and of the source. `c` is the
+    moving-average coefficient, and `cost` is the penalised deviance.
+    """
+
+    delay: int
+    own: list[LagWindow]
+    driving: list[LagWindow]
+    c: float
+    cost: float
+
+
+@dataclass(frozen=True)
+class _ArmaxRegression:
+    """The data for the ARMAX models of one pair of sensors.
+
+    Attributes
+    ----------
+    sums : (columns, time + 1)
+        The running sums of the source, the target, a constant, a trend and the covariates.
+    rows : (rows,)
+        The rows that have the past for every lag window.
+    ends : (windows,)
+        The last lag of each of the windows that cover a column's memory.
+    given : list
+        The lag windows that are in every model.
+    """
+
+    sums: Matrix
+    rows: Indices
+    ends: Indices
+    given: list[LagWindow]
+
+    def select_model(self, delays: range) -> _ArmaxModel:
+        """Choose the best of the `delays`, and then the best orders for it."""
+        parts = np.array_split(self.rows, 20)
+        sampled_rows = np.concatenate([rows[: _ENOUGH_ROWS // len(parts)] for rows in parts])
+        sample = replace(self, rows=sampled_rows)
+        rough = sample._refine_c(sample._search_orders(delays, _FIRST_GUESSES, _DELAY_PENALTY))
+        delay = (
+            sample._search_orders(delays, [rough.c], _DELAY_PENALTY).delay
+            if rough.c
+            else rough.delay
+        )
+        return sample._refine_c(
+            sample._search_orders([delay], sorted({0, rough.c}), _ORDER_PENALTY)
+        )
+
+    def estimate(self, model: _ArmaxModel) -> tuple[Vector, Matrix]:
+        """Return the coefficients of the own and driving windows, and their White covariance."""
+        slopes, inverse, design, errors = self._newton_step(model)
+        wanted = len(model.own) + len(model.driving)
+        rows, regressors = design.shape
+        influence = design @ inverse[:, :wanted] * errors[:, None]
+        return slopes[:wanted], influence.T @ influence * rows / (rows - regressors)
+
+    def _newton_step(self, model: _ArmaxModel) -> tuple[Vector, Matrix, Matrix, Vector]:
+        """Take one Gauss-Newton step from the model's value of c.
+
+        Returns the coefficients followed by the step in c, the inverse of their Gram matrix, the
+        design matrix and the prediction errors.
+        """
+        windows = [*model.own, *model.driving, *self.given, (_TARGET, 0, 0)]
+        values = self._filter(self._values(windows), model.c)
+        gram = values.T @ values
+        target = values[:, -1].copy()
+        errors = values @ residual_weights(gram, len(gram) - 1)
+        # The derivative of the prediction by c takes the target's place.
+        before = np.roll(errors, 1) * self._follows[:, None] * bool(model.c)
+        values[:, -1:] = -self._filter(before, model.c)
+        gram[-1] = gram[:, -1] = values[:, -1] @ values
+        inverse = regress(gram + NEGLIGIBLE * np.diag(np.diag(gram)), np.eye(len(gram)))
+        return inverse @ (target @ values), inverse, values, errors[:, 0]
+
+    def _refine_c(self, model: _ArmaxModel) -> _ArmaxModel:
+        """Improve c by a few Gauss-Newton steps, unless it is 0."""
+        for _ in range(_NEWTON_STEPS if model.c else 0):
+            # A step goes at most half-way to 1, near which a full step would overshoot.
+            c = min(model.c + self._newton_step(model)[0][-1], (1 + model.c) / 2)
+            model = replace(model, c=max(float(c), 0))
+        return model
+
+    def _search_orders(
+        self, delays: Sequence[int], guesses: Sequence[float], penalty: float
+    ) -> _ArmaxModel:
+        """Find the delay, the orders and the guess of c with the least penalised deviance."""
+        own = windows_in(_TARGET, self.ends)
+        last = delays[-1]
+        driving = [(_SOURCE, k, k) for k in delays[:-1]] + windows_in(_SOURCE, self.ends, last - 1)
+        values = self._values([*self.given, *own, *driving, (_TARGET, 0, 0)])
+        grams = []
+        for c in guesses:
+            filtered = self._filter(values, c)
+            gram = filtered.T @ filtered / len(self.rows)
+            weights = residual_weights(gram, len(self.given))
+            ridge = NEGLIGIBLE * np.diag(np.diag(gram)[len(self.given) :] + 1)
+            grams.append(weights.T @ gram @ weights + ridge)
+        models = []
+        size = len(self.ends)
+        for order in range(1, len(own) + 1):
+            # One Cholesky factor holds the fits on the first one, two, ... of the source's windows.
+            used = np.array(
+                [[*range(order), *(len(own) + i + np.arange(size)), -1] for i in range(len(delays))]
+            )
+            lower = np.linalg.cholesky(np.array(grams)[:, used[:, :, None], used[:, None]])
+            # The residual variances have shape (guesses, delays, windows of the source).
+            variances = np.cumsum(lower[..., -1, :order:-1] ** 2, axis=-1)[..., ::-1]
+            regressors = order + np.arange(size) + np.sign(guesses)[:, None, None]
+            costs = len(self.rows) * np.log(variances) + penalty * regressors
+            guess, first, more = np.unravel_index(costs.argmin(), costs.shape)
+            taken = driving[first : first + more + 1]
+            models.append(
+                _ArmaxModel(delays[first], own[:order], taken, guesses[guess], costs.min())
+            )
+        return min(models, key=lambda model: model.cost)
+
+    def _values(self, windows: Sequence[LagWindow]) -> Matrix:
+        return _window_sums(self.sums, self.rows, np.array(windows))
+
+    def _filter(self, values: Matrix, c: float) -> Matrix:
+        """Filter the columns by ``1 / (1 - c/q)``, starting afresh after each break."""
+        return _first_order_filter(values, c * self._follows) if c else values
+
+    @cached_property
+    def _follows(self) -> Vector:
+        """This is 1 for each row that directly follows the one before it, and 0 after a break."""
+        return 1.0 * (np.diff(self.rows, prepend=-2) == 1)
+
+
+def _set_up_regression(
+    sums: Matrix, first_lags: list[int], depth: Indices, longest: int
+) -> _ArmaxRegression | None:
+    """Choose the rows and lag windows for delays up to `longest`, or return None for too few rows.
+
+    `first_lags` has the first lag of each covariate. A short record gets fewer lags and covariates,
+    or the model would fit noise.
+    """
+    shift = max([longest, *first_lags]) - 1
+    if np.count_nonzero(depth > shift) < ROWS_PER_LAG:
+        return None
+    memory = affordable_lags(np.maximum(depth - shift, 0), LONGEST_LAG, ROWS_PER_LAG)
+    rows = np.flatnonzero(depth >= shift + memory)
+    ends = window_ends_up_to(memory)
+    affordable = len(rows) // (4 * ROWS_PER_REGRESSOR * len(ends))
+    given = []
+    for column, first in enumerate(first_lags[:affordable], _FIRST_COVARIATE):
+        given += windows_in(column, ends, first - 1)
+    return _ArmaxRegression(sums, rows, ends, [*given, (_CONSTANT, 0, 0), (_TREND, 0, 0)])
+
+
+@compiled
+def _window_sums(sums: Matrix, rows: Indices, windows: Indices) -> Matrix:
+    """Compute lag windows from running sums, as an array of (rows, windows)."""
+    values = np.empty((len(rows), len(windows)))
+    for t in range(len(rows)):
+        for i in range(len(windows)):
+            column = windows[i, 0]
+            near = windows[i, 1]
+            far = windows[i, 2]
+            values[t, i] = sums[column, rows[t] + 1 - near] - sums[column, rows[t] - far]
+    return values
+
+
+@compiled
+def _first_order_filter(values: Matrix, poles: Vector) -> Matrix:
+    """Compute ``x[t] = values[t] + poles[t] x[t-1]`` for each column."""
+    filtered = np.empty(values.shape)
+    state = np.zeros(values.shape[1])
+    for t in range(len(values)):
+        for i in range(len(state)):
+            state[i] = values[t, i] + poles[t] * state[i]
+            filtered[t, i] = state[i]
+    return filtered

@@ -1,35 +1,61 @@
-"""Which detected links to act on: at one time scale, across the scales, and beside couplings.
+"""Turning the evidence for each link into a verdict: detected or not, and firm or weak.
 
-From graded evidence to verdicts, each with what casts doubt on it.
+A link is *detected* if its Benjamini-Hochberg q-value is below the false discovery rate. On a real
+plant nearly every pair predicts a little, so a detected link is *firm* only if no rule makes it
+*weak*. It is weak if it is
+
+- a mirror image of a stronger link in the opposite direction,
+- a by-product of a stronger driver, or of a chain of instantaneous couplings,
+- negligible in strength, or
+- borderline in significance.
+
+The tests on downsampled data then revise these grades, and may add slow links. Last, each verdict
+gets the warnings that cast doubt on it. The rules are heuristics, which were tuned on the records
+of the calibration. docs/links.md lists them.
+
+References
+----------
+Benjamini and Hochberg (1995). Controlling the false discovery rate: a practical and powerful
+approach to multiple testing. JRSS B 57, 289-300.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from heapq import heappop, heappush
+from functools import cached_property
 from itertools import pairwise
 from math import inf
 
 import numpy as np
+from scipy.sparse.csgraph import dijkstra
 
-from fedgc.core.arrays import Vector
+from fedgc.core.arrays import Matrix, Vector
 from fedgc.links.evidence import LinkEvidence, Pair, TimeScale
 from fedgc.links.findings import Coupling, Link
 
-# Strict, as p-values on real records are only rough. Tuned on the calibration's records.
+# A firm link has a p-value below this. The level is strict, since p-values on real records are only
+# rough.
 FIRM_LEVEL = 1e-4
-# A link that only the means show has had more chances, and must be surer.
+# A link that shows only in downsampled data has had more chances, and must be surer.
 _COARSE_LEVEL = 1e-5
-# On a real plant nearly every pair predicts a little. Tuned on the same records.
+# A smaller strength is negligible, since on a real plant nearly every pair predicts a little.
 _NEGLIGIBLE = 0.01
-# How much stronger another driver of the target must be to account for a link.
+# Another driver of the target must be this many times as strong to account for a link.
 _DOMINANT = 1.5
-MIRROR, _BY_PRODUCT = "mirror of ", "by-product of "
+_MIRROR = "mirror of "
+_BY_PRODUCT = "by-product of "
+
+# These round figures only add warnings. Warning much sooner would bury the verdicts that need one.
+_TOGETHER = 0.5
+_TOO_STRONG_TO_MISS = 0.2
+_NEARLY_ALL = 0.9
+_FEW_ROWS = 150
 
 
 @dataclass(frozen=True)
-class Graded:
-    """Each pair's evidence at the scale that decides it. `why_weak` is empty for a firm link, and
-    lacks a pair that is not detected.
+class Grades:
+    """Each pair's evidence at the time scale that decides it, with its q-value and grade.
+
+    `why_weak` has an entry for each detected pair, which is empty if the link is firm.
     """
 
     evidence: dict[Pair, LinkEvidence]
@@ -37,8 +63,57 @@ class Graded:
     why_weak: dict[Pair, str]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Circumstances:
+    """What is known of the data, beside the evidence, that may put a verdict in doubt.
+
+    Attributes
+    ----------
+    blind_spots : mapping
+        For each process, the reasons why a link of it could go unseen.
+    input_shares : mapping
+        For each process, the share of its variance that the inputs explain.
+    drowned : collection
+        The processes whose privacy noise outweighs their signal.
+    coupled : collection
+        The pairs that move together within one sample, in either order.
+    rows, reach : int
+        The sample size, and the longest delay that was searched.
+    offsets : sequence
+        Warnings about sites whose clocks are offset.
+    """
+
+    blind_spots: Mapping[str, Sequence[str]]
+    input_shares: Mapping[str, float]
+    drowned: Collection[str] = ()
+    coupled: Collection[Pair]
+    rows: int
+    reach: int
+    offsets: Sequence[str]
+
+
+# Grades
+def graded(scales: Sequence[TimeScale], couplings: Sequence[Coupling], fdr: float) -> Grades:
+    """Detect and grade all links. `scales` run from the record's own time scale to the coarsest."""
+    pairs = list(scales[0].evidence)
+    evidence = dict(scales[0].evidence)
+    why_weak = _grade_one_scale(evidence, pairs, fdr).why_weak
+    for finer, coarser in pairwise(scales):
+        coarse = _grade_one_scale(coarser.evidence, pairs, fdr)
+        _revise_grades(evidence, why_weak, coarse, finer)
+        _add_slow_links(evidence, why_weak, coarse, len(scales))
+    final = _grade_one_scale(evidence, pairs, fdr)
+    why_weak = {pair: why_weak.get(pair, why) for pair, why in final.why_weak.items()}
+    _apply_couplings(evidence, why_weak, couplings)
+    return replace(final, why_weak=why_weak)
+
+
 def q_values(p_values: Vector) -> Vector:
-    """Benjamini and Hochberg's adjusted p-values."""
+    """Adjust p-values for the false discovery rate, by Benjamini and Hochberg's method.
+
+    This equals `scipy.stats.false_discovery_control`, but importing `scipy.stats` would slow the
+    start of every command.
+    """
     order = np.argsort(p_values)[::-1]
     adjusted = np.empty(len(order))
     ranks = np.arange(len(order), 0, -1)
@@ -46,35 +121,24 @@ def q_values(p_values: Vector) -> Vector:
     return adjusted
 
 
-def graded(scales: Sequence[TimeScale], couplings: Sequence[Coupling], fdr: float) -> Graded:
-    """`scales` run from the record's own to the coarsest."""
-    pairs, evidence = list(scales[0].evidence), dict(scales[0].evidence)
-    why_weak = _at_one_scale(evidence, pairs, fdr).why_weak
-    for finer, coarser in pairwise(scales):
-        coarse = _at_one_scale(coarser.evidence, pairs, fdr)
-        _revise(evidence, why_weak, coarse, finer)
-        _add(evidence, why_weak, coarse, len(scales))
-    final = _at_one_scale(evidence, pairs, fdr)
-    why_weak = {pair: why_weak.get(pair, why) for pair, why in final.why_weak.items()}
-    _beside_couplings(evidence, why_weak, couplings)
-    return replace(final, why_weak=why_weak)
-
-
-def _at_one_scale(evidence: dict[Pair, LinkEvidence], pairs: list[Pair], fdr: float) -> Graded:
+def _grade_one_scale(evidence: dict[Pair, LinkEvidence], pairs: list[Pair], fdr: float) -> Grades:
+    """Grade the links from this evidence alone. A pair without evidence has a p-value of 1."""
     p_values = np.array([evidence[pair].p_value if pair in evidence else 1.0 for pair in pairs])
     q_of = dict(zip(pairs, q_values(p_values).tolist(), strict=True))
     detected = {pair: evidence[pair] for pair in pairs if q_of[pair] < fdr}
-    return Graded(evidence, q_of, {pair: _why_weak(pair, detected) for pair in detected})
+    return Grades(evidence, q_of, {pair: _why_weak(pair, detected) for pair in detected})
 
 
 def _why_weak(pair: Pair, detected: Mapping[Pair, LinkEvidence]) -> str:
-    (source, target), found = pair, detected[pair]
+    """Name the first rule that makes a detected link weak, or return "" if it is firm."""
+    source, target = pair
+    found = detected[pair]
     strength = found.plain_strength
     if found.leads is not None:
         # A quiet target reveals a noisy source's true level, and so seems to predict it.
         reverse = detected.get((target, source))
         if reverse and reverse.plain_strength > strength and not found.leads:
-            return f"{MIRROR}{target} → {source}"
+            return f"{_MIRROR}{target} → {source}"
         rivals = [
             (other.plain_strength, driver)
             for (driver, driven), other in detected.items()
@@ -89,116 +153,127 @@ def _why_weak(pair: Pair, detected: Mapping[Pair, LinkEvidence]) -> str:
     return "borderline" if found.p_value >= FIRM_LEVEL else ""
 
 
-def _revise(
-    evidence: dict[Pair, LinkEvidence], why_weak: dict[Pair, str], coarse: Graded, finer: TimeScale
+def _revise_grades(
+    evidence: dict[Pair, LinkEvidence], why_weak: dict[Pair, str], coarse: Grades, finer: TimeScale
 ) -> None:
-    """What the means say of the links that are detected already."""
+    """Revise the links that are already detected, in place, by the next coarser time scale."""
+    coarse_paths = _ShortestPaths(_firm_lags(coarse.evidence, coarse.why_weak))
     for pair, why in why_weak.items():
         found = evidence[pair]
         if pair not in coarse.why_weak:
-            # The way back was too long for the finer scale, which saw only its mirror image.
-            path, delay = _quickest(_firm_lags(coarse.evidence, coarse.why_weak), *pair[::-1])
-            if not why and found.scale == finer.rows and finer.reach < delay < inf:
-                why_weak[pair] = MIRROR + " → ".join(path)
+            if why or found.scale != finer.rows:
+                continue
+            # If the path back was too long for the finer scale, that saw only its mirror image.
+            source, target = pair
+            if finer.reach < coarse_paths.delay(target, source) < inf:
+                why_weak[pair] = _MIRROR + " → ".join(coarse_paths.path(target, source))
             continue
-        means = coarse.evidence[pair]
+        downsampled = coarse.evidence[pair]
         is_faint = why == "negligible" and found.p_value < FIRM_LEVEL
-        if is_faint and means.plain_strength >= _NEGLIGIBLE:
-            evidence[pair] = replace(means, p_value=found.p_value, lag=found.lag, tags=found.tags)
+        if is_faint and downsampled.plain_strength >= _NEGLIGIBLE:
+            evidence[pair] = replace(
+                downsampled, p_value=found.p_value, lag=found.lag, tags=found.tags
+            )
             why_weak[pair] = ""
-        is_longer = means.lag > finer.reach and means.plain_strength > found.plain_strength
+        is_longer = (
+            downsampled.lag > finer.reach and downsampled.plain_strength > found.plain_strength
+        )
         if is_longer and not (why_weak[pair] or coarse.why_weak[pair]):
-            evidence[pair] = replace(means, p_value=found.p_value)
+            evidence[pair] = replace(downsampled, p_value=found.p_value)
 
 
-def _add(
-    evidence: dict[Pair, LinkEvidence], why_weak: dict[Pair, str], coarse: Graded, scales: int
+def _add_slow_links(
+    evidence: dict[Pair, LinkEvidence], why_weak: dict[Pair, str], coarse: Grades, scales: int
 ) -> None:
-    """Links that only the means show. Means blur a path into one step, so a path rules one out."""
+    """Add, in place, the links that only the downsampled data show.
+
+    Downsampling blurs a path of several links into one step, so a link is not added where a firm
+    path already joins its two ends. Its p-value is multiplied by the number of `scales`.
+    """
     lags = _firm_lags(coarse.evidence, coarse.why_weak)
+    firm = _ShortestPaths(_firm_lags(evidence, why_weak))
     for pair in sorted(lags, key=lags.__getitem__):
-        means, firm = coarse.evidence[pair], _firm_lags(evidence, why_weak)
-        is_joined = _quickest(firm, *pair)[0] or _quickest(firm, *pair[::-1])[0]
-        is_explained = why_weak.get(pair, "").startswith((MIRROR, _BY_PRODUCT))
-        if means.p_value < _COARSE_LEVEL and not (is_joined or is_explained):
-            evidence[pair], why_weak[pair] = replace(means, p_value=means.p_value * scales), ""
+        downsampled = coarse.evidence[pair]
+        source, target = pair
+        is_joined = min(firm.delay(source, target), firm.delay(target, source)) < inf
+        is_explained = why_weak.get(pair, "").startswith((_MIRROR, _BY_PRODUCT))
+        if downsampled.p_value < _COARSE_LEVEL and not (is_joined or is_explained):
+            evidence[pair] = replace(downsampled, p_value=downsampled.p_value * scales)
+            why_weak[pair] = ""
+            firm = _ShortestPaths(_firm_lags(evidence, why_weak))
 
 
-def _beside_couplings(
+def _apply_couplings(
     evidence: Mapping[Pair, LinkEvidence], why_weak: dict[Pair, str], couplings: Sequence[Coupling]
 ) -> None:
+    """Revise the grades, in place, of the links between processes that couplings join."""
     coupled = dict.fromkeys([pair for x in couplings for pair in ((x.a, x.b), (x.b, x.a))], 1)
+    chains = _ShortestPaths(coupled)
     for pair, why in why_weak.items():
         if pair in coupled:
             # Most of the link acts within the sample, and its trace at a lag gives the direction.
             if why and pair[::-1] not in why_weak:
                 why_weak[pair] = ""
-        elif not why and (path := _quickest(coupled, *pair)[0]) and evidence[pair].lag < len(path):
-            why_weak[pair] = f"{_BY_PRODUCT}the couplings {' ~ '.join(path)}"
+        elif not why and evidence[pair].lag <= chains.delay(*pair) < inf:
+            why_weak[pair] = f"{_BY_PRODUCT}the couplings {' ~ '.join(chains.path(*pair))}"
 
 
 def _firm_lags(
     evidence: Mapping[Pair, LinkEvidence], why_weak: Mapping[Pair, str]
 ) -> dict[Pair, int]:
+    """Return the lag of each firm link."""
     return {pair: evidence[pair].lag for pair, why in why_weak.items() if not why}
 
 
-def _quickest(lags: Mapping[Pair, int], start: str, end: str) -> tuple[list[str], float]:
-    """The path with the least total lag, by Dijkstra's search. It is empty if there is none."""
-    frontier: list[tuple[float, list[str]]] = [(0, [start])]
-    seen = set()
-    while frontier:
-        delay, path = heappop(frontier)
-        if path[-1] == end:
-            return path, delay
-        if path[-1] not in seen:
-            seen.add(path[-1])
-            for (source, target), lag in lags.items():
-                if source == path[-1]:
-                    heappush(frontier, (delay + lag, [*path, target]))
-    return [], inf
+class _ShortestPaths:
+    """The paths of least total lag in a directed graph. Each link's lag is at least 1."""
+
+    def __init__(self, lags: Mapping[Pair, int]) -> None:
+        self._lags = lags
+        names = sorted({name for pair in lags for name in pair})
+        self._index = {name: i for i, name in enumerate(names)}
+
+    @cached_property
+    def _delays(self) -> Matrix:
+        graph = np.zeros((len(self._index), len(self._index)))
+        for (source, target), lag in self._lags.items():
+            graph[self._index[source], self._index[target]] = lag
+        return dijkstra(graph)
+
+    def delay(self, start: str, end: str) -> float:
+        """Return the least total lag, which is infinite if there is no path."""
+        if start not in self._index or end not in self._index:
+            return inf
+        return float(self._delays[self._index[start], self._index[end]])
+
+    def path(self, start: str, end: str) -> list[str]:
+        """List the processes on a shortest path, which must exist. Ties are settled by name."""
+        path = [start]
+        while path[-1] != end:
+            steps = [
+                (lag + self.delay(target, end), target)
+                for (source, target), lag in self._lags.items()
+                if source == path[-1]
+            ]
+            path.append(min(steps)[1])
+        return path
 
 
-# Round figures that only add warnings. Warning much sooner would bury the verdicts that need one.
-_TOGETHER = 0.5
-_TOO_STRONG_TO_MISS = 0.2
-_NEARLY_ALL = 0.9
-_FEW_ROWS = 150
-
-
-@dataclass(frozen=True, kw_only=True)
-class Circumstances:
-    """
-    Attributes
-    ----------
-    blind_spots : by process, why a link of it could go unseen
-    input_shares : by process, the share of its variance that the inputs explain
-    drowned : the processes whose privacy noise outweighs their signal
-    coupled : the pairs that move together within one sample, in either order
-    reach : the longest delay that was searched
-    offsets : warnings about clocks
-    """
-
-    blind_spots: Mapping[str, Sequence[str]]
-    input_shares: Mapping[str, float]
-    drowned: Collection[str] = ()
-    coupled: Collection[Pair]
-    rows: int
-    reach: int
-    offsets: Sequence[str]
-
-
-def judged(graded: Graded, known: Circumstances) -> dict[Pair, Link]:
+# Verdicts and their warnings
+def judged(grades: Grades, context: Circumstances) -> dict[Pair, Link]:
+    """Make the verdict on each tested pair, with its strength and the warnings that apply to it."""
     links = {}
-    for pair, found in graded.evidence.items():
-        why_weak, (strength, low, high) = graded.why_weak.get(pair, ""), found.strength()
-        if not (is_detected := pair in graded.why_weak):
-            doubts = list(_doubts_of_an_absence(pair, high, known))
+    for pair, found in grades.evidence.items():
+        is_detected = pair in grades.why_weak
+        why_weak = grades.why_weak.get(pair, "")
+        strength, low, high = found.strength()
+        if not is_detected:
+            doubts = list(_doubts_of_an_absence(pair, high, context))
         elif why_weak:
             doubts = list(_doubts_of_a_weak_link(why_weak))
         else:
-            doubts = list(_doubts_of_a_firm_link(found, known))
-        doubts += _doubts_from_inputs(pair, known)
+            doubts = list(_doubts_of_a_firm_link(found, context))
+        doubts += _doubts_from_inputs(pair, context)
         links[pair] = Link(
             source=pair[0],
             target=pair[1],
@@ -208,7 +283,7 @@ def judged(graded: Graded, known: Circumstances) -> dict[Pair, Link]:
             strength_low=low,
             strength_high=high,
             p_value=found.p_value,
-            q_value=graded.q_values[pair],
+            q_value=grades.q_values[pair],
             detected=is_detected,
             grade="weak" if why_weak else "firm" if is_detected else "",
             why_weak=why_weak,
@@ -222,50 +297,56 @@ def judged(graded: Graded, known: Circumstances) -> dict[Pair, Link]:
     return links
 
 
-def _doubts_of_a_firm_link(found: LinkEvidence, known: Circumstances) -> Iterator[str]:
-    yield from known.offsets
+def _doubts_of_a_firm_link(found: LinkEvidence, context: Circumstances) -> Iterator[str]:
+    """Yield the reasons why a firm link may be false."""
+    yield from context.offsets
     if found.together > _TOGETHER and found.scale == 1:
         yield (
             "The two also move together within one sample, so something outside may drive both. "
             "If it is recorded, list it under inputs."
         )
-    if found.lag == known.reach > 1:
-        yield f"It shows at the longest delay that was searched, {known.reach}. Raise max_lag."
+    if found.lag == context.reach > 1:
+        yield f"It shows at the longest delay that was searched, {context.reach}. Raise max_lag."
 
 
 def _doubts_of_a_weak_link(why_weak: str) -> Iterator[str]:
-    if why_weak.startswith(MIRROR):
+    """Yield the reasons why a weak link may be real."""
+    if why_weak.startswith(_MIRROR):
         yield (
             "True feedback looks the same as a mirror image. The plant's drawings, or a step test, "
             "would settle it."
         )
 
 
-def _doubts_of_an_absence(pair: Pair, high: float, known: Circumstances) -> Iterator[str]:
-    if noisy := [process for process in pair if process in known.drowned]:
+def _doubts_of_an_absence(pair: Pair, high: float, context: Circumstances) -> Iterator[str]:
+    """Yield the reasons why a link may have been missed. `high` is its strength's upper limit."""
+    noisy = [process for process in pair if process in context.drowned]
+    if noisy:
         yield (
             f"The noise that {' and '.join(noisy)} added for privacy outweighs the signal, so "
             "even a strong link may be missed. A larger epsilon adds less."
         )
-    elif known.rows < _FEW_ROWS:
+    elif context.rows < _FEW_ROWS:
         yield (
-            f"{known.rows} rows can show only a very strong link. A longer record would settle it."
+            f"{context.rows} rows can show only a very strong link. "
+            "A longer record would settle it."
         )
     elif high > _TOO_STRONG_TO_MISS:
         yield (
             f"No link was found, but one as strong as {high:.0%} is not ruled out. "
             "A longer record would settle it."
         )
-    if pair in known.coupled or pair[::-1] in known.coupled:
+    if pair in context.coupled or pair[::-1] in context.coupled:
         yield (
             "The two move together within one sample, where a link cannot be seen. Sample faster, "
             "or if something drives both, list it under inputs."
         )
-    yield from dict.fromkeys(line for process in pair for line in known.blind_spots[process])
+    yield from dict.fromkeys(line for process in pair for line in context.blind_spots[process])
 
 
-def _doubts_from_inputs(pair: Pair, known: Circumstances) -> Iterator[str]:
-    if min(known.input_shares.get(process, 0) for process in pair) > _NEARLY_ALL:
+def _doubts_from_inputs(pair: Pair, context: Circumstances) -> Iterator[str]:
+    """Yield a warning, whatever the verdict, if the inputs explain nearly all of both processes."""
+    if min(context.input_shares.get(process, 0) for process in pair) > _NEARLY_ALL:
         yield (
             f"The inputs explain over {_NEARLY_ALL:.0%} of what both do, and what is left may "
             "be their doing too. A record in which either also moves on its own would settle it."

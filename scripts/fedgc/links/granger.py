@@ -1,16 +1,31 @@
-"""Forward selection of the terms that predict one series (orthogonal least squares).
+"""A conditional Granger causality test on prewhitened series, with a search over lag kernels.
 
-What the search asks of the series, and how their rows answer. Sealed sums answer it too.
+Each innovation of the target process is regressed on the past of all processes:
 
-Which series of a wide process are worth the search: those that go most with another process.
+    e[i, t] = Σ β[i, m] x[m, t] + ε[i, t]
 
-The search's cost grows with the square of its series. Its p-values still count all of them.
+Each regressor x is one series filtered by one lag kernel (see `fedgc.links.regressors`). The null
+hypothesis of a link is that β is zero for all regressors of the source. The steps are:
 
-Searching all terms for those that carry each link into one process, and testing the best.
+1. Screening. A very wide process keeps only the series that cross-correlate most with another
+   process, since the cost of the search grows with the square of their number.
+2. Forward selection (orthogonal least squares) chooses the regressors of each innovation.
+3. The selection is repeated without the source. The source's most promising regressors are then
+   added one at a time, and each gets a score test with a robust variance.
+4. The link's p-value is the smallest of theirs, after a weighted Bonferroni correction for all
+   regressors that could have been tried, including those that were screened out.
+5. One regression of all the target's innovations gives the strengths (`fedgc.links.strength`).
 
-From what the search found to each link's evidence: its strength, its lag and its tags.
+The test is repeated on downsampled data, to find slow effects and long delays. It reads the data
+through the `Sample` protocol, so that it can also run on the sums of a sealed exchange.
+docs/links.md gives the equations.
 
-From the sites' innovations to the evidence for every ordered pair.
+References
+----------
+Granger (1969). Investigating causal relations by econometric models and cross-spectral methods.
+Econometrica 37, 424-438.
+Haugh (1976). Checking the independence of two covariance-stationary time series: a univariate
+residual cross-correlation approach. JASA 71, 378-385.
 """
 
 from collections import Counter
@@ -23,175 +38,713 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 from scipy.special import chdtri, erfc, erfcinv
 
-from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.core.arrays import Indices, Mask, Matrix, Vector
 from fedgc.core.messages import mapped, progress
 from fedgc.core.regression import TIME_BLOCKS, block_edges, lagged_products
 from fedgc.core.time_axis import Aligned
 from fedgc.links.evidence import (
     FEWEST_ROWS,
     WORTH_TESTING,
-    Errors,
     LinkEvidence,
     Pair,
-    Tested,
+    PredictionErrors,
+    TestResults,
     TimeScale,
-    couplings_among,
-    judged_stretches,
-    only_a_cycle,
+    coupling_blocks,
+    describe_fixed_cycle,
+    describe_too_short,
+    find_couplings,
     robust_score,
-    too_short,
 )
 from fedgc.links.findings import Equation, Removed, TagPair
 from fedgc.links.message import Message
 from fedgc.links.regressors import (
     Labels,
-    SeriesTerms,
+    RegressorSeries,
     Stack,
     Term,
     Terms,
     as_innovations,
-    means_of,
+    build_lag_kernels,
+    downsample,
     remove_lines,
-    responses_up_to,
     stacked,
     warm_rows,
 )
 from fedgc.links.strength import (
     BlockFit,
-    Gain,
+    GewekeMeasure,
     InnovationModel,
     ProcessModel,
     block_fit,
-    gains_of,
-    whole_gains,
+    estimate_measures,
+    refit_measures,
 )
 from fedgc.settings import FEW_SERIES, MOST_SERIES
 
-# Each step is a pass over all terms, and picking the best of many soon overfits a short record.
-_MOST_TERMS = 24
-_ROWS_PER_TERM = 25
-# The moments are single precision, and a term that the others repeat this closely adds nothing.
-_REPEATED = 1e-3
+# Each step of the selection is a pass over all regressors, and picking the best of many soon
+# overfits a short record.
+_MOST_REGRESSORS = 24
+_ROWS_PER_REGRESSOR = 25
+# A regressor adds nothing if the others leave less than this share of its variance, because the
+# moments are in single precision.
+_COLLINEAR = 1e-3
+# The loosest level at which a regressor may enter. A small search would otherwise admit regressors
+# on next to no evidence.
+_ENTRY_LEVEL = 0.01
+# The Bonferroni weight of a squared signal, beside 1 for an innovation. Most links are linear, so
+# squared signals should cost them little power.
+_SQUARED_SIGNAL_WEIGHT = 0.25
+# The regressors that are tested for each link. Each robust test is a pass over the rows, and those
+# further down seldom win.
+_MOST_CANDIDATES = 6
+# The customary level. It only decides which further pairs of tags are shown.
+_WORTH_LISTING = 0.05
+# Below this p-value a link is refitted, and its interval may exclude zero.
+_SIGNIFICANT = 0.05
+
+# One regression holds the regressors of all a target's sensors. More of them would fit noise, at a
+# cubic cost.
+_ROWS_PER_MEASURED_REGRESSOR = 8
+_MOST_MEASURED_REGRESSORS = 600
+# The number of matrix entries that are solved at once, which bounds the memory.
+_SOLVE_BATCH = 500_000
+# The number of series whose lagged products the screening holds at once.
+_SCREENING_BATCH = 200
+# Innovations with this correlation are too alike for the search to tell which one acts.
+_TWINS = 0.9
+_MOST_SENSORS_NAMED = 3
+
+# Closer time scales would mostly repeat each other, and fewer rows show only the strongest links.
+# These values were tuned on records with known links.
+_COARSER_SCALES = 3
+SCALE_RATIO = 4
+_FEWEST_DOWNSAMPLED_ROWS = 300
 
 
+# From messages to evidence
+def prepare_innovations(
+    sent: Sequence[Message], aligned: Aligned, max_lag: int | None
+) -> tuple[Stack | None, TestResults]:
+    """Stack the sites' innovations, and remove their spectral lines.
+
+    Returns the stack, or None if there is nothing to test. The second result holds what is known
+    before the test, such as the reasons why some processes cannot be tested.
+    """
+    messages = [as_innovations(message) for message in sent]
+    obstacles: dict[str | Pair, str] = {
+        message.process: describe_fixed_cycle(message.process)
+        for message in messages
+        if not message.order
+    }
+    messages = [message for message in messages if message.order]
+    if len(messages) < 2:
+        return None, TestResults(obstacles=obstacles)
+    used = {m.process: m.order for m in messages}
+    rows = warm_rows(messages, aligned)
+    if len(rows) < FEWEST_ROWS:
+        obstacles |= dict.fromkeys(used, describe_too_short(len(rows), FEWEST_ROWS))
+        return None, TestResults(obstacles=obstacles)
+    stack = stacked(messages, aligned, rows, max_lag)
+    removed = Removed(sinusoid_periods=remove_lines(stack), drift_terms=1)
+    return stack, TestResults({}, obstacles, used, rows=len(rows), lags=stack.lags, removed=removed)
+
+
+def run_innovation_test(stack: Stack | None, tested: TestResults, aligned: Aligned) -> TestResults:
+    """Test every ordered pair at the record's own time scale.
+
+    `stack` and `tested` come from `prepare_innovations`. The result is `tested`, completed with the
+    evidence, the fitted model and the instantaneous couplings.
+    """
+    if stack is None:
+        return tested
+    stack = _screen_series(stack)
+    sample = RowSample(stack)
+    evidence, equations, fits = all_links(Search(sample))
+    time = None if aligned.time is None else aligned.time[stack.rows]
+    model = InnovationModel(stack, sample.terms, fits, aligned.step[stack.rows], time)
+    couplings = find_couplings(_prediction_errors(model))
+    return replace(tested, evidence=evidence, equations=equations, model=model, couplings=couplings)
+
+
+def run_downsampled_tests(stack: Stack | None, max_lag: int | None) -> Iterator[TimeScale]:
+    """Repeat the test on ever more downsampled data, and yield the significant links of each."""
+    if stack is None:
+        return
+    for _ in range(_COARSER_SCALES):
+        stack = downsample(stack, SCALE_RATIO, _FEWEST_DOWNSAMPLED_ROWS, max_lag)
+        if stack is None:
+            return
+        search = Search(RowSample(_screen_series(stack)), _SIGNIFICANT)
+        each = mapped(
+            partial(_significant_links_into, search),
+            search.processes,
+            f"means of {stack.scale}",
+            unit="process",
+        )
+        yield TimeScale(stack.scale, stack.scale * stack.lags, dict(chain.from_iterable(each)))
+
+
+def _prediction_errors(model: InnovationModel) -> Iterator[PredictionErrors]:
+    """Yield each process's residuals, given the past of all processes."""
+    stack = model.stack
+    blocks = coupling_blocks(len(stack.is_row))
+    for process, own in model.processes.items():
+        values = []
+        for block in blocks:
+            regressors = model.terms.values(own.chosen, block.start, block.stop)
+            both = np.vstack([regressors, stack.series[own.innovations, block]])
+            values.append(both[:, stack.is_row[block]])
+        weights = own.fit.errors(np.ones(len(own.chosen), dtype=bool)).T.astype(np.float32)
+        sensors = [stack.sensor[i] for i in own.innovations]
+        yield PredictionErrors(process, sensors, weights @ np.hstack(values))
+
+
+# Forward selection
 class Selection:
-    """A regression that grows one term at a time, and what each other term would add to it."""
+    """One step of a forward selection: a regression of the `target` series on `chosen` regressors.
 
-    def __init__(self, terms: Terms, target: int) -> None:
-        self.terms, self.target = terms, target
+    It also holds the partial covariances of all other regressors, and so knows what each would add.
+    `variance` is the residual variance. Adding a regressor gives a new object.
+    """
+
+    def __init__(self, regressors: Terms, target: int) -> None:
+        self.terms = regressors
+        self.target = target
         self.chosen: list[Term] = []
-        self.variance = float(terms.products[0, target, target])
-        self._cross, self._left = terms.with_present(target), terms.variances
-        self._floor = _REPEATED * terms.variances + 1e-12
+        self.variance = float(regressors.products[0, target, target])
+        self._cross = regressors.with_present(target)
+        self._variances_left = regressors.variances
+        self._floor = _COLLINEAR * regressors.variances + 1e-12
         self._factor: list[Matrix] = []
         self._explained: list[float] = []
 
     @cached_property
     def statistics(self) -> Matrix:
-        """Each term's score statistic, a χ² of one degree, as (series, responses)."""
+        """Each regressor's score statistic, χ² with 1 degree of freedom, as (series, kernels)."""
         scale = (self.terms.rows - len(self.chosen)) / max(self.variance, 1e-6)
-        return self._cross**2 * scale / np.maximum(self._left, self._floor)
+        return self._cross**2 * scale / np.maximum(self._variances_left, self._floor)
 
-    def grown(self, costs: Matrix) -> list[Self]:
-        """This fit and each larger one, for as long as some term's statistic exceeds its cost."""
+    def forward_path(self, thresholds: Matrix) -> list[Self]:
+        """Add regressors for as long as some regressor's statistic exceeds its threshold.
+
+        `thresholds` has shape (series, kernels). Returns this fit and each larger one, in order.
+        """
         path = [self]
-        while len(path[-1].chosen) < min(_MOST_TERMS, self.terms.rows // _ROWS_PER_TERM):
-            gains = path[-1].statistics - costs
-            series, response = divmod(int(gains.argmax()), gains.shape[1])
-            if gains[series, response] <= 0:
+        while len(path[-1].chosen) < min(_MOST_REGRESSORS, self.terms.rows // _ROWS_PER_REGRESSOR):
+            excess = path[-1].statistics - thresholds
+            series, kernel = divmod(int(excess.argmax()), excess.shape[1])
+            if excess[series, kernel] <= 0:
                 break
-            path.append(path[-1].with_term((series, response)))
+            path.append(path[-1].with_regressor((series, kernel)))
         return path
 
     def with_rival(self, tried: Term, barred: Indices) -> Self:
-        """With the one more term, not of the `barred` series, that leaves least to `tried`."""
-        larger = self.with_term(tried)
-        # What two terms explain together is the same in either order.
+        """Add the regressor that takes most from the statistic of `tried`, if any takes from it.
+
+        Regressors of the `barred` series are not considered.
+        """
+        larger = self.with_regressor(tried)
+        # What two regressors explain together is the same in either order.
         lost = self.statistics - larger.statistics * larger.variance / self.variance
         lost[barred] = 0
-        series, response = divmod(int(lost.argmax()), lost.shape[1])
-        return self.with_term((series, response)) if lost[series, response] > 0 else self
+        series, kernel = divmod(int(lost.argmax()), lost.shape[1])
+        return self.with_regressor((series, kernel)) if lost[series, kernel] > 0 else self
 
     def residual_weights(self, tried: Term) -> Matrix:
-        """(2, chosen + 1): what frees the target, and the term `tried`, of the chosen terms."""
-        lower = np.array([[row[term] for row in self._factor] for term in [*self.chosen, tried]])
+        """Return the weights that partial the chosen regressors out of the target and of `tried`.
+
+        They have shape (2, chosen + 1), and act on the chosen regressors followed by `tried`. The
+        target itself must still be added to the first combination.
+        """
+        lower = np.array(
+            [[row[regressor] for row in self._factor] for regressor in [*self.chosen, tried]]
+        )
         known = np.column_stack([self._explained, lower[-1]])
         slopes = np.linalg.solve(np.tril(lower[:-1]).T, known) if self.chosen else known
         return np.vstack([-slopes, [0, 1]]).T
 
-    def with_term(self, term: Term) -> Self:
-        """One step of a Cholesky factorisation, carried over all terms."""
-        fresh = self.terms.column(term)
+    def with_regressor(self, regressor: Term) -> Self:
+        """Add one regressor, by one step of a Cholesky factorisation of all regressors' moments."""
+        fresh = self.terms.covariances_with(regressor)
         for row in self._factor:
-            fresh -= row[term] * row
-        root = np.sqrt(max(self._left[term], _REPEATED * self.terms.variances[term]))
+            fresh -= row[regressor] * row
+        root = np.sqrt(
+            max(self._variances_left[regressor], _COLLINEAR * self.terms.variances[regressor])
+        )
         fresh /= root
-        fresh[term] = root
-        larger, explained = object.__new__(type(self)), self._cross[term] / root
-        larger.terms, larger.target, larger._floor = self.terms, self.target, self._floor
-        larger.chosen, larger._factor = [*self.chosen, term], [*self._factor, fresh]
-        larger._cross, larger._left = self._cross - explained * fresh, self._left - fresh**2
+        fresh[regressor] = root
+        explained = self._cross[regressor] / root
+        # The constructor would start from no regressors, and a copy would keep stale statistics.
+        larger = object.__new__(type(self))
+        larger.terms = self.terms
+        larger.target = self.target
+        larger._floor = self._floor
+        larger.chosen = [*self.chosen, regressor]
+        larger._factor = [*self._factor, fresh]
+        larger._cross = self._cross - explained * fresh
+        larger._variances_left = self._variances_left - fresh**2
         larger._explained = [*self._explained, float(explained)]
         larger.variance = self.variance - float(explained) ** 2
         return larger
 
 
 class Sample(Protocol):
-    """`method` is the name that edges.csv gives the test, and `kurtosis` is by series."""
+    """What the search needs to know of the data. Rows can supply it, and so can sealed sums.
+
+    `method` is the name that edges.csv gives the test. `kurtosis` has shape (series,).
+    """
 
     method: str
     kurtosis: Vector
 
     @property
-    def labels(self) -> Labels: ...
+    def labels(self) -> Labels:
+        """Where each series comes from."""
 
     @property
-    def terms(self) -> Terms: ...
+    def terms(self) -> Terms:
+        """The covariances of all candidate regressors."""
 
     def robust_score(self, fit: Selection, tried: Term) -> float:
-        """The χ² of one degree that `tried` adds to `fit`, by the largest credible variance."""
+        """Return the score statistic of adding `tried` to `fit`, with a robust variance."""
 
-    def regression(self, chosen: Sequence[Term], targets: Indices) -> BlockFit: ...
+    def regression(self, chosen: Sequence[Term], targets: Indices) -> BlockFit:
+        """Return the moments of a regression of the `targets` on the `chosen` regressors."""
 
 
 class RowSample:
+    """The `Sample` of a stack of series whose rows are at hand."""
+
     method = "innovations"
 
     def __init__(self, stack: Stack) -> None:
-        self.labels, self.terms = stack, SeriesTerms(stack.series, len(stack.rows), stack.lags)
-        self.kurtosis = np.array([(x * x) @ (x * x) for x in stack.series]) / self.terms.rows
+        self.labels = stack
+        self.terms = RegressorSeries(stack.series, len(stack.rows), stack.lags)
+        self.kurtosis = _kurtosis(stack)
 
     def robust_score(self, fit: Selection, tried: Term) -> float:
-        (residual, term), is_row = residuals(self.terms, fit, tried), self.labels.is_row
-        return robust_score(residual[is_row], term[is_row], self.terms.lags)
+        residual, regressor = partial_residuals(self.terms, fit, tried)
+        is_row = self.labels.is_row
+        return robust_score(residual[is_row], regressor[is_row], self.terms.lags)
 
     def regression(self, chosen: Sequence[Term], targets: Indices) -> BlockFit:
         edges = block_edges(self.terms.rows, TIME_BLOCKS)
         return block_fit(self.terms, chosen, targets, self.labels.is_row, edges)
 
 
-def residuals(terms: SeriesTerms, fit: Selection, tried: Term) -> Matrix:
-    """(2, time): the target and one more term, each less what the chosen ones predict."""
-    both = terms.weighted([*fit.chosen, tried], fit.residual_weights(tried))
-    both[0] += terms.series[fit.target]
+def partial_residuals(regressors: RegressorSeries, fit: Selection, tried: Term) -> Matrix:
+    """Return the residuals of the target and of `tried` on the chosen regressors, as (2, time)."""
+    both = regressors.weighted([*fit.chosen, tried], fit.residual_weights(tried))
+    both[0] += regressors.series[fit.target]
     return both
 
 
-# The series whose products are held at once.
-_BLOCK = 200
+def _kurtosis(stack: Stack) -> Vector:
+    """Return the fourth moment of each standardised series."""
+    return np.array([(x * x) @ (x * x) for x in stack.series]) / len(stack.rows)
 
 
-def screened(stack: Stack) -> Stack:
-    """Of a process with over `MOST_SERIES`, only the series that beat chance, or its best few."""
+# Testing the sources of one target
+class Candidate(NamedTuple):
+    """One regressor of a source, proposed for one series of the target.
+
+    Attributes
+    ----------
+    statistic, p_value : float
+        The ordinary score statistic, and its p-value after the correction for the search.
+    share : float
+        Its Bonferroni weight, as a share of the link's significance level.
+    without_source : ForwardSelection
+        The regression under the null hypothesis.
+    is_chosen : bool
+        Whether the unrestricted selection took some regressor of the same series.
+    """
+
+    target: int
+    regressor: Term
+    statistic: float
+    share: float
+    p_value: float
+    without_source: Selection
+    is_chosen: bool
+
+
+@dataclass(frozen=True)
+class TestedRegressor:
+    """A candidate after its test. `explained` is its squared partial correlation with `target`."""
+
+    target: int
+    regressor: Term
+    p_value: float
+    explained: float
+
+
+@dataclass(frozen=True)
+class SourceTest:
+    """The test of one source.
+
+    `tested` holds the regressors that carry the link. `substitutes` are the regressors that the
+    selection takes only when it may not use the source.
+    """
+
+    tested: list[TestedRegressor]
+    substitutes: list[Term]
+
+    @property
+    def p_value(self) -> float:
+        return min(each.p_value for each in self.tested)
+
+
+class Search:
+    """The search of all regressors for those that carry each link, and their tests.
+
+    A candidate whose ordinary p-value is at least `worth_testing` gets no robust test, since that
+    could only raise it.
+    """
+
+    def __init__(self, sample: Sample, worth_testing: float = WORTH_TESTING) -> None:
+        labels = sample.labels
+        self.processes = list(labels.members)
+        self._worth_testing = worth_testing
+        self.sample = sample
+        self.labels = labels
+        self.terms = sample.terms
+        self._weights = np.where(labels.is_swing, _SQUARED_SIGNAL_WEIGHT, 1.0)
+        # The correction for the search also counts the series that were screened out.
+        breadths = {
+            name: self._weights[own].sum() + labels.unsearched.get(name, 0)
+            for name, own in labels.members.items()
+        }
+        self._process_weights = np.array([breadths[name] for name in labels.process])
+        self._shares = np.outer(self._weights, self.terms.responses.shares)
+        levels = np.minimum(self._shares / sum(breadths.values()), _ENTRY_LEVEL)
+        # The χ² quantiles at those levels.
+        self._entry_thresholds = (2 * erfcinv(levels) ** 2).astype(np.float32)
+        self._penalties = -2 * np.log(self._shares, dtype=np.float32)
+        self._kurtosis = sample.kurtosis
+        # This is one over each regressor's effective number of events. No robust statistic exceeds
+        # that number, so the ranking uses it to keep three huge steps from crowding out a steady
+        # link.
+        peakedness = np.sum(self.terms.responses.taps**4, axis=1)
+        self._spikiness = (3 + np.outer(self._kurtosis - 3, peakedness)) / self.terms.rows
+
+    def test_sources(self, target: str) -> tuple[list[Term], dict[str, SourceTest]]:
+        """Test every other process as a source of `target`.
+
+        Returns the regressors that were selected for the target, ordered by the variance that they
+        explain, and the test of each source.
+        """
+        labels = self.labels
+        targets = labels.innovations_of(target).tolist()
+        substitutes: dict[str, list[Term]] = {name: [] for name in self.processes if name != target}
+        explained: dict[Term, float] = {}
+        # For each target series and each series: the best kernel, its statistic and its merit.
+        found = np.empty((3, len(targets), len(self._weights)))
+        # For each target series: the full fit, and the fit without each source that it uses.
+        full_fits: list[Selection] = []
+        null_fits: list[dict[str, Selection]] = [{} for _ in targets]
+        for row, series in enumerate(targets):
+            # Two rare events that happen to coincide score this much.
+            chance = 3 * self._kurtosis[series] * self._kurtosis / self.terms.rows
+            thresholds = self._entry_thresholds + chance[:, None]
+            path = Selection(self.terms, series).forward_path(thresholds)
+            full = path[-1]
+            full_fits.append(full)
+            for regressor, before, after in zip(full.chosen, path, path[1:], strict=False):
+                explained[regressor] = (
+                    explained.get(regressor, 0) + before.variance - after.variance
+                )
+            found[:, row] = self._best_kernels(full, slice(None))
+            for name in {labels.process[source] for source, _ in full.chosen} - {target}:
+                own = labels.members[name]
+                null = self._refit_without(own, path, thresholds)
+                null_fits[row][name] = null
+                substitutes[name] += [
+                    regressor for regressor in null.chosen if regressor not in full.chosen
+                ]
+                found[:, row, own] = self._best_kernels(null, own)
+
+        kernels = found[0].astype(np.int64)
+        statistics = found[1]
+        merits = found[2]
+        total_weights = (len(targets) + labels.unsearched.get(target, 0)) * self._process_weights
+        shares = self._shares[np.arange(len(total_weights)), kernels] / total_weights
+        p_values = _adjusted_p_value(statistics, shares)
+
+        def candidates(name: str) -> Iterator[Candidate]:
+            own = labels.members[name]
+            best = np.argsort(-merits[:, own], axis=None, kind="stable")[:_MOST_CANDIDATES]
+            for place in best.tolist():
+                row, column = divmod(place, len(own))
+                series = own.item(column)
+                yield Candidate(
+                    target=targets[row],
+                    regressor=(series, kernels.item(row, series)),
+                    statistic=statistics.item(row, series),
+                    share=shares.item(row, series),
+                    p_value=p_values.item(row, series),
+                    without_source=null_fits[row].get(name, full_fits[row]),
+                    is_chosen=series in dict(full_fits[row].chosen),
+                )
+
+        ranked = sorted(explained, key=lambda regressor: -explained[regressor])
+        tests = {
+            name: SourceTest(self._test_candidates(candidates(name)), own)
+            for name, own in substitutes.items()
+        }
+        return ranked, tests
+
+    def leads(self, tested: TestedRegressor) -> bool:
+        """Tell whether the source's past says more of the target than the source's future does."""
+        labels = self.labels
+        series = tested.regressor[0]
+        # For a squared signal, the innovation of the same sensor is used.
+        own = labels.innovations_of(labels.process[series])
+        source = next(i for i in own if labels.sensor[i] == labels.sensor[series])
+
+        def most_explained(later: int, earlier: int) -> float:
+            covariances = self.terms.with_present(later, earlier)
+            return float(np.max(covariances**2 / (self.terms.variances[earlier] + 1e-12)))
+
+        return most_explained(tested.target, source) > most_explained(source, tested.target)
+
+    def _best_kernels(self, fit: Selection, series: Indices | slice) -> list[Vector]:
+        """For each of some series, return its best lag kernel, with its statistic and its merit.
+
+        The merit ranks the candidates. It approximates the robust statistic, less the Bonferroni
+        penalty.
+        """
+        statistics = fit.statistics[series]
+        merits = statistics / (1 + statistics * self._spikiness[series]) - self._penalties[series]
+        kernels = merits.argmax(axis=1)
+        best = (np.arange(len(merits)), kernels)
+        return [kernels, statistics[best], merits[best]]
+
+    def _refit_without(self, own: Indices, path: list[Selection], thresholds: Matrix) -> Selection:
+        """Redo a selection without the series `own`, from the step at which it first took one."""
+        is_own = [own[0] <= source <= own[-1] for source, _ in path[-1].chosen]
+        thresholds = thresholds.copy()
+        thresholds[own] = np.inf
+        return path[is_own.index(True)].forward_path(thresholds)[-1]
+
+    def _test_candidates(self, candidates: Iterable[Candidate]) -> list[TestedRegressor]:
+        """Apply the robust test to one source's candidates, which come best first.
+
+        Returns the one with the smallest p-value, and the others that are significant and whose
+        series the selection took.
+        """
+        tested = list[tuple[float, Candidate]]()
+        best = 1.0
+        for candidate in candidates:
+            p_value = candidate.p_value
+            to_beat = max(best, _WORTH_LISTING) if candidate.is_chosen else best
+            if tested and p_value >= to_beat:
+                continue
+            if p_value < self._worth_testing:
+                # A third process's regressor that just missed the fit must not decide the verdict.
+                own = self.labels.members[self.labels.process[candidate.regressor[0]]]
+                fit = candidate.without_source.with_rival(candidate.regressor, own)
+                score = self.sample.robust_score(fit, candidate.regressor)
+                p_value = max(p_value, float(_adjusted_p_value(score, candidate.share)))
+            tested.append((p_value, candidate))
+            best = min(best, p_value)
+        return [
+            TestedRegressor(x.target, x.regressor, p, min(x.statistic / self.terms.rows, 1.0))
+            for p, x in tested
+            if p == best or (x.is_chosen and p < _WORTH_LISTING)
+        ]
+
+
+def _adjusted_p_value(statistic: Matrix | float, share: Matrix | float) -> Matrix:
+    """Correct a statistic's p-value for the search, given its Bonferroni weight `share`.
+
+    The result is ``1 - exp(-p / share)``: the chance that any of the link's regressors does as well
+    for its weight. The tail p of a χ² with 1 degree of freedom is computed as an error function,
+    which is far quicker.
+    """
+    return -np.expm1(-erfc(np.sqrt(statistic / 2)) / share)
+
+
+# Measuring the links into one target
+def all_links(
+    search: Search,
+) -> tuple[dict[Pair, LinkEvidence], dict[str, Equation], dict[str, ProcessModel]]:
+    """Test and measure every ordered pair of processes.
+
+    Returns the evidence for each pair, and the prediction equation and regression of each target.
+    """
+    evidence = dict[Pair, LinkEvidence]()
+    equations = dict[str, Equation]()
+    fits = dict[str, ProcessModel]()
+    each = mapped(
+        lambda target: _measure_links_into(search, target, *search.test_sources(target)),
+        search.processes,
+        "testing links",
+        unit="process",
+    )
+    for target, (into, equation, fit) in zip(search.processes, each, strict=True):
+        equations[target] = equation
+        fits[target] = fit
+        evidence |= {(source, target): found for source, found in into.items()}
+    return evidence, equations, fits
+
+
+def _significant_links_into(search: Search, target: str) -> list[tuple[Pair, LinkEvidence]]:
+    """Test all links into one process, and measure only the significant ones."""
+    ranked, sources = search.test_sources(target)
+    significant = {name: test for name, test in sources.items() if test.p_value < _SIGNIFICANT}
+    if not significant:
+        return []
+    evidence, _, _ = _measure_links_into(search, target, ranked, significant)
+    return [((source, target), found) for source, found in evidence.items()]
+
+
+def _measure_links_into(
+    search: Search, target: str, ranked: list[Term], sources: Mapping[str, SourceTest]
+) -> tuple[dict[str, LinkEvidence], Equation, ProcessModel]:
+    """Measure the links into one process, by one regression of all its innovations.
+
+    `ranked` and `sources` come from `GrangerSearch.test_sources`. The full model has each source's
+    leading regressor, and as many of the `ranked` ones as the rows allow. The model without a
+    source has that source's substitutes in its place. Returns the evidence for each source, the
+    prediction equation and the regression.
+    """
+    labels = search.labels
+    capacity = min(search.terms.rows // _ROWS_PER_MEASURED_REGRESSOR, _MOST_MEASURED_REGRESSORS)
+    leading = [test.tested[0].regressor for test in sources.values()]
+    model = list(dict.fromkeys([*leading, *ranked[:capacity]]))
+    spare = (capacity - min(len(ranked), capacity)) // len(sources)
+    substitutes = {
+        name: list(dict.fromkeys(test.substitutes))[:spare] for name, test in sources.items()
+    }
+    chosen = list(dict.fromkeys(chain(model, *substitutes.values())))
+    targets = labels.innovations_of(target)
+    fit = search.sample.regression(chosen, targets)
+
+    owners = np.array([labels.process[series] for series, _ in chosen])
+    in_model = np.arange(len(chosen)) < len(model)
+    places = {regressor: i for i, regressor in enumerate(chosen)}
+    masks = {}
+    for source in sources:
+        is_own = owners == source
+        is_given = in_model & ~is_own
+        is_given[[places[regressor] for regressor in substitutes[source]]] = True
+        masks[source] = (is_given, in_model & is_own)
+    # The significant sources, the surest first, with the lag at which each starts to act.
+    onsets = {
+        name: int(search.terms.responses.onsets[test.tested[0].regressor[1]])
+        for name, test in sorted(sources.items(), key=lambda item: item[1].p_value)
+        if test.p_value < _SIGNIFICANT
+    }
+    plain = _measure_in_batches(fit, masks, list(onsets))
+    # The refit runs on demand. Most links in downsampled data are already known from the record's
+    # own scale, and their strength is never asked for.
+    refit = cache(partial(refit_measures, labels, search.terms, target, chosen, masks, onsets))
+
+    def measure(source: str) -> GewekeMeasure:
+        value = refit()[source] if source in onsets else plain[source].value
+        return replace(plain[source], value=max(value, plain[source].value / 2))
+
+    def strength(source: str) -> tuple[float, float, float]:
+        return measure(source).strength(source in onsets)
+
+    evidence = {}
+    effects = {}
+    selected = {labels.process[series] for series, _ in ranked}
+    for source, test in sources.items():
+        if labels.scale == 1 and (source in selected or source in onsets):
+            effects[source] = (*masks[source], measure(source).value)
+        tags = _tag_pairs(search, test.tested)
+        best = test.tested[0]
+        evidence[source] = LinkEvidence(
+            p_value=test.p_value,
+            strength=partial(strength, source),
+            plain_strength=float(-np.expm1(-plain[source].value)),
+            lag=tags[0].lag,
+            tags=tags,
+            source_sensors=_first_names([pair.source_sensor for pair in tags]),
+            target_sensors=_first_names([pair.target_sensor for pair in tags]),
+            leads=search.leads(best),
+            together=abs(float(search.terms.products[0, best.target, best.regressor[0]])),
+            method=search.sample.method,
+            scale=labels.scale,
+        )
+    equation = _equation(search, model, -fit.errors(in_model)[: len(model)])
+    return evidence, equation, ProcessModel(targets, chosen, fit, effects)
+
+
+def _measure_in_batches(
+    fit: BlockFit, masks: Mapping[str, tuple[Mask, Mask]], significant: list[str]
+) -> dict[str, GewekeMeasure]:
+    """Estimate each source's Geweke measure, for as many sources at once as memory allows."""
+    names = list(masks)
+    size = 1 + _SOLVE_BATCH // fit.moments.size
+    measures: dict[str, GewekeMeasure] = {}
+    for first in range(0, len(names), size):
+        batch = names[first : first + size]
+        given, own = np.array([masks[source] for source in batch]).swapaxes(0, 1)
+        found = estimate_measures(fit, given, own, np.isin(batch, significant))
+        measures.update(zip(batch, found, strict=True))
+    return measures
+
+
+def _equation(search: Search, model: list[Term], slopes: Matrix) -> Equation:
+    """Restate slopes of shape (regressors, innovations) for kernels whose first tap is 1."""
+    dictionary = search.terms.responses
+    series, kernels = np.array(model).T
+    return Equation(
+        processes=[search.labels.process[i] for i in series],
+        series=search.labels.place[series],
+        onsets=dictionary.onsets[kernels],
+        poles=dictionary.poles[kernels],
+        slopes=slopes * dictionary.taps[kernels].max(axis=1, keepdims=True),
+    )
+
+
+def _tag_pairs(search: Search, tested: list[TestedRegressor]) -> list[TagPair]:
+    """Name the pairs of sensors behind a link's regressors, the strongest pair first."""
+    labels = search.labels
+
+    def sensor_of(series: int) -> str:
+        # A controller's output repeats its input's innovation. Of such twins the first is named,
+        # since a site sends its least predictable sensors first.
+        own = labels.members[labels.process[series]]
+        is_twin = (np.abs(search.terms.products[0, series, own]) > _TWINS) | (own == series)
+        return labels.sensor[own[is_twin.argmax()]]
+
+    pairs: dict[Pair, TagPair] = {}
+    for each in tested:
+        source, kernel = each.regressor
+        ends = (sensor_of(source), sensor_of(each.target))
+        lag = labels.scale * int(search.terms.responses.onsets[kernel])
+        is_linear = not labels.is_swing[source]
+        pairs.setdefault(ends, TagPair(*ends, lag, each.explained, each.p_value, is_linear))
+    return sorted(pairs.values(), key=lambda pair: -pair.strength)
+
+
+def _first_names(sensors: list[str]) -> list[str]:
+    """Return the first few distinct names that are not empty."""
+    return list(dict.fromkeys(filter(None, sensors)))[:_MOST_SENSORS_NAMED]
+
+
+# Screening wide processes
+def _screen_series(stack: Stack) -> Stack:
+    """Thin out each process that has more than `MOST_SERIES` series.
+
+    It keeps the series that cross-correlate with another process beyond chance, or else its best
+    few. A sensor's innovation and squared signal are kept or dropped together.
+    """
     names, owner, sizes = np.unique(stack.process, return_inverse=True, return_counts=True)
     if sizes.max() <= MOST_SERIES:
         return stack
-    # What the best of all of a pair's terms scores by chance.
-    excess = _best_scores(stack, owner) - chdtri(1, 1 / np.outer(sizes[owner], sizes))
+    # Subtract what the best of all of a pair's regressors would score by chance.
+    excess = _screening_scores(stack, owner) - chdtri(1, 1 / np.outer(sizes[owner], sizes))
     is_kept = np.ones(len(owner), dtype=bool)
     for process in np.flatnonzero(sizes > MOST_SERIES):
         own = np.flatnonzero(owner == process)
-        scores, sensors = excess[own], np.array(stack.sensor)[own]
+        scores = excess[own]
+        sensors = np.array(stack.sensor)[own]
         ranked = np.argsort(-scores.max(axis=1), kind="stable")
         count = np.clip(np.count_nonzero(scores.max(axis=1) > 0), FEW_SERIES, MOST_SERIES)
         # One strong neighbour must not crowd out the others.
@@ -202,379 +755,34 @@ def screened(stack: Stack) -> Stack:
     return replace(stack.only(kept), series=stack.series[kept], unsearched=unsearched)
 
 
-def _best_scores(stack: Stack, owner: Indices) -> Matrix:
-    """(series, processes): the largest χ² with any series of each other, less its price.
+def _screening_scores(stack: Stack, owner: Indices) -> Matrix:
+    """Score each series against each other process, and return an array of (series, processes).
 
-    Either may lead, through any response, or the two may move within the sample.
+    The score is the largest χ² of its cross-correlations with that process's series, minus a
+    Bonferroni penalty. Either series may lead, through any lag kernel, or the two may move within
+    the same sample. `owner` is the index of each series' process.
     """
-    responses, rows = responses_up_to(stack.lags), len(stack.rows)
-    taps = np.pad(responses.taps, [(0, 1), (1, 0)])
+    kernels = build_lag_kernels(stack.lags)
+    rows = len(stack.rows)
+    # One more kernel, at lag 0, stands for movement within the sample.
+    taps = np.pad(kernels.taps, [(0, 1), (1, 0)])
     taps[-1, 0] = 1
-    prices = -2 * np.log(np.append(responses.shares, responses.shares.max()), dtype=np.float32)
-    spikiness = np.array([(x * x) @ (x * x) for x in stack.series]) / rows
+    penalties = -2 * np.log(np.append(kernels.shares, kernels.shares.max()), dtype=np.float32)
+    kurtosis = _kurtosis(stack)
     best = np.full((len(owner), owner.max() + 1), -np.inf)
-    blocks = np.array_split(np.arange(len(owner)), 1 + len(owner) // _BLOCK)
+    blocks = np.array_split(np.arange(len(owner)), 1 + len(owner) // _SCREENING_BATCH)
     pairs = [(a, b) for a in blocks for b in blocks if len({*owner[a], *owner[b]}) > 1]
     for targets, sources in progress(pairs, "screening series", leave=False):
         products = lagged_products(stack.series[targets], stack.lags, past=stack.series[sources])
-        flat, scores = products.reshape(stack.lags + 1, -1), []
+        flat = products.reshape(stack.lags + 1, -1)
+        scores = []
         for start in range(0, flat.shape[1], 2048):
             each = taps @ flat[:, start : start + 2048]
-            scores.append(np.max(each * each / np.float32(rows) - prices[:, None], axis=0))
+            scores.append(np.max(each * each / np.float32(rows) - penalties[:, None], axis=0))
         score = np.concatenate(scores).reshape(products.shape[1:])
         # As in the search, two rare events that happen to coincide score this much.
-        score -= 3 * np.outer(spikiness[targets], spikiness[sources]) / rows
+        score -= 3 * np.outer(kurtosis[targets], kurtosis[sources]) / rows
         score[owner[targets, None] == owner[sources]] = -np.inf
         np.maximum.at(best, (targets[:, None], owner[sources]), score)
         np.maximum.at(best, (sources, owner[targets, None]), score)
     return best
-
-
-# Most links are linear, so swings get less of the level and cost those little power.
-_SWING_SHARE = 0.25
-# A small search would otherwise let terms in on next to no evidence.
-_ENTRY_LEVEL = 0.01
-# Each one's robust test is a pass over the rows, and those further down seldom win.
-_MOST_CANDIDATES = 6
-# The customary level. It only decides which further pairs of tags are shown.
-_WORTH_LISTING = 0.05
-
-
-class Candidate(NamedTuple):
-    """One source term for one target series. `share` is of the link's level, by Bonferroni."""
-
-    target: int
-    term: Term
-    statistic: float
-    share: float
-    p_value: float
-    without_source: Selection
-    is_chosen: bool
-
-
-@dataclass(frozen=True)
-class Carrier:
-    """A tested candidate. `explained` is its share of what the rest leave of the target series."""
-
-    target: int
-    term: Term
-    p_value: float
-    explained: float
-
-
-@dataclass(frozen=True)
-class SourceFindings:
-    """What was found of one source. `stand_ins` are the terms that the fit takes without it."""
-
-    carriers: list[Carrier]
-    stand_ins: list[Term]
-
-    @property
-    def p_value(self) -> float:
-        return min(carrier.p_value for carrier in self.carriers)
-
-
-class Search:
-    def __init__(self, sample: Sample, worth_testing: float = WORTH_TESTING) -> None:
-        labels = sample.labels
-        self.processes, self._worth_testing = list(labels.members), worth_testing
-        self.sample, self.labels, self.terms = sample, labels, sample.terms
-        self._weights = np.where(labels.is_swing, _SWING_SHARE, 1.0)
-        # The series that were screened out have had their chance too.
-        breadths = {
-            name: self._weights[own].sum() + labels.unsearched.get(name, 0)
-            for name, own in labels.members.items()
-        }
-        self._breadths = np.array([breadths[name] for name in labels.process])
-        self._shares = np.outer(self._weights, self.terms.responses.shares)
-        levels = np.minimum(self._shares / sum(breadths.values()), _ENTRY_LEVEL)
-        self._entry = (2 * erfcinv(levels) ** 2).astype(np.float32)
-        self._surprisal = -2 * np.log(self._shares, dtype=np.float32)
-        self._kurtosis = sample.kurtosis
-        # One over each term's effective number of events. No robust statistic exceeds that number,
-        # so three huge steps must not crowd out a steady coupling.
-        peakedness = np.sum(self.terms.responses.taps**4, axis=1)
-        self._spikiness = (3 + np.outer(self._kurtosis - 3, peakedness)) / self.terms.rows
-
-    def into(self, target: str) -> tuple[list[Term], dict[str, SourceFindings]]:
-        """The terms that predict a process, best first, and what was found of each source."""
-        targets = self.labels.innovations_of(target).tolist()
-        stand_ins: dict[str, list[Term]] = {name: [] for name in self.processes if name != target}
-        gains: dict[Term, float] = {}
-        # For each target series and each series: the best response, its statistic and its merit.
-        found = np.empty((3, len(targets), len(self._weights)))
-        fits: list[dict[str, Selection]] = []
-        for row, series in enumerate(targets):
-            # Two rare events that happen to coincide score this much.
-            chance = (3 * self._kurtosis[series] * self._kurtosis / self.terms.rows)[:, None]
-            path = Selection(self.terms, series).grown(costs := self._entry + chance)
-            for term, before, after in zip(path[-1].chosen, path, path[1:], strict=False):
-                gains[term] = gains.get(term, 0) + before.variance - after.variance
-            fits.append({target: path[-1]})
-            found[:, row] = self._best_terms(path[-1], slice(None))
-            for name in {self.labels.process[source] for source, _ in path[-1].chosen} - {target}:
-                fit = fits[-1][name] = self._without(own := self.labels.members[name], path, costs)
-                stand_ins[name] += [term for term in fit.chosen if term not in path[-1].chosen]
-                found[:, row, own] = self._best_terms(fit, own)
-
-        responses, statistics, merits = found[0].astype(np.int64), found[1], found[2]
-        breadth = (len(targets) + self.labels.unsearched.get(target, 0)) * self._breadths
-        shares = self._shares[np.arange(len(breadth)), responses] / breadth
-        p_values = _adjusted(statistics, shares)
-
-        def candidates(name: str) -> Iterator[Candidate]:
-            first, count = int((own := self.labels.members[name])[0]), len(own)
-            best = np.argsort(-merits[:, own], axis=None, kind="stable")[:_MOST_CANDIDATES]
-            for row, i in (divmod(place, count) for place in best.tolist()):
-                at, whole = (row, first + i), fits[row][target]
-                yield Candidate(
-                    targets[row],
-                    (first + i, responses.item(at)),
-                    statistics.item(at),
-                    shares.item(at),
-                    p_values.item(at),
-                    fits[row].get(name, whole),
-                    first + i in dict(whole.chosen),
-                )
-
-        return sorted(gains, key=lambda term: -gains[term]), {
-            name: SourceFindings(self._carriers(candidates(name)), own)
-            for name, own in stand_ins.items()
-        }
-
-    def leads(self, carrier: Carrier) -> bool:
-        """Whether the source's past says more of the target than its future does."""
-        labels, source = self.labels, carrier.term[0]
-        own = labels.innovations_of(labels.process[source])
-        source = next(i for i in own if labels.sensor[i] == labels.sensor[source])
-        past, future = (
-            self.terms.with_present(now, then) ** 2 / (self.terms.variances[then] + 1e-12)
-            for now, then in ((carrier.target, source), (source, carrier.target))
-        )
-        return bool(past.max() > future.max())
-
-    def _best_terms(self, fit: Selection, series: Indices | slice) -> list[Vector]:
-        statistics = fit.statistics[series]
-        merits = statistics / (1 + statistics * self._spikiness[series]) - self._surprisal[series]
-        best = np.arange(len(merits)), merits.argmax(axis=1)
-        return [best[1], statistics[best], merits[best]]
-
-    def _without(self, own: Indices, path: list[Selection], costs: Matrix) -> Selection:
-        """The fit that the search makes if it may not use the series `own`."""
-        uses = [own[0] <= source <= own[-1] for source, _ in path[-1].chosen]
-        costs = costs.copy()
-        costs[own] = np.inf
-        return path[uses.index(True)].grown(costs)[-1]
-
-    def _carriers(self, candidates: Iterable[Candidate]) -> list[Carrier]:
-        """The candidate with the smallest p-value, and the others that add something to it."""
-        tested, best = list[tuple[float, Candidate]](), 1.0
-        for candidate in candidates:
-            p_value = candidate.p_value
-            if tested and p_value >= (max(best, _WORTH_LISTING) if candidate.is_chosen else best):
-                continue
-            if p_value < self._worth_testing:
-                # A third process's term that just missed the fit must not decide the verdict.
-                own = self.labels.members[self.labels.process[candidate.term[0]]]
-                fit = candidate.without_source.with_rival(candidate.term, own)
-                score = self.sample.robust_score(fit, candidate.term)
-                p_value = max(p_value, float(_adjusted(score, candidate.share)))
-            tested.append((p_value, candidate))
-            best = min(best, p_value)
-        return [
-            Carrier(x.target, x.term, p, min(x.statistic / self.terms.rows, 1.0))
-            for p, x in tested
-            if p == best or (x.is_chosen and p < _WORTH_LISTING)
-        ]
-
-
-def _adjusted(statistic: Matrix | float, share: Matrix | float) -> Matrix:
-    """The chance that any of the link's terms does as well for its share of the level.
-
-    The tail of a χ² of one degree is an error function, which is far quicker.
-    """
-    return -np.expm1(-erfc(np.sqrt(statistic / 2)) / share)
-
-
-# Below this p-value a link is refitted, and its interval may leave out zero.
-EVIDENT = 0.05
-# One fit holds the terms of all a target's sensors. More would fit noise, at a cubic cost.
-_ROWS_PER_MEASURED_TERM = 8
-_MOST_MEASURED_TERMS = 600
-# Entries of the moments that are solved at once, which bounds the memory.
-_BATCH = 500_000
-# Innovations that correlate like this are too alike for the search to tell which one acts.
-_TWINS = 0.9
-_MOST_SENSORS_NAMED = 3
-
-
-def all_links(
-    search: Search,
-) -> tuple[dict[Pair, LinkEvidence], dict[str, Equation], dict[str, ProcessModel]]:
-    evidence, equations, fits = dict[Pair, LinkEvidence](), {}, {}
-    each = mapped(
-        lambda target: links_into(search, target, *search.into(target)),
-        search.processes,
-        "testing links",
-        unit="process",
-    )
-    for target, (into, equation, fit) in zip(search.processes, each, strict=True):
-        equations[target], fits[target] = equation, fit
-        evidence |= {(source, target): found for source, found in into.items()}
-    return evidence, equations, fits
-
-
-def links_into(
-    search: Search, target: str, ranked: list[Term], sources: Mapping[str, SourceFindings]
-) -> tuple[dict[str, LinkEvidence], Equation, ProcessModel]:
-    labels, responses = search.labels, search.terms.responses
-    room = min(search.terms.rows // _ROWS_PER_MEASURED_TERM, _MOST_MEASURED_TERMS)
-    model = dict.fromkeys([*(x.carriers[0].term for x in sources.values()), *ranked[:room]])
-    spare = (room - min(len(ranked), room)) // len(sources)
-    stand_ins = {name: list(dict.fromkeys(x.stand_ins))[:spare] for name, x in sources.items()}
-    chosen = list(dict.fromkeys([*model, *(term for own in stand_ins.values() for term in own)]))
-    targets = labels.innovations_of(target)
-    fit = search.sample.regression(chosen, targets)
-    series, shapes = np.array(chosen).T
-    owners, in_model = np.array(labels.process)[series], np.arange(len(chosen)) < len(model)
-    places, masks = {term: i for i, term in enumerate(chosen)}, {}
-    for source in sources:
-        is_given = in_model & ~(is_own := owners == source)
-        is_given[[places[term] for term in stand_ins[source]]] = True
-        masks[source] = is_given, in_model & is_own
-    onsets = {
-        name: int(responses.onsets[x.carriers[0].term[1]])
-        for name, x in sorted(sources.items(), key=lambda item: item[1].p_value)
-        if x.p_value < EVIDENT
-    }
-    plain, names, step = dict[str, Gain](), list(sources), 1 + _BATCH // fit.moments.size
-    for some in (names[i : i + step] for i in range(0, len(names), step)):
-        given, own = np.array([masks[source] for source in some]).swapaxes(0, 1)
-        plain |= zip(some, gains_of(fit, given, own, np.isin(some, list(onsets))), strict=True)
-    # Most of what the means show is known from single rows, and is never asked for its strength.
-    whole = cache(partial(whole_gains, labels, search.terms, target, chosen, masks, onsets))
-
-    def gain(source: str) -> Gain:
-        value = whole()[source] if source in onsets else plain[source].value
-        return replace(plain[source], value=max(value, plain[source].value / 2))
-
-    def strength(source: str) -> tuple[float, float, float]:
-        return gain(source).strength(source in onsets)
-
-    evidence, effects, useful = {}, {}, {labels.process[series] for series, _ in ranked}
-    for source, found in sources.items():
-        if labels.scale == 1 and (source in useful or source in onsets):
-            effects[source] = *masks[source], gain(source).value
-        tags, best = _tag_pairs(search, found.carriers), found.carriers[0]
-        evidence[source] = LinkEvidence(
-            p_value=found.p_value,
-            strength=partial(strength, source),
-            plain_strength=float(-np.expm1(-plain[source].value)),
-            lag=tags[0].lag,
-            tags=tags,
-            source_sensors=_most_named([pair.source_sensor for pair in tags]),
-            target_sensors=_most_named([pair.target_sensor for pair in tags]),
-            leads=search.leads(best),
-            together=abs(float(search.terms.products[0, best.target, best.term[0]])),
-            method=search.sample.method,
-            scale=labels.scale,
-        )
-    owners, series, shapes = owners[in_model].tolist(), series[in_model], shapes[in_model]
-    place = labels.place[series]
-    slopes = -fit.errors(in_model)[: len(model)] * responses.taps[shapes].max(axis=1, keepdims=True)
-    equation = Equation(owners, place, responses.onsets[shapes], responses.poles[shapes], slopes)
-    return evidence, equation, ProcessModel(targets, chosen, fit, effects)
-
-
-def _tag_pairs(search: Search, carriers: list[Carrier]) -> list[TagPair]:
-    labels, pairs = search.labels, dict[Pair, TagPair]()
-
-    def named(series: int) -> str:
-        """A controller's output repeats its input's innovation. The livelier twin counts."""
-        own = labels.members[labels.process[series]]
-        is_twin = (np.abs(search.terms.products[0, series, own]) > _TWINS) | (own == series)
-        return labels.sensor[own[is_twin.argmax()]]
-
-    for carrier in carriers:
-        source, response = carrier.term
-        ends = named(source), named(carrier.target)
-        lag = labels.scale * int(search.terms.responses.onsets[response])
-        is_linear = not labels.is_swing[source]
-        pairs.setdefault(ends, TagPair(*ends, lag, carrier.explained, carrier.p_value, is_linear))
-    return sorted(pairs.values(), key=lambda pair: -pair.strength)
-
-
-def _most_named(sensors: list[str]) -> list[str]:
-    return list(dict.fromkeys(filter(None, sensors)))[:_MOST_SENSORS_NAMED]
-
-
-# Closer scales would mostly repeat each other, and fewer means show only the strongest links. These
-# were tuned on records with known links.
-_COARSER_SCALES, SCALE_RATIO, _FEWEST_MEANS = 3, 4, 300
-
-
-def innovation_evidence(stack: Stack | None, tested: Tested, aligned: Aligned) -> Tested:
-    """At the record's own scale, from what `innovation_stack` gives."""
-    if stack is None:
-        return tested
-    stack = screened(stack)
-    sample = RowSample(stack)
-    evidence, equations, fits = all_links(Search(sample))
-    time = None if aligned.time is None else aligned.time[stack.rows]
-    model = InnovationModel(stack, sample.terms, fits, aligned.step[stack.rows], time)
-    couplings = couplings_among(_errors(model))
-    return replace(tested, evidence=evidence, equations=equations, model=model, couplings=couplings)
-
-
-def innovation_stack(
-    sent: Sequence[Message], aligned: Aligned, max_lag: int | None
-) -> tuple[Stack | None, Tested]:
-    """The series to test, if there are any, and what is known before the test."""
-    messages = [as_innovations(message) for message in sent]
-    obstacles: dict[str | Pair, str] = {
-        message.process: only_a_cycle(message.process) for message in messages if not message.order
-    }
-    if len(messages := [message for message in messages if message.order]) < 2:
-        return None, Tested(obstacles=obstacles)
-    used, rows = {m.process: m.order for m in messages}, warm_rows(messages, aligned)
-    if len(rows) < FEWEST_ROWS:
-        obstacles |= dict.fromkeys(used, too_short(len(rows), FEWEST_ROWS))
-        return None, Tested(obstacles=obstacles)
-    stack = stacked(messages, aligned, rows, max_lag)
-    removed = Removed(sinusoid_periods=remove_lines(stack), drift_terms=1)
-    return stack, Tested({}, obstacles, used, rows=len(rows), lags=stack.lags, removed=removed)
-
-
-def coarser_evidence(stack: Stack | None, max_lag: int | None) -> Iterator[TimeScale]:
-    """The same test on means of ever more rows. Only the evident links are measured."""
-    for _ in range(_COARSER_SCALES):
-        if not (stack := stack and means_of(stack, SCALE_RATIO, _FEWEST_MEANS, max_lag)):
-            return
-        search = Search(RowSample(screened(stack)), EVIDENT)
-        each = mapped(
-            partial(_evident, search), search.processes, f"means of {stack.scale}", unit="process"
-        )
-        yield TimeScale(stack.scale, stack.scale * stack.lags, dict(chain.from_iterable(each)))
-
-
-def _evident(search: Search, target: str) -> list[tuple[Pair, LinkEvidence]]:
-    ranked, sources = search.into(target)
-    evident = {name: x for name, x in sources.items() if x.p_value < EVIDENT}
-    into = links_into(search, target, ranked, evident)[0] if evident else {}
-    return [((source, target), found) for source, found in into.items()]
-
-
-def _errors(model: InnovationModel) -> Iterator[Errors]:
-    """What the past of all processes leaves of each one's innovations."""
-    stack, stretches = model.stack, judged_stretches(len(model.stack.is_row))
-    for process, own in model.processes.items():
-        weights = own.fit.errors(np.ones(len(own.chosen), dtype=bool)).T.astype(np.float32)
-        values = [
-            np.vstack(
-                [model.terms.values(own.chosen, x.start, x.stop), stack.series[own.innovations, x]]
-            )[:, stack.is_row[x]]
-            for x in stretches
-        ]
-        yield Errors(
-            process, [stack.sensor[i] for i in own.innovations], weights @ np.hstack(values)
-        )

@@ -1,8 +1,13 @@
-"""A site's part: the periods at which its sensors' spectra stand far above their surroundings.
+"""Detecting plant-wide oscillations, and tracing each to the process where it starts.
 
-A site's filter takes most of an oscillation out of its innovations, so the server could not see it.
+Prewhitening removes most of an oscillation, so the server could not see it in the innovations. Each
+site therefore reports the peaks of its sensors' spectra. It sums the periodogram in bands of equal
+relative width, and compares each band with the running median of the bands around it.
 
-The server's part: which peaks are one oscillation, and which process it comes from.
+The server groups the peaks by period, and attaches harmonics to their fundamental. An oscillation
+that follows an input, or a daily or weekly cycle that processes share, has no source. Otherwise the
+source is the affected process that no other affected process drives, according to the links. The
+heights of the peaks settle what the links leave open.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,125 +25,61 @@ from fedgc.links.findings import Findings
 from fedgc.links.message import Message, Peak, StateMessage
 from fedgc.reading.record import Record
 
-# Fewer cycles cannot be told from drift, and near a period of 2 a peak has only one flank.
-_FEWEST_CYCLES, _SHORTEST_PERIOD = 10, 2.5
-# The spectrum is summed in cells this wide, as a share of their frequency.
-_CELL = 0.015
-# A loop's period wanders over a few cells. Its surroundings must be far wider, or it lifts them.
-_CELLS_IN_PEAK, _CELLS_AROUND = 3, 16
-# In a long record even a slight hump is beyond chance. These were set on simulated plants.
-_LEAST_HEIGHT, _LEAST_SHARE = 6.0, 0.05
-# For a whole site. It binds at long periods, where a cell has few bins and scatters widely.
+# Fewer cycles cannot be told from drift.
+_FEWEST_CYCLES = 10
+# Near a period of 2 samples, a peak has only one flank.
+_SHORTEST_PERIOD = 2.5
+# The spectrum is summed in bands of this width, as a share of their frequency.
+_BAND_WIDTH = 0.015
+# A control loop's period wanders over a few bands. The background must be taken over far more, or
+# the peak would lift it.
+_BANDS_IN_PEAK = 3
+_BANDS_AROUND = 16
+# In a long record even a slight hump is significant, so a peak needs this height over its
+# background and this share of the variance. Both were set on simulated plants.
+_LEAST_HEIGHT = 6.0
+_LEAST_SHARE = 0.05
+# The chance of any false peak at a site. It binds at long periods, where a band has few bins and
+# scatters widely.
 _FALSE_PEAK_RATE = 0.01
-# For each sensor: room for a wave and its first harmonics, in a message that stays small.
+# This many peaks for each sensor cover a wave and its first harmonics, and keep a message small.
 _MOST_PEAKS = 4
-# In lengths of the record. Longer gaps would fill the transform, and the memory, with zeros.
+# Gaps may stretch the record to this many times its length. Longer ones would fill the transform,
+# and the memory, with zeros.
 _MOST_GAPS = 3
-# Of sensors times rows at once, which bounds the memory.
-_VALUES = 200_000
+# The number of values that are transformed at once, which bounds the memory.
+_FFT_BATCH = 200_000
 
-
-def with_peaks(message: Message, record: Record) -> Message:
-    """A private message gets none, since its budget does not cover them."""
-    if isinstance(message, StateMessage) and message.epsilon is not None:
-        return message
-    sensors = dict(zip(record.columns, record.values.T, strict=True))
-    found = [*peaks_of(sensors, record.step), *peaks_of(record.inputs, record.step, True)]
-    return replace(message, peaks=found)
-
-
-def peaks_of(
-    columns: Mapping[str, Vector], step: Indices, is_input: bool = False
-) -> Iterator[Peak]:
-    if len(step) < 8 * _FEWEST_CYCLES or not columns:
-        return
-    # Gaps keep their length, so that a steady cycle keeps its phase, unless they are most of it.
-    place = np.cumsum(np.clip(np.diff(step, prepend=step[0]), 0, _MOST_GAPS * len(step)))
-    place = place if place[-1] < _MOST_GAPS * len(step) else np.arange(len(step))
-    size = fft.next_fast_len(int(place[-1]) + 1, real=True)
-    edges = _cell_edges(size // 2)
-    # Differences keep a drift or a step from leaking over the whole spectrum.
-    difference_gain = 4 * np.sin(np.pi * np.arange(1, size // 2 + 1) / size) ** 2
-    names, is_next, at_once = list(columns), np.diff(step) == 1, 1 + _VALUES // size
-    for first in range(0, len(names), at_once):
-        values = np.array([columns[name] for name in names[first : first + at_once]])
-        span = np.maximum(np.ptp(values, axis=1, keepdims=True), 1e-300)
-        steps = np.zeros((len(values), size), dtype=np.float32)
-        steps[:, place[1:]] = np.diff(values) * is_next / span
-        power = np.abs(fft.rfft(steps)[:, 1:]) ** 2 / difference_gain
-        for sensor, frequency, *rest in _peaks(power, edges, _FALSE_PEAK_RATE / len(names)):
-            yield Peak(names[first + sensor], is_input, size / frequency, *rest)
-
-
-def _cell_edges(bins: int) -> Indices:
-    count = int(np.log(bins) / _CELL)
-    return np.unique(np.geomspace(1, bins + 1, count).round().astype(int)) - 1
-
-
-def _peaks(
-    power: Matrix, edges: Indices, rate: float
-) -> Iterator[tuple[int, float, float, float, float]]:
-    """Each one's row of `power`, frequency in bins from 1, relative width, height and share."""
-    sums, bins = np.add.reduceat(power, edges[:-1], axis=1), np.diff(edges)
-    # A mean of exponentials has a median below its expectation.
-    floor = _medians_around(sums / _gamma_quantile(bins, 0.5))
-    total, expected, count = (
-        convolve1d(x, np.ones(_CELLS_IN_PEAK), mode="constant") for x in (sums, floor * bins, bins)
-    )
-    height = total / (expected + 1e-12 * sums.sum(axis=1, keepdims=True) + 1e-30)
-    # The floor is itself uncertain, which the factor 2 allows for.
-    by_chance = 2 * _gamma_quantile(count, rate / len(bins)) / count
-    faster = np.cumsum(sums[:, ::-1], axis=1)[:, ::-1][:, np.searchsorted(edges, edges[:-1] // 4)]
-    share = (total - expected) / (faster + 1e-30)
-    is_peak = (height > np.maximum(by_chance, _LEAST_HEIGHT)) & (share > _LEAST_SHARE)
-    is_peak &= (edges[:-1] >= _FEWEST_CYCLES - 1) & (edges[:-1] < 2 * edges[-1] / _SHORTEST_PERIOD)
-    for sensor, is_free in enumerate(is_peak):
-        for _ in range(_MOST_PEAKS):
-            if not is_free.any():
-                break
-            cell = int(np.argmax(share[sensor] * is_free))
-            near = np.arange(edges[cell - 1], edges[min(cell + 2, len(bins))])
-            frequency = 1 + float(np.average(near, weights=power[sensor, near] ** 2))
-            width = max(_CELL, 0.5 / frequency)
-            yield sensor, frequency, width, float(height[sensor, cell]), float(share[sensor, cell])
-            is_free[max(cell - 2 * _CELLS_IN_PEAK, 0) : cell + 2 * _CELLS_IN_PEAK + 1] = False
-
-
-def _gamma_quantile(shapes: Indices, above: float) -> Vector:
-    """It is slow, and most cells have as many bins as another."""
-    distinct, place = np.unique(shapes, return_inverse=True)
-    return np.asarray(gammainccinv(distinct, above)[place])
-
-
-def _medians_around(levels: Matrix) -> Matrix:
-    """The window is symmetric, so that a steep slope does not move its median."""
-    padded = np.pad(levels, [(0, 0), (_CELLS_AROUND,) * 2], "reflect")
-    around = sliding_window_view(padded, 2 * _CELLS_AROUND + 1, axis=1)
-    medians = np.sort(around)[..., _CELLS_AROUND]
-    for cell in range(min(_CELLS_AROUND, levels.shape[1])):
-        medians[:, cell] = np.sort(levels[:, : 2 * cell + 1])[:, cell]
-    return medians
-
-
-# How far periods may differ, in widths of a peak. Multiples of a period leave more room for chance.
-_SAME_PERIOD, _SAME_MULTIPLE, _SAME_AS_CLOCK = 3.0, 1.5, 0.4
-# High multiples lie so close together that any short period would match one by chance.
+# How far two periods may differ and still match, in widths of a peak. Harmonics and fractions of a
+# day have more ways to match by chance, so they must be closer.
+_SAME_PERIOD = 3.0
+_SAME_MULTIPLE = 1.5
+_SAME_AS_CLOCK = 0.4
+# High harmonics lie so close together that any short period would match one by chance.
 _HIGHEST_HARMONIC = 12
-# A fundamental is at least this strong beside its harmonic. The day owns all its parts.
+# A fundamental is at least this strong beside its harmonic. The daily cycle is exempt.
 _FUNDAMENTAL_SHARE = 0.3
 # Heights scatter, so a slight lead names no source. The factor was set on simulated plants.
 _CLEARLY_HIGHER = 2.0
-_DAY, _WEEK = 86_400, 604_800
-# Down to three hours. Finer parts lie so close that a loop's own period would pass for one.
+_DAY = 86_400
+_WEEK = 604_800
+# The day's harmonics count down to three hours. Shorter ones lie so close together that a control
+# loop's own period would pass for one.
 _PARTS_OF_A_DAY = 8
 _MOST_SENSORS_NAMED = 6
 
-Carried = tuple[str, Peak]
+# A peak, with the name of the process that reported it.
+_ProcessPeak = tuple[str, Peak]
 
 
 @dataclass(frozen=True)
 class Oscillation:
-    """`period` is in samples. Without a `source` there is no `grade`, and `note` says why."""
+    """One oscillation, and the processes and sensors that show it.
+
+    `period` is in samples. `share` is the largest share of a sensor's variance that it makes up,
+    among periods up to four times as long. If no `source` can be named, `grade` is empty too, and
+    `note` says why.
+    """
 
     period: float
     source: str
@@ -152,38 +93,156 @@ class Oscillation:
 
 @dataclass
 class _Family:
-    """A fundamental's peaks, and those of its harmonics by their multiple."""
+    """The peaks of one fundamental and its harmonics.
+
+    `lead` is the fundamental's strongest peak, and `members` holds the peaks by their multiple.
+    `calendar` is "daily", "weekly" or empty.
+    """
 
     lead: Peak
     calendar: str
-    members: dict[int, list[Carried]]
+    members: dict[int, list[_ProcessPeak]]
 
 
+# At a site: the peaks of the spectra
+def add_peaks(message: Message, record: Record) -> Message:
+    """Add the spectral peaks of the record's sensors and inputs to a message.
+
+    A private message gets none, since its budget does not cover them.
+    """
+    if isinstance(message, StateMessage) and message.epsilon is not None:
+        return message
+    sensors = dict(zip(record.columns, record.values.T, strict=True))
+    found = [
+        *_find_column_peaks(sensors, record.step),
+        *_find_column_peaks(record.inputs, record.step, True),
+    ]
+    return replace(message, peaks=found)
+
+
+def _find_column_peaks(
+    columns: Mapping[str, Vector], step: Indices, is_input: bool = False
+) -> Iterator[Peak]:
+    """Yield the spectral peaks of each column. `step` is each row's time, in sampling intervals."""
+    if len(step) < 8 * _FEWEST_CYCLES or not columns:
+        return
+    # Gaps keep their length, so that a steady cycle keeps its phase, unless they are most of it.
+    place = np.cumsum(np.clip(np.diff(step, prepend=step[0]), 0, _MOST_GAPS * len(step)))
+    place = place if place[-1] < _MOST_GAPS * len(step) else np.arange(len(step))
+    size = fft.next_fast_len(int(place[-1]) + 1, real=True)
+    edges = _band_edges(size // 2)
+    # The spectrum is that of the differences, divided by their gain. This keeps a drift or a step
+    # from leaking over all frequencies.
+    difference_gain = 4 * np.sin(np.pi * np.arange(1, size // 2 + 1) / size) ** 2
+    names = list(columns)
+    is_next = np.diff(step) == 1
+    at_once = 1 + _FFT_BATCH // size
+    for first in range(0, len(names), at_once):
+        values = np.array([columns[name] for name in names[first : first + at_once]])
+        span = np.maximum(np.ptp(values, axis=1, keepdims=True), 1e-300)
+        steps = np.zeros((len(values), size), dtype=np.float32)
+        steps[:, place[1:]] = np.diff(values) * is_next / span
+        power = np.abs(fft.rfft(steps)[:, 1:]) ** 2 / difference_gain
+        for sensor, frequency, *rest in _find_spectral_peaks(
+            power, edges, _FALSE_PEAK_RATE / len(names)
+        ):
+            yield Peak(names[first + sensor], is_input, size / frequency, *rest)
+
+
+def _band_edges(bins: int) -> Indices:
+    """Return the boundaries of frequency bands that widen geometrically."""
+    count = int(np.log(bins) / _BAND_WIDTH)
+    return np.unique(np.geomspace(1, bins + 1, count).round().astype(int)) - 1
+
+
+def _find_spectral_peaks(
+    power: Matrix, edges: Indices, rate: float
+) -> Iterator[tuple[int, float, float, float, float]]:
+    """Yield the peaks in `power`, of shape (sensors, frequency bins), at a false-alarm `rate`.
+
+    Each peak is the sensor's index, the frequency in bins counted from 1, the relative width, the
+    height over the background and the share of the variance.
+    """
+    sums = np.add.reduceat(power, edges[:-1], axis=1)
+    bins = np.diff(edges)
+    # A mean of exponentials has a median below its expectation.
+    background = _running_median(sums / _gamma_quantile(bins, 0.5))
+    total, expected, count = (
+        convolve1d(x, np.ones(_BANDS_IN_PEAK), mode="constant")
+        for x in (sums, background * bins, bins)
+    )
+    height = total / (expected + 1e-12 * sums.sum(axis=1, keepdims=True) + 1e-30)
+    # The background is itself uncertain, which the factor 2 allows for.
+    by_chance = 2 * _gamma_quantile(count, rate / len(bins)) / count
+    # The share is of the power at periods up to four times as long, which leaves out slow drift.
+    from_each_band = np.cumsum(sums[:, ::-1], axis=1)[:, ::-1]
+    faster = from_each_band[:, np.searchsorted(edges, edges[:-1] // 4)]
+    share = (total - expected) / (faster + 1e-30)
+    is_peak = (height > np.maximum(by_chance, _LEAST_HEIGHT)) & (share > _LEAST_SHARE)
+    is_peak &= (edges[:-1] >= _FEWEST_CYCLES - 1) & (edges[:-1] < 2 * edges[-1] / _SHORTEST_PERIOD)
+    for sensor, is_free in enumerate(is_peak):
+        for _ in range(_MOST_PEAKS):
+            if not is_free.any():
+                break
+            band = int(np.argmax(share[sensor] * is_free))
+            near = np.arange(edges[band - 1], edges[min(band + 2, len(bins))])
+            frequency = 1 + float(np.average(near, weights=power[sensor, near] ** 2))
+            width = max(_BAND_WIDTH, 0.5 / frequency)
+            yield sensor, frequency, width, float(height[sensor, band]), float(share[sensor, band])
+            is_free[max(band - 2 * _BANDS_IN_PEAK, 0) : band + 2 * _BANDS_IN_PEAK + 1] = False
+
+
+def _gamma_quantile(shapes: Indices, above: float) -> Vector:
+    """Return the values that gamma variables exceed with probability `above`.
+
+    The function is slow and most shapes repeat, so each distinct one is computed once.
+    """
+    distinct, place = np.unique(shapes, return_inverse=True)
+    return np.asarray(gammainccinv(distinct, above)[place])
+
+
+def _running_median(levels: Matrix) -> Matrix:
+    """Return the running median along each row of `levels`.
+
+    The window stays symmetric at the low frequencies, so that a steep slope does not move it.
+    """
+    padded = np.pad(levels, [(0, 0), (_BANDS_AROUND,) * 2], "reflect")
+    around = sliding_window_view(padded, 2 * _BANDS_AROUND + 1, axis=1)
+    medians = np.sort(around)[..., _BANDS_AROUND]
+    for band in range(min(_BANDS_AROUND, levels.shape[1])):
+        medians[:, band] = np.sort(levels[:, : 2 * band + 1])[:, band]
+    return medians
+
+
+# At the server: grouping the peaks and finding their source
 def trace(messages: Sequence[Message], findings: Findings) -> list[Oscillation]:
-    """The strongest first."""
+    """Group the sites' peaks into oscillations, the strongest first, and trace their sources."""
     carried = [(message.process, peak) for message in messages for peak in _peaks_in(message)]
-    families = _with_harmonics(_by_period(carried), findings.interval_seconds)
-    found = [_oscillation(family, findings) for family in families]
+    families = _group_harmonics(_group_by_period(carried), findings.interval_seconds)
+    found = [_describe_oscillation(family, findings) for family in families]
     return sorted((x for x in found if x.processes), key=lambda x: -x.share)
 
 
 def _peaks_in(message: Message) -> list[Peak]:
-    """A private message, or one of format 1, has no peaks, but its states show them."""
+    """Return a message's peaks. If it has none (as in private or format 1), search its states."""
     if message.peaks is not None or not isinstance(message, StateMessage):
         return message.peaks or []
     peaks: list[Peak] = []
     for state, loadings in zip(message.states.T, np.abs(message.loadings).T, strict=True):
         name = message.sensors[loadings.argmax()] if loadings.any() else ""
-        peaks += peaks_of({name: state}, message.clock.step)
+        peaks += _find_column_peaks({name: state}, message.clock.step)
     return peaks
 
 
-def _by_period(carried: list[Carried]) -> list[list[Carried]]:
-    """Groups that each start with their strongest peak."""
-    groups: list[list[Carried]] = []
+def _group_by_period(carried: list[_ProcessPeak]) -> list[list[_ProcessPeak]]:
+    """Group peaks of the same period. Each group starts with its strongest peak."""
+    groups: list[list[_ProcessPeak]] = []
     for process, peak in sorted(carried, key=lambda each: (-each[1].share, each[0])):
-        if group := next((g for g in groups if _is_near(peak.period, g[0][1], _SAME_PERIOD)), None):
-            group.append((process, peak))
+        for group in groups:
+            _, strongest = group[0]
+            if _is_near(peak.period, strongest, _SAME_PERIOD):
+                group.append((process, peak))
+                break
         else:
             groups.append([(process, peak)])
     return groups
@@ -193,21 +252,26 @@ def _is_near(period: float, peak: Peak, widths: float) -> bool:
     return abs(period / peak.period - 1) < widths * peak.width
 
 
-def _calendar(peak: Peak, seconds_each: float | None) -> str:
-    if not seconds_each:
+def _calendar_cycle(peak: Peak, interval_seconds: float | None) -> str:
+    """Return "daily" for a day or one of its harmonics, "weekly" for a week, and else ""."""
+    if not interval_seconds:
         return ""
-    day, parts = _DAY / seconds_each, range(2, _PARTS_OF_A_DAY + 1)
-    if _is_near(day, peak, _SAME_PERIOD) or any(
-        _is_near(day / k, peak, _SAME_AS_CLOCK) for k in parts
-    ):
+    day = _DAY / interval_seconds
+    parts = range(2, _PARTS_OF_A_DAY + 1)
+    is_day = _is_near(day, peak, _SAME_PERIOD)
+    if is_day or any(_is_near(day / part, peak, _SAME_AS_CLOCK) for part in parts):
         return "daily"
-    return "weekly" if _is_near(_WEEK / seconds_each, peak, _SAME_PERIOD) else ""
+    return "weekly" if _is_near(_WEEK / interval_seconds, peak, _SAME_PERIOD) else ""
 
 
-def _with_harmonics(groups: list[list[Carried]], seconds_each: float | None) -> list[_Family]:
+def _group_harmonics(
+    groups: list[list[_ProcessPeak]], interval_seconds: float | None
+) -> list[_Family]:
+    """Attach each group of peaks to the strongest longer period of which it is a harmonic."""
     families: list[_Family] = []
     for group in sorted(groups, key=lambda group: -group[0][1].period):
-        calendar = _calendar(peak := group[0][1], seconds_each)
+        _, peak = group[0]
+        calendar = _calendar_cycle(peak, interval_seconds)
         for family in sorted(families, key=lambda family: -family.lead.share):
             multiple = round(family.lead.period / peak.period)
             is_harmonic = (
@@ -215,7 +279,8 @@ def _with_harmonics(groups: list[list[Carried]], seconds_each: float | None) -> 
                 and _is_near(multiple * peak.period, family.lead, _SAME_MULTIPLE)
                 and family.lead.share > _FUNDAMENTAL_SHARE * peak.share
             )
-            if family.calendar == "daily" if calendar == "daily" else is_harmonic:
+            belongs = (family.calendar == "daily") if calendar == "daily" else is_harmonic
+            if belongs:
                 family.members.setdefault(multiple, []).extend(group)
                 break
         else:
@@ -223,59 +288,60 @@ def _with_harmonics(groups: list[list[Carried]], seconds_each: float | None) -> 
     return families
 
 
-def _oscillation(family: _Family, findings: Findings) -> Oscillation:
+def _describe_oscillation(family: _Family, findings: Findings) -> Oscillation:
+    """Describe a family of peaks as one oscillation, with its source if it has one."""
     everything = [each for own in family.members.values() for each in own]
     sensors = [(process, peak) for process, peak in everything if not peak.is_input]
     heights: dict[str, float] = {}
     for process, peak in sorted(sensors, key=lambda each: -each[1].height):
         heights.setdefault(process, peak.height)
-    if inputs := sorted({peak.column for _, peak in family.members[1] if peak.is_input}):
-        source, grade, note = "", "", f"follows the input {inputs[0]}"
+    inputs = sorted({peak.column for _, peak in family.members[1] if peak.is_input})
+    source = grade = ""
+    if inputs:
+        note = f"follows the input {inputs[0]}"
     elif family.calendar and len(heights) > 1:
-        source, grade, note = "", "", f"a shared {family.calendar} cycle"
+        note = f"a shared {family.calendar} cycle"
     else:
-        source, grade, note = _source(heights, findings)
+        source, grade, note = _find_source(heights, findings)
     names = [peak.column for process, peak in sorted(sensors, key=lambda x: x[0] != source)]
     return Oscillation(
-        family.lead.period,
-        source,
-        grade,
-        sorted(heights, key=lambda process: process != source),
-        list(dict.fromkeys(filter(None, names)))[:_MOST_SENSORS_NAMED],
-        min(max(peak.share for _, peak in everything), 1.0),
-        sorted(family.members.keys() - {1}),
-        note,
+        period=family.lead.period,
+        source=source,
+        grade=grade,
+        processes=sorted(heights, key=lambda process: process != source),
+        sensors=list(dict.fromkeys(filter(None, names)))[:_MOST_SENSORS_NAMED],
+        share=min(max(peak.share for _, peak in everything), 1.0),
+        harmonics=sorted(family.members.keys() - {1}),
+        note=note,
     )
 
 
-def _source(heights: Mapping[str, float], findings: Findings) -> tuple[str, str, str]:
-    """The carrier that no other drives. `heights` come highest first.
+def _find_source(heights: Mapping[str, float], findings: Findings) -> tuple[str, str, str]:
+    """Find the affected process that no other drives, and return it with a grade and a note.
 
-    A steady wave says nothing of direction itself. But each process on its way adds disturbances
-    of its own, so the wave stands out most where it starts. That settles whwhat links leave open.
+    `heights` has each affected process's highest peak, the highest first. A steady wave says
+    nothing of direction itself. But each process on its way adds disturbances of its own, so the
+    wave stands out most where it starts. That settles what the links leave open.
     """
-    names, carriers = list(findings.processes), list(heights)
+    names = list(findings.processes)
+    affected = list(heights)
     drives = np.zeros((len(names), len(names)))
     for link in findings.links:
         is_real = link.detected and not link.why_weak.startswith("mirror")
         drives[names.index(link.source), names.index(link.target)] = is_real
-    places = [names.index(process) for process in carriers]
+    places = [names.index(process) for process in affected]
     reaches = np.isfinite(shortest_path(drives))[np.ix_(places, places)]
-    roots = [i for i in range(len(carriers)) if not np.any(reaches[:, i] & ~reaches[i])]
+    roots = [i for i in range(len(affected)) if not np.any(reaches[:, i] & ~reaches[i])]
     first, *others = roots
-    is_clear = all(
-        heights[carriers[first]] > _CLEARLY_HIGHER * heights[carriers[i]] for i in others
-    )
+    source = affected[first]
+    highest = affected[0]
+    is_clear = all(heights[source] > _CLEARLY_HIGHER * heights[affected[i]] for i in others)
     if not reaches[first].all():
         if not is_clear:
             return "", "", "the data cannot tell: no links join the processes that carry it"
-        return carriers[first], "weak", "it stands out most there, but not all carriers are linked"
+        return source, "weak", "it stands out most there, but not all carriers are linked"
     if not is_clear:
-        return carriers[first], "weak", "it runs round a loop of links, and stands out most there"
-    if heights[carriers[0]] > _CLEARLY_HIGHER * heights[carriers[first]]:
-        return (
-            carriers[first],
-            "weak",
-            f"the links point there, but it stands out more in {carriers[0]}",
-        )
-    return carriers[first], "firm", ""
+        return source, "weak", "it runs round a loop of links, and stands out most there"
+    if heights[highest] > _CLEARLY_HIGHER * heights[source]:
+        return source, "weak", f"the links point there, but it stands out more in {highest}"
+    return source, "firm", ""

@@ -1,15 +1,23 @@
-"""Lone readings far from their neighbours. One of them can outweigh a whole record's moments.
+"""Prewhitening at a site: each sensor is reduced to what the site's own past cannot predict.
 
-Predicting each sensor from its own site's past. What is left over is its *innovation*.
+Each standardised sensor y is fitted by an autoregression with exogenous inputs u (ARX):
 
-A sensor's past enters as *lag windows*: sums over ranges of lags that widen with age.
+    y[i, t] = c + c′ t + Σ a[i, j, W] Σ(k in W) y[j, t - k] + Σ b[i, k]ᵀ u[t - k] + σ[i] e[i, t]
 
-Whether the inputs act on a process at all, and whether they explain nearly all of it.
+The lag windows W widen with age, up to lag 48. The index j covers the sensor itself, and up to 12
+others that enter by forward selection on Wald tests. The residuals e are the *innovations*. They
+are free of the process's own dynamics, control loops and drift, and are what the site sends.
 
-A message of innovations and swings, for a process whose sensors each have a life of their own.
+Spare places in the message go to *squared signals*, which the code calls swings. They are
+prewhitened squares of the readings, and reveal effects that no linear regressor shows, such as a
+pressure drop that goes with the square of a flow.
 
-A *swing* is how far a sensor is from its usual level, to either side. It shows the couplings that
-no linear term does, such as a pressure drop that goes with the square of a flow.
+The module also replaces isolated outliers (glitches), and measures how much the inputs matter.
+
+References
+----------
+Haugh (1976). Checking the independence of two covariance-stationary time series: a univariate
+residual cross-correlation approach. JASA 71, 378-385.
 """
 
 from collections.abc import Sequence
@@ -35,74 +43,70 @@ from fedgc.core.time_axis import SegmentClock
 from fedgc.links.message import InnovationMessage, Unsent
 from fedgc.settings import MOST_SERIES
 
+# The last lag of each window. Distant lags act smoothly, so nine coefficients can stand for 48.
+_WINDOW_ENDS = (1, 2, 3, 4, 6, 9, 14, 24, 48)
+LONGEST_LAG = _WINDOW_ENDS[-1]
+# Every segment loses its first lags, and a fit with few rows for each coefficient follows noise.
+ROWS_PER_LAG = 24
+ROWS_PER_REGRESSOR = 8
+# The level at which another sensor enters. It is mild, since a needless predictor costs little,
+# while the effect of a missing one stays in the innovation.
+_ENTRY_LEVEL = 0.01
+# In a long record nearly every sensor would enter, at a cost that grows with their square.
+_MOST_PREDICTORS = 12
+# This ridge is just above rounding error, since a smooth reading's innovation is a tiny share of
+# its variance.
+_FLOOR = 1e-12
+# The number of rows that are filtered at once, which bounds the memory.
+_CHUNK = 1024
+# A reading whose innovation has a smaller standard deviation is a fixed cycle or ramp.
+_SMALLEST_INNOVATION = 1e-4
+# Squares are clipped at three standard deviations, or a few large readings would dominate them.
+_LARGEST_SQUARE = 9.0
+
+# The level of the test that the inputs have no effect. It is strict, since one site that finds an
+# effect puts the whole plant on innovations.
+_IDLE_LEVEL = 0.001
+# Long folds are held out, since a slow input would fit any slow sensor on its training rows.
+_FOLDS = 5
+# The inputs' share only decides a warning, so a sample of the rows will do.
+_MOST_ROWS_FOR_SHARE = 4000
+# A ridge is needed because a slow input's means over neighbouring lags are nearly the same.
+_RIDGE = 1e-4
+
 # A running median of 5 passes over up to two wrong readings in a row, and follows any step.
-_WINDOW = 5
-# More than this are a part of how the tag behaves, and may carry a link.
+_MEDIAN_WINDOW = 5
+# More outliers than this are a part of how the tag behaves, and may carry a link.
 _MOST_GLITCHES = 20
-# How far a glitch lies beyond the column's usual distances from that median, and beyond its steps.
+# A glitch lies this many times further from the running median than the column's readings usually
+# do, and than the median's largest step.
 _BEYOND_USUAL = 3
-# And beyond the furthest reading that is none. A heavy tail leaves no such gap.
+# It also lies this many times further than any reading that stays. A heavy tail has no such gap.
 _BEYOND_NEXT = 2.5
-# In root mean squares of the changes from row to row. Smaller ones do no harm.
+# A jump does no harm if it is below this many root mean squares of the changes from row to row.
 _HARMLESS = 6
 
 
-def without_glitches(values: Matrix) -> tuple[Matrix, dict[int, list[int]]]:
-    """With the running median in each glitch's place, and the rows of those by column."""
-    found, cleaned = dict[int, list[int]](), values
-    for column in range(values.shape[1] if len(values) > _MOST_GLITCHES else 0):
-        if replacements := _replacements(values[:, column]):
-            cleaned = cleaned if found else values.copy(order="F")
-            cleaned[list(replacements), column] = list(replacements.values())
-            found[column] = sorted(replacements)
-    return cleaned, found
-
-
-def _replacements(readings: Vector) -> dict[int, float]:
-    changes = np.diff(readings)
-    if max(changes.max(), -changes.min()) <= _HARMLESS * np.sqrt(changes @ changes / len(changes)):
-        return {}
-    median = median_filter(readings, _WINDOW, mode="mirror")
-    distance = np.abs(readings - median)
-    furthest = np.argpartition(-distance, _MOST_GLITCHES)[: _MOST_GLITCHES + 1]
-    furthest = furthest[np.argsort(-distance[furthest])]
-    sizes, usual = distance[furthest], np.abs(np.diff(median)).max()
-    # A column that moves only in pulses has no usual distance: the pulses are all its signal.
-    if not 0 < _BEYOND_USUAL * usual < sizes[0]:
-        return {}
-    usual = max(usual, np.quantile(distance, 0.99, method="lower"))
-    stands_apart = sizes[:-1] > np.maximum(_BEYOND_USUAL * usual, _BEYOND_NEXT * sizes[1:])
-    count = np.flatnonzero(stands_apart).max(initial=-1) + 1
-    return {int(row): float(median[row]) for row in furthest[:count]}
-
-
-# Distant lags act smoothly, so nine slopes can stand for 48.
-_WINDOW_ENDS = (1, 2, 3, 4, 6, 9, 14, 24, 48)
-# Every segment loses its first lags, and a fit with few rows to a slope would follow noise.
-_ROWS_PER_LAG = 24
-_ROWS_PER_REGRESSOR = 8
-# Mild, since a needless predictor costs little, and a missing one stays in the innovation.
-_ENTRY_LEVEL = 0.01
-# In a long record nearly every sensor would pass, at a cost that grows with their square.
-_MOST_PREDICTORS = 12
-# Just above rounding, since a smooth reading's innovation is a tiny share of its variance.
-_FLOOR = 1e-12
-# Rows at once, which bounds the memory.
-_CHUNK = 1024
-
-
 @dataclass(frozen=True)
-class OwnPast:
-    """
+class PrewhiteningFilter:
+    """The fitted ARX model of a group of sensors.
+
     Attributes
     ----------
-    window_ends : (windows,) the last lag of each window of a sensor
-    slopes : (sensors, windows, sensors): for each sensor, on each window of each sensor
-    input_ends : (input windows,) as `window_ends`, but counted from 1 for an input's present value
+    window_ends : (windows,)
+        The last lag of each lag window of a sensor.
+    slopes : (sensors, windows, sensors)
+        For each predicted sensor, the coefficient of each window of each sensor.
+    input_ends : (input windows,)
+        The same as `window_ends` for an input, whose present value counts as lag 1.
     input_slopes : (sensors, input windows, inputs)
-    level, trend : (sensors,) the prediction's offset at the first row, and its rise by the last
-    deviation : (sensors,) of the innovations, in standardised readings
-    correlation : (sensors, sensors) of the innovations
+        The coefficients of the inputs' windows.
+    level, trend : (sensors,)
+        The intercept at the first row, and its rise by the last.
+    deviation : (sensors,)
+        The standard deviation of the innovations, in standardised readings.
+    correlation : (sensors, sensors)
+        The correlation matrix of the innovations.
     """
 
     window_ends: Indices
@@ -119,55 +123,162 @@ class OwnPast:
         return int(self.window_ends[-1])
 
 
+# The message
+def make_innovation_message(
+    process: str, names: list[str], sensors: Matrix, inputs: Matrix, clock: SegmentClock, most: int
+) -> InnovationMessage:
+    """Prewhiten a process's sensors, and make a message of up to `most` series.
+
+    `sensors` is (rows, sensors) and `inputs` is (rows, inputs), and both are standardised. The
+    innovations with the most variance of their own come first. Squared signals get the spare
+    places.
+    """
+    depth = rows_since_break(clock.segment)
+    errors = np.empty(sensors.T.shape, dtype=np.float32)
+    deviation = np.empty(len(names))
+    for group in _correlated_groups(sensors):
+        model = fit_prewhitening_filter(sensors[:, group], inputs, depth)
+        errors[group] = compute_innovations(model, sensors[:, group], inputs, depth)
+        deviation[group] = model.deviation
+    # The lags depend only on the record, so all groups have the same.
+    is_warm = depth >= model.lags
+    correlation = model.correlation
+    if len(correlation) < len(names):
+        precise = errors.astype(float)
+        correlation = precise @ precise.T / max(np.count_nonzero(is_warm), 1)
+    size = deviation * (deviation > _SMALLEST_INNOVATION) * is_warm.any()
+    distinct = _rank_by_pivoting(correlation * np.outer(size, size)).tolist()
+    sent = distinct[:most]
+    series = [errors[sensor].astype(np.float16) for sensor in sent]
+    squared = []
+    for sensor in sent:
+        if len(series) >= most:
+            break
+        square = _squared_signal(sensors[:, sensor], is_warm)
+        if square is not None:
+            series.append(square.astype(np.float16))
+            squared.append(sensor)
+    return InnovationMessage(
+        process=process,
+        sensors=names,
+        series=np.array(series, dtype=np.float16).reshape(len(series), len(depth)),
+        clock=clock,
+        sensor_of=np.array(sent + squared, dtype=np.int64),
+        swings=len(squared),
+        warm_up=model.lags,
+        input_share=input_share(sensors, inputs),
+        unsent=Unsent(beyond_cap=len(distinct) - len(sent)),
+    )
+
+
+def _correlated_groups(sensors: Matrix) -> Sequence[Indices | slice]:
+    """Split a wide process into groups of up to `MOST_SERIES` sensors, which are fitted apart.
+
+    Sensors predict each other only within a group, so average-linkage clustering keeps correlated
+    ones together.
+    """
+    if sensors.shape[1] <= MOST_SERIES:
+        return [slice(None)]
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
+    distances = np.maximum(1 - np.abs(sensors.T @ sensors / len(sensors)), 0)
+    order = leaves_list(linkage(distances[np.triu_indices(len(distances), 1)], "average"))
+    return np.array_split(order, -(-len(order) // MOST_SERIES))
+
+
+def _rank_by_pivoting(covariance: Matrix) -> Indices:
+    """Order variables by a pivoted Cholesky factorisation, and drop those without variance.
+
+    Each next variable is the one with the most variance that the earlier ones leave unexplained.
+    """
+    variances = np.diag(covariance)
+    _, pivots, rank, _ = dpstrf(covariance + REPEATED * np.diag(variances), tol=0.0)
+    return np.array([i for i in pivots[:rank] - 1 if variances[i] > 0], dtype=np.int64)
+
+
+def _squared_signal(reading: Vector, is_warm: Mask) -> Vector | None:
+    """Return a standardised reading's clipped square, prewhitened by an AR(1) model.
+
+    Returns None if the square is a linear function of the reading, as for a signal with two levels,
+    or if its last value predicts it.
+    """
+    level = reading.astype(np.float32)
+    square = level * level
+    if np.mean(square * square) - 1 - np.mean(square * level) ** 2 < 1e-3:
+        return None
+    np.minimum(square, _LARGEST_SQUARE, out=square)
+    square -= square.mean()
+    now = square * is_warm
+    before = np.roll(square, 1) * is_warm
+    now -= before * (now @ before / max(before @ before, 1e-12))
+    deviation = np.sqrt(now @ now / np.count_nonzero(is_warm))
+    return now / deviation if deviation > _SMALLEST_INNOVATION else None
+
+
+# The prewhitening filter
 def window_ends_up_to(lags: int) -> Indices:
+    """Return the last lag of each lag window, for a maximum lag."""
     return np.array([*(end for end in _WINDOW_ENDS if end < lags), lags])
 
 
-def fit_own_past(sensors: Matrix, inputs: Matrix, depth: Indices) -> OwnPast:
-    """Fit each standardised sensor on its own lag windows, the inputs', and those that help."""
-    lags = affordable_lags(depth, _WINDOW_ENDS[-1], _ROWS_PER_LAG)
-    rows, count, given = int(np.count_nonzero(depth >= lags)), sensors.shape[1], inputs.shape[1]
+def fit_prewhitening_filter(sensors: Matrix, inputs: Matrix, depth: Indices) -> PrewhiteningFilter:
+    """Fit each sensor on its own lag windows, the inputs' windows, and the sensors that help.
+
+    `sensors` is (rows, sensors) and standardised, and `inputs` is (rows, inputs). `depth` counts
+    the earlier rows in each row's segment.
+    """
+    lags = affordable_lags(depth, LONGEST_LAG, ROWS_PER_LAG)
+    rows = int(np.count_nonzero(depth >= lags))
+    count = sensors.shape[1]
+    given = inputs.shape[1]
     ends = window_ends_up_to(lags)
     # What a lag window misses of an input is common to all sites, so inputs enter lag by lag.
-    single = min(rows // (2 * _ROWS_PER_REGRESSOR * max(given, 1)), lags)
+    single = min(rows // (2 * ROWS_PER_REGRESSOR * max(given, 1)), lags)
     input_ends = np.union1d(np.arange(1, single + 1), ends)
     ramp = np.arange(len(depth)) / len(depth)
-    columns = np.vstack([sensors.T, one_ahead(inputs).T, np.ones(len(depth)), ramp]).T
+    columns = np.vstack([sensors.T, _advance_one_row(inputs).T, np.ones(len(depth)), ramp]).T
     features = [
         *(window for sensor in range(count) for window in windows_in(sensor, ends)),
         *(window for each in range(given) for window in windows_in(count + each, input_ends)),
         *((column, 0, 0) for column in [count + given, count + given + 1, *range(count)]),
     ]
     gram = window_moments(columns, depth, features)
+    # The variables are the sensors' windows, then the regressors that every fit has (the inputs'
+    # windows, the intercept and the trend), and last the sensors' present values.
     groups = np.arange(count * len(ends)).reshape(count, -1)
     always = np.arange(groups.size, len(gram) - count)
-    slopes = np.array([_forward_fit(gram, sensor, groups, always, rows) for sensor in range(count)])
+    slopes = np.array(
+        [_select_predictors(gram, sensor, groups, always, rows) for sensor in range(count)]
+    )
     errors = np.hstack([-slopes, np.eye(count)])
     covariance = errors @ gram @ errors.T
     deviation = np.sqrt(np.maximum(np.diag(covariance), NEGLIGIBLE**2))
-    return OwnPast(
-        ends,
-        slopes[:, groups].swapaxes(1, 2),
-        input_ends,
-        slopes[:, always[:-2]].reshape(count, given, len(input_ends)).swapaxes(1, 2),
-        slopes[:, -2],
-        slopes[:, -1],
-        deviation,
-        covariance / np.outer(deviation, deviation),
+    return PrewhiteningFilter(
+        window_ends=ends,
+        slopes=slopes[:, groups].swapaxes(1, 2),
+        input_ends=input_ends,
+        input_slopes=slopes[:, always[:-2]].reshape(count, given, len(input_ends)).swapaxes(1, 2),
+        level=slopes[:, -2],
+        trend=slopes[:, -1],
+        deviation=deviation,
+        correlation=covariance / np.outer(deviation, deviation),
     )
 
 
-def innovations(model: OwnPast, sensors: Matrix, inputs: Matrix, depth: Indices) -> Matrix:
-    """(sensors, rows) of unit variance, with 0 on the rows that lack the whole past."""
-    errors, ahead = (
-        np.zeros((len(model.slopes), len(sensors)), dtype=np.float32),
-        one_ahead(inputs),
-    )
+def compute_innovations(
+    model: PrewhiteningFilter, sensors: Matrix, inputs: Matrix, depth: Indices
+) -> Matrix:
+    """Apply the filter, and return innovations of unit variance with shape (sensors, rows).
+
+    They are 0 on the rows that lack the filter's full past.
+    """
+    errors = np.zeros((len(model.slopes), len(sensors)), dtype=np.float32)
+    ahead = _advance_one_row(inputs)
     for start in range(model.lags, len(sensors), _CHUNK):
         rows = slice(start, min(start + _CHUNK, len(sensors)))
-        expected = _from_windows(model.slopes, model.window_ends, sensors, rows)
+        expected = _predict_from_windows(model.slopes, model.window_ends, sensors, rows)
         if inputs.size:
-            expected += _from_windows(model.input_slopes, model.input_ends, ahead, rows)
+            expected += _predict_from_windows(model.input_slopes, model.input_ends, ahead, rows)
         expected += np.outer(model.trend, np.arange(rows.start, rows.stop) / len(sensors))
         expected += model.level[:, None]
         errors[:, rows] = (sensors[rows].T - expected) / model.deviation[:, None]
@@ -175,14 +286,18 @@ def innovations(model: OwnPast, sensors: Matrix, inputs: Matrix, depth: Indices)
     return errors
 
 
-def one_ahead(inputs: Matrix) -> Matrix:
-    """An input may act within the sample, so its first lag window holds its present value."""
+def _advance_one_row(inputs: Matrix) -> Matrix:
+    """Shift the inputs so that lag 1 is their present value, as they may act within the sample."""
     return np.vstack([inputs[1:], inputs[-1:]])
 
 
-def _from_windows(slopes: Matrix, ends: Indices, columns: Matrix, rows: slice) -> Matrix:
-    """A lag window is the difference of two running sums, so the slopes act on those directly."""
-    lags, size = int(ends[-1]), rows.stop - rows.start
+def _predict_from_windows(slopes: Matrix, ends: Indices, columns: Matrix, rows: slice) -> Matrix:
+    """Apply the coefficients of lag windows at some `rows`, and return (sensors, rows).
+
+    A lag window is the difference of two running sums, so the coefficients act on those directly.
+    """
+    lags = int(ends[-1])
+    size = rows.stop - rows.start
     sums = np.zeros((columns.shape[1], lags + size))
     np.cumsum(columns[rows.start - lags : rows.stop - 1].T, axis=1, out=sums[:, 1:])
     expected = np.zeros((len(slopes), size))
@@ -192,17 +307,26 @@ def _from_windows(slopes: Matrix, ends: Indices, columns: Matrix, rows: slice) -
     return expected
 
 
-def _forward_fit(gram: Matrix, sensor: int, groups: Indices, always: Indices, rows: int) -> Vector:
-    """A sensor's slopes, by forward selection of whole groups by their Wald tests."""
-    size, regressors = groups.shape[1], len(gram) - len(groups)
+def _select_predictors(
+    gram: Matrix, sensor: int, groups: Indices, always: Indices, rows: int
+) -> Vector:
+    """Return one sensor's coefficients, after forward selection of other sensors by Wald tests.
+
+    `groups` is (sensors, windows), and indexes each sensor's windows in `gram`. They enter
+    together. The regressors in `always` and the sensor's own windows are in every fit.
+    """
+    size = groups.shape[1]
+    regressors = len(gram) - len(groups)
     target = regressors + sensor
-    # A floor relative to each regressor keeps repeated ones, as of a schedule, harmless.
+    # A ridge relative to each regressor keeps collinear ones, as of a schedule, harmless.
     floor = _FLOOR * np.maximum(np.diag(gram), 1)
     within = gram[groups[:, :, None], groups[:, None]] + floor[groups, None] * np.eye(size)
-    cross, factor = gram[target].copy(), np.empty((0, len(gram)))
+    cross = gram[target].copy()
+    factor = np.empty((0, len(gram)))
     chosen: list[int] = []
 
     def enter(index: Indices) -> None:
+        """Extend the Cholesky factor by some regressors, and partial them out of the rest."""
         nonlocal factor
         fresh = gram[index] - factor[:, index].T @ factor
         fresh = np.linalg.solve(np.linalg.cholesky(fresh[:, index] + np.diag(floor[index])), fresh)
@@ -214,149 +338,115 @@ def _forward_fit(gram: Matrix, sensor: int, groups: Indices, always: Indices, ro
 
     enter(np.r_[always, groups[sensor]])
     is_free = np.arange(len(groups)) != sensor
-    room = (rows // _ROWS_PER_REGRESSOR - len(chosen)) // size
-    for _ in range(min(_MOST_PREDICTORS, len(groups) - 1, room)):
+    affordable = (rows // ROWS_PER_REGRESSOR - len(chosen)) // size
+    for _ in range(min(_MOST_PREDICTORS, len(groups) - 1, affordable)):
         free = np.flatnonzero(is_free)
         scores = cross[groups[free]]
         gains = np.sum(scores * np.linalg.solve(within[free], scores[..., None])[..., 0], axis=1)
-        left = max(cross[target] - gains.max(), NEGLIGIBLE)
-        if gains.max() / left * (rows - len(chosen) - size) < chdtri(size, _ENTRY_LEVEL):
+        residual_variance = max(cross[target] - gains.max(), NEGLIGIBLE)
+        wald = gains.max() / residual_variance * (rows - len(chosen) - size)
+        if wald < chdtri(size, _ENTRY_LEVEL):
             break
-        is_free[free[gains.argmax()]] = False
-        enter(groups[free[gains.argmax()]])
+        best = free[gains.argmax()]
+        is_free[best] = False
+        enter(groups[best])
     slopes = np.zeros(regressors)
     kept = gram[np.ix_(chosen, chosen)] + np.diag(floor[chosen])
     slopes[chosen] = np.linalg.solve(kept, gram[chosen, target])
     return slopes
 
 
-# Long stretches are held out, since a slow input would fit any slow sensor on the rows it saw.
-_FOLDS = 5
-# The share only decides a warning, so a sample of the rows will do.
-_MOST_ROWS = 4000
-# A slow input's means over neighbouring lags are nearly the same.
-_RIDGE = 1e-4
-# As far back as the site's own filter looks for the inputs' effect.
-_LONGEST_LAG, _ROWS_PER_INPUT_LAG = 48, 24
-# Strict, since one site that takes its inputs to act puts the whole plant on innovations.
-_IDLE_LEVEL = 0.001
+# The effect of the inputs
+def inputs_are_idle(inputs: Matrix, states: Matrix, depth: Indices) -> bool:
+    """Tell whether the inputs add nothing to the states' own past, by a likelihood-ratio test.
 
-
-def are_idle(inputs: Matrix, states: Matrix, depth: Indices) -> bool:
-    """Whether the inputs add nothing to the states' own past, by a likelihood-ratio test."""
-    lags, order = affordable_lags(depth, _LONGEST_LAG, _ROWS_PER_INPUT_LAG), states.shape[1]
-    values = np.column_stack([states, one_ahead(inputs), np.ones(len(depth))])
-    past = [
-        window
-        for i in range(values.shape[1] - 1)
-        for window in windows_in(i, window_ends_up_to(lags))
-    ]
-    own = [(values.shape[1] - 1, 0, 0), *(window for window in past if window[0] < order)]
-    windows = [own[0], *past, *((i, 0, 0) for i in range(order))]
-    if (free := np.count_nonzero(depth >= lags) - len(windows)) < len(windows):
+    The answer is False if the record is too short for the test.
+    """
+    lags = affordable_lags(depth, LONGEST_LAG, ROWS_PER_LAG)
+    ends = window_ends_up_to(lags)
+    order = states.shape[1]
+    values = np.column_stack([states, _advance_one_row(inputs), np.ones(len(depth))])
+    constant = values.shape[1] - 1
+    past = [window for column in range(constant) for window in windows_in(column, ends)]
+    windows = [(constant, 0, 0), *past, *((state, 0, 0) for state in range(order))]
+    freedom = np.count_nonzero(depth >= lags) - len(windows)
+    if freedom < len(windows):
         return False
-    moments, spreads = window_moments(values, depth, windows), []
-    for regressors in (len(own), 1 + len(past)):
+    moments = window_moments(values, depth, windows)
+
+    def residual_log_det(regressors: int) -> float:
         errors = residual_weights(moments, regressors)[:, -order:]
-        spreads.append(
-            np.linalg.slogdet(errors.T @ moments @ errors + NEGLIGIBLE * np.eye(order))[1]
-        )
-    return bool(
-        chdtrc((1 + len(past) - len(own)) * order, free * -np.diff(spreads)[0]) > _IDLE_LEVEL
-    )
+        return np.linalg.slogdet(errors.T @ moments @ errors + NEGLIGIBLE * np.eye(order))[1]
+
+    without_inputs = 1 + order * len(ends)
+    with_inputs = 1 + len(past)
+    statistic = freedom * (residual_log_det(without_inputs) - residual_log_det(with_inputs))
+    return bool(chdtrc((with_inputs - without_inputs) * order, statistic) > _IDLE_LEVEL)
 
 
 def input_share(sensors: Matrix, inputs: Matrix) -> float:
-    """The mean share of the standardised sensors' variance, on stretches that were held out.
+    """Return the cross-validated R² of the standardised sensors on the inputs, averaged over
+    sensors.
 
-    The inputs enter as means over lags that double up to a quarter of the record, since a store
-    such as a pond remembers long.
+    The inputs enter as means over ranges of lags that double up to a quarter of the record, since a
+    store such as a pond has a long memory.
     """
     if not (inputs.size and sensors.size and len(sensors) >= _FOLDS):
         return 0.0
-    rows = np.arange(0, len(sensors), 1 + len(sensors) // _MOST_ROWS)
+    rows = np.arange(0, len(sensors), 1 + len(sensors) // _MOST_ROWS_FOR_SHARE)
     ends = np.append(0, 2 ** np.arange(int(np.log2(len(sensors) / 4)) + 1))
     sums = np.cumsum(np.pad(inputs, [(1, 0), (0, 0)]), axis=0)
     windows = -np.diff(sums[np.maximum(rows[:, None] + 1 - ends, 0)], axis=1)
     means = (windows / np.diff(ends)[:, None]).reshape(len(rows), -1)
-    design, readings = np.column_stack([means, np.ones(len(rows))]), sensors[rows]
+    design = np.column_stack([means, np.ones(len(rows))])
+    readings = sensors[rows]
     gram = design.T @ design + _RIDGE * len(rows) * np.eye(design.shape[1])
-    cross, left = design.T @ readings, np.zeros(sensors.shape[1])
+    cross = design.T @ readings
+    squared_errors = np.zeros(sensors.shape[1])
     folds = block_edges(len(rows), _FOLDS)[1:-1]
     for x, y in zip(np.split(design, folds), np.split(readings, folds), strict=True):
-        left += np.sum((y - x @ np.linalg.solve(gram - x.T @ x, cross - x.T @ y)) ** 2, axis=0)
-    return float(np.mean(np.maximum(1 - left / len(rows), 0)))
+        slopes = np.linalg.solve(gram - x.T @ x, cross - x.T @ y)
+        squared_errors += np.sum((y - x @ slopes) ** 2, axis=0)
+    return float(np.mean(np.maximum(1 - squared_errors / len(rows), 0)))
 
 
-# A reading that its past predicts this closely is a fixed cycle or ramp.
-_SMALLEST_INNOVATION = 1e-4
-# Three deviations, squared. Unclipped, a few large readings would be all of a swing.
-_LARGEST_SWING = 9.0
+# Glitches
+def replace_glitches(values: Matrix) -> tuple[Matrix, dict[int, list[int]]]:
+    """Replace isolated outliers in `values`, of shape (rows, columns), by the running median.
+
+    One such reading can outweigh the moments of a whole record. Returns the cleaned values, which
+    are copied only if there is a glitch, and the glitches' rows for each column that has any.
+    """
+    found: dict[int, list[int]] = {}
+    if len(values) <= _MOST_GLITCHES:
+        return values, found
+    cleaned = values
+    for column in range(values.shape[1]):
+        replacements = _find_glitches(values[:, column])
+        if not replacements:
+            continue
+        if not found:
+            cleaned = values.copy(order="F")
+        cleaned[list(replacements), column] = list(replacements.values())
+        found[column] = sorted(replacements)
+    return cleaned, found
 
 
-def innovation_message(
-    process: str, names: list[str], sensors: Matrix, inputs: Matrix, clock: SegmentClock, most: int
-) -> InnovationMessage:
-    """Up to `most` series from standardised `sensors` and `inputs`. Swings get the spare places."""
-    depth = rows_since_break(clock.segment)
-    errors, deviation = np.empty(sensors.T.shape, dtype=np.float32), np.empty(len(names))
-    for part in _related_parts(sensors):
-        model = fit_own_past(sensors[:, part], inputs, depth)
-        errors[part] = innovations(model, sensors[:, part], inputs, depth)
-        deviation[part] = model.deviation
-    is_warm, correlation = depth >= model.lags, model.correlation
-    if len(correlation) < len(names):
-        correlation = (wide := errors.astype(float)) @ wide.T / max(np.count_nonzero(is_warm), 1)
-    size = deviation * (deviation > _SMALLEST_INNOVATION) * is_warm.any()
-    distinct = _most_distinct(correlation * np.outer(size, size)).tolist()
-    sent = distinct[:most]
-    series = [errors[sensor].astype(np.float16) for sensor in sent]
-    swinging = []
-    for sensor in sent:
-        if len(series) < most and (swing := _swing(sensors[:, sensor], is_warm)) is not None:
-            series.append(swing.astype(np.float16))
-            swinging.append(sensor)
-    stacked = np.array(series, dtype=np.float16).reshape(len(series), len(depth))
-    return InnovationMessage(
-        process=process,
-        sensors=names,
-        series=stacked,
-        clock=clock,
-        sensor_of=np.array(sent + swinging, dtype=np.int64),
-        swings=len(swinging),
-        warm_up=model.lags,
-        input_share=input_share(sensors, inputs),
-        unsent=Unsent(beyond_cap=len(distinct) - len(sent)),
-    )
-
-
-def _related_parts(sensors: Matrix) -> Sequence[Indices | slice]:
-    """Sensors predict each other only within a part, so those that move together share one."""
-    if sensors.shape[1] <= MOST_SERIES:
-        return [slice(None)]
-    from scipy.cluster.hierarchy import leaves_list, linkage
-
-    distances = np.maximum(1 - np.abs(sensors.T @ sensors / len(sensors)), 0)
-    order = leaves_list(linkage(distances[np.triu_indices(len(distances), 1)], "average"))
-    return np.array_split(order, -(-len(order) // MOST_SERIES))
-
-
-def _most_distinct(covariance: Matrix) -> Indices:
-    """Each next one has the most variance that those before leave (a pivoted Cholesky factor)."""
-    variances = np.diag(covariance)
-    _, pivots, rank, _ = dpstrf(covariance + REPEATED * np.diag(variances), tol=0.0)
-    return np.array([i for i in pivots[:rank] - 1 if variances[i] > 0], dtype=np.int64)
-
-
-def _swing(reading: Vector, is_warm: Mask) -> Vector | None:
-    """The clipped square, less what its last value predicts. A two-level signal has none."""
-    level = reading.astype(np.float32)
-    square = level * level
-    if np.mean(square * square) - 1 - np.mean(square * level) ** 2 < 1e-3:
-        return None
-    np.minimum(square, _LARGEST_SWING, out=square)
-    square -= square.mean()
-    now, before = square * is_warm, np.roll(square, 1) * is_warm
-    now -= before * (now @ before / max(before @ before, 1e-12))
-    deviation = np.sqrt(now @ now / np.count_nonzero(is_warm))
-    return now / deviation if deviation > _SMALLEST_INNOVATION else None
+def _find_glitches(readings: Vector) -> dict[int, float]:
+    """Map the row of each glitch in one column to the running median there."""
+    changes = np.diff(readings)
+    if max(changes.max(), -changes.min()) <= _HARMLESS * np.sqrt(changes @ changes / len(changes)):
+        return {}
+    median = median_filter(readings, _MEDIAN_WINDOW, mode="mirror")
+    distance = np.abs(readings - median)
+    furthest = np.argpartition(-distance, _MOST_GLITCHES)[: _MOST_GLITCHES + 1]
+    furthest = furthest[np.argsort(-distance[furthest])]
+    sizes = distance[furthest]
+    usual = np.abs(np.diff(median)).max()
+    # A column that moves only in pulses has no usual distance: the pulses are all its signal.
+    if not 0 < _BEYOND_USUAL * usual < sizes[0]:
+        return {}
+    usual = max(usual, np.quantile(distance, 0.99, method="lower"))
+    stands_apart = sizes[:-1] > np.maximum(_BEYOND_USUAL * usual, _BEYOND_NEXT * sizes[1:])
+    count = np.flatnonzero(stands_apart).max(initial=-1) + 1
+    return {int(row): float(median[row]) for row in furthest[:count]}

@@ -1,11 +1,17 @@
-"""The shapes in which one series may act on another, and their moments.
+"""The candidate regressors of the Granger test on innovations, and the series behind them.
 
-A *response* starts at some lag and then fades geometrically, as behind a dead time and a
-first-order lag. A *term* is one series seen through one response.
+A *lag kernel* is zero up to its onset d, and then decays geometrically with a pole ρ up to the
+longest lag L. It is the impulse response of a dead time followed by a first-order lag. A
+*regressor* is one series e filtered by one kernel of unit norm:
 
-All sites' series side by side, on the rows where each has an innovation.
+    x[t] ∝ Σ ρ^(k - d) e[t - k],    k = d, ..., L
 
-Taking fixed cycles out of the innovations. A shared daily cycle would look like a link.
+The covariances of all regressors follow from the series' lagged cross-products, so the search among
+them never has to compute their values.
+
+This module also prepares the series. It stacks all sites' innovations on their common rows, notches
+out spectral lines (a shared daily cycle would look like a link), and downsamples the stack for the
+coarser time scales.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +21,6 @@ from itertools import chain, pairwise
 from typing import Protocol, Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import fft
 from scipy.special import gammainccinv
@@ -23,33 +28,67 @@ from scipy.special import gammainccinv
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector
 from fedgc.core.compiled import compiled
 from fedgc.core.messages import side_by_side
-from fedgc.core.regression import lagged_products, rows_since_break
+from fedgc.core.regression import kernel_overlaps, lagged_products, rows_since_break
 from fedgc.core.time_axis import Aligned, SegmentClock
 from fedgc.links.message import InnovationMessage, Message, StateMessage
-from fedgc.links.prewhiten import innovation_message
+from fedgc.links.prewhiten import make_innovation_message
 
-# A series and a response.
+# A regressor is the index of a series and the index of a lag kernel.
 Term = tuple[int, int]
 
-# Time constants of about 0, 2, 6 and 25 rows. One between them is much like its neighbours, and
-# each further shape takes a share of the level.
+# These poles give time constants of about 0, 2, 6 and 25 rows. A kernel between them is much like
+# its neighbours, and each further kernel takes a share of the significance level.
 _POLES = (0.0, 0.6, 0.85, 0.96)
-# A fading response is tried at every lag up to here, and then at lags about a tenth apart.
-_DENSE_ONSETS, _ONSET_RATIO = 12, 1.12
-# For each cache. The search asks for the same terms often, but all of them may not fit in memory.
+# A decaying kernel may start at every lag up to this one, and then at lags about a tenth apart.
+_DENSE_ONSETS = 12
+_ONSET_RATIO = 1.12
+# The size of each cache. The search asks for the same covariances often, but all of them may not
+# fit in memory.
 _KEPT_BYTES = 100_000_000
-# So many rows of terms stay in the processor's cache.
-STRETCH = 8192
+# This many rows of regressors stay in the processor's cache.
+CHUNK_ROWS = 8192
+
+# The default number of lags. Each lag widens the search and costs power, and the downsampled data
+# reach longer delays anyway.
+_USUAL_LAGS = 48
+_ROWS_PER_USUAL_LAG = 24
+# A maximum lag that the user asks for is lowered only if the record is far too short for it.
+_ROWS_PER_ASKED_LAG = 4
+# The zeros between short segments may make the series this many times as long.
+_MOST_PADDING = 4
+# The value of every float16, indexed by its bits, since compiled code has no such type.
+_HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+
+# Notching a false line takes a little signal from every series, and so lowers every strength.
+_FALSE_LINE_RATE = 0.01
+# How many standard deviations a line must stand out in the sum of all periodograms. The margin is
+# wide, since correlated series make their sum scatter more than independent ones would.
+_POOLED_DEVIATIONS = 8
+# Notching more than this share of all frequencies would remove the links along with the cycles.
+_MOST_NOTCHED_SHARE = 0.1
+# The strongest few lines tell the user what was removed.
+_MOST_LINES_REPORTED = 5
+# Up to this many lines, subtracting sinusoids is quicker than an FFT.
+_FEW_LINES = 50
+# Sinusoids are subtracted in blocks of this many rows, which keeps their table small.
+_SINUSOID_BLOCK = 4096
+# The FFT takes this many series at once. Holding all spectra would double the memory.
+_FFT_BATCH = 4
 
 
+# Lag kernels and regressors
 @dataclass(frozen=True)
-class Responses:
-    """
+class LagKernels:
+    """The dictionary of lag kernels.
+
     Attributes
     ----------
-    taps : (responses, lags), of unit norm, on lags from 1
-    onsets, poles : (responses,) the first lag of each, and the factor by which it fades
-    shares : (responses,) of a test's level; early onsets get more
+    taps : (kernels, lags)
+        The weights on the lags from 1 on. Each kernel has unit norm.
+    onsets, poles : (kernels,)
+        The first lag of each kernel, and the factor by which it decays from lag to lag.
+    shares : (kernels,)
+        Bonferroni weights that sum to 1. Early onsets get more of the significance level.
     """
 
     taps: Matrix
@@ -57,14 +96,15 @@ class Responses:
     poles: Vector
     shares: Vector
 
-    def from_onset(self, onset: int) -> list[int]:
-        """For each pole, the last response that has begun by this lag."""
+    def starting_by(self, onset: int) -> list[int]:
+        """For each pole, return the last kernel that starts no later than this lag."""
         has_begun = (self.poles == np.unique(self.poles)[:, None]) & (self.onsets <= onset)
         return [int(np.flatnonzero(each)[-1]) for each in has_begun]
 
 
 @lru_cache(8)
-def responses_up_to(lags: int) -> Responses:
+def build_lag_kernels(lags: int) -> LagKernels:
+    """Build the dictionary of lag kernels for a maximum lag."""
     every = np.arange(1, lags + 1)
     later = (_DENSE_ONSETS * _ONSET_RATIO ** np.arange(60)).round()
     sparse = every[((every <= _DENSE_ONSETS) | np.isin(every, later)) & (every < lags)]
@@ -74,47 +114,72 @@ def responses_up_to(lags: int) -> Responses:
     taps = np.where(age >= 0, poles[:, None] ** np.abs(age), 0)
     taps /= np.linalg.norm(taps, axis=1, keepdims=True)
     shares = 1 / (onsets + 2.0)
-    return Responses(taps.astype(np.float32), onsets, poles, shares / shares.sum())
+    return LagKernels(taps.astype(np.float32), onsets, poles, shares / shares.sum())
 
 
 class Terms:
-    """The moments of all terms, from the series' mean lagged `products`, (lags + 1, now, past)."""
+    """The covariances of all candidate regressors, which need none of the series' values.
+
+    Attributes
+    ----------
+    products : (lags + 1, series, series)
+        The mean of ``e[i, t] e[j, t - k]``, at ``[k, i, j]``.
+    rows : int
+        The number of rows behind those means.
+    responses : LagKernels
+        The dictionary of lag kernels.
+    variances : (series, kernels)
+        The variance of each regressor.
+    """
 
     def __init__(self, products: Matrix, rows: int) -> None:
-        self.products, self.rows, lags = products, rows, len(products) - 1
-        self.lags, self.responses = lags, responses_up_to(lags)
-        taps, apart = self.responses.taps, np.abs(np.subtract.outer(*[np.arange(lags)] * 2))
-        own = np.einsum("kii->ik", self.products)
-        self.variances = np.array([np.sum(taps @ each[apart] * taps, axis=1) for each in own])
-        self._two_sided = _remembered(partial(_two_sided, self.products), 8 * lags * len(own))
-        self._overlap = _remembered(partial(_overlap, taps), 2 * taps.nbytes)
+        lags = len(products) - 1
+        self.products = products
+        self.rows = rows
+        self.lags = lags
+        self.responses = build_lag_kernels(lags)
+        taps = self.responses.taps
+        apart = np.abs(np.subtract.outer(np.arange(lags), np.arange(lags)))
+        autocovariances = np.einsum("kii->ik", products)
+        self.variances = np.array(
+            [np.sum(taps @ each[apart] * taps, axis=1) for each in autocovariances]
+        )
+        self._cross_covariances = _cached(
+            partial(_cross_covariances, products), 8 * lags * products.shape[1]
+        )
+        self._overlaps = _cached(partial(kernel_overlaps, taps), 2 * taps.nbytes)
 
-    def column(self, term: Term) -> Matrix:
-        """The covariance of one term with every term, as (series, responses)."""
-        return self._two_sided(term[0]) @ self._overlap(term[1])
+    def covariances_with(self, regressor: Term) -> Matrix:
+        """Return the covariance of one regressor with every regressor, as (series, kernels)."""
+        return self._cross_covariances(regressor[0]) @ self._overlaps(regressor[1])
 
     def with_present(self, series: int, sources: int | slice = slice(None)) -> Matrix:
-        """The covariance of one series with the terms of some, as (sources, responses)."""
+        """Return the covariance of one series' present value with the regressors of some sources.
+
+        The result has shape (sources, kernels), or (kernels,) for a single source.
+        """
         return self.products[1:, series, sources].T @ self.responses.taps.T
 
-    def moments(self, terms: Sequence[Term], present: Indices) -> Matrix:
-        """The covariance matrix of some terms, and after them of some series' present values."""
-        series, responses = np.array(terms).T
-        (some, place), (shapes, shape) = (
-            np.unique(x, return_inverse=True) for x in (series, responses)
+    def moments(self, regressors: Sequence[Term], present: Indices) -> Matrix:
+        """Return the covariance matrix of some regressors, followed by the `present` series."""
+        series, kernels = np.array(regressors).T
+        used_series, series_of = np.unique(series, return_inverse=True)
+        used_kernels, kernel_of = np.unique(kernels, return_inverse=True)
+        two_sided = np.array(
+            [self._cross_covariances(i)[used_series] for i in used_series.tolist()]
         )
-        two_sided = np.array([self._two_sided(i)[some] for i in some.tolist()])
-        among = np.empty((len(terms), len(terms)))
-        for i, response in enumerate(shapes.tolist()):
-            with_each = two_sided[place[shape == i]] @ self._overlap(response)[:, shapes]
-            among[shape == i] = with_each[:, place, shape]
+        among = np.empty((len(regressors), len(regressors)))
+        for i, kernel in enumerate(used_kernels.tolist()):
+            has_kernel = kernel_of == i
+            with_each = two_sided[series_of[has_kernel]] @ self._overlaps(kernel)[:, used_kernels]
+            among[has_kernel] = with_each[:, series_of, kernel_of]
         products = self.products[:, present]
-        cross = np.einsum("kpt,tk->pt", products[1:, :, series], self.responses.taps[responses])
+        cross = np.einsum("kpt,tk->pt", products[1:, :, series], self.responses.taps[kernels])
         return np.block([[among, cross.T], [cross, products[0][:, present]]])
 
 
-class SeriesTerms(Terms):
-    """The terms of `series` whose rows are at hand."""
+class RegressorSeries(Terms):
+    """The regressors of `series`, of shape (series, time), whose values are at hand too."""
 
     def __init__(self, series: Matrix, rows: int, lags: int) -> None:
         products = lagged_products(series, lags)
@@ -122,36 +187,36 @@ class SeriesTerms(Terms):
         super().__init__(products, rows)
         self.series = series
 
-    def values(self, terms: Sequence[Term], start: int, stop: int) -> Matrix:
-        """(terms, time) over one stretch."""
-        series, responses = np.array(terms, dtype=np.int64).reshape(-1, 2).T
-        shapes = self.responses.onsets[responses], self.responses.poles[responses]
-        return _faded(self.series, series, *shapes, self.lags, start, stop)
+    def values(self, regressors: Sequence[Term], start: int, stop: int) -> Matrix:
+        """Compute some regressors from time `start` to `stop`, as (regressors, time)."""
+        series, kernels = np.array(regressors, dtype=np.int64).reshape(-1, 2).T
+        onsets = self.responses.onsets[kernels]
+        poles = self.responses.poles[kernels]
+        return _apply_kernels(self.series, series, onsets, poles, self.lags, start, stop)
 
-    def weighted(self, terms: Sequence[Term], weights: Matrix) -> Matrix:
-        """``weights @ values``, over all time."""
-        length, weights = self.series.shape[1], weights.astype(np.float32)
-        stretches = pairwise([*range(0, length, STRETCH), length])
-        return np.hstack([weights @ self.values(terms, *stretch) for stretch in stretches])
+    def weighted(self, regressors: Sequence[Term], weights: Matrix) -> Matrix:
+        """Compute ``weights @ regressors`` over all time, as (combinations, time)."""
+        length = self.series.shape[1]
+        weights = weights.astype(np.float32)
+        blocks = pairwise([*range(0, length, CHUNK_ROWS), length])
+        return np.hstack([weights @ self.values(regressors, *block) for block in blocks])
 
 
-def _remembered(function: Callable[[int], Matrix], bytes_each: int) -> Callable[[int], Matrix]:
+def _cached(function: Callable[[int], Matrix], bytes_each: int) -> Callable[[int], Matrix]:
+    """Cache as many of a function's results as fit in `_KEPT_BYTES`."""
     return lru_cache(_KEPT_BYTES // bytes_each + 1)(function)
 
 
-def _two_sided(products: Matrix, series: int) -> Matrix:
-    """Its covariance with every series at the lags from ``1 - lags`` to ``lags - 1``."""
+def _cross_covariances(products: Matrix, series: int) -> Matrix:
+    """Return one series' covariance with every series, as (series, 2 lags - 1).
+
+    The lags run from ``1 - lags`` to ``lags - 1``.
+    """
     return np.vstack([products[-2:0:-1, :, series], products[:-1, series]]).T
 
 
-def _overlap(taps: Matrix, response: int) -> Matrix:
-    """Its cross-correlation with every response."""
-    lags = taps.shape[1]
-    return sliding_window_view(np.pad(taps[response], lags - 1), lags)[::-1] @ taps.T
-
-
 @compiled
-def _faded(
+def _apply_kernels(
     series: Matrix,
     chosen: Indices,
     onsets: Indices,
@@ -160,22 +225,31 @@ def _faded(
     start: int,
     stop: int,
 ) -> Matrix:
-    """Each response as a recursion, which takes in one value and lets go of one at every step."""
+    """Filter each `chosen` series by its lag kernel, and return an array of (chosen, time).
+
+    A truncated geometric kernel is a recursion, in which one value enters and one leaves at each
+    step. The cost therefore does not grow with the number of lags.
+    """
     values = np.empty((len(chosen), stop - start), dtype=np.float32)
     past = np.zeros(stop - start + 2 * lags + 1, dtype=np.float32)
     first = start - 2 * lags - 1
     for i in range(len(chosen)):
         # Assigning to a slice would take numba seconds to compile.
-        known, place = series[chosen[i], max(first, 0) : stop], past[max(-first, 0) :]
+        known = series[chosen[i], max(first, 0) : stop]
+        place = past[max(-first, 0) :]
         for t in range(len(known)):
             place[t] = known[t]
-        pole, taps = poles[i], lags - onsets[i] + 1
-        entering, leaving, into = past[2 * lags + 1 - onsets[i] :], past[lags:], values[i]
+        pole = poles[i]
+        taps = lags - onsets[i] + 1
+        entering = past[2 * lags + 1 - onsets[i] :]
+        leaving = past[lags:]
+        into = values[i]
         if pole == 0:
             for t in range(len(into)):
                 into[t] = entering[t]
             continue
-        last, norm = pole**taps, np.sqrt((1 - pole**2) / (1 - pole ** (2 * taps)))
+        last = pole**taps
+        norm = np.sqrt((1 - pole**2) / (1 - pole ** (2 * taps)))
         total = 0.0
         for t in range(taps):
             total = pole * total + leaving[t]
@@ -185,23 +259,23 @@ def _faded(
     return values
 
 
-# Each lag widens the search and costs power, and the means reach longer delays anyway. A lag that
-# the user asks for is cut only where the record is far too short for it.
-_USUAL_LAGS, _ROWS_PER_USUAL_LAG, _ROWS_PER_ASKED_LAG = 48, 24, 4
-# Zeros between short segments may make the series this many times as long.
-_MOST_PADDING = 4
-# Every float16 by its bits, as compiled code has no such type.
-_HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
-
-
+# Stacking the sites' series
 @dataclass(frozen=True, kw_only=True)
 class Labels:
-    """
+    """Where each series comes from.
+
     Attributes
     ----------
-    process, sensor, is_swing, place : (series,) where each comes from, the last within its message
-    scale : how many of the record's rows each row is the mean of
-    unsearched : by process, how many more series were screened out
+    process, sensor : (series,)
+        The names of its process and its sensor.
+    is_swing : (series,)
+        Whether it is a squared signal rather than an innovation.
+    place : (series,)
+        Its index within its site's message.
+    scale : int
+        The downsampling factor: each row is the mean of this many of the record's rows.
+    unsearched : mapping
+        For each process, the number of further series that were screened out.
     """
 
     process: list[str]
@@ -212,30 +286,42 @@ class Labels:
     unsearched: Mapping[str, int] = field(default_factory=dict)
 
     def only(self, kept: Indices) -> Self:
-        """With the labels of some series. The caller gives their values."""
-        process, sensor = ([labels[i] for i in kept] for labels in (self.process, self.sensor))
-        is_swing, place = self.is_swing[kept], self.place[kept]
-        return replace(self, process=process, sensor=sensor, is_swing=is_swing, place=place)
+        """Keep the labels of some series. For a stack, the caller must replace the values too."""
+        return replace(
+            self,
+            process=[self.process[i] for i in kept],
+            sensor=[self.sensor[i] for i in kept],
+            is_swing=self.is_swing[kept],
+            place=self.place[kept],
+        )
 
     @cached_property
     def members(self) -> dict[str, Indices]:
+        """The indices of each process's series, which are consecutive."""
         owners = np.array(self.process)
         return {name: np.flatnonzero(owners == name) for name in dict.fromkeys(self.process)}
 
     def innovations_of(self, process: str) -> Indices:
+        """Return the indices of a process's innovations, without its squared signals."""
         own = self.members[process]
         return own[~self.is_swing[own]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stack(Labels):
-    """
+    """All sites' standardised series, on the rows at which every site has an innovation.
+
     Attributes
     ----------
-    series : (series, time), with `lags` zeros after each segment. Zero is what an innovation is
-        expected to be, so no row is lost to the lags and none looks across a break.
-    is_row : (time,) false on those zeros
-    rows : (rows,) which of the aligned rows the others are
+    series : (series, time)
+        Each segment is followed by `lags` zeros. Zero is the expected value of an innovation, so
+        no row is lost to the lags, and no lag spans a break.
+    is_row : (time,)
+        False on those zeros.
+    rows : (rows,)
+        The index of each real row among the aligned rows.
+    lags : int
+        The maximum lag.
     """
 
     series: Matrix
@@ -244,22 +330,8 @@ class Stack(Labels):
     lags: int
 
 
-def as_innovations(message: Message) -> InnovationMessage:
-    """States are turned into innovations too. Each is named after its closest sensor."""
-    if not isinstance(message, StateMessage):
-        return message
-    closest = np.abs(message.loadings).argmax(axis=0)
-    names = [message.sensors[i] if message.loadings.any() else "" for i in closest]
-    states = np.array(message.states, order="F")
-    states -= states.mean(axis=0)
-    states /= np.maximum(states.std(axis=0), 1e-12)
-    return innovation_message(
-        message.process, names, states, states[:, :0], message.clock, len(names)
-    )
-
-
-class Timed(Protocol):
-    """A message of innovations, or the offer of a sealed one."""
+class MessageTiming(Protocol):
+    """The timing of a message of innovations, or of the offer of a sealed one."""
 
     @property
     def process(self) -> str: ...
@@ -271,7 +343,25 @@ class Timed(Protocol):
     def warm_up(self) -> int: ...
 
 
-def warm_rows(messages: Sequence[Timed], aligned: Aligned) -> Indices:
+def as_innovations(message: Message) -> InnovationMessage:
+    """Prewhiten a message of states. A message of innovations is returned as it is.
+
+    Each state is named after the sensor that correlates most with it.
+    """
+    if not isinstance(message, StateMessage):
+        return message
+    closest = np.abs(message.loadings).argmax(axis=0)
+    names = [message.sensors[i] if message.loadings.any() else "" for i in closest]
+    states = np.array(message.states, order="F")
+    states -= states.mean(axis=0)
+    states /= np.maximum(states.std(axis=0), 1e-12)
+    return make_innovation_message(
+        message.process, names, states, states[:, :0], message.clock, len(names)
+    )
+
+
+def warm_rows(messages: Sequence[MessageTiming], aligned: Aligned) -> Indices:
+    """Return the aligned rows at which every site's prewhitening filter has its full past."""
     depths = [rows_since_break(m.clock.segment)[aligned.rows[m.process]] for m in messages]
     is_warm = [depth >= m.warm_up for m, depth in zip(messages, depths, strict=True)]
     return np.flatnonzero(np.all(is_warm, axis=0))
@@ -280,10 +370,13 @@ def warm_rows(messages: Sequence[Timed], aligned: Aligned) -> Indices:
 def stacked(
     messages: Sequence[InnovationMessage], aligned: Aligned, rows: Indices, max_lag: int | None
 ) -> Stack:
+    """Standardise the messages' series over some aligned `rows`, and stack them."""
     is_row, lags = padded_rows(aligned, rows, max_lag)
     places = np.flatnonzero(is_row)
     series = np.zeros((sum(m.order for m in messages), len(is_row)), dtype=np.float32)
-    process, sensor, is_swing = list[str](), [], []
+    process = list[str]()
+    sensor = list[str]()
+    is_swing = list[bool]()
     for message in messages:
         own_rows = np.arange(message.series.shape[1])[aligned.rows[message.process]][rows]
         for i, each in enumerate(message.series):
@@ -306,19 +399,39 @@ def stacked(
     )
 
 
-def means_of(stack: Stack, size: int, fewest: int, max_lag: int | None) -> Stack | None:
-    """The innovations' means over `size` rows each, if `fewest` such means are unbroken.
+@compiled
+def _place_standardised(
+    bits: NDArray[np.uint16], rows: Indices, into: Vector, places: Indices, halves: Vector
+) -> None:
+    """Standardise some `rows` of a float16 series, given as `bits`, and write them at `places`."""
+    total = squares = 0.0
+    for row in rows:
+        value = halves[bits[row]]
+        total += value
+        squares += value * value
+    mean = total / len(rows)
+    scale = 1 / np.sqrt(max(squares / len(rows) - mean**2, 1e-6))
+    for t in range(len(rows)):
+        into[places[t]] = (halves[bits[rows[t]]] - mean) * scale
 
-    Unlike means of readings, these cannot make an effect seem to come before its cause.
+
+def downsample(stack: Stack, size: int, fewest: int, max_lag: int | None) -> Stack | None:
+    """Downsample the innovations by averaging them over blocks of `size` rows.
+
+    Unlike averages of readings, averages of innovations cannot make an effect seem to precede its
+    cause. Squared signals are dropped. Returns None if fewer than `fewest` averages follow another
+    without a break, or if one average would span more than `max_lag` samples.
     """
     places = np.flatnonzero(stack.is_row)
     depth = rows_since_break(places - np.arange(len(places)))
     last = np.flatnonzero(depth % size == size - 1)
-    is_first, scale = depth[last] < size, size * stack.scale
+    is_first = depth[last] < size
+    scale = size * stack.scale
     if np.count_nonzero(~is_first) < fewest or (max_lag and max_lag < scale):
         return None
-    is_row, lags = _padded(is_first, max_lag and max_lag // scale)
-    kept, members = np.flatnonzero(~stack.is_swing), places[last] - np.arange(size)[:, None]
+    is_row, lags = _pad_segments(is_first, max_lag and max_lag // scale)
+    kept = np.flatnonzero(~stack.is_swing)
+    members = places[last] - np.arange(size)[:, None]
     series = np.zeros((len(kept), len(is_row)), dtype=np.float32)
     for into, each in zip(series, kept, strict=True):
         sums = stack.series[each].take(members).sum(axis=0)
@@ -335,105 +448,96 @@ def means_of(stack: Stack, size: int, fewest: int, max_lag: int | None) -> Stack
 
 
 def padded_rows(aligned: Aligned, rows: Indices, max_lag: int | None) -> tuple[Mask, int]:
-    return _padded((np.diff(rows, prepend=-2) > 1) | (aligned.depth[rows] == 0), max_lag)
+    """Lay out some aligned rows with zeros after each segment, as `_pad_segments` does."""
+    is_first = (np.diff(rows, prepend=-2) > 1) | (aligned.depth[rows] == 0)
+    return _pad_segments(is_first, max_lag)
 
 
-def _padded(is_first: Mask, max_lag: int | None) -> tuple[Mask, int]:
-    """Where the rows lie once each segment has its zeros, and how many lags that allows."""
-    segment, rows = np.cumsum(is_first) - 1, len(is_first)
+def _pad_segments(is_first: Mask, max_lag: int | None) -> tuple[Mask, int]:
+    """Choose the maximum lag, and put that many zeros after each segment.
+
+    `is_first` marks the first row of each segment. Returns the mask of the real rows on the padded
+    time axis, and the maximum lag.
+    """
+    segment = np.cumsum(is_first) - 1
+    rows = len(is_first)
     lengths = np.bincount(segment)
     wanted = max_lag or min(_USUAL_LAGS, rows // _ROWS_PER_USUAL_LAG)
-    room = min(rows // _ROWS_PER_ASKED_LAG, _MOST_PADDING * rows // len(lengths))
-    lags = max(min(wanted, room, int(lengths.max()) - 1), 1)
+    affordable = min(rows // _ROWS_PER_ASKED_LAG, _MOST_PADDING * rows // len(lengths))
+    lags = max(min(wanted, affordable, int(lengths.max()) - 1), 1)
     is_row = np.zeros(rows + lags * len(lengths), dtype=bool)
     is_row[np.arange(rows) + lags * segment] = True
     return is_row, lags
 
 
-@compiled
-def _place_standardised(
-    bits: NDArray[np.uint16], rows: Indices, into: Vector, places: Indices, halves: Vector
-) -> None:
-    total = squares = 0.0
-    for row in rows:
-        value = halves[bits[row]]
-        total += value
-        squares += value * value
-    mean = total / len(rows)
-    scale = 1 / np.sqrt(max(squares / len(rows) - mean**2, 1e-6))
-    for t in range(len(rows)):
-        into[places[t]] = (halves[bits[rows[t]]] - mean) * scale
-
-
-# A false line takes a little signal from every series, and so lowers every strength.
-_FALSE_LINE_RATE = 0.01
-# Wide, since series that correlate make their sum scatter more than independent ones would.
-_POOLED_DEVIATIONS = 8
-# Of all frequencies. Notching more would take out the links along with the cycles.
-_MOST_SHARE = 0.1
-# The strongest few tell the user what was removed.
-_MOST_NAMED = 5
-# Beyond so many lines the FFT is quicker. Below, stretches keep the table of waves small.
-_FEW_LINES, _STRETCH = 50, 4096
-# The FFT takes this many series in one go. All spectra at once would double the memory.
-_AT_ONCE = 4
-
-
+# Spectral lines
 def remove_lines(stack: Stack) -> list[float]:
-    """Notch from all series each frequency that stands out in one, or in their mean.
+    """Notch out of all series each frequency that stands out in one of them, or in their sum.
 
-    It changes the stack's series in place, and returns the periods of the strongest lines.
+    The stack's series are changed in place. Returns the periods of the strongest lines, in rows.
     """
     length = len(stack.is_row)
     size = fft.next_fast_len(length, real=True)
+    lines = _find_lines(stack, size)
+    if len(lines) <= _FEW_LINES:
+        _subtract_sinusoids(stack, lines, size)
+    else:
+        for batch in _batches(np.arange(len(stack.series))):
+            spectra = fft.rfft(stack.series[batch], size)
+            spectra[:, lines] = 0
+            stack.series[batch] = fft.irfft(spectra, size)[:, :length]
+    stack.series[:, ~stack.is_row] = 0
+    # A bin next to a stronger one belongs to the same line.
+    peaks = [line for i, line in enumerate(lines[:50]) if line and all(abs(lines[:i] - line) > 2)]
+    return [size / int(line) for line in peaks[:_MOST_LINES_REPORTED]]
 
-    def powers(some: Indices) -> Matrix:
-        return np.abs(fft.rfft(stack.series[some], size)) ** 2 / np.float32(len(stack.rows))
 
-    peak, pooled = np.zeros((2, size // 2 + 1), dtype=np.float32)
-    for power in chain.from_iterable(
-        side_by_side(powers, _batches(np.flatnonzero(~stack.is_swing)))
-    ):
+def _find_lines(stack: Stack, size: int) -> Indices:
+    """Return the bins of an FFT of this `size` that hold spectral lines, the strongest first."""
+
+    def periodograms(batch: Indices) -> Matrix:
+        return np.abs(fft.rfft(stack.series[batch], size)) ** 2 / np.float32(len(stack.rows))
+
+    innovations = np.flatnonzero(~stack.is_swing)
+    bins = size // 2 + 1
+    peak = np.zeros(bins, dtype=np.float32)
+    pooled = np.zeros(bins, dtype=np.float32)
+    for power in chain.from_iterable(side_by_side(periodograms, _batches(innovations))):
         np.maximum(peak, power, out=peak)
         pooled += power
-    # A white series' periodogram is exponential, so this bounds the chance of any false line.
+    # Each height is a ratio to its threshold. A white series' periodogram is exponential, so the
+    # first threshold bounds the chance of any false line.
     count = np.count_nonzero(~stack.is_swing)
-    height = peak / np.log(count * len(peak) / _FALSE_LINE_RATE)
-    # The sum of only a few has a long tail, which no count of deviations allows for.
-    beyond_chance = pooled / gammainccinv(count, _FALSE_LINE_RATE / len(peak))
+    single_height = peak / np.log(count * bins / _FALSE_LINE_RATE)
+    # The sum of only a few periodograms has a long tail, so it must pass a gamma quantile too.
+    gamma_height = pooled / gammainccinv(count, _FALSE_LINE_RATE / bins)
     pooled -= np.median(pooled)
+    # The median absolute deviation, scaled to a standard deviation.
     deviation = 1.4826 * np.median(np.abs(pooled)) + 1e-9
-    height = np.maximum(
-        height, np.minimum(pooled / (_POOLED_DEVIATIONS * deviation), beyond_chance)
-    )
+    pooled_height = np.minimum(pooled / (_POOLED_DEVIATIONS * deviation), gamma_height)
+    height = np.maximum(single_height, pooled_height)
     lines = np.flatnonzero(height > 1)
-    lines = lines[np.argsort(-height[lines])][: int(_MOST_SHARE * len(peak))]
-    if len(lines) <= _FEW_LINES:
-        _subtract(stack, lines, size)
-    else:
-        for some in _batches(np.arange(len(stack.series))):
-            spectra = fft.rfft(stack.series[some], size)
-            spectra[:, lines] = 0
-            stack.series[some] = fft.irfft(spectra, size)[:, :length]
-    stack.series[:, ~stack.is_row] = 0
-    peaks = [line for i, line in enumerate(lines[:50]) if line and all(abs(lines[:i] - line) > 2)]
-    return [size / int(line) for line in peaks[:_MOST_NAMED]]
+    return lines[np.argsort(-height[lines])][: int(_MOST_NOTCHED_SHARE * bins)]
 
 
 def _batches(series: Indices) -> list[Indices]:
-    return np.split(series, range(_AT_ONCE, len(series), _AT_ONCE))
+    return np.split(series, range(_FFT_BATCH, len(series), _FFT_BATCH))
 
 
-def _subtract(stack: Stack, lines: Indices, size: int) -> None:
-    """The transform at a few lines and its inverse, which are quicker as sums of sinusoids."""
-    waves = np.exp(2j * np.pi * np.outer(np.arange(_STRETCH), lines) / size)
+def _subtract_sinusoids(stack: Stack, lines: Indices, size: int) -> None:
+    """Zero a few bins of the series' Fourier transforms, in place and without an FFT."""
+    if not len(lines):
+        return
+    waves = np.exp(2j * np.pi * np.outer(np.arange(_SINUSOID_BLOCK), lines) / size)
     waves = waves.astype(np.complex64).view(np.float32)
-    starts = range(0, len(stack.is_row) if len(lines) else 0, _STRETCH)
-    pieces = [stack.series[:, start : start + _STRETCH] for start in starts]
-    turns = np.exp(2j * np.pi * np.outer(starts, lines) / size)
-    heights = np.zeros((len(stack.series), len(lines)), dtype=complex)
-    for piece, turn in zip(pieces, turns, strict=True):
-        heights += (piece @ waves[: piece.shape[1]]).view(np.complex64) * turn
-    heights *= np.where(2 * lines % size, 2, 1) / size
-    for piece, turn in zip(pieces, turns, strict=True):
-        piece -= (heights / turn).astype(np.complex64).view(np.float32) @ waves[: piece.shape[1]].T
+    starts = range(0, len(stack.is_row), _SINUSOID_BLOCK)
+    blocks = [stack.series[:, start : start + _SINUSOID_BLOCK] for start in starts]
+    phases = np.exp(2j * np.pi * np.outer(starts, lines) / size)
+    amplitudes = np.zeros((len(stack.series), len(lines)), dtype=complex)
+    for block, phase in zip(blocks, phases, strict=True):
+        amplitudes += (block @ waves[: block.shape[1]]).view(np.complex64) * phase
+    # Every bin but the mean and the Nyquist frequency stands for its negative frequency too.
+    amplitudes *= np.where(2 * lines % size, 2, 1) / size
+    for block, phase in zip(blocks, phases, strict=True):
+        coefficients = (amplitudes / phase).astype(np.complex64).view(np.float32)
+        block -= coefficients @ waves[: block.shape[1]].T

@@ -1,4 +1,11 @@
-"""The server's work: from the sites' messages to a verdict on every ordered pair."""
+"""The server's side of the link test: from the sites' messages to a verdict on every ordered pair.
+
+The server aligns the messages in time and runs one of two conditional Granger causality tests. If
+every site sent states, it runs the test that corrects for sensor noise (`fedgc.links.state_test`).
+Otherwise it runs the test on innovations (`fedgc.links.granger`). In both cases it then tests
+downsampled innovations, and grades the links (`fedgc.links.grades`). It never sees a site's
+readings.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,12 +13,12 @@ from itertools import permutations
 
 from fedgc.core.messages import FedGCError
 from fedgc.core.time_axis import Aligned, align
-from fedgc.links.evidence import Pair, Tested, TimeScale
+from fedgc.links.evidence import Pair, TestResults, TimeScale
 from fedgc.links.findings import Findings, Link, Sender
 from fedgc.links.grades import Circumstances, graded, judged
-from fedgc.links.granger import coarser_evidence, innovation_evidence, innovation_stack
+from fedgc.links.granger import prepare_innovations, run_downsampled_tests, run_innovation_test
 from fedgc.links.message import InnovationMessage, Message, StateMessage, blind_spots, glitch_notes
-from fedgc.links.state_test import state_evidence
+from fedgc.links.state_test import run_state_test
 from fedgc.links.strength import InnovationModel
 from fedgc.settings import EdgeSettings
 
@@ -23,50 +30,45 @@ _NOTHING_TO_TEST = (
 def conclude(
     messages: Sequence[Message], settings: EdgeSettings, offsets: Sequence[str] = ()
 ) -> tuple[Findings, InnovationModel | None]:
-    """Test and measure each link, conditional on all other processes. States leave no model.
+    """Test and measure each link, conditional on all other processes.
 
-    `offsets` are warnings about clocks that were lined up before the messages were made.
+    `offsets` are warnings about clocks that were aligned before the messages were made. Returns the
+    findings and the model of the innovations, which is None after a test on states.
     """
     names = [message.process for message in messages]
     if len(names) < 2 or len(set(names)) < len(names):
         raise FedGCError(
             f"Links need two or more processes with different names, not {', '.join(names)}."
         )
-    # By name, so that the order of the messages cannot settle a tie.
-    active = sorted((m for m in messages if m.order), key=lambda message: message.process)
-    tested, interval, scales = Tested(), None, list[TimeScale]()
     notes = (line for m in messages for line in (*blind_spots(m), *glitch_notes(m)))
     left_out = list(dict.fromkeys(notes))
+    tested = TestResults()
+    scales: list[TimeScale] = []
+    interval = None
+    active = _active_messages(messages)
     if len(active) > 1:
         aligned = align({message.process: message.clock for message in active})
-        (tested, scales), interval = _tested(active, aligned, settings.max_lag), aligned.interval
+        tested, scales = _run_tests(active, aligned, settings.max_lag)
+        interval = aligned.interval
         offsets = [*offsets, *aligned.offsets]
         left_out += aligned.warnings
-    warnings, verdicts = [*offsets, *left_out], {}
+
+    warnings = [*offsets, *left_out]
+    verdicts = {}
     if tested.evidence:
-        known = Circumstances(
-            blind_spots={m.process: blind_spots(m) for m in messages},
-            input_shares={
-                m.process: m.input_share for m in messages if isinstance(m, InnovationMessage)
-            },
-            drowned=[
-                m.process for m in messages if isinstance(m, StateMessage) and m.added_variance > 1
-            ],
-            coupled={(x.a, x.b) for x in tested.couplings},
-            rows=tested.rows,
-            reach=max(scale.reach for scale in scales),
-            offsets=offsets,
-        )
-        verdicts = judged(graded(scales, tested.couplings, settings.fdr), known)
+        context = _warning_context(messages, tested, scales, offsets)
+        verdicts = judged(graded(scales, tested.couplings, settings.fdr), context)
         if tested.lags < (settings.max_lag or 0):
-            warnings.append(f"The record allows delays of up to {known.reach} samples only.")
+            warnings.append(f"The record allows delays of up to {context.reach} samples only.")
     silent: dict[str | Pair, str] = {
         m.process: _NOTHING_TO_TEST.format(m.process) for m in messages if not m.order
     }
     tested = replace(tested, obstacles={**tested.obstacles, **silent})
-    return Findings(
-        links=[verdicts.get(pair) or _untestable(pair, tested) for pair in permutations(names, 2)],
-        processes={message.process: _sender(message, tested) for message in messages},
+    findings = Findings(
+        links=[
+            verdicts.get(pair) or _untestable_link(pair, tested) for pair in permutations(names, 2)
+        ],
+        processes={message.process: _summarise_site(message, tested) for message in messages},
         fdr=settings.fdr,
         rows_used=tested.rows,
         max_lag=tested.lags,
@@ -77,38 +79,73 @@ def conclude(
         left_out=left_out,
         couplings=tested.couplings,
         reaches={str(scale.rows): scale.reach for scale in scales},
-    ), tested.model
+    )
+    return findings, tested.model
 
 
 def innovation_model(messages: Sequence[Message], max_lag: int | None) -> InnovationModel | None:
-    """The model on innovations, whichever test gave the verdicts."""
-    active = sorted((m for m in messages if m.order), key=lambda message: message.process)
+    """Fit the model of the innovations, even for messages whose verdicts came from states."""
+    active = _active_messages(messages)
     if len(active) < 2:
         return None
     aligned = align({message.process: message.clock for message in active})
-    return innovation_evidence(*innovation_stack(active, aligned, max_lag), aligned).model
+    stack, tested = prepare_innovations(active, aligned, max_lag)
+    return run_innovation_test(stack, tested, aligned).model
 
 
-def _tested(
+def _active_messages(messages: Sequence[Message]) -> list[Message]:
+    """Return the messages that hold a series, sorted so that their order cannot settle a tie."""
+    return sorted((m for m in messages if m.order), key=lambda message: message.process)
+
+
+def _run_tests(
     messages: Sequence[Message], aligned: Aligned, max_lag: int | None
-) -> tuple[Tested, list[TimeScale]]:
-    """The test on states allows for sensor noise, but only if it knows every process that way."""
+) -> tuple[TestResults, list[TimeScale]]:
+    """Run the test that suits the messages, and return its results and each time scale's evidence.
+
+    The test on states corrects for sensor noise, but it needs states from every process.
+    """
     states = [message for message in messages if isinstance(message, StateMessage)]
     if len(states) == len(messages):
-        tested = state_evidence(states, aligned, max_lag)
-        stack = innovation_stack(messages, aligned, max_lag)[0] if tested.evidence else None
+        tested = run_state_test(states, aligned, max_lag)
+        stack = prepare_innovations(messages, aligned, max_lag)[0] if tested.evidence else None
     else:
-        stack, tested = innovation_stack(messages, aligned, max_lag)
-        tested = innovation_evidence(stack, tested, aligned)
-    return tested, [TimeScale(1, tested.lags, tested.evidence), *coarser_evidence(stack, max_lag)]
+        stack, tested = prepare_innovations(messages, aligned, max_lag)
+        tested = run_innovation_test(stack, tested, aligned)
+    return tested, [
+        TimeScale(1, tested.lags, tested.evidence),
+        *run_downsampled_tests(stack, max_lag),
+    ]
 
 
-def _untestable(pair: Pair, tested: Tested) -> Link:
+def _warning_context(
+    messages: Sequence[Message],
+    tested: TestResults,
+    scales: list[TimeScale],
+    offsets: Sequence[str],
+) -> Circumstances:
+    """Gather what may put the verdicts in doubt."""
+    innovations = [message for message in messages if isinstance(message, InnovationMessage)]
+    states = [message for message in messages if isinstance(message, StateMessage)]
+    return Circumstances(
+        blind_spots={message.process: blind_spots(message) for message in messages},
+        input_shares={message.process: message.input_share for message in innovations},
+        drowned=[message.process for message in states if message.added_variance > 1],
+        coupled={(coupling.a, coupling.b) for coupling in tested.couplings},
+        rows=tested.rows,
+        reach=max(scale.reach for scale in scales),
+        offsets=offsets,
+    )
+
+
+def _untestable_link(pair: Pair, tested: TestResults) -> Link:
+    """Make the verdict on a pair that could not be tested, with the reasons as its warnings."""
     reasons = [tested.obstacles[key] for key in (*pair, pair) if key in tested.obstacles]
     return Link(*pair, "untestable", list(dict.fromkeys(reasons)))
 
 
-def _sender(message: Message, tested: Tested) -> Sender:
+def _summarise_site(message: Message, tested: TestResults) -> Sender:
+    """Summarise one process's message, and what the test made of it."""
     name = message.process
     warnings = (
         [tested.obstacles[name]] if name in tested.obstacles else tested.warnings.get(name, [])

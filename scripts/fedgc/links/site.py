@@ -1,8 +1,11 @@
-"""What a private message is charged for: the most rows that one logged reading fills.
+"""A site's side of the link test: from the readings of one process to its message.
 
-A site's work: from its own sensors to its message.
+The site replaces glitches and standardises its sensors. If a few states explain all of them, it
+sends those states (`fedgc.links.factor_model`). Otherwise it sends prewhitened innovations
+(`fedgc.links.prewhiten`). With a privacy budget it always sends states, which are clipped and get
+noise in proportion to how long one reading is held.
 
-A site's message, on every route. A site's job imports this, so it loads none of the monitor.
+Every site's job imports this module, so it must load nothing of the monitor.
 """
 
 import math
@@ -19,29 +22,111 @@ from fedgc.core.privacy import PrivacyBudget
 from fedgc.core.regression import rows_since_break
 from fedgc.core.time_axis import SegmentClock
 from fedgc.exchange.disclosure import reconstruction
-from fedgc.links.factor_model import state_message, with_privacy
+from fedgc.links.factor_model import add_privacy_noise, make_state_message
 from fedgc.links.message import InnovationMessage, Message, checked_reconstruction
-from fedgc.links.oscillations import with_peaks
-from fedgc.links.prewhiten import are_idle, innovation_message, without_glitches
+from fedgc.links.oscillations import add_peaks
+from fedgc.links.prewhiten import inputs_are_idle, make_innovation_message, replace_glitches
 from fedgc.reading.record import Record
 from fedgc.settings import FEW_SERIES, MOST_SERIES, EdgeSettings
 
+# What the privacy budget does not protect. It completes a sentence that users are shown.
 NOT_COVERED = (
     "the sensors' names; the clock; when each tag was logged or missing, which sets the size of "
     "the noise; the number of states; and what was decided from whole columns: the scaling and "
     "mixing that made the states, placeholders, which tags log on change, and where angles wrap. "
     "A value that the export itself repeats or interpolates counts as several readings."
 )
+# This exceeds the rounding error in the mean or standard deviation of a long record.
+_ROUNDING = 1e-11
+_CURE = "Have it made again, and use it unchanged."
 
 
+def message_of(
+    record: Record, settings: EdgeSettings, budget: PrivacyBudget | None = None
+) -> Message:
+    """Make the message of a record with one process, including the peaks of its spectra."""
+    return add_peaks(site_message(record, settings, budget), record)
+
+
+def site_message(
+    record: Record, settings: EdgeSettings, budget: PrivacyBudget | None = None
+) -> Message:
+    """Make the series that a site sends, from a record with one process.
+
+    They are states if a few of those explain all the sensors and no input matters, or if there is a
+    privacy `budget`. Otherwise they are innovations.
+    """
+    ((process, columns),) = record.processes.items()
+    clock = SegmentClock.of_rows(record.segment, record.step, record.time)
+    # A fixed layout in memory makes the workflow and a notebook round alike.
+    values = np.asfortranarray(record.values)
+    glitches: dict[int, list[int]] = {}
+    # A private row may depend on no other reading, and is clipped in any case.
+    if not budget:
+        values, glitches = replace_glitches(values)
+    scaled, varying = _standardise(values)
+    raw_inputs = np.array(list(record.inputs.values())).reshape(len(record.inputs), len(scaled)).T
+    raw_inputs, input_glitches = replace_glitches(raw_inputs)
+    inputs, varying_inputs = _standardise(raw_inputs)
+    names = [columns[i] for i in varying]
+    if budget and varying_inputs:
+        raise FedGCError(
+            "A private message holds states, which cannot be conditioned on inputs. Leave out "
+            "inputs, or make them a process of their own."
+        )
+    order = settings.order_of(process)
+    orders = range(order or 1, min(order or settings.max_states or FEW_SERIES, MOST_SERIES) + 1)
+    # Every further series of a private message dilutes its budget.
+    most = order or settings.max_states or (FEW_SERIES if budget else max(len(names), MOST_SERIES))
+    message: Message
+    states = make_state_message(
+        process, names, scaled, clock, orders, min(most, MOST_SERIES), needed=bool(budget)
+    )
+    # Only innovations can be conditioned on inputs.
+    depth = rows_since_break(clock.segment)
+    if states and (not (varying_inputs and names) or inputs_are_idle(inputs, states.states, depth)):
+        message = states
+        if budget:
+            message = add_privacy_noise(states, budget, reach=longest_reach(record, process))
+    else:
+        message = make_innovation_message(process, names, scaled, inputs, clock, most)
+    input_names = list(record.inputs)
+    by_name = {columns[i]: rows for i, rows in glitches.items()}
+    by_name |= {input_names[i]: rows for i, rows in input_glitches.items()}
+    incomplete = record.incomplete.get(process, [])
+    unsent = replace(message.unsent, incomplete=incomplete, glitches=by_name)
+    return replace(message, unsent=unsent, in_utc=record.in_utc)
+
+
+def _standardise(values: Matrix) -> tuple[Matrix, list[int]]:
+    """Return the columns that vary, scaled to mean 0 and variance 1, and their positions.
+
+    A whole record's columns are already standardised, and are not copied. A part of a record and
+    synthetic data do need scaling.
+    """
+    mean = values.sum(axis=0) / max(len(values), 1)
+    centred = values if np.allclose(mean, 0, 0, _ROUNDING) else values - mean
+    deviation = np.sqrt(np.einsum("ti,ti->i", centred, centred) / max(len(values), 1))
+    varying = np.flatnonzero(deviation > _ROUNDING).tolist()
+    is_scaled = np.allclose(deviation, 1, 0, _ROUNDING)
+    scaled = centred if is_scaled else centred[:, varying] / deviation[varying]
+    return scaled, varying
+
+
+# The privacy cost of held readings
 def longest_reach(record: Record, process: str) -> int:
-    """The holds of readings that share an instant start on one row, so the longest covers all."""
-    return max(_held(record, process).values(), default=1)
+    """Return the largest number of rows that one logged reading of a process fills.
+
+    The privacy noise is scaled to it. Readings that share an instant are held from the same row, so
+    the longest hold covers them all.
+    """
+    return max(_hold_lengths(record, process).values(), default=1)
 
 
 def cost_of_holds(record: Record, process: str) -> list[str]:
-    """A warning with its cure, if holding costs this process any noise."""
-    if not (held := _held(record, process)):
+    """Return a warning with its cure, if held readings increase this process's privacy noise."""
+    held = _hold_lengths(record, process)
+    if not held:
         return []
     tags = (f"{name} ({held[name]:,})" for name in sorted(held, key=lambda name: -held[name]))
     reach = longest_reach(record, process)
@@ -53,7 +138,8 @@ def cost_of_holds(record: Record, process: str) -> list[str]:
     ]
 
 
-def _held(record: Record, process: str) -> dict[str, int]:
+def _hold_lengths(record: Record, process: str) -> dict[str, int]:
+    """Map each tag of a process whose readings are held to its longest hold, in rows."""
     if record.reach is None:
         raise FedGCError(
             "The record is from an earlier release, which did not count how long readings are "
@@ -62,83 +148,12 @@ def _held(record: Record, process: str) -> dict[str, int]:
     return {name: record.reach[name] for name in record.processes[process] if name in record.reach}
 
 
-# Above what summing a long record leaves in a mean or a deviation.
-_ROUNDING = 1e-11
-
-
-def site_message(
-    record: Record, settings: EdgeSettings, budget: PrivacyBudget | None = None
-) -> Message:
-    """States if a few explain all the sensors of the record's one process, and else innovations."""
-    ((process, columns),) = record.processes.items()
-    clock = SegmentClock.of_rows(record.segment, record.step, record.time)
-    # One layout in memory, so that the workflow and a notebook round alike.
-    values, glitches = np.asfortranarray(record.values), dict[int, list[int]]()
-    # A private row may depend on no other reading, and is clipped in any case.
-    if not budget:
-        values, glitches = without_glitches(values)
-    scaled, varying = _standardised(values)
-    given = np.array(list(record.inputs.values())).reshape(len(record.inputs), len(scaled)).T
-    given, in_inputs = without_glitches(given)
-    inputs, acting = _standardised(given)
-    names = [columns[i] for i in varying]
-    if budget and acting:
-        raise FedGCError(
-            "A private message holds states, which cannot be conditioned on inputs. Leave out "
-            "inputs, or make them a process of their own."
-        )
-    order = settings.order_of(process)
-    orders = range(order or 1, min(order or settings.max_states or FEW_SERIES, MOST_SERIES) + 1)
-    # Every further series of a private message dilutes its budget.
-    most = order or settings.max_states or (FEW_SERIES if budget else max(len(names), MOST_SERIES))
-    message: Message
-    states = state_message(
-        process, names, scaled, clock, orders, min(most, MOST_SERIES), needed=bool(budget)
-    )
-    # Only innovations can be conditioned on inputs.
-    depth = rows_since_break(clock.segment)
-    if states and (not (acting and names) or are_idle(inputs, states.states, depth)):
-        message = states
-        if budget:
-            message = with_privacy(states, budget, reach=longest_reach(record, process))
-    else:
-        message = innovation_message(process, names, scaled, inputs, clock, most)
-    unsent = replace(
-        message.unsent,
-        incomplete=record.incomplete.get(process, []),
-        glitches={columns[i]: rows for i, rows in glitches.items()}
-        | {[*record.inputs][i]: rows for i, rows in in_inputs.items()},
-    )
-    return replace(message, unsent=unsent, in_utc=record.in_utc)
-
-
-def _standardised(values: Matrix) -> tuple[Matrix, list[int]]:
-    """The columns that vary, with mean 0 and variance 1, and their positions.
-
-    A record's columns are so already, and are not copied, except in a stretch of it and in the
-    synthetic case.
-    """
-    mean = values.sum(axis=0) / max(len(values), 1)
-    centred = values if np.allclose(mean, 0, 0, _ROUNDING) else values - mean
-    deviation = np.sqrt(np.einsum("ti,ti->i", centred, centred) / max(len(values), 1))
-    varying = np.flatnonzero(deviation > _ROUNDING).tolist()
-    is_scaled = np.allclose(deviation, 1, 0, _ROUNDING)
-    scaled = centred if is_scaled else centred[:, varying] / deviation[varying]
-    return scaled, varying
-
-
-_CURE = "Have it made again, and use it unchanged."
-
-
-def message_of(
-    record: Record, settings: EdgeSettings, budget: PrivacyBudget | None = None
-) -> Message:
-    """From the record of the site's one process."""
-    return with_peaks(site_message(record, settings, budget), record)
-
-
+# What a message discloses
 def with_reconstruction(message: Message, record: Record) -> Message:
-    """For a message that goes into a file. A private one gets none, as no budget covers it."""
+    """Add how well the series give back the readings, to a message that goes into a file.
+
+    A private message is returned unchanged, since its budget does not cover that measure.
+    """
     if isinstance(message, InnovationMessage):
         series = message.series
     elif message.epsilon is None:
@@ -150,18 +165,22 @@ def with_reconstruction(message: Message, record: Record) -> Message:
 
 
 def readings_of(record: Record) -> dict[str, Vector]:
-    """The monitor also watches the columns that were set aside."""
+    """Return all readings by tag, with the columns set aside, which the monitor watches too."""
     aside = {name: x for own in record.set_aside.values() for name, x in own.items()}
     return dict(zip(record.columns, record.values.T, strict=True)) | aside
 
 
 def add_reconstruction(path: Path, innovations: Matrix, readings: Mapping[str, Vector]) -> None:
-    """To a diagnosis message's file. It is for the owner, so the server's dataclass lacks it."""
+    """Add how well the `innovations` give back the readings, to a diagnosis message's file.
+
+    The measure is meant for the site's owner, so the server's dataclass has no field for it.
+    """
     with opened_archive(path, kind_of(path), _CURE) as (about, arrays):
         watched = {name: readings[name] for name in about["sensors"] if name in readings}
     write_archive(path, about | {"reconstruction": reconstruction(innovations, watched)}, arrays)
 
 
 def reconstruction_in(path: Path) -> dict[str, float]:
+    """Read from a message's file how well its series give back each tag."""
     with opened_archive(path, kind_of(path), _CURE) as (about, _):
         return checked_reconstruction(about) or {}

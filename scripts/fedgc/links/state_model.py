@@ -1,8 +1,14 @@
-"""The part of a site's message that the server can use.
+"""The vector autoregression (VAR) of all sites' states, with an errors-in-variables correction.
 
-All processes' states at every lag, and their second moments with and without the noise.
+Each site sends noisy states ``z = f + e`` and the autocovariances of their noise e. The model is
 
-Choosing which process acts on a target at which lag.
+    f[t] = Σ A[k] f[t - k] + ε[t]
+
+Least squares on z would be biased, and would show a → b → c as a → c too. So the noise's moments
+are subtracted from the observed moments before each regression (the method of moments).
+
+A *regressor* here is a vector: all the states of one process at one lag. Every process enters at
+lag 1, and later lags are added by forward selection. `fedgc.links.state_test` has the tests.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,21 +31,49 @@ from fedgc.core.regression import (
 )
 from fedgc.links.message import StateMessage
 
+# A regressor is the index of a process and a lag. Lag 0 is the present.
+StateRegressor = tuple[int, int]
+
+# With fewer rows for each scalar regressor, the statistics stray from their χ² distributions.
+ROWS_PER_REGRESSOR = 5
+# The level at which a regressor enters, over all the lags tried. Every test is conditioned on the
+# selected regressors, so chance should seldom add one.
+_FALSE_ENTRY_RATE = 1e-3
+# On a real plant some further lag nearly always helps, and each costs a pass over the rest.
+_MOST_ADDED_REGRESSORS = 16
 # Two lags predict a sinusoid or a ramp exactly.
 _CYCLE_LAGS = 2
+# The number of rows that are combined at once, which bounds the memory.
+_CHUNK = 4096
 
 
 @dataclass(frozen=True)
 class UsableStates:
-    """The part of a message that can carry a link, in a basis of unit covariance."""
+    """The part of a site's states that can carry a link, in a basis of unit covariance.
+
+    Attributes
+    ----------
+    values : (rows, order)
+        The states in that basis.
+    basis : (states sent, order)
+        The weights that give them from the states as they were sent.
+    noise, noise_errors : (lags, order, order) and (components, lags, order, order)
+        The autocovariances of their noise, and the independent components of its sampling error.
+    added : (order, order)
+        The covariance of the noise that was added for privacy.
+    loadings : (sensors, order)
+        The covariances of the standardised sensors with the states.
+    unexplained : (sensors,)
+        Each sensor's variance outside the states.
+    """
 
     values: Matrix
-    basis: Matrix  # from the states as they were sent
+    basis: Matrix
     noise: Matrix
     noise_errors: Matrix
-    added: Matrix  # the covariance of the noise added for privacy
+    added: Matrix
     loadings: Matrix
-    unexplained: Vector  # each sensor's variance outside the states
+    unexplained: Vector
 
     @property
     def order(self) -> int:
@@ -50,30 +84,168 @@ class UsableStates:
         return len(self.noise_errors) > 0
 
     def with_unknown_noise(self) -> Self:
-        """Only the noise that was added for privacy is still certain."""
+        """Discard the site's estimate of its noise, and keep only the noise added for privacy."""
         return replace(self, noise=self.added[None], noise_errors=self.noise_errors[:0, :1])
 
-    def shown(self, part: Matrix, whole: Matrix) -> Vector:
-        """For each sensor, the share that one covariance of the states is of another."""
-        of_part, of_whole = (
-            np.sum(self.loadings @ x * self.loadings, axis=1) for x in (part, whole)
-        )
+    def sensor_shares(self, part: Matrix, whole: Matrix) -> Vector:
+        """Return the share that one covariance of the states is of another, in each sensor."""
+        of_part = np.sum(self.loadings @ part * self.loadings, axis=1)
+        of_whole = np.sum(self.loadings @ whole * self.loadings, axis=1)
         return np.clip(of_part / (of_whole + self.unexplained), 0, 1)
 
 
-def usable_states(
-    message: StateMessage, plain: Matrix, depth: Indices, terms: int, most: int
-) -> UsableStates:
-    """Drop what only repeats the past, such as a noise-free cycle, and keep at most `most` states.
+@dataclass(frozen=True)
+class LaggedStates:
+    """All processes' states at every lag, and their second moments with and without the noise.
 
-    `plain` is the message's states less `terms` functions of time.
+    The regression uses the rows that have `lags` rows of unbroken past.
+
+    Attributes
+    ----------
+    depth : (rows,)
+        For each row of the states, the number of earlier rows in its segment.
+    removed : int
+        The number of functions of time that were projected out. Each costs a degree of freedom.
     """
-    rows = len(plain)
-    covariance = plain.T @ plain / rows
-    scale = 1 - terms / rows
+
+    processes: list[UsableStates]
+    depth: Indices
+    lags: int
+    removed: int
+
+    @cached_property
+    def values(self) -> Matrix:
+        """All states as (states, time), so that each lag of a process is a view without a copy."""
+        return np.vstack([process.values.T for process in self.processes])
+
+    @cached_property
+    def blocks(self) -> list[slice]:
+        """Each process's rows in `values`."""
+        return block_slices(self.orders)
+
+    @cached_property
+    def used(self) -> Mask:
+        """Which of the rows from `lags` on have an unbroken past."""
+        return self.depth[self.lags :] >= self.lags
+
+    @cached_property
+    def rows(self) -> int:
+        return int(self.used.sum())
+
+    @cached_property
+    def moments(self) -> Matrix:
+        """The observed second moments of ``[z[t-lags], ..., z[t]]``."""
+        return embedding_moments(self.values.T, self.depth, self.lags)
+
+    @cached_property
+    def orders(self) -> list[int]:
+        return [process.order for process in self.processes]
+
+    @cached_property
+    def noise_moments(self) -> Matrix:
+        """The part of `moments` that is the sensors' noise."""
+        result = np.zeros_like(self.moments)
+        lags = list(range(self.lags + 1))
+        for m, process in enumerate(self.processes):
+            index = self.index((m, lag) for lag in lags)
+            result[index[:, None], index] = _toeplitz(process.noise, lags)
+        return result
+
+    def width(self, regressors: Iterable[StateRegressor]) -> int:
+        """Count the scalar columns of some regressors."""
+        return sum(self.orders[process] for process, _ in regressors)
+
+    def index(self, regressors: Iterable[StateRegressor]) -> Indices:
+        """Return the positions of some regressors' columns in `moments`."""
+        width = len(self.values)
+        spans = [(self.blocks[process], (self.lags - lag) * width) for process, lag in regressors]
+        return np.array([i + at for s, at in spans for i in range(s.start, s.stop)], dtype=np.int64)
+
+    def observed(self, regressors: Sequence[StateRegressor]) -> Matrix:
+        """Return the observed second moments of some regressors."""
+        index = self.index(regressors)
+        return self.moments[index[:, None], index]
+
+    def noise(self, regressors: Sequence[StateRegressor]) -> Matrix:
+        """Return the part of some regressors' moments that is noise."""
+        index = self.index(regressors)
+        return self.noise_moments[index[:, None], index]
+
+    def noise_errors(
+        self, regressors: Sequence[StateRegressor], left: Matrix, right: Matrix
+    ) -> Matrix:
+        """Return the independent components of the sampling error of ``leftᵀ noise right``.
+
+        The shape is (components, columns of `left`, columns of `right`).
+        """
+        parts = [
+            left[index].T @ _toeplitz(self.processes[process].noise_errors, lags) @ right[index]
+            for process, index, lags in self._by_process(regressors)
+        ]
+        return np.concatenate(parts)
+
+    def combine(self, regressors: Sequence[StateRegressor], weights: Matrix) -> Matrix:
+        """Compute ``weightsᵀ regressors`` as (combinations, time), with 0 on unused rows."""
+        return np.hstack([weights.T @ piece for piece in self.values_over(regressors, self.chunks)])
+
+    @cached_property
+    def chunks(self) -> list[slice]:
+        return [slice(start, start + _CHUNK) for start in range(0, len(self.used), _CHUNK)]
+
+    def values_over(
+        self, regressors: Sequence[StateRegressor], spans: Iterable[slice]
+    ) -> Iterator[Matrix]:
+        """Yield the regressors over each span, as (columns, time), with 0 on unused rows."""
+        count = len(self.used)
+        lagged = [
+            self.values[self.blocks[m], self.lags - lag :][:, :count] for m, lag in regressors
+        ]
+        for span in spans:
+            stack = np.concatenate([part[:, span] for part in lagged])
+            yield stack if self.rows == count else stack * self.used[span]
+
+    def _by_process(
+        self, regressors: Sequence[StateRegressor]
+    ) -> list[tuple[int, list[int], list[int]]]:
+        """List each process that has some of the regressors, with their columns and their lags."""
+        found: dict[int, tuple[list[int], list[int]]] = {}
+        spans = block_slices(self.orders[process] for process, _ in regressors)
+        for (process, lag), span in zip(regressors, spans, strict=True):
+            index, lags = found.setdefault(process, ([], []))
+            index += range(span.start, span.stop)
+            lags.append(lag)
+        return [(process, *where) for process, where in found.items()]
+
+
+def _toeplitz(autocovariances: Matrix, lags: list[int]) -> Matrix:
+    """Build the block Toeplitz covariance of a noise at these `lags`.
+
+    `autocovariances` has shape (..., known lags, order, order), and is taken to be 0 at later lags.
+    """
+    *batch, known, order, _ = autocovariances.shape
+    if len(lags) == 1:
+        return autocovariances[..., 0, :, :]
+    apart = np.abs(np.subtract.outer(lags, lags))
+    blocks = (
+        autocovariances[..., np.minimum(apart, known - 1), :, :] * (apart < known)[..., None, None]
+    )
+    return np.swapaxes(blocks, -3, -2).reshape(*batch, len(lags) * order, len(lags) * order)
+
+
+def select_usable_states(
+    message: StateMessage, adjusted: Matrix, depth: Indices, removed: int, most: int
+) -> UsableStates:
+    """Keep at most `most` states, dropping those that are deterministic or only noise.
+
+    `adjusted` is the message's states, as (rows, order), after `removed` functions of time were
+    projected out. A direction is deterministic if its past predicts it exactly, as for a cycle.
+    """
+    rows = len(adjusted)
+    covariance = adjusted.T @ adjusted / rows
+    scale = 1 - removed / rows
     basis = whitening(covariance)
     if basis.size and np.count_nonzero(depth >= _CYCLE_LAGS) > 4 * _CYCLE_LAGS * message.order:
-        fresh = white_innovations(plain, depth, _CYCLE_LAGS)[-message.order :]
+        fresh = white_innovations(adjusted, depth, _CYCLE_LAGS)[-message.order :]
         if fresh.shape[1] < basis.shape[1]:
             fresh = np.linalg.qr(fresh).Q
             basis = fresh @ whitening(fresh.T @ covariance @ fresh)
@@ -85,144 +257,39 @@ def usable_states(
         is_noise[0] = False
         basis = basis[:, ~is_noise]
     basis = basis[:, :most]
+    signal = covariance - message.added_variance * np.eye(message.order)
     return UsableStates(
-        (basis.T @ plain.T).T,
-        basis,
-        scale * basis.T @ message.noise @ basis,
-        scale * basis.T @ message.noise_errors @ basis,
-        scale * message.added_variance * basis.T @ basis,
-        message.loadings @ (covariance - message.added_variance * np.eye(message.order)) @ basis,
-        np.maximum(1 - np.sum(message.loadings**2, axis=1), NEGLIGIBLE),
+        values=(basis.T @ adjusted.T).T,
+        basis=basis,
+        noise=scale * basis.T @ message.noise @ basis,
+        noise_errors=scale * basis.T @ message.noise_errors @ basis,
+        added=scale * message.added_variance * basis.T @ basis,
+        loadings=message.loadings @ signal @ basis,
+        unexplained=np.maximum(1 - np.sum(message.loadings**2, axis=1), NEGLIGIBLE),
     )
 
 
-# A process and a lag. Lag 0 is the present.
-Term = tuple[int, int]
+# The correction for noise
+def corrected_moments(
+    lagged: LaggedStates, regressors: Sequence[StateRegressor], n_given: int
+) -> Matrix:
+    """Return the regressors' moments less their noise.
 
-_CHUNK = 4096
-
-
-@dataclass(frozen=True)
-class LaggedStates:
-    """The regression's rows: those with `lags` rows of unbroken past.
-
-    Attributes
-    ----------
-    depth : for each row of the states, how many earlier rows its segment has
-    removed : the number of functions of time that were projected out
+    The block of the first `n_given` columns stays positive definite, so it is safe to regress on.
     """
-
-    processes: list[UsableStates]
-    depth: Indices
-    lags: int
-    removed: int
-
-    @cached_property
-    def values(self) -> Matrix:
-        """(states, time), so that each lag of a process is a plain view."""
-        return np.vstack([process.values.T for process in self.processes])
-
-    @cached_property
-    def blocks(self) -> list[slice]:
-        return block_slices(self.orders)
-
-    @cached_property
-    def used(self) -> Mask:
-        return self.depth[self.lags :] >= self.lags
-
-    @cached_property
-    def rows(self) -> int:
-        return int(self.used.sum())
-
-    @cached_property
-    def moments(self) -> Matrix:
-        """Of ``[z[t-lags], ..., z[t]]``."""
-        return embedding_moments(self.values.T, self.depth, self.lags)
-
-    @cached_property
-    def orders(self) -> list[int]:
-        return [process.order for process in self.processes]
-
-    @cached_property
-    def noise_moments(self) -> Matrix:
-        """The part of `moments` that is the sensors' noise."""
-        result, lags = np.zeros_like(self.moments), list(range(self.lags + 1))
-        for m, process in enumerate(self.processes):
-            index = self.index((m, lag) for lag in lags)
-            result[index[:, None], index] = _toeplitz(process.noise, lags)
-        return result
-
-    def width(self, terms: Iterable[Term]) -> int:
-        return sum(self.orders[process] for process, _ in terms)
-
-    def index(self, terms: Iterable[Term]) -> Indices:
-        """Where the terms are in `moments`."""
-        width = len(self.values)
-        spans = [(self.blocks[process], (self.lags - lag) * width) for process, lag in terms]
-        return np.array([i + at for s, at in spans for i in range(s.start, s.stop)], dtype=np.int64)
-
-    def observed(self, terms: Sequence[Term]) -> Matrix:
-        index = self.index(terms)
-        return self.moments[index[:, None], index]
-
-    def noise(self, terms: Sequence[Term]) -> Matrix:
-        index = self.index(terms)
-        return self.noise_moments[index[:, None], index]
-
-    def noise_errors(self, terms: Sequence[Term], left: Matrix, right: Matrix) -> Matrix:
-        """The independent terms of the error in ``leftᵀ noise(terms) right``."""
-        parts = [
-            left[index].T @ _toeplitz(self.processes[process].noise_errors, lags) @ right[index]
-            for process, index, lags in self._by_process(terms)
-        ]
-        return np.concatenate(parts)
-
-    def combine(self, terms: Sequence[Term], weights: Matrix) -> Matrix:
-        """The series ``weightsᵀ [terms]``, (columns, time), with 0 on rows that are not used."""
-        return np.hstack([weights.T @ piece for piece in self.pieces(terms, self.chunks)])
-
-    @cached_property
-    def chunks(self) -> list[slice]:
-        return [slice(start, start + _CHUNK) for start in range(0, len(self.used), _CHUNK)]
-
-    def pieces(self, terms: Sequence[Term], spans: Iterable[slice]) -> Iterator[Matrix]:
-        """The terms stacked, (columns, time), over each span, with 0 on rows that are not used."""
-        count = len(self.used)
-        lagged = [self.values[self.blocks[m], self.lags - lag :][:, :count] for m, lag in terms]
-        for span in spans:
-            stack = np.concatenate([part[:, span] for part in lagged])
-            yield stack if self.rows == count else stack * self.used[span]
-
-    def _by_process(self, terms: Sequence[Term]) -> list[tuple[int, list[int], list[int]]]:
-        found: dict[int, tuple[list[int], list[int]]] = {}
-        spans = block_slices(self.orders[process] for process, _ in terms)
-        for (process, lag), span in zip(terms, spans, strict=True):
-            index, lags = found.setdefault(process, ([], []))
-            index += range(span.start, span.stop)
-            lags.append(lag)
-        return [(process, *where) for process, where in found.items()]
+    observed = lagged.observed(regressors)
+    return observed - feasible_noise(observed, lagged.noise(regressors), lagged.rows, n_given)
 
 
-def _toeplitz(autocovariances: Matrix, lags: list[int]) -> Matrix:
-    """The covariance of a noise at these lags, from (..., lags, p, p). Later lags are 0."""
-    *batch, known, order, _ = autocovariances.shape
-    if len(lags) == 1:
-        return autocovariances[..., 0, :, :]
-    apart = np.abs(np.subtract.outer(lags, lags))
-    blocks = (
-        autocovariances[..., np.minimum(apart, known - 1), :, :] * (apart < known)[..., None, None]
-    )
-    return np.swapaxes(blocks, -3, -2).reshape(*batch, len(lags) * order, len(lags) * order)
+def feasible_noise(observed: Matrix, noise: Matrix, rows: int, n_given: int) -> Matrix:
+    """Lower the noise wherever it would leave the first `n_given` columns next to no signal.
 
-
-def feasible_noise(observed: Matrix, noise: Matrix, rows: int, regressors: int) -> Matrix:
-    """The noise, lowered wherever it would leave the first `regressors` next to no signal.
-
-    `observed` may be a stack of matrices.
+    The noise's share of the variance is capped at ``1 - 2 / √rows`` in every direction. `observed`
+    may be a stack of matrices.
     """
-    past = (..., slice(regressors), slice(regressors))
+    past = (..., slice(n_given), slice(n_given))
     largest = 1 - min(2 / np.sqrt(rows), 0.5)
-    steady = observed[past] + NEGLIGIBLE * np.eye(regressors)
+    steady = observed[past] + NEGLIGIBLE * np.eye(n_given)
     try:
         np.linalg.cholesky(largest * steady - noise[past])
     except np.linalg.LinAlgError:
@@ -235,21 +302,17 @@ def feasible_noise(observed: Matrix, noise: Matrix, rows: int, regressors: int) 
     return noise
 
 
-def corrected_moments(lagged: LaggedStates, terms: Sequence[Term], regressors: int) -> Matrix:
-    """The terms' moments less their noise, safe to regress on the first `regressors` columns."""
-    observed = lagged.observed(terms)
-    return observed - feasible_noise(observed, lagged.noise(terms), lagged.rows, regressors)
-
-
 def overstates_noise(lagged: LaggedStates, process: int) -> bool:
-    """Whether the rest of the plant predicts what a site took for noise, beyond that site's doubt.
+    """Tell whether other processes predict what a site took for noise, beyond sampling error.
 
-    The site cannot see this: a part that only one of its sensors has may be another process's.
+    The site cannot see this itself: a signal that only one of its sensors has may come from another
+    process.
     """
     lags = range(min(lagged.lags, 2) + 1)
     own = [(process, lag) for lag in lags]
-    terms = own + [(m, lag) for m in range(len(lagged.orders)) if m != process for lag in lags]
-    width, observed = lagged.width(own), lagged.observed(terms)
+    regressors = own + [(m, lag) for m in range(len(lagged.orders)) if m != process for lag in lags]
+    width = lagged.width(own)
+    observed = lagged.observed(regressors)
     spare_rows = lagged.rows - lagged.removed - len(observed)
     if not lagged.processes[process].knows_its_noise or spare_rows < len(observed):
         return False
@@ -261,34 +324,69 @@ def overstates_noise(lagged: LaggedStates, process: int) -> bool:
     return bool(shares[-1] > 1 + 3 * doubt)
 
 
-# With fewer, the statistics stray from their χ² distributions.
-ROWS_PER_REGRESSOR = 5
-# Over all the lags tried, so that chance seldom adds a term to what every test is given.
-_FALSE_TERM_RATE = 1e-3
-# On a real plant some further lag nearly always helps, and each costs a pass over the rest.
-_MOST_ADDED_TERMS = 16
+# Choosing the lags
+def select_regressors(lagged: LaggedStates, target: int) -> list[StateRegressor]:
+    """Select a target's regressors: every process at lag 1, then later lags while one clearly
+    helps.
+    """
+    active = [m for m, process in enumerate(lagged.processes) if process.order]
+    order = lagged.processes[target].order
+    chosen = [(m, 1) for m in active]
+    left = [(m, lag) for m in active for lag in range(2, lagged.lags + 1)]
+    capacity = (lagged.rows - lagged.removed) // ROWS_PER_REGRESSOR
+    while len(chosen) < len(active) + _MOST_ADDED_REGRESSORS:
+        left = [regressor for regressor in left if lagged.width([*chosen, regressor]) <= capacity]
+        if not left:
+            break
+        statistics = _score_statistics(lagged, target, chosen, left)
+        freedom = order * np.array([lagged.width([regressor]) for regressor in left])
+        best = int(np.argmax(_normal_scores(statistics, freedom)))
+        if chdtrc(freedom[best], statistics[best]) > _FALSE_ENTRY_RATE / len(left):
+            break
+        chosen.append(left.pop(best))
+    return chosen
+
+
+def likeliest_lag(
+    lagged: LaggedStates, source: int, target: int, given: Sequence[StateRegressor]
+) -> int:
+    """Return the source's lag whose approximate p-value is smallest for its share of the level."""
+    tried = [(source, lag) for lag in range(1, lagged.lags + 1)]
+    freedom = lagged.width([(source, 1)]) * lagged.width([(target, 0)])
+    scores = _normal_scores(_score_statistics(lagged, target, given, tried), np.array(freedom))
+    return 1 + int(np.argmax(scores * np.abs(scores) / 2 + np.log(lag_weights(lagged.lags))))
 
 
 def lag_weights(lags: int) -> Vector:
-    """The share of a test's level that each lag gets: half for the first, then falling."""
+    """Return each lag's share of the significance level: half for lag 1, and then less and less."""
     later = 1 / np.arange(2, lags + 1)
     return np.concatenate([[0.5], 0.5 * later / later.sum()]) if lags > 1 else np.ones(1)
 
 
-def screen(
-    lagged: LaggedStates, target: int, given: Sequence[Term], tried: Sequence[Term]
+def _score_statistics(
+    lagged: LaggedStates,
+    target: int,
+    given: Sequence[StateRegressor],
+    tried: Sequence[StateRegressor],
 ) -> Vector:
-    """For each term alone, a quick χ² of what it adds to `given`, from second moments only."""
-    regressors, order = lagged.width(given), lagged.processes[target].order
-    terms = [*given, (target, 0), *tried]
-    observed, corrected = lagged.observed(terms), corrected_moments(lagged, terms, regressors)
-    weights = residual_weights(corrected, regressors)
+    """Approximate the χ² of adding each `tried` regressor alone to the `given` ones.
+
+    It needs only the second moments, so it is quick enough to rank all lags. The result has shape
+    (tried,).
+    """
+    n_given = lagged.width(given)
+    order = lagged.processes[target].order
+    regressors = [*given, (target, 0), *tried]
+    observed = lagged.observed(regressors)
+    corrected = corrected_moments(lagged, regressors, n_given)
+    weights = residual_weights(corrected, n_given)
     residual = weights[:, :order] @ whitening(weights[:, :order].T @ observed @ weights[:, :order])
     scores = weights[:, order:].T @ (corrected @ residual)
-    slopes, own = weights[:regressors, order:], slice(regressors + order, None)
-    cross = observed[:regressors, own] + observed[:regressors, :regressors] @ slopes / 2
+    slopes = weights[:n_given, order:]
+    own = slice(n_given + order, None)
+    cross = observed[:n_given, own] + observed[:n_given, :n_given] @ slopes / 2
     statistics = np.empty(len(tried))
-    widths = np.array([lagged.width([term]) for term in tried])
+    widths = np.array([lagged.width([regressor]) for regressor in tried])
     starts = np.cumsum(widths) - widths
     for width in set(widths.tolist()):
         index = starts[widths == width, None] + np.arange(width)
@@ -297,38 +395,13 @@ def screen(
         spread += shared + np.swapaxes(shared, 1, 2) + REPEATED * np.eye(width)
         solved = np.linalg.solve(spread, scores[index])
         statistics[widths == width] = np.sum(scores[index] * solved, axis=(1, 2))
-    return np.maximum(statistics, 0) * (lagged.rows - lagged.removed - regressors)
+    return np.maximum(statistics, 0) * (lagged.rows - lagged.removed - n_given)
 
 
-def choose_terms(lagged: LaggedStates, target: int) -> list[Term]:
-    """Every process at lag 1, then later lags one at a time for as long as one clearly helps."""
-    active = [m for m, process in enumerate(lagged.processes) if process.order]
-    order = lagged.processes[target].order
-    chosen = [(m, 1) for m in active]
-    left = [(m, lag) for m in active for lag in range(2, lagged.lags + 1)]
-    room = (lagged.rows - lagged.removed) // ROWS_PER_REGRESSOR
-    while len(chosen) < len(active) + _MOST_ADDED_TERMS:
-        left = [term for term in left if lagged.width([*chosen, term]) <= room]
-        if not left:
-            break
-        statistics = screen(lagged, target, chosen, left)
-        freedom = order * np.array([lagged.width([term]) for term in left])
-        best = int(np.argmax(normal_scores(statistics, freedom)))
-        if chdtrc(freedom[best], statistics[best]) > _FALSE_TERM_RATE / len(left):
-            break
-        chosen.append(left.pop(best))
-    return chosen
+def _normal_scores(statistics: Vector, freedom: Vector) -> Vector:
+    """Put χ² statistics on one normal scale, as signed roots of the deviance.
 
-
-def likeliest_lag(lagged: LaggedStates, source: int, target: int, given: Sequence[Term]) -> int:
-    """The lag whose quick p-value is smallest for its share of the level."""
-    tried = [(source, lag) for lag in range(1, lagged.lags + 1)]
-    freedom = lagged.width([(source, 1)]) * lagged.width([(target, 0)])
-    scores = normal_scores(screen(lagged, target, given, tried), np.array(freedom))
-    return 1 + int(np.argmax(scores * np.abs(scores) / 2 + np.log(lag_weights(lagged.lags))))
-
-
-def normal_scores(statistics: Vector, freedom: Vector) -> Vector:
-    """χ² values on one scale (the signed root of the deviance), even where p-values underflow."""
+    Unlike p-values, these do not underflow.
+    """
     ratio = np.maximum(statistics / freedom, 1e-12)
     return np.sign(ratio - 1) * np.sqrt(freedom * (ratio - 1 - np.log(ratio)))
