@@ -1,4 +1,7 @@
-"""Links on records from elsewhere: python -m benchmarks.known_plants [NAME...], from tests/."""
+"""Score the links that are found on public records whose true links are known.
+
+Run ``python -m benchmarks.known_plants [NAME...]`` from tests/.
+"""
 
 import sys
 import warnings
@@ -17,6 +20,7 @@ PLANTS = [
 
 
 def scored_edges(name):
+    """Find the links of a plant, and add the truth as the column `link` where it is known."""
     records, truth = known_plant(name)
     edges = pd.concat(fedgc.find_edges(units, inputs=inputs) for units, inputs in records)
     edges["link"] = [truth.get(pair) for pair in zip(edges["source"], edges["target"], strict=True)]
@@ -27,7 +31,9 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     for name in sys.argv[1:] or PLANTS:
         edges = scored_edges(name)
-        firm, link, doubt = edges["grade"] == "firm", edges["link"] == 1, edges["status"] != "ok"
+        firm = edges["grade"] == "firm"
+        link = edges["link"] == 1
+        doubt = edges["status"] != "ok"
         print(
             f"{name}: {sum(firm & link)} of {sum(link)} true links firm; "
             f"{sum(firm & ~link)} false, {sum(firm & ~link & doubt)} of them doubtful; "

@@ -1,6 +1,7 @@
-"""What calibration leaves out: python -m benchmarks.plant_like [PART...], from tests/.
+"""Measure what the calibration of links leaves out, on simulated and public plants.
 
-The parts are tags, strengths, stability, reconstruction, changes and oscillations.
+Run ``python -m benchmarks.plant_like [PART...]`` from tests/. The parts are tags, strengths,
+stability, reconstruction, changes and oscillations.
 """
 
 import sys
@@ -40,7 +41,7 @@ def named(sensors):
     return dict(enumerate(sensors))
 
 
-def share(label, outcomes):
+def print_share(label, outcomes):
     print(f"{label}: {np.mean(outcomes):.1%} of {len(outcomes)}", flush=True)
 
 
@@ -56,6 +57,7 @@ def batadal():
 
 
 def tags():
+    """Measure how often the strongest pair of tags of a firm link is a true one."""
     outcomes = []
     for rng in generators(60):
         plant = loop_plant(Kind(), 5000, rng)
@@ -74,23 +76,25 @@ def tags():
             outcomes.append((bool(wire), has_sign, has_delay, from_messages))
     labels = "true coupling", "and its sign", "and its delay within 2", "true, from messages alone"
     for label, column in zip(labels, np.transpose(outcomes), strict=True):
-        share(f"Strongest pair of a firm link, {label}", column)
+        print_share(f"Strongest pair of a firm link, {label}", column)
 
 
 def geweke_strength(plant, source, target):
-    """From the Kalman filters of all sensors, and of all but the source's."""
-    owners, spreads = np.repeat(np.arange(len(plant.sensor_dims)), plant.sensor_dims), []
+    """Compute a link's true strength, from Kalman filters with and without the source's sensors."""
+    owners = np.repeat(np.arange(len(plant.sensor_dims)), plant.sensor_dims)
+    log_dets = []
     for seen in (owners >= 0, owners != source):
         errors = solve_discrete_are(plant.A.T, plant.C[seen].T, plant.Q, plant.R[seen][:, seen])
         own = (plant.C @ errors @ plant.C.T + plant.R)[owners == target][:, owners == target]
-        spreads.append(np.linalg.slogdet(own)[1])
-    return -np.expm1(spreads[0] - spreads[1])
+        log_dets.append(np.linalg.slogdet(own)[1])
+    return -np.expm1(log_dets[0] - log_dets[1])
 
 
 def strengths():
-    """Factor plants whose every sensor feels an input, which puts them on innovations."""
+    """Compare strengths with the truth, on factor plants that an input puts on innovations."""
     for noise in (0.1, 1.0):
-        ratios, covered = [], []
+        ratios = []
+        covered = []
         for rng in generators(30):
             network = random_network(Case("chain", noise, "gaussian", 0.9), rng)
             weather = drifting(rng, 5000, 1)
@@ -101,10 +105,13 @@ def strengths():
                 truth = geweke_strength(network.plant, source, target)
                 ratios.append(found.strength / truth)
                 covered.append(found.strength_low <= truth <= found.strength_high)
-        share(f"Noise {noise}: median over the truth {np.median(ratios):.2f}; covered", covered)
+        print_share(
+            f"Noise {noise}: median over the truth {np.median(ratios):.2f}; covered", covered
+        )
 
 
 def stability():
+    """Measure how much the verdicts change when rows are dropped, and from month to month."""
     for run in ("d00_te", "d00"):
         units = tennessee(run)
         whole = fedgc.find_edges(units)
@@ -130,16 +137,18 @@ def stability():
 
 
 def reconstruction():
-    """Each innovation through a first-order lag, the best of seven that anyone could try."""
+    """Measure how well the best of seven first-order lags turns an innovation into its reading."""
     loops = named(FAMILIES["loops"](5000, next(generators(1)))[0])
     for name, plant in {
         "Tennessee Eastman": tennessee(),
         "BATADAL": batadal(),
         "Simulated loops": loops,
     }.items():
-        record, best = record_of_frames(plant).record, []
+        record = record_of_frames(plant).record
+        best = []
         for process in record.processes:
-            message = site_message(own := record.only(process), EdgeSettings())
+            own = record.only(process)
+            message = site_message(own, EdgeSettings())
             for series, sensor in zip(
                 message.series[: message.order - message.swings], message.sensor_of, strict=False
             ):
@@ -154,14 +163,18 @@ def reconstruction():
 
 
 def changes():
+    """Measure how often a changed link is found, and how often a steady one is called changed."""
+
     def examined(plant, link):
         table = fedgc.find_changes(named(plant.sensors()))
         is_link = (table["source"] == str(link[0])) & (table["target"] == str(link[1]))
         return table[is_link].iloc[0], table["changed"][~is_link]
 
-    outcomes, others = {}, []
+    outcomes = {}
+    others = []
     for rng in generators(100):
-        plant, row = loop_plant(Kind(), 10_000, rng), int(rng.uniform(3000, 7000))
+        plant = loop_plant(Kind(), 10_000, rng)
+        row = int(rng.uniform(3000, 7000))
         link = sorted(plant.links)[rng.integers(len(plant.links))]
         own = [wire for wire in plant.couplings if tuple(plant.unit[list(wire[:2])]) == link]
         rest = [wire for wire in plant.wires if wire not in own]
@@ -182,27 +195,30 @@ def changes():
             found["changed"]
         )
     for label, column in {**outcomes, "Other pairs called changed": others}.items():
-        share(label, column)
+        print_share(label, column)
     steady = [
         fedgc.find_changes(named(FAMILIES[family](5000, rng)[0]))["changed"]
         for family in FAMILIES.keys() - {"mirror"}
         for rng in generators(10)
     ]
-    share("Pairs of steady plants called changed", pd.concat(steady))
+    print_share("Pairs of steady plants called changed", pd.concat(steady))
     print(f"Changes in BATADAL's normal year: {fedgc.find_changes(batadal())['changed'].sum()}")
 
 
 def oscillations():
-    right, firm, reported = [], [], []
+    """Measure how often an oscillation is traced rightly, and how often one is reported falsely."""
+    right = []
+    firm = []
+    reported = []
     for rng in generators(150):
         sensors, unit, period = with_oscillation(5000, rng)
         found = list(fedgc.find_oscillations(named(sensors)).itertuples())[:1]
         right.append(any(x.source == str(unit) and abs(x.period / period - 1) < 0.1 for x in found))
         firm += [right[-1] for x in found if x.grade == "firm"]
         reported.append(len(fedgc.find_oscillations(named(FAMILIES["loops"](5000, rng)[0]))) > 0)
-    share("Period and source right", right)
-    share("Right among the firm", firm)
-    share("Plain plants that report an oscillation", reported)
+    print_share("Period and source right", right)
+    print_share("Right among the firm", firm)
+    print_share("Plain plants that report an oscillation", reported)
 
 
 if __name__ == "__main__":

@@ -1,3 +1,5 @@
+"""`find_edges` on simulated plants whose links are known, and on awkward or bad input."""
+
 import subprocess
 import sys
 
@@ -12,7 +14,7 @@ NUMBERS = ["strength", "strength_low", "strength_high", "p_value", "q_value"]
 
 
 def unnamed(plant):
-    """An array's sensors are named by their places, which these tests move."""
+    """Find the links without their sensors, since these tests reorder an array's columns."""
     return find_edges(plant).drop(columns=["source_sensor", "target_sensor"])
 
 
@@ -57,7 +59,8 @@ def test_a_delayed_copy_in_another_process_is_a_link(delay, pole):
 
 def test_a_longer_delay_needs_a_larger_max_lag():
     rng = np.random.default_rng(3)
-    a, b = drifting(rng, 3000, 1, 0.2), drifting(rng, 3000, 1)
+    a = drifting(rng, 3000, 1, 0.2)
+    b = drifting(rng, 3000, 1)
     b[70:] += 0.5 * a[:-70]
     assert links(find_edges({"a": a, "b": b})) == set()
     assert links(find_edges({"a": a, "b": b}, max_lag=80)) == {("a", "b")}
@@ -97,7 +100,8 @@ def test_a_shared_pattern_is_no_link_and_hides_none(kind, sensors):
 def test_a_drift_that_few_sensors_share_is_rarely_a_link(kind):
     detected = []
     for seed in range(12):
-        rng, rows = np.random.default_rng(seed), 4000
+        rng = np.random.default_rng(seed)
+        rows = 4000
         shared = {
             "faint random walk": 0.03 * np.cumsum(rng.standard_normal(rows)),
             "change of mode": 4.0 * (np.arange(rows) > rng.integers(1000, 3000)),
@@ -131,7 +135,8 @@ def test_a_link_that_may_pass_through_a_poorly_measured_process_is_weak():
 def test_noise_that_another_process_repeats_is_not_corrected_for():
     plant = chain(sensor_noise=1.0)
     plant["d"] = plant["a"][:, :6] + 0.1 * drifting(np.random.default_rng(0), 3000, 6)
-    table = (fitted := fit(plant)).edges.set_index(["source", "target"])
+    fitted = fit(plant)
+    table = fitted.edges.set_index(["source", "target"])
     assert "share what looked like sensor noise in a" in fitted.findings.processes["a"].warnings[0]
     assert table["strength_high"].drop(("b", "c")).max() < 0.2
 
@@ -155,7 +160,8 @@ def test_columns_that_add_nothing_change_nothing():
 
 @pytest.mark.parametrize("kind", ["ramp", "sine", "square", "delayed copy", "spike"])
 def test_a_noise_free_column_leaves_the_links(kind):
-    plant, t = chain(), np.arange(3000)
+    plant = chain()
+    t = np.arange(3000)
     for name, y in plant.items():
         extra = {
             "ramp": t,
@@ -220,7 +226,8 @@ def test_frames_with_clocks_are_matched_by_time():
 
 def test_a_warning_names_its_link_and_its_cure_works():
     rng = np.random.default_rng(8)
-    weather, (x, y, z) = drifting(rng, 6001, 1), (drifting(rng, 6000, 1) for _ in range(3))
+    weather = drifting(rng, 6001, 1)
+    x, y, z = (drifting(rng, 6000, 1) for _ in range(3))
     plant = {"x": x + 3 * weather[1:], "y": y + 3 * weather[1:] + 2 * weather[:-1], "z": z}
     table = find_edges(plant)
     warning, reverse = table.loc[table["status"] == "doubtful", "warnings"]

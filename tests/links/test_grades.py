@@ -1,14 +1,17 @@
-"""The rules that join the time scales and the couplings, on evidence made up for each."""
+"""The q-values, and the rules that join time scales and couplings, on invented evidence."""
+
+import numpy as np
+from scipy.stats import false_discovery_control
 
 from fedgc.links.evidence import LinkEvidence, TimeScale
 from fedgc.links.findings import Coupling
-from fedgc.links.grades import graded
+from fedgc.links.grades import graded, q_values
 
 PAIRS = ["ab", "ac", "ba", "bc", "ca", "cb"]
 
 
 def scale(rows, **links):
-    """Each link is its p-value, strength and lag."""
+    """Invent the evidence at one time scale. Each link is its p-value, strength and lag."""
     fields = {"tags": [], "source_sensors": [], "target_sensors": [], "leads": True, "together": 0}
     evidence = {
         tuple(pair): LinkEvidence(
@@ -26,6 +29,7 @@ def scale(rows, **links):
 
 
 def verdicts(*scales, coupled=()):
+    """Map each detected pair to why it is weak, or to its scale and lag if it is firm."""
     found = graded(scales, [Coupling(*pair, "", "", 0.8, 0) for pair in coupled], 0.05)
     return {
         "".join(pair): why or (found.evidence[pair].scale, found.evidence[pair].lag)
@@ -33,7 +37,12 @@ def verdicts(*scales, coupled=()):
     }
 
 
-def test_a_sure_but_faint_link_is_firm_where_the_means_show_it_strong():
+def test_q_values_agree_with_scipy():
+    p_values = np.random.default_rng(0).random(30) ** 3
+    np.testing.assert_allclose(q_values(p_values), false_discovery_control(p_values))
+
+
+def test_a_sure_but_faint_link_is_firm_where_downsampled_data_show_it_strong():
     fine = scale(1, ab=(1e-9, 0.004, 3), bc=(1e-9, 0.004, 3))
     coarse = scale(4, ab=(1e-4, 0.02, 4), bc=(1e-9, 0.008, 4))
     assert verdicts(fine, coarse) == {"ab": (4, 3), "bc": "negligible"}
@@ -45,7 +54,7 @@ def test_a_link_against_a_delay_too_long_for_single_rows_is_its_mirror():
     assert verdicts(fine, scale(4, ab=(1e-9, 0.3, 40))) == {"ba": (1, 1)}
 
 
-def test_the_means_add_no_short_cut_and_nothing_unsure():
+def test_downsampled_data_add_no_short_cut_and_nothing_unsure():
     fine = scale(1, ab=(1e-9, 0.2, 1))
     assert verdicts(fine, scale(4, bc=(5e-5, 0.2, 4))) == {"ab": (1, 1)}
     coarse = scale(4, ab=(1e-9, 0.2, 4), bc=(1e-9, 0.2, 60), ac=(1e-9, 0.2, 64))
@@ -63,3 +72,11 @@ def test_a_link_that_skips_along_couplings_is_a_by_product_unless_it_is_slower()
     quick, slow = (verdicts(scale(1, ac=(1e-9, 0.1, k)), coupled=["ab", "bc"]) for k in (1, 9))
     assert quick == {"ac": "by-product of the couplings a ~ b ~ c"}
     assert slow == {"ac": (1, 9)}
+
+
+def test_the_shortest_chain_of_couplings_is_named_and_a_tie_goes_to_the_first_name():
+    coupled = ["az", "zc", "ab", "bd", "dc", "ay", "yc"]
+    for order in (coupled, coupled[::-1]):
+        found = verdicts(scale(1, ac=(1e-9, 0.1, 2)), coupled=order)
+        assert found == {"ac": "by-product of the couplings a ~ y ~ c"}
+    assert verdicts(scale(1, ac=(1e-9, 0.1, 3)), coupled=coupled) == {"ac": (1, 3)}

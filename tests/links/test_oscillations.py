@@ -1,3 +1,5 @@
+"""Finding oscillations in simulated plants, and tracing them to their source."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,7 +17,9 @@ STEPS = np.arange(ROWS)
 
 def chained(wave):
     """a drives b, which drives c, and the wave enters a."""
-    shocks, plant, upstream = np.random.default_rng(0).standard_normal((3, ROWS)), {}, wave
+    shocks = np.random.default_rng(0).standard_normal((3, ROWS))
+    plant = {}
+    upstream = wave
     for name, own in zip("abc", shocks, strict=True):
         plant[name] = lfilter([1], [1, -0.6], own + upstream)
         upstream = 0.5 * np.roll(plant[name], 2)
@@ -57,7 +61,8 @@ def test_a_shared_day_and_an_input_have_no_source_and_an_unlinked_wave_says_so()
 
 
 def test_a_sticking_valve_is_traced_and_plain_loops_are_quiet():
-    right, reported = [], []
+    right = []
+    reported = []
     for seed in range(10):
         sensors, unit, period = with_oscillation(ROWS, np.random.default_rng(seed))
         first = find_oscillations(dict(enumerate(sensors))).iloc[0]

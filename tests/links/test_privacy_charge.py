@@ -17,7 +17,8 @@ from fedgc.reading.reader import read_record
 from fedgc.settings import ReadingSettings
 from support.workflow import snakemake
 
-ROWS, CHANGED = 6000, 3000
+ROWS = 6000
+CHANGED = 3000
 EVERY = np.arange(ROWS)
 # The rows in which x is logged, the settings, and the rows that the changed reading fills.
 CASES = {

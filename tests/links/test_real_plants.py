@@ -57,14 +57,17 @@ def test_the_strongest_tags_are_a_true_coupling_with_its_sign_and_dead_time():
 
 def first_order(rng, gain, delay, rows=3000):
     """A flow in hundreds drives a temperature near 60 through a dead time and a lag."""
-    flow, pole = drifting(rng, rows, 1, rng.uniform(0.3, 0.95))[:, 0], rng.uniform(0.2, 0.9)
+    flow = drifting(rng, rows, 1, rng.uniform(0.3, 0.95))[:, 0]
+    pole = rng.uniform(0.2, 0.9)
     drive = np.roll(flow, delay) + 0.5 * rng.standard_normal(rows)
     heat = 60 + 100 * gain * lfilter([1 - pole], [1, -pole], drive)
     return {"a": pd.DataFrame({"flow": 500 + 100 * flow}), "b": pd.DataFrame({"heat": heat})}
 
 
 def test_a_gain_is_in_the_files_units_and_its_interval_covers_it():
-    rng, covered, delays = np.random.default_rng(0), [], []
+    rng = np.random.default_rng(0)
+    covered = []
+    delays = []
     for delay in rng.integers(1, 15, 50):
         pair = fit(first_order(rng, -0.02, delay)).tags.iloc[0]
         covered.append(pair.gain_low <= -0.02 <= pair.gain_high < 0)
@@ -92,21 +95,24 @@ def test_a_square_coupling_is_found_and_has_no_gain():
 
 def scheduled(kind):
     """Two units follow one input after different delays, and only b drives c."""
-    rng, rows = np.random.default_rng(3), 5000
+    rng = np.random.default_rng(3)
+    rows = 5000
     demand = {
         "steps": np.repeat(rng.integers(0, 4, rows // 25), 25) * 1.0,
         "schedule": 3.0 * (np.arange(rows) % 96 < 40),
         "weather": drifting(rng, rows, 1)[:, 0],
     }[kind]
     a, b, c = drifting(rng, rows, 3).T
-    a, b = a + 3 * np.roll(demand, 5), b + 3 * np.roll(demand, 8)
+    a = a + 3 * np.roll(demand, 5)
+    b = b + 3 * np.roll(demand, 8)
     return pd.DataFrame({"demand": demand, "a1": a, "b1": b, "c1": c + np.roll(b, 2)})[20:]
 
 
 @pytest.mark.parametrize("kind", ["steps", "schedule", "weather"])
 def test_an_input_explains_what_it_drives_however_it_is_given(kind, tmp_path):
     frame = scheduled(kind)
-    plant, groups = {name: frame[[f"{name}1"]] for name in "abc"}, {x: f"{x}1" for x in "abc"}
+    plant = {name: frame[[f"{name}1"]] for name in "abc"}
+    groups = {x: f"{x}1" for x in "abc"}
     frame.to_csv(tmp_path / "plant.csv", index=False)
     tables = [
         find_edges(plant, inputs=frame["demand"]),
@@ -125,7 +131,8 @@ def test_an_input_explains_what_it_drives_however_it_is_given(kind, tmp_path):
 
 
 def test_an_idle_input_leaves_the_test_and_the_strengths_as_they_are():
-    plant, weather = chain(), drifting(np.random.default_rng(1), 3000, 1)
+    plant = chain()
+    weather = drifting(np.random.default_rng(1), 3000, 1)
     plain = find_edges(plant)
     assert set(plain["method"]) == {"states"}
     pd.testing.assert_frame_equal(find_edges(plant, inputs=weather), plain)
@@ -179,7 +186,8 @@ def test_tennessee_eastman_has_links_that_outlast_dropping_rows():
 
 def test_a_few_huge_steps_do_not_crowd_out_a_steady_coupling():
     rng = np.random.default_rng(4)
-    a, b = drifting(rng, 3000, 4), drifting(rng, 3000, 8)
+    a = drifting(rng, 3000, 4)
+    b = drifting(rng, 3000, 8)
     b[1:, 0] += 0.3 * a[:-1, 0]
     for row in (700, 1500, 2300):
         a[row:, 1:] += 300

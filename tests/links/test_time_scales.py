@@ -105,7 +105,8 @@ def test_a_glitch_is_left_out_and_named():
 def test_steps_pulses_and_heavy_tails_are_no_glitches():
     rng = np.random.default_rng(5)
     pumps = np.hstack(FAMILIES["tanks"](5000, rng)[0])
-    pulses, steps = rng.random((5000, 5)) < 0.002, np.cumsum(rng.random((5000, 5)) < 0.001, axis=0)
+    pulses = rng.random((5000, 5)) < 0.002
+    steps = np.cumsum(rng.random((5000, 5)) < 0.001, axis=0)
     noisy_steps = steps + 0.01 * rng.standard_normal(steps.shape)
     assert not replace_glitches(np.hstack([pumps, pulses, steps, noisy_steps]))[1]
     tails = lfilter([1], [1, -0.8], rng.standard_t(3, (5000, 200)), axis=0)

@@ -31,7 +31,8 @@ def test_a_link_through_one_tag_of_150_is_found_and_a_cap_says_that_it_binds(tmp
 
 def test_the_p_values_allow_for_the_screening():
     """Without that, the best of 400 by 400 series would pass nearly every time."""
-    rng, p_values = np.random.default_rng(1), []
+    rng = np.random.default_rng(1)
+    p_values = []
     for _ in range(10):
         messages = [
             InnovationMessage(
@@ -68,10 +69,8 @@ def test_no_threads_are_refused():
 def test_the_moments_of_windows_are_those_of_their_design(length):
     values = np.random.default_rng(3).standard_normal((500, 3))
     depth = rows_since_break(np.arange(500) // length)
-    windows, rows = (
-        [(0, 1, 1), (1, 2, 5), (2, 0, 0), (0, 3, 7), (1, 1, 1)],
-        np.flatnonzero(depth >= 7),
-    )
+    windows = [(0, 1, 1), (1, 2, 5), (2, 0, 0), (0, 3, 7), (1, 1, 1)]
+    rows = np.flatnonzero(depth >= 7)
     design = np.array([sum(values[rows - k, i] for k in range(a, b + 1)) for i, a, b in windows])
     expected = design @ design.T / len(rows)
     np.testing.assert_allclose(window_moments(values, depth, windows), expected, atol=1e-12)

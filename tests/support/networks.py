@@ -1,4 +1,4 @@
-"""Small simulated plants for the edge test."""
+"""Small simulated plants whose links are known, for the tests of links."""
 
 from itertools import pairwise
 
@@ -18,19 +18,23 @@ CHAIN = {("a", "b"), ("b", "c")}
 
 
 def chain(seed=0, rows=3000, sensors=8, **options):
-    """a → b → c, with two states each."""
+    """Simulate a → b → c, where each process has two states behind its sensors."""
     rng = np.random.default_rng(seed)
     plant = random_plant(rng, [2] * 3, [sensors] * 3, [(0, 1), (1, 2)], **options)
     return dict(zip("abc", np.hsplit(simulate(plant, rows, rng), 3), strict=True))
 
 
 def drifting(rng, rows, columns, pole=0.7):
-    """Independent first-order series."""
+    """Simulate independent AR(1) series, as (rows, columns)."""
     return lfilter([1], [1, -pole], rng.standard_normal((rows, columns)), axis=0)
 
 
 def wide_chain(rng, processes, tags, rows=3000):
-    """Unrelated first-order tags, but that one tag of each process drives one of the next."""
+    """Simulate a chain of processes, and return their readings and the true links.
+
+    The tags are independent AR(1) series, except that one tag of each process drives one of the
+    next.
+    """
     plant = [
         np.hstack([drifting(rng, rows, 1, pole) for pole in rng.uniform(0.5, 0.95, tags)])
         for _ in range(processes)
@@ -45,6 +49,6 @@ def wide_chain(rng, processes, tags, rows=3000):
 
 
 def links(table, level=1e-3):
-    """The pairs with strong evidence, so that one test's chance of a false link is negligible."""
+    """Return the pairs whose evidence is so strong that a false link is very unlikely."""
     found = table[table["q_value"] < level]
     return set(zip(found["source"], found["target"], strict=True))

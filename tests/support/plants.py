@@ -12,11 +12,13 @@ from support.shared_data import HAI_EXTRACT, HAI_PROCESSES, shared_file
 
 
 def identified(values, sensor_dims, **settings):
+    """Identify a state-space model from one unbroken segment."""
     dims = {f"process {m}": d for m, d in enumerate(sensor_dims)}
     return identify([values], dims, IdentificationSettings(**settings))
 
 
 def problems_of(values, sensor_dims, segment):
+    """Identify a model, and return each client's FedGC training problem."""
     model = identified(values, sensor_dims).model
     states = client_states(model, values, segment)
     return [
@@ -26,7 +28,7 @@ def problems_of(values, sensor_dims, segment):
 
 
 def simulated_problems(rows=2000, segment_rows=150):
-    """Three clients of unequal sizes in a chain, on a record with breaks."""
+    """Return the problems of three unequal clients in a chain, on a record with breaks."""
     rng = np.random.default_rng(0)
     plant = random_plant(rng, [2, 3, 1], [5, 8, 4], [(0, 1), (1, 2)])
     values = simulate(plant, rows, rng)
@@ -43,5 +45,6 @@ def hai_problems():
 
 
 def random_start(problem, rng):
+    """Draw standard normal starting values for a client's parameters."""
     zero = zero_parameters(problem)
     return Parameters(rng.normal(zero.theta), rng.normal(zero.A_hat))

@@ -1,4 +1,4 @@
-"""The pieces of the test on innovations, each against a plain way to the same number."""
+"""Each piece of the test on innovations, compared with a direct way to the same number."""
 
 from itertools import pairwise
 
@@ -17,7 +17,8 @@ from fedgc.links.prewhiten import compute_innovations, fit_prewhitening_filter
 from fedgc.links.regressors import RegressorSeries, Stack
 from support.networks import drifting
 
-LAGS, ROWS = 20, 1500
+LAGS = 20
+ROWS = 1500
 
 
 @pytest.mark.parametrize(("length", "lags", "start"), [(50, 3, 0), (1000, 48, 48), (90_000, 17, 5)])
@@ -32,7 +33,8 @@ def test_lagged_products_equal_plain_sums(length, lags, start):
 
 def test_lagged_products_of_many_series_do_not_depend_on_the_threads():
     rng = np.random.default_rng(0)
-    x, past = rng.standard_normal((140, 22_000)), rng.standard_normal((135, 22_000))
+    x = rng.standard_normal((140, 22_000))
+    past = rng.standard_normal((135, 22_000))
     alone = lagged_products(x, 2, past=past)
     np.testing.assert_allclose(alone[2], x[:, 2:] @ past[:, :-2].T, atol=1e-8)
     with threads(3):
@@ -41,11 +43,13 @@ def test_lagged_products_of_many_series_do_not_depend_on_the_threads():
 
 def test_innovations_are_least_squares_errors_and_look_across_no_break():
     rng = np.random.default_rng(0)
-    given, depth = rng.standard_normal((3000, 1)), np.r_[0:1200, 0:1800]
+    given = rng.standard_normal((3000, 1))
+    depth = np.r_[0:1200, 0:1800]
     sensors = drifting(rng, 3000, 2)
     sensors[3:, 1] += sensors[:-3, 0] + given[3:, 0]
     model = fit_prewhitening_filter(sensors, given, depth)
-    rows, ends = np.flatnonzero(depth >= model.lags), [0, *model.window_ends]
+    rows = np.flatnonzero(depth >= model.lags)
+    ends = [0, *model.window_ends]
     windows = [
         sum(sensors[rows - lag] for lag in range(near + 1, far + 1)) for near, far in pairwise(ends)
     ]
@@ -57,47 +61,51 @@ def test_innovations_are_least_squares_errors_and_look_across_no_break():
 
 
 @pytest.fixture(scope="module")
-def terms():
+def candidates():
     series = np.random.default_rng(1).standard_normal((4, ROWS)).astype(np.float32)
     series[1] += 0.5 * lfilter([0, 0, 0, 1], [1, -0.6], series[0]) + 0.4 * np.roll(series[2], 7)
     return RegressorSeries(np.pad(series, [(0, 0), (0, LAGS)]), ROWS, LAGS)
 
 
-def convolved(terms, chosen):
-    filtered = (np.convolve(terms.series[i], [0, *terms.responses.taps[r]]) for i, r in chosen)
+def convolved(candidates, chosen):
+    """Compute regressors by direct convolution, as (regressors, time)."""
+    filtered = (
+        np.convolve(candidates.series[i], [0, *candidates.responses.taps[r]]) for i, r in chosen
+    )
     return np.array([each[: ROWS + LAGS] for each in filtered])
 
 
-def test_a_term_is_its_series_convolved_with_its_response(terms):
-    every = [(r % 4, r) for r in range(len(terms.responses.taps))]
-    values = convolved(terms, every)
+def test_a_regressor_is_its_series_convolved_with_its_lag_kernel(candidates):
+    every = [(r % 4, r) for r in range(len(candidates.responses.taps))]
+    values = convolved(candidates, every)
     for start, stop in ((0, ROWS + LAGS), (7, 30), (700, 900)):
         np.testing.assert_allclose(
-            terms.values(every, start, stop), values[:, start:stop], atol=1e-4
+            candidates.values(every, start, stop), values[:, start:stop], atol=1e-4
         )
-    column = terms.covariances_with(every[-5])[tuple(np.transpose(every))]
+    column = candidates.covariances_with(every[-5])[tuple(np.transpose(every))]
     np.testing.assert_allclose(column, values @ values[-5] / ROWS, atol=1e-4)
 
 
-def test_selection_finds_the_true_terms_and_leaves_least_squares_residuals(terms):
-    fit, shapes = (
-        Selection(terms, 1).forward_path(np.full_like(terms.variances, 20))[-1],
-        terms.responses,
-    )
-    assert {(i, shapes.onsets[r], shapes.poles[r]) for i, r in fit.chosen} == {
+def test_selection_finds_the_true_regressors_and_leaves_least_squares_residuals(candidates):
+    fit = Selection(candidates, 1).forward_path(np.full_like(candidates.variances, 20))[-1]
+    kernels = candidates.responses
+    assert {(i, kernels.onsets[r], kernels.poles[r]) for i, r in fit.chosen} == {
         (0, 3, 0.6),
         (2, 7, 0),
     }
-    design, both = convolved(terms, fit.chosen).T, [terms.series[1], *convolved(terms, [(0, 4)])]
+    design = convolved(candidates, fit.chosen).T
+    both = [candidates.series[1], *convolved(candidates, [(0, 4)])]
     plain = np.array([x - design @ np.linalg.lstsq(design, x)[0] for x in both])
-    np.testing.assert_allclose(partial_residuals(terms, fit, (0, 4)), plain, atol=1e-4)
+    np.testing.assert_allclose(partial_residuals(candidates, fit, (0, 4)), plain, atol=1e-4)
     partial = np.prod(plain, axis=0).sum() ** 2 / np.prod(np.sum(plain**2, axis=1))
     assert fit.statistics[0, 4] == pytest.approx((ROWS - 2) * partial, rel=0.01)
 
 
 @pytest.mark.parametrize("kind", ["white", "shared bursts", "memory"])
 def test_the_robust_score_holds_its_level_where_the_plain_one_does_not(kind):
-    rng, robust, plain = np.random.default_rng(2), [], []
+    rng = np.random.default_rng(2)
+    robust = []
+    plain = []
     for _ in range(300):
         pair = drifting(rng, 1000, 2, 0.9 if kind == "memory" else 0.0).T
         pair = pair * np.where(rng.random(1000) < 0.03, 10 if kind == "shared bursts" else 1, 1)
@@ -109,7 +117,8 @@ def test_the_robust_score_holds_its_level_where_the_plain_one_does_not(kind):
 
 def test_both_ways_of_removing_lines_agree_and_find_the_period(monkeypatch):
     noise = np.random.default_rng(3).standard_normal((3, 9000)).astype(np.float32)
-    results, every = [], np.ones(9000, dtype=bool)
+    results = []
+    every = np.ones(9000, dtype=bool)
     for few in (0, 1000):
         monkeypatch.setattr(regressors, "_FEW_LINES", few)
         series = noise + np.float32(0.4) * np.sin(2 * np.pi * np.arange(9000, dtype="f4") / 30)
@@ -124,7 +133,9 @@ def test_both_ways_of_removing_lines_agree_and_find_the_period(monkeypatch):
 
 
 def test_strength_is_the_known_share_and_its_interval_covers_it():
-    rng, covered, errors = np.random.default_rng(4), [], []
+    rng = np.random.default_rng(4)
+    covered = []
+    errors = []
     for _ in range(60):
         x, shocks = rng.standard_normal((2, 4000))
         y = lfilter([1], [1, -0.7], shocks + 0.5 * np.roll(x, 4))

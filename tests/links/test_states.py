@@ -1,16 +1,16 @@
+"""The pieces of the test on states: factor analysis, seasonal patterns and the score tests."""
+
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy.special import chdtri
-from scipy.stats import false_discovery_control
 from sklearn.decomposition import FactorAnalysis
 
 from fedgc import fit
 from fedgc.core.privacy import PrivacyBudget
 from fedgc.core.time_axis import SegmentClock, align
 from fedgc.links.factor_model import add_privacy_noise, fit_factors
-from fedgc.links.grades import q_values
 from fedgc.links.seasonal import Patterns, project_out_patterns, remove_shared_patterns
 from fedgc.links.server import conclude
 from fedgc.links.site import site_message
@@ -21,6 +21,7 @@ from support.networks import chain, drifting
 
 
 def site(values, name="a", **settings):
+    """Make the message of a process with these readings."""
     names = [f"s{i}" for i in range(values.shape[1])]
     rows = np.arange(len(values))
     return site_message(
@@ -39,7 +40,8 @@ def test_factor_analysis_agrees_with_scikit_learn():
 def test_a_site_reports_the_noise_of_its_states_and_how_well_it_knows_it(memory):
     rng = np.random.default_rng(0)
     # Every sensor shows the states: one that did not would be sent as a state of its own.
-    C, scores = rng.uniform(0.5, 1.5, (7, 2)) * rng.choice([-1, 1], (7, 2)), []
+    C = rng.uniform(0.5, 1.5, (7, 2)) * rng.choice([-1, 1], (7, 2))
+    scores = []
     for _ in range(40):
         states = drifting(rng, 3000, 2, 0.9)
         y = states @ C.T + drifting(rng, 3000, 7, memory) * np.sqrt(1 - memory**2)
@@ -66,7 +68,8 @@ def test_the_order_is_found_unless_it_is_set(settings, order):
 def broken_states():
     clock = SegmentClock(np.array([400, 3, 90, 13, 694]), np.array([0, 500, 600, 700, 800]))
     messages = [site(y, name) for name, y in chain(rows=1200).items()]
-    aligned, states = align(dict.fromkeys("abc", clock)), [m.states for m in messages]
+    aligned = align(dict.fromkeys("abc", clock))
+    states = [m.states for m in messages]
     return build_lagged_states(messages, aligned, states, Patterns(), None), clock.segment
 
 
@@ -91,17 +94,21 @@ def test_the_two_score_tests_agree_where_there_is_nothing_to_guard_against():
         assert 0.5 * modelled < robust < 1.2 * modelled
 
 
-def test_q_values_agree_with_scipy():
-    p_values = np.random.default_rng(0).random(30) ** 3
-    np.testing.assert_allclose(q_values(p_values), false_discovery_control(p_values))
-
-
-def test_removing_patterns_is_least_squares_on_all_their_terms():
+def test_removing_patterns_is_least_squares_on_all_their_regressors():
     rng = np.random.default_rng(0)
-    t, values = np.sort(rng.choice(30_000, 20_000, replace=False)), rng.random((20_000, 2))
-    elapsed, wave = t / t[-1], np.array([np.cos(0.2 * t), np.sin(0.2 * t)])
-    terms = [*np.eye(7)[t % 7].T, elapsed, t >= t[900], np.cos(np.pi * elapsed), *wave, *wave * t]
-    design = np.column_stack(terms)
+    t = np.sort(rng.choice(30_000, 20_000, replace=False))
+    values = rng.random((20_000, 2))
+    elapsed = t / t[-1]
+    wave = np.array([np.cos(0.2 * t), np.sin(0.2 * t)])
+    regressors = [
+        *np.eye(7)[t % 7].T,
+        elapsed,
+        t >= t[900],
+        np.cos(np.pi * elapsed),
+        *wave,
+        *wave * t,
+    ]
+    design = np.column_stack(regressors)
     expected = values - design @ np.linalg.lstsq(design, values)[0]
     patterns = Patterns(level_starts=(900,), waves=1, period=7, lines=(0.1 / np.pi,))
     np.testing.assert_allclose(project_out_patterns(values, t, patterns), expected, atol=1e-8)
@@ -109,7 +116,8 @@ def test_removing_patterns_is_least_squares_on_all_their_terms():
 
 def test_cycles_are_found_across_a_gap_and_not_in_noise():
     rng = np.random.default_rng(0)
-    step, depth = np.r_[0:1500, 1777:3277], np.r_[0:1500, 0:1500]
+    step = np.r_[0:1500, 1777:3277]
+    depth = np.r_[0:1500, 0:1500]
     noise = [drifting(rng, 3000, 2), drifting(rng, 3000, 3)]
     assert remove_shared_patterns(noise, step, depth)[1] == Patterns(level_starts=(1500,))
     noise[0][:, 0] += rng.standard_normal(24)[step % 24]
@@ -121,7 +129,8 @@ def test_cycles_are_found_across_a_gap_and_not_in_noise():
 
 def test_the_details_name_the_sensors_and_the_lag_of_a_link():
     rng = np.random.default_rng(0)
-    a, b = drifting(rng, 3000, 5), drifting(rng, 3000, 4)
+    a = drifting(rng, 3000, 5)
+    b = drifting(rng, 3000, 4)
     b[5:, 2] += 0.6 * a[:-5, 3]
     link = fit({"a": a, "b": b}).findings.links[0]
     assert (link.lag, link.source_sensors, link.target_sensors) == (5, ["3"], ["2"])
