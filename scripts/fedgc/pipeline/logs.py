@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedgc.core.messages import percent
+from fedgc.core.messages import percent, printable
 from fedgc.core.storage import read_table
 
 ERROR_MARK = "Error: "
@@ -87,11 +87,6 @@ def find_errors(logs: Iterable[Path], since: float) -> list[str]:
         if mark:
             messages.append(message.strip())
     return list(dict.fromkeys(messages))
-
-
-def printable(line: str) -> str:
-    """Replace control characters, so that a name from a file cannot steer the terminal."""
-    return "".join(c if c.isprintable() else "?" for c in line)
 
 
 def _summarise_folder(folder: Path, files: set[Path], limit: int) -> Iterator[str]:
