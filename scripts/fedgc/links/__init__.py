@@ -1,8 +1,8 @@
 """Which process drives which: Granger causality tests on one message from each site.
 
 Start with `message`, which is what a site sends, and `findings`, which is what the server
-concludes. At a site, `site` makes the message. By default it holds innovations, from `prewhiten`.
-It can hold states instead, from `factor_model`, as it does under privacy.
+concludes. At a site, `site` makes the message. It holds states, from `factor_model`, if a few
+states explain all sensors or if privacy is on. Otherwise it holds innovations, from `prewhiten`.
 
 At the server, `server` runs one of two tests. Innovations go through `regressors`, `granger` and
 `strength`. States go through `seasonal`, `state_model` and `state_test`. Both tests give
