@@ -92,8 +92,8 @@ def test_separate_owners_get_the_same_events(folder, sites, expected, monkeypatc
     assert answer(pd.read_csv("server/events.csv")) == expected
     with np.load("feed.later.npz") as sent:
         assert set(sent) - {"about", "format_version"} == {
-            *("clock/rows", "clock/first_step", "clock/span", "known", "score", "news"),
-            *("leading", "leading_scores", "shared", "surprises"),
+            *("clock/rows", "clock/first_step", "clock/span", "known", "score", "onset"),
+            *("leading", "leading_scores", "shared", "innovations"),
         }
 
 
@@ -126,7 +126,7 @@ def test_a_wrong_file_is_refused_with_a_cure(
     [
         ("score", lambda x: x[1:], "not a usable message file"),
         ("leading", lambda x: x + 9, "unknown tag"),
-        ("surprises", lambda x: x * np.float32(1e30), "huge"),
+        ("innovations", lambda x: x * np.float32(1e30), "huge"),
         (
             "about",
             lambda x: np.frombuffer(

@@ -7,17 +7,22 @@ from sklearn.metrics import f1_score, precision_score, recall_score
 from statsmodels.tsa.api import VAR
 
 from fedgc.core.regression import past_windows
-from fedgc.monitor.detectors import Channel, quantile, settled_shift, trailing_mean, trailing_median
+from fedgc.monitor.detectors import DETECTORS, settled_shift, trailing_mean, trailing_median
 from fedgc.monitor.diagnosis import against_labels
-from fedgc.monitor.limits import Adaptation, adapted
+from fedgc.monitor.limits import Adaptation, adapt_limits
 from fedgc.monitor.residuals import (
-    estimate_in_place,
+    apply_filters,
     fit_filters,
-    residuals,
+    impute_in_place,
+    regressor_sums,
     rounding_steps,
-    term_sums,
 )
-from fedgc.monitor.server_model import fit_spread, normal_tail, pushes, threshold
+from fedgc.monitor.server_model import (
+    conformal_threshold,
+    fit_propagation,
+    predict_by_source,
+    score_tail,
+)
 
 
 def test_windows_are_sums_of_lags():
@@ -29,13 +34,11 @@ def test_windows_are_sums_of_lags():
 
 
 @pytest.mark.parametrize("shape", [(32,), (3, 32), (2, 101), (0, 40)])
-def test_moving_medians_and_quantiles_are_numpys(shape):
+def test_moving_medians_are_numpys(shape):
     series = np.random.default_rng(0).normal(size=shape).round(1)
     for window in 15, 31:
         windows = sliding_window_view(series, window, axis=-1)
         np.testing.assert_array_equal(trailing_median(series, window), np.median(windows, axis=-1))
-    for share in 0, 0.1, 0.5, 0.9, 1:
-        np.testing.assert_array_equal(quantile(series, share), np.quantile(series, share, axis=-1))
 
 
 def test_moving_means_and_settled_innovations_are_those_of_their_windows():
@@ -47,13 +50,16 @@ def test_moving_means_and_settled_innovations_are_those_of_their_windows():
 
 
 def test_a_limit_grows_under_a_high_score_and_a_peak_fades():
-    raw = np.zeros((len(Channel), 2, 20), np.float32)
-    raw[Channel.JUMP, 0, :10], raw[Channel.OFFSET, 1, 5:] = 4, 2
-    scores, is_news, after = adapted(raw, Adaptation.at_rest(1), is_steady=True)
+    names = list(DETECTORS)
+    jump, static = names.index("jump"), names.index("static_residual")
+    raw = np.zeros((len(names), 2, 20), np.float32)
+    raw[jump, 0, :10] = 4
+    raw[static, 1, 5:] = 2
+    scores, is_onset, after = adapt_limits(names, raw, Adaptation.at_rest(names, 1), steady=True)
     np.testing.assert_allclose(scores[0, :10], 4 / (31 / 30) ** np.arange(10), rtol=1e-6)
-    np.testing.assert_array_equal(scores[1], raw[Channel.OFFSET, 1])
+    np.testing.assert_array_equal(scores[1], raw[static, 1])
     np.testing.assert_allclose(after.peaks[0, 0], 4 * 0.99 ** np.arange(12, 20))
-    assert [list(np.flatnonzero(x)) for x in is_news] == [[*range(8)], [*range(5, 13)]]
+    assert [list(np.flatnonzero(x)) for x in is_onset] == [[*range(8)], [*range(5, 13)]]
 
 
 def test_innovations_have_the_length_of_a_peers_whitened_residuals():
@@ -62,8 +68,8 @@ def test_innovations_have_the_length_of_a_peers_whitened_residuals():
     for t in range(2, len(y)):
         y[t] += 0.5 * y[t - 1, ::-1] - 0.3 * y[t - 2]
     ends, rows = np.array([1, 2]), slice(2, len(y))
-    filters = fit_filters(term_sums(y.T, ends, rows, np.ones(len(y), dtype=bool)), ends, 3)
-    ours = residuals(filters, y.T, rows)[0]
+    filters = fit_filters(regressor_sums(y.T, ends, rows, np.ones(len(y), dtype=bool)), ends, 3)
+    ours = apply_filters(filters, y.T, rows)[0]
     peer = VAR(y).fit(2)
     lengths = np.sum(peer.resid * np.linalg.solve(peer.sigma_u, peer.resid.T).T, axis=1)
     np.testing.assert_allclose(np.sum(ours**2, axis=0), lengths, rtol=0.02, atol=0.02)
@@ -71,14 +77,14 @@ def test_innovations_have_the_length_of_a_peers_whitened_residuals():
 
 def test_a_missing_reading_gets_its_conditional_mean_and_deviation():
     columns, steps = np.array([[0.0, 1.0], [2.0, 2.0]]), np.array([[np.inf, 0], [0, 0]])
-    estimate_in_place(columns, steps, np.linalg.inv([[1, 0.8], [0.8, 1]]))
+    impute_in_place(columns, steps, np.linalg.inv([[1, 0.8], [0.8, 1]]))
     np.testing.assert_allclose(columns, [[1.6, 1], [2, 2]])
     np.testing.assert_allclose(steps, [[0.6, 0], [0, 0]])
 
 
 def test_a_finely_rounded_reading_stays_and_keeps_its_imputation_error():
     columns, steps = np.array([[0.0], [2.0]]), np.array([[np.inf], [1e-6]])
-    estimate_in_place(columns, steps, np.linalg.inv([[1, 0.8], [0.8, 1]]))
+    impute_in_place(columns, steps, np.linalg.inv([[1, 0.8], [0.8, 1]]))
     np.testing.assert_allclose(columns, [[1.6], [2]])
     np.testing.assert_allclose(steps, [[0.6], [1e-6 / 12**0.5]])
 
@@ -91,15 +97,15 @@ def test_rounding_is_told_from_earlier_rows_alone():
 def test_the_threshold_is_passed_at_the_conformal_rate():
     """A uniform score passes the k-th largest of n with a chance of k / (n + 1)."""
     draws = np.random.default_rng(0).random((2000, 199))
-    passed = np.mean([1 - threshold(normal_tail(scores), 0.02) for scores in draws])
+    passed = np.mean([1 - conformal_threshold(score_tail(scores), 0.02) for scores in draws])
     assert passed == pytest.approx(0.02, rel=0.04)
 
 
-def test_a_push_is_the_true_effect_of_its_source():
+def test_a_prediction_is_the_true_effect_of_its_source():
     series = np.random.default_rng(0).normal(size=(3, 20_000))
     series[2, 3:] += 0.8 * series[0, :-3]
-    spread = fit_spread([series[:1], series[1:2], series[2:]])
-    parts = pushes(spread, series, 2, slice(100, 200), 3)[:, 0]
+    propagation = fit_propagation([series[:1], series[1:2], series[2:]])
+    parts = predict_by_source(propagation, series, 2, slice(100, 200), 3)[:, 0]
     np.testing.assert_allclose(parts[0], 0.8 * series[0, 97:197], atol=0.15)
     assert not parts[1:].any()
 

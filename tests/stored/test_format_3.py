@@ -7,11 +7,14 @@ later.csv up to 13:20, with one acceptance, and `a.log` is the like at a site.
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import fedgc
 from fedgc.cli.main import main
+from fedgc.monitor.detectors import DETECTORS, Rule, Statistic
+from support.upsets import chain
 
 STORED = Path(__file__).with_name("format_3")
 LATER = STORED.with_name("format_2") / "later.csv"
@@ -44,6 +47,47 @@ def test_a_history_carries_on_and_keeps_its_acceptance():
     assert_the_upset_is_traced("log/events.csv")
     assert len(pd.read_csv("log/scores.csv")) == 200
     run("accept log --undo")
+
+
+def test_the_models_keep_the_names_that_the_server_holds():
+    monitor = fedgc.load("plant.npz").normal
+    assert {
+        process: model.name for process, model in monitor.sites.items()
+    } == monitor.server.models
+    assert monitor.sites["a"].name == "afd0a6d1e21b7a99"
+
+
+def add_detectors(monkeypatch):
+    """One is a statistic, and the other a rule that alarms on every reading above 0."""
+
+    def largest_residual(signals):
+        return np.abs(signals.last(signals.static_residual, 1))
+
+    monkeypatch.setitem(DETECTORS, "positive", Rule(lambda readings: 9.0 * (readings.level > 0)))
+    monkeypatch.setitem(DETECTORS, "residual", Statistic(largest_residual, margin=3.0))
+
+
+def test_an_added_detector_leaves_the_model_and_the_history_as_they_were(monkeypatch):
+    shutil.copytree("log", "before")
+    run("diagnose plant.npz later.csv --history before")
+    add_detectors(monkeypatch)
+    run("diagnose plant.npz later.csv --history log")
+    for name in "scores.csv", "events.csv":
+        assert Path("log", name).read_text() == Path("before", name).read_text()
+    run("accept log 1")
+
+
+def test_a_new_model_has_an_added_detector_and_needs_it(monkeypatch):
+    training, new = chain()
+    with monkeypatch.context() as patch:
+        add_detectors(patch)
+        fedgc.fit(training).save("new.npz")
+        plant = fedgc.load("new.npz")
+        assert plant.diagnose(new).alarm.mean() > 0.9
+        limits = plant.normal.sites["feed"].limits
+        assert limits.weight[limits.detectors.index("residual")].all()
+    with pytest.raises(fedgc.FedGCError, match="detector positive is unknown"):
+        fedgc.load("new.npz")
 
 
 def test_the_sites_files_still_work_together():

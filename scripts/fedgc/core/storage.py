@@ -1,6 +1,9 @@
-"""Writing stored files whole or not at all, with their format version.
+"""Reading and writing text, JSON, npz and CSV files.
 
-The Snakefile imports this, so the numerical libraries are loaded only where they are used.
+Every file is written whole or not at all: under a temporary name first, which then replaces the
+real one. JSON and npz files carry the format version, and a file of a later release is refused.
+
+The Snakefile imports this module, so the numerical libraries are loaded only where they are used.
 """
 
 from __future__ import annotations
@@ -17,7 +20,9 @@ from fedgc.core.messages import FedGCError
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 3
+# `fedgc.migrations` lists what each format changed.
+FORMAT_VERSION = 4
+# A spreadsheet runs a cell that begins with one of these as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -37,6 +42,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def check_version(path: Path, version: int) -> None:
+    """Refuse a file whose format is newer than this release."""
     if version > FORMAT_VERSION:
         raise FedGCError(
             f"{path} has format version {version}, and this fedgc reads up to {FORMAT_VERSION}. "
@@ -45,16 +51,19 @@ def check_version(path: Path, version: int) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text, with the same line ends on every system."""
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8", newline="\n")
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Write JSON that begins with the format version."""
     versioned = {"format_version": FORMAT_VERSION, **content}
     write_text(path, json.dumps(versioned, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Read what `write_json` wrote."""
     content = json.loads(path.read_text(encoding="utf-8"))
     check_version(path, content["format_version"])
     return content
@@ -69,31 +78,28 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
 
 
 def read_arrays(path: Path) -> dict[str, Any]:
+    """Read the arrays that `write_arrays` wrote."""
+    return read_versioned_arrays(path)[1]
+
+
+def read_versioned_arrays(path: Path) -> tuple[int, dict[str, Any]]:
+    """Read an npz file's format version and its arrays."""
     import numpy as np
 
     with np.load(path, allow_pickle=False) as stored:
         arrays = dict(stored)
-    check_version(path, int(arrays.pop("format_version")))
-    return arrays
-
-
-def _as_spreadsheet_text(cell: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running a name such as =1+1."""
-    needs_mark = isinstance(cell, str) and cell.lstrip("'").startswith(_FORMULA_STARTS)
-    return f"'{cell}" if needs_mark else cell
-
-
-def _from_spreadsheet_text(cell: Any) -> Any:
-    is_marked = isinstance(cell, str) and cell.lstrip("'").startswith(_FORMULA_STARTS)
-    return cell.removeprefix("'") if is_marked else cell
+    version = int(arrays.pop("format_version"))
+    check_version(path, version)
+    return version, arrays
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
+    """Write a table as CSV, without its index."""
     write_text(path, table_text(table))
 
 
 def table_text(table: pd.DataFrame, header: bool = True) -> str:
-    """As CSV, in which text stays text when a spreadsheet opens it."""
+    """Return a table as CSV, in which text stays text when a spreadsheet opens it."""
     safe = table.copy()
     for column in table.select_dtypes(exclude=["number", "bool"]):
         safe[column] = table[column].map(_as_spreadsheet_text)
@@ -112,3 +118,15 @@ def read_table(path: Path, text: tuple[str, ...] = ("source", "target")) -> pd.D
         na_values=[""],
     )
     return table.rename(columns=_from_spreadsheet_text)
+
+
+def _as_spreadsheet_text(cell: Any) -> Any:
+    """Put an apostrophe before a name such as =1+1, so that no spreadsheet runs it."""
+    needs_mark = isinstance(cell, str) and cell.lstrip("'").startswith(_FORMULA_STARTS)
+    return f"'{cell}" if needs_mark else cell
+
+
+def _from_spreadsheet_text(cell: Any) -> Any:
+    """Undo `_as_spreadsheet_text`."""
+    is_marked = isinstance(cell, str) and cell.lstrip("'").startswith(_FORMULA_STARTS)
+    return cell.removeprefix("'") if is_marked else cell

@@ -1,9 +1,12 @@
-"""A site's work in a sealed exchange: its offer, its check of the plan, and what it seals.
+"""A site's work in a sealed exchange, and the exchange's files.
 
-The files of a sealed exchange. Those that are sent are not taken on trust.
+A site prepares its innovations, checks the analyst's plan against its own offer, rounds its series
+to integers, and masks them once for each other site (see `fedgc.exchange.protocol`). Together with
+the sums that need no other site, the masked parts are encrypted for the analyst.
 
-Offers, plans and secrets are JSON. A sealed file is one line of JSON and then the ciphertext of an
-npz archive, so that the cipher's tag covers every byte.
+Offers, plans and secrets are JSON. A sealed file is one line of JSON followed by the ciphertext of
+an npz archive. The cipher authenticates that line too, so its tag covers every byte. Files from
+other parties are not trusted, and are checked as they are read.
 """
 
 import io
@@ -12,14 +15,14 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from cryptography.exceptions import InvalidTag
 from scipy import fft
 
 from fedgc.core.arrays import Matrix, Vector
-from fedgc.core.codec import blaming, decoded, encoded, require
+from fedgc.core.codec import Shape, decode, encode, report_damage, require, validate
 from fedgc.core.messages import FedGCError, listing, progress
 from fedgc.core.regression import lagged_products
 from fedgc.core.storage import FORMAT_VERSION, check_version, replacing
@@ -37,28 +40,30 @@ LAYERS = ("series", "squares")
 # about its root, 0.3.
 _SPIKE_SHARE = 0.09
 # Nine tenths of a Gaussian series' squares lie in 44% of its rows, and of a switch's in very few.
-_MOST_OF_THE_SQUARES, _FEW_ROWS = 0.9, 0.1
+_MOST_OF_THE_SQUARES = 0.9
+_FEW_ROWS = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
 class OwnSums:
-    """What the analyst reads of one site without unmasking. None of it belongs to a row.
+    """The sums that the analyst reads of one site without unmasking. None belongs to one row.
 
     Attributes
     ----------
-    sensors, names : the columns that vary, and the one that each series comes from
-    steps : (layers, series) what one integer step is worth
-    products : (lags + 1, series, series) the mean lagged products within the site
-    autocovariance : (series, lags from 0)
+    sensors : the columns that vary
+    names : the column that each series comes from
+    steps : what one integer step is worth
+    products : the mean lagged products within the site
+    autocovariance : of each series, from lag 0
     glitchy : the columns of which lone readings were left out
     """
 
     sensors: list[str]
-    names: list[str]
-    steps: Matrix
-    products: Matrix
-    kurtosis: Vector
-    autocovariance: Matrix
+    names: Annotated[list[str], Shape("series")]
+    steps: Annotated[Matrix, Shape(len(LAYERS), "series")]
+    products: Annotated[Matrix, Shape("lags + 1", "series", "series")]
+    kurtosis: Annotated[Vector, Shape("series")]
+    autocovariance: Annotated[Matrix, Shape("series", "memory + 1")]
     input_share: float
     blind_spots: list[str]
     glitchy: list[str]
@@ -66,16 +71,76 @@ class OwnSums:
 
 @dataclass(frozen=True)
 class Sealed:
-    """`parts` has, for each other site, one for each layer."""
+    """The content of a sealed file. For each other site, `parts` has one part for each layer."""
 
     own: OwnSums
     parts: dict[str, list[protocol.Part]]
 
 
+@dataclass(frozen=True, kw_only=True)
+class SiteSecret:
+    """What a site keeps between its offer and sealing.
+
+    Attributes
+    ----------
+    options : how the offered files were read
+    plan, rows : digests of the plan and the integers that the key has masked; empty until then
+    sealed_periods : the first and last time, or row, of what this and earlier secrets sealed
+    """
+
+    private_key: str
+    offer: Offer
+    options: dict[str, Any]
+    plan: str = ""
+    rows: str = ""
+    sealed_periods: list[list[int]]
+
+
+@dataclass(frozen=True)
+class PlanKey:
+    """A plan, and the analyst's private key for it."""
+
+    private_key: str
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class AnalystSecret:
+    """The keys of every plan made here, so that a new plan locks no file of an earlier one."""
+
+    keys: list[PlanKey]
+
+
+@dataclass(frozen=True)
+class Header:
+    """The first line of a sealed file, which anyone can read. `plan` is a digest."""
+
+    process: str
+    plan: str
+    rows: int
+    lags: int
+    series: int
+    others: list[str]
+
+
+Content = TypeVar("Content", Offer, Plan, SiteSecret, AnalystSecret, Header)
+KINDS: dict[type, str] = {
+    Offer: "offer",
+    Plan: "plan",
+    SiteSecret: "site secret",
+    AnalystSecret: "analyst secret",
+    Header: "sealed",
+}
+_SEND_AGAIN = "Ask its sender for the file again, unchanged."
+_START_AGAIN = "Restore it, or start the exchange again with new offers."
+_PURPOSE = "file for the analyst"
+
+
 def series_of(record: Record, settings: EdgeSettings) -> InnovationMessage:
-    """The message that a site would send, as innovations. It never leaves the site."""
+    """Return the link message that a site would send, as innovations. It never leaves the site."""
     plain = site_message(record, settings)
-    if not (plain.order and (message := as_innovations(plain)).order):
+    message = as_innovations(plain) if plain.order else None
+    if message is None or not message.order:
         raise FedGCError(
             f"No sensor of {plain.process} varies, but as a fixed cycle or ramp, so there is "
             "nothing to seal. Choose other --columns."
@@ -88,6 +153,7 @@ def series_of(record: Record, settings: EdgeSettings) -> InnovationMessage:
 
 
 def check_plan(plan: Plan, own: Offer) -> None:
+    """Refuse a plan that lacks the site's own offer, or that does not follow from its offers."""
     cure = "Send nothing, and ask the analyst for a plan made from the offers as they were sent."
     if own not in plan.offers:
         fault = "has another offer or key for" if own.process in plan.series else "lacks"
@@ -102,7 +168,10 @@ def check_plan(plan: Plan, own: Offer) -> None:
 
 
 def layers_of(message: InnovationMessage, plan: Plan) -> tuple[list[protocol.Integers], OwnSums]:
-    """The integers to mask, on the plan's rows, and the sums that need no other site."""
+    """Return the integers to mask, and the sums that need no other site.
+
+    Each of the `LAYERS` has an array of integers, of shape (series, the plan's padded rows).
+    """
     stack = stacked([message], *plan.shared, plan.lags)
     kept = np.arange(plan.series[message.process])
     stack = replace(stack.only(kept), series=stack.series[kept])
@@ -129,6 +198,7 @@ def layers_of(message: InnovationMessage, plan: Plan) -> tuple[list[protocol.Int
 def masked_parts(
     layers: list[protocol.Integers], process: str, private_key: str, plan: Plan
 ) -> dict[str, list[protocol.Part]]:
+    """Mask the layers once for each other site, under keys that only the two sites share."""
     parts: dict[str, list[protocol.Part]] = {}
     others = [offer for offer in plan.offers if offer.process != process]
     for other in progress(others, "sealing", unit="site"):
@@ -142,13 +212,15 @@ def masked_parts(
 
 
 def poorly_hidden(message: InnovationMessage, record: Record) -> Iterator[str]:
-    """Sums hide a row among the others, which fails where a few rows make up a series."""
-    switches, spikes = [], []
+    """Yield warnings about the series that sums hide poorly.
+
+    A sum hides a row among the others. That fails where a few rows make up most of a series.
+    """
+    switches = []
+    spikes = []
     for i, series in enumerate(message.series[: message.order - message.swings]):
-        name, squares = (
-            message.sensors[message.sensor_of[i]],
-            np.sort(series.astype(float) ** 2)[::-1],
-        )
+        name = message.sensors[message.sensor_of[i]]
+        squares = np.sort(series.astype(float) ** 2)[::-1]
         shares = np.cumsum(squares) / squares.sum()
         readings = record.column(message.process, name)[0]
         is_sparse = shares[int(_FEW_ROWS * len(shares))] > _MOST_OF_THE_SQUARES
@@ -170,94 +242,42 @@ def poorly_hidden(message: InnovationMessage, record: Record) -> Iterator[str]:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class SiteSecret:
-    """
-    Attributes
-    ----------
-    options : how the offered files were read
-    plan, rows : digests of the plan and the integers that it has served for; empty until then
-    sealed_periods : the first and last time, or row, of what this and earlier secrets sealed
-    """
-
-    private_key: str
-    offer: Offer
-    options: dict[str, Any]
-    plan: str = ""
-    rows: str = ""
-    sealed_periods: list[list[int]]
-
-
-@dataclass(frozen=True)
-class PlanKey:
-    private_key: str
-    plan: Plan
-
-
-@dataclass(frozen=True)
-class AnalystSecret:
-    """Of every plan made here, so that a new plan locks no file of an earlier one."""
-
-    keys: list[PlanKey]
-
-
-@dataclass(frozen=True)
-class Header:
-    """What anyone can read of a sealed file."""
-
-    process: str
-    plan: str
-    rows: int
-    lags: int
-    series: int
-    others: list[str]
-
-
-Content = TypeVar("Content", Offer, Plan, SiteSecret, AnalystSecret, Header)
-KINDS: dict[type, str] = {
-    Offer: "offer",
-    Plan: "plan",
-    SiteSecret: "site secret",
-    AnalystSecret: "analyst secret",
-    Header: "sealed",
-}
-_SEND_AGAIN = "Ask its sender for the file again, unchanged."
-_START_AGAIN = "Restore it, or start the exchange again with new offers."
-_PURPOSE = "file for the analyst"
-
-
 def exchange_kind_of(path: Path) -> type | None:
-    """By how the file begins. Loading it tells whether the rest is whole."""
+    """Tell a file's class by how it begins, or return None. Only loading checks the rest."""
     with path.open("rb") as file:
         found = re.search(rb'"kind": "fedgc ([a-z ]+)"', file.read(70))
     return next((x for x, kind in KINDS.items() if found and found[1] == kind.encode()), None)
 
 
 def save_exchange_file(path: Path, content: Offer | Plan | SiteSecret | AnalystSecret) -> None:
+    """Write an offer, a plan or a secret. Only its owner may read a secret."""
     mode = 0o600 if isinstance(content, SiteSecret | AnalystSecret) else 0o666
     with replacing(path) as partial:
         partial.touch(mode, exist_ok=False)
-        partial.write_bytes(_text(content, indent=1))
+        partial.write_bytes(_json_bytes(content, indent=1))
 
 
 def load_exchange_file(path: Path, expected: type[Content]) -> Content:
+    """Read an offer, a plan, a secret, or a sealed file's header."""
     with path.open("rb") as file:
         text = file.readline() if expected is Header else file.read()
     cure = _START_AGAIN if expected in (SiteSecret, AnalystSecret) else _SEND_AGAIN
-    with blaming(path, KINDS[expected], cure):
+    with report_damage(path, KINDS[expected], cure):
         require(exchange_kind_of(path) in (expected, None), "it is another kind of file")
         about = json.loads(text)
         check_version(path, about["format_version"])
         require(about["kind"] == f"fedgc {KINDS[expected]}", "it is another kind of file")
-        return decoded(about, expected, {})
+        return decode(about, expected, {})
 
 
 def save_sealed(path: Path, sealed: Sealed, process: str, private_key: str, plan: Plan) -> None:
-    header = _text(
+    """Encrypt a site's sums and masked parts for the analyst, and write them."""
+    header = _json_bytes(
         Header(process, plan.digest, plan.rows, plan.lags, plan.series[process], [*sealed.parts])
     )
-    arrays, content = dict[str, Any](), io.BytesIO()
-    about = json.dumps(encoded(sealed, "", arrays)).encode()
+    arrays: dict[str, Any] = {}
+    content = io.BytesIO()
+    about = json.dumps(encode(sealed, arrays)).encode()
     np.savez(content, about=np.frombuffer(about, dtype=np.uint8), **arrays)
     key = protocol.shared_key(private_key, plan.analyst_key, plan.digest, _PURPOSE)
     with replacing(path) as partial:
@@ -267,7 +287,7 @@ def save_sealed(path: Path, sealed: Sealed, process: str, private_key: str, plan
 def load_exchange(
     paths: Sequence[Path], secret: Path
 ) -> tuple[Plan, dict[str, Sealed], dict[str, Path]]:
-    """The plan, and each of its sites' contents and file."""
+    """Open the sealed files of one plan. Return the plan, and each site's content and path."""
     headers = {path: load_exchange_file(path, Header) for path in paths}
     if len({header.plan for header in headers.values()}) > 1:
         each = "; ".join(f"{path}: {header.plan[:8]}" for path, header in headers.items())
@@ -276,29 +296,29 @@ def load_exchange(
             "the files of one plan."
         )
     wanted = headers[paths[0]].plan
-    if not (
-        keys := [
-            x for x in load_exchange_file(secret, AnalystSecret).keys if x.plan.digest == wanted
-        ]
-    ):
+    keys = [x for x in load_exchange_file(secret, AnalystSecret).keys if x.plan.digest == wanted]
+    if not keys:
         raise FedGCError(
             f"{secret} does not have the plan of these files, {wanted[:8]}. Use the secret that "
             "fedgc plan wrote with that plan."
         )
-    plan, files = keys[0].plan, {header.process: path for path, header in headers.items()}
+    plan = keys[0].plan
+    files = {header.process: path for path, header in headers.items()}
     if len(files) < len(headers) or files.keys() != plan.series.keys():
         raise FedGCError(
             f"The plan needs one file from each of {listing(plan.series)}, and these are from "
             f"{listing(x.process for x in headers.values())}. To go on without a site, start "
             "again with new offers."
         )
-    return plan, {name: _opened(files[name], name, keys[0]) for name in plan.series}, files
+    return plan, {name: _decrypt_sealed(files[name], name, keys[0]) for name in plan.series}, files
 
 
-def _opened(path: Path, process: str, own: PlanKey) -> Sealed:
-    plan, (header, end, body) = own.plan, path.read_bytes().partition(b"\n")
+def _decrypt_sealed(path: Path, process: str, own: PlanKey) -> Sealed:
+    """Decrypt one site's file with the analyst's key, and check it against the plan."""
+    plan = own.plan
+    header, end, body = path.read_bytes().partition(b"\n")
     sender = plan.offer_of(process).public_key
-    with blaming(path, KINDS[Header], _SEND_AGAIN):
+    with report_damage(path, KINDS[Header], _SEND_AGAIN):
         key = protocol.shared_key(own.private_key, sender, plan.digest, _PURPOSE)
         try:
             content = protocol.decrypted(key, header + end, body)
@@ -306,33 +326,28 @@ def _opened(path: Path, process: str, own: PlanKey) -> Sealed:
             raise ValueError("it has changed since it was sealed") from None
         with np.load(io.BytesIO(content), allow_pickle=False) as stored:
             arrays = dict(stored)
-        sealed = decoded(json.loads(arrays.pop("about").tobytes()), Sealed, arrays)
-        require(_fits(sealed, process, plan), "its arrays do not fit the plan")
+        sealed = decode(json.loads(arrays.pop("about").tobytes()), Sealed, arrays)
+        _validate_sealed(sealed, process, plan)
         return sealed
 
 
-def _fits(sealed: Sealed, process: str, plan: Plan) -> bool:
-    own, count, lags = sealed.own, plan.series[process], plan.lags
-    length = len(padded_rows(*plan.shared, lags)[0])
-    parts = {
-        other: [
-            (
-                (count, length),
-                (2 * lags + 1, *(plan.series[name] for name in sorted([process, other]))),
-            )
-        ]
-        * len(LAYERS)
-        for other in plan.series.keys() - {process}
-    }
-    sent = {
-        other: [(x.masked.shape, x.share.shape) for x in each if x.masked.dtype == np.int32]
-        for other, each in sealed.parts.items()
-    }
-    shapes = [x.shape for x in (own.steps, own.products, own.kurtosis, own.autocovariance)]
-    expected = [(len(LAYERS), count), (lags + 1, count, count), (count,), (count, plan.memory + 1)]
-    return sent == parts and shapes == expected and len(own.names) == count
+def _validate_sealed(sealed: Sealed, process: str, plan: Plan) -> None:
+    """Check every array against the lengths that the plan sets."""
+    series = plan.series[process]
+    lengths = {"series": series, "lags + 1": plan.lags + 1, "memory + 1": plan.memory + 1}
+    validate(sealed, lengths)
+    fault = "its arrays do not fit the plan"
+    require(sealed.parts.keys() == plan.series.keys() - {process}, fault)
+    rows = len(padded_rows(*plan.shared, plan.lags)[0])
+    for other, parts in sealed.parts.items():
+        require(len(parts) == len(LAYERS), fault)
+        pair = [plan.series[name] for name in sorted([process, other])]
+        for part in parts:
+            require(part.masked.shape == (series, rows) and part.masked.dtype == np.int32, fault)
+            require(part.share.shape == (2 * plan.lags + 1, *pair), fault)
 
 
-def _text(content: Any, indent: int | None = None) -> bytes:
+def _json_bytes(content: Any, indent: int | None = None) -> bytes:
+    """Return a dataclass as JSON that begins with the format version and its kind."""
     opening = {"format_version": FORMAT_VERSION, "kind": f"fedgc {KINDS[type(content)]}"}
     return f"{json.dumps(opening | asdict(content), indent=indent)}\n".encode()

@@ -1,48 +1,94 @@
-"""What a site sends to the server.
+"""The link message: what a site sends to the server for the Granger tests.
 
-The message file. It comes from other people, so nothing in it is taken on trust.
+A site sends either the states of a factor model of its sensors (`StateMessage`), or the innovations
+that its own past could not predict (`InnovationMessage`). Neither holds units, means or scales.
+
+The message file is an npz archive with a flat layout, which docs/sites.md describes. It comes from
+other people, so each field declares its shape and range, and `load_message` checks them all.
 """
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Matrix
-from fedgc.core.codec import decoded, opened_archive, require, write_archive
+from fedgc.core.codec import (
+    IndexInto,
+    Range,
+    Shape,
+    decode,
+    encode,
+    opened_archive,
+    require,
+    validate,
+    validate_value,
+    write_archive,
+)
 from fedgc.core.messages import listing
 from fedgc.core.time_axis import SegmentClock
 from fedgc.settings import MOST_SENT, MOST_SERIES
 
+KIND = "site message"
+
+# Beyond any real message, and low enough that products of numbers and sums of counts stay in range.
+_LARGEST_NUMBER = 1e30
+_LARGEST_COUNT = 2**61
+_BOUNDED = Range(-_LARGEST_NUMBER, _LARGEST_NUMBER)
+_BOUNDED_INTEGERS = Range(-_LARGEST_COUNT, _LARGEST_COUNT)
+
+Count = Annotated[int, Range(0, _LARGEST_COUNT)]
+Share = Annotated[float, Range(0, 1)]
+NonNegative = Annotated[float, Range(0, _LARGEST_NUMBER)]
+Positive = Annotated[float, Range(1 / _LARGEST_NUMBER, _LARGEST_NUMBER)]
+_BySegment = Annotated[Indices, Shape("segments"), _BOUNDED_INTEGERS]
+_Spans = Annotated[Indices, Shape("segments", 2), _BOUNDED_INTEGERS]
+
+# The archive's member for each array of the clock.
+_CLOCK_MEMBERS = {
+    "rows": "segment_rows",
+    "first_step": "segment_first_step",
+    "span": "segment_times",
+}
+_INNOVATION_ARRAYS = ("series", "sensor_of")
+_STATE_ARRAYS = ("states", "noise", "noise_errors", "loadings")
+# A message with states always says whether it is private. Other defaults are left out of the file.
+_PRIVACY_KEYS = ("added_variance", "epsilon", "delta")
+
 
 @dataclass(frozen=True)
 class Peak:
-    """A period, in samples, at which a sensor or an input swings.
+    """A peak in the spectrum of a sensor or an input, which shows an oscillation.
 
     Attributes
     ----------
-    width : how far the period is uncertain, as a share of it
-    height : the spectrum there, over that of the periods around
-    share : of the column's variance at periods up to four times as long
+    period : in samples
+    width : the uncertainty of the period, as a share of it
+    height : the spectrum at the peak, over the spectrum at the periods around it
+    share : the peak's part of the column's variance at periods up to four times as long
     """
 
     column: str
     is_input: bool
-    period: float
-    width: float
-    height: float
-    share: float
+    period: Positive
+    width: Positive
+    height: Positive
+    share: Positive
 
 
 @dataclass(frozen=True)
 class Unsent:
-    """What a message lacks: columns with too many holes, a count beyond its cap, and glitches.
+    """What a message lacks.
 
-    The last are rows of the message, by column.
+    Attributes
+    ----------
+    incomplete : the columns that had too many holes
+    beyond_cap : how many sensors were left out because of the cap on series
+    glitches : column → the rows of the message in which a lone reading was left out
     """
 
     incomplete: list[str] = field(default_factory=list)
@@ -57,32 +103,50 @@ class InnovationMessage:
     Attributes
     ----------
     sensors : the names of the columns that vary
-    series : (order, rows) of unit variance: first innovations, the livelier ones first, then swings
-    sensor_of : (order,) which sensor each series comes from
+    series : each of unit variance. The innovations come first, the livelier ones in front, and then
+        the swings, which are the squared-signal regressors.
+    sensor_of : the sensor that each series comes from
     swings : how many of the series are swings, which can drive but are never driven
-    warm_up : the rows at the start of each segment that have no innovation, for want of a past
-    input_share : of the sensors' variance, that the inputs alone explain
+    warm_up : how many rows at the start of each segment have no innovation, for want of a past
+    input_share : the share of the sensors' variance that the inputs alone explain
+    file_bytes : the size of the file that the message came in, if any
     reconstruction : sensor → its correlation with the best filter of the series, if measured
-    file_bytes : the size of the file that it came in, if any
     """
 
     process: str
-    sensors: list[str]
-    series: NDArray[np.float16]
+    sensors: Annotated[list[str], Shape("sensors")]
+    series: Annotated[NDArray[np.float16], Shape("order", "rows")]
     clock: SegmentClock
-    sensor_of: Indices
-    swings: int
-    warm_up: int
-    input_share: float = 0.0
+    sensor_of: Annotated[Indices, Shape("order"), IndexInto("sensors")]
+    swings: Count
+    warm_up: Count
+    input_share: Share = 0.0
     file_bytes: int | None = None
     peaks: list[Peak] | None = None
     unsent: Unsent = field(default_factory=Unsent)
     in_utc: bool = False
-    reconstruction: dict[str, float] | None = None
+    reconstruction: dict[str, Share] | None = None
 
     @property
     def order(self) -> int:
+        """The number of series."""
         return len(self.series)
+
+    def check_values(self) -> None:
+        """Refuse a file whose series no site could have made."""
+        _check_common_fields(self, rows=self.series.shape[1])
+        require(self.order <= MOST_SENT, "it has too many series")
+        require(self.series.dtype == np.float16, "series holds the wrong kind of number")
+        # No sensor has two innovations, and a swing comes from a sensor that has one.
+        with_innovation = set(self.sensor_of[: max(self.order - self.swings, 0)].tolist())
+        require(
+            with_innovation == set(self.sensor_of.tolist())
+            and len(with_innovation) + self.swings == self.order,
+            "its series do not belong to its sensors",
+        )
+        variances = [np.mean(np.square(series, dtype=np.float32)) for series in self.series]
+        is_scaled = all(0 < variance < 100 for variance in variances)
+        require(is_scaled, "its series are not scaled to a variance of 1")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,49 +156,72 @@ class StateMessage:
     Attributes
     ----------
     sensors : the names of the columns that vary
-    states : (rows, order), with unit covariance before any noise is added for privacy
-    noise : (lags, order, order), the autocovariances of e from lag 0
-    noise_errors : (terms, lags, order, order); the error of `noise` is a sum of these, each times
-        a standard normal. There are none if the sensors' noise could not be told from the states.
-    loadings : (sensors, order), the correlations of sensors and states; zero if private
-    added_variance : of the noise added for privacy, which `noise` includes
-    charges_holds : whether that noise allows for held readings, as earlier releases' did not
+    states : with unit covariance before any noise is added for privacy
+    noise : the autocovariances of e, from lag 0
+    noise_errors : the error of `noise` is the sum of these terms, each times a standard normal.
+        There are none if the sensors' noise could not be told from the states.
+    loadings : the correlations of sensors and states; zero in a private message
+    added_variance : the variance of the noise added for privacy, which `noise` includes
+    file_bytes : the size of the file that the message came in, if any
+    charges_holds : whether the added noise allows for held readings; earlier releases' did not
     reconstruction : sensor → its correlation with the best filter of the series, if measured
-    file_bytes : the size of the file that it came in, if any
     """
 
     process: str
-    sensors: list[str]
-    states: Matrix
+    sensors: Annotated[list[str], Shape("sensors")]
+    states: Annotated[Matrix, Shape("rows", "order"), _BOUNDED]
     clock: SegmentClock
-    noise: Matrix
-    noise_errors: Matrix
-    loadings: Matrix
-    added_variance: float = 0.0
-    epsilon: float | None = None
-    delta: float | None = None
+    noise: Annotated[Matrix, Shape("lags", "order", "order"), _BOUNDED]
+    noise_errors: Annotated[Matrix, Shape("terms", "lags", "order", "order"), _BOUNDED]
+    loadings: Annotated[Matrix, Shape("sensors", "order"), _BOUNDED]
+    added_variance: NonNegative = 0.0
+    epsilon: NonNegative | None = None
+    delta: NonNegative | None = None
     file_bytes: int | None = None
     peaks: list[Peak] | None = None
     unsent: Unsent = field(default_factory=Unsent)
     in_utc: bool = False
     charges_holds: bool = False
-    reconstruction: dict[str, float] | None = None
+    reconstruction: dict[str, Share] | None = None
 
     @property
     def order(self) -> int:
+        """The number of states."""
         return self.states.shape[1]
 
     @property
     def knows_its_noise(self) -> bool:
+        """Whether the sensors' noise could be told from the states."""
         return len(self.noise_errors) > 0
+
+    def check_values(self) -> None:
+        """Refuse a file whose states or noise no site could have made."""
+        _check_common_fields(self, rows=len(self.states))
+        require(len(self.noise), "it is empty")
+        require(self.order <= MOST_SERIES, "it has too many series")
+        require(self.order <= len(self.sensors), "it has too many states")
+        if not self.order:
+            return
+        variance = 1 + self.added_variance
+        size = math.sqrt(np.mean(self.states**2) / variance)
+        require(size < 10, "its states are not scaled to a variance of 1")
+        require(
+            np.allclose(self.noise, self.noise.swapaxes(1, 2), atol=1e-6 * variance)
+            and np.linalg.eigvalsh(self.noise[0])[0] > -1e-6 * variance,
+            "its noise is not a covariance",
+        )
 
 
 Message = StateMessage | InnovationMessage
 
 
 def glitch_notes(message: Message) -> Iterator[str]:
-    """Every site has the inputs, so theirs is the same sentence at each."""
-    step, time = message.clock.step, message.clock.time
+    """Yield a warning about the sensors' glitches, and one about the inputs'.
+
+    Every site has the inputs, so their warning is the same sentence at each site.
+    """
+    step = message.clock.step
+    time = message.clock.time
 
     def place(row: int) -> str:
         if time is None:
@@ -154,8 +241,9 @@ def glitch_notes(message: Message) -> Iterator[str]:
 
 
 def blind_spots(message: Message) -> list[str]:
-    """Why a link of this process could go unseen, each with its cure."""
-    unsent, lines = message.unsent, []
+    """Return the reasons why a link of this process could go unseen, each with its cure."""
+    unsent = message.unsent
+    lines = []
     if unsent.incomplete:
         lines.append(
             f"{message.process}: {listing(unsent.incomplete)} had too few usable readings, so a "
@@ -170,116 +258,60 @@ def blind_spots(message: Message) -> list[str]:
     return lines
 
 
-KIND = "site message"
-# Beyond any real message, and low enough that products of numbers and sums of counts stay in range.
-_LARGEST_NUMBER = 1e30
-_LARGEST_COUNT = 2**61
-# Each array's kind of number, and its axes by name. Equal names must have equal lengths.
-_CLOCK = {"segment_rows": ("i", "segments"), "segment_first_step": ("i", "segments")}
-_TIMES = {"segment_times": ("i", "segments", "ends")}
-_INNOVATIONS = {"series": ("f", "order", "rows"), "sensor_of": ("i", "order")}
-_STATES = {
-    "states": ("f", "rows", "order"),
-    "noise": ("f", "lags", "order", "order"),
-    "noise_errors": ("f", "terms", "lags", "order", "order"),
-    "loadings": ("f", "sensors", "order"),
-}
-_PRIVACY = ("added_variance", "epsilon", "delta")
-_COUNTS = ("swings", "warm_up")
-
-
 def save_message(path: Path, message: Message) -> None:
-    has_states = isinstance(message, StateMessage)
-    keys = ("process", "sensors", *(_PRIVACY if has_states else _COUNTS))
-    about = {"kind": f"fedgc {KIND}", **{key: getattr(message, key) for key in keys}}
-    if message.peaks is not None:
-        about["peaks"] = list(map(asdict, message.peaks))
-    if message.in_utc:
-        about["in_utc"] = True
-    if isinstance(message, InnovationMessage) and message.input_share:
-        about["input_share"] = message.input_share
-    if isinstance(message, StateMessage) and message.charges_holds:
-        about["charges_holds"] = True
-    if message.reconstruction:
-        about["reconstruction"] = message.reconstruction
-    if message.unsent != Unsent():
-        about["unsent"] = asdict(message.unsent)
-    arrays = {name: getattr(message, name) for name in (_STATES if has_states else _INNOVATIONS)}
-    arrays |= {"segment_rows": message.clock.rows, "segment_first_step": message.clock.first_step}
-    if message.clock.span is not None:
-        arrays["segment_times"] = message.clock.span
-    write_archive(path, about, arrays)
+    """Write a message file."""
+    arrays: dict[str, Any] = {}
+    about = encode(replace(message, file_bytes=None), arrays)
+    for key, member in about.pop("clock").items():
+        if member is not None:
+            arrays[_CLOCK_MEMBERS[key]] = arrays.pop(member)
+    defaults = {x.name: x.default for x in fields(message) if x.name not in _PRIVACY_KEYS}
+    defaults["unsent"] = encode(Unsent(), {})
+    about["reconstruction"] = about["reconstruction"] or None
+    about = {
+        key: value
+        for key, value in about.items()
+        if key not in arrays and (key not in defaults or value != defaults[key])
+    }
+    write_archive(path, {"kind": f"fedgc {KIND}", **about}, arrays)
 
 
 def load_message(path: Path) -> Message:
+    """Read and check a message file."""
     cure = "Ask its owner to make it again with fedgc site, and to send it unchanged."
     with opened_archive(path, KIND, cure) as (about, arrays):
-        peaks = decoded(about.get("peaks"), list[Peak] | None, {})
-        sizes = [
-            x for peak in peaks or () for x in (peak.period, peak.width, peak.height, peak.share)
-        ]
-        require(
-            all(1 / _LARGEST_NUMBER < x < _LARGEST_NUMBER for x in sizes), "a peak is not valid"
-        )
-        message, unsent = _message_of(about, arrays), decoded(about.get("unsent", {}), Unsent, {})
-        rows = range(message.clock.rows.sum())
-        are_rows = all(own and all(x in rows for x in own) for own in unsent.glitches.values())
-        require(are_rows, "its glitches lie outside its rows")
-        return replace(
-            message,
-            file_bytes=path.stat().st_size,
-            peaks=peaks,
-            unsent=unsent,
-            in_utc=decoded(about.get("in_utc", False), bool, {}),
-            reconstruction=checked_reconstruction(about),
-        )
+        has_states = "series" not in arrays
+        for key in _PRIVACY_KEYS if has_states else ():
+            require(key in about, f"it has no {key}")
+        # The codec finds arrays through the JSON, but this file's layout is fixed.
+        about |= {name: name for name in (_STATE_ARRAYS if has_states else _INNOVATION_ARRAYS)}
+        about["clock"] = _CLOCK_MEMBERS | ({} if "segment_times" in arrays else {"span": None})
+        about["file_bytes"] = path.stat().st_size
+        for name, array in arrays.items():
+            if name != "series" and array.dtype.kind in "fi":
+                precision = np.float64 if array.dtype.kind == "f" else np.int64
+                arrays[name] = array.astype(precision, copy=False)
+        message: Message = decode(about, StateMessage if has_states else InnovationMessage, arrays)
+        validate(message)
+        return message
 
 
-def checked_reconstruction(about: Any) -> dict[str, float] | None:
-    found = decoded(about.get("reconstruction"), dict[str, float] | None, {})
-    require(all(0 <= x <= 1 for x in (found or {}).values()), "a correlation is not valid")
-    return found
-
-
-def _message_of(about: Any, arrays: dict[str, Any]) -> Message:
-    process, sensors = about["process"], about["sensors"]
-    names = [process, *sensors]
-    are_text = isinstance(sensors, list) and all(isinstance(name, str) for name in names)
-    require(are_text and process and "".join(names).encode(), "its names are not text")
-    layout = (_INNOVATIONS if "series" in arrays else _STATES) | _CLOCK
-    rows = _check_arrays(arrays, layout | (_TIMES if "segment_times" in arrays else {}), sensors)
-    clock = SegmentClock(
-        arrays["segment_rows"], arrays["segment_first_step"], arrays.get("segment_times")
-    )
-    check_clock(clock, rows)
-    return (_innovations if "series" in arrays else _states)(about, arrays, clock)
-
-
-def _check_arrays(arrays: dict[str, Any], layout: dict[str, Any], sensors: list[str]) -> int:
-    """The number of rows."""
-    lengths = {"sensors": len(sensors), "ends": 2}
-    for name, (kind, *axes) in layout.items():
-        array = np.asarray(arrays[name])
-        require(array.dtype.kind == kind, f"{name} holds the wrong kind of number")
-        fits = array.ndim == len(axes) and all(
-            lengths.setdefault(axis, length) == length
-            for axis, length in zip(axes, array.shape, strict=True)
-        )
-        require(fits, f"the shape of {name}, {array.shape}, does not fit the rest")
-        limit = _LARGEST_NUMBER if kind == "f" else _LARGEST_COUNT
-        in_range = not array.size or -limit < float(array.min()) <= float(array.max()) < limit
-        require(in_range, f"{name} holds a missing or huge value")
-        if name != "series":
-            arrays[name] = array.astype(float if kind == "f" else np.int64, copy=False)
-    require(lengths.get("lags", 1) and lengths["rows"], "it is empty")
-    require(
-        lengths["order"] <= (MOST_SERIES if "states" in arrays else MOST_SENT),
-        "it has too many series",
-    )
-    return lengths["rows"]
+def checked_reconstruction(about: dict[str, Any]) -> dict[str, float] | None:
+    """Return the checked correlations that a message's JSON has under ``reconstruction``."""
+    expected = dict[str, Share] | None
+    correlations = decode(about.get("reconstruction"), expected, {}, "reconstruction")
+    validate_value(correlations, expected, "reconstruction", {})
+    return correlations
 
 
 def check_clock(clock: SegmentClock, rows: int) -> None:
+    """Refuse a file whose clock does not describe this many rows, running forwards in time."""
+    lengths: dict[str, int] = {}
+    for key, member in _CLOCK_MEMBERS.items():
+        array = getattr(clock, key)
+        validate_value(array, _Spans if key == "span" else _BySegment, member, lengths)
+        require(array is None or array.dtype == np.int64, "its clock is not valid")
+    require(rows, "it is empty")
     require(
         np.all(clock.rows > 0) and sum(clock.rows.tolist()) == rows,
         "its segments do not add up to its rows",
@@ -289,51 +321,9 @@ def check_clock(clock: SegmentClock, rows: int) -> None:
         require(runs_forwards.all(), "its clock stands still or runs backwards")
 
 
-def _innovations(about: Any, arrays: dict[str, Any], clock: SegmentClock) -> InnovationMessage:
-    series, sensor_of, sensors = arrays["series"], arrays["sensor_of"], about["sensors"]
-    swings, warm_up = counts = [about[key] for key in _COUNTS]
-    require(all(type(x) is int and 0 <= x < _LARGEST_COUNT for x in counts), "a count is not valid")
-    require(series.dtype == np.float16, "series holds the wrong kind of number")
-    innovations = sensor_of[: max(len(series) - swings, 0)].tolist()
-    require(
-        set(innovations) == set(sensor_of.tolist()) <= set(range(len(sensors)))
-        and len(set(innovations)) + swings == len(series),
-        "its series do not belong to its sensors",
-    )
-    sizes = [np.mean(np.square(each, dtype=np.float32)) for each in series]
-    require(all(0 < size < 100 for size in sizes), "its series are not scaled to a variance of 1")
-    input_share = decoded(about.get("input_share", 0), float, {})
-    require(0 <= input_share <= 1, "input_share is no share")
-    return InnovationMessage(
-        process=about["process"],
-        sensors=sensors,
-        series=series,
-        clock=clock,
-        sensor_of=sensor_of,
-        swings=swings,
-        warm_up=warm_up,
-        input_share=input_share,
-    )
-
-
-def _states(about: Any, arrays: dict[str, Any], clock: SegmentClock) -> StateMessage:
-    privacy = {key: about[key] for key in _PRIVACY}
-    for key, value in privacy.items():
-        is_number = isinstance(value, int | float) and 0 <= value < _LARGEST_NUMBER
-        require(is_number or (value is None and key != "added_variance"), f"{key} is not valid")
-    numbers = {name: arrays[name] for name in _STATES}
-    privacy["charges_holds"] = decoded(about.get("charges_holds", False), bool, {})
-    message = StateMessage(
-        process=about["process"], sensors=about["sensors"], clock=clock, **numbers, **privacy
-    )
-    require(message.order <= len(message.sensors), "it has too many states")
-    if message.order:
-        variance, noise = 1 + message.added_variance, message.noise
-        size = math.sqrt(np.mean(message.states**2) / variance)
-        require(size < 10, "its states are not scaled to a variance of 1")
-        require(
-            np.allclose(noise, noise.swapaxes(1, 2), atol=1e-6 * variance)
-            and np.linalg.eigvalsh(noise[0])[0] > -1e-6 * variance,
-            "its noise is not a covariance",
-        )
-    return message
+def _check_common_fields(message: Message, rows: int) -> None:
+    require(message.process, "its process has no name")
+    check_clock(message.clock, rows)
+    for glitches in message.unsent.glitches.values():
+        is_inside = glitches and all(0 <= row < rows for row in glitches)
+        require(is_inside, "its glitches lie outside its rows")

@@ -1,129 +1,330 @@
-"""Limits that give way to lasting trouble, so that no alarm lasts for ever, and then come back.
+"""Alarm limits: how they are learned from the training data, and how they adapt to new data.
 
-Each tag's limit on each channel, from the normal rows. No tag's trouble lifts another's.
+Each tag i has its own limit on each detector h, so that no tag's noise desensitises another::
+
+    score[i, t] = max_h (statistic[h, i, t] - centre[h, i]) / (multiplier[h, i, t] * limit[h, i])
+
+The centre is the statistic's median in the held-out training data. The limit is the detector's
+margin times the 95% quantile of its block maxima there. A *steady* process keeps its level and its
+noise throughout the training data, and gets tighter limits, just above its highest training rows.
+
+The *limit multiplier* starts at 1. It grows while a score stays high, so that no alarm lasts for
+ever, and sinks back once the score is low. A score is an *onset* if it is over 3 times the tag's
+peak score of 8 rows earlier. A second fault is then detected while the first still alarms.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
 from fedgc.core.arrays import Mask, Matrix, Vector
+from fedgc.core.codec import POSITIVE, Shape
 from fedgc.core.compiled import compiled
 from fedgc.core.regression import block_edges
 from fedgc.monitor.detectors import (
     CLIP,
-    LASTING,
+    DETECTORS,
     SETTLING_ROWS,
-    Channel,
+    DetectorNames,
+    Rule,
     Series,
-    quantile,
+    active_statistics,
+    check_detectors,
+    select_detectors,
 )
 from fedgc.monitor.messages import STEADY_TAIL
 
-# Above this score a limit gives way. Single rows scatter widely, and a lasting offset that was held
-# just below its limit would cross it again and again, so theirs do so sooner.
-_HIGH = np.where(
-    np.isin(np.arange(len(Channel)), [Channel.NOISE, Channel.SHIFT, Channel.AWAY]), 0.8, 0.5
-)
-# Faster growth hides a fault that builds up, and faster sinking lets the same trouble alarm anew.
-# Both were tuned on the benchmarks.
-_GROWTH, _SINKING = 1 + 1 / 30, 1 - 1 / 500
-# What a gross fault has added is soon given back, or the next one would hide behind it.
-_FAR_RAISED, _FAST_SINKING, _CALM_ROWS = 2.0, 1 - 1 / 25, 25
-# For this many rows a steady process is held to its normal state.
+# Each fold is scored by a fit to the rest. Fewer leave that fit short of rows, and more cost time.
+FOLDS = 5
+# The 90% quantile of a standard normal variable's absolute value.
+_NORMAL_90TH = 1.645
+# Medians and scales are taken from about this many evenly spaced rows.
+_SAMPLE_ROWS = 4096
+# The share of blocks whose maxima a limit ignores.
+_RARE = 0.05
+# A steady process's margin is small, since it is over the very highest training row. It was tuned.
+_STEADY_MARGIN = 1.35
+# However a tag has wandered, a step of this many of its standard deviations is seen.
+_WIDEST_READING_LIMIT = 6.0
+# A process is not steady if its mean static residual or its log noise varies more between blocks.
+_STEADY_LEVEL = 0.6
+_STEADY_NOISE = 0.2
+# A daily cycle of load would average out of longer blocks, and still vary from day to day.
+_LEVEL_ROWS = 300
+
+# For each row. Faster growth hides a fault that builds up, and faster sinking lets the same fault
+# alarm anew. Both were tuned on the benchmarks.
+_GROWTH = 1 + 1 / 30
+_SINKING = 1 - 1 / 500
+# A multiplier that a gross fault has raised far sinks fast after some calm rows, or the next fault
+# would hide behind it.
+_FAR_RAISED = 2.0
+_FAST_SINKING = 1 - 1 / 25
+_CALM_ROWS = 25
+# For this many high rows, the lasting detectors hold a steady process to its training state.
 _PATIENCE = 1000
-# A calm row undoes this much of a high one, so that trouble that comes and goes adds up too.
+# A calm row undoes this much of a high one, so that a fault that comes and goes adds up too.
 _CALM_WORTH = 0.2
-# A peak halves in about 70 rows, so that an old one does not keep a new fault from being news.
+# A peak halves in about 70 rows, so that an old one does not hide the onset of a new fault.
 _FADING = 0.99
-# A score is news at this many times its tag's peak of some rows ago.
-_NEWS, _NEWS_LAG = 3.0, 8
+_ONSET_RATIO = 3.0
+_ONSET_LAG = 8
+
+# The last tag is the pool of all.
+ByDetector = Annotated[Matrix, Shape("detectors", "tags + 1")]
 
 
-@dataclass(frozen=True)
-class Adaptation:
-    """
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """One process's limits. Before any adaptation, a score is ``(statistic - centre) * weight``.
+
     Attributes
     ----------
-    gain : (channels, tags + 1) how many times each limit is raised
-    high_rows : (channels, tags + 1) rows above the limit, less a share of those below it since
-    calm_rows : (channels, tags + 1) rows in succession far below the limit
-    peaks : (2, tags + 1, rows) the fading peaks of the quick channels, and of all
+    is_steady : whether the process kept its level and its noise throughout the training data
+    detectors : the names of those that the model was fitted with
+    unit : the robust standard deviation of each innovation, and of each static residual
+    centre, weight : the training median, and 1 over the limit; a weight of 0 turns a detector off
+    median : of the readings
+    extremes, levels : the lowest and the highest reading, and the same of the settled level
     """
 
-    gain: Matrix
-    high_rows: Matrix
-    calm_rows: Matrix
-    peaks: Matrix
+    is_steady: bool
+    detectors: DetectorNames
+    unit: Annotated[Matrix, Shape(2, "varying tags"), POSITIVE]
+    centre: ByDetector
+    weight: ByDetector
+    median: Annotated[Vector, Shape("tags")]
+    extremes: Annotated[Matrix, Shape(2, "tags")]
+    levels: Annotated[Matrix, Shape(2, "tags")]
+
+    def check_values(self) -> None:
+        check_detectors(self.detectors)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adaptation:
+    """How far one process's limits have adapted, after some row.
+
+    Attributes
+    ----------
+    multiplier : how many times each limit is raised
+    high_rows : the rows with a high score, less a share of the calm rows since
+    calm_rows : the rows in succession with a score far below the limit
+    peaks : on the last rows, the fading peak score of the quick detectors, and that of all
+    """
+
+    detectors: DetectorNames
+    multiplier: ByDetector
+    high_rows: ByDetector
+    calm_rows: ByDetector
+    peaks: Annotated[Matrix, Shape(2, "tags + 1", _ONSET_LAG)]
 
     @classmethod
-    def at_rest(cls, tags: int) -> Self:
-        shape = len(Channel), tags + 1
+    def at_rest(cls, detectors: Sequence[str], tags: int) -> Self:
+        """Return the state in which no limit is raised."""
+        shape = (len(detectors), tags + 1)
         return cls(
-            np.ones(shape), np.zeros(shape), np.zeros(shape), np.zeros((2, tags + 1, _NEWS_LAG))
+            detectors=list(detectors),
+            multiplier=np.ones(shape),
+            high_rows=np.zeros(shape),
+            calm_rows=np.zeros(shape),
+            peaks=np.zeros((2, tags + 1, _ONSET_LAG)),
         )
 
     @property
     def has_long_been_frozen(self) -> Mask:
-        return self.gain[Channel.FROZEN] > _FAR_RAISED
+        """(tags,) whether the limit of the rule for frozen sensors stands far raised."""
+        return self._is_far_raised(["frozen"])
 
     @property
-    def is_dull(self) -> Mask:
-        return self.gain[[Channel.AWAY, Channel.LASTING_SHIFT]].max(axis=0) > _FAR_RAISED
+    def is_desensitised(self) -> Mask:
+        """(tags,) whether only a step that is larger than usual would be seen."""
+        return self._is_far_raised([name for name, x in DETECTORS.items() if x.sees_steps])
+
+    def _is_far_raised(self, detectors: Sequence[str]) -> Mask:
+        multiplier = select_detectors(self.multiplier, self.detectors, detectors, default=1)
+        return multiplier[:, :-1].max(axis=0) > _FAR_RAISED
 
 
-def adapted(raw: Matrix, before: Adaptation, is_steady: bool) -> tuple[Matrix, Mask, Adaptation]:
-    """Each tag's scores, and which of them are news, from (channels, tags + 1, rows)."""
-    state = np.array([before.gain, before.high_rows, before.calm_rows])
-    best = _best_scores(raw, state, is_steady)
+def even_sample(rows: int) -> slice:
+    """Return a slice of at most about 4,096 evenly spaced rows."""
+    return slice(None, None, 1 + rows // _SAMPLE_ROWS)
+
+
+def robust_deviation(centred: Matrix) -> Matrix:
+    """Estimate the standard deviation along the last axis, from the 90% quantile of the sizes."""
+    return np.quantile(np.abs(centred), 0.9, axis=-1) / _NORMAL_90TH
+
+
+def is_steady(series: Series) -> bool:
+    """Tell whether every tag's mean static residual and noise are alike throughout the `series`."""
+    blocks = max(series.static_residual.shape[1] // _LEVEL_ROWS, FOLDS)
+    level = _block_means(series.static_residual.clip(-CLIP, CLIP), blocks)
+    variance = _block_means(series.innovation.clip(-CLIP, CLIP) ** 2, FOLDS)
+    log_noise = np.log(np.sqrt(variance) + 0.05)
+    keeps_level = level.std(axis=1) < _STEADY_LEVEL
+    keeps_noise = log_noise.std(axis=1) < _STEADY_NOISE
+    return bool(np.all(keeps_level & keeps_noise))
+
+
+def fit_centres(detectors: Sequence[str], statistics: Matrix, steady: bool) -> Matrix:
+    """Return the medians of the training data's (detectors, tags + 1, rows) `statistics`."""
+    centre = np.zeros(statistics.shape[:2], statistics.dtype)
+    active = list(active_statistics(detectors, steady))
+    sample = statistics[..., even_sample(statistics.shape[-1])]
+    centre[active] = np.quantile(sample[active], 0.5, axis=-1)
+    return centre
+
+
+def fit_weights(
+    detectors: Sequence[str],
+    maxima: Matrix,
+    centre: Matrix,
+    robust_scale: Vector,
+    steady: bool,
+    episode_share: float,
+) -> Matrix:
+    """Return 1 over each limit, in the shape of `centre`.
+
+    Parameters
+    ----------
+    maxima : (detectors, tags + 1, blocks)
+        The block maxima of the training data's statistics.
+    centre : (detectors, tags + 1)
+        From `fit_centres`.
+    robust_scale : (varying tags,)
+        Each tag's robust standard deviation over its plain one. No limit on a reading is lower.
+    episode_share : float
+        The share of blocks that episodes touched. Those were the rare ones, and are left out
+        already, so that many fewer are ignored here.
+    """
+    varying = len(robust_scale)
+    rank = int(min(1 - _RARE + episode_share, 1) * (maxima.shape[-1] - 1))
+    usual_peak = np.sort(maxima)[..., rank] - centre
+    highest_peak = maxima.max(axis=-1) - centre
+    floored_usual = _raise_to_median_tag(usual_peak, varying)
+    floored_highest = _raise_to_median_tag(highest_peak, varying)
+    limit = np.full(centre.shape, np.inf)
+    for row, statistic in active_statistics(detectors, steady).items():
+        if statistic.is_of_reading:
+            limit[row, :varying] = statistic.margin * usual_peak[row, :varying].clip(min=0)
+            widest = _WIDEST_READING_LIMIT - centre[row, :varying]
+            limit[row, :varying] = limit[row, :varying].clip(robust_scale, widest)
+            continue
+        if np.isfinite(statistic.margin):
+            limit[row] = statistic.margin * floored_usual[row]
+        if steady:
+            limit[row] = np.minimum(limit[row], _STEADY_MARGIN * floored_highest[row])
+    # A constant tag has no statistics, and only the rules watch it.
+    limit[:, varying:-1] = np.inf
+    limit[[isinstance(DETECTORS[name], Rule) for name in detectors]] = 1
+    return 1 / np.maximum(limit, 0.01).astype(np.float32)
+
+
+def steady_scales(held_out: Matrix) -> Vector:
+    """Return what to divide each detector's scores by, so that `STEADY_TAIL` of the rows alarm.
+
+    `held_out` (detectors, rows) has each detector's highest score on each held-out training row. A
+    detector with a heavy tail is first scaled by itself, so that it does not desensitise the rest.
+    """
+    own = np.quantile(held_out, 1 - STEADY_TAIL, axis=-1).clip(1, 2)
+    highest = (held_out / own[:, None]).max(axis=0)
+    return own * np.quantile(highest, 1 - STEADY_TAIL).clip(0.5, 1)
+
+
+def adapt_limits(
+    detectors: Sequence[str], raw: Matrix, before: Adaptation, steady: bool
+) -> tuple[Matrix, Mask, Adaptation]:
+    """Score rows under limits that adapt as they go.
+
+    Parameters
+    ----------
+    raw : (detectors, tags + 1, rows)
+        The scores under the limits as they were learned.
+    before : Adaptation
+        The state after the row before these.
+
+    Returns
+    -------
+    scores, is_onset : (tags + 1, rows)
+        Each tag's highest score, and whether it marks the onset of a new fault.
+    after : Adaptation
+        The state after the last row.
+    """
+    multiplier = select_detectors(before.multiplier, before.detectors, detectors, default=1)
+    high_rows = select_detectors(before.high_rows, before.detectors, detectors, default=0)
+    calm_rows = select_detectors(before.calm_rows, before.detectors, detectors, default=0)
+    state = np.array([multiplier, high_rows, calm_rows])
+    best = _best_scores(detectors, raw, state, steady)
     # In logarithms, a peak that fades is a running maximum.
     with np.errstate(divide="ignore"):
         logs = np.log(np.concatenate([before.peaks[..., -1:], best], axis=2))
     faded = np.log(_FADING) * np.arange(logs.shape[2])
     peaks = np.exp(np.maximum.accumulate(logs - faded, axis=2) + faded)
     peaks = np.concatenate([before.peaks, peaks[..., 1:]], axis=2)
-    is_news = np.any(best > _NEWS * peaks[..., :-_NEWS_LAG], axis=0)
-    return (
-        best[1],
-        is_news,
-        Adaptation(state[0], state[1], state[2], peaks[..., -_NEWS_LAG:].copy()),
+    is_onset = np.any(best > _ONSET_RATIO * peaks[..., :-_ONSET_LAG], axis=0)
+    after = Adaptation(
+        detectors=list(detectors),
+        multiplier=state[0],
+        high_rows=state[1],
+        calm_rows=state[2],
+        peaks=peaks[..., -_ONSET_LAG:].copy(),
     )
+    return best[1], is_onset, after
 
 
-def scores_from_rest(raw: Matrix, is_steady: bool) -> Matrix:
-    """The scores alone, with no limit raised at first. `raw` may lack the last channels."""
+def scores_from_rest(detectors: Sequence[str], raw: Matrix, steady: bool) -> Matrix:
+    """Return only the scores of `adapt_limits`, starting with no limit raised."""
     state = np.zeros((3, *raw.shape[:2]))
     state[0] = 1
-    return _best_scores(raw, state, is_steady)[1]
+    return _best_scores(detectors, raw, state, steady)[1]
 
 
-def _best_scores(raw: Matrix, state: Matrix, is_steady: bool) -> Matrix:
-    """(2, tags, rows) of the quick channels, and of all. `state` is updated."""
-    best = np.zeros((2, *raw.mT.shape[1:]), dtype=np.float32)
-    for channel, own in enumerate(raw):
-        is_lasting = int(channel >= Channel.LASTING_NOISE)
-        patience = is_lasting * (_PATIENCE if is_steady else SETTLING_ROWS)
-        by_row, (gain, high_rows, calm_rows) = np.ascontiguousarray(own.T), state[:, channel]
-        _adapt(by_row, _HIGH[channel], patience, gain, high_rows, calm_rows, best[is_lasting])
+def _best_scores(detectors: Sequence[str], raw: Matrix, state: Matrix, steady: bool) -> Matrix:
+    """Return the highest score of the quick detectors, and of all, as (2, tags, rows).
+
+    `state` stacks the multipliers, the high rows and the calm rows, and is updated in place.
+    """
+    _, tags, rows = raw.shape
+    best = np.zeros((2, rows, tags), dtype=np.float32)
+    lasting_patience = _PATIENCE if steady else SETTLING_ROWS
+    for position, name in enumerate(detectors):
+        detector = DETECTORS[name]
+        multiplier, high_rows, calm_rows = state[:, position]
+        _adapt_detector(
+            np.ascontiguousarray(raw[position].T),
+            detector.adapts_above,
+            lasting_patience if detector.is_lasting else 0,
+            multiplier,
+            high_rows,
+            calm_rows,
+            best[int(detector.is_lasting)],
+        )
     np.maximum(best[0], best[1], out=best[1])
     return best.mT
 
 
 @compiled
-def _adapt(
+def _adapt_detector(
     raw: Matrix,
     high: float,
     patience: int,
-    gain: Vector,
+    multiplier: Vector,
     high_rows: Vector,
     calm_rows: Vector,
     best: Matrix,
 ) -> None:
-    """Updates the last four by one channel's (rows, tags). With no jumps, it vectorises."""
+    """Run through one detector's (rows, tags) scores, and update the last four arguments.
+
+    A limit grows once the score has been above `high` for `patience` rows. The loop over the tags
+    computes both outcomes of each choice, since it vectorises only without jumps.
+    """
     for row in range(len(raw)):
-        for tag in range(len(gain)):
-            raised, waited = gain[tag], high_rows[tag]
+        for tag in range(len(multiplier)):
+            raised = multiplier[tag]
+            waited = high_rows[tag]
             score = raw[row, tag] / raised
             best[row, tag] = max(best[row, tag], score)
             calm = calm_rows[tag] + 1 if score < high / _FAR_RAISED else 0.0
@@ -132,112 +333,19 @@ def _adapt(
             grown = raised * _GROWTH if waited >= patience else raised
             rested = max(waited - _CALM_WORTH, 0.0) if sunk == 1 else waited
             high_rows[tag] = min(waited + 1, 2.0 * patience) if score > high else rested
-            gain[tag], calm_rows[tag] = grown if score > high else sunk, calm
+            multiplier[tag] = grown if score > high else sunk
+            calm_rows[tag] = calm
 
 
-# Each is scored by a fit to the rest. Fewer leave that fit short of rows, and more cost time.
-STRETCHES = 5
-_NORMAL_90TH = 1.645
-# The share of blocks whose maxima count for nothing.
-_RARE = 0.05
-# Real plants go well beyond their normal reach without a fault, and single rows most of all.
-_MARGINS = {Channel.JUMP: 4.0, Channel.NOISE: 1.7, Channel.SHIFT: 1.7, Channel.AWAY: 2.0}
-# Smaller, as it is over the very highest normal row. All margins were tuned on the benchmarks.
-_STEADY_MARGIN = 1.35
-# The channels on which a steady process is held closely.
-CLOSE = [channel for channel in Channel if channel < LASTING.stop and channel != Channel.AWAY]
-# However a tag has wandered, a step of this many of its deviations is seen.
-_FARTHEST_AWAY = 6.0
-# Deviations between stretches, beyond which a process is not steady.
-_STEADY_OFFSET, _STEADY_NOISE = 0.6, 0.2
-# A daily cycle of load would average out of longer stretches, and still vary from day to day.
-_LEVEL_ROWS = 300
-
-
-@dataclass(frozen=True, kw_only=True)
-class Limits:
-    """A score is ``(channel - centre) * weight``, where the weight is 1 over the limit.
-
-    Attributes
-    ----------
-    is_steady : whether the process kept its level and its noise throughout the normal rows
-    unit : (2, tags) the robust deviation of each innovation and offset
-    centre, weight : (channels, tags + 1)
-    median : (tags,) of the readings
-    extremes, levels : (2, tags) the lowest and highest reading, and settled level
-    """
-
-    is_steady: bool
-    unit: Matrix
-    centre: Matrix
-    weight: Matrix
-    median: Vector
-    extremes: Matrix
-    levels: Matrix
-
-
-def robust_deviation(centred: Matrix) -> Matrix:
-    return quantile(np.abs(centred), 0.9) / _NORMAL_90TH
-
-
-def is_steady(series: Series) -> bool:
-    """Whether every tag's mean offset and noise are alike in all stretches of the normal rows."""
-    stretches = max(series.offset.shape[1] // _LEVEL_ROWS, STRETCHES)
-    offset = _stretch_means(series.offset.clip(-CLIP, CLIP), stretches)
-    noise = np.log(
-        np.sqrt(_stretch_means(series.innovation.clip(-CLIP, CLIP) ** 2, STRETCHES)) + 0.05
-    )
-    return bool(np.all((offset.std(axis=1) < _STEADY_OFFSET) & (noise.std(axis=1) < _STEADY_NOISE)))
-
-
-def _stretch_means(values: Matrix, stretches: int) -> Matrix:
-    edges = block_edges(values.shape[1], stretches)
+def _block_means(values: Matrix, blocks: int) -> Matrix:
+    edges = block_edges(values.shape[1], blocks)
     return np.add.reduceat(values, edges[:-1], axis=1) / np.diff(edges)
 
 
-def centres(found: Matrix) -> Matrix:
-    """Of the normal rows' (channels, tags + 1, rows)."""
-    centre, own = np.zeros(found.shape[:2], found.dtype), slice(Channel.OUT_OF_RANGE)
-    centre[own] = quantile(found[own, :, :: 1 + found.shape[-1] // 4096], 0.5)
-    return centre
-
-
-def weights(
-    maxima: Matrix, centre: Matrix, least_away: Vector, steady: bool, spent: float
-) -> Matrix:
-    """From the `maxima` of blocks of normal rows. `spent` is the share that episodes touched.
-
-    `least_away` is each varying tag's robust deviation over its plain one.
-    """
-    varying = slice(len(least_away))
-    usual = np.sort(maxima)[..., int(min(1 - _RARE + spent, 1) * (maxima.shape[-1] - 1))]
-    limit = np.full(centre.shape, np.inf)
-    reach = _no_less_than_typical(usual - centre, varying)
-    for channel, margin in _MARGINS.items():
-        limit[channel] = margin * reach[channel]
-    if steady:
-        closer = _STEADY_MARGIN * _no_less_than_typical(maxima.max(axis=-1) - centre, varying)
-        limit[CLOSE] = np.minimum(limit, closer)[CLOSE]
-    farthest = _FARTHEST_AWAY - centre[Channel.AWAY, varying]
-    limit[Channel.AWAY, varying] = limit[Channel.AWAY, varying].clip(least_away, farthest)
-    limit[:, varying.stop : -1], limit[Channel.AWAY, -1] = np.inf, np.inf
-    limit[Channel.OUT_OF_RANGE :] = 1
-    return 1 / np.maximum(limit, 0.01).astype(np.float32)
-
-
-def steady_scales(held_out: Matrix) -> Vector:
-    """What to divide each channel's scores by, from their highest on each held-out row.
-
-    A channel with a heavy tail gives way by itself first, so that it does not dull the others.
-    """
-    own = quantile(held_out, 1 - STEADY_TAIL).clip(1, 2)
-    return own * quantile((held_out / own[:, None]).max(axis=0), 1 - STEADY_TAIL).clip(0.5, 1)
-
-
-def _no_less_than_typical(reach: Matrix, varying: slice) -> Matrix:
-    """A reach rests on a few rows, so an innovation's is raised to the median tag's."""
-    if varying.stop:
-        typical = quantile(reach[:, varying], 0.5)[:, None]
-        typical[Channel.AWAY] = 0
-        reach[:, varying] = np.maximum(reach[:, varying], typical)
-    return reach
+def _raise_to_median_tag(peaks: Matrix, varying: int) -> Matrix:
+    """Raise the (detectors, tags + 1) peaks to the median tag's, as each rests on few rows."""
+    floored = peaks.copy()
+    if varying:
+        typical = np.quantile(peaks[:, :varying], 0.5, axis=1, keepdims=True)
+        floored[:, :varying] = np.maximum(peaks[:, :varying], typical)
+    return floored

@@ -1,25 +1,32 @@
-"""What a site tells the server of its rows, normal or later."""
+"""The monitor's message: what a site tells the server about its training data or its new data.
+
+For each row, `SiteScores` has the process's score, its most unusual tags, and some innovations. It
+holds no reading, scale or coefficient. A message on training data also says how closely each tag is
+watched, and one on new data which tags have stayed at a new level.
+
+A *stamp* is a row's timestamp in microseconds, or without dates its count of sampling intervals.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from math import nan
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.core.codec import require
+from fedgc.core.codec import IndexInto, Range, Shape, require
 from fedgc.core.time_axis import SegmentClock, clock_of
 from fedgc.links.message import check_clock
 
-# The steps that are tried on each tag, in its deviations.
+# The steps that are tried on each tag to find its sensitivity, in its standard deviations.
 STEP_SIZES = np.array([0.1, 0.4, 1.5, 4, 10, 100])
-# This share of a steady process's held-out rows passes its limits.
+# This share of a steady process's held-out training rows passes its limits.
 STEADY_TAIL = 0.002
+# How many tags' scores are sent for each row. An event names no more, and each adds to the file.
+LEADING_TAGS = 3
 # Beyond any real score, yet its square still fits single precision.
-_LARGEST = 1e15
-# The tags whose scores are sent for each row. An event names no more, and each adds to the file.
-LEADING = 3
+_BOUNDED = Range(-1e15, 1e15)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,10 +35,11 @@ class Notice:
 
     Attributes
     ----------
-    start, end : stamps. There is no `end` while it stands.
-    deviations : from the normal median to its latest level; NaN if the tag had never moved
+    start, end : stamps. There is no `end` while the notice stands.
+    deviations : from the training median to the latest level; NaN if the tag had never moved
     normal, level : those two in the tag's units, which a separate site keeps to itself
     is_back : whether its latest readings are normal again, though not yet for long
+    is_accepted : whether the level is that of an accepted period
     """
 
     process: str
@@ -47,7 +55,7 @@ class Notice:
 
 @dataclass(frozen=True)
 class Episode:
-    """Normal rows that were not learned from, by their stamps, and the tag that showed it."""
+    """An unusual period that was left out of the training data, and the tag that showed it."""
 
     sensor: str
     start: int
@@ -55,122 +63,97 @@ class Episode:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Watch:
+class Coverage:
     """How closely a process is watched.
 
     Attributes
     ----------
-    reached : (tags, STEP_SIZES) the score that nine steps in ten reach; -1 for a constant
-    unwatched : its other columns, and why
+    reached : at each of `STEP_SIZES`, the score that nine steps in ten reach; -1 for a constant
+    unwatched : the process's other columns, each with the reason
     """
 
     is_steady: bool
-    reached: Matrix
+    reached: Annotated[Matrix, Shape("tags", len(STEP_SIZES))]
     unwatched: dict[str, str]
     episodes: list[Episode]
-
-    def __post_init__(self) -> None:
-        require(self.reached.shape[1:] == STEP_SIZES.shape, "its sensitivity is not valid")
 
 
 @dataclass(frozen=True, kw_only=True)
 class SiteScores:
-    """How unusual each row of one process is. It holds no reading, scale or coefficient.
+    """How unusual each row of one process is.
 
     Attributes
     ----------
     sensors : the tags that are watched
-    model : names the site's model, so that later rows meet the right normal ones
-    held_out : whether these are the normal rows, each scored by a model that has not seen it
-    known : (rows,) 1 where there is a score: on later rows with any reading, and on normal rows
-        that were learned from
-    score : (rows,) in proportion to the trouble, and 1 at the site's own limit
-    news : (rows,) the highest score that is far above its tag's recent ones, or 0
-    leading, leading_scores : (up to 3, rows) the most unusual tags' numbers, and their scores.
-        A tag that has long been unusual counts for little.
-    shared : the numbers of the tags whose innovations are sent
-    innovations : (shared, rows) what the process's own past did not predict, of unit scale
-    warnings : of readings that were missing
+    model : the name of the site's model, by which the server matches new data with training data
+    held_out : whether this is the training data, with each row scored by a fit that has not seen it
+    known : 1 where there is a score: on new rows with any reading, and on training rows that were
+        learned from
+    score : in proportion to the size of a fault, and 1 at the site's own limit
+    leading, leading_scores : up to three of the most unusual tags, and their scores. A tag that
+        has long been unusual counts for little.
+    shared : the tags whose innovations are sent
+    innovations : what the process's own past did not predict of those tags, at unit scale
+    warnings : about readings that were missing
+    onset : the highest score that marks the onset of a new fault, or 0. Training data has none.
     times : the stamps, where they are less even than the `clock` can say
-    dulled : the tags whose limits stand far raised on the last row
-    watch : with normal rows. Format 2 has none, and no `news`.
+    dulled : the desensitised tags, whose limits stand far raised on the last row
+    watch : only with training data, and not in format 2
+    from_earlier_release : whether it was read from a file of format 2 or 3
     """
 
     process: str
-    sensors: list[str]
+    sensors: Annotated[list[str], Shape("tags")]
     model: str
     held_out: bool
     clock: SegmentClock
-    known: Indices
-    score: Vector
-    leading: Indices
-    leading_scores: Matrix
-    shared: Indices
-    innovations: Matrix
+    known: Annotated[Indices, Shape("rows")]
+    score: Annotated[Vector, Shape("rows"), _BOUNDED]
+    leading: Annotated[Indices, Shape("leading", "rows"), IndexInto("tags")]
+    leading_scores: Annotated[Matrix, Shape("leading", "rows"), _BOUNDED]
+    shared: Annotated[Indices, Shape("shared"), IndexInto("tags")]
+    innovations: Annotated[Matrix, Shape("shared", "rows"), _BOUNDED]
     warnings: list[str]
-    news: Vector | None = None
-    times: Indices | None = None
+    onset: Annotated[Vector, Shape("rows"), _BOUNDED] | None = None
+    times: Annotated[Indices, Shape("rows")] | None = None
     in_utc: bool = False
     notices: list[Notice] = field(default_factory=list)
     dulled: list[str] = field(default_factory=list)
-    watch: Watch | None = None
-
-    def __post_init__(self) -> None:
-        """It may have come in a file from someone else."""
-        clock, (rows,), tags = self.clock, self.score.shape, len(self.sensors)
-        (segments,) = clock.rows.shape
-        counts = [clock.rows, clock.first_step, *([] if clock.span is None else [clock.span])]
-        expected = [(segments,), (segments,), (segments, 2)][: len(counts)]
-        require([x.shape for x in counts] == expected, "its clock's parts do not fit")
-        require(all(x.dtype == np.int64 for x in counts) and rows, "its clock is not valid")
-        check_clock(clock, rows)
-        require(
-            self.known.shape == self.fresh.shape == self.stamps.shape == (rows,)
-            and self.leading.shape == self.leading_scores.shape == (len(self.leading), rows)
-            and len(self.leading) <= LEADING
-            and self.innovations.shape == (*self.shared.shape, rows) == (len(self.shared), rows)
-            and (self.watch is None or len(self.watch.reached) == tags),
-            "the shapes of its arrays do not fit",
-        )
-        require(self.stamps.dtype == np.int64, "its clock is not valid")
-        is_numbered = numbers_one_of(self.leading, tags) and numbers_one_of(self.shared, tags)
-        require(is_numbered and bool(tags) == bool(len(self.leading)), "it names an unknown tag")
-        for values in self.score, self.fresh, self.leading_scores, self.innovations:
-            require(values.dtype.kind == "f", "it holds the wrong kind of number")
-            require(
-                max(values.max(initial=0), -values.min(initial=0)) < _LARGEST, "a value is huge"
-            )
+    watch: Coverage | None = None
+    from_earlier_release: bool = False
 
     @property
     def is_dated(self) -> bool:
+        """Whether the stamps are times."""
         return self.clock.span is not None
 
     @property
     def stamps(self) -> Indices:
+        """Each row's stamp."""
         if self.times is not None:
             return self.times
-        return self.clock.step if (time := self.clock.time) is None else time
-
-    @property
-    def fresh(self) -> Vector:
-        return np.zeros_like(self.score) if self.news is None else self.news
+        time = self.clock.time
+        return self.clock.step if time is None else time
 
     def without_units(self) -> Self:
+        """Return the message as a separate site sends it, without the notices' levels."""
         return replace(self, notices=[replace(x, normal=nan, level=nan) for x in self.notices])
 
+    def check_values(self) -> None:
+        check_clock(self.clock, len(self.score))
+        require(self.times is None or self.times.dtype == np.int64, "its clock is not valid")
+        require(len(self.leading) <= LEADING_TAGS, "the shapes of its arrays do not fit")
+        require(bool(self.sensors) == bool(len(self.leading)), "it names an unknown tag")
 
-def timed(stamps: Indices, interval: float, is_dated: bool) -> dict[str, Any]:
-    """The `clock` and the `times` of evidence on these rows."""
+
+def clock_fields(stamps: Indices, interval: float, is_dated: bool) -> dict[str, Any]:
+    """Return the `clock` and the `times` of a message on rows with these stamps."""
     clock = clock_of(stamps, interval, is_dated)
     is_even = clock.time is None or np.array_equal(clock.time, stamps)
     return {"clock": clock, "times": None if is_even else stamps}
 
 
-def latest_of(notices: Sequence[Notice]) -> list[Notice]:
-    """Each notice as it was last told, in order of time."""
-    latest = {(x.start, x.process, x.sensor): x for x in notices}
+def latest_notices(notices: Sequence[Notice]) -> list[Notice]:
+    """Keep only the last version of each notice, and order them by their start."""
+    latest = {(notice.start, notice.process, notice.sensor): notice for notice in notices}
     return [latest[key] for key in sorted(latest)]
-
-
-def numbers_one_of(numbers: Indices, count: int) -> bool:
-    return numbers.dtype.kind == "i" and bool(np.all((numbers >= 0) & (numbers < count)))

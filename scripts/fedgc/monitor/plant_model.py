@@ -1,4 +1,9 @@
-"""The sites' and the server's models of the normal plant, together in one place."""
+"""The whole plant's monitor: the sites' models and the server's, together in one place.
+
+`learn_plant` and `PlantMonitor.check` do every site's work and then the server's, through the
+same functions that separate owners use. The monitor also reports what it would see: each tag's
+sensitivity, the episodes that it did not learn from, and the columns that it does not watch.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,12 +16,12 @@ from fedgc.core.arrays import rows_with_a_past
 from fedgc.core.messages import FedGCError, listing, mapped, progress
 from fedgc.core.time_axis import index_of
 from fedgc.monitor.fit import learn_site
-from fedgc.monitor.messages import SiteScores, Watch
+from fedgc.monitor.messages import Coverage, SiteScores
 from fedgc.monitor.model import SiteNormal
 from fedgc.monitor.new_data import Later
 from fedgc.monitor.score import SiteState, accept_rows, check_site
-from fedgc.monitor.server import ServerState, Verdict, judge
-from fedgc.monitor.server_model import Gathered, ServerNormal, gather, learn_server
+from fedgc.monitor.server import ServerState, Verdict, detect_events
+from fedgc.monitor.server_model import Gathered, ServerModel, fit_server_model, gather
 from fedgc.reading.frames import zone_name
 from fedgc.reading.notes import FEWEST_ROWS
 from fedgc.reading.record import Record
@@ -26,13 +31,13 @@ SENSITIVITY = ["process", "sensor", "step", "deviations"]
 EPISODES = ["process", "sensor", "start", "end"]
 # A constant alarms at any move that rounding cannot explain. This one is safely beyond that.
 _CONSTANT_STEP = 1e-3
-# In deviations.
+# A tag is nearly blind if a step of this many standard deviations may go unseen.
 _NEARLY_BLIND = 10
 
 
 @dataclass(frozen=True)
 class State:
-    """Where checking stands, at the sites and at the server."""
+    """Where the sites and the server stand after some row."""
 
     sites: dict[str, SiteState] = field(default_factory=dict)
     server: ServerState | None = None
@@ -40,23 +45,32 @@ class State:
 
 @dataclass(frozen=True)
 class Normal:
-    """`sites` is empty where their owners keep them. `row_labels` are as in `Dynamics`."""
+    """The monitor's model of a plant.
 
-    server: ServerNormal
+    Attributes
+    ----------
+    sites : each process's model; empty where the owners keep theirs
+    row_labels : without dates, the user's label for each row at which an episode starts or ends
+    """
+
+    server: ServerModel
     sites: dict[str, SiteNormal] = field(default_factory=dict)
     row_labels: dict[str, Any] | None = None
 
     @classmethod
-    def of_sites(cls, evidence: Sequence[SiteScores], models: Sequence[SiteNormal] = ()) -> Self:
-        return cls(learn_server(evidence), {model.process: model for model in models})
+    def of_sites(cls, messages: Sequence[SiteScores], models: Sequence[SiteNormal] = ()) -> Self:
+        """Fit the server's model to the sites' training messages, and add any site `models`."""
+        return cls(fit_server_model(messages), {model.process: model for model in models})
 
     def labelled_by(self, index: pd.Index) -> Self:
+        """Return the monitor with the time zone or the row labels of the user's `index`."""
         if isinstance(index, pd.DatetimeIndex):
             return replace(self, server=replace(self.server, zone=zone_name(index)))
         rows = self.episodes()[["start", "end"]].to_numpy().ravel()
         return replace(self, row_labels={str(row): index[row] for row in rows})
 
     def own_models(self) -> dict[str, SiteNormal]:
+        """Return the sites' models, or raise an error if their owners keep them."""
         if not self.sites:
             raise FedGCError(
                 "This model came from fedgc combine, so each site keeps its own part. Run fedgc "
@@ -71,12 +85,12 @@ class Normal:
         links: Collection[tuple[str, str]],
         state: State,
     ) -> tuple[Verdict, State]:
-        """Every site's work and the server's, on rows that follow those of `state`."""
+        """Do every site's work and the server's, on the rows that follow a `state`."""
         checked = {
             process: check_site(model, later, state.sites.get(process))
             for process, model in progress(self.own_models().items(), "checking", leave=False)
         }
-        rows = gather(self.server, [evidence for evidence, _ in checked.values()])
+        rows = gather(self.server, [message for message, _ in checked.values()])
         sites = {process: own for process, (_, own) in checked.items()}
         return self.judge(rows, settings, links, replace(state, sites=sites))
 
@@ -87,29 +101,37 @@ class Normal:
         links: Collection[tuple[str, str]],
         state: State,
     ) -> tuple[Verdict, State]:
-        """The server's work alone."""
-        verdict, server = judge(self.server, rows, settings, links, state.server)
-        return verdict, replace(state, server=server)
+        """Do the server's work alone, on the sites' scores that follow a `state`."""
+        result, server = detect_events(self.server, rows, settings, links, state.server)
+        return result, replace(state, server=server)
 
     def accept(self, rows: Later) -> Self:
+        """Return a monitor in which every site has accepted these rows as normal."""
         return replace(self, sites={p: accept_rows(x, rows) for p, x in self.own_models().items()})
 
     def sensitivity(self, rate: float) -> pd.DataFrame:
-        """A `step` needs the site's own model, which has the units."""
-        thresholds, rows = self.server.thresholds(rate), []
+        """Return the table of ``sensitivity.csv``, for a `rate` of false alarms.
+
+        A `step` in the tag's units needs the site's own model, and is NaN without it.
+        """
+        thresholds = self.server.thresholds(rate)
+        rows = []
         for process, own in self.server.watched.items():
             tags = self.sites[process].tags if self.sites else {}
-            for sensor, size in zip(
-                own.sensors, own.smallest_steps(thresholds[process]), strict=True
-            ):
-                step = np.nan
-                if tag := tags.get(sensor):
-                    least = _CONSTANT_STEP * max(abs(tag.mean), 1)
-                    step = size * tag.deviation if tag.deviation else least
+            sizes = own.smallest_steps(thresholds[process])
+            for sensor, size in zip(own.sensors, sizes, strict=True):
+                tag = tags.get(sensor)
+                if tag is None:
+                    step = np.nan
+                elif tag.deviation:
+                    step = size * tag.deviation
+                else:
+                    step = _CONSTANT_STEP * max(abs(tag.mean), 1)
                 rows.append((process, sensor, step, size))
         return pd.DataFrame(rows, columns=SENSITIVITY)
 
     def blind_spots(self, rate: float) -> Iterator[str]:
+        """Warn of the tags in which even a large step may go unseen."""
         table = self.sensitivity(rate)
         for process in self.server.watched:
             blind = table[(table.process == process) & (table.deviations > _NEARLY_BLIND)]
@@ -120,10 +142,12 @@ class Normal:
                 )
 
     def unwatched(self) -> Iterator[str]:
+        """Warn of the columns that are not watched."""
         for process, own in self.server.watched.items():
-            yield from _unwatched(process, own.watch)
+            yield from _unwatched_warnings(process, own.watch)
 
     def episodes(self) -> pd.DataFrame:
+        """Return the table of ``episodes.csv``."""
         rows = [
             (process, episode.sensor, episode.start, episode.end)
             for process, own in self.server.watched.items()
@@ -137,29 +161,14 @@ class Normal:
         return table
 
     def left_out(self) -> Iterator[str]:
+        """Warn of the columns and the episodes that were left out of the training data."""
         for process, own in self.server.watched.items():
             yield from left_out_by(process, own.watch)
 
 
-def left_out_by(process: str, watch: Watch) -> Iterator[str]:
-    yield from _unwatched(process, watch)
-    if count := len(watch.episodes):
-        tags = listing(dict.fromkeys(episode.sensor for episode in watch.episodes))
-        yield (
-            f"{process}: the monitor did not learn from {count} episode{'s' * (count > 1)} in the "
-            f"normal rows, in {tags}. episodes.csv and plant.episodes have the times. The like "
-            "will alarm unless it is accepted."
-        )
-
-
-def _unwatched(process: str, watch: Watch) -> Iterator[str]:
-    if unwatched := listing(f"{tag} ({why})" for tag, why in watch.unwatched.items()):
-        yield f"{process}: {unwatched} is not watched."
-
-
 def learn_plant(record: Record, settings: EdgeSettings) -> Normal | None:
-    """Every site's work and the server's. None if the record is too short."""
-    # What the shortest record that reading accepts has, if it comes in pairs of rows.
+    """Fit every site's model and the server's. Return None if the record is too short."""
+    # The shortest record that can be read has this many rows with a past, if it comes in pairs.
     if len(rows_with_a_past(record.segment)) < FEWEST_ROWS // 2:
         return None
     learned = mapped(
@@ -168,4 +177,24 @@ def learn_plant(record: Record, settings: EdgeSettings) -> Normal | None:
         "learning normal rows",
         leave=False,
     )
-    return Normal.of_sites([evidence for _, evidence in learned], [model for model, _ in learned])
+    models, messages = zip(*learned, strict=True)
+    return Normal.of_sites(messages, models)
+
+
+def left_out_by(process: str, watch: Coverage) -> Iterator[str]:
+    """Warn of the columns and the episodes that one process's model did not learn from."""
+    yield from _unwatched_warnings(process, watch)
+    count = len(watch.episodes)
+    if count:
+        tags = listing(dict.fromkeys(episode.sensor for episode in watch.episodes))
+        yield (
+            f"{process}: the monitor did not learn from {count} episode{'s' * (count > 1)} in the "
+            f"normal rows, in {tags}. episodes.csv and plant.episodes have the times. The like "
+            "will alarm unless it is accepted."
+        )
+
+
+def _unwatched_warnings(process: str, watch: Coverage) -> Iterator[str]:
+    if watch.unwatched:
+        unwatched = listing(f"{tag} ({why})" for tag, why in watch.unwatched.items())
+        yield f"{process}: {unwatched} is not watched."

@@ -1,150 +1,254 @@
-"""The two linear filters that turn a site's standardised columns into residuals of unit variance.
+"""The linear filters that turn a site's standardised columns into residuals of unit variance.
 
-One gives each tag's *innovation*, given the site's past. The other gives its *offset*, given no
-past: that still shows a slow drift or a lasting bias, which a prediction from the past soon
-follows. Columns are the tags and then the inputs, each a row of the array.
+The tags y are predicted by ridge regression on the inputs u, and on sums over lag windows W::
 
-Readings that say less than the normal ones did: missing, stale, or rounded to fewer decimals.
+    y[t] = c + B u[t] + sum_W A_W sum_{k in W} (y[t-k], u[t-k]) + M e[t]
 
-Each is replaced by its best estimate from the other tags, with the deviation of that estimate.
+The *innovation* e is the whitened error of that prediction. The *static residual* is the same
+without the past. It still shows a slow drift or a lasting bias, which a prediction from the past
+soon follows. The whitening is ZCA-cor, which keeps each series nearest to its own tag.
+
+New readings may say less than the training data's did: they can be missing, stale, or rounded to
+fewer decimals. Each is replaced by its Gaussian posterior mean given the other columns, and the
+residuals that depend on it are shrunk by the posterior's standard deviation.
+
+The *columns* are the tags that vary and then the inputs that vary. Each is a row of the arrays.
+
+References
+----------
+Kessy, Lewin and Strimmer (2018). Optimal whitening and decorrelation. The American Statistician
+72, 309-314.
+
+Mehra and Peschon (1971). An innovations approach to fault detection and diagnosis in dynamic
+systems. Automatica 7, 637-640.
 """
 
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector
+from fedgc.core.codec import Range, Shape, require
 from fedgc.core.regression import chunks, past_windows, window_widths
 
 # A longer past would lengthen the rows that count for less after every break.
 _WINDOW_ENDS = np.array([1, 2, 3, 4, 6, 9, 14, 24])
+# Far above any fit's, so that it only stops a damaged file from asking for a huge past.
+_LONGEST_LAG = 999
 # Few will do, since the fit has a ridge and the limits come from held-out rows.
 _ROWS_PER_REGRESSOR = 4
 # A fit's memory grows with their square, and its time with their cube.
 _MOST_REGRESSORS = 2048
-# No reading is trusted to more than this share of its deviation, so exact relations stay harmless.
+# No reading is trusted to more than this share of its standard deviation, so that exact relations
+# between tags stay harmless.
 _NOISE_FLOOR = 0.01
 # The ridge weighs as much as this many rows, so it steadies a short record and spares a long one.
 _RIDGE_ROWS = 3
 # An error in a reading can persist, and then adds up in a lag window as noise would not.
 _ERROR_FACTOR = 2.0
 
+# This only ends the search for a tag's decimals, since no sensor resolves more.
+MOST_DECIMALS = 12
+# Historians store single precision, in which 2.44 is 2.44000006.
+_SINGLE_PRECISION = 1.2e-7
+# In standard deviations. In single precision, no estimate improves on a rounding step this fine.
+_FINE_STEP = 1e-5
+
 
 @dataclass(frozen=True)
 class Filters:
-    """
+    """A site's two filters.
+
+    The *regressors* are every column's lag windows, a constant, and every column's present.
+
     Attributes
     ----------
-    window_ends : (windows,) the last lag of each window
-    innovation : (tags, terms), on every column's windows, a constant and every column's present
-    offset : (tags, 1 + columns), on the last of those terms
-    precision : (columns, columns) the inverse of the columns' covariance
-    leverage : (input terms, input terms) the inverse of their sums of products
+    window_ends : the last lag of each window
+    innovation : the weights that give each tag's innovation from the regressors
+    static_residual : the weights on the last regressors: the constant, and the present
+    precision : the inverse of the columns' covariance
+    leverage : the inverse of the sums of products of the inputs' regressors and the constant
     """
 
-    window_ends: Indices
-    innovation: Matrix
-    offset: Matrix
-    precision: Matrix
-    leverage: Matrix
+    window_ends: Annotated[Indices, Shape("windows"), Range(0, _LONGEST_LAG)]
+    innovation: Annotated[Matrix, Shape("varying tags", "regressors")]
+    static_residual: Annotated[Matrix, Shape("varying tags", "1 + columns")]
+    precision: Annotated[Matrix, Shape("columns", "columns")]
+    leverage: Annotated[Matrix, Shape("input regressors", "input regressors")]
+
+    def check_values(self) -> None:
+        require(np.all(np.diag(self.precision) > 0), "a scale is not positive")
 
 
 def affordable_windows(depth: Indices, columns: int) -> Indices:
-    """As many lag windows as leave most rows a whole past, and enough rows for each regressor."""
+    """Return as many window ends as leave most rows a whole past, and enough for each regressor.
+
+    `depth` (rows,) counts the rows since the last break.
+    """
     rows = np.array([np.count_nonzero(depth >= end) for end in _WINDOW_ENDS])
     regressors = columns * np.arange(1, len(rows) + 1)
     fits = (rows >= 0.6 * rows[0]) & (regressors <= rows / _ROWS_PER_REGRESSOR)
-    return _WINDOW_ENDS[: max(np.count_nonzero(fits & (regressors <= _MOST_REGRESSORS)), 1)]
+    fits &= regressors <= _MOST_REGRESSORS
+    return _WINDOW_ENDS[: max(np.count_nonzero(fits), 1)]
 
 
-def term_sums(columns: Matrix, ends: Indices, rows: slice, usable: Mask) -> Matrix:
-    """The sums of products of the filters' terms, over the usable ones of these rows."""
-    sums = np.zeros(((len(ends) + 1) * len(columns) + 1,) * 2)
+def regressor_sums(columns: Matrix, ends: Indices, rows: slice, usable: Mask) -> Matrix:
+    """Return the (regressors, regressors) sums of products over the `usable` ones of these rows."""
+    count = (len(ends) + 1) * len(columns) + 1
+    sums = np.zeros((count, count))
     for chunk in chunks(rows.start, rows.stop):
-        terms = _terms(columns, ends, chunk)
-        terms[:, ~usable[chunk]] = 0
-        sums += terms @ terms.T
+        regressors = _regressors(columns, ends, chunk)
+        regressors[:, ~usable[chunk]] = 0
+        sums += regressors @ regressors.T
     return sums
 
 
 def fit_filters(sums: Matrix, ends: Indices, tags: int, is_final: bool = True) -> Filters:
-    """Ridge regression of the tags on the past and on the inputs' present, from `term_sums`.
+    """Fit both filters for the first `tags` columns, from `regressor_sums`.
 
-    Only the final filters meet missing readings, and get the `precision` to estimate them.
+    Only the final filters meet missing readings, so only they get the `precision` to impute them.
     """
-    width = len(sums) // (len(ends) + 1)
-    constant, widths = len(ends) * width, np.repeat(window_widths(ends), width)
+    columns = len(sums) // (len(ends) + 1)
+    constant = len(ends) * columns  # The constant's position among the regressors.
+    widths = np.repeat(window_widths(ends), columns)
     rows = max(sums[constant, constant], 1)
-    moments, ridge = sums / rows, np.zeros(len(sums))
-    moments.flat[:: len(sums) + 1] += _NOISE_FLOOR**2 * np.concatenate(
-        [widths, [1e-6], np.ones(width)]
-    )
+    moments = sums / rows
+    noise = _NOISE_FLOOR**2 * np.concatenate([widths, [1e-6], np.ones(columns)])
+    moments.flat[:: len(sums) + 1] += noise
+    ridge = np.zeros(len(sums))
     ridge[:constant] = widths**2 * _RIDGE_ROWS / rows
-    acting = _input_terms(len(ends), width, tags)
-    ridge[acting] = 0
+    of_inputs = _input_regressors(len(ends), columns, tags)
+    ridge[of_inputs] = 0
     present = moments[constant:, constant:]
     return Filters(
         window_ends=ends,
-        innovation=_white_residuals(moments, ridge, slice(constant + 1, constant + 1 + tags)),
-        offset=_white_residuals(present, ridge[constant:], slice(1, 1 + tags)),
+        innovation=_whitening_filter(moments, ridge, slice(constant + 1, constant + 1 + tags)),
+        static_residual=_whitening_filter(present, ridge[constant:], slice(1, 1 + tags)),
         precision=np.linalg.inv(present)[1:, 1:] if is_final else np.zeros((0, 0)),
-        leverage=np.linalg.inv(moments[np.ix_(acting, acting)]) / rows,
+        leverage=np.linalg.inv(moments[np.ix_(of_inputs, of_inputs)]) / rows,
     )
 
 
-def residuals(
+def apply_filters(
     filters: Filters, columns: Matrix, rows: slice, imputation_error: Matrix | None = None
 ) -> Matrix:
-    """Innovations and offsets, (2, tags, rows), each shrunk by what imputation adds to it.
+    """Return the innovations and the static residuals of these rows, as (2, tags, rows).
 
-    `imputation_error` is the deviation of each missing or coarsely rounded reading's error.
-    Both results also shrink where the inputs make an unusual move, since its effect is unsure.
+    `imputation_error` has the shape of `columns`, and is the standard deviation of each imputed
+    reading's error. Both residuals shrink by what it adds to them. They also shrink where the
+    inputs make an unusual move, since the effect of such a move is uncertain.
     """
-    ends, size = filters.window_ends, filters.offset.shape[1]
-    acting = _input_terms(len(ends), size - 1, len(filters.offset))
-    result = np.empty((2, len(filters.offset), rows.stop - rows.start), dtype=np.float32)
+    ends = filters.window_ends
+    tags, present = filters.static_residual.shape
+    of_inputs = _input_regressors(len(ends), present - 1, tags)
+    result = np.empty((2, tags, rows.stop - rows.start), dtype=np.float32)
     for chunk in chunks(rows.start, rows.stop):
-        terms = _terms(columns, ends, chunk)
-        part = np.stack([filters.innovation @ terms, filters.offset @ terms[-size:]])
-        leverage = np.sum(terms[acting] * (filters.leverage @ terms[acting]), axis=0)
-        part /= np.sqrt(1 + _ERROR_FACTOR**2 * np.abs(leverage))
-        if (
-            imputation_error is not None
-            and imputation_error[:, max(chunk.start - ends[-1], 0) : chunk.stop].any()
-        ):
-            # The errors may persist and go together, so their deviations add up.
-            errors = _ERROR_FACTOR * _terms(imputation_error, ends, chunk, constant=0)
-            added = [np.abs(filters.innovation) @ errors, np.abs(filters.offset) @ errors[-size:]]
-            part /= np.sqrt(1 + np.stack(added) ** 2)
-        result[..., chunk.start - rows.start : chunk.stop - rows.start] = part
+        regressors = _regressors(columns, ends, chunk)
+        residuals = np.stack(
+            [filters.innovation @ regressors, filters.static_residual @ regressors[-present:]]
+        )
+        inputs = regressors[of_inputs]
+        leverage = np.sum(inputs * (filters.leverage @ inputs), axis=0)
+        residuals /= np.sqrt(1 + _ERROR_FACTOR**2 * np.abs(leverage))
+        with_past = slice(max(chunk.start - ends[-1], 0), chunk.stop)
+        if imputation_error is not None and imputation_error[:, with_past].any():
+            # The errors may persist and go together, so their standard deviations add up.
+            errors = _ERROR_FACTOR * _regressors(imputation_error, ends, chunk, constant=0)
+            added = [
+                np.abs(filters.innovation) @ errors,
+                np.abs(filters.static_residual) @ errors[-present:],
+            ]
+            residuals /= np.sqrt(1 + np.stack(added) ** 2)
+        result[..., chunk.start - rows.start : chunk.stop - rows.start] = residuals
     return result
 
 
-def _terms(columns: Matrix, ends: Indices, rows: slice, constant: float = 1) -> Matrix:
+def impute_in_place(columns: Matrix, steps: Matrix, precision: Matrix) -> None:
+    """Improve the standardised `columns`, and turn `steps` into their errors' standard deviations.
+
+    Both have the shape (columns, rows). A reading lies within half its rounding step of the truth,
+    and a missing one is 0, with an infinite step. The estimate is the Gaussian posterior, given
+    the same row's other columns.
+    """
+    coarse = np.where(steps > _FINE_STEP, steps, 0)
+    steps /= np.sqrt(12)  # The standard deviation of a uniform error.
+    # Rows with the same steps share one posterior covariance.
+    changes = 1 + np.flatnonzero((coarse[:, 1:] != coarse[:, :-1]).any(axis=0))
+    alike = defaultdict(list)
+    for start, stop in pairwise([0, *changes, steps.shape[1]]):
+        if coarse[:, start].any():
+            alike[coarse[:, start].tobytes()].append(np.arange(start, stop))
+    for runs in alike.values():
+        rows = np.concatenate(runs)
+        unsure = np.flatnonzero(coarse[:, rows[0]])
+        step = coarse[unsure, rows[0]].astype(float)
+        covariance = np.linalg.inv(precision[np.ix_(unsure, unsure)] + np.diag(12 / step**2))
+        error = covariance @ (precision[unsure] @ columns[:, rows])
+        cells = np.ix_(unsure, rows)
+        columns[cells] -= error.clip(-step[:, None] / 2, step[:, None] / 2)
+        steps[cells] = np.sqrt(np.diag(covariance))[:, None]
+
+
+def rounding_steps(
+    readings: Vector, deviation: float, finest: float = 0.0, earlier: float | None = None
+) -> Vector:
+    """Return, at each row, the finest decimal step seen so far, or 0 once that reaches `finest`.
+
+    No row looks at a later one, so appending rows changes no earlier score. `earlier` is the step
+    that the rows before these have shown, if any.
+    """
+    steps = np.zeros(len(readings))
+    is_known = shows_decimals(readings, deviation) | (earlier is not None)
+    row = int(is_known.argmax()) if is_known.any() else len(readings)
+    for decimals in range(MOST_DECIMALS):
+        step = 10.0**-decimals
+        if step <= finest:
+            break
+        if earlier is None or step <= earlier:
+            finer = _first_finer(readings, row, decimals, deviation)
+            steps[row:finer] = step
+            row = finer
+    return steps
+
+
+def shows_decimals(readings: Vector, deviation: float) -> Mask:
+    """Tell which readings say anything about the rounding. An idle pump's 0 does not."""
+    return np.abs(readings) > 1e-9 * deviation
+
+
+def _regressors(columns: Matrix, ends: Indices, rows: slice, constant: float = 1) -> Matrix:
+    """Return (regressors, rows): the lag windows, the constant, and the present."""
     past = len(ends) * len(columns)
-    terms = np.empty((past + 1 + len(columns), rows.stop - rows.start))
-    past_windows(columns, ends, rows, terms[:past])
-    terms[past], terms[past + 1 :] = constant, columns[:, rows]
-    return terms
+    regressors = np.empty((past + 1 + len(columns), rows.stop - rows.start))
+    past_windows(columns, ends, rows, regressors[:past])
+    regressors[past] = constant
+    regressors[past + 1 :] = columns[:, rows]
+    return regressors
 
 
-def _input_terms(windows: int, width: int, tags: int) -> Indices:
-    """The inputs' lag windows, the constant, and the inputs' present."""
-    is_input = np.arange(width) >= tags
+def _input_regressors(windows: int, columns: int, tags: int) -> Indices:
+    """Return the positions of the inputs' lag windows, the constant, and the inputs' present."""
+    is_input = np.arange(columns) >= tags
     return np.flatnonzero(np.concatenate([*[is_input] * windows, [True], is_input]))
 
 
-def _white_residuals(moments: Matrix, ridge: Matrix, targets: slice) -> Matrix:
-    given, ridge = np.delete(moments, targets, axis=0), np.delete(ridge, targets)
-    gram, cross = np.delete(given, targets, axis=1), given[:, targets]
+def _whitening_filter(moments: Matrix, ridge: Matrix, targets: slice) -> Matrix:
+    """Regress the `targets` on all other variables, and whiten the errors.
+
+    Returns the (targets, variables) weights that give the white errors from all the variables.
+    """
+    given = np.delete(moments, targets, axis=0)
+    ridge = np.delete(ridge, targets)
+    gram = np.delete(given, targets, axis=1)
+    cross = given[:, targets]
     gram.flat[:: len(gram) + 1] += ridge
     slopes = np.linalg.solve(gram, cross)
     covariance = moments[targets, targets] - slopes.T @ (cross + ridge[:, None] * slopes)
     scale = np.sqrt(np.diag(covariance))
-    # ZCA-cor (Kessy, Lewin and Strimmer): of all whitenings, it keeps each series nearest its tag.
+    # ZCA-cor: the inverse square root of the errors' correlation matrix.
     variances, directions = np.linalg.eigh(covariance / np.outer(scale, scale))
     directions /= variances**0.25
     whitening = directions @ directions.T / scale
@@ -152,71 +256,18 @@ def _white_residuals(moments: Matrix, ridge: Matrix, targets: slice) -> Matrix:
     return np.hstack([weights[:, : targets.start], whitening, weights[:, targets.start :]])
 
 
-# It only ends the search: no sensor resolves more.
-MOST_DECIMALS = 12
-# Historians store single precision, in which 2.44 is 2.44000006.
-_SINGLE_PRECISION = 1.2e-7
-# In deviations. No estimate improves on a step this fine, in single precision.
-_FINE_STEP = 1e-5
-
-
-def rounding_steps(
-    readings: Vector, deviation: float, finest: float = 0.0, earlier: float | None = None
-) -> Vector:
-    """At each row, the finest decimal step seen so far; 0 once that is `finest` or less.
-
-    Looking at no later row keeps an appended row from changing an earlier score. `earlier` is the
-    step that the rows before these have shown, if any.
-    """
-    steps = np.zeros(len(readings))
-    is_known = is_telling(readings, deviation) | (earlier is not None)
-    row = int(is_known.argmax()) if is_known.any() else len(readings)
-    for decimals in range(MOST_DECIMALS):
-        if (step := 10.0**-decimals) <= finest:
-            break
-        if earlier is None or step <= earlier:
-            finer = _first_finer(readings, row, decimals, deviation)
-            steps[row:finer], row = step, finer
-    return steps
-
-
-def is_telling(readings: Vector, deviation: float) -> Mask:
-    """An idle pump's 0 says nothing of the decimals."""
-    return np.abs(readings) > 1e-9 * deviation
-
-
 def _first_finer(readings: Vector, start: int, decimals: int, deviation: float) -> int:
+    """Return the first row from `start` on that has more `decimals`, or else the number of rows."""
+
     def is_finer(values: Any) -> Any:
         tolerance = _SINGLE_PRECISION * abs(values) + 1e-9 * deviation
         return abs(values - np.rint(values * 10.0**decimals) / 10.0**decimals) > tolerance
 
-    # Mostly the very first one is.
+    # It is usually the very first one.
     if start < len(readings) and is_finer(readings[start]):
         return start
     for chunk in chunks(start, len(readings)):
-        if (found := is_finer(readings[chunk])).any():
+        found = is_finer(readings[chunk])
+        if found.any():
             return chunk.start + int(found.argmax())
     return len(readings)
-
-
-def estimate_in_place(columns: Matrix, steps: Matrix, precision: Matrix) -> None:
-    """Improve the standardised `columns`, and turn `steps` into the deviations of their errors.
-
-    A reading lies within half its step of the truth; a missing one is 0, with an infinite step.
-    This is the Gaussian posterior, given the same row's other columns.
-    """
-    coarse = np.where(steps > _FINE_STEP, steps, 0)
-    steps /= np.sqrt(12)
-    changes = 1 + np.flatnonzero((coarse[:, 1:] != coarse[:, :-1]).any(axis=0))
-    alike = defaultdict(list)
-    for start, stop in pairwise([0, *changes, steps.shape[1]]):
-        if coarse[:, start].any():
-            alike[coarse[:, start].tobytes()].append(np.arange(start, stop))
-    for stretches in alike.values():
-        rows = np.concatenate(stretches)
-        unsure = np.flatnonzero(coarse[:, rows[0]])
-        step, cells = coarse[unsure, rows[0]].astype(float), np.ix_(unsure, rows)
-        covariance = np.linalg.inv(precision[np.ix_(unsure, unsure)] + np.diag(12 / step**2))
-        error = covariance @ (precision[unsure] @ columns[:, rows])
-        columns[cells] -= error.clip(-step[:, None] / 2, step[:, None] / 2)
-        steps[cells] = np.sqrt(np.diag(covariance))[:, None]

@@ -1,8 +1,17 @@
-"""Whose trouble it is: what the others' innovations predict of it, and which tags show it.
+"""Root-cause analysis: which alarms have one cause, and in which process that cause lies.
 
-An event, as far as its rows have come.
+Alarms are taken row by row. When a process begins to alarm, the next 12 rows (the *opening*) decide
+whether that is part of an open event or starts a new one. A process's *root-cause score* is::
 
-From alarms to events, row by row: which alarms have one cause, and where that lies.
+    b = (1 - R²) mean_t log(1 + max(s[t] - 0.5, 0))
+
+over the opening. Here s is its score, which alarms above 1, and R² is the share of its innovations
+that other unusual processes predict. The root has the highest b, so a fault that only passes
+through a process is not put down to it. The event's path grows from the root by Prim's algorithm,
+along such predictions and along firm links.
+
+These rules are heuristics, and their constants were tuned on the benchmarks. Processes are given by
+their positions in the server's model.
 """
 
 from collections.abc import Collection
@@ -12,61 +21,37 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from fedgc.core.arrays import Matrix, Vector
-from fedgc.monitor.server_model import Gathered, ServerNormal, pushes
+from fedgc.monitor.server_model import Gathered, ServerModel, predict_by_source
 
-# A score, where the threshold is 1.
-ORDINARY = 0.5
-# A smaller share of a trouble is no sign of a path or a tag. Tuned on the benchmarks.
-TELLING_SHARE = 0.25
-# A channel that averages over rows alarms some rows after the innovations that raised it.
-LEAD_IN = 4
-# A tag's weight from row to row. Near 1, its larger followers would outweigh it. Also tuned.
-_FADE = 0.7
-_MOST_TAGS = 3
-
-
-class Blame:
-    """Works on the `rows` of evidence, whose `scores` (processes, rows) alarm above 1."""
-
-    def __init__(self, model: ServerNormal, rows: Gathered, scores: Matrix):
-        self.model, self.rows, self.scores, self.names = model, rows, scores, list(model.models)
-
-    def sensors(self, process: int, opening: slice) -> list[str]:
-        weights = self._tag_weights(process, opening)
-        tags = np.argsort(-weights, kind="stable")[:_MOST_TAGS]
-        names = self.rows.sensors[self.names[process]]
-        return [names[tag] for tag in tags if weights[tag] >= TELLING_SHARE * weights.max()]
-
-    def explained(self, process: int, opening: slice) -> tuple[float, Vector]:
-        """The share of a process's trouble that unusual processes predict, and each one's part."""
-        weights = self._tag_weights(process, opening)
-        rows = slice(max(opening.start - LEAD_IN, 0), opening.stop)
-        is_unusual = self.scores[:, rows].max(axis=1) > ORDINARY
-        parts = pushes(self.model.spread, self.rows.innovations, process, rows, len(self.names))
-        parts *= is_unusual[:, None, None]
-        seen = self.rows.innovations[self.rows.owner == process, rows].astype(float)
-        energy = np.sum(seen**2, axis=1) + 1e-9
-        share = np.maximum(1 - np.sum((seen - parts.sum(axis=0)) ** 2, axis=1) / energy, 0)
-        shared = self.rows.shared[self.rows.owner == process]
-        weights = weights[shared] / max(weights.sum(), 1e-9)
-        # A push larger than what arrived still shows the way: a controller may have taken the rest.
-        overlap = np.maximum(np.sum(parts * seen, axis=2), 0)
-        aligned = overlap**2 / (energy * np.maximum(np.sum(parts**2, axis=2), overlap) + 1e-9)
-        return float(weights @ share), aligned @ weights
-
-    def _tag_weights(self, process: int, rows: slice) -> Vector:
-        scores = self.rows.leading_scores[process, :, rows].astype(float)
-        # The earlier a tag shows it, the less likely that it only follows another.
-        weights = scores**2 * _FADE ** np.arange(rows.stop - rows.start)
-        tags = self.rows.leading[process, :, rows].ravel()
-        count = len(self.rows.sensors[self.names[process]])
-        return np.bincount(tags, weights.ravel(), count).astype(float)
-
-
+# Scores, where the threshold is 1: one that is ordinary, beyond chance on a single row, and large.
+_ORDINARY = 0.5
+_BEYOND_CHANCE = 1.5
+_LARGE = 2.0
 # Chance gives a row or two just over the threshold, and those should make no event.
 _FEWEST_ALARM_ROWS = 3
-# Scores, where the threshold is 1.
-_BEYOND_CHANCE, LARGE = 1.5, 2.0
+# An event ends after this many calm rows. Fewer split a flickering fault, and more join two.
+_LONGEST_PAUSE = 24
+# After this many rows, control and feedback have spread a fault so far that its origin is lost.
+OPENING_ROWS = 12
+# A detector that averages over rows alarms some rows after the innovations that raised it.
+LEAD_IN = 4
+# For this long after an event began, a neighbour's fault is taken as its spread, unless far larger.
+_SPREADING_ROWS = 48
+_FAR_LARGER = 3.0
+# A score that grows by this factor from one row to the next is sudden.
+_SUDDEN = 1.5
+# The root-cause score is rough, so a smaller lead over the runner-up makes no firm root.
+_CLEAR_LEAD = 2.0
+# Processes whose training scores correlate by more than this share their faults.
+_RELATED_CORRELATION = 0.15
+# A smaller share of a fault is no sign of a path or of a tag.
+_TELLING_SHARE = 0.25
+# A fault of which others explain more than this share has no cause of its own, and opens no event.
+_MOSTLY_EXPLAINED = 0.5
+# A tag's weight fades by this factor with each row. Near 1, its larger followers would outweigh it.
+_FADING = 0.7
+# An event names no more tags than this.
+_MOST_TAGS = 3
 
 
 @dataclass(kw_only=True)
@@ -75,8 +60,9 @@ class Member:
 
     Attributes
     ----------
-    joined : the stamp at which its part was last judged
-    support : how well each other process accounts for its trouble
+    joined : the stamp of its latest onset in the event
+    support : how well each other process accounts for its fault
+    alarm_rows, peak : how many of its rows alarmed in the event, and its highest score
     """
 
     joined: int
@@ -87,12 +73,13 @@ class Member:
 
 @dataclass(kw_only=True)
 class Event:
-    """
+    """A group of alarms that have one cause, as far as its rows have come.
+
     Attributes
     ----------
-    id : from 1; 0 for as long as it may be chance
+    id : from 1; 0 for as long as the alarms may be chance
     first, last : the stamps of its first and last row in alarm
-    is_clear : whether the root has far more blame than any other process
+    is_clear : whether the root's root-cause score is far above that of any other process
     runner_up : the next most likely root; empty if no other process is unusual
     sensors : the root's tags that show it most
     members : in the order in which they joined
@@ -111,29 +98,35 @@ class Event:
 
     @property
     def peak(self) -> float:
+        """The highest score of any member."""
         return max(member.peak for member in self.members.values())
 
     @property
     def firm(self) -> bool:
-        return self.is_clear and self.members[self.root].peak >= LARGE
+        """Whether the root is clear, and its own score is large."""
+        return self.is_clear and self.members[self.root].peak >= _LARGE
 
     @property
     def is_beyond_chance(self) -> bool:
+        """Whether the alarms are too many or too high to be chance."""
         rows = max(member.alarm_rows for member in self.members.values())
         return rows >= _FEWEST_ALARM_ROWS or self.peak >= _BEYOND_CHANCE
 
     @property
     def path(self) -> list[tuple[str, str]]:
-        """(from, to) for each process that it reached."""
+        """The (source, target) step by which the fault reached each process."""
         # Prim's algorithm: the tree grows from the root along the best supported step.
-        reached, waiting, path = [self.root], self._others(), []
-        while steps := [
-            (self.members[target].support.get(source, 0), source, target)
-            for target in waiting
-            for source in reached
-        ]:
-            strength, source, target = max(steps, key=lambda step: step[0])
-            if strength < TELLING_SHARE:
+        reached = [self.root]
+        waiting = self._other_members()
+        path = []
+        while waiting:
+            steps = [
+                (self.members[target].support.get(source, 0), source, target)
+                for target in waiting
+                for source in reached
+            ]
+            support, source, target = max(steps, key=lambda step: step[0])
+            if support < _TELLING_SHARE:
                 break
             path.append((source, target))
             reached.append(target)
@@ -142,11 +135,12 @@ class Event:
 
     @property
     def unexplained(self) -> list[str]:
-        """The processes that alarmed as well, off the path."""
+        """The processes that alarmed as well, but are not on the path."""
         reached = {target for _, target in self.path}
-        return [name for name in self._others() if name not in reached]
+        return [name for name in self._other_members() if name not in reached]
 
-    def _others(self) -> list[str]:
+    def _other_members(self) -> list[str]:
+        """Return the members beside the root that alarmed for more than a moment."""
         return [
             name
             for name, member in self.members.items()
@@ -154,27 +148,14 @@ class Event:
         ]
 
 
-# A shorter one splits a flickering upset, and a longer one joins two. Tuned on the benchmarks.
-_LONGEST_PAUSE = 24
-# Later, control and feedback have spread the trouble so far that its origin no longer shows.
-OPENING_ROWS = 12
-# For this long after it began, trouble in a neighbour is taken as its spread, unless far larger.
-_SPREADING_ROWS, _FAR_LARGER = 48, 3.0
-# From one row to the next.
-_SUDDEN = 1.5
-# Blame is rough, so a narrow lead over the runner-up makes no firm root. Also tuned.
-_CLEAR_LEAD = 2.0
-# Processes whose normal scores correlate like this share their upsets.
-_TOGETHER = 0.15
-# Trouble that others explain for the most part has no cause of its own, so it opens no event.
-_MOSTLY = 0.5
-
-
 @dataclass
 class EventTally:
-    """The events so far, and how many have an id.
+    """The events so far.
 
-    `provisional` is what the `open` ones and any later ones were, with the unsettled rows too.
+    Attributes
+    ----------
+    count : how many of them have an id
+    provisional : what the `open` ones and any later ones become with the unsettled rows too
     """
 
     ended: list[Event] = field(default_factory=list)
@@ -184,61 +165,76 @@ class EventTally:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Trouble:
+class _Opening:
     """Each process's part in the rows after an onset.
 
     Attributes
     ----------
-    shares : of its trouble, that the others explain
-    onsets : its first row in alarm, if it has one
-    support : (sources, targets) how well one accounts for another
+    rows : those rows
+    root_score : (processes,) the root-cause score
+    explained : (processes,) the share of each one's fault that the others explain
+    peaks : (processes,) the highest score
+    first_alarm : process → its first row in alarm, for those that begin to alarm here
+    support : (sources, targets) how well one process accounts for another's fault
     """
 
-    blame: Vector
-    shares: Vector
+    rows: slice
+    root_score: Vector
+    explained: Vector
     peaks: Vector
-    onsets: dict[int, int]
+    first_alarm: dict[int, int]
     support: Matrix
 
 
 class EventGrouping:
-    """Works on the `rows` of evidence, whose `thresholds` are (processes, 1)."""
+    """Groups the alarms in the `rows` into events. `thresholds` has the shape (processes, 1)."""
 
     def __init__(
         self,
-        model: ServerNormal,
+        model: ServerModel,
         rows: Gathered,
         thresholds: Matrix,
         links: Collection[tuple[str, str]],
         interval: float,
     ):
-        self.names, self.stamps, self.interval = list(model.models), rows.stamps, interval
-        self.scores, self.news = rows.score / thresholds, rows.news / thresholds
-        self.blame = Blame(model, rows, self.scores)
+        self.model = model
+        self.rows = rows
+        self.interval = interval
+        self.names = list(model.models)
+        self.stamps = rows.stamps
+        self.scores = rows.score / thresholds
+        self.onset_scores = rows.onset / thresholds
         self.linked = np.array([[(s, t) in links for t in self.names] for s in self.names])
-        together = np.ones(self.linked.shape) if model.together is None else model.together
-        self.related = self.linked | self.linked.T | (together > _TOGETHER)
+        correlated = model.score_correlation > _RELATED_CORRELATION
+        self.related = self.linked | self.linked.T | correlated
 
     def advance(self, tally: EventTally, start: int, stop: int) -> None:
-        """Take these rows into the tally. An onset looks up to 2 OPENING_ROWS further."""
-        for row in (start + np.flatnonzero(self.scores[:, start:stop].max(axis=0) > 1)).tolist():
-            self._close(tally, row)
+        """Take these rows into the `tally`. An onset looks up to twice `OPENING_ROWS` further."""
+        alarm_rows = start + np.flatnonzero(self.scores[:, start:stop].max(axis=0) > 1)
+        for row in alarm_rows.tolist():
+            self._close_quiet_events(tally, row)
             alarming = np.flatnonzero(self.scores[:, row] > 1).tolist()
-            if any(self._sets_in(tally, m, row, slice(row, row + 1)) for m in alarming):
-                self._onset(tally, row)
+            if any(self._has_onset(tally, process, slice(row, row + 1)) for process in alarming):
+                self._assign_onsets(tally, row)
             for process in alarming:
-                event = self._event_of(tally, process)
-                assert event is not None
-                member = event.members[self.names[process]]
-                member.alarm_rows += 1
-                member.peak = max(member.peak, float(self.scores[process, row]))
-                event.last = max(event.last, int(self.stamps[row]))
-                if not event.id and event.is_beyond_chance:
-                    event.id = tally.count = tally.count + 1
+                self._count_alarm(tally, process, row)
         if stop > start:
-            self._close(tally, stop - 1)
+            self._close_quiet_events(tally, stop - 1)
 
-    def _close(self, tally: EventTally, row: int) -> None:
+    def _count_alarm(self, tally: EventTally, process: int, row: int) -> None:
+        """Add an alarm to its process's event, which gets an id once it is beyond chance."""
+        event = self._event_of(tally, process)
+        assert event is not None
+        member = event.members[self.names[process]]
+        member.alarm_rows += 1
+        member.peak = max(member.peak, float(self.scores[process, row]))
+        event.last = max(event.last, int(self.stamps[row]))
+        if not event.id and event.is_beyond_chance:
+            tally.count += 1
+            event.id = tally.count
+
+    def _close_quiet_events(self, tally: EventTally, row: int) -> None:
+        """End the events that have paused for too long, and forget those that were chance."""
         for event in tally.open:
             event.is_open = self._rows_since(event.last, row) <= _LONGEST_PAUSE
         tally.ended += [event for event in tally.open if event.id and not event.is_open]
@@ -248,120 +244,180 @@ class EventGrouping:
         return round((int(self.stamps[row]) - stamp) / self.interval)
 
     def _event_of(self, tally: EventTally, process: int) -> Event | None:
+        """Return the open event that a process joined last, if any."""
         name = self.names[process]
         own = (event for event in tally.open if name in event.members)
         return max(own, key=lambda event: event.members[name].joined, default=None)
 
-    def _sets_in(self, tally: EventTally, process: int, row: int, rows: slice) -> bool:
-        """Whether the process alarms in these rows outside any event, or has news within one."""
-        if not (event := self._event_of(tally, process)):
+    def _has_onset(self, tally: EventTally, process: int, rows: slice) -> bool:
+        """Tell whether a process alarms outside any event, or has a new fault within one."""
+        event = self._event_of(tally, process)
+        if event is None:
             return bool(self.scores[process, rows].max() > 1)
-        age = self._rows_since(event.members[self.names[process]].joined, row)
-        return age >= OPENING_ROWS and bool(self.news[process, rows].max() > 1)
+        age = self._rows_since(event.members[self.names[process]].joined, rows.start)
+        return age >= OPENING_ROWS and bool(self.onset_scores[process, rows].max() > 1)
 
-    def _opening(self, row: int) -> slice:
-        reach = self.stamps[row] + (OPENING_ROWS - 0.5) * self.interval
-        return slice(row, min(int(np.searchsorted(self.stamps, int(reach))), row + OPENING_ROWS))
+    def _opening_rows(self, row: int) -> slice:
+        """Return the `OPENING_ROWS` from this one on, or fewer if a gap follows."""
+        end = self.stamps[row] + (OPENING_ROWS - 0.5) * self.interval
+        return slice(row, min(int(np.searchsorted(self.stamps, int(end))), row + OPENING_ROWS))
 
-    def _onset(self, tally: EventTally, row: int) -> None:
-        opening, everyone = self._opening(row), range(len(self.names))
-        active = [m for m in everyone if self._sets_in(tally, m, row, opening)]
-        trouble, earlier = self._trouble(tally, active, opening), list(tally.open)
-        for number, cause in enumerate(self._causes(active, trouble)):
-            if not (event := self._host(earlier, cause, opening, trouble)):
-                # A process that stays below its threshold can be the root all the same.
-                suspects = cause + [m for m in everyone if not (number or m in active)]
-                tally.open.append(event := self._new_event(suspects, cause, row, trouble))
-            for process in sorted(cause, key=trouble.onsets.__getitem__):
-                given = trouble.support[:, process]
-                sources = {self.names[m]: float(given[m]) for m in np.flatnonzero(given)}
-                member = Member(joined=0, support=sources)
-                event.members.setdefault(self.names[process], member).joined = int(self.stamps[row])
+    def _assign_onsets(self, tally: EventTally, row: int) -> None:
+        """Put every process that begins to alarm near this row into an open or a new event."""
+        rows = self._opening_rows(row)
+        everyone = range(len(self.names))
+        active = [process for process in everyone if self._has_onset(tally, process, rows)]
+        opening = self._measure_opening(tally, active, rows)
+        earlier = list(tally.open)
+        for rank, group in enumerate(self._group_by_cause(active, opening)):
+            event = self._host_event(earlier, group, opening)
+            if event is None:
+                # A process that stays below its threshold can still be the main event's root.
+                quiet = [] if rank else [process for process in everyone if process not in active]
+                event = self._new_event(group + quiet, group, opening)
+                tally.open.append(event)
+            for process in sorted(group, key=opening.first_alarm.__getitem__):
+                support = opening.support[:, process]
+                sources = {self.names[i]: float(support[i]) for i in np.flatnonzero(support)}
+                new_member = Member(joined=0, support=sources)
+                member = event.members.setdefault(self.names[process], new_member)
+                member.joined = int(self.stamps[row])
 
-    def _trouble(self, tally: EventTally, active: list[int], opening: slice) -> _Trouble:
+    def _measure_opening(self, tally: EventTally, active: list[int], rows: slice) -> _Opening:
+        """Compute every process's root-cause score, and the support for the `active` ones."""
         # Of a process that is in an event already, only what is new counts.
-        is_taken = np.array([bool(self._event_of(tally, m)) for m in range(len(self.names))])
-        scores = np.where(is_taken[:, None], self.news[:, opening], self.scores[:, opening])
+        is_taken = np.array([bool(self._event_of(tally, i)) for i in range(len(self.names))])
+        scores = np.where(is_taken[:, None], self.onset_scores[:, rows], self.scores[:, rows])
         # In logarithms, or a large effect would outweigh its cause however well it is explained.
-        excess = np.log1p(np.maximum(scores - ORDINARY, 0)).mean(axis=1)
-        shares = np.array([x and self.blame.explained(m, opening)[0] for m, x in enumerate(excess)])
-        onsets = {m: opening.start + int(np.argmax(scores[m] > 1)) for m in active}
-        support = TELLING_SHARE * self.linked
-        for process, onset in onsets.items():
-            support[:, process] += self.blame.explained(process, self._opening(onset))[1]
-        return _Trouble(
-            blame=excess * (1 - shares),
-            shares=shares,
+        excess = np.log1p(np.maximum(scores - _ORDINARY, 0)).mean(axis=1)
+        explained = np.zeros(len(excess))
+        for process in np.flatnonzero(excess).tolist():
+            explained[process] = self._explain(process, rows)[0]
+        first_alarm = {i: rows.start + int(np.argmax(scores[i] > 1)) for i in active}
+        support = _TELLING_SHARE * self.linked
+        for process, row in first_alarm.items():
+            support[:, process] += self._explain(process, self._opening_rows(row))[1]
+        return _Opening(
+            rows=rows,
+            root_score=excess * (1 - explained),
+            explained=explained,
             peaks=scores.max(axis=1),
-            onsets=onsets,
+            first_alarm=first_alarm,
             support=support,
         )
 
-    def _new_event(
-        self, suspects: list[int], cause: list[int], row: int, trouble: _Trouble
-    ) -> Event:
-        blame, first = trouble.blame, min(trouble.onsets[m] for m in cause)
-        root, *rivals = sorted(suspects, key=lambda m: -blame[m])
-        rival = next((m for m in rivals if blame[m] > 0), None)
-        leads = rival is None or bool(blame[root] >= _CLEAR_LEAD * blame[rival])
+    def _group_by_cause(self, active: list[int], opening: _Opening) -> list[list[int]]:
+        """Return groups of related processes, each with its likeliest root first.
+
+        A group without a large, unexplained fault of its own goes with the first group.
+        """
+        ranked = sorted(active, key=lambda process: -opening.root_score[process])
+        has_own_fault = (opening.peaks >= _LARGE) & (opening.explained < _TELLING_SHARE)
+        related = self.related | (opening.support >= _TELLING_SHARE)
+        labels = connected_components(related[np.ix_(ranked, ranked)], directed=False)[1]
+        groups: list[list[int]] = []
+        for label in dict.fromkeys(labels):
+            members = [process for process, own in zip(ranked, labels, strict=True) if own == label]
+            if groups and not has_own_fault[members[0]]:
+                groups[0] += members
+            else:
+                groups.append(members)
+        return groups
+
+    def _host_event(self, events: list[Event], group: list[int], opening: _Opening) -> Event | None:
+        """Return the open event that a group's fault is a part of, if any."""
+        root = group[0]
+        peak = opening.peaks[group].max()
+        is_new_fault = self.onset_scores[group, opening.rows].max() > 1
+        is_explained = opening.explained[root] > _MOSTLY_EXPLAINED
+        for event in reversed(events):
+            members = [self.names.index(name) for name in event.members]
+            is_young = self._rows_since(event.first, opening.rows.start) <= _SPREADING_ROWS
+            is_reached = (
+                root not in members and opening.support[members, root].max() >= _TELLING_SHARE
+            )
+            is_spread = is_young and is_reached and peak <= _FAR_LARGER * event.peak
+            is_minor = peak < _LARGE and (is_young or self.related[np.ix_(members, group)].any())
+            if is_explained or is_spread or (is_minor and not is_new_fault):
+                return event
+            if is_young and self._is_building_up(event, root, opening.rows):
+                return event
+        return None
+
+    def _is_building_up(self, event: Event, process: int, rows: slice) -> bool:
+        """Tell whether the process is the event's root, and rises steadily in one of its tags.
+
+        The detectors' windows fill and faults build up, so such a rise is no new fault.
+        """
+        if self.names[process] != event.root:
+            return False
+        scores = self.scores[process, max(rows.start - 1, 0) : rows.stop]
+        is_gradual = scores[0] > 1 and np.all(scores[1:] < _SUDDEN * scores[:-1])
+        return bool(is_gradual and self._plainest_tags(process, rows)[0] in event.sensors)
+
+    def _new_event(self, suspects: list[int], group: list[int], opening: _Opening) -> Event:
+        """Open an event for a `group` of alarms, whose root is the likeliest of the `suspects`."""
+        root_score = opening.root_score
+        first = min(opening.first_alarm[process] for process in group)
+        root, *rivals = sorted(suspects, key=lambda process: -root_score[process])
+        rival = next((process for process in rivals if root_score[process] > 0), None)
+        leads = rival is None or bool(root_score[root] >= _CLEAR_LEAD * root_score[rival])
+        root_rows = self._opening_rows(opening.first_alarm.get(root, first))
+        joined = int(self.stamps[opening.rows.start])
         return Event(
             first=int(self.stamps[first]),
             last=int(self.stamps[first]),
             root=self.names[root],
-            is_clear=leads and not self._is_overshadowed(root, row, trouble.peaks[root]),
+            is_clear=leads and not self._is_overshadowed(root, opening),
             runner_up="" if rival is None else self.names[rival],
-            sensors=self.blame.sensors(root, self._opening(trouble.onsets.get(root, first))),
-            members={self.names[root]: Member(joined=int(self.stamps[row]), support={})},
+            sensors=self._plainest_tags(root, root_rows),
+            members={self.names[root]: Member(joined=joined, support={})},
         )
 
-    def _is_overshadowed(self, process: int, row: int, peak: float) -> bool:
-        """Amid an upset of its neighbours, further trouble may well be another consequence."""
+    def _is_overshadowed(self, process: int, opening: _Opening) -> bool:
+        """Tell whether related processes just had a like fault, of which this may be an effect."""
+        row = opening.rows.start
         before = self.scores[:, max(row - OPENING_ROWS, 0) : row].max(axis=1, initial=0)
         around = before[self.related[process]]
-        return bool(np.sum(around >= LARGE) > 1 and peak <= _FAR_LARGER * around.max())
+        is_amid_fault = np.sum(around >= _LARGE) > 1
+        return bool(is_amid_fault and opening.peaks[process] <= _FAR_LARGER * around.max())
 
-    def _causes(self, active: list[int], trouble: _Trouble) -> list[list[int]]:
-        """Groups of related processes. One without large trouble of its own goes with the first."""
-        ranked = sorted(active, key=lambda m: -trouble.blame[m])
-        is_own = (trouble.peaks >= LARGE) & (trouble.shares < TELLING_SHARE)
-        related = (self.related | (trouble.support >= TELLING_SHARE))[np.ix_(ranked, ranked)]
-        groups = connected_components(related, directed=False)[1]
-        causes: list[list[int]] = []
-        for group in dict.fromkeys(groups):
-            members = [m for m, own in zip(ranked, groups, strict=True) if own == group]
-            if causes and not is_own[members[0]]:
-                causes[0] += members
-            else:
-                causes.append(members)
-        return causes
+    def _explain(self, process: int, opening: slice) -> tuple[float, Vector]:
+        """Return the share of a process's fault that unusual processes predict, and their support.
 
-    def _host(
-        self, events: list[Event], cause: list[int], opening: slice, trouble: _Trouble
-    ) -> Event | None:
-        """The open event that this trouble is a part of, if any."""
-        is_news, peak = self.news[cause, opening].max() > 1, trouble.peaks[cause].max()
-        root = cause[0]
-        for event in reversed(events):
-            members = [self.names.index(name) for name in event.members]
-            is_young = self._rows_since(event.first, opening.start) <= _SPREADING_ROWS
-            is_reached = (
-                root not in members and trouble.support[members, root].max() >= TELLING_SHARE
-            )
-            is_spread = is_young and is_reached and peak <= _FAR_LARGER * event.peak
-            is_minor = peak < LARGE and (is_young or self.related[np.ix_(members, cause)].any())
-            if trouble.shares[root] > _MOSTLY or is_spread or (is_minor and not is_news):
-                return event
-            if is_young and self._is_growing(event, cause, opening):
-                return event
-        return None
-
-    def _is_growing(self, event: Event, cause: list[int], opening: slice) -> bool:
-        """The channels' windows fill and upsets build up, so the root's steady rise is no news."""
-        root = self.names.index(event.root)
-        scores = self.scores[root, max(opening.start - 1, 0) : opening.stop]
-        is_gradual = scores[0] > 1 and np.all(scores[1:] < _SUDDEN * scores[:-1])
-        return bool(
-            root == cause[0]
-            and is_gradual
-            and self.blame.sensors(root, opening)[0] in event.sensors
+        The support has the shape (processes,). Both are means over the innovations that the process
+        sends, weighted by how plainly each one's tag shows the fault.
+        """
+        rows = slice(max(opening.start - LEAD_IN, 0), opening.stop)
+        is_unusual = self.scores[:, rows].max(axis=1) > _ORDINARY
+        predicted = predict_by_source(
+            self.model.propagation, self.rows.innovations, process, rows, len(self.names)
         )
+        predicted *= is_unusual[:, None, None]
+        is_own = self.rows.owner == process
+        seen = self.rows.innovations[is_own, rows].astype(float)
+        energy = np.sum(seen**2, axis=1) + 1e-9
+        r_squared = np.maximum(1 - np.sum((seen - predicted.sum(axis=0)) ** 2, axis=1) / energy, 0)
+        # A prediction that is larger than what arrived still shows the way, since a controller may
+        # have taken the rest. So the support is a squared cosine, unless the prediction is small.
+        overlap = np.maximum(np.sum(predicted * seen, axis=2), 0)
+        support = overlap**2 / (energy * np.maximum(np.sum(predicted**2, axis=2), overlap) + 1e-9)
+        weights = self._tag_weights(process, opening)
+        weights = weights[self.rows.shared[is_own]] / max(weights.sum(), 1e-9)
+        return float(weights @ r_squared), support @ weights
+
+    def _plainest_tags(self, process: int, rows: slice) -> list[str]:
+        """Name the tags of a process that show its fault most in these rows."""
+        weights = self._tag_weights(process, rows)
+        tags = np.argsort(-weights, kind="stable")[:_MOST_TAGS]
+        names = self.rows.sensors[self.names[process]]
+        return [names[tag] for tag in tags if weights[tag] >= _TELLING_SHARE * weights.max()]
+
+    def _tag_weights(self, process: int, rows: slice) -> Vector:
+        """Return each tag's sum of squared scores, in which the early rows count most."""
+        scores = self.rows.leading_scores[process, :, rows].astype(float)
+        # The earlier a tag shows a fault, the less likely it is that it only follows another.
+        weights = scores**2 * _FADING ** np.arange(rows.stop - rows.start)
+        tags = self.rows.leading[process, :, rows].ravel()
+        count = len(self.rows.sensors[self.names[process]])
+        return np.bincount(tags, weights.ravel(), count).astype(float)

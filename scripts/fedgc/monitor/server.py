@@ -1,71 +1,87 @@
-"""The server's verdict on later rows.
+"""The server's work on new data, and the files that pass between the monitor's steps and owners.
 
-The files that pass between diagnosis's steps, and between owners.
+`detect_events` divides the sites' scores by their thresholds, and groups the alarms into events
+(see `root_cause`). The root of an event depends on the rows after its first alarm, so the last rows
+of a call are *unsettled*: their events are provisional, and the next call groups them again. Calls
+on daily files thus give the same events as one call on all rows.
 """
 
 from collections.abc import Collection, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, Self, TypeVar
 
 import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Matrix
-from fedgc.core.codec import load_dataclass, save_dataclass
+from fedgc.core.codec import Shape, load_dataclass, save_dataclass
 from fedgc.core.messages import listing
-from fedgc.monitor.messages import Notice, SiteScores, latest_of
+from fedgc.monitor.messages import Notice, SiteScores, latest_notices
 from fedgc.monitor.model import SiteNormal
 from fedgc.monitor.root_cause import LEAD_IN, OPENING_ROWS, Event, EventGrouping, EventTally
-from fedgc.monitor.server_model import (
-    WINDOW_ENDS,
-    Gathered,
-    ServerNormal,
-    interval_between,
-    rate_warnings,
-)
+from fedgc.monitor.server_model import WINDOW_ENDS, Gathered, ServerModel, interval_between
 from fedgc.settings import DiagnoseSettings
 
-# An onset looks this far ahead, so the last rows are judged again when more have come.
+# The grouping of an alarm looks this far ahead.
 _UNSETTLED_ROWS = 2 * OPENING_ROWS
-# The past that blame needs for the first of those rows.
+# The past that the root-cause score needs for the first of those rows.
 _CONTEXT_ROWS = int(WINDOW_ENDS[-1]) + LEAD_IN
-# The longest stretch that the warning of a stale model looks at.
+# The most rows that the warning about a stale model looks at.
 _RECENT_ROWS = 2000
+# Alarms come in bursts, so a rate should rest on a few training rows in alarm.
+_FEWEST_ALARM_ROWS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
-    """
+    """What the server finds in the new rows of one call.
+
     Attributes
     ----------
-    scores : (processes, rows), which alarm above 1; 0 where a process has no reading
-    known : (processes, rows) where it has one
-    events, notices : all so far, those of earlier rows too
+    false_alarms : the rate for which the thresholds were set
+    scores : above 1 is an alarm; 0 where a process has no reading
+    known : where it has one
+    events, notices : all so far, with those of earlier calls
     recent : whether each of the last rows so far alarmed
-    left_out : the warnings that tell of data that was not checked
+    left_out : the warnings about data that was not checked
     """
 
-    processes: list[str]
-    stamps: Indices
+    processes: Annotated[list[str], Shape("processes")]
+    stamps: Annotated[Indices, Shape("rows")]
     is_dated: bool
     false_alarms: float
-    scores: Matrix
-    known: Mask
+    scores: Annotated[Matrix, Shape("processes", "rows")]
+    known: Annotated[Mask, Shape("processes", "rows")]
     events: list[Event]
     notices: list[Notice]
     recent: Mask
     warnings: list[str]
     left_out: list[str]
 
-    def without_rows(self) -> "Verdict":
-        scores, known = self.scores[:, :0], self.known[:, :0]
-        return replace(self, stamps=self.stamps[:0], scores=scores, known=known, left_out=[])
+    def without_rows(self) -> Self:
+        """Return the result of a further call that has no new rows."""
+        return replace(
+            self,
+            stamps=self.stamps[:0],
+            scores=self.scores[:, :0],
+            known=self.known[:, :0],
+            left_out=[],
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class ServerState:
-    """Where judging stands. The `tally` is as it was before the `unsettled` last rows of `tail`."""
+    """Where the server stands after a call.
+
+    Attributes
+    ----------
+    models : as in the `ServerModel` that it belongs to
+    tail : the last rows, with all notices so far
+    unsettled : how many of those rows the next call groups again
+    tally : the events as they were before the unsettled rows
+    recent : whether each of the last rows alarmed
+    """
 
     models: dict[str, str]
     tail: Gathered
@@ -75,81 +91,9 @@ class ServerState:
 
     @property
     def events(self) -> list[Event]:
-        events = (x for x in (*self.tally.ended, *self.tally.provisional) if x.id)
-        return sorted(events, key=lambda x: (x.first, x.id))
-
-
-def judge(
-    model: ServerNormal,
-    rows: Gathered,
-    settings: DiagnoseSettings,
-    links: Collection[tuple[str, str]] = (),
-    state: ServerState | None = None,
-) -> tuple[Verdict, ServerState]:
-    """The `rows` follow those of `state`. A path may also follow the known `links`."""
-    thresholds = np.array([*model.thresholds(settings.false_alarms).values()])[:, None]
-    interval = interval_between(model, rows.stamps, rows.is_dated)
-    whole, start, tally, recent = rows, 0, EventTally(), np.zeros(0, bool)
-    if state and state.models == model.models:
-        whole, tally = rows.after([state.tail], interval), _copied(state.tally)
-        start, recent = len(state.tail.stamps) - state.unsettled, state.recent
-    elif state:
-        # Another model's scores do not carry on, but its events and notices are not forgotten.
-        end, tally = int(state.tail.stamps[-1]), _ended(state)
-        ended = [replace(x, end=end) if x.end is None else x for x in state.tail.notices]
-        whole = replace(rows, notices=[*ended, *rows.notices])
-    grouping, count = EventGrouping(model, whole, thresholds, links, interval), len(whole.stamps)
-    settled = max(count - _UNSETTLED_ROWS, start)
-    grouping.advance(tally, start, settled)
-    grouping.advance(present := _copied(tally), settled, count)
-    scores, notices = rows.score / thresholds, latest_of(whole.notices)
-    recent = np.append(recent, scores.max(axis=0) > 1)[-_RECENT_ROWS:]
-    state = ServerState(
-        models=model.models,
-        tail=replace(whole.take(slice(max(settled - _CONTEXT_ROWS, 0), None)), notices=notices),
-        unsettled=count - settled,
-        tally=replace(tally, provisional=present.open + present.ended[len(tally.ended) :]),
-        recent=recent,
-    )
-    return Verdict(
-        processes=list(model.models),
-        stamps=rows.stamps,
-        is_dated=rows.is_dated,
-        false_alarms=settings.false_alarms,
-        scores=scores,
-        known=rows.known,
-        events=state.events,
-        notices=notices,
-        recent=recent,
-        warnings=[*rows.left_out, *_cautions(model, rows, settings.false_alarms)],
-        left_out=rows.left_out,
-    ), state
-
-
-def _copied(tally: EventTally) -> EventTally:
-    return EventTally(list(tally.ended), deepcopy(tally.open), tally.count)
-
-
-def _ended(state: ServerState) -> EventTally:
-    last = [replace(event, is_open=False) for event in state.tally.provisional if event.id]
-    return EventTally(
-        [*state.tally.ended, *last], [], max([state.tally.count, *(x.id for x in last)])
-    )
-
-
-def _cautions(model: ServerNormal, rows: Gathered, rate: float) -> Iterator[str]:
-    learned = [x.rows for x in model.tails] + [x.rows for x in model.watched.values()]
-    yield from rate_warnings(min(learned), rate)
-    if old := [name for name in model.models if name not in model.watched]:
-        yield (
-            f"The model of {listing(old)} is from an earlier release. It can miss even gross "
-            "faults, and cannot say which. Fit it again."
-        )
-    if rows.dulled:
-        yield (
-            f"Lasting trouble has raised the limits of {listing(rows.dulled)}, so only a larger "
-            "step than usual would be seen there. They sink again once it is calm."
-        )
+        """Every event so far that is beyond chance, in order of time."""
+        events = (event for event in (*self.tally.ended, *self.tally.provisional) if event.id)
+        return sorted(events, key=lambda event: (event.first, event.id))
 
 
 Stored = TypeVar("Stored", SiteScores, SiteNormal, Verdict)
@@ -161,10 +105,109 @@ MONITOR_FILE_KINDS = {
 }
 
 
+def detect_events(
+    model: ServerModel,
+    rows: Gathered,
+    settings: DiagnoseSettings,
+    links: Collection[tuple[str, str]] = (),
+    state: ServerState | None = None,
+) -> tuple[Verdict, ServerState]:
+    """Find the alarms and events in the `rows` that follow a `state`, and return the next state.
+
+    `links` has the (source, target) pairs along which a fault is known to be able to spread.
+    """
+    thresholds = np.array([*model.thresholds(settings.false_alarms).values()])[:, None]
+    interval = interval_between(model, rows.stamps, rows.is_dated)
+    whole = rows
+    start = 0
+    tally = EventTally()
+    recent = np.zeros(0, bool)
+    if state and state.models == model.models:
+        whole = rows.after([state.tail], interval)
+        start = len(state.tail.stamps) - state.unsettled
+        tally = _copy_tally(state.tally)
+        recent = state.recent
+    elif state:
+        # Another model's scores do not carry on. Its events and notices end, and are remembered.
+        end = int(state.tail.stamps[-1])
+        ended = [replace(x, end=end) if x.end is None else x for x in state.tail.notices]
+        whole = replace(rows, notices=[*ended, *rows.notices])
+        tally = _end_all_events(state.tally)
+
+    grouping = EventGrouping(model, whole, thresholds, links, interval)
+    count = len(whole.stamps)
+    settled = max(count - _UNSETTLED_ROWS, start)
+    grouping.advance(tally, start, settled)
+    present = _copy_tally(tally)
+    grouping.advance(present, settled, count)
+
+    scores = rows.score / thresholds
+    notices = latest_notices(whole.notices)
+    recent = np.append(recent, scores.max(axis=0) > 1)[-_RECENT_ROWS:]
+    state = ServerState(
+        models=model.models,
+        tail=replace(whole.take(slice(max(settled - _CONTEXT_ROWS, 0), None)), notices=notices),
+        unsettled=count - settled,
+        tally=replace(tally, provisional=present.open + present.ended[len(tally.ended) :]),
+        recent=recent,
+    )
+    result = Verdict(
+        processes=list(model.models),
+        stamps=rows.stamps,
+        is_dated=rows.is_dated,
+        false_alarms=settings.false_alarms,
+        scores=scores,
+        known=rows.known,
+        events=state.events,
+        notices=notices,
+        recent=recent,
+        warnings=[*rows.left_out, *_model_warnings(model, rows, settings.false_alarms)],
+        left_out=rows.left_out,
+    )
+    return result, state
+
+
 def save_monitor_file(path: Path, content: Stored) -> None:
+    """Write a site's message or model, or the server's result."""
     save_dataclass(path, MONITOR_FILE_KINDS[type(content)], content)
 
 
 def load_monitor_file(path: Path, expected: type[Stored]) -> Stored:
+    """Read and check what `save_monitor_file` wrote."""
     cure = "Have it made again, and use it unchanged."
     return load_dataclass(path, MONITOR_FILE_KINDS[expected], expected, cure)
+
+
+def _copy_tally(tally: EventTally) -> EventTally:
+    """Copy a tally without its provisional events. Ended events never change, and are shared."""
+    return EventTally(list(tally.ended), deepcopy(tally.open), tally.count)
+
+
+def _end_all_events(tally: EventTally) -> EventTally:
+    last = [replace(event, is_open=False) for event in tally.provisional if event.id]
+    count = max([tally.count, *(event.id for event in last)])
+    return EventTally(ended=[*tally.ended, *last], count=count)
+
+
+def _model_warnings(model: ServerModel, rows: Gathered, rate: float) -> Iterator[str]:
+    """Warn of too little training data, of outdated models, and of desensitised tags."""
+    training_rows = [own.rows for own in model.watched.values()]
+    if model.steady_tail:
+        training_rows.append(model.steady_tail.rows)
+    if training_rows and min(training_rows) * rate < _FEWEST_ALARM_ROWS:
+        yield (
+            f"{min(training_rows):,} usable normal rows are too few to promise false alarms on "
+            f"only {100 * rate:.3g}% of rows, so expect more. That rate needs about "
+            f"{_FEWEST_ALARM_ROWS / rate:,.0f} rows: fit on more, or raise false_alarms."
+        )
+    outdated = [name for name in model.models if name not in model.watched]
+    if outdated:
+        yield (
+            f"The model of {listing(outdated)} is from an earlier release. It can miss even gross "
+            "faults, and cannot say which. Fit it again."
+        )
+    if rows.desensitised:
+        yield (
+            f"Lasting trouble has raised the limits of {listing(rows.desensitised)}, so only a "
+            "larger step than usual would be seen there. They sink again once it is calm."
+        )

@@ -1,299 +1,192 @@
-"""The score above which a row alarms, from the held-out normal rows alone.
+"""The server's model of the plant in normal operation, from the sites' held-out training scores.
 
-How innovations pass from one process to another in normal operation.
+**Thresholds.** A row alarms if a process's score passes its threshold. For the steady processes,
+that is the conformal quantile of their highest held-out score, at the wanted rate of false alarms.
+The training data of other processes promises no rate, so they keep their sites' own limits, scaled
+as the quantile of a normal variable would be.
 
-The server's model of the normal plant.
+**Propagation.** Each innovation that a site sends is regressed on lag windows of up to four
+innovations of other processes. This tells how much of a fault in one process came from another.
 
-The sites' evidence on later rows, side by side on every time that any of them has.
+References
+----------
+Vovk, Gammerman and Shafer (2005). Algorithmic Learning in a Random World. Springer.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from scipy.special import chdtri, ndtri
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector, usual_gap
-from fedgc.core.codec import require
+from fedgc.core.codec import IndexInto, Range, Shape, require
 from fedgc.core.messages import FedGCError, listing
 from fedgc.core.regression import chunks, past_windows, window_widths
 from fedgc.core.time_axis import align, united
 from fedgc.monitor.messages import (
-    LEADING,
+    LEADING_TAGS,
     STEADY_TAIL,
     STEP_SIZES,
+    Coverage,
     Notice,
     SiteScores,
-    Watch,
-    latest_of,
-    numbers_one_of,
+    latest_notices,
 )
 from fedgc.settings import HIGHEST_RATE
 
-# The model keeps ranks even on a log axis: all of the far tail, in a size that does not grow.
-_MOST_KEPT = 2000
+# The ranks that are kept are even on a log axis: all of the far tail, in a size that does not grow.
+_MOST_RANKS = 2000
 # The rate of false alarms for which the sites' limits are made.
 _USUAL_RATE = 0.005
-# However wild the steady processes' normal rows were, their threshold rises no further than this.
+# However wild the steady processes' training data was, their threshold rises no further than this.
 _MOST_RAISED = 1.5
 # Up to this many steady processes, their held-out rows alone kept the rate in simulations.
 _FEW_PROCESSES = 5
-# Alarms come in bursts, and a rate should rest on a few of those.
-_FEWEST_ALARM_ROWS = 5
-
-
-@dataclass(frozen=True)
-class NormalTail:
-    """The upper tail of a score: `levels[i]` was passed by `above[i]` of `rows` rows."""
-
-    rows: int
-    above: Indices
-    levels: Vector
-
-
-def normal_tail(score: Vector) -> NormalTail:
-    ranks = np.geomspace(1, HIGHEST_RATE * len(score) + 1, _MOST_KEPT).astype(np.int64)
-    above = np.unique(ranks) - 1
-    return NormalTail(len(score), above, np.append(np.sort(score)[::-1], 0.0)[above])
-
-
-def threshold(tail: NormalTail, rate: float) -> float:
-    """The conformal quantile: a further normal row passes it with a chance of at most `rate`."""
-    allowed = max(int(rate * (tail.rows + 1)) - 1, 0)
-    return max(float(tail.levels[np.searchsorted(tail.above, allowed, side="right") - 1]), 0.1)
-
-
-def nominal_threshold(rate: float) -> float:
-    """An unsteady process's rows promise no rate, so this moves as a normal variable's quantile."""
-    return float(ndtri(rate / 2) / ndtri(_USUAL_RATE / 2))
-
-
-def steady_threshold(tail: NormalTail, rate: float, processes: int) -> float:
-    """Each site has scaled its limits to its own highest rows, so those understate its far tail.
-
-    Among many processes, each one's share of the rate lies out there. A normal tail stands in.
-    """
-    least = ndtri(rate / processes / 2) / ndtri(STEADY_TAIL / 2) * (processes > _FEW_PROCESSES)
-    return min(max(threshold(tail, rate), float(least)), _MOST_RAISED * nominal_threshold(rate))
-
-
-def rate_warnings(rows: int, rate: float) -> list[str]:
-    if rows * rate >= _FEWEST_ALARM_ROWS:
-        return []
-    return [
-        f"{rows:,} usable normal rows are too few to promise false alarms on only "
-        f"{100 * rate:.3g}% of rows, so expect more. That rate needs about "
-        f"{_FEWEST_ALARM_ROWS / rate:,.0f} rows: fit on more, or raise false_alarms."
-    ]
-
 
 # Innovations are white, so they need narrower lag windows than readings do.
 WINDOW_ENDS = np.array([1, 2, 3, 4, 6, 8, 10, 13, 17, 24, 36])
-# Few sources and a strict level, since one that entered by chance would shift blame to itself.
+# Sources are few and enter at a strict level, as one that entered by chance would draw suspicion.
 _MOST_SOURCES = 4
 _ENTRY_LEVEL = 1e-4
-# Plenty for so few slopes. More would only cost time.
+# These are plenty for so few slopes, and more would only cost time.
 _MOST_ROWS = 30_000
-# Or one event that several processes log would set the slopes alone.
+# Innovations are clipped, or one event that several processes log would set the slopes alone.
 _CLIP = 6.0
+
+# The fields of `Gathered` that have the rows along their last axis, beside the stamps.
+_BY_ROW = ("known", "score", "onset", "leading", "leading_scores", "innovations")
 
 
 @dataclass(frozen=True)
-class Spread:
-    """A regression of each shared series on the past of a few series of other processes.
+class ScoreTail:
+    """The upper tail of a score in the training data: `above[i]` of `rows` passed `levels[i]`."""
+
+    rows: Annotated[int, Range(0)]
+    above: Annotated[Indices, Shape("ranks")]
+    levels: Annotated[Vector, Shape("ranks")]
+
+    def check_values(self) -> None:
+        require(self.above[0] == 0, "its model of the normal rows is damaged")
+
+
+@dataclass(frozen=True)
+class Propagation:
+    """A regression of each sent innovation on the past of a few innovations of other processes.
 
     Attributes
     ----------
-    owner : (series,) the number of each one's process
-    sources : (series, most sources) which series predict it
-    slopes : (series, windows, most sources), with zeros where it has fewer sources
+    owner : the process of each series
+    sources : the series that predict each one
+    slopes : on each source's lag windows, with zeros where a series has fewer sources
     """
 
-    owner: Indices
-    sources: Indices
-    slopes: Matrix
-
-
-def fit_spread(innovations: Sequence[Matrix]) -> Spread:
-    """From each process's (shared, rows) normal innovations."""
-    owner = np.repeat(np.arange(len(innovations)), [len(own) for own in innovations])
-    series = np.vstack([own[:, -_MOST_ROWS:] for own in innovations]).clip(-_CLIP, _CLIP)
-    series -= series.mean(axis=1, keepdims=True)
-    (count, rows), windows = series.shape, len(WINDOW_ENDS)
-    cross = np.zeros((windows * count, count))
-    for chunk in chunks(0, rows if count else 0):
-        past = np.empty((len(cross), chunk.stop - chunk.start), np.float32)
-        cross += past_windows(series, WINDOW_ENDS, chunk, past) @ series[:, chunk].T
-    variance = series.var(axis=1) + 1e-6
-    # Lag windows of a white series are orthogonal, so a pair's χ² is a plain sum.
-    scaled = cross.reshape(windows, count, count) ** 2 / window_widths(WINDOW_ENDS)[:, None, None]
-    evidence = scaled.sum(axis=0).T / (rows * np.outer(variance, variance))
-    evidence[owner[:, None] == owner] = 0
-    sources = np.argsort(-evidence, axis=1, kind="stable")[:, :_MOST_SOURCES]
-    slopes = np.zeros((count, windows, sources.shape[1]))
-    for target, best in enumerate(sources):
-        if used := np.count_nonzero(evidence[target, best] > chdtri(windows, _ENTRY_LEVEL)):
-            past = past_windows(series[best[:used]], WINDOW_ENDS, slice(0, rows))
-            fitted = np.linalg.solve(past @ past.T + np.eye(len(past)), past @ series[target])
-            slopes[target, :, :used] = fitted.reshape(windows, used)
-    return Spread(owner, sources, slopes)
-
-
-def pushes(spread: Spread, series: Matrix, target: int, rows: slice, processes: int) -> Matrix:
-    """(processes, the target's series, rows): what each process's past predicts of them."""
-    own = np.flatnonzero(spread.owner == target)
-    result = np.zeros((processes, len(own), rows.stop - rows.start))
-    first = max(rows.start - WINDOW_ENDS[-1], 0)
-    recent, within = series[:, first : rows.stop], slice(rows.start - first, rows.stop - first)
-    for place, number in enumerate(own):
-        sources, slopes = spread.sources[number], spread.slopes[number]
-        past = past_windows(recent[sources], WINDOW_ENDS, within).reshape(*slopes.shape, -1)
-        np.add.at(result[:, place], spread.owner[sources], np.einsum("bs,bst->st", slopes, past))
-    return result
+    owner: Annotated[Indices, Shape("series"), IndexInto("processes", "process")]
+    sources: Annotated[Indices, Shape("series", "sources"), IndexInto("series", "series")]
+    slopes: Annotated[Matrix, Shape("series", len(WINDOW_ENDS), "sources")]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Watched:
-    """One process: its tags, how closely they are watched, and the rows that it learned from."""
+class ProcessCoverage:
+    """One process's tags, how closely they are watched, and how many rows it learned from."""
 
-    sensors: list[str]
-    watch: Watch
+    sensors: Annotated[list[str], Shape("tags")]
+    watch: Coverage
     rows: int
 
-    def __post_init__(self) -> None:
-        require(len(self.sensors) == len(self.watch.reached), "its sensitivity is not valid")
-
     def smallest_steps(self, score: float) -> Vector:
-        """In each tag's deviations, the step that reaches a `score`; NaN for a constant."""
+        """Return the step in each tag that reaches a `score`, in its standard deviations.
+
+        It is NaN for a constant, and infinite if none of the steps that were tried does.
+        """
         steps = np.full(len(self.sensors), np.inf)
         for tag, reached in enumerate(self.watch.reached):
             if reached[0] < 0:
                 steps[tag] = np.nan
             elif reached[-1] > score:
-                pair = slice(max((above := int(np.argmax(reached > score))) - 1, 0), above + 1)
+                above = int(np.argmax(reached > score))
+                pair = slice(max(above - 1, 0), above + 1)
                 steps[tag] = np.interp(score, reached[pair], STEP_SIZES[pair])
         return steps
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServerNormal:
-    """
+class ServerModel:
+    """What the server knows of the plant in normal operation.
+
     Attributes
     ----------
-    models : names each process's own model, in the order that the arrays number them
-    watched : the processes whose models are newer than format 2
-    steady_tail, tail : of the highest score among the steady ones, and among those of format 2
-    together : (processes, processes) the correlation of their normal scores
+    models : process → the name of its site's model, in the order in which arrays have the processes
+    score_correlation : between the processes' scores in the training data
+    watched : each process's coverage. A model that was fitted in format 2 has none.
+    steady_tail : of the highest score among the steady processes, if there are any
     interval : between the rows' stamps, if it is known
     """
 
-    models: dict[str, str]
-    spread: Spread
-    watched: dict[str, Watched] = field(default_factory=dict)
-    steady_tail: NormalTail | None = None
-    tail: NormalTail | None = None
-    together: Matrix | None = None
+    models: Annotated[dict[str, str], Shape("processes")]
+    propagation: Propagation
+    score_correlation: Annotated[Matrix, Shape("processes", "processes")]
+    watched: dict[str, ProcessCoverage] = field(default_factory=dict)
+    steady_tail: ScoreTail | None = None
     interval: float | None = None
     is_dated: bool = False
     zone: str | None = None
 
-    def __post_init__(self) -> None:
-        spread, series, count = self.spread, len(self.spread.owner), len(self.models)
-        require(
-            count > 1
-            and self.watched.keys() <= self.models.keys()
-            and bool(self.tail) == (len(self.watched) < count)
-            and all(x.above.shape == x.levels.shape == (len(x.above),) for x in self.tails)
-            and all(x.above[0] == 0 <= x.rows for x in self.tails)
-            and (self.together is None or self.together.shape == (count, count))
-            and spread.slopes.shape == (series, len(WINDOW_ENDS), *spread.sources.shape[1:])
-            and len(spread.sources) == series
-            and numbers_one_of(spread.sources, series)
-            and numbers_one_of(spread.owner, count),
-            "its model of the normal rows is damaged",
-        )
-
-    @property
-    def tails(self) -> list[NormalTail]:
-        return [tail for tail in (self.steady_tail, self.tail) if tail]
-
     def thresholds(self, rate: float) -> dict[str, float]:
-        found = dict.fromkeys(self.models, threshold(self.tail, rate) if self.tail else 1.0)
-        steady = sum(own.watch.is_steady for own in self.watched.values())
-        for name, own in self.watched.items():
-            tail = self.steady_tail if own.watch.is_steady else None
-            found[name] = steady_threshold(tail, rate, steady) if tail else nominal_threshold(rate)
-        return found
+        """Return the score above which each process alarms, for a `rate` of false alarms."""
+        thresholds = dict.fromkeys(self.models, _nominal_threshold(rate))
+        steady = [name for name, own in self.watched.items() if own.watch.is_steady]
+        if steady and self.steady_tail:
+            shared = _steady_threshold(self.steady_tail, rate, len(steady))
+            thresholds |= dict.fromkeys(steady, shared)
+        return thresholds
 
-
-def learn_server(evidence: Sequence[SiteScores]) -> ServerNormal:
-    """From every site's evidence on its normal rows."""
-    aligned = align({site.process: site.clock for site in evidence})
-    scores = np.array([site.score[aligned.rows[site.process]] for site in evidence])
-    known = np.array([site.known[aligned.rows[site.process]] for site in evidence]) > 0
-
-    def tail_of(chosen: list[bool]) -> NormalTail | None:
-        is_scored = known[chosen].any(axis=0)
-        return normal_tail(scores[chosen].max(axis=0)[is_scored]) if any(chosen) else None
-
-    # Capped, so that one gross spike does not make a correlation.
-    centred = np.minimum(scores[:, known.all(axis=0)], 2, dtype=float)
-    centred -= centred.sum(axis=1, keepdims=True) / max(centred.shape[1], 1)
-    centred /= np.linalg.norm(centred, axis=1, keepdims=True) + 1e-9
-    return ServerNormal(
-        models={site.process: site.model for site in evidence},
-        spread=fit_spread([site.innovations[:, aligned.rows[site.process]] for site in evidence]),
-        watched={
-            site.process: Watched(
-                sensors=site.sensors, watch=site.watch, rows=int(site.known.sum())
-            )
-            for site in evidence
-            if site.watch
-        },
-        steady_tail=tail_of([bool(site.watch and site.watch.is_steady) for site in evidence]),
-        tail=tail_of([site.watch is None for site in evidence]),
-        together=centred @ centred.T,
-        interval=aligned.interval and aligned.interval * 1e6,
-        is_dated=evidence[0].is_dated,
-        zone="UTC" if any(site.in_utc for site in evidence) else None,
-    )
-
-
-_BY_ROW = ("known", "score", "news", "leading", "leading_scores", "innovations")
+    def check_values(self) -> None:
+        is_whole = len(self.models) > 1 and self.watched.keys() <= self.models.keys()
+        require(is_whole, "its model of the normal rows is damaged")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Gathered:
-    """The sites' scores with the processes along their first axis, and zeros where one has none.
+    """The sites' messages on new data, side by side on every stamp that any of them has.
 
-    `innovations` is (series, rows), and `owner` and `shared` give each series's process and tag.
+    The arrays are those of `SiteScores`, with zeros where a process has no score.
+
+    Attributes
+    ----------
+    owner, shared : the process and the tag of each series of `innovations`
+    desensitised : the tags whose limits stand far raised, each with its process
+    left_out : the warnings about data that was not checked
     """
 
-    stamps: Indices
+    stamps: Annotated[Indices, Shape("rows")]
     is_dated: bool
     sensors: dict[str, list[str]]
-    owner: Indices
-    shared: Indices
-    known: Mask
-    score: Matrix
-    news: Matrix
-    leading: Indices
-    leading_scores: Matrix
-    innovations: Matrix
+    owner: Annotated[Indices, Shape("series")]
+    shared: Annotated[Indices, Shape("series")]
+    known: Annotated[Mask, Shape("processes", "rows")]
+    score: Annotated[Matrix, Shape("processes", "rows")]
+    onset: Annotated[Matrix, Shape("processes", "rows")]
+    leading: Annotated[Indices, Shape("processes", LEADING_TAGS, "rows")]
+    leading_scores: Annotated[Matrix, Shape("processes", LEADING_TAGS, "rows")]
+    innovations: Annotated[Matrix, Shape("series", "rows")]
     notices: list[Notice]
-    dulled: list[str]
+    desensitised: list[str]
     left_out: list[str]
     zone: str | None = None
 
     def take(self, rows: slice | Mask) -> Self:
+        """Return a copy of some of the rows."""
         arrays = {name: getattr(self, name)[..., rows].copy() for name in _BY_ROW}
         return replace(self, stamps=self.stamps[rows], **arrays)
 
     def count_readings(self) -> int:
+        """Count the scores that are known, over all processes and rows."""
         return int(self.known.sum())
 
     def shifted(self, by: int) -> Self:
+        """Return the same rows, with `by` added to every stamp."""
         notices = [
             replace(x, start=x.start + by, end=None if x.end is None else x.end + by)
             for x in self.notices
@@ -301,13 +194,14 @@ class Gathered:
         return replace(self, stamps=self.stamps + by, notices=notices)
 
     def contents(self) -> list[Matrix]:
+        """Return the arrays by which a history recognises these rows."""
         return [self.score]
 
     def after(self, earlier: Sequence[Self], interval: float) -> Self:
-        """With the `earlier` rows too. Where both have a process's score, the earlier one stays."""
+        """Add the `earlier` rows. Where both have a process's score, the earlier one stays."""
         parts = [*earlier, self]
         stamps, places = united([part.stamps for part in parts], interval)
-        whole = _blank(len(self.known), len(self.owner), len(stamps))
+        whole = _blank_arrays(len(self.known), len(self.owner), len(stamps))
         for part, place in zip(parts, places, strict=True):
             is_free = ~whole["known"][:, place]
             for name, values in whole.items():
@@ -319,34 +213,77 @@ class Gathered:
             stamps=stamps,
             shared=np.max([part.shared for part in parts], axis=0),
             sensors={name: own for part in parts for name, own in part.sensors.items()},
-            notices=latest_of([notice for part in parts for notice in part.notices]),
+            notices=latest_notices([notice for part in parts for notice in part.notices]),
             **whole,
         )
 
 
-def gather(model: ServerNormal, evidence: Sequence[SiteScores]) -> Gathered:
-    """A process that sent nothing is told of, and keeps nobody else waiting."""
-    _check_senders(model, evidence)
-    own_stamps, names = [site.stamps for site in evidence], list(model.models)
-    is_dated = evidence[0].is_dated
-    stamps, places = united(own_stamps, interval_between(model, max(own_stamps, key=len), is_dated))
-    owner, shared = model.spread.owner, np.zeros_like(model.spread.owner)
-    arrays = _blank(len(names), len(owner), len(stamps))
-    left_out = [warning for site in evidence for warning in site.warnings]
-    for site, place in zip(evidence, places, strict=True):
-        number = names.index(site.process)
-        for name, values in ("known", site.known), ("score", site.score), ("news", site.fresh):
-            arrays[name][number, place] = values
+def fit_server_model(messages: Sequence[SiteScores]) -> ServerModel:
+    """Fit the server's model to every site's message on its training data."""
+    aligned = align({site.process: site.clock for site in messages})
+    scores = np.array([site.score[aligned.rows[site.process]] for site in messages])
+    known = np.array([site.known[aligned.rows[site.process]] for site in messages]) > 0
+    innovations = [site.innovations[:, aligned.rows[site.process]] for site in messages]
+    is_steady = [bool(site.watch and site.watch.is_steady) for site in messages]
+    steady_tail = None
+    if any(is_steady):
+        is_scored = known[is_steady].any(axis=0)
+        steady_tail = score_tail(scores[is_steady].max(axis=0)[is_scored])
+    # The scores are capped, so that one gross spike does not make a correlation.
+    centred = np.minimum(scores[:, known.all(axis=0)], 2, dtype=float)
+    centred -= centred.sum(axis=1, keepdims=True) / max(centred.shape[1], 1)
+    centred /= np.linalg.norm(centred, axis=1, keepdims=True) + 1e-9
+    return ServerModel(
+        models={site.process: site.model for site in messages},
+        propagation=fit_propagation(innovations),
+        score_correlation=centred @ centred.T,
+        watched={
+            site.process: ProcessCoverage(
+                sensors=site.sensors, watch=site.watch, rows=int(site.known.sum())
+            )
+            for site in messages
+            if site.watch
+        },
+        steady_tail=steady_tail,
+        interval=aligned.interval and aligned.interval * 1e6,
+        is_dated=messages[0].is_dated,
+        zone="UTC" if any(site.in_utc for site in messages) else None,
+    )
+
+
+def gather(model: ServerModel, messages: Sequence[SiteScores]) -> Gathered:
+    """Line up the sites' messages on new data.
+
+    A process that sent nothing gets a warning, and does not keep the others waiting.
+    """
+    _check_senders(model, messages)
+    names = list(model.models)
+    is_dated = messages[0].is_dated
+    own_stamps = [site.stamps for site in messages]
+    interval = interval_between(model, max(own_stamps, key=len), is_dated)
+    stamps, places = united(own_stamps, interval)
+    owner = model.propagation.owner
+    shared = np.zeros_like(owner)
+    arrays = _blank_arrays(len(names), len(owner), len(stamps))
+    left_out = [warning for site in messages for warning in site.warnings]
+    for site, place in zip(messages, places, strict=True):
+        process = names.index(site.process)
+        arrays["known"][process, place] = site.known
+        arrays["score"][process, place] = site.score
+        arrays["onset"][process, place] = 0 if site.onset is None else site.onset
         for name in "leading", "leading_scores":
-            arrays[name][number, : len(site.leading)][:, place] = getattr(site, name)
-        arrays["innovations"][np.ix_(owner == number, place)] = site.innovations
-        shared[owner == number] = site.shared
-        if lacking := len(stamps) - len(place):
+            arrays[name][process, : len(site.leading)][:, place] = getattr(site, name)
+        arrays["innovations"][np.ix_(owner == process, place)] = site.innovations
+        shared[owner == process] = site.shared
+        lacking = len(stamps) - len(place)
+        if lacking:
             left_out.append(
                 f"{site.process}: its message lacks {lacking:,} of the {len(stamps):,} later rows. "
                 "Trouble there goes unseen meanwhile."
             )
-    if absent := [name for name in names if name not in {site.process for site in evidence}]:
+    sensors = {site.process: site.sensors for site in messages}
+    absent = [name for name in names if name not in sensors]
+    if absent:
         left_out.append(
             f"There is no message from {listing(absent)}. Trouble there goes unseen, or is put "
             "down to a process that it reaches. Combine again once the message has come."
@@ -354,50 +291,139 @@ def gather(model: ServerNormal, evidence: Sequence[SiteScores]) -> Gathered:
     return Gathered(
         stamps=stamps,
         is_dated=is_dated,
-        sensors={site.process: site.sensors for site in evidence},
+        sensors=sensors,
         owner=owner,
         shared=shared,
-        notices=[notice for site in evidence for notice in site.notices],
-        dulled=[f"{tag} ({site.process})" for site in evidence for tag in site.dulled],
+        notices=[notice for site in messages for notice in site.notices],
+        desensitised=[f"{tag} ({site.process})" for site in messages for tag in site.dulled],
         left_out=left_out,
-        zone="UTC" if any(site.in_utc for site in evidence) else None,
+        zone="UTC" if any(site.in_utc for site in messages) else None,
         **arrays,
     )
 
 
-def interval_between(model: ServerNormal, stamps: Indices, is_dated: bool) -> float:
+def interval_between(model: ServerModel, stamps: Indices, is_dated: bool) -> float:
+    """Return the interval between rows: the model's if it knows one, or else that of `stamps`."""
     return (model.interval or usual_gap(stamps)) if is_dated else 1.0
 
 
-def _blank(processes: int, series: int, rows: int) -> dict[str, Any]:
+def score_tail(score: Vector) -> ScoreTail:
+    """Keep as much of a score's upper tail as any allowed rate of false alarms needs."""
+    ranks = np.geomspace(1, HIGHEST_RATE * len(score) + 1, _MOST_RANKS).astype(np.int64)
+    above = np.unique(ranks) - 1
+    descending = np.append(np.sort(score)[::-1], 0.0)
+    return ScoreTail(len(score), above, descending[above])
+
+
+def conformal_threshold(tail: ScoreTail, rate: float) -> float:
+    """Return the score that a further normal row passes with a chance of at most `rate`."""
+    allowed = max(int(rate * (tail.rows + 1)) - 1, 0)
+    rank = np.searchsorted(tail.above, allowed, side="right") - 1
+    return max(float(tail.levels[rank]), 0.1)
+
+
+def fit_propagation(innovations: Sequence[Matrix]) -> Propagation:
+    """Fit the regressions to each process's (shared tags, rows) training innovations."""
+    owner = np.repeat(np.arange(len(innovations)), [len(own) for own in innovations])
+    series = np.vstack([own[:, -_MOST_ROWS:] for own in innovations]).clip(-_CLIP, _CLIP)
+    series -= series.mean(axis=1, keepdims=True)
+    count, rows = series.shape
+    windows = len(WINDOW_ENDS)
+    cross = np.zeros((windows * count, count))
+    for chunk in chunks(0, rows if count else 0):
+        past = np.empty((len(cross), chunk.stop - chunk.start), np.float32)
+        cross += past_windows(series, WINDOW_ENDS, chunk, past) @ series[:, chunk].T
+    variance = series.var(axis=1) + 1e-6
+    # Lag windows of a white series are orthogonal, so a pair's χ² is a plain sum.
+    scaled = cross.reshape(windows, count, count) ** 2 / window_widths(WINDOW_ENDS)[:, None, None]
+    chi_square = scaled.sum(axis=0).T / (rows * np.outer(variance, variance))
+    chi_square[owner[:, None] == owner] = 0
+    sources = np.argsort(-chi_square, axis=1, kind="stable")[:, :_MOST_SOURCES]
+    slopes = np.zeros((count, windows, sources.shape[1]))
+    for target, best in enumerate(sources):
+        used = np.count_nonzero(chi_square[target, best] > chdtri(windows, _ENTRY_LEVEL))
+        if used:
+            past = past_windows(series[best[:used]], WINDOW_ENDS, slice(0, rows))
+            fitted = np.linalg.solve(past @ past.T + np.eye(len(past)), past @ series[target])
+            slopes[target, :, :used] = fitted.reshape(windows, used)
+    return Propagation(owner, sources, slopes)
+
+
+def predict_by_source(
+    propagation: Propagation, series: Matrix, target: int, rows: slice, processes: int
+) -> Matrix:
+    """Return what each process's past predicts of the `target` process's innovations.
+
+    `series` has all (series, rows) innovations. The result has the shape (processes, the target's
+    series, `rows`), and its sum over the processes is the whole prediction.
+    """
+    own = np.flatnonzero(propagation.owner == target)
+    result = np.zeros((processes, len(own), rows.stop - rows.start))
+    first = max(rows.start - WINDOW_ENDS[-1], 0)
+    recent = series[:, first : rows.stop]
+    within = slice(rows.start - first, rows.stop - first)
+    for place, number in enumerate(own):
+        sources = propagation.sources[number]
+        slopes = propagation.slopes[number]
+        past = past_windows(recent[sources], WINDOW_ENDS, within).reshape(*slopes.shape, -1)
+        by_source = np.einsum("ws,wst->st", slopes, past)
+        np.add.at(result[:, place], propagation.owner[sources], by_source)
+    return result
+
+
+def _nominal_threshold(rate: float) -> float:
+    """Return 1 at the usual rate, and at others scale it as a normal variable's quantile."""
+    return float(ndtri(rate / 2) / ndtri(_USUAL_RATE / 2))
+
+
+def _steady_threshold(tail: ScoreTail, rate: float, processes: int) -> float:
+    """Return the threshold that this many steady `processes` share.
+
+    Each site has scaled its limits to its own highest rows, so those understate its far tail. Among
+    many processes, each one's share of the rate lies out there, and a normal tail stands in for it.
+    """
+    threshold = conformal_threshold(tail, rate)
+    if processes > _FEW_PROCESSES:
+        threshold = max(threshold, float(ndtri(rate / processes / 2) / ndtri(STEADY_TAIL / 2)))
+    return min(threshold, _MOST_RAISED * _nominal_threshold(rate))
+
+
+def _blank_arrays(processes: int, series: int, rows: int) -> dict[str, Any]:
     return {
         "known": np.zeros((processes, rows), bool),
         "score": np.zeros((processes, rows), np.float32),
-        "news": np.zeros((processes, rows), np.float32),
-        "leading": np.zeros((processes, LEADING, rows), np.int16),
-        "leading_scores": np.zeros((processes, LEADING, rows), np.float32),
+        "onset": np.zeros((processes, rows), np.float32),
+        "leading": np.zeros((processes, LEADING_TAGS, rows), np.int16),
+        "leading_scores": np.zeros((processes, LEADING_TAGS, rows), np.float32),
         "innovations": np.zeros((series, rows), np.float32),
     }
 
 
-def _check_senders(model: ServerNormal, evidence: Sequence[SiteScores]) -> None:
-    senders = [site.process for site in evidence]
+def _check_senders(model: ServerModel, messages: Sequence[SiteScores]) -> None:
+    """Refuse messages that do not belong to the model, or that cannot be lined up."""
+    senders = [site.process for site in messages]
     if len(set(senders)) < len(senders) or not set(senders) <= model.models.keys():
         raise FedGCError(
             f"The model takes one message from each of {listing(model.models)}, and these are "
             f"from {listing(senders)}."
         )
-    counts = np.bincount(model.spread.owner, minlength=len(model.models))
+    counts = np.bincount(model.propagation.owner, minlength=len(model.models))
     sent = dict(zip(model.models, counts, strict=True))
-    for site in evidence:
-        if (site.model, len(site.shared)) != (model.models[site.process], sent[site.process]):
+    for site in messages:
+        if site.model != model.models[site.process] or len(site.shared) != sent[site.process]:
             raise FedGCError(
                 f"{site.process} checked its rows against another model than the one that this "
                 "plant was combined from. Use that model, or combine the new normal messages first."
             )
-    undated = [site for site in evidence if not site.is_dated]
-    if undated and not all(np.array_equal(x.stamps, undated[0].stamps) for x in evidence):
-        rows = ", ".join(f"{site.process} has {len(site.score):,}" for site in evidence)
+        # Earlier releases scored a model of format 2 on a scale that has no threshold here.
+        if site.from_earlier_release and site.process not in model.watched:
+            raise FedGCError(
+                f"{site.process} checked its rows with an earlier release, whose scores for so old "
+                "a model cannot be used. Upgrade fedgc there, and run fedgc site --model again."
+            )
+    undated = [site for site in messages if not site.is_dated]
+    if undated and not all(np.array_equal(x.stamps, undated[0].stamps) for x in messages):
+        rows = ", ".join(f"{site.process} has {len(site.score):,}" for site in messages)
         raise FedGCError(
             f"{listing(site.process for site in undated)} has no clock, and the sites' rows or "
             f"gaps differ ({rows}), so they cannot be lined up. Give each site's files a time "

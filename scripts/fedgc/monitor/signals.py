@@ -1,306 +1,347 @@
-"""Tags that have settled at a level at which they never stayed in the normal rows.
+"""From a site's new readings to its series, its raw scores, and its notices.
 
-From a site's readings to its series, in pieces of any length with the same result.
+New data is handled in batches, which bounds the memory and lets daily files follow each other.
+`FilterState` carries what the next batch needs of the earlier ones, so that batches of any length
+give the same result. For each batch:
 
-From a site's series to each tag's score on each channel, before any limit has adapted.
+1. `filter_batch` imputes what is missing or stale, applies the filters, and counts repeats.
+2. `raw_scores` measures every detector of the model, and divides it by its learned limit.
+3. `update_notices` follows the tags that have settled at a level unknown to the training data.
+
+Arrays have the tags, or the tags and then the inputs (the *columns*), along their first axis.
 """
 
 from dataclasses import dataclass, replace
 from math import nan
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector
+from fedgc.core.codec import Shape
 from fedgc.monitor.detectors import (
     CLIP,
+    DETECTORS,
     HELD_ROWS,
+    LARGEST,
     LONG_WINDOW,
     LOOK_BACK,
     SETTLING_LAG,
     SHORT_WINDOW,
-    Channel,
+    Readings,
+    Rule,
     Series,
-    detector_statistics,
-    overrun,
-    repeats,
+    Signals,
+    count_repeats,
+    in_deviations,
+    measure_statistics,
+    overrun_ratio,
     settled_shift,
     trailing_mean,
     trailing_median,
-    usual_repeats,
-    with_pool,
+    usual_run_by_row,
 )
-from fedgc.monitor.limits import Limits
 from fedgc.monitor.messages import Notice
 from fedgc.monitor.model import NormalTag, SiteNormal
-from fedgc.monitor.residuals import estimate_in_place, is_telling, residuals, rounding_steps
+from fedgc.monitor.residuals import apply_filters, impute_in_place, rounding_steps, shows_decimals
 
-# In deviations beyond the normal levels. The gap keeps a wandering tag to one notice.
-_OPENS, _CLOSES = 1.0, 0.25
-
-
-def followed(
-    model: SiteNormal,
-    limits: Limits,
-    readings: Matrix,
-    level: Matrix,
-    stamps: Indices,
-    notices: list[Notice],
-) -> list[Notice]:
-    """The `notices`, brought up to date. `level` is where each tag has settled.
-
-    `readings` and `level` have LOOK_BACK earlier rows in front, and `stamps` SETTLING_LAG.
-    """
-    standing = {notice.sensor: notice for notice in notices if notice.end is None}
-    result = [notice for notice in notices if notice.end is not None]
-    for tag, (sensor, described) in enumerate(model.tags.items()):
-        low, high = limits.levels[:, tag]
-        deviation, normal = described.deviation, float(limits.median[tag])
-        settled, notice, row = level[tag, LOOK_BACK:], standing.get(sensor), 0
-        beyond = np.maximum(low - settled, settled - high)
-        opens, closes = beyond > _OPENS * deviation, beyond <= _CLOSES * deviation
-        if not (notice or opens.any()):
-            continue
-        # The settled level lags, and would be a blend of the old and the new.
-        lately = trailing_median(readings[tag], LONG_WINDOW - 1)[-len(settled) :]
-        off = np.maximum(low - lately, lately - high)
-        is_off = opens & (off > _OPENS * deviation)
-        while True:
-            turns = (closes if notice else opens)[row:]
-            stop = row + int(turns.argmax()) if turns.any() else len(settled)
-            if notice:
-                latest = float(np.append(notice.level, lately[row:stop][is_off[row:stop]])[-1])
-                notice = replace(
-                    notice, level=latest, deviations=(latest - normal) / (deviation or nan)
-                )
-            if stop == len(settled):
-                break
-            if notice:
-                result.append(replace(notice, end=int(stamps[stop]), is_back=False))
-            window = readings[tag, LOOK_BACK + stop - SETTLING_LAG : LOOK_BACK + stop]
-            opened = Notice(
-                process=model.process,
-                sensor=sensor,
-                start=int(stamps[stop + _turn(window, normal, lately[stop])]),
-                normal=normal,
-                level=float(settled[stop]),
-            )
-            notice, row = None if notice else opened, stop
-        result += [replace(notice, is_back=bool(off[-1] <= _CLOSES * deviation))] if notice else []
-    return result
-
-
-def _turn(readings: Vector, old: float, new: float) -> int:
-    """The row that best parts the readings near the `old` level from those near the `new`."""
-    is_new = np.abs(readings - new) < np.abs(readings - old)
-    return int(np.cumsum(np.append(0, np.where(is_new, 1, -1))).argmin())
-
-
-def with_acceptance(model: SiteNormal, notice: Notice) -> Notice:
-    if notice.sensor not in model.tags:
-        return notice
-    tag = list(model.tags).index(notice.sensor)
-    margin = _OPENS * model.tags[notice.sensor].deviation
-    ranges = (each.levels[:, tag] for each in model.accepted)
-    is_accepted = any(low - margin <= notice.level <= high + margin for low, high in ranges)
-    return replace(notice, is_accepted=is_accepted)
-
-
-# Of a tag's deviation. Its square must stay within single precision.
-_FARTHEST = 1e6
+# A tag is far away at this many standard deviations from its training median.
+_FAR = 4.0
+# A notice opens and closes at these many standard deviations beyond the training data's levels.
+# The gap between the two keeps a wandering tag to one notice.
+_NOTICE_OPENS = 1.0
+_NOTICE_CLOSES = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
-class Past:
-    """What the next rows need of the earlier ones. Columns are the tags, and then the inputs.
+class FilterState:
+    """What the next batch needs of the earlier rows.
 
     Attributes
     ----------
-    series : of the last LOOK_BACK rows
-    scaled, imputation_error : (varying columns, rows) as the filters read them
-    latest : (columns,) the last reading
-    age : (columns,) the rows since it; -1 if there was none
-    run : (columns,) how often it had repeated
-    step : (columns,) the finest decimal step so far; -1 if none has shown
+    series : of the last `LOOK_BACK` rows
+    scaled, imputation_error : the last rows, as the filters read them
+    latest : each column's last reading
+    age : the rows since that reading; -1 if there was none
+    run : how often it had repeated
+    step : the finest decimal step so far; -1 if none has shown
     """
 
     series: Series
-    scaled: Matrix
-    imputation_error: Matrix
-    latest: Vector
-    age: Indices
-    run: Indices
-    step: Vector
+    scaled: Annotated[Matrix, Shape("varying columns", LONG_WINDOW)]
+    imputation_error: Annotated[Matrix, Shape("varying columns", LONG_WINDOW)]
+    latest: Annotated[Vector, Shape("columns")]
+    age: Annotated[Indices, Shape("columns")]
+    run: Annotated[Indices, Shape("columns")]
+    step: Annotated[Vector, Shape("columns")]
 
     @classmethod
-    def unknown(cls, model: SiteNormal) -> Self:
-        columns, width = len(model.tags) + len(model.inputs), len(_varying(model))
-        usual = model.limits.median[:, None] if model.limits else model.each("mean")
+    def at_start(cls, model: SiteNormal) -> Self:
+        """Return the state before any row, in which every tag is taken to be at its usual level."""
+        columns = len(model.columns)
+        varying = len(_varying_columns(model))
         zeros = np.zeros((len(model.tags), LOOK_BACK), np.float32)
         return cls(
-            series=Series(zeros, zeros, usual + zeros, zeros > 0),
-            scaled=np.zeros((width, LONG_WINDOW), np.float32),
-            imputation_error=np.zeros((width, LONG_WINDOW), np.float32),
+            series=Series(zeros, zeros, model.limits.median[:, None] + zeros, zeros > 0),
+            scaled=np.zeros((varying, LONG_WINDOW), np.float32),
+            imputation_error=np.zeros((varying, LONG_WINDOW), np.float32),
             latest=np.zeros(columns),
             age=np.full(columns, -1),
             run=np.zeros(columns, np.int64),
             step=np.full(columns, -1.0),
         )
 
+    @classmethod
+    def resting_at(cls, model: SiteNormal, readings: Vector) -> Self:
+        """Return the state after the columns have long stood at `readings`, with no fault."""
+        state = cls.at_start(model)
+        scaled = _standardise(model, readings[:, None])
+        return replace(state, scaled=state.scaled + scaled.astype(np.float32))
+
 
 @dataclass(frozen=True)
-class Piece:
-    """Some rows. `series` has LOOK_BACK earlier ones in front; `run` and `overrun` have not."""
+class FilteredBatch:
+    """One batch of rows after the filters.
+
+    Attributes
+    ----------
+    series : with `LOOK_BACK` earlier rows in front
+    run, overrun : (tags, rows) the count of repeated readings, and its `overrun_ratio`
+    """
 
     series: Series
     run: Matrix
     overrun: Matrix
 
 
-def follow(model: SiteNormal, readings: Matrix, past: Past) -> tuple[Piece, Past]:
-    """`readings` is (columns, rows) with NaN in the holes, and a row of NaN for a missed one."""
-    tags, described = len(model.tags), [*model.tags.values(), *model.inputs.values()]
+def filter_batch(
+    model: SiteNormal, readings: Matrix, before: FilterState
+) -> tuple[FilteredBatch, FilterState]:
+    """Filter the rows that follow the state `before`, and return the state after them too.
+
+    `readings` (columns, rows) has NaN in its holes, and a whole row of NaN for a missed sample.
+    """
+    tags = len(model.tags)
+    rows = readings.shape[1]
     known = ~np.isnan(readings)
-    steps, run, usual = np.zeros(readings.shape), *np.zeros((2, *readings.shape), np.int64)
-    step_after, readings = past.step.copy(), readings.copy()
-    for i, (tag, values) in enumerate(zip(described, readings, strict=True)):
-        earlier = None if past.step[i] < 0 else float(past.step[i])
-        steps[i] = rounding_steps(values, tag.deviation, tag.step, earlier)
-        has_shown = np.logical_or.accumulate(is_telling(values, tag.deviation))
-        has_shown |= earlier is not None
-        step_after[i] = steps[i, -1] if has_shown[-1] else -1
+    readings = readings.copy()
+    steps = np.zeros(readings.shape)
+    last_step = before.step.copy()
+    run = np.zeros(readings.shape, np.int64)
+    usual_run = np.zeros(readings.shape, np.int64)
+    for i, (tag, values) in enumerate(zip(model.columns, readings, strict=True)):
+        earlier_step = None if before.step[i] < 0 else float(before.step[i])
+        steps[i] = rounding_steps(values, tag.deviation, tag.step, earlier_step)
+        has_shown_decimals = np.logical_or.accumulate(shows_decimals(values, tag.deviation))
+        has_shown_decimals |= earlier_step is not None
+        last_step[i] = steps[i, -1] if has_shown_decimals[-1] else -1
         if not tag.deviation:
             values[_is_unmoved(values, tag, steps[i])] = tag.mean
         # A run goes on over a hole, as the reading has not moved for all that is known.
-        first = past.latest[i] if past.age[i] >= 0 else np.nan
-        counts = repeats(np.append(first, values[known[i]]), int(past.run[i]))
-        run[i], usual[i] = (
-            counts[np.cumsum(known[i])],
-            usual_repeats(tag.repeats, steps[i], ~has_shown),
-        )
-    # A stale reading must not make the tags that depend on it look wrong.
+        previous = before.latest[i] if before.age[i] >= 0 else np.nan
+        counts = count_repeats(np.append(previous, values[known[i]]), int(before.run[i]))
+        run[i] = counts[np.cumsum(known[i])]
+        usual_run[i] = usual_run_by_row(tag.repeats, steps[i], ~has_shown_decimals)
+
+    # A stale reading counts as missing, or it would make the tags that depend on it look wrong.
     is_missing = ~known
-    is_missing[:tags] |= ((run > usual) & (usual < HELD_ROWS))[:tags]
-    found, scaled, imputation_error = _residuals(
-        model, readings, np.where(is_missing, np.inf, steps), past
+    is_missing[:tags] |= ((run > usual_run) & (usual_run < HELD_ROWS))[:tags]
+    steps[is_missing] = np.inf
+    residuals, scaled, imputation_error = _impute_and_filter(model, readings, steps, before)
+
+    last_known = np.maximum.accumulate(np.where(known, np.arange(rows), -1), axis=1)
+    earlier_level = np.append(before.series.level[:, -1], before.latest[tags:])
+    level = np.take_along_axis(readings, last_known, axis=1)
+    level = np.where(last_known < 0, earlier_level[:, None], level)
+    series = Series(
+        innovation=np.hstack([before.series.innovation, residuals[0]]),
+        static_residual=np.hstack([before.series.static_residual, residuals[1]]),
+        level=np.hstack([before.series.level, level[:tags]]),
+        known=np.hstack([before.series.known, known[:tags]]),
     )
-    last = np.maximum.accumulate(np.where(known, np.arange(known.shape[1]), -1), axis=1)
-    level = np.take_along_axis(readings, last, axis=1)
-    level = np.where(
-        last < 0, np.append(past.series.level[:, -1], past.latest[tags:])[:, None], level
-    )
-    added = found[0], found[1], level[:tags], known[:tags]
-    series = Series(*(np.hstack(x) for x in zip(vars(past.series).values(), added, strict=True)))
-    waited = np.where(past.age < 0, -1, past.age + known.shape[1])
-    after = Past(
-        series=Series(*(x[:, -LOOK_BACK:].copy() for x in vars(series).values())),
+    age_if_unread = np.where(before.age < 0, -1, before.age + rows)
+    after = FilterState(
+        series=Series(*(values[:, -LOOK_BACK:].copy() for values in vars(series).values())),
         scaled=scaled[:, -LONG_WINDOW:].copy(),
         imputation_error=imputation_error[:, -LONG_WINDOW:].copy(),
         latest=level[:, -1].copy(),
-        age=np.where(last[:, -1] < 0, waited, known.shape[1] - 1 - last[:, -1]),
+        age=np.where(last_known[:, -1] < 0, age_if_unread, rows - 1 - last_known[:, -1]),
         run=run[:, -1].copy(),
-        step=step_after,
+        step=last_step,
     )
-    return Piece(series, run[:tags], (overrun(run, usual) * known)[:tags]), after
+    overrun = overrun_ratio(run, usual_run) * known
+    return FilteredBatch(series, run[:tags], overrun[:tags]), after
 
 
-def entered_from(model: SiteNormal, readings: Vector) -> Past:
-    """As if the columns had long stood at these `readings`, and nothing had been unusual."""
-    past = Past.unknown(model)
-    scaled = _scaled(model, readings[:, None])
-    return replace(past, scaled=past.scaled + scaled.astype(np.float32))
+def raw_scores(model: SiteNormal, batch: FilteredBatch, settled: Matrix, is_lively: Mask) -> Matrix:
+    """Return the scores under the limits as they were learned, as (detectors, tags + 1, rows).
+
+    `settled` is the `settled_level` of the batch's series, and `is_lively` is from `was_lively`.
+    """
+    limits = model.limits
+    series = batch.series
+    deviation = model.per_tag("deviation")
+    from_median = np.abs(series.level - limits.median[:, None])
+    distance = np.minimum(from_median, np.abs(series.level - settled))
+    signals = Signals(
+        innovation=series.innovation,
+        static_residual=series.static_residual,
+        settled_innovation=settled_shift(series.innovation),
+        level_distance=in_deviations(distance, deviation) * series.known,
+        rows=batch.run.shape[1],
+    )
+    readings = Readings(
+        level=series.level[:, LOOK_BACK:],
+        known=series.known[:, LOOK_BACK:],
+        deviation=deviation,
+        lowest=limits.extremes[0, :, None],
+        highest=limits.extremes[1, :, None],
+        overrun=batch.overrun,
+        is_lively=is_lively,
+        is_steady=limits.is_steady,
+    )
+    scores = measure_statistics(limits.detectors, signals, limits.is_steady, model.varying)
+    for position, name in enumerate(limits.detectors):
+        if isinstance(DETECTORS[name], Rule):
+            scores[position, :-1] = DETECTORS[name].measure(readings)
+    scores -= limits.centre[..., None]
+    scores *= limits.weight[..., None]
+    return scores.clip(0, LARGEST, out=scores)
 
 
-def _residuals(
-    model: SiteNormal, readings: Matrix, steps: Matrix, past: Past
+def is_returning(model: SiteNormal, series: Series) -> Mask:
+    """Tell, for each row, whether any tag has just come back from far away.
+
+    That jump is the end of a fault, and must not count as the onset of another.
+    """
+    from_median = series.level - model.limits.median[:, None]
+    distance = np.abs(in_deviations(from_median, model.per_tag("deviation")))
+    is_far = trailing_mean(distance.clip(max=CLIP), SHORT_WINDOW) > _FAR
+    was_far = maximum_filter1d(is_far, SHORT_WINDOW + 1, origin=SHORT_WINDOW // 2)
+    is_back = distance[:, LOOK_BACK:] < _FAR / 2
+    return np.sum(was_far[:, -is_back.shape[1] :] & is_back, axis=0) > 0
+
+
+def update_notices(
+    model: SiteNormal, readings: Matrix, settled: Matrix, stamps: Indices, notices: list[Notice]
+) -> list[Notice]:
+    """Bring the `notices` up to date with one batch, and add those that open in it.
+
+    `readings` and their `settled` level have `LOOK_BACK` earlier rows in front. `stamps` has
+    `SETTLING_LAG` earlier rows, which is how late the settled level shows a change.
+    """
+    standing = {notice.sensor: notice for notice in notices if notice.end is None}
+    result = [notice for notice in notices if notice.end is not None]
+    for tag, sensor in enumerate(model.tags):
+        own_level = settled[tag, LOOK_BACK:]
+        notice = standing.get(sensor)
+        result += _notices_of_tag(model, tag, sensor, readings[tag], own_level, stamps, notice)
+    return result
+
+
+def with_acceptance(model: SiteNormal, notice: Notice) -> Notice:
+    """Return the notice, with whether its level is that of a period that the model has accepted."""
+    if notice.sensor not in model.tags:
+        return notice
+    tag = list(model.tags).index(notice.sensor)
+    margin = _NOTICE_OPENS * model.tags[notice.sensor].deviation
+    ranges = (acceptance.levels[:, tag] for acceptance in model.accepted)
+    is_accepted = any(low - margin <= notice.level <= high + margin for low, high in ranges)
+    return replace(notice, is_accepted=is_accepted)
+
+
+def _impute_and_filter(
+    model: SiteNormal, readings: Matrix, steps: Matrix, before: FilterState
 ) -> tuple[Matrix, Matrix, Matrix]:
-    """(2, tags, rows) innovations and offsets, and the columns so far with imputation errors."""
-    found = np.zeros((2, len(model.tags), readings.shape[1]), dtype=np.float32)
+    """Return the (2, tags, rows) residuals, and the `scaled` and `imputation_error` so far."""
+    residuals = np.zeros((2, len(model.tags), readings.shape[1]), dtype=np.float32)
     if not model.fit:
-        return found, past.scaled, past.imputation_error
-    varying = _varying(model)
+        return residuals, before.scaled, before.imputation_error
+    varying = _varying_columns(model)
     deviation = np.array([tag.deviation for tag in varying.values()])[:, None]
-    imputation_error = (steps[list(varying)] / deviation).astype(np.float32)
-    scaled = np.where(np.isinf(imputation_error), 0, _scaled(model, readings)).astype(np.float32)
-    estimate_in_place(scaled, imputation_error, model.fit.filters.precision)
-    scaled, imputation_error = (
-        np.hstack([past.scaled, scaled]),
-        np.hstack([past.imputation_error, imputation_error]),
-    )
-    rows = slice(LONG_WINDOW, scaled.shape[1])
-    found[:, : model.varying] = (
-        residuals(model.fit.filters, scaled, rows, imputation_error) / model.unit[..., None]
-    )
-    return found, scaled, imputation_error
+    error = (steps[list(varying)] / deviation).astype(np.float32)
+    scaled = np.where(np.isinf(error), 0, _standardise(model, readings)).astype(np.float32)
+    impute_in_place(scaled, error, model.fit.filters.precision)
+    scaled = np.hstack([before.scaled, scaled])
+    error = np.hstack([before.imputation_error, error])
+    white = apply_filters(model.fit.filters, scaled, slice(LONG_WINDOW, scaled.shape[1]), error)
+    residuals[:, : model.varying] = white / model.limits.unit[..., None]
+    return residuals, scaled, error
 
 
-def _varying(model: SiteNormal) -> dict[int, NormalTag]:
-    """By their place among the columns."""
-    described = [*model.tags.values(), *model.inputs.values()]
-    return {place: tag for place, tag in enumerate(described) if tag.deviation}
+def _varying_columns(model: SiteNormal) -> dict[int, NormalTag]:
+    """Return the tags and inputs that vary, under their positions among the columns."""
+    return {position: tag for position, tag in enumerate(model.columns) if tag.deviation}
 
 
-def _scaled(model: SiteNormal, readings: Matrix) -> Matrix:
-    varying = _varying(model)
+def _standardise(model: SiteNormal, readings: Matrix) -> Matrix:
+    """Standardise the varying ones of the (columns, rows) `readings`, as in the training data."""
+    varying = _varying_columns(model)
     mean, deviation = np.reshape([(x.mean, x.deviation) for x in varying.values()], (-1, 2)).T
     scaled = (readings[list(varying)] - mean[:, None]) / deviation[:, None]
-    return scaled.clip(-_FARTHEST, _FARTHEST)
+    return scaled.clip(-LARGEST, LARGEST)
 
 
 def _is_unmoved(readings: Vector, tag: NormalTag, step: Vector) -> Mask:
-    """A constant may come back with fewer decimals, or in single precision."""
+    """Tell where a constant is unchanged, allowing for fewer decimals or single precision."""
     return np.abs(readings - tag.mean) <= np.where(step < 1, step / 2, 0) + 1e-6 * abs(tag.mean)
 
 
-# In deviations beyond the furthest normal reading.
-_OUT_OF_RANGE = 8.0
-# A rule holds or not, so its score says how much that usually matters.
-_FROZEN_SCORE, _CONSTANT_MOVED_SCORE = 3.0, 10.0
-# A tag that often rests must overrun its usual run by more.
-_RESTING_OVERRUN = 4.0
-# In deviations from the normal median.
-_FAR = 4.0
-# Or a placeholder such as 1e30 would overflow single precision once it is squared.
-_LARGEST = 1e6
+def _notices_of_tag(
+    model: SiteNormal,
+    tag: int,
+    sensor: str,
+    readings: Vector,
+    settled: Vector,
+    stamps: Indices,
+    notice: Notice | None,
+) -> list[Notice]:
+    """Follow one tag through a batch, from its standing `notice`, if it has one."""
+    low, high = model.limits.levels[:, tag]
+    deviation = model.tags[sensor].deviation
+    beyond = np.maximum(low - settled, settled - high)
+    opens = beyond > _NOTICE_OPENS * deviation
+    closes = beyond <= _NOTICE_CLOSES * deviation
+    if not (notice or opens.any()):
+        return []
+    # The level to report is a shorter median, since the settled one blends the old and the new.
+    recent = trailing_median(readings, LONG_WINDOW - 1)[-len(settled) :]
+    recent_beyond = np.maximum(low - recent, recent - high)
+    is_away = opens & (recent_beyond > _NOTICE_OPENS * deviation)
+    normal = float(model.limits.median[tag])
+    result = []
+    row = 0
+    while True:
+        # Go on to the row at which the standing notice closes, or at which the next one opens.
+        turns = (closes if notice else opens)[row:]
+        stop = row + int(turns.argmax()) if turns.any() else len(settled)
+        if notice:
+            latest = float(np.append(notice.level, recent[row:stop][is_away[row:stop]])[-1])
+            deviations = (latest - normal) / (deviation or nan)
+            notice = replace(notice, level=latest, deviations=deviations)
+        if stop == len(settled):
+            break
+        if notice:
+            result.append(replace(notice, end=int(stamps[stop]), is_back=False))
+            notice = None
+        else:
+            window = readings[LOOK_BACK + stop - SETTLING_LAG : LOOK_BACK + stop]
+            notice = Notice(
+                process=model.process,
+                sensor=sensor,
+                start=int(stamps[stop + _change_point(window, normal, recent[stop])]),
+                normal=normal,
+                level=float(settled[stop]),
+            )
+        row = stop
+    if notice:
+        is_back = bool(recent_beyond[-1] <= _NOTICE_CLOSES * deviation)
+        result.append(replace(notice, is_back=is_back))
+    return result
 
 
-def in_deviations(distance: Matrix, deviation: Matrix) -> Matrix:
-    scaled = np.divide(distance, deviation, out=np.zeros(distance.shape), where=deviation > 0)
-    return scaled.clip(-_LARGEST, _LARGEST).astype(np.float32)
-
-
-def is_returning(model: SiteNormal, limits: Limits, series: Series) -> Mask:
-    """(rows,) whether a tag has just come back from far away. That jump ends trouble: no news."""
-    distance = np.abs(in_deviations(series.level - limits.median[:, None], model.each("deviation")))
-    was_far = trailing_mean(distance.clip(max=CLIP), SHORT_WINDOW) > _FAR
-    lately = maximum_filter1d(was_far, SHORT_WINDOW + 1, origin=SHORT_WINDOW // 2)
-    is_back = distance[:, LOOK_BACK:] < _FAR / 2
-    return np.sum(lately[:, -is_back.shape[1] :] & is_back, axis=0) > 0
-
-
-def raw_scores(
-    model: SiteNormal, limits: Limits, piece: Piece, level: Matrix, lively: Mask
-) -> Matrix:
-    """(channels, tags + 1, rows). `level` is where each tag has settled, like `piece.series`."""
-    series, deviation = piece.series, model.each("deviation")
-    readings, known = series.level[:, LOOK_BACK:], series.known[:, LOOK_BACK:]
-    away = np.minimum(np.abs(series.level - limits.median[:, None]), np.abs(series.level - level))
-    away = in_deviations(away, deviation) * series.known
-    shift, rows = settled_shift(series.innovation), known.shape[1]
-    own = detector_statistics(series.innovation, series.offset, shift, away, limits.is_steady, rows)
-    found = with_pool(own, model.varying, *known.shape)
-    low, high = limits.extremes[..., None]
-    beyond = np.maximum(np.maximum(low - readings, readings - high), 0) * known
-    moved = (beyond > 0) * _CONSTANT_MOVED_SCORE
-    found[Channel.OUT_OF_RANGE, :-1] = np.where(
-        deviation > 0, in_deviations(beyond, deviation) / _OUT_OF_RANGE, moved
-    )
-    # Equipment rests at zero, and at the ends of its range.
-    is_resting = np.minimum(np.abs(readings - low), np.abs(readings - high)) <= 1e-6 * deviation
-    is_resting |= (readings == 0) | (deviation == 0)
-    needed = np.where(lively, 1, _RESTING_OVERRUN if limits.is_steady else np.inf)
-    found[Channel.FROZEN, :-1] = ((piece.overrun > needed) & ~is_resting) * _FROZEN_SCORE
-    found -= limits.centre[..., None]
-    found *= limits.weight[..., None]
-    return found.clip(0, _LARGEST, out=found)
+def _change_point(readings: Vector, old: float, new: float) -> int:
+    """Return the row that best parts the readings near the `old` level from those near `new`."""
+    is_new = np.abs(readings - new) < np.abs(readings - old)
+    return int(np.cumsum(np.append(0, np.where(is_new, 1, -1))).argmin())
