@@ -41,9 +41,12 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # Every job imports this package, and few of them need pandas or the estimator.
+    # The public names load when first used. Every job imports this package, and few of them need
+    # pandas or the methods.
     if name == "finite":
         return importlib.import_module("fedgc.finite")
+    if name == "StateSpace":
+        return importlib.import_module("fedgc.federated.state_space").StateSpace
     if name in __all__:
         return getattr(importlib.import_module("fedgc.api"), name)
     raise AttributeError(f"module 'fedgc' has no attribute {name!r}")

@@ -1,12 +1,17 @@
 """The public Python functions. docs/python.md is their guide, and docs/api.md shows them.
 
-The public Python functions for FedGC itself. docs/python.md is their guide.
+- `read` reads a plant's files, `fit` learns a plant from them, and `load` opens a stored one.
+- `find_edges`, `find_changes` and `find_oscillations` each give one of a plant's tables.
+- `identify` and `train` run FedGC itself.
+
+They check their arguments, and then call the same library functions as the workflow. Each imports
+the methods that it needs when it is called, so that none waits for the others' libraries.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,25 +21,22 @@ import pandas as pd
 
 from fedgc.core.arrays import Matrix, rows_with_a_past
 from fedgc.core.messages import FedGCError, did_you_mean, listing, mapped, threads, warn_of
-from fedgc.core.plotting import dataset_title
-from fedgc.federated.identify import IdentificationSettings, identify_record
-from fedgc.federated.result import Training, train_all
-from fedgc.federated.state_space import StateSpace
-from fedgc.links.tables import edge_table
-from fedgc.plant import find_links
-from fedgc.reading.frames import Given, as_table, period_in, record_of_frames
+from fedgc.reading.frames import LabelledRecord, as_table, record_of_frames
+from fedgc.reading.new_data import SourceFiles, find_files
 from fedgc.reading.notes import FEWEST_ROWS
-from fedgc.reading.reader import with_inputs
+from fedgc.reading.reader import read_record, with_inputs
 from fedgc.reading.record import Record
-from fedgc.settings import EdgeSettings, as_keywords, section_defaults, validated
+from fedgc.settings import EdgeSettings, ReadingSettings, as_keywords, section_defaults, validated
 
 if TYPE_CHECKING:
-    from fedgc.monitor.new_data import FilesRead
+    from fedgc.federated.result import Training
+    from fedgc.federated.state_space import StateSpace
+    from fedgc.links.changes import Periods
     from fedgc.plant import Plant
-
 
 File = str | os.PathLike[str]
 
+# Inputs that are given as values are read as one more process, under this name.
 _INPUTS = "(inputs)"
 
 
@@ -60,10 +62,13 @@ class Readings(Mapping[str, pd.DataFrame]):
         inputs: pd.DataFrame,
         card: dict[str, Any],
         record: Record,
-        files_read: FilesRead,
+        source_files: SourceFiles,
     ):
-        self._frames, self.inputs, self.card, self._record = frames, inputs, card, record
-        self.files_read = files_read
+        self._frames = frames
+        self._record = record
+        self.inputs = inputs
+        self.card = card
+        self.source_files = source_files
 
     def __getitem__(self, process: str) -> pd.DataFrame:
         # A change to the frame would not reach the screened record, so it must not seem to.
@@ -111,32 +116,22 @@ def read(
     >>> record = fedgc.read("monday.csv", {"boiler": "P1_*", "turbine": "P2_*"})
     >>> record["boiler"].describe()
     """
-    from fedgc.monitor.new_data import FilesRead
-    from fedgc.pipeline.datasets import matching_files
-    from fedgc.reading.reader import read_record
-    from fedgc.settings import ReadingSettings, validated
-
-    def paths(given: File | Sequence[File]) -> list[str]:
-        listed = [given] if isinstance(given, str | os.PathLike) else given
-        return matching_files([os.fspath(path) for path in listed])
-
-    labels = paths(reading.pop("label_files", None) or [])
-    given = {key: value for key, value in reading.items() if value is not None}
+    label_files = _expand_paths(reading.pop("label_files", None) or [])
     entry = {
-        "files": paths(files),
+        "files": _expand_paths(files),
         "processes": processes,
         "inputs": () if inputs is None else inputs,
-        "reading": given,
+        "reading": {key: value for key, value in reading.items() if value is not None},
     }
     entry = validated({"datasets": {"read": entry}})["datasets"]["read"]
     if not (entry["files"] and entry["processes"]):
         raise FedGCError('read needs files and processes, as in read("a.csv", {"boiler": "P1_*"}).')
-    settings = ReadingSettings(**as_keywords(entry["reading"]), label_files=labels)
+    paths = list(map(Path, entry["files"]))
+    absolute_labels = [str(Path(path).absolute()) for path in label_files]
+    source_files = SourceFiles.snapshot(paths, entry["reading"] | {"label_files": absolute_labels})
+    settings = ReadingSettings(**as_keywords(entry["reading"]), label_files=label_files)
     columns: dict[str, Any] = {}
-    found = list(map(Path, entry["files"]))
-    chosen = entry["reading"] | {"label_files": [str(Path(x).absolute()) for x in labels]}
-    files_read = FilesRead.now(found, chosen)
-    record, card = read_record(found, entry["processes"], settings, columns, entry["inputs"])
+    record, card = read_record(paths, entry["processes"], settings, columns, entry["inputs"])
     warn_of(record.left_out)
     index = pd.Index(record.step, name="step")
     if record.time is not None:
@@ -145,7 +140,7 @@ def read(
     for process, used in record.processes.items():
         own = {*used, *record.set_aside[process]}
         frames[process] = pd.DataFrame({n: x for n, x in columns.items() if n in own}, index)
-    return Readings(frames, pd.DataFrame(record.inputs, index), card, record, files_read)
+    return Readings(frames, pd.DataFrame(record.inputs, index), card, record, source_files)
 
 
 def fit(
@@ -158,7 +153,7 @@ def fit(
     inputs: Any = None,
     n_jobs: int = 1,
 ) -> Plant:
-    """Learn which process drives which, and what normal rows look like.
+    """Learn which process drives which, and train the monitor on the same rows.
 
     Parameters
     ----------
@@ -179,7 +174,7 @@ def fit(
     inputs : str, list of str, array or DataFrame
         What acts from outside, such as set points, demand and weather: names or glob patterns of
         columns, names of whole processes, or the values. Every process is conditioned on them, and
-        they are never a link's source or target. If you give values, give their later ones to
+        they are never a link's source or target. If you give values, give their new values to
         ``plant.diagnose`` and ``plant.accept`` as ``inputs=`` too.
     n_jobs : int
         The threads that share the work, or -1 for one a core. The answer is the same.
@@ -205,18 +200,18 @@ def fit(
     >>> plant.edges.query("detected")
     """
     from fedgc.monitor.plant_model import learn_plant
-    from fedgc.plant import completed
+    from fedgc.plant import add_record_results
 
     options = {"fdr": fdr, "max_lag": max_lag, "order": order, "max_states": max_states}
     with threads(n_jobs):
-        given, settings = _prepared(processes, inputs=inputs, **options)
-        plant, normal = _examined(given, settings), learn_plant(given.record, settings)
-        plant = completed(plant, given.record, normal)
-    if normal and given.index is not None:
-        plant = replace(plant, normal=normal.labelled_by(given.index))
-    warn_of(
-        [*given.record.left_out, *plant.findings.left_out, *(normal.left_out() if normal else ())]
-    )
+        data, settings = _prepared(processes, inputs=inputs, **options)
+        plant = _fit_links(data, settings)
+        normal = learn_plant(data.record, settings)
+        if normal and data.index is not None:
+            normal = normal.labelled_by(data.index)
+        plant = add_record_results(plant, data.record, normal)
+    not_monitored = normal.left_out() if normal else ()
+    warn_of([*data.record.left_out, *plant.findings.left_out, *not_monitored])
     return plant
 
 
@@ -241,10 +236,13 @@ def find_edges(processes: Mapping[str, Any], *, n_jobs: int = 1, **settings: Any
     --------
     >>> fedgc.find_edges({"boiler": y1, "turbine": y2}, fdr=0.01)
     """
+    from fedgc.links.tables import edge_table
+    from fedgc.plant import find_links
+
     with threads(n_jobs):
-        given, options = _prepared(processes, **settings)
-        findings = find_links(given.record, options, given.offsets)
-    warn_of([*given.record.left_out, *findings.left_out])
+        data, options = _prepared(processes, **settings)
+        findings = find_links(data.record, options, data.offsets)
+    warn_of([*data.record.left_out, *findings.left_out])
     return edge_table(findings)
 
 
@@ -282,15 +280,15 @@ def find_changes(
     >>> fedgc.find_changes(record).query("changed")
     >>> fedgc.find_changes(record, before=(None, "2024-03-09"), after=("2024-03-12", None))
     """
-    from fedgc.links.changes import named_periods
+    from fedgc.links.changes import check_periods
 
-    periods = named_periods(before, after)
+    periods = check_periods(before, after)
     with threads(n_jobs):
-        given, options = _prepared(processes, **settings)
-        if periods and given.index is not None:
-            periods = period_in(given.index, before), period_in(given.index, after)
-        plant = _examined(given, options, periods)
-    warn_of([*given.record.left_out, *plant.findings.left_out])
+        data, options = _prepared(processes, **settings)
+        if periods:
+            periods = data.translate_period(before), data.translate_period(after)
+        plant = _fit_links(data, options, periods)
+    warn_of([*data.record.left_out, *plant.findings.left_out])
     return plant.changes
 
 
@@ -318,55 +316,10 @@ def find_oscillations(
     >>> fedgc.find_oscillations(record)[["period", "source", "grade"]]
     """
     with threads(n_jobs):
-        given, options = _prepared(processes, **settings)
-        plant = _examined(given, options)
-    warn_of([*given.record.left_out, *plant.findings.left_out])
+        data, options = _prepared(processes, **settings)
+        plant = _fit_links(data, options)
+    warn_of([*data.record.left_out, *plant.findings.left_out])
     return plant.oscillations
-
-
-def _examined(given: Given, settings: EdgeSettings, periods: Any = None) -> Plant:
-    from fedgc.links.site import message_of
-    from fedgc.plant import plant_of_messages
-
-    messages = mapped(
-        lambda name: message_of(given.record.only(name), settings), given.record.processes, "sites"
-    )
-    plant = plant_of_messages(messages, settings, periods, given.offsets)
-    if plant.dynamics and given.index is not None:
-        plant = replace(plant, dynamics=plant.dynamics.labelled_by(given.index))
-    return plant
-
-
-def _prepared(
-    processes: Mapping[str, Any], inputs: Any = None, **options: Any
-) -> tuple[Given, EdgeSettings]:
-    known = ["inputs", *(field.name for field in fields(EdgeSettings))]
-    for key in options.keys() - known:
-        raise FedGCError(
-            f'There is no setting "{key}".{did_you_mean(key, known)} The settings are '
-            f"{', '.join(known)}."
-        )
-    if not isinstance(processes, Mapping) or len(processes) < 2:
-        raise FedGCError(
-            'Links need two or more processes by name, as in {"boiler": y1, "turbine": y2}.'
-        )
-    settings = EdgeSettings(**options)
-    settings.check_names(list(map(str, processes)))
-    patterns = [inputs] if isinstance(inputs, str) else [] if inputs is None else inputs
-    if not (isinstance(patterns, list | tuple) and all(isinstance(x, str) for x in patterns)):
-        if isinstance(processes, Readings) and len(processes.inputs.columns):
-            raise FedGCError(
-                "This record has inputs already. Give them all to read, or all to fit."
-            )
-        processes, patterns = {**processes, _INPUTS: inputs}, [_INPUTS]
-    if isinstance(processes, Readings):
-        index = processes.inputs.index
-        given = Given(processes._record, [], None if index.name == "step" else index)
-    else:
-        given = record_of_frames(processes)
-    if patterns:
-        given = replace(given, record=with_inputs(given.record, patterns))
-    return given, settings
 
 
 def load(path: File) -> Plant:
@@ -391,9 +344,6 @@ def load(path: File) -> Plant:
     return load_plant(Path(path))
 
 
-__all__ = ["StateSpace", "identify", "train"]
-
-
 def identify(processes: Mapping[str, Any], **settings: Any) -> StateSpace:
     """Fit a state-space model with a block of states for each process, as the workflow does.
 
@@ -407,25 +357,31 @@ def identify(processes: Mapping[str, Any], **settings: Any) -> StateSpace:
     Returns
     -------
     model : StateSpace
-        The model of ``model.npz``, for the sensors scaled to mean 0 and deviation 1. It remembers
-        that scaling and its ``columns``, so `train` takes rows in their own units.
+        The model of ``model.npz``, for the sensors scaled to mean 0 and standard deviation 1. It
+        remembers that scaling and its ``columns``, so `train` takes rows in their own units.
 
     Examples
     --------
     >>> model = fedgc.identify(record, method="local")
     >>> model.states, model.A
     """
-    options = IdentificationSettings(**_sections(settings, "identification")["identification"])
-    _check_is_a_record(processes)
-    record, warnings = _record_of(processes)
+    from fedgc.federated.identify import IdentificationSettings, identify_record
+    from fedgc.federated.state_space import StateSpace
+
+    sections = _sort_into_sections(settings, "identification")
+    options = IdentificationSettings(**sections["identification"])
+    _check_processes(processes, "FedGC needs")
+    record, warnings = _record_with_warnings(processes)
     _check_rows(record, max(FEWEST_ROWS, len(record.columns) + 2))
-    for name in (name for name, columns in record.processes.items() if not columns):
-        raise FedGCError(
-            f"{name} has no usable column: each is constant, missing or a copy of another. Give it "
-            "other columns, or leave it out."
-        )
+    for name, columns in record.processes.items():
+        if not columns:
+            raise FedGCError(
+                f"{name} has no usable column: each is constant, missing or a copy of another. "
+                "Give it other columns, or leave it out."
+            )
     warn_of(record.left_out)
-    if aside := listing(name for own in record.set_aside.values() for name in own):
+    aside = listing(name for own in record.set_aside.values() for name in own)
+    if aside:
         warnings.append(f"The model leaves out the columns that add nothing: {aside}.")
     found = identify_record(record, options)
     return StateSpace.of_identification(found.model, record, [*warnings, *found.warnings])
@@ -465,69 +421,136 @@ def train(processes: Mapping[str, Any], model: StateSpace, **settings: Any) -> T
     >>> training = fedgc.train(record, fedgc.identify(record), levels=[1e-4, 1])
     >>> training.plot("error", sweep="client_prior")
     """
-    options = _sections(settings, "training", "uncertainty")
+    from fedgc.core.plotting import dataset_title
+    from fedgc.federated.result import train_all
+    from fedgc.federated.state_space import StateSpace
+
+    options = _sort_into_sections(settings, "training", "uncertainty")
     if not isinstance(model, StateSpace):
         raise FedGCError("train takes the rows, and then a model from identify or StateSpace.")
-    _check_is_a_record(processes)
+    _check_processes(processes, "FedGC needs")
     tables = {str(name): as_table(name, rows) for name, rows in processes.items()}
     if tables.keys() != model.columns.keys():
         raise FedGCError(
             f"The rows are of {listing(tables)}, and the model is of {listing(model.columns)}. "
             "Give rows for exactly the model's processes."
         )
-    tables = {name: _sensors_in(tables[name], name, model) for name in model.columns}
-    record, warnings = _record_of(processes if isinstance(processes, Readings) else tables)
+    tables = {name: _model_columns(tables[name], name, model) for name in model.columns}
+    record, warnings = _record_with_warnings(
+        processes if isinstance(processes, Readings) else tables
+    )
     _check_rows(record, FEWEST_ROWS)
-    values = _in_units_of(model, record, tables)
+    values = _scale_for_model(model, record, tables)
     warn_of(record.left_out)
     is_simulated = all(getattr(x, "attrs", {}).get("simulated") for x in processes.values())
     name = dataset_title(listing(model.columns, 3), is_simulated)
     return train_all(model, values, record.segment, options, name, [*model.warnings, *warnings])
 
 
-def _sections(keywords: Mapping[str, Any], *names: str) -> dict[str, dict[str, Any]]:
-    """The keywords checked as in a configuration, under their sections and with the defaults."""
-    owners = {key: name for name in names for key in section_defaults(name)}
+def _expand_paths(files: File | Sequence[File]) -> list[str]:
+    listed = [files] if isinstance(files, str | os.PathLike) else files
+    return find_files(map(os.fspath, listed))
+
+
+def _prepared(
+    processes: Mapping[str, Any], inputs: Any = None, **options: Any
+) -> tuple[LabelledRecord, EdgeSettings]:
+    """Check the arguments of `fit` and its like, and turn them into a record and settings."""
+    _check_keywords(options, ["inputs", *(field.name for field in fields(EdgeSettings))])
+    _check_processes(processes, "Links need")
+    settings = EdgeSettings(**options)
+    settings.check_names(list(map(str, processes)))
+
+    patterns = [inputs] if isinstance(inputs, str) else [] if inputs is None else inputs
+    are_names = isinstance(patterns, list | tuple) and all(isinstance(x, str) for x in patterns)
+    if not are_names:
+        if isinstance(processes, Readings) and len(processes.inputs.columns):
+            raise FedGCError(
+                "This record has inputs already. Give them all to read, or all to fit."
+            )
+        processes = {**processes, _INPUTS: inputs}
+        patterns = [_INPUTS]
+    if isinstance(processes, Readings):
+        index = processes.inputs.index
+        data = LabelledRecord(processes._record, [], None if index.name == "step" else index)
+    else:
+        data = record_of_frames(processes)
+    if patterns:
+        data = replace(data, record=with_inputs(data.record, patterns))
+    return data, settings
+
+
+def _fit_links(
+    data: LabelledRecord, settings: EdgeSettings, periods: Periods | None = None
+) -> Plant:
+    """Make every site's message, do the server's work, and label its rows as the user does."""
+    from fedgc.links.site import message_of
+    from fedgc.plant import plant_of_messages
+
+    record = data.record
+    messages = mapped(
+        lambda name: message_of(record.only(name), settings), record.processes, "sites"
+    )
+    plant = plant_of_messages(messages, settings, periods, data.offsets)
+    if plant.dynamics and data.index is not None:
+        plant = replace(plant, dynamics=plant.dynamics.labelled_by(data.index))
+    return plant
+
+
+def _sort_into_sections(keywords: Mapping[str, Any], *names: str) -> dict[str, dict[str, Any]]:
+    """Sort keywords into the configuration's sections, validate them, and add the defaults."""
+    section_of = {key: name for name in names for key in section_defaults(name)}
+    _check_keywords(keywords, section_of)
     given: dict[str, dict[str, Any]] = {name: {} for name in names}
     for key, value in keywords.items():
-        if key not in owners:
-            raise FedGCError(
-                f'There is no setting "{key}".{did_you_mean(key, owners)} The settings are '
-                f"{', '.join(owners)}."
-            )
         if value is not None:
-            given[owners[key]][key] = value.tolist() if hasattr(value, "tolist") else value
+            given[section_of[key]][key] = value.tolist() if hasattr(value, "tolist") else value
     return {name: section_defaults(name) | as_keywords(x) for name, x in validated(given).items()}
 
 
-def _check_is_a_record(processes: Any) -> None:
+def _check_keywords(keywords: Collection[str], known: Collection[str]) -> None:
+    for key in keywords:
+        if key not in known:
+            raise FedGCError(
+                f'There is no setting "{key}".{did_you_mean(key, known)} The settings are '
+                f"{', '.join(known)}."
+            )
+
+
+def _check_processes(processes: Any, who_needs: str) -> None:
     if not isinstance(processes, Mapping) or len(processes) < 2:
         raise FedGCError(
-            'FedGC needs two or more processes by name, as in {"boiler": y1, "turbine": y2}.'
+            f'{who_needs} two or more processes by name, as in {{"boiler": y1, "turbine": y2}}.'
         )
 
 
-def _record_of(processes: Mapping[str, Any]) -> tuple[Record, list[str]]:
-    """With its warnings."""
+def _record_with_warnings(processes: Mapping[str, Any]) -> tuple[Record, list[str]]:
+    """Return the record on which FedGC runs, and the warnings about it."""
     if not isinstance(processes, Readings):
-        given = record_of_frames(processes)
-        return given.record, [*given.record.warnings, *given.offsets]
-    record, inputs = processes._record, listing(processes.inputs.columns)
-    unused = f"FedGC does not see the inputs ({inputs}), so a block can also hold their effect."
-    return record, [*record.warnings, *([unused] if inputs else [])]
+        data = record_of_frames(processes)
+        return data.record, [*data.record.warnings, *data.offsets]
+    warnings = list(processes._record.warnings)
+    inputs = listing(processes.inputs.columns)
+    if inputs:
+        warnings.append(
+            f"FedGC does not see the inputs ({inputs}), so a block can also hold their effect."
+        )
+    return processes._record, warnings
 
 
 def _check_rows(record: Record, needed: int) -> None:
-    if (pairs := len(rows_with_a_past(record.segment))) + 1 < needed:
+    pairs = len(rows_with_a_past(record.segment))
+    if pairs + 1 < needed:
         raise FedGCError(
             f"Too few rows: {pairs:,} whole ones follow another, and {needed - 1} are needed. "
             "Give a longer record, with time along the rows."
         )
 
 
-def _sensors_in(table: pd.DataFrame, process: str, model: StateSpace) -> pd.DataFrame:
-    """The columns for the process's rows of C, in that order."""
-    table, wanted = table.rename(columns=str), model.columns[process]
+def _model_columns(table: pd.DataFrame, process: str, model: StateSpace) -> pd.DataFrame:
+    """Select the columns for the process's rows of C, in that order."""
+    table = table.rename(columns=str)
+    wanted = model.columns[process]
     missing = [name for name in wanted if name not in table.columns]
     if not missing and (model.is_identified or len(wanted) == table.shape[1]):
         return table[wanted]
@@ -545,18 +568,26 @@ def _sensors_in(table: pd.DataFrame, process: str, model: StateSpace) -> pd.Data
     )
 
 
-def _in_units_of(model: StateSpace, record: Record, tables: Mapping[str, pd.DataFrame]) -> Matrix:
-    """The tables' columns. A record that has the model's own scaling keeps every digit."""
+def _scale_for_model(
+    model: StateSpace, record: Record, tables: Mapping[str, pd.DataFrame]
+) -> Matrix:
+    """Return the tables' columns in the model's scaling, with the shape (rows, sensors).
+
+    The values come from the record, so one that has the model's own scaling keeps every digit.
+    """
     assert record.scales is not None
     owned = [(process, name) for process, own in record.processes.items() for name in own]
     places = {sensor: place for place, sensor in enumerate(owned)}
     wanted = [(process, name) for process, table in tables.items() for name in table.columns]
     columns = []
     for (process, name), (mean, deviation) in zip(wanted, model.scales, strict=True):
-        if (place := places.get((process, name))) is not None:
-            values, (centre, scale) = record.values[:, place], record.scales[place]
+        if (process, name) in places:
+            values = record.values[:, places[process, name]]
+            centre, scale = record.scales[places[process, name]]
         elif name in record.set_aside[process]:
-            values, centre, scale = record.set_aside[process][name], 0.0, 1.0
+            values = record.set_aside[process][name]
+            centre = 0.0
+            scale = 1.0
         else:
             raise FedGCError(
                 f'{process}: column "{name}" is mostly missing, and the model needs it. Fill its '

@@ -1,11 +1,13 @@
-"""No command replaces one of its inputs, or unasked a file that fedgc did not write.
+"""The files of a plant and of a diagnosis, as both the workflow and the commands write them.
 
-The tables of a plant and of a diagnosis, as the workflow and the commands write them.
+This module also guards the user's own files. A command *claims* its outputs before it starts to
+work. The claim fails if an output is one of the command's inputs, or, unless it is forced, if a
+file of that name exists and does not begin as fedgc's do.
 """
 
-import argparse
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
 from datetime import datetime
 from pathlib import Path
 
@@ -14,80 +16,20 @@ import pandas as pd
 from fedgc.core.messages import FedGCError
 from fedgc.core.storage import write_table, write_text
 from fedgc.links.changes import TABLES
-from fedgc.links.tables import ledger_table, write_findings
-from fedgc.monitor.diagnosis import Diagnosis, Measure, _score_table, _with_text_times
+from fedgc.links.tables import coupling_table, ledger_table, tag_table, write_findings
+from fedgc.monitor.diagnosis import (
+    EVENT_COLUMNS,
+    NOTICE_COLUMNS,
+    DetectionMeasure,
+    Diagnosis,
+    score_table,
+)
+from fedgc.monitor.history import ACCEPTED_COLUMNS
 from fedgc.monitor.plant_model import EPISODES, SENSITIVITY
 from fedgc.plant import Plant
-from fedgc.settings import OVERWRITTEN
+from fedgc.settings import OVERWRITTEN, DiagnoseSettings
 
-# How each file begins, in every release.
-_OPENINGS = {
-    "edges.csv": "source,target,strength,strength_low,",
-    "couplings.csv": "a,b,a_sensor,b_sensor,",
-    "ledger.csv": "process,rows,sensors,states,",
-    "changes.csv": "source,target,changed,when,",
-    "oscillations.csv": "period,source,grade,processes,",
-    "strength_over_time.csv": "source,target,start,end,strength,",
-    "strength_by_frequency.csv": "source,target,period,strength,",
-    "tags.csv": "source,source_sensor,target,target_sensor,",
-    "sensitivity.csv": "process,sensor,step,deviations",
-    "episodes.csv": "process,sensor,start,end",
-    "events.csv": "start,end,root,grade,",
-    "notices.csv": "start,end,process,sensor,status,",
-    "scores.csv": "(time|step),alarm,",
-    "detection.csv": "measure,value,always_alarm",
-    "accepted.csv": "start,end,event,processes,",
-    "edges.json": r'\{\s+"format_version"',
-    "report.html": "<!DOCTYPE html>.*: which process drives which</title>",
-    "events.html": "<!DOCTYPE html>.*: what went wrong</title>",
-}
-# Whatever its name: a zip whose first member is the version, or a file of a sealed exchange.
-_ARCHIVE = r'PK\x03\x04.{26}format_version\.npy|\{\s*"format_version": \d+,\s+"kind": "fedgc '
-
-
-def add_force(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--force", action="store_true", help="replace even files that fedgc did not write"
-    )
-
-
-def with_ending(path: Path, ending: str, flag: str) -> Path:
-    """Endings keep a file that is sent from replacing one that must stay."""
-    if path.suffix != ending:
-        raise FedGCError(f"{path}: this file's name ends in {ending}. Choose another {flag}.")
-    return path
-
-
-def claim(outputs: Iterable[Path], inputs: Iterable[Path], force: bool) -> None:
-    """Call it before the work, so that a refusal leaves everything as it was."""
-    present = [path for path in inputs if path.exists()]
-    for path in (path for path in outputs if path.is_file()):
-        if any(map(path.samefile, present)):
-            raise FedGCError(
-                f"{path} is an input of this command, and would be replaced. Rename it, or have "
-                "the command write elsewhere."
-            )
-        with path.open("rb") as file:
-            opening = file.read(2000).decode("latin-1")
-        if (
-            opening
-            and not force
-            and not re.match(_OPENINGS.get(path.name, _ARCHIVE), opening, re.S)
-        ):
-            raise FedGCError(
-                f"{path} exists, and fedgc did not write it. Have the command write elsewhere, or "
-                "add --force to replace it."
-            )
-
-
-def claim_folder(folder: Path, names: Iterable[str], inputs: Iterable[Path], force: bool) -> None:
-    if folder.is_file():
-        raise FedGCError(f"{folder} is a file. Name a folder for {next(iter(names))} and the rest.")
-    claim([folder / name for name in names], inputs, force)
-    if (folder / "record.parquet").exists():
-        write_text(folder / OVERWRITTEN, f"A command wrote here at {datetime.now()}.\n")
-
-
+# Each of these is a property of `Plant`, and a CSV file of that name.
 _LINK_TABLES = ("couplings", *TABLES)
 LINK_FILES = ("edges.csv", "edges.json", "ledger.csv", *(f"{name}.csv" for name in _LINK_TABLES))
 MODEL_FILES = ("plant.npz", "tags.csv", "sensitivity.csv", "episodes.csv")
@@ -95,30 +37,52 @@ SEALED_FILES = ("edges.csv", "edges.json", "ledger.csv", "plant.npz", "tags.csv"
 EVENT_FILES = ("events.csv", "notices.csv")
 SCORE_FILES = ("scores.csv", "detection.csv")
 
+_DETECTION_COLUMNS = [field.name for field in fields(DetectionMeasure)]
+# A table is recognised by so many of its first columns. These are the same in every release,
+# since new columns are added at the end.
+_RECOGNISED_COLUMNS = 5
+# How the other files begin, as regular expressions.
+_OPENINGS = {
+    "scores.csv": "(time|step),alarm,",
+    "edges.json": r'\{\s+"format_version"',
+    "report.html": "<!DOCTYPE html>.*: which process drives which</title>",
+    "events.html": "<!DOCTYPE html>.*: what went wrong</title>",
+}
+# A file of any other name is a zip whose first member is the version, or of a sealed exchange.
+_ARCHIVE = r'PK\x03\x04.{26}format_version\.npy|\{\s*"format_version": \d+,\s+"kind": "fedgc '
+
+
+# Writing
+
 
 def write_links(plant: Plant, folder: Path) -> None:
+    """Write the `LINK_FILES`, but for the ledger."""
     for name in _LINK_TABLES:
         write_table(folder / f"{name}.csv", getattr(plant, name))
     write_findings(plant.findings, edges=folder / "edges.csv", summary=folder / "edges.json")
 
 
 def write_ledger(plant: Plant, folder: Path) -> None:
-    """Apart from the links, since it also counts files that they do not wait for."""
+    """Write ledger.csv. It also counts the monitor's messages, for which the links do not wait."""
     write_table(folder / "ledger.csv", ledger_table(plant.findings))
 
 
-def write_model(plant: Plant, false_alarms: float, folder: Path) -> None:
+def write_model(plant: Plant, settings: DiagnoseSettings, folder: Path) -> None:
+    """Write the `MODEL_FILES`. Without a monitor, its two tables are empty."""
     plant.save(folder / "plant.npz")
     write_table(folder / "tags.csv", plant.tags)
-    tables = pd.DataFrame(columns=SENSITIVITY), pd.DataFrame(columns=EPISODES)
     if plant.normal:
-        tables = plant.normal.sensitivity(false_alarms), _with_text_times(plant.normal.episodes())
-    for name, table in zip(MODEL_FILES[2:], tables, strict=True):
-        write_table(folder / name, table)
+        sensitivity = plant.normal.sensitivity(settings.false_alarms)
+        episodes = _with_times_as_text(plant.normal.episodes())
+    else:
+        sensitivity = pd.DataFrame(columns=SENSITIVITY)
+        episodes = pd.DataFrame(columns=EPISODES)
+    write_table(folder / "sensitivity.csv", sensitivity)
+    write_table(folder / "episodes.csv", episodes)
 
 
 def write_sealed(plant: Plant, folder: Path) -> None:
-    """Without the tables that sums cannot give, since an empty one would read as "none"."""
+    """Write the `SEALED_FILES`. Sums give no other table, and an empty one would read as "none"."""
     write_ledger(plant, folder)
     plant.save(folder / "plant.npz")
     write_table(folder / "tags.csv", plant.tags)
@@ -126,13 +90,79 @@ def write_sealed(plant: Plant, folder: Path) -> None:
 
 
 def write_events(diagnosis: Diagnosis, folder: Path) -> None:
-    write_table(folder / "notices.csv", _with_text_times(diagnosis.notices))
-    write_table(folder / "events.csv", _with_text_times(diagnosis.events))
+    """Write the `EVENT_FILES`."""
+    write_table(folder / "notices.csv", _with_times_as_text(diagnosis.notices))
+    write_table(folder / "events.csv", _with_times_as_text(diagnosis.events))
 
 
 def write_scores(diagnosis: Diagnosis, folder: Path) -> None:
-    write_table(folder / "scores.csv", _score_table(diagnosis))
-    measures = map(vars, diagnosis.measures())
-    write_table(
-        folder / "detection.csv", pd.DataFrame(measures, columns=[*Measure.__annotations__])
-    )
+    """Write the `SCORE_FILES`."""
+    write_table(folder / "scores.csv", score_table(diagnosis))
+    measures = pd.DataFrame(map(vars, diagnosis.measures()), columns=_DETECTION_COLUMNS)
+    write_table(folder / "detection.csv", measures)
+
+
+def _with_times_as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """Write out the timestamps, or pandas would write a column of midnights as bare dates."""
+    times = table.select_dtypes(["datetime", "datetimetz"])
+    return table.assign(**{name: x.map(str, na_action="ignore") for name, x in times.items()})
+
+
+# Guarding the user's files
+
+
+def claim_files(outputs: Iterable[Path], inputs: Iterable[Path], force: bool) -> None:
+    """Refuse outputs that would replace an input or, unless forced, a file that is not fedgc's.
+
+    Call it before the work, so that a refusal leaves everything as it was.
+    """
+    present = [path for path in inputs if path.exists()]
+    for path in filter(Path.is_file, outputs):
+        if any(map(path.samefile, present)):
+            raise FedGCError(
+                f"{path} is an input of this command, and would be replaced. Rename it, or have "
+                "the command write elsewhere."
+            )
+        if not force and not _is_replaceable(path):
+            raise FedGCError(
+                f"{path} exists, and fedgc did not write it. Have the command write elsewhere, or "
+                "add --force to replace it."
+            )
+
+
+def claim_folder(folder: Path, names: Sequence[str], inputs: Iterable[Path], force: bool) -> None:
+    """Claim files in a folder. In a workflow's results, leave a mark that makes it redo them."""
+    if folder.is_file():
+        raise FedGCError(f"{folder} is a file. Name a folder for {names[0]} and the rest.")
+    claim_files([folder / name for name in names], inputs, force)
+    if (folder / "record.parquet").exists():
+        write_text(folder / OVERWRITTEN, f"A command wrote here at {datetime.now()}.\n")
+
+
+def _is_replaceable(path: Path) -> bool:
+    """Tell whether a file is empty, or begins as fedgc's file of that name does."""
+    with path.open("rb") as file:
+        opening = file.read(2000).decode("latin-1")
+    if not opening:
+        return True
+    columns = _table_columns().get(path.name)
+    if columns:
+        return opening.startswith(",".join(columns[:_RECOGNISED_COLUMNS]))
+    return re.match(_OPENINGS.get(path.name, _ARCHIVE), opening, re.DOTALL) is not None
+
+
+def _table_columns() -> dict[str, Sequence[str]]:
+    """Return the columns with which each table begins, by its file's name."""
+    return {
+        **{f"{name}.csv": columns for name, columns in TABLES.items()},
+        "edges.csv": ["source", "target", "strength", "strength_low"],
+        "ledger.csv": ["process", "rows", "sensors", "states"],
+        "couplings.csv": list(coupling_table([])),
+        "tags.csv": list(tag_table([])),
+        "sensitivity.csv": SENSITIVITY,
+        "episodes.csv": EPISODES,
+        "events.csv": EVENT_COLUMNS,
+        "notices.csv": NOTICE_COLUMNS,
+        "detection.csv": _DETECTION_COLUMNS,
+        "accepted.csv": ACCEPTED_COLUMNS,
+    }

@@ -1,14 +1,19 @@
-"""Every site's work and the server's in one place, as far as the verdicts on the links.
+"""The fitted plant: its links, and the monitor's model of its training data.
 
-The fitted model of a plant: its links, and what its normal rows look like.
+`Plant` is what `fedgc.fit` returns and what plant.npz stores. It is built in stages, which Python,
+the commands and the workflow all take, so that they agree:
 
-The steps from the messages to a plant, which the stages, the commands and Python all take.
+1. `plant_of_messages` does the server's work: the links, their changes, and the oscillations.
+2. `add_record_results` adds what needs the readings: the gains, and the sites' monitor models.
+   Separate owners keep their readings, so for them `add_site_scores` adds the server's part alone.
+
+`find_links` is the short way to the links, for those who need nothing else.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,18 +21,18 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from fedgc.core.codec import about_of, load_dataclass, save_dataclass
-from fedgc.core.messages import FedGCError, mapped, warn_of
-from fedgc.core.time_axis import index_of
-from fedgc.links.changes import Dynamics, Periods, examine
+from fedgc.core.messages import FedGCError, listing, mapped, warn_of
+from fedgc.links.changes import Dynamics, Periods, examine_messages
 from fedgc.links.findings import Findings
 from fedgc.links.gains import TagEffect, from_messages, from_record
 from fedgc.links.message import Message
 from fedgc.links.server import conclude
 from fedgc.links.site import site_message
 from fedgc.links.tables import coupling_table, edge_table, headline, tag_table
-from fedgc.monitor.diagnosis import Diagnosis, following
-from fedgc.monitor.new_data import FilesRead, Later, later_of_files, later_of_frames
-from fedgc.monitor.plant_model import Normal, State
+from fedgc.monitor.diagnosis import Diagnosis, diagnose_rows
+from fedgc.monitor.messages import SiteScores
+from fedgc.monitor.new_data import collect_new_data
+from fedgc.monitor.plant_model import Normal
 from fedgc.reading.record import Record
 from fedgc.settings import DiagnoseSettings, EdgeSettings, default
 
@@ -35,26 +40,16 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def find_links(record: Record, settings: EdgeSettings, offsets: Sequence[str] = ()) -> Findings:
-    messages = mapped(
-        lambda name: site_message(record.only(name), settings), record.processes, "sites"
-    )
-    return conclude(messages, settings, offsets)[0]
-
-
+# What a plant.npz says that it is.
 KIND = "plant model"
-_RATE = default("diagnose", "false_alarms")
-_READ_BEFORE = (
-    "Only the rows and readings that fedgc.read kept were checked, as its files have changed since "
-    "or the inputs came apart from them. To check all, give diagnose the files' paths."
-)
+_DEFAULT_RATE = default("diagnose", "false_alarms")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Plant:
     """What `fedgc.fit` learned of a plant, without any of its rows."""
 
-    # The fields are private. The notes are the warnings of reading the rows.
+    # The fields are private, and are stored by name. `notes` are the warnings from reading.
     findings: Findings
     effects: list[TagEffect] = field(default_factory=list)
     normal: Normal | None = None
@@ -109,12 +104,12 @@ class Plant:
     @property
     def sensitivity(self) -> pd.DataFrame:
         """The table of ``sensitivity.csv``: the step in each tag that alarms nine times in ten."""
-        return self._watching().sensitivity(_RATE)
+        return self._described_monitor().sensitivity(_DEFAULT_RATE)
 
     @property
     def episodes(self) -> pd.DataFrame:
-        """The table of ``episodes.csv``: the normal rows that the monitor did not learn from."""
-        return self._watching().episodes()
+        """The table of ``episodes.csv``: unusual periods that the monitor did not learn from."""
+        return self._described_monitor().episodes()
 
     @property
     def warnings(self) -> list[str]:
@@ -152,22 +147,22 @@ class Plant:
         self,
         later: Any,
         *,
-        false_alarms: float = _RATE,
+        false_alarms: float = _DEFAULT_RATE,
         inputs: Any = None,
         after: Diagnosis | None = None,
     ) -> Diagnosis:
-        """Check later rows against the normal ones that were fitted.
+        """Check new data against the training data, and trace any fault to where it began.
 
         Parameters
         ----------
         later : mapping, path or list of paths
             A mapping like the one that was fitted, or files. Columns are matched by name, and those
             of arrays by position. Any tag, process or value may be missing. Files are read as the
-            normal ones were, with every row.
+            training files were, but with every row.
         false_alarms : float
             The share of a steady plant's normal rows that may alarm.
         inputs : array or DataFrame
-            The inputs' later values, if `fit` was given them as an array or a data frame.
+            The inputs' new values, if `fit` was given them as an array or a data frame.
         after : Diagnosis or None
             An earlier diagnosis to carry on from, as if its rows and these were one file.
 
@@ -181,34 +176,16 @@ class Plant:
         >>> monday = plant.diagnose("monday.csv")
         >>> plant.diagnose("tuesday.csv", after=monday).events[["start", "root", "sensors"]]
         """
-        settings, normal = DiagnoseSettings(false_alarms=false_alarms), self.learned()
-        rows, index = self._later(later, inputs)
-        state, spans, labels = State(), tuple[tuple[int, int], ...](), None
-        if after is not None:
-            if not isinstance(after, Diagnosis) or after.verdict.processes != [*normal.sites]:
-                raise FedGCError(
-                    "after takes what diagnose returned for this plant's earlier rows."
-                )
-            rows, index = following(after, rows, index)
-            state, spans, labels = after.state, after.spans, after.own_labels
-        if after is not None and not len(index):
-            verdict = after.verdict.without_rows()
-        else:
-            verdict, state = normal.check(rows, settings, self.firm_pairs(), state)
-            spans = (*spans, (int(rows.stamps[0]), int(rows.stamps[-1])))
+        settings = DiagnoseSettings(false_alarms=false_alarms)
+        normal = self.learned()
+        rows = collect_new_data(later, normal.own_models(), inputs=inputs)
         if not rows.is_dated:
-            labels = pd.concat([labels, pd.Series(index, rows.stamps)])
-        diagnosis = Diagnosis(
-            verdict=verdict,
-            normal=normal,
-            notes=rows.notes,
-            later=rows,
-            own_index=index,
-            own_labels=labels,
-            state=state,
-            spans=spans,
-            end_before=after.spans[-1][1] if after else None,
-        )
+            # A later call that carries on from this one needs the rows' labels.
+            rows = replace(rows, user_index=rows.index)
+        is_ours = isinstance(after, Diagnosis) and after.verdict.processes == [*normal.sites]
+        if after is not None and not is_ours:
+            raise FedGCError("after takes what diagnose returned for this plant's earlier rows.")
+        diagnosis = diagnose_rows(normal, rows, settings, self.firm_pairs(), after)
         warn_of([*diagnosis.left_out, *normal.unwatched()])
         return diagnosis
 
@@ -231,13 +208,15 @@ class Plant:
         --------
         >>> plant = plant.accept({name: frame["2024-12-01":] for name, frame in later.items()})
         """
-        accepted, _ = self._later(rows, inputs)
+        normal = self.learned()
+        accepted = collect_new_data(rows, normal.own_models(), inputs=inputs)
         if not accepted.count_readings():
             raise FedGCError("These rows have no reading to accept. Check the period.")
         warn_of(accepted.notes.left_out)
-        return replace(self, normal=self.learned().accept(accepted))
+        return replace(self, normal=normal.accept(accepted))
 
     def learned(self) -> Normal:
+        """Return the monitor's model, or explain why this plant has none."""
         self._refuse_if_sealed("diagnosis")
         if self.normal is None:
             raise FedGCError(
@@ -248,31 +227,22 @@ class Plant:
         return self.normal
 
     def firm_pairs(self) -> set[tuple[str, str]]:
+        """Return the source and the target of each firm link."""
         return {(link.source, link.target) for link in self.findings.links if link.grade == "firm"}
 
     def warnings_by_step(self) -> dict[str, list[str]]:
-        findings, normal = self.findings, self.normal
-        own = (line for site in findings.processes.values() for line in site.warnings)
-        watch = [*normal.left_out(), *normal.blind_spots(_RATE)] if normal else []
-        return {"data": self.notes, "links": [*findings.warnings, *own], "monitor": watch}
+        """Return the warnings of reading, of the test of links, and of the monitor."""
+        of_sites = [line for site in self.findings.processes.values() for line in site.warnings]
+        of_monitor = []
+        if self.normal:
+            of_monitor = [*self.normal.left_out(), *self.normal.blind_spots(_DEFAULT_RATE)]
+        of_links = [*self.findings.warnings, *of_sites]
+        return {"data": self.notes, "links": of_links, "monitor": of_monitor}
 
-    def _later(self, given: Any, inputs: Any) -> tuple[Later, pd.Index]:
-        """The one way from whatever the user has to its rows, and their labels."""
-        models, read = self.learned().own_models(), getattr(given, "files_read", None)
-        paths = [given] if isinstance(given, str | os.PathLike) else given
-        if isinstance(paths, list | tuple) and all(isinstance(x, str | os.PathLike) for x in paths):
-            read = FilesRead.now(list(map(Path, paths)), {}) if paths else None
-        if isinstance(read, FilesRead) and read.are_unchanged and inputs is None:
-            later = later_of_files(read.paths, models.values(), read.chosen)
-            return later, index_of(later.stamps, later.is_dated, later.notes.zone)
-        if read and isinstance(given, Mapping):
-            inputs = getattr(given, "inputs", None) if inputs is None else inputs
-            later, index = later_of_frames(given, inputs, models)
-            return replace(later, notes=later.notes.with_loss(_READ_BEFORE)), index
-        return later_of_frames(given, inputs, models)
-
-    def _watching(self) -> Normal:
-        if not (normal := self.learned()).server.watched:
+    def _described_monitor(self) -> Normal:
+        """Return the monitor's model, if it knows its sensitivity and its episodes."""
+        normal = self.learned()
+        if not normal.server.watched:
             raise FedGCError("This model is of an earlier release, and cannot say. Fit it again.")
         return normal
 
@@ -302,27 +272,54 @@ def load_plant(path: Path) -> Plant:
     return load_dataclass(path, KIND, Plant, "Use an unchanged plant.npz, or fit again.")
 
 
+def find_links(record: Record, settings: EdgeSettings, offsets: Sequence[str] = ()) -> Findings:
+    """Do every site's work and the server's, as far as the verdicts on the links.
+
+    `offsets` are warnings about clocks that tick apart, which cast doubt on every link.
+    """
+    messages = mapped(
+        lambda name: site_message(record.only(name), settings), record.processes, "sites"
+    )
+    return conclude(messages, settings, offsets)[0]
+
+
 def plant_of_messages(
     messages: Sequence[Message],
     settings: EdgeSettings,
     periods: Periods | None = None,
     offsets: Sequence[str] = (),
 ) -> Plant:
-    """The server's work."""
-    findings, dynamics = examine(messages, settings, periods, offsets)
+    """Do the server's work, from the sites' messages alone. The result cannot diagnose yet."""
+    findings, dynamics = examine_messages(messages, settings, periods, offsets)
     return Plant(findings=findings, effects=from_messages(findings), dynamics=dynamics)
 
 
-def with_files_sent(plant: Plant, paths: Sequence[Path]) -> Plant:
-    """With these further messages counted in their senders' totals."""
-    senders = dict(plant.findings.processes)
-    for path in paths:
-        site = senders[name := about_of(path)["process"]]
-        senders[name] = replace(site, total_bytes=(site.bytes_sent or 0) + path.stat().st_size)
-    return replace(plant, findings=replace(plant.findings, processes=senders))
+def add_record_results(plant: Plant, record: Record, normal: Normal | None) -> Plant:
+    """Add what only the record's holder has: the gains, the monitor's model and the warnings.
 
-
-def completed(plant: Plant, record: Record, normal: Normal | None) -> Plant:
-    """With what only the record's holder can add. Gains are not covered by a privacy budget."""
+    A private plant gets no gains, since its privacy budget does not cover them.
+    """
     effects = plant.effects if plant.findings.is_private else from_record(plant.findings, record)
     return replace(plant, effects=effects, normal=normal, notes=record.warnings)
+
+
+def add_site_scores(plant: Plant, scores: Sequence[SiteScores]) -> Plant:
+    """Add the server's part of the monitor, from the scores of each site's training data."""
+    if not scores:
+        return plant
+    if sorted(site.process for site in scores) != sorted(plant.processes):
+        raise FedGCError(
+            f"There are .normal.npz messages from {listing(x.process for x in scores)}. Give one "
+            f"from each of {listing(plant.processes)}, or none."
+        )
+    return replace(plant, normal=Normal.of_sites(scores))
+
+
+def count_files_sent(plant: Plant, paths: Sequence[Path]) -> Plant:
+    """Add the sizes of further message files to their senders' totals in the ledger."""
+    senders = dict(plant.findings.processes)
+    for path in paths:
+        name = about_of(path)["process"]
+        total = (senders[name].bytes_sent or 0) + path.stat().st_size
+        senders[name] = replace(senders[name], total_bytes=total)
+    return replace(plant, findings=replace(plant.findings, processes=senders))

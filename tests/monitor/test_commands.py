@@ -204,3 +204,30 @@ def test_an_invented_swat_attack_on_a_constant_pump_is_found(tmp_path, monkeypat
     (event,) = pd.read_csv("events.csv").query("grade == 'firm'").itertuples()
     assert (event.start, event.root, event.sensors) == ("2016-01-01 00:00:00", "P4", "P403")
     assert pd.read_csv("detection.csv", index_col=0).value["attack rows that alarm"] == 1
+
+
+@pytest.mark.parametrize("has_outage", [False, True])
+def test_start_and_end_count_rows_as_the_scores_do(tmp_path, monkeypatch, has_outage):
+    """Without dates a row is called by its step, which counts on through an outage."""
+    monkeypatch.chdir(tmp_path)
+    for name, frames in zip(("a.csv", "b.csv"), chain(), strict=True):
+        table = pd.concat(frames.values(), axis=1).reset_index(drop=True).rename_axis("seconds")
+        if has_outage and name == "b.csv":
+            table = table.drop(range(20, 80))
+        table.to_csv(name)
+    fedgc.fit(fedgc.read("a.csv", TAGS, clock_columns=["seconds"])).save("plant.npz")
+
+    def steps(flags):
+        assert main(["diagnose", "plant.npz", "b.csv", *flags.split()]) == 0
+        return pd.read_csv("scores.csv")["step"].tolist()
+
+    assert steps("--start 100 --end 200") == list(range(100, 201))
+    assert steps("--start 0 --end 0") == [0]
+    assert steps("--set start=1 --set end=10") == list(range(10))
+
+
+def test_rows_with_dates_are_counted_from_0_too(folder, tmp_path):
+    files = [str(folder / "plant.npz"), str(folder / "april.csv")]
+    assert main(["diagnose", *files, "--start", "100", "--end", "200", "-o", str(tmp_path)]) == 0
+    times = pd.to_datetime(pd.read_csv(folder / "april.csv").iloc[100:201, 0])
+    assert pd.to_datetime(pd.read_csv(tmp_path / "scores.csv")["time"]).tolist() == times.tolist()

@@ -1,15 +1,28 @@
-"""``fedgc combine``: turn the sites' message files into edges.csv, or into events.csv.
+"""The analyst's commands, which see the sites' messages and never their readings.
 
-``fedgc plan``: the analyst turns the sites' offers into the plan of a sealed exchange.
+``fedgc combine`` does one of three things, by the kinds of file that it is given:
+
+- Plain messages give the links, and with the scores of the training data a monitor too.
+- Sealed files give the links alone.
+- A plant.npz and the sites' scores of new data give the events.
+
+``fedgc plan`` turns the sites' offers into the plan of a sealed exchange.
 """
 
 import argparse
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from fedgc.cli.diagnose import claim_outputs, judge_rows, warn
-from fedgc.cli.options import add_judging, time_or_row
+from fedgc.cli.diagnose import check_and_report, claim_event_files
+from fedgc.cli.options import (
+    add_force_flag,
+    add_monitor_flags,
+    print_warnings,
+    require_ending,
+    time_or_row,
+)
 from fedgc.cli.show import plan_lines, say
 from fedgc.core.codec import kind_of
 from fedgc.core.messages import FedGCError, listing
@@ -27,138 +40,47 @@ from fedgc.exchange.sealing import (
     save_exchange_file,
 )
 from fedgc.exchange.sums import conclude_sealed
-from fedgc.links.changes import named_periods
+from fedgc.links.changes import check_periods
 from fedgc.links.gains import from_messages
-from fedgc.links.message import Message, load_message
+from fedgc.links.message import load_message
 from fedgc.links.tables import headline, ranked, verdict
 from fedgc.monitor.messages import SiteScores
 from fedgc.monitor.model import SiteNormal
-from fedgc.monitor.plant_model import Normal
+from fedgc.monitor.new_data import diagnose_settings
 from fedgc.monitor.server import MONITOR_FILE_KINDS, load_monitor_file
 from fedgc.monitor.server_model import gather
 from fedgc.outputs import (
     LINK_FILES,
     MODEL_FILES,
     SEALED_FILES,
-    add_force,
-    claim,
+    claim_files,
     claim_folder,
-    with_ending,
     write_ledger,
     write_links,
     write_model,
     write_sealed,
 )
-from fedgc.plant import KIND, Plant, load_plant, plant_of_messages, with_files_sent
+from fedgc.plant import (
+    KIND,
+    Plant,
+    add_site_scores,
+    count_files_sent,
+    load_plant,
+    plant_of_messages,
+)
 from fedgc.report.page import Report, render
 from fedgc.settings import DiagnoseSettings, EdgeSettings
 
 
-def combine_command(options: argparse.Namespace) -> int:
-    if (folder := options.output) and (folder.suffix == ".csv" or folder.is_file()):
-        raise FedGCError(f"--output names the folder for edges.csv, and {folder} is none.")
-    if any(exchange_kind_of(path) or path.suffix == ".sealed" for path in options.files):
-        _from_sealed(folder or Path(), options)
-        return 0
-    links, evidence, plants = _sorted_out(options.files)
-    judging = DiagnoseSettings.of_section(vars(options))
-    is_later = {not site.held_out for site in evidence} | {False for _ in links}
-    if is_later == {True} and len(plants) == 1:
-        claim_outputs(options, options.files)
-        plant = load_plant(plants[0])
-        return judge_rows(plant, gather(plant.learned().server, evidence), judging, options)
-    if is_later != {False} or options.history:
-        raise FedGCError(
-            "Give either the sites' messages on their normal rows, or one plant.npz and their "
-            "messages on later rows (from fedgc site --model). Only the second takes --history."
-        )
-    # A pattern such as *.npz also finds what the last run wrote.
-    inputs = [path for path in options.files if path not in plants]
-    names = [*LINK_FILES, *MODEL_FILES, "report.html"]
-    claim_folder(folder := folder or Path(), names, inputs, options.force)
-    warn(f"{path} is a model and no message, so it is not used." for path in plants)
-    _find_links([load_message(path) for path in links], evidence, folder, options)
-    return 0
+class _SortedFiles(NamedTuple):
+    """The plain files that combine was given, by their kind."""
+
+    messages: list[Path]
+    scores: list[Path]
+    plants: list[Path]
 
 
-def _sorted_out(paths: Sequence[Path]) -> tuple[list[Path], list[SiteScores], list[Path]]:
-    """The link messages, the diagnosis messages, and the plant models."""
-    links, evidence, plants = list[Path](), list[SiteScores](), list[Path]()
-    for path in paths:
-        if (kind := kind_of(path)) == MONITOR_FILE_KINDS[SiteNormal]:
-            raise FedGCError(f"{path} is a site's own model, and should stay there. Leave it out.")
-        if kind == MONITOR_FILE_KINDS[SiteScores]:
-            evidence.append(load_monitor_file(path, SiteScores))
-        else:
-            (plants if kind == KIND else links).append(path)
-    return links, evidence, plants
-
-
-def _find_links(
-    messages: list[Message], evidence: list[SiteScores], folder: Path, options: argparse.Namespace
-) -> None:
-    settings = EdgeSettings(fdr=options.fdr, max_lag=options.max_lag)
-    notes = without_clocks([(message.process, message.clock) for message in messages])
-    plant = plant_of_messages(messages, settings, named_periods(options.before, options.after))
-    if evidence and sorted(site.process for site in evidence) != sorted(plant.processes):
-        raise FedGCError(
-            f"There are .normal.npz messages from {listing(x.process for x in evidence)}. Give one "
-            f"from each of {listing(plant.processes)}, or none."
-        )
-    plant = replace(plant, normal=Normal.of_sites(evidence) if evidence else None, notes=notes)
-    sent = [path for path in options.files if kind_of(path) == MONITOR_FILE_KINDS[SiteScores]]
-    plant = with_files_sent(plant, sent)
-    write_links(plant, folder)
-    write_ledger(plant, folder)
-    write_model(plant, options.false_alarms, folder)
-    _tell(plant, folder, settings)
-
-
-def _from_sealed(folder: Path, options: argparse.Namespace) -> None:
-    for path in options.files:
-        if (kind := exchange_kind_of(path)) is not Header and (kind or kind_of(path)):
-            raise FedGCError(
-                f"{path} is no sealed file. Give the .sealed files alone, or plain messages alone. "
-                "Offers go to fedgc plan."
-            )
-    given = ("max_lag", "before", "after", "history", "exit_code")
-    if unusable := [f"--{key.replace('_', '-')}" for key in given if getattr(options, key)]:
-        raise FedGCError(
-            f"Leave out {listing(unusable)}: sealed files give links only, at the plan's delays."
-        )
-    if not options.secret.is_file():
-        raise FedGCError(
-            f"There is no {options.secret}. Run this where fedgc plan wrote it, or give --secret."
-        )
-    settings = EdgeSettings(fdr=options.fdr)
-    plan, sealed, paths = load_exchange(options.files, options.secret)
-    claim_folder(folder, [*SEALED_FILES, "report.html"], options.files, options.force)
-    sizes = {name: path.stat().st_size for name, path in paths.items()}
-    findings = conclude_sealed(sealed, plan, settings.fdr, sizes)
-    write_sealed(plant := Plant(findings=findings, effects=from_messages(findings)), folder)
-    others = (folder / name for name in [*LINK_FILES, *MODEL_FILES] if name not in SEALED_FILES)
-    if stale := listing(path.name for path in others if path.exists()):
-        warn([f"{stale}: from an earlier run, and not of this exchange."])
-    _tell(plant, folder, replace(settings, max_lag=plan.lags))
-
-
-def _tell(plant: Plant, folder: Path, settings: EdgeSettings) -> None:
-    chosen = {"edges": {"fdr": settings.fdr, "max_lag": settings.max_lag or "auto"}}
-    write_text(page := folder / "report.html", render(Report("The sites", plant, chosen)))
-    warn(plant.warnings)
-    for link in (link for link in ranked(plant.findings.links) if link.detected):
-        print(
-            f"{_printable(link.source)} → {_printable(link.target)}: strength {link.strength:.2g} "
-            f"({link.strength_low:.2g} to {link.strength_high:.2g}), lag {link.lag}, "
-            f"q = {link.q_value:.2g}, {_printable(verdict(link))}"
-        )
-    for x in plant.findings.couplings or ():
-        print(f"{_printable(x.a)} ~ {_printable(x.b)}: r = {x.correlation:.2f} within a sample")
-    print(f"{headline(plant.findings.links)} Wrote {folder / 'edges.csv'} and {page}.")
-
-
-def _printable(name: str) -> str:
-    return name if name.isprintable() else repr(name)
+# fedgc combine
 
 
 def add_combine_arguments(parser: argparse.ArgumentParser) -> None:
@@ -179,8 +101,8 @@ def add_combine_arguments(parser: argparse.ArgumentParser) -> None:
         default=Path("plan.secret"),
         help="for sealed files (default: %(default)s)",
     )
-    add_judging(parser)
-    add_force(parser)
+    add_monitor_flags(parser)
+    add_force_flag(parser)
     for name in ("before", "after"):
         parser.add_argument(
             f"--{name}",
@@ -200,33 +122,126 @@ def add_combine_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def plan_command(options: argparse.Namespace) -> int:
-    output = with_ending(options.output, ".json", "--output")
-    secret = with_ending(options.secret or output.with_suffix(".secret"), ".secret", "--secret")
-    claim([output, secret], options.offers, options.force)
-    is_ours = secret.is_file() and exchange_kind_of(secret)
-    earlier = load_exchange_file(secret, AnalystSecret).keys if is_ours else []
-    offers, key = (
-        [load_exchange_file(path, Offer) for path in options.offers],
-        protocol.new_private_key(),
-    )
-    plan = planned(offers, protocol.public_key(key), options.max_lag)
-    save_exchange_file(secret, AnalystSecret([*earlier, PlanKey(key, plan)]))
-    save_exchange_file(output, plan)
-    warn(plan.warnings)
-    if reused := [x.plan for x in earlier if any(offer in x.plan.offers for offer in offers)]:
-        warn(
-            [
-                f"Some of these offers are in an earlier plan, {reused[-1].digest[:8]}. A site "
-                "that has sealed under it will refuse this one, but its file still opens."
-            ]
+def combine_command(options: argparse.Namespace) -> int:
+    folder = options.output or Path()
+    if folder.suffix == ".csv" or folder.is_file():
+        raise FedGCError(f"--output names the folder for edges.csv, and {folder} is none.")
+    if any(exchange_kind_of(path) or path.suffix == ".sealed" for path in options.files):
+        _combine_sealed(folder, options)
+        return 0
+    files = _sort_files(options.files)
+    scores = [load_monitor_file(path, SiteScores) for path in files.scores]
+    settings = diagnose_settings(vars(options))
+    has_training_data = bool(files.messages) or any(site.held_out for site in scores)
+    has_new_data = any(not site.held_out for site in scores)
+    if has_new_data and not has_training_data and len(files.plants) == 1:
+        claim_event_files(options, options.files)
+        plant = load_plant(files.plants[0])
+        return check_and_report(plant, gather(plant.learned().server, scores), settings, options)
+    if has_new_data or not has_training_data or options.history:
+        raise FedGCError(
+            "Give either the sites' messages on their normal rows, or one plant.npz and their "
+            "messages on later rows (from fedgc site --model). Only the second takes --history."
         )
-    say(
-        *plan_lines(plan),
-        f"Send {output} to every site, for fedgc site --plan. Keep {secret} from all of them: the "
-        "analyst must be none of the owners.",
-    )
+    _combine_plain(files, scores, settings, folder, options)
     return 0
+
+
+def _sort_files(paths: Sequence[Path]) -> _SortedFiles:
+    """Sort files by what they say they are. A damaged one is reported when it is opened."""
+    files = _SortedFiles([], [], [])
+    for path in paths:
+        kind = kind_of(path)
+        if kind == MONITOR_FILE_KINDS[SiteNormal]:
+            raise FedGCError(f"{path} is a site's own model, and should stay there. Leave it out.")
+        if kind == MONITOR_FILE_KINDS[SiteScores]:
+            files.scores.append(path)
+        elif kind == KIND:
+            files.plants.append(path)
+        else:
+            files.messages.append(path)
+    return files
+
+
+def _combine_plain(
+    files: _SortedFiles,
+    scores: list[SiteScores],
+    monitor_settings: DiagnoseSettings,
+    folder: Path,
+    options: argparse.Namespace,
+) -> None:
+    """Find the links from plain messages, and write every table of the plant."""
+    # A pattern such as *.npz also finds the plant.npz that the last run wrote, which is no input.
+    names = [*LINK_FILES, *MODEL_FILES, "report.html"]
+    claim_folder(folder, names, [*files.messages, *files.scores], options.force)
+    print_warnings(f"{path} is a model and no message, so it is not used." for path in files.plants)
+    messages = [load_message(path) for path in files.messages]
+    settings = EdgeSettings(fdr=options.fdr, max_lag=options.max_lag)
+    notes = without_clocks([(message.process, message.clock) for message in messages])
+    plant = plant_of_messages(messages, settings, check_periods(options.before, options.after))
+    plant = add_site_scores(replace(plant, notes=notes), scores)
+    plant = count_files_sent(plant, files.scores)
+    write_links(plant, folder)
+    write_ledger(plant, folder)
+    write_model(plant, monitor_settings, folder)
+    _report_links(plant, folder, settings)
+
+
+def _combine_sealed(folder: Path, options: argparse.Namespace) -> None:
+    """Open the sealed files with the analyst's secret, and write the links that their sums give."""
+    for path in options.files:
+        kind = exchange_kind_of(path)
+        if kind is not Header and (kind or kind_of(path)):
+            raise FedGCError(
+                f"{path} is no sealed file. Give the .sealed files alone, or plain messages alone. "
+                "Offers go to fedgc plan."
+            )
+    plain_only = ("max_lag", "before", "after", "history", "exit_code")
+    unusable = [f"--{key.replace('_', '-')}" for key in plain_only if getattr(options, key)]
+    if unusable:
+        raise FedGCError(
+            f"Leave out {listing(unusable)}: sealed files give links only, at the plan's delays."
+        )
+    if not options.secret.is_file():
+        raise FedGCError(
+            f"There is no {options.secret}. Run this where fedgc plan wrote it, or give --secret."
+        )
+    settings = EdgeSettings(fdr=options.fdr)
+    plan, sealed, paths = load_exchange(options.files, options.secret)
+    claim_folder(folder, [*SEALED_FILES, "report.html"], options.files, options.force)
+    sizes = {name: path.stat().st_size for name, path in paths.items()}
+    findings = conclude_sealed(sealed, plan, settings.fdr, sizes)
+    plant = Plant(findings=findings, effects=from_messages(findings))
+    write_sealed(plant, folder)
+    others = (folder / name for name in [*LINK_FILES, *MODEL_FILES] if name not in SEALED_FILES)
+    stale = listing(path.name for path in others if path.exists())
+    if stale:
+        print_warnings([f"{stale}: from an earlier run, and not of this exchange."])
+    _report_links(plant, folder, replace(settings, max_lag=plan.lags))
+
+
+def _report_links(plant: Plant, folder: Path, settings: EdgeSettings) -> None:
+    """Write report.html, and print the warnings, the detected links and the couplings."""
+    shown = {"edges": {"fdr": settings.fdr, "max_lag": settings.max_lag or "auto"}}
+    page = folder / "report.html"
+    write_text(page, render(Report("The sites", plant, shown)))
+    print_warnings(plant.warnings)
+    for link in (link for link in ranked(plant.findings.links) if link.detected):
+        print(
+            f"{_printable(link.source)} → {_printable(link.target)}: strength {link.strength:.2g} "
+            f"({link.strength_low:.2g} to {link.strength_high:.2g}), lag {link.lag}, "
+            f"q = {link.q_value:.2g}, {_printable(verdict(link))}"
+        )
+    for x in plant.findings.couplings or ():
+        print(f"{_printable(x.a)} ~ {_printable(x.b)}: r = {x.correlation:.2f} within a sample")
+    print(f"{headline(plant.findings.links)} Wrote {folder / 'edges.csv'} and {page}.")
+
+
+def _printable(name: str) -> str:
+    return name if name.isprintable() else repr(name)
+
+
+# fedgc plan
 
 
 def add_plan_arguments(parser: argparse.ArgumentParser) -> None:
@@ -240,4 +255,33 @@ def add_plan_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-lag", type=int, help="the longest delay, in samples; by default, from the rows"
     )
-    add_force(parser)
+    add_force_flag(parser)
+
+
+def plan_command(options: argparse.Namespace) -> int:
+    output = require_ending(options.output, ".json", "--output")
+    secret = require_ending(options.secret or output.with_suffix(".secret"), ".secret", "--secret")
+    claim_files([output, secret], options.offers, options.force)
+    # The secret keeps the keys of earlier plans, so that their sealed files still open.
+    is_ours = secret.is_file() and exchange_kind_of(secret)
+    earlier = load_exchange_file(secret, AnalystSecret).keys if is_ours else []
+    offers = [load_exchange_file(path, Offer) for path in options.offers]
+    key = protocol.new_private_key()
+    plan = planned(offers, protocol.public_key(key), options.max_lag)
+    save_exchange_file(secret, AnalystSecret([*earlier, PlanKey(key, plan)]))
+    save_exchange_file(output, plan)
+    print_warnings(plan.warnings)
+    reused = [x.plan for x in earlier if any(offer in x.plan.offers for offer in offers)]
+    if reused:
+        print_warnings(
+            [
+                f"Some of these offers are in an earlier plan, {reused[-1].digest[:8]}. A site "
+                "that has sealed under it will refuse this one, but its file still opens."
+            ]
+        )
+    say(
+        *plan_lines(plan),
+        f"Send {output} to every site, for fedgc site --plan. Keep {secret} from all of them: the "
+        "analyst must be none of the owners.",
+    )
+    return 0

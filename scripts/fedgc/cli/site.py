@@ -1,26 +1,35 @@
-"""``fedgc site``: turn one process's own files into a message file.
+"""``fedgc site``: what one owner runs on one process's own files. It writes a file to send.
 
-``fedgc site --offer`` and ``--plan``: an owner's two steps in a sealed exchange.
-
-A site's part in diagnosis among separate owners: ``fedgc site --save-model`` and ``--model``.
+- By default that is a message for the test of links. With ``--save-model`` the command also trains
+  the monitor, keeps its model, and writes the scores of the training data.
+- With ``--model`` it checks new data against that model, and writes the scores.
+- ``--offer`` and then ``--plan`` are an owner's two steps in a sealed exchange. A secret file
+  remembers the first step, and makes sure that its masks are never used on two sets of rows.
 """
 
 import argparse
 import json
 import shlex
-import sys
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any, Self
 
-from fedgc.cli.diagnose import later_rows, warn
-from fedgc.cli.options import SiteOptions, add_history, add_settings, configured, given_settings
+from fedgc.cli.diagnose import read_new_files
+from fedgc.cli.options import (
+    add_force_flag,
+    add_history_flag,
+    add_settings,
+    given_settings,
+    print_warnings,
+    require_ending,
+)
 from fedgc.cli.show import plan_lines, say
 from fedgc.core.arrays import Vector
 from fedgc.core.codec import about_of
 from fedgc.core.messages import FedGCError, listing
-from fedgc.core.privacy import budget_of
+from fedgc.core.privacy import PrivacyBudget, budget_of
 from fedgc.exchange import protocol
 from fedgc.exchange.plan import Offer, Plan
 from fedgc.exchange.sealing import (
@@ -46,102 +55,73 @@ from fedgc.links.site import (
     with_reconstruction,
 )
 from fedgc.monitor.fit import learn_site
-from fedgc.monitor.history import History, Index, lapsed, locked, remarks, with_accepted
+from fedgc.monitor.history import extend_site_history, lock_history, open_history
 from fedgc.monitor.messages import SiteScores
 from fedgc.monitor.model import SiteNormal
-from fedgc.monitor.new_data import Later
-from fedgc.monitor.plant_model import State, left_out_by
-from fedgc.monitor.score import SiteState, check_site, interval_of
+from fedgc.monitor.plant_model import left_out_by
+from fedgc.monitor.score import check_site
 from fedgc.monitor.server import load_monitor_file, save_monitor_file
-from fedgc.outputs import add_force, claim, with_ending
-from fedgc.pipeline.datasets import expanded, slugs, unique_slug
+from fedgc.outputs import claim_files
+from fedgc.pipeline.datasets import expanded, merged, resolve, slugs, unique_slug
+from fedgc.reading.reader import read_record
 from fedgc.reading.record import Record
-from fedgc.settings import FEW_SERIES, EdgeSettings
+from fedgc.settings import (
+    FEW_SERIES,
+    PROJECT,
+    EdgeSettings,
+    ReadingSettings,
+    as_keywords,
+    read_yaml,
+    validated,
+)
+
+_NEW_OFFERS = "start again with new offers from every site"
 
 
-def site_command(options: argparse.Namespace) -> int:
-    name, files = options.process, expanded(options.files)
-    if not name.strip() or Path(name).is_file():
-        raise FedGCError("Give the process's name first, as in: fedgc site boiler monday.csv")
-    chosen, privacy = configured(options.configfile, name)
-    chosen = chosen.with_flags(options)
-    flags = {key: x for key in ("epsilon", "delta") if (x := getattr(options, key)) is not None}
-    budget = budget_of({**privacy, **flags})
-    if flags and budget is None:
-        raise FedGCError("--delta alone adds no noise. Give --epsilon too.")
-    if options.history and not options.model:
-        raise FedGCError("--history is for checking later rows. Give --model too.")
-    inputs = [*map(Path, [*files, *chosen.label_files]), *filter(None, [options.configfile])]
-    if options.offer or options.plan:
-        if budget:
-            raise FedGCError("A sealed exchange adds no noise, and has no ε. Leave out epsilon.")
-        ending = ".offer" if options.offer else ".sealed"
-        output = with_ending(options.output or _default_output(name, ending), ending, "--output")
-        secret = with_ending(
-            options.secret or _default_output(name, ".secret"), ".secret", "--secret"
+@dataclass(frozen=True)
+class SiteOptions:
+    """How a site reads and fits its files. A sealed exchange's secret stores these by name.
+
+    Attributes
+    ----------
+    columns, inputs : names or glob patterns
+    reading, edges : those sections of a configuration
+    """
+
+    columns: list[str]
+    inputs: list[str]
+    reading: dict[str, Any]
+    edges: dict[str, Any]
+
+    def with_flags(self, flags: argparse.Namespace) -> Self:
+        """Let the command's flags override these options."""
+        edges = {} if flags.max_states is None else {"max_states": flags.max_states}
+        return replace(
+            self,
+            columns=flags.columns or self.columns,
+            inputs=flags.inputs or self.inputs,
+            reading=self.reading | validated({"reading": given_settings(flags)})["reading"],
+            edges=self.edges | edges,
         )
-        claim([output, secret], [*inputs, *filter(None, [options.plan])], options.force)
-        step = offer if options.offer else seal
-        return step(options, chosen, files, output, secret)
-    if options.secret:
-        raise FedGCError("--secret is for a sealed exchange. Give --offer or --plan too.")
-    output = options.output or _default_output(name, ".later.npz" if options.model else ".npz")
-    normal = with_ending(output, ".npz", "--output").with_suffix(".normal.npz")
-    if model := options.model or options.save_model:
-        _check_model_path(model, [output, normal], is_private=bool(budget))
-    claim([output, *([model, normal] if options.save_model else [])], inputs, options.force)
-    if options.model:
-        return check_later(options, files, output)
-    record, edges = chosen.read(name, files), chosen.edge_settings
-    message = message_of(record, edges, budget)
-    save_message(output, message := with_reconstruction(message, record))
 
-    warnings = [*record.warnings, *blind_spots(message)]
-    warnings += cost_of_holds(record, name) if budget else []
-    if record.time is None:
-        warnings.append("The files have no dates, so every site must send exactly the same rows.")
-    for warning in warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
-    print(
-        f"Wrote {output}: {len(record.values):,} rows, {len(message.sensors)} sensors as "
-        f"{message.order} series, {output.stat().st_size:,} bytes.\n{_what_it_reveals(message)}"
-        f"\nBefore you send it, see what it holds: fedgc show {shlex.quote(str(output))}"
-    )
-    if options.save_model:
-        save_model(record, edges, model, normal)
-    return 0
+    @property
+    def label_files(self) -> list[str]:
+        return expanded(self.reading["label_files"])
 
+    @property
+    def edge_settings(self) -> EdgeSettings:
+        edges = EdgeSettings(**as_keywords(self.edges))
+        return replace(edges, max_states=edges.max_states or FEW_SERIES)
 
-def _default_output(process: str, ending: str) -> Path:
-    """Owners name their files apart, so a name that plain letters cannot spell gets a digest."""
-    plain = Path(slugs([process])[0] + ending)
-    is_foreign = any(c.isalpha() and "LATIN" not in unicodedata.name(c, "") for c in process)
-    is_taken = about_of(plain).get("process", process) != process
-    return Path(unique_slug(process) + ending) if is_foreign or is_taken else plain
+    def read(self, process: str, files: Sequence[str]) -> Record:
+        """Read the process's training data."""
+        settings = ReadingSettings(**as_keywords(self.reading | {"label_files": self.label_files}))
+        paths = list(map(Path, files))
+        return read_record(paths, {process: self.columns}, settings, inputs=self.inputs)[0]
 
-
-def _check_model_path(model: Path, messages: list[Path], is_private: bool) -> None:
-    if is_private:
-        raise FedGCError(
-            "Diagnosis sends scores that no privacy budget covers. Leave out the model, or epsilon."
-        )
-    if model.resolve() in map(Path.resolve, messages):
-        raise FedGCError(f"{model} is a message's name too. Give the model another.")
-
-
-def _what_it_reveals(message: Message) -> str:
-    if isinstance(message, StateMessage) and message.epsilon is not None:
-        return (
-            f"Any one reading is private at ε = {message.epsilon:g}, δ = {message.delta:g}. "
-            f"Not covered: {NOT_COVERED}"
-        )
-    made = "mixes" if isinstance(message, StateMessage) else "filtered copies"
-    best = max((message.reconstruction or {}).values(), default=None)
-    extent = "" if best is None else f" to a correlation of up to {best:.2f}"
-    return (
-        f"The series are {made} of the sensors, and not confidential: a reading's shape can be "
-        f"rebuilt from them{extent}, though not its units. To send only sums, give --offer."
-    )
+    def as_stored(self) -> dict[str, object]:
+        """Return the options as the secret's file gives them back, so that they can be compared."""
+        return dict(json.loads(json.dumps(asdict(self), default=str)))
 
 
 def add_site_arguments(parser: argparse.ArgumentParser) -> None:
@@ -179,30 +159,201 @@ def add_site_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--epsilon", type=float, help="add noise for this privacy budget")
     parser.add_argument("--delta", type=float, help="the δ that goes with --epsilon")
-    add_history(parser)
+    add_history_flag(parser)
     add_settings(parser)
-    add_force(parser)
+    add_force_flag(parser)
 
 
-_NEW_OFFERS = "start again with new offers from every site"
+def site_command(options: argparse.Namespace) -> int:
+    name = options.process
+    files = expanded(options.files)
+    if not name.strip() or Path(name).is_file():
+        raise FedGCError("Give the process's name first, as in: fedgc site boiler monday.csv")
+    chosen, privacy = _read_configuration(options.configfile, name)
+    chosen = chosen.with_flags(options)
+    flags = {"epsilon": options.epsilon, "delta": options.delta}
+    flags = {key: value for key, value in flags.items() if value is not None}
+    budget = budget_of({**privacy, **flags})
+    if flags and budget is None:
+        raise FedGCError("--delta alone adds no noise. Give --epsilon too.")
+    if options.history and not options.model:
+        raise FedGCError("--history is for checking later rows. Give --model too.")
+    inputs = [*map(Path, [*files, *chosen.label_files]), *filter(None, [options.configfile])]
+
+    if options.offer or options.plan:
+        if budget:
+            raise FedGCError("A sealed exchange adds no noise, and has no ε. Leave out epsilon.")
+        ending = ".offer" if options.offer else ".sealed"
+        output = require_ending(options.output or _default_output(name, ending), ending, "--output")
+        secret = options.secret or _default_output(name, ".secret")
+        require_ending(secret, ".secret", "--secret")
+        claim_files([output, secret], [*inputs, *filter(None, [options.plan])], options.force)
+        step = _write_offer if options.offer else _seal_rows
+        step(options, chosen, files, output, secret)
+        return 0
+    if options.secret:
+        raise FedGCError("--secret is for a sealed exchange. Give --offer or --plan too.")
+
+    output = options.output or _default_output(name, ".later.npz" if options.model else ".npz")
+    scores_path = require_ending(output, ".npz", "--output").with_suffix(".normal.npz")
+    model_path = options.model or options.save_model
+    if model_path:
+        _check_model_path(model_path, [output, scores_path], is_private=bool(budget))
+    outputs = [output, model_path, scores_path] if options.save_model else [output]
+    claim_files(outputs, inputs, options.force)
+    if options.model:
+        _check_new_data(options, files, output)
+        return 0
+    record = chosen.read(name, files)
+    _write_message(record, chosen.edge_settings, budget, output)
+    if options.save_model:
+        _train_monitor(record, chosen.edge_settings, model_path, scores_path)
+    return 0
 
 
-def offer(
+def _read_configuration(path: Path | None, process: str) -> tuple[SiteOptions, dict[str, Any]]:
+    """Return the options and the privacy settings of the data set that has this process.
+
+    If the file defines no data set, they are the global ones.
+    """
+    given = (read_yaml(path) if path else None) or {}
+    if not isinstance(given, dict):
+        raise FedGCError(f"{path} must hold settings by name, such as reading: {{resample: 10s}}.")
+    configuration = resolve(merged(read_yaml(PROJECT / "config" / "config.yaml"), given))
+    defined = [configuration.datasets[str(name)] for name in given.get("datasets") or {}]
+    owners = [dataset for dataset in defined if process in dataset.processes]
+    if defined and len(owners) != 1:
+        raise FedGCError(
+            f'{path}: {len(owners)} of its data sets have a process "{process}", so its settings '
+            "are not clear. Check the name, or give a file with one such data set or with none."
+        )
+    own = owners[0].settings if owners else configuration.settings
+    columns = owners[0].processes[process] if owners else ["*"]
+    return SiteOptions(columns, own.get("inputs", []), own["reading"], own["edges"]), own["privacy"]
+
+
+def _default_output(process: str, ending: str) -> Path:
+    """Name a file after its process, with a digest if two processes could get the same name.
+
+    Owners name their files without seeing each other's, so any name in other than Latin letters
+    gets the digest.
+    """
+    plain = Path(slugs([process])[0] + ending)
+    is_foreign = any(c.isalpha() and "LATIN" not in unicodedata.name(c, "") for c in process)
+    is_taken = about_of(plain).get("process", process) != process
+    return Path(unique_slug(process) + ending) if is_foreign or is_taken else plain
+
+
+def _check_model_path(model: Path, messages: list[Path], is_private: bool) -> None:
+    if is_private:
+        raise FedGCError(
+            "Diagnosis sends scores that no privacy budget covers. Leave out the model, or epsilon."
+        )
+    if model.resolve() in map(Path.resolve, messages):
+        raise FedGCError(f"{model} is a message's name too. Give the model another.")
+
+
+# The message for the test of links
+
+
+def _write_message(
+    record: Record, settings: EdgeSettings, budget: PrivacyBudget | None, output: Path
+) -> None:
+    """Write the process's message, and tell its owner what it reveals."""
+    message = with_reconstruction(message_of(record, settings, budget), record)
+    save_message(output, message)
+    warnings = [*record.warnings, *blind_spots(message)]
+    if budget:
+        warnings += cost_of_holds(record, message.process)
+    if record.time is None:
+        warnings.append("The files have no dates, so every site must send exactly the same rows.")
+    print_warnings(warnings)
+    print(
+        f"Wrote {output}: {len(record.values):,} rows, {len(message.sensors)} sensors as "
+        f"{message.order} series, {output.stat().st_size:,} bytes.\n{_what_it_reveals(message)}"
+        f"\nBefore you send it, see what it holds: fedgc show {shlex.quote(str(output))}"
+    )
+
+
+def _what_it_reveals(message: Message) -> str:
+    if isinstance(message, StateMessage) and message.epsilon is not None:
+        return (
+            f"Any one reading is private at ε = {message.epsilon:g}, δ = {message.delta:g}. "
+            f"Not covered: {NOT_COVERED}"
+        )
+    made = "mixes" if isinstance(message, StateMessage) else "filtered copies"
+    best = max((message.reconstruction or {}).values(), default=None)
+    extent = "" if best is None else f" to a correlation of up to {best:.2f}"
+    return (
+        f"The series are {made} of the sensors, and not confidential: a reading's shape can be "
+        f"rebuilt from them{extent}, though not its units. To send only sums, give --offer."
+    )
+
+
+# The monitor
+
+
+def _train_monitor(record: Record, settings: EdgeSettings, model_path: Path, output: Path) -> None:
+    """Save the process's model, and write the scores of its training data for the server."""
+    model, scores = learn_site(record, settings)
+    save_monitor_file(model_path, model)
+    assert scores.watch is not None
+    print_warnings(left_out_by(model.process, scores.watch))
+    print(f"Wrote {model_path}: keep it here, for fedgc site --model.")
+    _write_scores(output, scores, readings_of(record))
+
+
+def _check_new_data(options: argparse.Namespace, files: list[str], output: Path) -> None:
+    """Score new files against the saved model, and write the scores for the server."""
+    model = load_monitor_file(options.model, SiteNormal)
+    if model.process != options.process:
+        raise FedGCError(f'{options.model} is of "{model.process}". Give that name first.')
+    rows = read_new_files(files, {model.process: model}, given_settings(options))
+    print_warnings(rows.notes.warnings)
+    state = None
+    if options.history:
+        with lock_history(options.history):
+            history = open_history(options.history, "site", [model.process], rows)
+            save_monitor_file(history.model_path, model)
+            model, rows, state, warnings = extend_site_history(history, model, rows)
+        print_warnings(warnings)
+    scores, _ = check_site(model, rows, state)
+    print_warnings(scores.warnings)
+    _write_scores(output, scores, rows.readings.get(model.process, {}))
+
+
+def _write_scores(path: Path, scores: SiteScores, readings: Mapping[str, Vector]) -> None:
+    """Write scores without the tags' units, and with how well they would rebuild the readings."""
+    save_monitor_file(path, scores.without_units())
+    add_reconstruction(path, scores.innovations, readings)
+    print(
+        f"Wrote {path}, to send: for {len(scores.score):,} rows a score, the most unusual tags, "
+        f"and {len(scores.shared)} filtered sensors, which are not confidential. "
+        f"See: fedgc show {shlex.quote(str(path))}"
+    )
+
+
+# The sealed exchange
+
+
+def _write_offer(
     flags: argparse.Namespace, chosen: SiteOptions, paths: Sequence[str], output: Path, secret: Path
-) -> int:
+) -> None:
+    """Begin an exchange: make a key pair, keep its secret, and write the offer."""
     is_ours = secret.is_file() and exchange_kind_of(secret)
-    earlier = _own_secret(secret, flags.process) if is_ours else None
+    earlier = _load_secret(secret, flags.process) if is_ours else None
     record = chosen.read(flags.process, paths)
-    message, key = series_of(record, chosen.edge_settings), protocol.new_private_key()
+    message = series_of(record, chosen.edge_settings)
+    key = protocol.new_private_key()
     own = Offer.of_message(message, protocol.public_key(key))
     periods = earlier.sealed_periods if earlier else []
     save_exchange_file(
         secret,
-        SiteSecret(private_key=key, offer=own, options=_plain(chosen), sealed_periods=periods),
+        SiteSecret(private_key=key, offer=own, options=chosen.as_stored(), sealed_periods=periods),
     )
     save_exchange_file(output, own)
-    warn([*record.warnings, *blind_spots(message), *poorly_hidden(message, record)])
-    warn(_about_earlier(earlier, own) if earlier else [])
+    print_warnings([*record.warnings, *blind_spots(message), *poorly_hidden(message, record)])
+    print_warnings(_replaced_offer_warnings(earlier, own) if earlier else [])
     say(
         f"Wrote {output}: the clock of {len(record.values):,} rows, a public key, and that you "
         f"have {own.series} series: {own.series - own.swings} innovations (what a sensor's past "
@@ -210,14 +361,15 @@ def offer(
         "to the analyst.",
         f"Keep {secret} here, and show it to nobody.",
     )
-    return 0
 
 
-def seal(
+def _seal_rows(
     flags: argparse.Namespace, chosen: SiteOptions, paths: Sequence[str], output: Path, secret: Path
-) -> int:
-    name, plan = flags.process, load_exchange_file(flags.plan, Plan)
-    kept = _own_secret(secret, name)
+) -> None:
+    """Mask the offered rows under the plan, unless that would use the masks a second time."""
+    name = flags.process
+    plan = load_exchange_file(flags.plan, Plan)
+    kept = _load_secret(secret, name)
     check_plan(plan, kept.offer)
     if kept.plan not in ("", plan.digest):
         raise FedGCError(
@@ -225,8 +377,9 @@ def seal(
             f"sums give away their difference. Use that plan, or {_NEW_OFFERS}."
         )
     offered = SiteOptions(**kept.options)
-    given = _plain(chosen if flags.configfile else offered.with_flags(flags))
-    if changed := [key for key, value in given.items() if value != kept.options[key]]:
+    given = (chosen if flags.configfile else offered.with_flags(flags)).as_stored()
+    changed = [key for key, value in given.items() if value != kept.options[key]]
+    if changed:
         raise FedGCError(
             f"The offer was made with other {listing(changed)} options. Leave them out, since "
             f"{secret} remembers them, or {_NEW_OFFERS}."
@@ -245,12 +398,16 @@ def seal(
             f"{secret} has sealed other rows under this plan, and the same masks on two sets of "
             f"rows give away their difference. Send the earlier file, or {_NEW_OFFERS}."
         )
-    # Before anything is masked, so that no interruption leaves a used secret unmarked.
-    periods = kept.sealed_periods + [_period(kept.offer)] * (not kept.plan)
+    # The secret is marked as used before anything is masked, in case the command is interrupted.
+    periods = (
+        kept.sealed_periods if kept.plan else [*kept.sealed_periods, _offered_period(kept.offer)]
+    )
     save_exchange_file(secret, replace(kept, plan=plan.digest, rows=rows, sealed_periods=periods))
     sealed = Sealed(own, masked_parts(layers, name, kept.private_key, plan))
     save_sealed(output, sealed, name, kept.private_key, plan)
-    warn([*record.warnings, *blind_spots(message), *poorly_hidden(message, record), *plan.warnings])
+    print_warnings(
+        [*record.warnings, *blind_spots(message), *poorly_hidden(message, record), *plan.warnings]
+    )
     say(
         f"Wrote {output}: {output.stat().st_size:,} bytes, which only the analyst can open. It has "
         "your tags' names, and no row but under a mask.",
@@ -258,25 +415,27 @@ def seal(
         "Before you send it, compare this fingerprint with every other owner, and not through the "
         "analyst. If it differs, or you do not know one of these sites, send nothing.",
     )
-    return 0
 
 
-def _own_secret(path: Path, process: str) -> SiteSecret:
+def _load_secret(path: Path, process: str) -> SiteSecret:
     if not path.is_file():
         raise FedGCError(
             f"There is no {path}. Run this where fedgc site --offer wrote it, or give --secret."
         )
-    if (owner := (secret := load_exchange_file(path, SiteSecret)).offer.process) != process:
+    secret = load_exchange_file(path, SiteSecret)
+    owner = secret.offer.process
+    if owner != process:
         raise FedGCError(f"{path} is the secret of {owner!r}. Give another with --secret.")
     return secret
 
 
-def _about_earlier(earlier: SiteSecret, own: Offer) -> Iterator[str]:
+def _replaced_offer_warnings(earlier: SiteSecret, own: Offer) -> Iterator[str]:
+    """Say what a new offer makes void, and whether some of its rows were sealed before."""
     if earlier.plan:
         yield f"This replaces the secret of the plan {earlier.plan[:8]}, which can seal no more."
     else:
         yield "This replaces an offer that was never sealed. A plan made from that one is void."
-    start, end = _period(own)
+    start, end = _offered_period(own)
     if any(start <= last and first <= end for first, last in earlier.sealed_periods):
         yield (
             "Some of these rows were sealed before. The difference of two exchanges is a sum over "
@@ -285,66 +444,7 @@ def _about_earlier(earlier: SiteSecret, own: Offer) -> Iterator[str]:
         )
 
 
-def _period(own: Offer) -> list[int]:
-    moments = own.clock.step if own.clock.span is None else own.clock.span
-    return [int(moments.min()), int(moments.max())]
-
-
-def _plain(chosen: SiteOptions) -> dict[str, object]:
-    """As the secret's file gives them back."""
-    return dict(json.loads(json.dumps(asdict(chosen), default=str)))
-
-
-def save_model(record: Record, settings: EdgeSettings, model: Path, output: Path) -> None:
-    learned, evidence = learn_site(record, settings)
-    save_monitor_file(model, learned)
-    assert evidence.watch is not None
-    warn(left_out_by(learned.process, evidence.watch))
-    print(f"Wrote {model}: keep it here, for fedgc site --model.")
-    _send(output, evidence, readings_of(record))
-
-
-def check_later(options: argparse.Namespace, paths: list[str], output: Path) -> int:
-    model = load_monitor_file(options.model, SiteNormal)
-    if model.process != options.process:
-        raise FedGCError(f'{options.model} is of "{model.process}". Give that name first.')
-    later, state = later_rows(paths, [model], given_settings(options)), None
-    warn(later.notes.warnings)
-    if options.history:
-        with locked(options.history):
-            model, later, state = _carried_on(options.history, model, later)
-    evidence, _ = check_site(model, later, state)
-    warn(evidence.warnings)
-    _send(output, evidence, later.readings.get(model.process, {}))
-    return 0
-
-
-def _carried_on(
-    folder: Path, model: SiteNormal, later: Later
-) -> tuple[SiteNormal, Later, SiteState | None]:
-    """What to send is checked anew, so that a message that was lost can be made again."""
-    process, interval = model.process, interval_of(model, later)
-    wanted = Index(command="site", processes=[process], is_dated=later.is_dated, zone=later.zone)
-    history = History(folder, wanted)
-    save_monitor_file(history.model_path, model)
-    model = with_accepted({process: model}, history.index)[process]
-
-    def step(rows: Later, state: State) -> tuple[None, State]:
-        return None, State({process: check_site(model, rows, state.sites.get(process))[1]})
-
-    added = history.add(later, interval, step)
-    warn([*remarks(added), *lapsed({process: model}, history.index)])
-    covering = history.touching(added.rows.stamps[0], added.rows.stamps[-1], interval)
-    if not (chunks := history.index.chunks[covering]):
-        return model, added.rows, None
-    return model, history.rows_in(chunks), history.state_before(covering.start).sites.get(process)
-
-
-def _send(path: Path, evidence: SiteScores, readings: Mapping[str, Vector]) -> None:
-    save_monitor_file(path, evidence.without_units())
-    add_reconstruction(path, evidence.innovations, readings)
-    print(
-        f"Wrote {path}, to send: for {len(evidence.score):,} rows a score, the most unusual tags, "
-        f"and {len(evidence.shared)} filtered sensors, which are not confidential. "
-        f"See: fedgc show {shlex.quote(str(path))}"
-    )
+def _offered_period(own: Offer) -> list[int]:
+    """Return the first and the last stamp of the offered rows."""
+    stamps = own.clock.step if own.clock.span is None else own.clock.span
+    return [int(stamps.min()), int(stamps.max())]

@@ -1,12 +1,13 @@
-"""Later rows, however they were given: every time that any process has, and every reading.
+"""New data: the rows that the monitor checks, however the user gave them.
 
-From later files to their rows, read as the normal files were.
-
-From a user's later arrays or data frames to their rows.
+`NewData` holds every time at which any process has a reading, and every reading, with NaN in the
+holes. Python, the commands and the workflow all get one from `collect_new_data`, which takes files,
+arrays, data frames, or what `fedgc.read` returned. The workflow and a history keep it as Parquet.
 """
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -18,27 +19,35 @@ import pyarrow.parquet as pq
 from fedgc.core.arrays import Indices, Mask, Vector, usual_gap
 from fedgc.core.messages import FedGCError, listing
 from fedgc.core.storage import check_version
-from fedgc.core.time_axis import index_of, period_of, stamps_of, united
+from fedgc.core.time_axis import TimeAxis, index_of, result_row, stamps_of, united, zone_name
 from fedgc.monitor.model import SiteNormal
 from fedgc.reading.bad_values import without_wraps
-from fedgc.reading.frames import as_numbers, as_table, in_order, own_steps, times_of, zone_name
-from fedgc.reading.new_data import read_later
+from fedgc.reading.frames import as_numbers, as_table, index_steps, index_times, sort_tables
+from fedgc.reading.new_data import SourceFiles, read_later
 from fedgc.reading.record import to_numpy, write_columns
+from fedgc.settings import DiagnoseSettings
 
 # The inputs stand among the processes under this name.
 INPUTS = "(inputs)"
+_NOT_READ_AGAIN = (
+    "Only the rows and readings that fedgc.read kept were checked, as its files have changed since "
+    "or the inputs came apart from them. To check all, give diagnose the files' paths."
+)
+
+# Each process's model, by its name.
+SiteModels = Mapping[str, SiteNormal]
 
 
 @dataclass(frozen=True, kw_only=True)
-class LaterNotes:
-    """What was found beside the readings.
+class NewDataNotes:
+    """What was found beside the readings. A diagnosis has these even where it has no readings.
 
     Attributes
     ----------
-    zone : in which times are shown, if they have one
+    zone : the zone in which times are shown, if they have one
     labels : label → the stamps of the rows that it marks. The label "" is any of them.
-    holds : for how many rows a value holds, of the tags that are logged seldom; 0 for ever
-    left_out : the warnings that tell of data that is not checked
+    holds : for the tags that are logged seldom, for how many rows a value holds; 0 is for ever
+    left_out : those of the `warnings` that tell of data that is not checked
     """
 
     zone: str | None = None
@@ -51,45 +60,68 @@ class LaterNotes:
         return replace(self, warnings=[*self.warnings, *lines])
 
     def with_loss(self, *lines: str) -> Self:
+        """Add warnings that tell of data that is not checked."""
         return replace(self, warnings=[*self.warnings, *lines], left_out=[*self.left_out, *lines])
 
 
 @dataclass(frozen=True, kw_only=True)
 class Later:
-    """`readings` is process → tag → (rows,) in the files' units, with NaN in the holes."""
+    """The rows to check.
+
+    Attributes
+    ----------
+    stamps : (rows,) in ascending order
+    readings : process → tag → (rows,) in the files' units, with NaN in the holes
+    user_index : (rows,) the labels of the user's data frames, or None. They are not stored.
+    """
 
     stamps: Indices
     is_dated: bool
     readings: dict[str, dict[str, Vector]]
-    notes: LaterNotes = field(default_factory=LaterNotes)
-
-    def take(self, rows: slice | Mask) -> Self:
-        readings = {p: {tag: x[rows] for tag, x in own.items()} for p, own in self.readings.items()}
-        return replace(self, stamps=self.stamps[rows], readings=readings)
-
-    def within(self, start: object, end: object) -> Mask:
-        """The rows of a period, given as events.csv gives one."""
-        first, last = period_of(start, end, self.is_dated, self.notes.zone)
-        if not (rows := (first <= self.stamps) & (self.stamps <= last)).any():
-            raise FedGCError(f"There are no later rows from {start} to {end}. Check the period.")
-        return rows
+    notes: NewDataNotes = field(default_factory=NewDataNotes)
+    user_index: pd.Index | None = None
 
     @property
     def zone(self) -> str | None:
         return self.notes.zone
 
+    @property
+    def index(self) -> pd.Index:
+        """The rows' labels: the user's own, or else their times or steps."""
+        if self.user_index is not None:
+            return self.user_index
+        return index_of(self.stamps, self.is_dated, self.zone)
+
+    def rows_in_period(self, start: object, end: object) -> Mask:
+        """Mark the rows of a period that is written as in events.csv, and refuse an empty one."""
+        first, last = TimeAxis(self.is_dated, self.zone).parse_period(start, end)
+        rows = (first <= self.stamps) & (self.stamps <= last)
+        if not rows.any():
+            raise FedGCError(f"There are no later rows from {start} to {end}. Check the period.")
+        return rows
+
+    # A history also holds the sites' scores, whose class has the following methods too.
+
+    def take(self, rows: slice | Mask) -> Self:
+        """Select some of the rows."""
+        readings = {p: {tag: x[rows] for tag, x in own.items()} for p, own in self.readings.items()}
+        user_index = None if self.user_index is None else self.user_index[rows]
+        return replace(self, stamps=self.stamps[rows], readings=readings, user_index=user_index)
+
     def shifted(self, by: int) -> Self:
+        """Renumber rows without dates, so that they follow earlier ones."""
         labels = {name: [x + by for x in own] for name, own in self.notes.labels.items()}
         return replace(self, stamps=self.stamps + by, notes=replace(self.notes, labels=labels))
 
     def contents(self) -> list[Vector]:
+        """Return every column, of all processes."""
         return [values for own in self.readings.values() for values in own.values()]
 
     def count_readings(self) -> int:
-        return sum(int(np.count_nonzero(~np.isnan(x))) for x in self.contents())
+        return sum(int(np.count_nonzero(~np.isnan(values))) for values in self.contents())
 
     def after(self, earlier: Sequence[Self], interval: float) -> Self:
-        """With the `earlier` rows too. Where both have a tag's reading, the earlier one stays."""
+        """Merge these rows into `earlier` ones. Where both have a reading, the earlier stays."""
         parts = [*earlier, self]
         stamps, places = united([part.stamps for part in parts], interval)
         readings: dict[str, dict[str, Vector]] = {}
@@ -97,150 +129,180 @@ class Later:
             for process, own in part.readings.items():
                 columns = readings.setdefault(process, {})
                 for tag, values in own.items():
-                    if (column := columns.get(tag)) is None:
-                        column = columns[tag] = np.full(len(stamps), np.nan)
-                    column[place] = np.where(np.isnan(column[place]), values, column[place])
-        return replace(self, stamps=stamps, readings=readings)
+                    if tag not in columns:
+                        columns[tag] = np.full(len(stamps), np.nan)
+                    known = columns[tag][place]
+                    columns[tag][place] = np.where(np.isnan(known), values, known)
+        return replace(self, stamps=stamps, readings=readings, user_index=None)
 
 
-def save_later(path: Path, later: Later) -> None:
+def collect_new_data(
+    given: Any,
+    models: SiteModels,
+    *,
+    inputs: Any = None,
+    reading: Mapping[str, Any] | None = None,
+) -> Later:
+    """Turn whatever the user has into the rows to check.
+
+    Parameters
+    ----------
+    given : path, list of paths or mapping
+        Files, or each process's array or data frame. If the mapping came from `fedgc.read`, its
+        files are read again, since `read` leaves out the very rows that may hold a fault.
+    models
+        They say which tags to look for, and how the training files were read.
+    inputs : array, DataFrame or None
+        The inputs' values, beside a mapping.
+    reading
+        The reading settings in which the files differ from the training files.
+    """
+    paths = [given] if isinstance(given, str | os.PathLike) else given
+    is_listed = isinstance(paths, list | tuple) and len(paths) > 0 and inputs is None
+    if is_listed and all(isinstance(path, str | os.PathLike) for path in paths):
+        return _read_files(list(map(Path, paths)), models, reading or {})
+    source = getattr(given, "source_files", None)
+    if not isinstance(source, SourceFiles):
+        return _read_frames(given, inputs, models)
+    if source.are_unchanged and inputs is None:
+        return _read_files(source.paths, models, source.settings)
+    data = _read_frames(given, given.inputs if inputs is None else inputs, models)
+    return replace(data, notes=data.notes.with_loss(_NOT_READ_AGAIN))
+
+
+def diagnose_settings(section: Mapping[str, Any], **reading: Any) -> DiagnoseSettings:
+    """Build the settings from the configuration's `diagnose`, or from a command's options.
+
+    A number as `start` or `end` is a row as scores.csv counts them, from 0. The `reading` settings
+    count a file's rows from 1.
+    """
+    period = {key: result_row(section.get(key)) for key in ("start", "end")}
+    return DiagnoseSettings.of_section({**section, **period}, **reading)
+
+
+def save_new_data(path: Path, data: Later) -> None:
+    """Write the rows as Parquet. A column's name is its process and its tag, as JSON."""
     columns = {
         json.dumps([process, tag]): values
-        for process, own in later.readings.items()
+        for process, own in data.readings.items()
         for tag, values in own.items()
     }
-    about = {"is_dated": later.is_dated, "notes": asdict(later.notes)}
-    write_columns(path, {"stamps": later.stamps, **columns}, about)
+    about = {"is_dated": data.is_dated, "notes": asdict(data.notes)}
+    write_columns(path, {"stamps": data.stamps, **columns}, about)
 
 
-def load_later(path: Path, processes: Sequence[str] | None = None) -> Later:
-    """With `processes`, no other process's columns are read from the disk."""
+def load_new_data(path: Path, processes: Sequence[str] | None = None) -> Later:
+    """Read saved rows. With `processes`, no other process's columns are read from the disk."""
     with pq.ParquetFile(path) as file:
         about = json.loads(file.schema_arrow.metadata[b"fedgc"])
         check_version(path, about["format_version"])
-        owners = {name: json.loads(name) for name in file.schema_arrow.names[1:]}
-        wanted = [name for name in owners if processes is None or owners[name][0] in processes]
+
+        def read_column(name: str, dtype: type[np.generic]) -> Any:
+            return to_numpy(file.read([name], use_threads=False).column(0), dtype)
+
         readings: dict[str, dict[str, Vector]] = {}
-        for name in wanted:
-            process, tag = owners[name]
-            column = file.read([name], use_threads=False).column(0)
-            readings.setdefault(process, {})[tag] = to_numpy(column, np.float64)
+        for name in file.schema_arrow.names[1:]:
+            process, tag = json.loads(name)
+            if processes is None or process in processes:
+                readings.setdefault(process, {})[tag] = read_column(name, np.float64)
         return Later(
-            stamps=to_numpy(file.read(["stamps"], use_threads=False).column(0), np.int64),
+            stamps=read_column("stamps", np.int64),
             is_dated=about["is_dated"],
             readings=readings,
-            notes=LaterNotes(**about["notes"]),
+            notes=NewDataNotes(**about["notes"]),
         )
 
 
-@dataclass(frozen=True)
-class FilesRead:
-    """Where `fedgc.read` got its rows, so that diagnosis can have all of them."""
-
-    paths: list[Path]
-    versions: list[tuple[int, int] | None]
-    chosen: dict[str, Any]
-
-    @classmethod
-    def now(cls, paths: Sequence[Path], chosen: dict[str, Any]) -> Self:
-        return cls([path.absolute() for path in paths], list(map(_version, paths)), chosen)
-
-    @property
-    def are_unchanged(self) -> bool:
-        return list(map(_version, self.paths)) == self.versions
-
-
-def _version(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
-
-
-def later_of_files(
-    files: Sequence[Path], models: Collection[SiteNormal], chosen: Mapping[str, Any]
-) -> Later:
-    """`chosen` has the settings of reading that override the remembered ones."""
-    first = next(iter(models))
-    wanted = {model.process: model.tags for model in models} | {INPUTS: first.inputs}
+def _read_files(files: Sequence[Path], models: SiteModels, reading: Mapping[str, Any]) -> Later:
+    """Read files as the training files were read, and sort their columns into processes."""
+    first = next(iter(models.values()))
+    wanted = {process: model.tags for process, model in models.items()} | {INPUTS: first.inputs}
     names = [name for own in wanted.values() for name in own]
-    logged = read_later(files, names, first.conventions, chosen)
-    stamps = stamps_of(logged.step, logged.time)
+    columns = read_later(files, names, first.conventions, reading)
+    stamps = stamps_of(columns.step, columns.time)
     return Later(
         stamps=stamps,
-        is_dated=logged.time is not None,
+        is_dated=columns.time is not None,
         readings={
-            process: {name: logged.values[name] for name in own if name in logged.values}
+            process: {name: columns.values[name] for name in own if name in columns.values}
             for process, own in wanted.items()
         },
-        notes=LaterNotes(
-            zone="UTC" if logged.in_utc else None,
-            labels={name: stamps[marked].tolist() for name, marked in logged.labels.items()},
-            holds={name: 0 if np.isinf(x) else round(x) for name, x in logged.holds.items()},
-            warnings=logged.warnings,
-            left_out=logged.left_out,
+        notes=NewDataNotes(
+            zone="UTC" if columns.in_utc else None,
+            labels={name: stamps[marked].tolist() for name, marked in columns.labels.items()},
+            holds={name: 0 if np.isinf(n) else round(n) for name, n in columns.holds.items()},
+            warnings=columns.warnings,
+            left_out=columns.left_out,
         ),
     )
 
 
-def later_of_frames(
-    later: Mapping[str, Any], inputs: Any, models: Mapping[str, SiteNormal]
-) -> tuple[Later, pd.Index]:
-    """The rows, and their labels."""
-    if not isinstance(later, Mapping) or not models.keys() & set(map(str, later)):
+def _read_frames(given: Any, inputs: Any, models: SiteModels) -> Later:
+    """Put arrays or data frames on one index, and match their columns with the models' tags."""
+    if not isinstance(given, Mapping) or not models.keys() & set(map(str, given)):
         raise FedGCError(f"Give the later rows by process, as for fit: {listing(models)}.")
-    known = {name: len(model.tags) for name, model in models.items()}
-    tables = {str(name): as_table(name, x, known.get(str(name), 0)) for name, x in later.items()}
-    if inputs is not None and (table := as_table("inputs", inputs)).size:
-        tables[INPUTS] = table
-    tables, is_dated = in_order(tables)
-    stamps, places, index = _on_one_index(tables, is_dated, first := next(iter(models.values())))
-    wanted = {name for model in models.values() for name in model.inputs}
+    widths = {name: len(model.tags) for name, model in models.items()}
+    tables = {str(name): as_table(name, x, widths.get(str(name), 0)) for name, x in given.items()}
+    if inputs is not None:
+        input_table = as_table("inputs", inputs)
+        if input_table.size:
+            tables[INPUTS] = input_table
+    tables, is_dated = sort_tables(tables)
+    first = next(iter(models.values()))
+    stamps, places, index = _merge_indexes(tables, is_dated, first.seconds_between_rows)
+
+    wanted_inputs = {name for model in models.values() for name in model.inputs}
     readings: dict[str, dict[str, Vector]] = {name: {} for name in (*models, INPUTS)}
-    notes = LaterNotes(zone=zone_name(index) if is_dated else None)
+    notes = NewDataNotes(zone=zone_name(index) if is_dated else None)
     for (process, table), place in zip(tables.items(), places, strict=True):
-        watched, unknown = models[process].tags if process in models else {}, []
+        model = models.get(process)
         values = np.full((table.shape[1], len(stamps)), np.nan)
         values[:, place] = as_numbers(process, table).T
         values[np.isinf(values)] = np.nan
         columns = dict(zip(table.columns.map(str), values, strict=True))
+        unknown = []
         for name, column in without_wraps(columns, first.conventions.get("angles", {})).items():
             # As in the fit, an input whose name is taken gets its process's name in front.
-            label = f"{process}: {name}" if name in readings[INPUTS] else name
-            if name in watched:
+            input_name = f"{process}: {name}" if name in readings[INPUTS] else name
+            if model and name in model.tags:
                 readings[process][name] = column
-            elif label in wanted:
-                readings[INPUTS][label] = column
-            elif process not in models or name not in models[process].unwatched:
+            elif input_name in wanted_inputs:
+                readings[INPUTS][input_name] = column
+            elif not model or name not in model.unwatched:
                 unknown.append(name)
-        if process in models:
-            _check_match(process, table, readings[process], models[process])
+        if model:
+            _check_columns_match(process, table, len(readings[process]), model)
         if unknown and process != INPUTS:
             notes = notes.with_loss(
                 f"{process}: {listing(unknown)} was not learned, and is not watched."
             )
-    return Later(stamps=stamps, is_dated=is_dated, readings=readings, notes=notes), index
+    return Later(stamps=stamps, is_dated=is_dated, readings=readings, notes=notes, user_index=index)
 
 
-def _check_match(
-    process: str, table: pd.DataFrame, found: Mapping[str, Vector], model: SiteNormal
-) -> None:
+def _check_columns_match(process: str, table: pd.DataFrame, found: int, model: SiteNormal) -> None:
+    """Refuse a table in which no tag was found, or an array that lacks a column.
+
+    An array's columns are matched by position, so a missing one would shift the others.
+    """
     is_by_position = isinstance(table.columns, pd.RangeIndex)
-    if len(found) < len(model.tags) and table.size and (is_by_position or not found):
+    if found < len(model.tags) and table.size and (is_by_position or not found):
         raise FedGCError(
             f"{process}: the later columns are {listing(table.columns)}, and the normal ones were "
             f"{listing(model.tags)}. Give the same columns, with NaN for any that is missing."
         )
 
 
-def _on_one_index(
-    tables: dict[str, pd.DataFrame], is_dated: bool, model: SiteNormal
+def _merge_indexes(
+    tables: dict[str, pd.DataFrame], is_dated: bool, seconds_between_rows: float | None
 ) -> tuple[Indices, list[Indices], pd.Index]:
-    """Every time that any table has, where each table's rows lie, and the labels."""
+    """Return every stamp that any table has, where each table's rows lie, and the labels."""
     index = max((table.index for table in tables.values()), key=len)
     if not len(index):
         raise FedGCError("There are no later rows to check.")
     if not is_dated:
-        return own_steps(index), [np.arange(len(index))] * len(tables), index
-    times = [times_of(table.index).astype(np.int64) for table in tables.values()]
-    interval = 1e6 * (model.seconds_between_rows or 0) or usual_gap(max(times, key=len))
+        return index_steps(index), [np.arange(len(index))] * len(tables), index
+    times = [index_times(table.index).astype(np.int64) for table in tables.values()]
+    interval = 1e6 * (seconds_between_rows or 0) or usual_gap(max(times, key=len))
     stamps, places = united(times, interval)
     if len(stamps) > len(index):
         index = index_of(stamps, True, index.tz).rename(index.name)

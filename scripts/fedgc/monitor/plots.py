@@ -1,4 +1,7 @@
-"""A diagnosis in matplotlib, in the user's own style."""
+"""The figure of a diagnosis, drawn with pyplot so that it takes the user's own style.
+
+It is apart from `fedgc.monitor.diagnosis` because the commands should not wait for matplotlib.
+"""
 
 import numpy as np
 import pandas as pd
@@ -11,41 +14,45 @@ from fedgc.monitor.diagnosis import Diagnosis, headline, present_events
 
 
 def draw_scores(diagnosis: Diagnosis) -> Figure:
-    verdict, scores = diagnosis.verdict, diagnosis.scores
+    """Draw a panel for each process, with its score and the events that began in it."""
+    verdict = diagnosis.verdict
+    scores = diagnosis.scores
     size = 9, 1.2 + 1.1 * len(verdict.processes)
-    figure, grid = pyplot.subplots(
+    figure, panels = pyplot.subplots(
         len(verdict.processes), figsize=size, sharex=True, sharey=True, layout="constrained"
     )
 
-    def across(stamps: object) -> pd.Index:
+    def positions(stamps: object) -> pd.Index:
+        """Place rows by their labels, or by their steps if the labels are no numbers or times."""
         labels = diagnosis.labels(stamps)
         return labels if labels.dtype.kind in "iufM" else index_of(stamps, False)
 
     # No line is drawn across a gap.
     is_after_gap = np.isin(verdict.stamps, [end for _, end in diagnosis.gaps])
-    for axes, process in zip(grid, verdict.processes, strict=True):
+    for axes, process in zip(panels, verdict.processes, strict=True):
         axes.plot(
-            across(verdict.stamps),
+            positions(verdict.stamps),
             scores[process].mask(is_after_gap),
             color=COLOURS[0],
             linewidth=0.8,
         )
         axes.axhline(1, color="0.3", linestyle=":", linewidth=0.8)
         for event in (x for x in present_events(diagnosis) if x.root == process):
-            ends = across([max(event.first, verdict.stamps[0]), event.last])
+            ends = positions([max(event.first, verdict.stamps[0]), event.last])
             axes.axvspan(*ends, color=COLOURS[2], alpha=0.5 if event.firm else 0.2)
         axes.set_ylabel(literal(process, 16))
-    grid[0].set_yscale("symlog", linthresh=1, linscale=0.7)
-    grid[0].set_ylim(0, 1.5 * np.max(verdict.scores, initial=2))
-    grid[0].yaxis.set_major_formatter("{x:g}")
+    # The scale is linear up to the limit, and logarithmic above it.
+    panels[0].set_yscale("symlog", linthresh=1, linscale=0.7)
+    panels[0].set_ylim(0, 1.5 * np.max(verdict.scores, initial=2))
+    panels[0].yaxis.set_major_formatter("{x:g}")
     if verdict.is_dated:
         zone = diagnosis.index.tz
         locator = dates.AutoDateLocator(tz=zone)
-        grid[-1].xaxis.set(
+        panels[-1].xaxis.set(
             major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator, zone)
         )
     else:
-        grid[-1].set_xlabel("Row")
+        panels[-1].set_xlabel("Row")
     title = "Each process's score, which alarms above 1. Events are shaded where they began."
     figure.suptitle(f"{headline(diagnosis)}\n{title}", fontsize="medium")
     return figure

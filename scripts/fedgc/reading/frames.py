@@ -1,6 +1,9 @@
-"""What the index of a user's data frames says: the rows' order, their times and their labels.
+"""Reading a user's arrays and data frames into a record, screened as files would be.
 
-From a user's arrays or data frames to a record, screened as the files' would be.
+Rows are matched by time if every process has times, and otherwise by position. Nothing is
+resampled or filled here: a column that is mostly missing is left out, and then every row that
+has a hole. `record_of_frames` does this for training data. New data keeps its holes, and uses only
+the helpers that turn the user's objects into ordered tables of numbers.
 """
 
 import warnings
@@ -14,139 +17,63 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedgc.core.arrays import Indices, Matrix, steps_from, usual_gap
+from fedgc.core.arrays import Indices, Matrix, Vector, steps_from, usual_gap
 from fedgc.core.messages import FedGCError, listing
-from fedgc.core.time_axis import SegmentClock, align
+from fedgc.core.time_axis import Aligned, SegmentClock, align, locate_period
+from fedgc.core.time_axis import zone_name as zone_name
 from fedgc.reading.notes import CELL_LIMIT, Notes, check_tags
 from fedgc.reading.record import Record
 from fedgc.reading.screening import screened_record
 
-
-def in_order(tables: Mapping[str, pd.DataFrame]) -> tuple[dict[str, pd.DataFrame], bool]:
-    """The tables with their oldest rows first, and whether they are matched by time."""
-    if not all(isinstance(table.index, pd.DatetimeIndex) for table in tables.values()):
-        times = {name: _as_times(table.index) for name, table in tables.items()}
-        told = [time for time in times.values() if time is not None]
-        is_staggered = any(not time.sort_values().equals(told[0].sort_values()) for time in told)
-        if not (is_staggered and len(told) == len(tables)):
-            return _by_position(tables, times), False
-        tables = {name: table.set_axis(times[name]) for name, table in tables.items()}
-    zoneless = [name for name, table in tables.items() if table.index.tz is None]
-    if 0 < len(zoneless) < len(tables):
-        raise FedGCError(
-            f"The index of {', '.join(zoneless)} has no time zone while others have one, so the "
-            'rows cannot be lined up. Give it its zone, as in frame.tz_localize("Europe/Berlin").'
-        )
-    for name, table in tables.items():
-        if table.index.hasnans or not table.index.is_unique:
-            raise FedGCError(f"{name}: the index has missing or repeated times. Drop those rows.")
-        if len(np.unique(times_of(table.index))) < len(table):
-            raise FedGCError(
-                f"{name}: its rows are less than a microsecond apart, which is finer than fedgc's "
-                "clock. Count them in samples instead, as with frame.reset_index(drop=True)."
-            )
-    return {name: table.sort_index() for name, table in tables.items()}, True
-
-
-def times_of(index: pd.DatetimeIndex) -> NDArray[np.datetime64]:
-    return index.to_numpy(dtype="datetime64[us]")
-
-
-def own_steps(index: pd.Index) -> Indices:
-    """Positions, unless the index is as `read` labels a record without a clock, breaks and all."""
-    is_step = index.name == "step" and index.dtype.kind == "i" and np.all(np.diff(index) > 0)
-    return index.to_numpy(np.int64) if is_step else np.arange(len(index))
-
-
-def period_in(index: pd.Index, period: Sequence[Any]) -> Sequence[Any]:
-    """A start and an end among the labels, as the record knows them: as times, or as steps."""
-    is_timed = isinstance(index, pd.DatetimeIndex)
-    try:
-        rows = pd.Series(range(len(index)), index).sort_index().loc[period[0] : period[1]]
-    except (ValueError, TypeError, KeyError):
-        rows = pd.Series([])
-    if rows.empty:
-        raise FedGCError(
-            f"No row lies in {list(period)}. The index runs from {index[0]} to {index[-1]}."
-        )
-    return list(rows.index[[0, -1]]) if is_timed else [int(rows.min()), int(rows.max())]
-
-
-def zone_name(index: pd.DatetimeIndex) -> str | None:
-    """A zone without a name, such as a fixed offset, is told as UTC."""
-    return None if index.tz is None else getattr(index.tz, "key", None) or "UTC"
-
-
-def _by_position(
-    tables: Mapping[str, pd.DataFrame], times: Mapping[str, pd.DatetimeIndex | None]
-) -> dict[str, pd.DataFrame]:
-    """A table whose index says nothing goes along with the first that does."""
-    if len({len(table) for table in tables.values()}) > 1:
-        lengths = ", ".join(f"{name} has {len(table)}" for name, table in tables.items())
-        raise FedGCError(
-            f"The processes differ in their number of rows: {lengths}. Put time along the rows "
-            "and give each the same samples, or give each a DatetimeIndex."
-        )
-    orders = {name: _oldest_first(time) for name, time in times.items() if time is not None}
-    usual = next(iter(orders.values()), slice(None))
-    return {name: table.iloc[orders.get(name, usual)] for name, table in tables.items()}
-
-
-def _oldest_first(time: pd.DatetimeIndex) -> slice | Indices:
-    # Times that repeat are too coarse to sort by, or pass an hour twice for daylight saving.
-    if time.is_unique and not time.is_monotonic_increasing:
-        return np.argsort(time.asi8)
-    return slice(None, None, -1 if np.sign(np.diff(time.asi8)).sum() < 0 else 1)
-
-
-def _as_times(index: pd.Index) -> pd.DatetimeIndex | None:
-    """None unless the labels are times, periods, durations, or text that reads as dates."""
-    if isinstance(index, pd.PeriodIndex):
-        index = index.to_timestamp()
-    elif isinstance(index, pd.TimedeltaIndex):
-        index = index + pd.Timestamp(0)
-    elif index.inferred_type in ("string", "date", "datetime"):
-        index = _parsed(index)
-    return index if isinstance(index, pd.DatetimeIndex) and not index.hasnans else None
-
-
-def _parsed(index: pd.Index) -> pd.DatetimeIndex | None:
-    """Of day first and month first, the reading that spans less time."""
-    readings = []
-    for options in {"format": "ISO8601"}, {"dayfirst": True}, {"dayfirst": False}:
-        with suppress(ValueError, TypeError), warnings.catch_warnings():
-            # pandas warns before it guesses at each label, as with times of day alone.
-            warnings.filterwarnings("error", "Could not infer")
-            warnings.filterwarnings("ignore", "Parsing dates")
-            with suppress(UserWarning):
-                readings.append(pd.to_datetime(index, utc=True, **options).tz_localize(None))
-    return min(readings, key=lambda time: time.max() - time.min(), default=None)
-
-
-# Only whole rows are used, so a column with more holes would cost all others most of theirs.
+# Only whole rows are used, so a column with more holes would cost all others most of their rows.
 _LEAST_PRESENT_SHARE = 0.5
 # A short table may well have more tags than rows, but seldom this many unless it is transposed.
 _MOST_COLUMNS_UNASKED = 1000
 
 
 @dataclass(frozen=True)
-class Given:
-    """A record, with what only the user's own frames tell.
+class LabelledRecord:
+    """A record, with what only the user's own data frames tell.
 
     Attributes
     ----------
     offsets : warnings about clocks that tick apart
-    index : the labels that the user knows the rows by, unless those are just the record's steps
+    index : the labels by which the user knows the rows, or None if those are the record's steps
     """
 
     record: Record
     offsets: list[str]
     index: pd.Index | None
 
+    def translate_period(self, period: Sequence[Any]) -> Sequence[Any]:
+        """Turn a start and an end among the user's labels into the record's times or steps."""
+        index = self.index
+        if index is None:
+            return period
+        try:
+            positions = pd.Series(range(len(index)), index).sort_index()
+        except TypeError:  # Labels of mixed kinds have no order.
+            positions = pd.Series([])
+        rows = positions.iloc[locate_period(positions.index, *period) or slice(0)]
+        if rows.empty:
+            raise FedGCError(
+                f"No row lies in {list(period)}. The index runs from {index[0]} to {index[-1]}."
+            )
+        if isinstance(index, pd.DatetimeIndex):
+            return list(rows.index[[0, -1]])
+        return [int(rows.min()), int(rows.max())]
+
 
 @dataclass(frozen=True, kw_only=True)
-class _WholeRows:
-    """Of one process. `sparse` is its other columns, and `logged` counts rows with any reading."""
+class _CompleteRows:
+    """The rows of one process that have a reading in every usable column.
+
+    Attributes
+    ----------
+    values : (rows, columns)
+    sparse : the columns that are not usable, with the share of each that is missing
+    logged : how many rows had any reading
+    """
 
     values: Matrix
     columns: list[str]
@@ -155,83 +82,65 @@ class _WholeRows:
     logged: int
 
 
-def record_of_frames(processes: Mapping[str, Any]) -> Given:
-    """The rows that every process has whole."""
-    tables = {str(name): as_table(name, x) for name, x in processes.items()}
-    check_tags("The record", {name: x.shape[1] for name, x in tables.items()})
-    CELL_LIMIT.check("The record", sum(x.size for x in tables.values()), "Give a shorter period.")
-    tables, by_time = in_order(tables)
-    parts = {name: _whole_rows(name, table, by_time) for name, table in tables.items()}
+def record_of_frames(processes: Mapping[str, Any]) -> LabelledRecord:
+    """Build the record of the rows that are complete in every process."""
+    tables = {str(name): as_table(name, data) for name, data in processes.items()}
+    check_tags("The record", {name: table.shape[1] for name, table in tables.items()})
+    cells = sum(table.size for table in tables.values())
+    CELL_LIMIT.check("The record", cells, "Give a shorter period.")
+    tables, by_time = sort_tables(tables)
+    parts = {name: _complete_rows(name, table, by_time) for name, table in tables.items()}
     clocks = {name: x.clock for name, x in parts.items() if x.columns and len(x.clock.rows)}
     aligned = align(clocks or {"": SegmentClock.unbroken(0)})
-    rows = {name: aligned.rows[name] for name in clocks}
-    # Two processes may use one name, so the columns are screened under their numbers.
-    columns: dict[str, Matrix] = {}
-    names: dict[str, str] = {}
-    numbers = {}
-    for process, part in parts.items():
-        width = len(part.columns) if process in rows else 0
-        numbers[process] = [str(len(names) + i) for i in range(width)]
-        names |= dict(zip(numbers[process], part.columns, strict=False))
-        columns |= dict(zip(numbers[process], part.values[rows.get(process, [])].T, strict=False))
-    time = clocks[min(clocks)].time if clocks else None
-    instants = None if time is None else time[rows[min(clocks)]].astype("datetime64[us]")
-    clock = np.cumsum(aligned.depth == 0) - 1, aligned.step, instants
-    record = screened_record(columns, numbers, clock, 0.0, Notes())
-    left_out = list(_losses(parts, len(aligned.step)))
-    record = replace(
-        record,
-        processes={name: [names[n] for n in own] for name, own in record.processes.items()},
-        set_aside={p: {names[n]: x for n, x in own.items()} for p, own in record.set_aside.items()},
-        # A column without any reading hides no more than one that was never logged.
-        incomplete={
-            p: [x for x, share in own.sparse.items() if share < 1] for p, own in parts.items()
-        },
-        warnings=left_out,
-        left_out=left_out,
-    )
+    record = _screen_shared_rows(parts, aligned)
+
     frames = (name for name, x in processes.items() if isinstance(x, pd.DataFrame | pd.Series))
     index = next((tables[str(name)].index for name in frames), None)
     if index is None or index.name == "step" or index.equals(pd.RangeIndex(len(index))):
-        return Given(record, aligned.offsets, None)
+        return LabelledRecord(record, aligned.offsets, None)
     # Beside arrays, even times are only labels.
-    return Given(record, aligned.offsets, index if by_time else index.astype(object))
+    return LabelledRecord(record, aligned.offsets, index if by_time else index.astype(object))
 
 
-def as_table(name: str, data: Any, known: int = 0) -> pd.DataFrame:
-    """A repeated name gets a number, as from ``pandas.read_csv``: T, T.1.
+def as_table(name: str, data: Any, known_tags: int = 0) -> pd.DataFrame:
+    """Turn an array or a data frame into a data frame whose columns have distinct names.
 
-    With far more columns than rows, and than the `known` tags, it is taken to be transposed.
+    A repeated name gets a number, as from ``pandas.read_csv``: T, T.1. A table with far more
+    columns than rows, and than `known_tags`, is refused as transposed.
     """
     try:
         table = pd.DataFrame(data, copy=False)
     except (ValueError, TypeError):
         raise FedGCError(f"{name} is not a table. Give it the shape (rows, sensors).") from None
-    if table.shape[1] > max(len(table), known + _MOST_COLUMNS_UNASKED):
+    if table.shape[1] > max(len(table), known_tags + _MOST_COLUMNS_UNASKED):
         raise FedGCError(
             f"{name} has {len(table)} rows and {table.shape[1]} columns. Put time along the rows, "
             "or if these are all tags, split them into several processes."
         )
-    given, distinct = list(map(str, table.columns)), list[str]()
-    if len(set(given)) == len(given):
+    given = list(map(str, table.columns))
+    taken = set(given)
+    if len(taken) == len(given):
         return table
-    taken, numbers = set(given), dict[str, Iterator[int]]()
+    distinct = []
+    counters: dict[str, Iterator[int]] = {}
     for column in given:
-        if column in numbers:
-            distinct.append(next(x for n in numbers[column] if (x := f"{column}.{n}") not in taken))
+        if column in counters:
+            numbered = (f"{column}.{number}" for number in counters[column])
+            distinct.append(next(each for each in numbered if each not in taken))
         else:
             distinct.append(column)
-            numbers[column] = count(1)
+            counters[column] = count(1)
     return table.set_axis(distinct, axis=1)
 
 
 def as_numbers(name: str, table: pd.DataFrame) -> Matrix:
-    for i, (column, dtype) in enumerate(table.dtypes.items()):
+    """Return a table as floats of shape (rows, columns), or name a column that holds none."""
+    for position, (column, dtype) in enumerate(table.dtypes.items()):
         try:
             if dtype.kind in "mMc":
                 raise TypeError(dtype)
             if dtype.kind not in "fiub":
-                table.iloc[:, i].to_numpy(dtype=float, na_value=np.nan)
+                table.iloc[:, position].to_numpy(dtype=float, na_value=np.nan)
         except (ValueError, TypeError):
             raise FedGCError(
                 f'{name}: column "{column}" does not hold real numbers. Leave it out, or if it is '
@@ -242,38 +151,168 @@ def as_numbers(name: str, table: pd.DataFrame) -> Matrix:
     return np.column_stack([x.to_numpy(dtype=float, na_value=np.nan) for _, x in table.items()])
 
 
-def _whole_rows(name: str, table: pd.DataFrame, by_time: bool) -> _WholeRows:
-    time = times_of(table.index) if by_time and len(table) > 1 else None
-    step = own_steps(table.index)
+def sort_tables(tables: Mapping[str, pd.DataFrame]) -> tuple[dict[str, pd.DataFrame], bool]:
+    """Put each table's oldest row first, and tell whether the tables are matched by time.
+
+    They are if all have a DatetimeIndex, or if all have labels that read as times and those differ.
+    """
+    if not all(isinstance(table.index, pd.DatetimeIndex) for table in tables.values()):
+        times = {name: _labels_as_times(table.index) for name, table in tables.items()}
+        known = [time for time in times.values() if time is not None]
+        is_staggered = any(not time.sort_values().equals(known[0].sort_values()) for time in known)
+        if not (is_staggered and len(known) == len(tables)):
+            return _sort_by_position(tables, times), False
+        tables = {name: table.set_axis(times[name]) for name, table in tables.items()}
+    zoneless = [name for name, table in tables.items() if table.index.tz is None]
+    if 0 < len(zoneless) < len(tables):
+        raise FedGCError(
+            f"The index of {', '.join(zoneless)} has no time zone while others have one, so the "
+            'rows cannot be lined up. Give it its zone, as in frame.tz_localize("Europe/Berlin").'
+        )
+    for name, table in tables.items():
+        if table.index.hasnans or not table.index.is_unique:
+            raise FedGCError(f"{name}: the index has missing or repeated times. Drop those rows.")
+        if len(np.unique(index_times(table.index))) < len(table):
+            raise FedGCError(
+                f"{name}: its rows are less than a microsecond apart, which is finer than fedgc's "
+                "clock. Count them in samples instead, as with frame.reset_index(drop=True)."
+            )
+    return {name: table.sort_index() for name, table in tables.items()}, True
+
+
+def index_times(index: pd.DatetimeIndex) -> NDArray[np.datetime64]:
+    """Return the times to the microsecond, in UTC if the index has a zone."""
+    return index.to_numpy(dtype="datetime64[us]")
+
+
+def index_steps(index: pd.Index) -> Indices:
+    """Return the rows' steps, which are their positions unless the index itself holds steps.
+
+    `fedgc.read` gives a record without dates such an index, so that its breaks are kept.
+    """
+    is_step = index.name == "step" and index.dtype.kind == "i" and np.all(np.diff(index) > 0)
+    return index.to_numpy(np.int64) if is_step else np.arange(len(index))
+
+
+def _complete_rows(name: str, table: pd.DataFrame, by_time: bool) -> _CompleteRows:
+    """Drop a process's sparse columns, and then its rows with a hole."""
+    time = index_times(table.index) if by_time and len(table) > 1 else None
+    step = index_steps(table.index)
     if time is not None:
-        step = steps_from(ticks := time.astype(np.int64), usual_gap(ticks))
-    values, columns = as_numbers(name, table), list(map(str, table.columns))
-    sparse, known = {}, np.isfinite(values)
-    if not known.all():
-        present = known.mean(axis=0)
+        stamps = time.astype(np.int64)
+        step = steps_from(stamps, usual_gap(stamps))
+    values = as_numbers(name, table)
+    columns = list(map(str, table.columns))
+    is_known = np.isfinite(values)
+    sparse = {}
+    if not is_known.all():
+        present = is_known.mean(axis=0)
         is_usable = present > _LEAST_PRESENT_SHARE * present.max()
         sparse = {columns[i]: 1 - present[i] for i in np.flatnonzero(~is_usable)}
-        whole = known[:, is_usable].all(axis=1)
-        values, columns = values[np.ix_(whole, is_usable)], [x for x in columns if x not in sparse]
-        step, time = step[whole], None if time is None else time[whole]
-    return _WholeRows(
+        is_complete = is_known[:, is_usable].all(axis=1)
+        values = values[np.ix_(is_complete, is_usable)]
+        columns = [column for column in columns if column not in sparse]
+        step = step[is_complete]
+        time = None if time is None else time[is_complete]
+    return _CompleteRows(
         values=values,
         columns=columns,
         clock=SegmentClock.of_rows(step - np.arange(len(step)), step, time),
         sparse=sparse,
-        logged=int(known.any(axis=1).sum()),
+        logged=int(is_known.any(axis=1).sum()),
     )
 
 
-def _losses(parts: Mapping[str, _WholeRows], used: int) -> Iterator[str]:
+def _screen_shared_rows(parts: Mapping[str, _CompleteRows], aligned: Aligned) -> Record:
+    """Screen and standardise the rows that all processes share."""
+    # Two processes may use one name, so the columns are screened under their numbers.
+    columns: dict[str, Vector] = {}
+    names: dict[str, str] = {}
+    numbers: dict[str, list[str]] = {process: [] for process in parts}
+    for process, part in parts.items():
+        if process not in aligned.rows:
+            continue
+        for name, values in zip(part.columns, part.values[aligned.rows[process]].T, strict=False):
+            number = str(len(names))
+            numbers[process].append(number)
+            names[number] = name
+            columns[number] = values
+    segment = np.cumsum(aligned.depth == 0) - 1
+    time = None if aligned.time is None else aligned.time.astype("datetime64[us]")
+    record = screened_record(columns, numbers, (segment, aligned.step, time), 0.0, Notes())
+    left_out = list(_describe_losses(parts, len(aligned.step)))
+    return replace(
+        record,
+        processes={p: [names[n] for n in own] for p, own in record.processes.items()},
+        set_aside={p: {names[n]: x for n, x in own.items()} for p, own in record.set_aside.items()},
+        # A column without any reading hides no more than one that was never logged.
+        incomplete={
+            process: [name for name, missing in part.sparse.items() if missing < 1]
+            for process, part in parts.items()
+        },
+        warnings=left_out,
+        left_out=left_out,
+    )
+
+
+def _describe_losses(parts: Mapping[str, _CompleteRows], used: int) -> Iterator[str]:
+    """Yield the warnings about the columns and the rows that were left out for their holes."""
     for name, part in parts.items():
-        if sparse := listing(f"{x} ({share:.0%} missing)" for x, share in part.sparse.items()):
+        sparse = listing(f"{tag} ({share:.0%} missing)" for tag, share in part.sparse.items())
+        if sparse:
             yield (
                 f"{name}: {sparse} was left out for its holes. Fill them, or fit on a period in "
                 "which it has readings."
             )
-    if lost := listing(f"{x.logged - used:,} of {p}" for p, x in parts.items() if x.logged > used):
+    lost = listing(f"{x.logged - used:,} of {p}" for p, x in parts.items() if x.logged > used)
+    if lost:
         yield (
             f"Only the {used:,} rows on which every column has a reading were used, which leaves "
             f"out {lost}. fedgc.read fills short holes."
         )
+
+
+def _sort_by_position(
+    tables: Mapping[str, pd.DataFrame], times: Mapping[str, pd.DatetimeIndex | None]
+) -> dict[str, pd.DataFrame]:
+    """Sort tables of equal length. One without times is ordered like the first that has them."""
+    if len({len(table) for table in tables.values()}) > 1:
+        lengths = ", ".join(f"{name} has {len(table)}" for name, table in tables.items())
+        raise FedGCError(
+            f"The processes differ in their number of rows: {lengths}. Put time along the rows "
+            "and give each the same samples, or give each a DatetimeIndex."
+        )
+    orders = {name: _time_order(time) for name, time in times.items() if time is not None}
+    usual = next(iter(orders.values()), slice(None))
+    return {name: table.iloc[orders.get(name, usual)] for name, table in tables.items()}
+
+
+def _time_order(time: pd.DatetimeIndex) -> slice | Indices:
+    """Return the order that puts the oldest row first."""
+    if time.is_unique and not time.is_monotonic_increasing:
+        return np.argsort(time.asi8)
+    # Times that repeat are too coarse to sort by, or pass an hour twice for daylight saving.
+    return slice(None, None, -1 if np.sign(np.diff(time.asi8)).sum() < 0 else 1)
+
+
+def _labels_as_times(index: pd.Index) -> pd.DatetimeIndex | None:
+    """Convert labels that are times, periods, durations or dates as text, or return None."""
+    if isinstance(index, pd.PeriodIndex):
+        index = index.to_timestamp()
+    elif isinstance(index, pd.TimedeltaIndex):
+        index = index + pd.Timestamp(0)
+    elif index.inferred_type in ("string", "date", "datetime"):
+        index = _parse_dates(index)
+    return index if isinstance(index, pd.DatetimeIndex) and not index.hasnans else None
+
+
+def _parse_dates(index: pd.Index) -> pd.DatetimeIndex | None:
+    """Parse labels as dates. Of day first and month first, the one that spans less time wins."""
+    candidates = []
+    for options in {"format": "ISO8601"}, {"dayfirst": True}, {"dayfirst": False}:
+        with suppress(ValueError, TypeError, UserWarning), warnings.catch_warnings():
+            # pandas warns before it guesses at each label, as with times of day alone.
+            warnings.filterwarnings("error", "Could not infer")
+            warnings.filterwarnings("ignore", "Parsing dates")
+            candidates.append(pd.to_datetime(index, utc=True, **options).tz_localize(None))
+    return min(candidates, key=lambda time: time.max() - time.min(), default=None)
