@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import fedgc
+from fedgc.outputs import claim_files
 from support.shared_data import ROOT
 from support.upsets import write
 
@@ -106,3 +107,9 @@ def test_a_plant_holds_no_link_filters(upset, tmp_path):
     assert "sites" in parts(STORED / "format_2" / "plant.npz")
     for name in "plant.npz", "old.npz":
         assert "sites" not in parts(tmp_path / name)
+
+
+def test_the_tables_of_earlier_releases_are_recognised():
+    tables = [path for path in ROOT.glob("tests/stored/**/*.csv") if path.name != "later.csv"]
+    assert len(tables) >= 6
+    claim_files(tables, inputs=[], force=False)

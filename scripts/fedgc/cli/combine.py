@@ -25,7 +25,7 @@ from fedgc.cli.options import (
 )
 from fedgc.cli.show import plan_lines, say
 from fedgc.core.codec import kind_of
-from fedgc.core.messages import FedGCError, listing
+from fedgc.core.messages import FedGCError, listing, printable
 from fedgc.core.storage import write_text
 from fedgc.core.time_axis import without_clocks
 from fedgc.exchange import protocol
@@ -226,19 +226,18 @@ def _report_links(plant: Plant, folder: Path, settings: EdgeSettings) -> None:
     page = folder / "report.html"
     write_text(page, render(Report("The sites", plant, shown)))
     print_warnings(plant.warnings)
-    for link in (link for link in ranked(plant.findings.links) if link.detected):
-        print(
-            f"{_printable(link.source)} → {_printable(link.target)}: strength {link.strength:.2g} "
-            f"({link.strength_low:.2g} to {link.strength_high:.2g}), lag {link.lag}, "
-            f"q = {link.q_value:.2g}, {_printable(verdict(link))}"
-        )
-    for x in plant.findings.couplings or ():
-        print(f"{_printable(x.a)} ~ {_printable(x.b)}: r = {x.correlation:.2f} within a sample")
+    lines = [
+        f"{link.source} → {link.target}: strength {link.strength:.2g} "
+        f"({link.strength_low:.2g} to {link.strength_high:.2g}), lag {link.lag}, "
+        f"q = {link.q_value:.2g}, {verdict(link)}"
+        for link in ranked(plant.findings.links)
+        if link.detected
+    ]
+    for pair in plant.findings.couplings or ():
+        lines.append(f"{pair.a} ~ {pair.b}: r = {pair.correlation:.2f} within a sample")
+    for line in lines:
+        print(printable(line, escape=True))
     print(f"{headline(plant.findings.links)} Wrote {folder / 'edges.csv'} and {page}.")
-
-
-def _printable(name: str) -> str:
-    return name if name.isprintable() else repr(name)
 
 
 # fedgc plan

@@ -20,7 +20,7 @@ from fedgc.cli.options import (
     time_or_row,
     with_hint,
 )
-from fedgc.core.messages import FedGCError, listing
+from fedgc.core.messages import FedGCError, listing, printable
 from fedgc.core.storage import write_table, write_text
 from fedgc.monitor.diagnosis import (
     Diagnosis,
@@ -49,7 +49,6 @@ from fedgc.monitor.new_data import Later, SiteModels, collect_new_data, diagnose
 from fedgc.monitor.server import load_monitor_file
 from fedgc.monitor.server_model import Gathered
 from fedgc.outputs import EVENT_FILES, SCORE_FILES, claim_folder, write_events, write_scores
-from fedgc.pipeline.logs import printable
 from fedgc.plant import Plant, load_plant
 from fedgc.reading.new_data import find_files
 from fedgc.report.page import render_events

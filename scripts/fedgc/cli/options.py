@@ -13,8 +13,7 @@ from typing import Any
 
 import yaml
 
-from fedgc.core.messages import FedGCError
-from fedgc.pipeline.logs import printable
+from fedgc.core.messages import FedGCError, printable
 from fedgc.settings import default
 
 

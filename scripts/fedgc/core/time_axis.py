@@ -9,7 +9,7 @@ microseconds too.
 - `parse_time` reads one end of a period as a time, and `locate_period` finds a period among the
   labels of an index. Both ends belong to a period, and a date means its whole day.
 - `SegmentClock` is the compact form in which a site sends its rows' times.
-- `align` finds the rows that all sites have, and `merge_stamps` those that any site has. Both take
+- `align` finds the rows that all sites have, and `united` those that any site has. Both take
   two rows for the same one if they are at most half an interval apart.
 """
 

@@ -1,6 +1,6 @@
 """New data: the rows that the monitor checks, however the user gave them.
 
-`NewData` holds every time at which any process has a reading, and every reading, with NaN in the
+`Later` holds every time at which any process has a reading, and every reading, with NaN in the
 holes. Python, the commands and the workflow all get one from `collect_new_data`, which takes files,
 arrays, data frames, or what `fedgc.read` returned. The workflow and a history keep it as Parquet.
 """

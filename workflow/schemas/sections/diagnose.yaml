@@ -19,13 +19,13 @@ properties:
     default: []
   start:
     description: >-
-      The first row to check, as a time or a row's number, or null. Without later files, the period
-      is taken from the data set's own, and left out of its normal rows.
+      The first row to check, as a time or a row counted from 0, or null. Without later files, the
+      period is taken from the data set's own, and left out of its normal rows.
     type: [integer, string, "null"]
     minimum: 1
     default: null
   end:
-    description: The last row to check, as a time, a whole day or a row's number, or null.
+    description: The last row to check, as a time, a whole day or a row counted from 0, or null.
     type: [integer, string, "null"]
     minimum: 1
     default: null
