@@ -449,7 +449,7 @@ def train(processes: Mapping[str, Any], model: StateSpace, **settings: Any) -> T
 
 def _expand_paths(files: File | Sequence[File]) -> list[str]:
     listed = [files] if isinstance(files, str | os.PathLike) else files
-    return find_files(map(os.fspath, listed))
+    return find_files(os.fspath(path) for path in listed)
 
 
 def _prepared(
