@@ -21,10 +21,15 @@ from support.upsets import chain
 sys.path.append(str(ROOT.parent / "shared" / "yardsticks"))
 
 FRESH_SEEDS = range(201, 206)
-PAUSE, SLOT, STEP_ROWS = 24, 400, 50
+# An event ends after this many calm rows, as in fedgc.
+PAUSE = 24
+# Each step has a slot of its own, and must alarm while it lasts.
+SLOT = 400
+STEP_ROWS = 50
 
 
 def mean_table(learn, sets=None):
+    """Print the yardstick's table of faults, averaged over the fresh seeds."""
     import faults
 
     sets = sets or faults.records()
@@ -32,16 +37,18 @@ def mean_table(learn, sets=None):
 
 
 def known_faults():
+    """Put known faults into the real records."""
     mean_table(lambda normal: fedgc.fit(normal).diagnose)
 
 
 def unseen_hai():
-    """The extract's last third is in none of those records."""
+    """Do the same in the last third of the HAI extract, which is in none of those records."""
     import faults
 
     path = shared_file("hai/hai-20.07_train1_every100s.csv")
     rows = pd.read_csv(path, sep=None, engine="python").select_dtypes("number").astype(float)
-    units, split = rows.columns.str[:2], 2 * len(rows) // 3
+    units = rows.columns.str[:2]
+    split = 2 * len(rows) // 3
     normal, later = (
         {unit: part.loc[:, units == unit].reset_index(drop=True) for unit in units.unique()}
         for part in (rows[:split], rows[split:])
@@ -51,7 +58,7 @@ def unseen_hai():
 
 
 def pca():
-    """Its alarms merge into events across the same pause as fedgc's."""
+    """Do the same for pooled PCA, whose alarms merge across the same pause as fedgc's."""
 
     def learn(normal):
         check = pooled_pca(record_of_frames(normal).record)
@@ -59,7 +66,8 @@ def pca():
 
         def diagnose(later):
             found = check({name: frame.fillna(means[name]) for name, frame in later.items()})
-            rows, events = np.flatnonzero(found.alarm), []
+            rows = np.flatnonzero(found.alarm)
+            events = []
             for run in filter(len, np.split(rows, 1 + np.flatnonzero(np.diff(rows) > PAUSE))):
                 blame = found.blame(slice(run[0], run[-1] + 1))
                 events.append((run[0], run[-1], blame.root, blame.sensor))
@@ -72,23 +80,27 @@ def pca():
 
 
 def sensitivity(count=300, seed=201):
-    """Steps of the stated size, each in a random tag and direction, in rows that were calm."""
+    """Put steps of the stated size into calm rows, each in a random tag and direction."""
     import faults
 
     rng = np.random.default_rng(seed)
     for name, records in faults.records().items():
-        hits, sizes = [], []
+        hits = []
+        sizes = []
         for record in records:
-            plant, wanted = fedgc.fit(record.normal), len(hits) + count / len(records)
+            plant = fedgc.fit(record.normal)
+            wanted = len(hits) + count / len(records)
             tags = plant.sensitivity.dropna(subset="deviations")
             sizes += list(tags.deviations)
             calm = ~plant.diagnose(record.later).alarm.to_numpy() & ~record.faulty
             while len(hits) < wanted:
-                later, steps = {p: x[:30_000].copy() for p, x in record.later.items()}, []
+                later = {p: x[:30_000].copy() for p, x in record.later.items()}
+                steps = []
                 for slot in range(0, len(calm[:30_000]) - SLOT + 1, SLOT):
                     tag = tags.iloc[rng.integers(len(tags))]
                     start = slot + rng.integers(SLOT // 2, SLOT - STEP_ROWS)
-                    rows, frame = slice(start, start + STEP_ROWS), later[tag.process]
+                    rows = slice(start, start + STEP_ROWS)
+                    frame = later[tag.process]
                     if calm[rows].all() and frame[tag.sensor][rows].notna().all():
                         step = rng.choice([-1, 1]) * tag.step
                         frame.iloc[rows, frame.columns.get_loc(tag.sensor)] += step
@@ -102,7 +114,7 @@ def sensitivity(count=300, seed=201):
 
 
 def steady_rate(seeds=range(101, 131)):
-    """On a simulated linear chain."""
+    """Measure the rate of false alarms on a simulated linear chain."""
     found = {rate: [] for rate in (0.001, 0.005, 0.05)}
     for seed in seeds:
         normal, later = chain(seed, later=20_000)
@@ -114,7 +126,7 @@ def steady_rate(seeds=range(101, 131)):
 
 
 def many_processes(seeds=range(301, 307)):
-    """Simulated plants of 100 processes of 5 tags, with 3,000 normal rows."""
+    """Measure it on simulated plants of 100 processes of 5 tags, with 3,000 training rows."""
     shares = []
     for seed in seeds:
         units = wide_chain(np.random.default_rng(seed), 100, 5, 5000)[0]

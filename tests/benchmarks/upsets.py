@@ -27,7 +27,14 @@ def by_unit(table, units):
     return {unit: table[tags] for unit, tags in units.items()}
 
 
+def has_root(outcome, rows, roots):
+    """Tell whether the root that a method names for these rows is one of the true `roots`."""
+    named = outcome.blame(rows)
+    return bool(named and named.root in roots)
+
+
 def tennessee():
+    """Run each method on the Tennessee Eastman process's faults."""
     plant = json.loads(shared_file("tep/plant.json").read_text())
     long, units = tennessee_eastman()
     short = pd.DataFrame(np.loadtxt(shared_file("tep/d00.dat")).T, columns=long.columns)
@@ -35,18 +42,16 @@ def tennessee():
     normal = pd.concat([short, long[:1] * np.nan, long], ignore_index=True)
     faulty = slice(plant["first_faulty_row"], len(long))
     for method, learn in METHODS.items():
-        check, found, false, right = (
-            learn(record_of_frames(by_unit(normal, units)).record),
-            [],
-            [],
-            [],
-        )
+        check = learn(record_of_frames(by_unit(normal, units)).record)
+        found = []
+        false = []
+        right = []
         for fault, roots in plant["root_units"].items():
             outcome = check(by_unit(tennessee_eastman(f"d{fault:0>2}_te.dat.gz")[0], units))
             false.append(outcome.alarm[: faulty.start].mean())
             if fault not in INVISIBLE_FAULTS:
                 found.append(outcome.alarm[faulty].mean())
-                right.append(bool((blame := outcome.blame(faulty)) and blame.root in roots))
+                right.append(has_root(outcome, faulty, roots))
         print(
             f"Tennessee Eastman, {method}: {np.mean(found):.1%} of faulty rows, "
             f"{np.mean(false):.2%} false, root first for {sum(right)} of {len(right)}"
@@ -54,6 +59,7 @@ def tennessee():
 
 
 def batadal():
+    """Run each method on BATADAL's attacks."""
     known = json.loads(shared_file("batadal/attacks04.json").read_text())
     normal, later = (
         pd.read_csv(shared_file(f"batadal/BATADAL_dataset0{n}.csv"), skipinitialspace=True)
@@ -71,7 +77,7 @@ def batadal():
     for method, learn in METHODS.items():
         outcome = learn(record_of_frames(by_unit(normal, zones)).record)(by_unit(later, zones))
         found = {x.measure: x.value for x in against_labels(outcome.alarm, [], {"": marked})}
-        right = sum(bool((x := outcome.blame(rows)) and x.root in own) for rows, own in attacks)
+        right = sum(has_root(outcome, rows, own) for rows, own in attacks)
         print(
             f"BATADAL, {method}: score {found['competition score']:.3f}, "
             f"{found['attack rows that alarm']:.1%} of attack rows, "
@@ -80,6 +86,7 @@ def batadal():
 
 
 def yardstick():
+    """Run each method on the yardstick's simulated plants, with fresh seeds."""
     sys.path.append(str(ROOT.parent / "shared" / "yardsticks"))
     import plants
 
@@ -93,6 +100,7 @@ def yardstick():
 
 
 def speed():
+    """Time fitting and scoring 216,000 rows of 60 tags."""
     from fedgc.studies.plants import drifting
 
     units = drifting(2 * 216_000, np.random.default_rng(0))[0]
@@ -107,7 +115,9 @@ def speed():
 
 
 def score(folder):
-    plant, later = fedgc.load(f"{folder}/plant.npz"), dict(np.load(f"{folder}/later.npz"))
+    """Time the scoring of what `speed` saved, and give its peak of memory."""
+    plant = fedgc.load(f"{folder}/plant.npz")
+    later = dict(np.load(f"{folder}/later.npz"))
     started = time.process_time()
     found = plant.diagnose(later)
     seconds = time.process_time() - started

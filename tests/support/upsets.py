@@ -13,11 +13,13 @@ TAGS = {
 
 
 def chain(seed=0, later=400, push=None, at=200):
-    """(normal, later) frames by process. `push` adds to some tags' shocks, from later row `at`.
+    """Return the training data and the new data, each as a frame for each process.
 
-    flow drives inlet two rows later, and that drives intake. The standby pump never runs.
+    flow drives inlet two rows later, and that drives intake. The standby pump never runs. `push`
+    maps tags to what is added to their shocks, from row `at` of the new data on.
     """
-    rng, rows = np.random.default_rng(seed), NORMAL_ROWS + later
+    rng = np.random.default_rng(seed)
+    rows = NORMAL_ROWS + later
     names = [name for own in TAGS.values() for name in own]
     shocks = dict(zip(names, rng.normal(size=(len(names), rows)), strict=True))
     for name, size in (push or {}).items():
@@ -42,5 +44,6 @@ def chain(seed=0, later=400, push=None, at=200):
 
 
 def write(path, frames, **labels):
+    """Write the processes' frames and any `labels` as one CSV file."""
     pd.concat(frames.values(), axis=1).assign(**labels).to_csv(path)
     return path

@@ -215,7 +215,7 @@ def validate(content: Any, lengths: Mapping[str, int] | None = None) -> None:
     lengths = dict(lengths or {})
     if hasattr(content, "axis_lengths"):
         lengths |= content.axis_lengths()
-    for name, expected in _field_types(type(content)).items():
+    for name, expected in _field_types(content.__class__).items():
         validate_value(getattr(content, name), expected, name, lengths)
     if hasattr(content, "check_values"):
         content.check_values()
@@ -301,7 +301,7 @@ def _declares_checks(expected: Any) -> bool:
     if origin is Annotated or hasattr(origin, "check_values"):
         return True
     if is_dataclass(origin):
-        return any(map(_declares_checks, _field_types(origin).values()))
+        return any(map(_declares_checks, _field_types(expected).values()))
     return origin in (Union, dict, list, tuple) and any(map(_declares_checks, arguments))
 
 

@@ -401,12 +401,12 @@ def usual_run_by_row(runs: list[int], steps: Vector, only_zeros: Mask) -> Indice
     return np.array(runs)[decimals]
 
 
-def overrun_ratio(run: Matrix, usual: Matrix) -> Matrix:
+def overrun_ratio(run: Indices, usual: Indices) -> Matrix:
     """Compare runs of repeats with the usual ones. Above 1, a run is too long."""
     return run / (1.5 * usual + HELD_ROWS)
 
 
-def was_lively(level: Matrix, run: Matrix, earlier: Mask) -> Mask:
+def was_lively(level: Matrix, run: Indices, earlier: Mask) -> Mask:
     """Tell whether each tag moved on most rows before its present run, in the shape of `run`.
 
     `level` has more rows in front than `run`, and `earlier` is the answer for the last of those.

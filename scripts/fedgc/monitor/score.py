@@ -149,7 +149,7 @@ def check_site(
     interval = interval_of(model, later)
     readings = _model_columns(model, later)
     _hold_slow_tags(model, later, readings, state, interval)
-    has_reading = ~np.isnan(readings[: len(model.tags)]).all(axis=0)
+    has_reading = _has_reading(model, readings)
     rows = np.flatnonzero(has_reading)
     stamps = later.stamps[rows]
     results = TagScores.zeros(model, len(has_reading))
@@ -176,16 +176,15 @@ def check_site(
 def accept_rows(model: SiteNormal, rows: Later) -> SiteNormal:
     """Return the model with one more acceptance, unless the process has no reading in the rows."""
     limits = model.limits
-    tags = len(model.tags)
     readings = _model_columns(model, rows)
-    has_reading = ~np.isnan(readings[:tags]).all(axis=0)
+    has_reading = _has_reading(model, readings)
     if not has_reading.any():
         return model
     readings = readings[:, has_reading]
     highest = _highest_raw_scores(
         model, readings, rows.stamps[has_reading], interval_of(model, rows)
     )
-    own = readings[:tags]
+    own = readings[: len(model.tags)]
     levels = np.array([np.fmin.reduce(own, axis=1), np.fmax.reduce(own, axis=1)])
     levels = np.where(np.isnan(levels), limits.median, levels)
     margin = _acceptance_margin(model, levels)
@@ -277,6 +276,11 @@ def _model_columns(model: SiteNormal, later: Later) -> Matrix:
         if values is not None:
             column[:] = values
     return readings
+
+
+def _has_reading(model: SiteNormal, readings: Matrix) -> Mask:
+    """Tell which rows have a reading of any tag. The inputs' readings do not count."""
+    return np.sum(~np.isnan(readings[: len(model.tags)]), axis=0) > 0
 
 
 def _hold_slow_tags(

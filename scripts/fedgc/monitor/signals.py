@@ -111,7 +111,7 @@ class FilteredBatch:
     """
 
     series: Series
-    run: Matrix
+    run: Indices
     overrun: Matrix
 
 
