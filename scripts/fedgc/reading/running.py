@@ -1,0 +1,236 @@
+"""The rows in which each process runs, which are the rows that every method learns from.
+
+`with_stops` prepares a record once. It bridges the zeros that failed polls wrote, and labels each
+process's rows by a stop rule (see `fedgc.reading.stops`), which it learns from that process's own
+tags unless the user gave one. The links, the gains, the monitor and FedGC's identification then
+take `running_rows` of the record. A stop thereby becomes a break like any other, which no lag spans.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from math import isfinite
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fedgc.core.arrays import Indices, Mask, Vector
+from fedgc.core.messages import FedGCError, did_you_mean, listing
+from fedgc.core.time_axis import stamps_of
+from fedgc.reading.notes import FEWEST_ROWS
+from fedgc.reading.record import Record
+from fedgc.reading.stops import (
+    AT_REST,
+    RUNNING,
+    SHORTEST_STOP,
+    Band,
+    Stop,
+    StopRule,
+    find_stop_rule,
+    first_stop_rule,
+    given_stop_rule,
+    list_stops,
+    run_bounds,
+    run_lengths,
+)
+
+# The values of the setting `running` that are no rule.
+AUTO, ALWAYS = "auto", "always"
+# Zeros that last longer than this are taken for real.
+LONGEST_FAILED_POLL = 3
+# A tag with fewer distinct values is a switch or a set point, for which zero is a value like any.
+_FEWEST_LEVELS = 10
+# A fall to zero is no measurement if it is this many times the tag's usual move.
+_SUDDEN = 6
+
+
+def with_stops(record: Record, running: Mapping[str, Any] | None = None) -> Record:
+    """Bridge the failed polls, and label the rows in which each process is stopped.
+
+    Parameters
+    ----------
+    record : Record
+        As it was read.
+    running : mapping or None
+        The setting of that name. For a process it holds ``"auto"``, which is the default,
+        ``"always"``, or a rule such as ``{"tag": "Firing Rate", "above": 5}``.
+    """
+    choices = checked_running(running, list(record.processes))
+    rules = {}
+    states = {}
+    for process in record.processes:
+        readings = record.readings(process)
+        failed = find_failed_polls(readings)
+        if failed:
+            record = _with_polls_bridged(record, process, readings, failed)
+            readings = record.readings(process)
+        choice = choices.get(process, AUTO)
+        if choice == ALWAYS or not readings or not len(record.step):
+            continue
+        rule: StopRule | None
+        if isinstance(choice, Band):
+            key_readings = _readings_of_tag(record, process, choice.tag)
+            rule = given_stop_rule(choice, key_readings, readings)
+            readings = {**readings, choice.tag: key_readings}
+        else:
+            rule = find_stop_rule(readings) or first_stop_rule(readings)
+        if rule:
+            rules[process] = rule
+        if rule and rule.longest_stop:
+            states[process] = rule.states(readings)
+            _check_enough_rows(process, rule, states[process] == RUNNING)
+    return replace(record, stop_rules=rules, states=states)
+
+
+def checked_running(running: Mapping[str, Any] | None, processes: list[str]) -> dict[str, str | Band]:
+    """Check the setting `running`, and turn each rule into the band in which its tag rests."""
+    if not isinstance(running, Mapping | None):
+        raise FedGCError(
+            f"running is {running!r}. Give it by process, as in "
+            '{"boiler": {"tag": "Firing Rate", "above": 5}, "tanks": "always"}.'
+        )
+    choices = {}
+    for process, choice in (running or {}).items():
+        if str(process) not in processes:
+            hint = did_you_mean(str(process), processes)
+            raise FedGCError(f'running names "{process}", which is no process.{hint}')
+        choices[str(process)] = _checked_choice(process, choice)
+    return choices
+
+
+def _checked_choice(process: str, choice: Any) -> str | Band:
+    if isinstance(choice, str) and choice in (AUTO, ALWAYS):
+        return choice
+    if isinstance(choice, Mapping) and set(choice) in ({"tag", "above"}, {"tag", "below"}):
+        limit = choice.get("above", choice.get("below"))
+        if isinstance(limit, Real) and isfinite(limit):
+            tag = str(choice["tag"])
+            return Band(tag, high=float(limit)) if "above" in choice else Band(tag, low=float(limit))
+    raise FedGCError(
+        f"running.{process} is {choice!r}. Set it to auto, to always, or to a tag with one number "
+        "that it stays above or below while the process runs, as in {tag: Firing Rate, above: 5}."
+    )
+
+
+def _readings_of_tag(record: Record, process: str, tag: str) -> Vector:
+    """Find a rule's tag among the process's own, then the inputs, then the other processes'."""
+    owners = {
+        name: owner
+        for owner in [*record.processes, process]
+        for name in [*record.processes[owner], *record.set_aside.get(owner, {})]
+    }
+    if tag in record.inputs and owners.get(tag) != process:
+        return record.inputs[tag]
+    if tag in owners:
+        return record.readings(owners[tag])[tag]
+    hint = did_you_mean(tag, [*owners, *record.inputs])
+    raise FedGCError(
+        f'running.{process}: "{tag}" is no usable tag of a process, and no input.{hint} If it is '
+        "a column of the files that belongs to no process, list it under inputs."
+    )
+
+
+def _check_enough_rows(process: str, rule: StopRule, is_running: Mask) -> None:
+    rows = np.count_nonzero(is_running)
+    if rows < FEWEST_ROWS:
+        raise FedGCError(
+            f"{process} runs in only {rows:,} of the {len(is_running):,} rows, going by "
+            f"{listing(key.tag for key in rule.keys)}, and at least {FEWEST_ROWS} are needed. "
+            f"Export a period in which it runs, or correct running.{process}."
+        )
+
+
+def running_rows(record: Record) -> Record:
+    """Keep the rows in which every process of the record runs, and standardise them afresh.
+
+    A column that is constant in those rows, such as a run signal, is set aside.
+    """
+    if not record.states:
+        return record
+    is_running = np.all([states == RUNNING for states in record.states.values()], axis=0)
+    return replace(record.take(is_running), states={})
+
+
+def stops_of(record: Record) -> list[Stop]:
+    """List the stops of every process of the record."""
+    timestamps = stamps_of(record.step, record.time)
+    return [
+        stop
+        for process, states in record.states.items()
+        for stop in list_stops(process, record.stop_rules[process], states, timestamps)
+    ]
+
+
+def find_failed_polls(readings: Mapping[str, Vector]) -> dict[str, Mask]:
+    """Find the zeros that a logger wrote for want of a reading. Returns their rows, by tag."""
+    short_zeros = {tag: is_short_zero(own) for tag, own in readings.items() if not own.all()}
+    sure = [tag for tag, rows in short_zeros.items() if rows.any() and avoids_zero(readings[tag])]
+    return with_failed_companions(short_zeros, sure)
+
+
+def with_failed_companions(short_zeros: Mapping[str, Mask], sure: list[str]) -> dict[str, Mask]:
+    """Take the short zeros of the `sure` tags for failed polls, and others' in the same rows.
+
+    A switch may well be zero for a moment, so its zero counts only beside such a failure.
+    """
+    if not sure:
+        return {}
+    has_failed = np.any([short_zeros[tag] for tag in sure], axis=0)
+    failed = {tag: rows & has_failed for tag, rows in short_zeros.items()}
+    return {tag: rows for tag, rows in failed.items() if rows.any()}
+
+
+def is_short_zero(readings: Vector) -> Mask:
+    """Mark the runs of exact zeros that are short enough to be failed polls."""
+    is_zero = readings == 0
+    lengths = run_lengths(is_zero)
+    is_zero[is_zero] = np.repeat(lengths <= LONGEST_FAILED_POLL, lengths)
+    return is_zero
+
+
+def avoids_zero(readings: Vector) -> bool:
+    """Tell whether a tag comes near zero only in failed polls, and in a few stops."""
+    rows = np.arange(1, len(readings), 1 + len(readings) // 4096)
+    rows = rows[readings[rows] != 0]
+    if len(np.unique(readings[rows])) < _FEWEST_LEVELS:
+        return False
+    level = np.median(np.abs(readings[rows]))
+    if level < _SUDDEN * np.median(np.abs(readings[rows] - readings[rows - 1])):
+        return False
+    is_failed = is_short_zero(readings)
+    visits = run_bounds((np.abs(readings) < AT_REST * level) & ~is_failed)
+    dips = np.count_nonzero(np.diff(visits) < SHORTEST_STOP)
+    failures = len(run_bounds(is_failed))
+    return bool(failures >= max(len(visits), 9 * dips) and is_failed.mean() < 0.1)
+
+
+def _with_polls_bridged(
+    record: Record, process: str, readings: Mapping[str, Vector], failed: Mapping[str, Mask]
+) -> Record:
+    """Hold the last reading over each failed poll, as reading does over any short hole."""
+    bridged = {tag: readings[tag][_last_good_row(rows)] for tag, rows in failed.items()}
+    warning = failed_polls_warning(process, failed)
+    reach = record.reach
+    if reach is not None:
+        # A reading at the record's start also fills the failed polls before it.
+        reach = reach | {tag: reach.get(tag, 1) + 2 * LONGEST_FAILED_POLL for tag in failed}
+    return replace(
+        record.with_readings(process, bridged),
+        warnings=[*record.warnings, warning],
+        left_out=[*record.left_out, warning],
+        reach=reach,
+    )
+
+
+def _last_good_row(is_failed: Mask) -> Indices:
+    good = np.flatnonzero(~is_failed)
+    return good[np.maximum(np.cumsum(~is_failed) - 1, 0)]
+
+
+def failed_polls_warning(process: str, failed: Mapping[str, Mask]) -> str:
+    """Say which zeros were treated as missing."""
+    counts = listing(f"{tag} ({np.count_nonzero(rows):,})" for tag, rows in failed.items())
+    return (
+        f"{process}: brief zeros in {counts} look like failed polls, and were treated as missing "
+        "readings. Check the logger. If the zeros are real, a fault that only they show is not seen."
+    )
