@@ -64,10 +64,10 @@ diagnose:
   parts: []
   # Files of attack labels, paired in order with the first later files and aligned by row.
   label_files: []
-  # The first row to check, as a time or a row's number, or null. Without later files, the period is
-  # taken from the data set's own, and left out of its normal rows.
+  # The first row to check, as a time or a row counted from 0, or null. Without later files, the
+  # period is taken from the data set's own, and left out of its normal rows.
   start: null
-  # The last row to check, as a time, a whole day or a row's number, or null.
+  # The last row to check, as a time, a whole day or a row counted from 0, or null.
   end: null
   # Whether to check the data set's own files too, with the rows that they label as attack.
   labelled: false

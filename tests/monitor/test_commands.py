@@ -12,6 +12,7 @@ import fedgc
 from fedgc.cli.main import main
 from fedgc.core.storage import read_table
 from fedgc.pipeline.datasets import resolve, sources_of
+from fedgc.reading.record import load_record
 from support.server import Reply, serving
 from support.swat import swat_lines, write_workbook
 from support.upsets import TAGS, chain, write
@@ -150,7 +151,9 @@ def dataset(**entry):
 
 def test_a_period_of_the_own_files_is_checked_and_not_learned():
     own = dataset(files=["a.csv"], processes=TAGS, diagnose={"start": 100, "end": 200})
-    assert own.settings["reading"]["exclude"] == [[100, 200]]
+    assert own.settings["reading"]["exclude"] == [["row 100", "row 200"]]
+    first = dataset(files=["a.csv"], processes=TAGS, diagnose={"start": 0, "end": 0})
+    assert first.settings["reading"]["exclude"] == [["row 0", "row 0"]]
     assert sources_of(own).later.files == ["a.csv"]
     assert sources_of(dataset(files=["a.csv"], processes=TAGS)).later is None
     assert sources_of(dataset(preset="demo", privacy={"epsilon": 1})).later is None
@@ -231,3 +234,14 @@ def test_rows_with_dates_are_counted_from_0_too(folder, tmp_path):
     assert main(["diagnose", *files, "--start", "100", "--end", "200", "-o", str(tmp_path)]) == 0
     times = pd.to_datetime(pd.read_csv(folder / "april.csv").iloc[100:201, 0])
     assert pd.to_datetime(pd.read_csv(tmp_path / "scores.csv")["time"]).tolist() == times.tolist()
+
+
+def test_the_workflow_trains_on_exactly_the_rows_that_it_does_not_check(tmp_path):
+    pd.concat(chain()[0].values(), axis=1).to_csv(tmp_path / "a.csv", index=False)
+    entry = {"files": ["a.csv"], "processes": TAGS, "diagnose": {"start": 100, "end": 200}}
+    (tmp_path / "c.json").write_text(json.dumps({"run": ["a"], "datasets": {"a": entry}}))
+    snakemake(tmp_path, "results/a/events.csv", "--configfile", "c.json")
+    checked = read_table(tmp_path / "results/a/scores.csv")["step"].tolist()
+    trained = load_record(tmp_path / "results/a/record.parquet").step.tolist()
+    assert checked == list(range(100, 201))
+    assert sorted(checked + trained) == list(range(len(chain()[0]["feed"])))

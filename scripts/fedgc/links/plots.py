@@ -9,25 +9,26 @@ A point is a complex number ``x + iy`` in SVG's pixels. The origin is the centre
 y points down.
 """
 
+from __future__ import annotations
+
 import cmath
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from matplotlib import pyplot
-from matplotlib.figure import Figure
-from matplotlib.patches import Circle, FancyArrowPatch, PathPatch
-from matplotlib.path import Path as BezierPath
 
 from fedgc.core.messages import duration, listed, listing, percent, probability
-from fedgc.core.plotting import literal
 from fedgc.links.findings import Coupling, Findings, Link
 from fedgc.links.gains import TagEffect
 from fedgc.links.tables import headline, own_warnings, ranked, verdict
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from matplotlib.path import Path as BezierPath
 
 # A quadratic Bézier curve is given by its start, its control point and its end.
 Curve = tuple[complex, complex, complex]
@@ -114,6 +115,12 @@ class Graph:
 
 def draw_graph(findings: Findings, axes: Any = None) -> Figure:
     """Draw the graph on matplotlib's `axes`, or on a new figure of pyplot's."""
+    # The commands draw only HTML, and should not wait for matplotlib.
+    from matplotlib import pyplot
+    from matplotlib.patches import Circle, FancyArrowPatch, PathPatch
+
+    from fedgc.core.plotting import literal
+
     graph = lay_out_graph(findings)
     if axes is None:
         size = (graph.width / _PIXELS_PER_INCH, graph.height / _PIXELS_PER_INCH)
@@ -255,5 +262,7 @@ def _svg_path(curve: Curve) -> str:
 
 
 def _matplotlib_path(curve: Curve) -> BezierPath:
+    from matplotlib.path import Path as BezierPath
+
     vertices = [(point.real, point.imag) for point in curve]
     return BezierPath(vertices, [BezierPath.MOVETO, BezierPath.CURVE3, BezierPath.CURVE3])

@@ -14,7 +14,7 @@ import pandas as pd
 
 from fedgc.core.arrays import rows_with_a_past
 from fedgc.core.messages import FedGCError, listing, mapped, progress
-from fedgc.core.time_axis import index_of
+from fedgc.core.time_axis import TimeAxis, labels_to_store, zone_name
 from fedgc.monitor.fit import learn_site
 from fedgc.monitor.messages import Coverage, SiteScores
 from fedgc.monitor.model import SiteNormal
@@ -22,7 +22,6 @@ from fedgc.monitor.new_data import Later
 from fedgc.monitor.score import SiteState, accept_rows, check_site
 from fedgc.monitor.server import ServerState, Verdict, detect_events
 from fedgc.monitor.server_model import Gathered, ServerModel, fit_server_model, gather
-from fedgc.reading.frames import zone_name
 from fedgc.reading.notes import FEWEST_ROWS
 from fedgc.reading.record import Record
 from fedgc.settings import DiagnoseSettings, EdgeSettings
@@ -67,7 +66,7 @@ class Normal:
         if isinstance(index, pd.DatetimeIndex):
             return replace(self, server=replace(self.server, zone=zone_name(index)))
         rows = self.episodes()[["start", "end"]].to_numpy().ravel()
-        return replace(self, row_labels={str(row): index[row] for row in rows})
+        return replace(self, row_labels=labels_to_store(index, rows))
 
     def own_models(self) -> dict[str, SiteNormal]:
         """Return the sites' models, or raise an error if their owners keep them."""
@@ -154,10 +153,11 @@ class Normal:
             for episode in own.watch.episodes
         ]
         table = pd.DataFrame(rows, columns=EPISODES)
+        axis = TimeAxis.from_stored(self.server.is_dated, self.server.zone, self.row_labels)
         for name in "start", "end":
-            table[name] = index_of(table[name], self.server.is_dated, self.server.zone)
-            if self.row_labels is not None:
-                table[name] = [self.row_labels[str(step)] for step in table[name]]
+            labels = axis.labels(table[name])
+            # As a list, the user's own labels get the type that they have in common.
+            table[name] = labels if self.row_labels is None else list(labels)
         return table
 
     def left_out(self) -> Iterator[str]:

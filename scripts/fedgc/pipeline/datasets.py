@@ -220,7 +220,7 @@ def _check_dataset_name(name: str) -> None:
 
 def _diagnoses_own_period(diagnose: Mapping[str, Any]) -> bool:
     """Return whether the new data is a period of the data set's own files."""
-    has_period = diagnose["start"] or diagnose["end"]
+    has_period = diagnose["start"] is not None or diagnose["end"] is not None
     has_new_files = diagnose["files"] or diagnose["parts"]
     return bool(has_period and not has_new_files)
 
@@ -231,7 +231,10 @@ def _exclude_diagnosed_period(
     """Return reading settings that keep the period to diagnose out of the training data."""
     if not _diagnoses_own_period(diagnose):
         return reading
-    period = [diagnose["start"] or 1, diagnose["end"] or _PAST_ANY_ROW]
+    end = _PAST_ANY_ROW if diagnose["end"] is None else diagnose["end"]
+    # As in `time_axis.result_row`, whose import is too slow for the Snakefile: these numbers count
+    # from 0, and a bare number under `reading` would count from 1.
+    period = [f"row {x}" if isinstance(x, int) else x for x in (diagnose["start"] or 0, end)]
     return {**reading, "exclude": [*reading["exclude"], period]}
 
 

@@ -20,7 +20,6 @@ from numpy.typing import NDArray
 from fedgc.core.arrays import Indices, Matrix, Vector, steps_from, usual_gap
 from fedgc.core.messages import FedGCError, listing
 from fedgc.core.time_axis import Aligned, SegmentClock, align, locate_period
-from fedgc.core.time_axis import zone_name as zone_name
 from fedgc.reading.notes import CELL_LIMIT, Notes, check_tags
 from fedgc.reading.record import Record
 from fedgc.reading.screening import screened_record

@@ -26,8 +26,6 @@ from markupsafe import Markup
 
 from fedgc import __version__
 from fedgc.core.storage import read_arrays, read_json, read_table
-from fedgc.federated.covariance import SWEEPS
-from fedgc.federated.plots import covariance_sentence, error_sentence
 from fedgc.links.plots import template_environment
 from fedgc.links.tables import grouped_warnings, ledger_table
 from fedgc.monitor.diagnosis import Diagnosis
@@ -35,6 +33,7 @@ from fedgc.plant import Plant
 from fedgc.reading.record import Record
 from fedgc.report.events import ChartArea, events_section
 from fedgc.report.links import dynamics_section, tag_panels
+from fedgc.settings import SWEEPS
 
 # These are the roles of the study's files, each with the page's words for it when it is missing.
 PARTS = {
@@ -169,6 +168,9 @@ def read_study(files: Mapping[str, Sequence[Path]]) -> StudyResults:
 
     sentences = {}
     if files["curves"]:
+        # The commands' pages have no curves, and should not wait for matplotlib.
+        from fedgc.federated.plots import covariance_sentence, error_sentence
+
         curves = read_table(files["curves"][0])
         against = "truth" if identification.get("method") == "known" else "reference"
         sentences["covariance"] = covariance_sentence(curves)

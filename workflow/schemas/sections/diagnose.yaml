@@ -22,12 +22,12 @@ properties:
       The first row to check, as a time or a row counted from 0, or null. Without later files, the
       period is taken from the data set's own, and left out of its normal rows.
     type: [integer, string, "null"]
-    minimum: 1
+    minimum: 0
     default: null
   end:
     description: The last row to check, as a time, a whole day or a row counted from 0, or null.
     type: [integer, string, "null"]
-    minimum: 1
+    minimum: 0
     default: null
   labelled:
     description: Whether to check the data set's own files too, with the rows that they label as attack.
