@@ -5,21 +5,28 @@ import re
 import pytest
 import yaml
 
-from fedgc.pipeline.datasets import merged, resolve
+from fedgc.pipeline.datasets import merge_settings, resolve
 from support import reference
 from support.shared_data import ROOT
 
 # Each package with those that it imports directly. What they import is open to it too.
 ARROWS = {
-    "core": [],
-    "simulation": ["core"],
-    "reading": ["core"],
-    "links": ["simulation", "reading"],
-    "diagnosis": ["links"],
-    "study": ["simulation", "reading"],
+    "migrations": [],
+    "core": ["migrations"],
+    "settings": ["core"],
+    "reading": ["settings"],
+    "links": ["reading"],
+    "monitor": ["links"],
+    "exchange": ["links"],
+    "federated": ["reading"],
+    "generalization": ["federated"],
     "finite": ["core"],
-    "report": ["diagnosis", "study", "finite"],
-    "pipeline": ["report"],
+    "plant": ["monitor", "exchange"],
+    "outputs": ["plant"],
+    "report": ["plant", "generalization"],
+    "api": ["report", "finite"],
+    "studies": ["api"],
+    "pipeline": ["studies", "outputs"],
     "cli": ["pipeline"],
 }
 
@@ -33,10 +40,16 @@ def text(name):
 
 
 def test_imports_point_one_way():
-    for module in ROOT.glob("scripts/fedgc/*/**/*.py"):
-        own = module.relative_to(ROOT / "scripts/fedgc").parts[0]
-        imported = re.findall(r"^\s*(?:from|import) fedgc\.(\w+)", text(module), re.MULTILINE)
-        assert set(imported) <= open_to(own), module
+    library = ROOT / "scripts/fedgc"
+    for module in [*library.glob("[a-z]*.py"), *library.glob("*/*.py")]:
+        own = module.relative_to(library).parts[0].removesuffix(".py")
+        imported = set(re.findall(r"^\s*(?:from|import) fedgc\.(\w+)", text(module), re.MULTILINE))
+        assert imported <= open_to(own), module
+        assert "studies" not in imported or own in ("studies", "pipeline"), module
+
+
+def test_the_library_is_one_folder_deep():
+    assert not list(ROOT.glob("scripts/fedgc/*/*/*.py"))
 
 
 def test_the_default_configuration_and_its_reference_are_the_schemas():
@@ -52,7 +65,7 @@ def test_the_default_configuration_and_its_reference_are_the_schemas():
 @pytest.mark.parametrize("example", sorted(ROOT.glob("config/*.yaml")), ids=lambda path: path.name)
 def test_an_example_configuration_is_valid(example):
     assert resolve(
-        merged(yaml.safe_load(text("config/config.yaml")), yaml.safe_load(text(example)))
+        merge_settings(yaml.safe_load(text("config/config.yaml")), yaml.safe_load(text(example)))
     ).run
 
 

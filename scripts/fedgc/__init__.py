@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     )
     from fedgc.federated.state_space import StateSpace
 
-__version__ = "0.1.0"
+__version__ = "0.4.0"
 __all__ = [
     "FedGCError",
     "FedGCWarning",

@@ -19,14 +19,28 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from fedgc.core.arrays import Matrix, rows_with_a_past
-from fedgc.core.messages import FedGCError, did_you_mean, listing, mapped, threads, warn_of
-from fedgc.reading.frames import LabelledRecord, as_table, record_of_frames
-from fedgc.reading.new_data import SourceFiles, find_files
-from fedgc.reading.notes import FEWEST_ROWS
-from fedgc.reading.reader import read_record, with_inputs
+from fedgc.core.arrays import Matrix, rows_with_predecessor
+from fedgc.core.messages import (
+    FedGCError,
+    did_you_mean,
+    issue_warnings,
+    join_first,
+    map_with_progress,
+    use_threads,
+)
+from fedgc.core.storage import find_matching_files
+from fedgc.reading.frames import LabelledRecord, as_table, record_from_frames
+from fedgc.reading.new_data import SourceFiles
+from fedgc.reading.notes import MIN_RECORD_ROWS
+from fedgc.reading.reader import move_to_inputs, read_record
 from fedgc.reading.record import Record
-from fedgc.settings import EdgeSettings, ReadingSettings, as_keywords, section_defaults, validated
+from fedgc.settings import (
+    EdgeSettings,
+    ReadingSettings,
+    as_keywords,
+    section_defaults,
+    validate_config,
+)
 
 if TYPE_CHECKING:
     from fedgc.federated.result import Training
@@ -123,7 +137,7 @@ def read(
         "inputs": () if inputs is None else inputs,
         "reading": {key: value for key, value in reading.items() if value is not None},
     }
-    entry = validated({"datasets": {"read": entry}})["datasets"]["read"]
+    entry = validate_config({"datasets": {"read": entry}})["datasets"]["read"]
     if not (entry["files"] and entry["processes"]):
         raise FedGCError('read needs files and processes, as in read("a.csv", {"boiler": "P1_*"}).')
     paths = list(map(Path, entry["files"]))
@@ -132,7 +146,7 @@ def read(
     settings = ReadingSettings(**as_keywords(entry["reading"]), label_files=label_files)
     columns: dict[str, Any] = {}
     record, card = read_record(paths, entry["processes"], settings, columns, entry["inputs"])
-    warn_of(record.left_out)
+    issue_warnings(record.left_out)
     index = pd.Index(record.step, name="step")
     if record.time is not None:
         index = pd.DatetimeIndex(record.time, name="time", tz=pd.Timestamp(card["start"]).tz)
@@ -199,19 +213,19 @@ def fit(
     >>> plant = fedgc.fit({"boiler": y1, "turbine": y2})
     >>> plant.edges.query("detected")
     """
-    from fedgc.monitor.plant_model import learn_plant
+    from fedgc.monitor.plant_model import fit_plant_monitor
     from fedgc.plant import add_record_results
 
     options = {"fdr": fdr, "max_lag": max_lag, "order": order, "max_states": max_states}
-    with threads(n_jobs):
-        data, settings = _prepared(processes, inputs=inputs, **options)
+    with use_threads(n_jobs):
+        data, settings = prepare_fit(processes, inputs=inputs, **options)
         plant = _fit_links(data, settings)
-        normal = learn_plant(data.record, settings)
+        normal = fit_plant_monitor(data.record, settings)
         if normal and data.index is not None:
             normal = normal.labelled_by(data.index)
         plant = add_record_results(plant, data.record, normal)
     not_monitored = normal.left_out() if normal else ()
-    warn_of([*data.record.left_out, *plant.findings.left_out, *not_monitored])
+    issue_warnings([*data.record.left_out, *plant.findings.left_out, *not_monitored])
     return plant
 
 
@@ -239,10 +253,10 @@ def find_edges(processes: Mapping[str, Any], *, n_jobs: int = 1, **settings: Any
     from fedgc.links.tables import edge_table
     from fedgc.plant import find_links
 
-    with threads(n_jobs):
-        data, options = _prepared(processes, **settings)
+    with use_threads(n_jobs):
+        data, options = prepare_fit(processes, **settings)
         findings = find_links(data.record, options, data.offsets)
-    warn_of([*data.record.left_out, *findings.left_out])
+    issue_warnings([*data.record.left_out, *findings.left_out])
     return edge_table(findings)
 
 
@@ -283,12 +297,12 @@ def find_changes(
     from fedgc.links.changes import check_periods
 
     periods = check_periods(before, after)
-    with threads(n_jobs):
-        data, options = _prepared(processes, **settings)
+    with use_threads(n_jobs):
+        data, options = prepare_fit(processes, **settings)
         if periods:
             periods = data.translate_period(before), data.translate_period(after)
         plant = _fit_links(data, options, periods)
-    warn_of([*data.record.left_out, *plant.findings.left_out])
+    issue_warnings([*data.record.left_out, *plant.findings.left_out])
     return plant.changes
 
 
@@ -315,10 +329,10 @@ def find_oscillations(
     --------
     >>> fedgc.find_oscillations(record)[["period", "source", "grade"]]
     """
-    with threads(n_jobs):
-        data, options = _prepared(processes, **settings)
+    with use_threads(n_jobs):
+        data, options = prepare_fit(processes, **settings)
         plant = _fit_links(data, options)
-    warn_of([*data.record.left_out, *plant.findings.left_out])
+    issue_warnings([*data.record.left_out, *plant.findings.left_out])
     return plant.oscillations
 
 
@@ -372,15 +386,15 @@ def identify(processes: Mapping[str, Any], **settings: Any) -> StateSpace:
     options = IdentificationSettings(**sections["identification"])
     _check_processes(processes, "FedGC needs")
     record, warnings = _record_with_warnings(processes)
-    _check_rows(record, max(FEWEST_ROWS, len(record.columns) + 2))
+    _check_rows(record, max(MIN_RECORD_ROWS, len(record.columns) + 2))
     for name, columns in record.processes.items():
         if not columns:
             raise FedGCError(
                 f"{name} has no usable column: each is constant, missing or a copy of another. "
                 "Give it other columns, or leave it out."
             )
-    warn_of(record.left_out)
-    aside = listing(name for own in record.set_aside.values() for name in own)
+    issue_warnings(record.left_out)
+    aside = join_first(name for own in record.set_aside.values() for name in own)
     if aside:
         warnings.append(f"The model leaves out the columns that add nothing: {aside}.")
     found = identify_record(record, options)
@@ -432,27 +446,27 @@ def train(processes: Mapping[str, Any], model: StateSpace, **settings: Any) -> T
     tables = {str(name): as_table(name, rows) for name, rows in processes.items()}
     if tables.keys() != model.columns.keys():
         raise FedGCError(
-            f"The rows are of {listing(tables)}, and the model is of {listing(model.columns)}. "
-            "Give rows for exactly the model's processes."
+            f"The rows are of {join_first(tables)}, and the model is of "
+            f"{join_first(model.columns)}. Give rows for exactly the model's processes."
         )
     tables = {name: _model_columns(tables[name], name, model) for name in model.columns}
     record, warnings = _record_with_warnings(
         processes if isinstance(processes, Readings) else tables
     )
-    _check_rows(record, FEWEST_ROWS)
+    _check_rows(record, MIN_RECORD_ROWS)
     values = _scale_for_model(model, record, tables)
-    warn_of(record.left_out)
+    issue_warnings(record.left_out)
     is_simulated = all(getattr(x, "attrs", {}).get("simulated") for x in processes.values())
-    name = dataset_title(listing(model.columns, 3), is_simulated)
+    name = dataset_title(join_first(model.columns, 3), is_simulated)
     return train_all(model, values, record.segment, options, name, [*model.warnings, *warnings])
 
 
 def _expand_paths(files: File | Sequence[File]) -> list[str]:
     listed = [files] if isinstance(files, str | os.PathLike) else files
-    return find_files(os.fspath(path) for path in listed)
+    return find_matching_files(os.fspath(path) for path in listed)
 
 
-def _prepared(
+def prepare_fit(
     processes: Mapping[str, Any], inputs: Any = None, **options: Any
 ) -> tuple[LabelledRecord, EdgeSettings]:
     """Check the arguments of `fit` and its like, and turn them into a record and settings."""
@@ -474,9 +488,9 @@ def _prepared(
         index = processes.inputs.index
         data = LabelledRecord(processes._record, [], None if index.name == "step" else index)
     else:
-        data = record_of_frames(processes)
+        data = record_from_frames(processes)
     if patterns:
-        data = replace(data, record=with_inputs(data.record, patterns))
+        data = replace(data, record=move_to_inputs(data.record, patterns))
     return data, settings
 
 
@@ -484,14 +498,14 @@ def _fit_links(
     data: LabelledRecord, settings: EdgeSettings, periods: Periods | None = None
 ) -> Plant:
     """Make every site's message, do the server's work, and label its rows as the user does."""
-    from fedgc.links.site import message_of
-    from fedgc.plant import plant_of_messages
+    from fedgc.links.site import make_message_with_peaks
+    from fedgc.plant import plant_from_messages
 
     record = data.record
-    messages = mapped(
-        lambda name: message_of(record.only(name), settings), record.processes, "sites"
+    messages = map_with_progress(
+        lambda name: make_message_with_peaks(record.only(name), settings), record.processes, "sites"
     )
-    plant = plant_of_messages(messages, settings, periods, data.offsets)
+    plant = plant_from_messages(messages, settings, periods, data.offsets)
     if plant.dynamics and data.index is not None:
         plant = replace(plant, dynamics=plant.dynamics.labelled_by(data.index))
     return plant
@@ -505,7 +519,9 @@ def _sort_into_sections(keywords: Mapping[str, Any], *names: str) -> dict[str, d
     for key, value in keywords.items():
         if value is not None:
             given[section_of[key]][key] = value.tolist() if hasattr(value, "tolist") else value
-    return {name: section_defaults(name) | as_keywords(x) for name, x in validated(given).items()}
+    return {
+        name: section_defaults(name) | as_keywords(x) for name, x in validate_config(given).items()
+    }
 
 
 def _check_keywords(keywords: Collection[str], known: Collection[str]) -> None:
@@ -527,10 +543,10 @@ def _check_processes(processes: Any, who_needs: str) -> None:
 def _record_with_warnings(processes: Mapping[str, Any]) -> tuple[Record, list[str]]:
     """Return the record on which FedGC runs, and the warnings about it."""
     if not isinstance(processes, Readings):
-        data = record_of_frames(processes)
+        data = record_from_frames(processes)
         return data.record, [*data.record.warnings, *data.offsets]
     warnings = list(processes._record.warnings)
-    inputs = listing(processes.inputs.columns)
+    inputs = join_first(processes.inputs.columns)
     if inputs:
         warnings.append(
             f"FedGC does not see the inputs ({inputs}), so a block can also hold their effect."
@@ -539,7 +555,7 @@ def _record_with_warnings(processes: Mapping[str, Any]) -> tuple[Record, list[st
 
 
 def _check_rows(record: Record, needed: int) -> None:
-    pairs = len(rows_with_a_past(record.segment))
+    pairs = len(rows_with_predecessor(record.segment))
     if pairs + 1 < needed:
         raise FedGCError(
             f"Too few rows: {pairs:,} whole ones follow another, and {needed - 1} are needed. "
@@ -559,8 +575,8 @@ def _model_columns(table: pd.DataFrame, process: str, model: StateSpace) -> pd.D
         return table
     if model.is_identified:
         raise FedGCError(
-            f"{process} lacks {listing(missing)}. Give the columns that the model was identified "
-            "from, which model.columns lists."
+            f"{process} lacks {join_first(missing)}. Give the columns that the model was "
+            "identified from, which model.columns lists."
         )
     raise FedGCError(
         f"{process} has {table.shape[1]} columns, and the model has {len(wanted)} sensors for it. "

@@ -15,7 +15,7 @@ import pandas as pd
 
 from fedgc.core.messages import FedGCError
 from fedgc.core.storage import write_table, write_text
-from fedgc.links.changes import TABLES
+from fedgc.links.changes import TABLE_COLUMNS
 from fedgc.links.tables import coupling_table, ledger_table, tag_table, write_findings
 from fedgc.monitor.diagnosis import (
     EVENT_COLUMNS,
@@ -25,12 +25,12 @@ from fedgc.monitor.diagnosis import (
     score_table,
 )
 from fedgc.monitor.history import ACCEPTED_COLUMNS
-from fedgc.monitor.plant_model import EPISODES, SENSITIVITY
+from fedgc.monitor.plant_model import EPISODE_COLUMNS, SENSITIVITY_COLUMNS
 from fedgc.plant import Plant
 from fedgc.settings import OVERWRITTEN, DiagnoseSettings
 
 # Each of these is a property of `Plant`, and a CSV file of that name.
-_LINK_TABLES = ("couplings", *TABLES)
+_LINK_TABLES = ("couplings", *TABLE_COLUMNS)
 LINK_FILES = ("edges.csv", "edges.json", "ledger.csv", *(f"{name}.csv" for name in _LINK_TABLES))
 MODEL_FILES = ("plant.npz", "tags.csv", "sensitivity.csv", "episodes.csv")
 SEALED_FILES = ("edges.csv", "edges.json", "ledger.csv", "plant.npz", "tags.csv")
@@ -75,8 +75,8 @@ def write_model(plant: Plant, settings: DiagnoseSettings, folder: Path) -> None:
         sensitivity = plant.normal.sensitivity(settings.false_alarms)
         episodes = _with_times_as_text(plant.normal.episodes())
     else:
-        sensitivity = pd.DataFrame(columns=SENSITIVITY)
-        episodes = pd.DataFrame(columns=EPISODES)
+        sensitivity = pd.DataFrame(columns=SENSITIVITY_COLUMNS)
+        episodes = pd.DataFrame(columns=EPISODE_COLUMNS)
     write_table(folder / "sensitivity.csv", sensitivity)
     write_table(folder / "episodes.csv", episodes)
 
@@ -154,13 +154,13 @@ def _is_replaceable(path: Path) -> bool:
 def _table_columns() -> dict[str, Sequence[str]]:
     """Return the columns with which each table begins, by its file's name."""
     return {
-        **{f"{name}.csv": columns for name, columns in TABLES.items()},
+        **{f"{name}.csv": columns for name, columns in TABLE_COLUMNS.items()},
         "edges.csv": ["source", "target", "strength", "strength_low"],
         "ledger.csv": ["process", "rows", "sensors", "states"],
         "couplings.csv": list(coupling_table([])),
         "tags.csv": list(tag_table([])),
-        "sensitivity.csv": SENSITIVITY,
-        "episodes.csv": EPISODES,
+        "sensitivity.csv": SENSITIVITY_COLUMNS,
+        "episodes.csv": EPISODE_COLUMNS,
         "events.csv": EVENT_COLUMNS,
         "notices.csv": NOTICE_COLUMNS,
         "detection.csv": _DETECTION_COLUMNS,

@@ -3,7 +3,7 @@
 `Plant` is what `fedgc.fit` returns and what plant.npz stores. It is built in stages, which Python,
 the commands and the workflow all take, so that they agree:
 
-1. `plant_of_messages` does the server's work: the links, their changes, and the oscillations.
+1. `plant_from_messages` does the server's work: the links, their changes, and the oscillations.
 2. `add_record_results` adds what needs the readings: the gains, and the sites' monitor models.
    Separate owners keep their readings, so for them `add_site_scores` adds the server's part alone.
 
@@ -20,19 +20,19 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fedgc.core.codec import about_of, load_dataclass, save_dataclass
-from fedgc.core.messages import FedGCError, listing, mapped, warn_of
+from fedgc.core.codec import load_dataclass, peek_metadata, save_dataclass
+from fedgc.core.messages import FedGCError, issue_warnings, join_first, map_with_progress
 from fedgc.links.changes import Dynamics, Periods, examine_messages
 from fedgc.links.findings import Findings
-from fedgc.links.gains import TagEffect, from_messages, from_record
+from fedgc.links.gains import TagEffect, tag_effects_from_messages, tag_effects_from_record
 from fedgc.links.message import Message
-from fedgc.links.server import conclude
-from fedgc.links.site import site_message
-from fedgc.links.tables import coupling_table, edge_table, headline, tag_table
+from fedgc.links.server import conclude_links
+from fedgc.links.site import make_site_message
+from fedgc.links.tables import coupling_table, edge_table, summarise_links, tag_table
 from fedgc.monitor.diagnosis import Diagnosis, diagnose_rows
 from fedgc.monitor.messages import SiteScores
 from fedgc.monitor.new_data import collect_new_data
-from fedgc.monitor.plant_model import Normal
+from fedgc.monitor.plant_model import PlantMonitor
 from fedgc.reading.record import Record
 from fedgc.settings import DiagnoseSettings, EdgeSettings, default
 
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
 
 # What a plant.npz says that it is.
-KIND = "plant model"
+PLANT_FILE_KIND = "plant model"
 _DEFAULT_RATE = default("diagnose", "false_alarms")
 
 
@@ -52,7 +52,7 @@ class Plant:
     # The fields are private, and are stored by name. `notes` are the warnings from reading.
     findings: Findings
     effects: list[TagEffect] = field(default_factory=list)
-    normal: Normal | None = None
+    normal: PlantMonitor | None = None
     dynamics: Dynamics | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -141,7 +141,7 @@ class Plant:
         path : path
             The npz file to write.
         """
-        save_dataclass(Path(path), KIND, self)
+        save_dataclass(Path(path), PLANT_FILE_KIND, self)
 
     def diagnose(
         self,
@@ -186,7 +186,7 @@ class Plant:
         if after is not None and not is_ours:
             raise FedGCError("after takes what diagnose returned for this plant's earlier rows.")
         diagnosis = diagnose_rows(normal, rows, settings, self.firm_pairs(), after)
-        warn_of([*diagnosis.left_out, *normal.unwatched()])
+        issue_warnings([*diagnosis.left_out, *normal.unwatched()])
         return diagnosis
 
     def accept(self, rows: Any, *, inputs: Any = None) -> Plant:
@@ -212,10 +212,10 @@ class Plant:
         accepted = collect_new_data(rows, normal.own_models(), inputs=inputs)
         if not accepted.count_readings():
             raise FedGCError("These rows have no reading to accept. Check the period.")
-        warn_of(accepted.notes.left_out)
+        issue_warnings(accepted.notes.left_out)
         return replace(self, normal=normal.accept(accepted))
 
-    def learned(self) -> Normal:
+    def learned(self) -> PlantMonitor:
         """Return the monitor's model, or explain why this plant has none."""
         self._refuse_if_sealed("diagnosis")
         if self.normal is None:
@@ -239,7 +239,7 @@ class Plant:
         of_links = [*self.findings.warnings, *of_sites]
         return {"data": self.notes, "links": of_links, "monitor": of_monitor}
 
-    def _described_monitor(self) -> Normal:
+    def _described_monitor(self) -> PlantMonitor:
         """Return the monitor's model, if it knows its sensitivity and its episodes."""
         normal = self.learned()
         if not normal.server.watched:
@@ -260,7 +260,7 @@ class Plant:
             )
 
     def __repr__(self) -> str:
-        return f"<Plant of {', '.join(self.processes)}. {headline(self.findings.links)}>"
+        return f"<Plant of {', '.join(self.processes)}. {summarise_links(self.findings.links)}>"
 
     def _repr_html_(self) -> str:
         from fedgc.links.plots import summary_html
@@ -269,7 +269,7 @@ class Plant:
 
 
 def load_plant(path: Path) -> Plant:
-    return load_dataclass(path, KIND, Plant, "Use an unchanged plant.npz, or fit again.")
+    return load_dataclass(path, PLANT_FILE_KIND, Plant, "Use an unchanged plant.npz, or fit again.")
 
 
 def find_links(record: Record, settings: EdgeSettings, offsets: Sequence[str] = ()) -> Findings:
@@ -277,13 +277,13 @@ def find_links(record: Record, settings: EdgeSettings, offsets: Sequence[str] = 
 
     `offsets` are warnings about clocks that tick apart, which cast doubt on every link.
     """
-    messages = mapped(
-        lambda name: site_message(record.only(name), settings), record.processes, "sites"
+    messages = map_with_progress(
+        lambda name: make_site_message(record.only(name), settings), record.processes, "sites"
     )
-    return conclude(messages, settings, offsets)[0]
+    return conclude_links(messages, settings, offsets)[0]
 
 
-def plant_of_messages(
+def plant_from_messages(
     messages: Sequence[Message],
     settings: EdgeSettings,
     periods: Periods | None = None,
@@ -291,15 +291,19 @@ def plant_of_messages(
 ) -> Plant:
     """Do the server's work, from the sites' messages alone. The result cannot diagnose yet."""
     findings, dynamics = examine_messages(messages, settings, periods, offsets)
-    return Plant(findings=findings, effects=from_messages(findings), dynamics=dynamics)
+    return Plant(findings=findings, effects=tag_effects_from_messages(findings), dynamics=dynamics)
 
 
-def add_record_results(plant: Plant, record: Record, normal: Normal | None) -> Plant:
+def add_record_results(plant: Plant, record: Record, normal: PlantMonitor | None) -> Plant:
     """Add what only the record's holder has: the gains, the monitor's model and the warnings.
 
     A private plant gets no gains, since its privacy budget does not cover them.
     """
-    effects = plant.effects if plant.findings.is_private else from_record(plant.findings, record)
+    effects = (
+        plant.effects
+        if plant.findings.is_private
+        else tag_effects_from_record(plant.findings, record)
+    )
     return replace(plant, effects=effects, normal=normal, notes=record.warnings)
 
 
@@ -309,17 +313,17 @@ def add_site_scores(plant: Plant, scores: Sequence[SiteScores]) -> Plant:
         return plant
     if sorted(site.process for site in scores) != sorted(plant.processes):
         raise FedGCError(
-            f"There are .normal.npz messages from {listing(x.process for x in scores)}. Give one "
-            f"from each of {listing(plant.processes)}, or none."
+            f"There are .normal.npz messages from {join_first(x.process for x in scores)}. Give "
+            f"one from each of {join_first(plant.processes)}, or none."
         )
-    return replace(plant, normal=Normal.of_sites(scores))
+    return replace(plant, normal=PlantMonitor.of_sites(scores))
 
 
 def count_files_sent(plant: Plant, paths: Sequence[Path]) -> Plant:
     """Add the sizes of further message files to their senders' totals in the ledger."""
     senders = dict(plant.findings.processes)
     for path in paths:
-        name = about_of(path)["process"]
+        name = peek_metadata(path)["process"]
         total = (senders[name].bytes_sent or 0) + path.stat().st_size
         senders[name] = replace(senders[name], total_bytes=total)
     return replace(plant, findings=replace(plant.findings, processes=senders))

@@ -41,9 +41,9 @@ OVERWRITTEN = ".overwritten"
 # The sources of uncertainty that FedGC's study varies, one at a time. They name its figures.
 SWEEPS = ("data_noise", "client_prior", "server_prior")
 # The number of series that a site sends by default: of states, or of any kind from `fedgc site`.
-FEW_SERIES = 8
+DEFAULT_SENT_SERIES = 8
 # These reading settings are about particular rows, and mean nothing for other files.
-PASSING = ("start", "end", "exclude", "label_files")
+ROW_SPECIFIC_SETTINGS = ("start", "end", "exclude", "label_files")
 
 # JSON Schema's bounds on a number: the comparison that a value must pass, and the words for it.
 _BOUNDS = {
@@ -129,10 +129,10 @@ def config_schema() -> Schema:
     return schema
 
 
-def defaults(schema: Schema) -> dict[str, Any]:
+def schema_defaults(schema: Schema) -> dict[str, Any]:
     """Return every default under an object's schema, nested as in a configuration."""
     return {
-        key: child["default"] if "default" in child else defaults(child)
+        key: child["default"] if "default" in child else schema_defaults(child)
         for key, child in schema["properties"].items()
         if "default" in child or "properties" in child
     }
@@ -141,7 +141,7 @@ def defaults(schema: Schema) -> dict[str, Any]:
 @cache
 def section_defaults(section: str) -> dict[str, Any]:
     """Return one section's defaults as keyword arguments."""
-    return as_keywords(defaults(_section_schema(section)))
+    return as_keywords(schema_defaults(_section_schema(section)))
 
 
 def default(section: str, key: str) -> Any:
@@ -235,7 +235,7 @@ def _describe_range(form: Schema, example: Any) -> str:
 # Checking a configuration
 
 
-def validated(config: Mapping[str, Any]) -> dict[str, Any]:
+def validate_config(config: Mapping[str, Any]) -> dict[str, Any]:
     """Return the configuration in plain JSON types, or raise an error that lists every fault."""
     from jsonschema import Draft202012Validator
 
@@ -323,13 +323,13 @@ def _suggest_key(key: str, known: Mapping[str, Schema]) -> str:
 # The settings as the library takes them
 
 # The most series of a process that one fit takes. A wider one is fitted in parts, and screened.
-MOST_SERIES: int = _maximum("edges", "order")
+MAX_FIT_SERIES: int = _maximum("edges", "order")
 # The most series in a message. No process that can be read has more, so this only stops a typing
 # error or a damaged message.
-MOST_SENT: int = _maximum("edges", "max_states")
+MAX_SENT_SERIES: int = _maximum("edges", "max_states")
 # The highest false-alarm rate. A model keeps only this top share of its training scores, and more
 # alarms would be of no use.
-HIGHEST_RATE: float = _maximum("diagnose", "false_alarms")
+MAX_FALSE_ALARM_RATE: float = _maximum("diagnose", "false_alarms")
 
 
 @dataclass(frozen=True)
@@ -374,7 +374,7 @@ class ReadingSettings:
         given = {
             key: value
             for key, value in vars(self).items()
-            if value is not None and key not in PASSING
+            if value is not None and key not in ROW_SPECIFIC_SETTINGS
         }
         return dict(json.loads(json.dumps(given)))
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.messages import progress
-from fedgc.federated.covariance import Variances, propagate
+from fedgc.federated.covariance import Variances, propagate_moments
 from fedgc.federated.cross_covariance import ensemble_moments
 from fedgc.federated.train import log_spaced_rounds, stable_rates
 from support.plants import hai_problems, simulated_problems
@@ -20,7 +20,10 @@ def gaps(whole, noise):
     problem = replace(whole, sensors=whole.sensors[:ROWS], rounds=whole.rounds[whole.rounds < ROWS])
     rounds = log_spaced_rounds(len(problem.rounds), 12)
     case = problem, stable_rates(whole, 1.0), Variances(noise, 1e-6, 1e-6), rounds
-    ours, theirs = propagate(*case), ensemble_moments(*case, MEMBERS, np.random.default_rng(1))
+    ours, theirs = (
+        propagate_moments(*case),
+        ensemble_moments(*case, MEMBERS, np.random.default_rng(1)),
+    )
     ratios = [
         getattr(ours, name).sum(axis=1) / getattr(theirs, name).sum(axis=1)
         for name in ("theta_variance", "A_hat_variance")

@@ -12,7 +12,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import fedgc
-from fedgc.reading.frames import record_of_frames
+from fedgc.reading.frames import record_from_frames
 from fedgc.studies.monitor_calibration import pooled_pca
 from support.networks import wide_chain
 from support.shared_data import ROOT, shared_file
@@ -61,7 +61,7 @@ def pca():
     """Do the same for pooled PCA, whose alarms merge across the same pause as fedgc's."""
 
     def learn(normal):
-        check = pooled_pca(record_of_frames(normal).record)
+        check = pooled_pca(record_from_frames(normal).record)
         means = {name: frame.mean() for name, frame in normal.items()}
 
         def diagnose(later):

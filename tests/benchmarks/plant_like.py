@@ -14,17 +14,17 @@ from scipy.linalg import solve_discrete_are
 from scipy.signal import lfilter
 
 import fedgc
-from fedgc.links.site import site_message
-from fedgc.reading.frames import record_of_frames
+from fedgc.links.site import make_site_message
+from fedgc.reading.frames import record_from_frames
 from fedgc.settings import EdgeSettings
 from fedgc.studies.plants import (
     FAMILIES,
     Case,
-    Kind,
-    loop_plant,
+    LoopOptions,
+    draw_loop_plant,
     random_network,
-    record_of,
-    with_oscillation,
+    simulate_network,
+    simulate_oscillation,
 )
 from support.networks import ZONES, drifting
 from support.shared_data import shared_file, tennessee_eastman
@@ -60,7 +60,7 @@ def tags():
     """Measure how often the strongest pair of tags of a firm link is a true one."""
     outcomes = []
     for rng in generators(60):
-        plant = loop_plant(Kind(), 5000, rng)
+        plant = draw_loop_plant(LoopOptions(), 5000, rng)
         frame = pd.DataFrame(plant.readings())
         fitted = fedgc.fit({f"u{m}": frame.loc[:, plant.unit == m] for m in np.unique(plant.unit)})
         wires = {(str(wire.source), str(wire.target)): wire for wire in plant.couplings}
@@ -98,7 +98,7 @@ def strengths():
         for rng in generators(30):
             network = random_network(Case("chain", noise, "gaussian", 0.9), rng)
             weather = drifting(rng, 5000, 1)
-            sensors = [x + 0.2 * weather for x in record_of(network, 5000, rng)]
+            sensors = [x + 0.2 * weather for x in simulate_network(network, 5000, rng)]
             table = fedgc.find_edges(named(sensors), inputs=weather).set_index(["source", "target"])
             for source, target in network.links:
                 found = table.loc[str(source), str(target)]
@@ -144,11 +144,11 @@ def reconstruction():
         "BATADAL": batadal(),
         "Simulated loops": loops,
     }.items():
-        record = record_of_frames(plant).record
+        record = record_from_frames(plant).record
         best = []
         for process in record.processes:
             own = record.only(process)
-            message = site_message(own, EdgeSettings())
+            message = make_site_message(own, EdgeSettings())
             for series, sensor in zip(
                 message.series[: message.order - message.swings], message.sensor_of, strict=False
             ):
@@ -173,7 +173,7 @@ def changes():
     outcomes = {}
     others = []
     for rng in generators(100):
-        plant = loop_plant(Kind(), 10_000, rng)
+        plant = draw_loop_plant(LoopOptions(), 10_000, rng)
         row = int(rng.uniform(3000, 7000))
         link = sorted(plant.links)[rng.integers(len(plant.links))]
         own = [wire for wire in plant.couplings if tuple(plant.unit[list(wire[:2])]) == link]
@@ -211,7 +211,7 @@ def oscillations():
     firm = []
     reported = []
     for rng in generators(150):
-        sensors, unit, period = with_oscillation(5000, rng)
+        sensors, unit, period = simulate_oscillation(5000, rng)
         found = list(fedgc.find_oscillations(named(sensors)).itertuples())[:1]
         right.append(any(x.source == str(unit) and abs(x.period / period - 1) < 0.1 for x in found))
         firm += [right[-1] for x in found if x.grade == "firm"]

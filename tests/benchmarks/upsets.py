@@ -14,9 +14,9 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import fedgc
-from fedgc.monitor.diagnosis import against_labels
-from fedgc.reading.frames import record_of_frames
-from fedgc.studies.monitor_calibration import METHODS, Upset, outcomes, summary
+from fedgc.monitor.diagnosis import measure_against_labels
+from fedgc.reading.frames import record_from_frames
+from fedgc.studies.monitor_calibration import METHODS, Upset, measure_upsets, summarise_upsets
 from support.shared_data import ROOT, shared_file, tennessee_eastman
 
 INVISIBLE_FAULTS = ("3", "9", "15")
@@ -42,7 +42,7 @@ def tennessee():
     normal = pd.concat([short, long[:1] * np.nan, long], ignore_index=True)
     faulty = slice(plant["first_faulty_row"], len(long))
     for method, learn in METHODS.items():
-        check = learn(record_of_frames(by_unit(normal, units)).record)
+        check = learn(record_from_frames(by_unit(normal, units)).record)
         found = []
         false = []
         right = []
@@ -75,8 +75,10 @@ def batadal():
     for rows, _ in attacks:
         marked[rows] = 1
     for method, learn in METHODS.items():
-        outcome = learn(record_of_frames(by_unit(normal, zones)).record)(by_unit(later, zones))
-        found = {x.measure: x.value for x in against_labels(outcome.alarm, [], {"": marked})}
+        outcome = learn(record_from_frames(by_unit(normal, zones)).record)(by_unit(later, zones))
+        found = {
+            x.measure: x.value for x in measure_against_labels(outcome.alarm, [], {"": marked})
+        }
         right = sum(has_root(outcome, rows, own) for rows, own in attacks)
         print(
             f"BATADAL, {method}: score {found['competition score']:.3f}, "
@@ -96,14 +98,14 @@ def yardstick():
         units = list(normal.values()), list(later.values())
         return truth["kind"], Upset(*units, links, 200, int(truth["unit"][1:]), truth["sensor"])
 
-    print(summary(outcomes(map(case, FRESH_SEEDS))))
+    print(summarise_upsets(measure_upsets(map(case, FRESH_SEEDS))))
 
 
 def speed():
     """Time fitting and scoring 216,000 rows of 60 tags."""
-    from fedgc.studies.plants import drifting
+    from fedgc.studies.plants import simulate_drifting_chain
 
-    units = drifting(2 * 216_000, np.random.default_rng(0))[0]
+    units = simulate_drifting_chain(2 * 216_000, np.random.default_rng(0))[0]
     started = time.process_time()
     plant = fedgc.fit({str(m): y[:216_000] for m, y in enumerate(units)})
     print(f"Fitting 216,000 × 60, links included: {time.process_time() - started:.1f} s")

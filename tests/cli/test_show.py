@@ -9,9 +9,9 @@ import pytest
 from scipy.signal import lfilter
 
 from fedgc.cli.main import main
-from fedgc.core.codec import about_of, write_archive
+from fedgc.core.codec import peek_metadata, write_archive
 from fedgc.core.storage import read_arrays
-from fedgc.exchange.disclosure import reconstruction
+from fedgc.exchange.disclosure import measure_reconstruction
 from fedgc.links.message import load_message
 from support.networks import chain
 
@@ -67,7 +67,7 @@ def test_the_figure_matches_a_rebuild_with_the_true_filter(show, capsys):
 
 def test_a_resonance_and_a_tag_that_is_not_sent_are_rebuilt_too():
     tags = {"ringing": TAGS["ringing"].to_numpy(), "mix": SHOCKS[0] + SHOCKS[1] + SHOCKS[3]}
-    found = reconstruction(SHOCKS[:3], tags | {"constant": np.ones(4000)})
+    found = measure_reconstruction(SHOCKS[:3], tags | {"constant": np.ones(4000)})
     assert found == {
         "ringing": pytest.approx(1, abs=0.02),
         "mix": pytest.approx(np.sqrt(2 / 3), abs=0.03),
@@ -77,11 +77,11 @@ def test_a_resonance_and_a_tag_that_is_not_sent_are_rebuilt_too():
 def test_a_tag_spread_thinly_over_many_series_and_delays_is_not_understated():
     series = np.random.default_rng(1).standard_normal((20, 4000))
     tag = sum(np.roll(each, delay) for delay, each in enumerate(series))
-    assert reconstruction(series, {"sum": tag})["sum"] > 0.95
+    assert measure_reconstruction(series, {"sum": tag})["sum"] > 0.95
 
 
 def test_huge_readings_are_measured_like_others():
-    assert reconstruction(SHOCKS, {"huge": 1e307 * (5 + SHOCKS[0])}) == {"huge": 1}
+    assert measure_reconstruction(SHOCKS, {"huge": 1e307 * (5 + SHOCKS[0])}) == {"huge": 1}
 
 
 def test_states_give_away_what_they_explain(show):
@@ -94,7 +94,7 @@ def test_states_give_away_what_they_explain(show):
 
 def test_a_private_message_gains_no_figure(show):
     send(TAGS, "--epsilon", "2")
-    assert "reconstruction" not in about_of(Path("a.npz"))
+    assert "reconstruction" not in peek_metadata(Path("a.npz"))
     assert "Any one reading is differentially private at ε = 2" in show("a.npz")
 
 
@@ -134,7 +134,9 @@ def test_other_and_damaged_files_are_refused(capsys):
     send(TAGS[:300])
     Path("cut.npz").write_bytes(Path("a.npz").read_bytes()[:-200])
     arrays = {k: x for k, x in read_arrays(Path("a.npz")).items() if k != "about"}
-    write_archive(Path("b.npz"), about_of(Path("a.npz")) | {"reconstruction": {"slow": -1}}, arrays)
+    write_archive(
+        Path("b.npz"), peek_metadata(Path("a.npz")) | {"reconstruction": {"slow": -1}}, arrays
+    )
     causes = {
         "own.csv": "not a message",
         "cut.npz": "damaged",

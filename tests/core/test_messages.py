@@ -1,15 +1,15 @@
 import subprocess
 import sys
 
-from fedgc.core.messages import duration, listed, listing, printable, quoted
+from fedgc.core.messages import format_samples, join_all, join_first, printable, quote_cell
 from fedgc.settings import PACKAGE
 
 
 def test_a_delay_is_told_in_time_where_there_is_a_clock():
-    assert duration(1, None) == "1 sample"
-    assert duration(5, 10) == "5 samples (50 s)"
-    assert duration(5, 100) == "5 samples (8.33 min)"
-    assert duration(168, 3600) == "168 samples (7 days)"
+    assert format_samples(1, None) == "1 sample"
+    assert format_samples(5, 10) == "5 samples (50 s)"
+    assert format_samples(5, 100) == "5 samples (8.33 min)"
+    assert format_samples(168, 3600) == "168 samples (7 days)"
 
 
 def test_control_characters_are_replaced_or_escaped():
@@ -18,15 +18,20 @@ def test_control_characters_are_replaced_or_escaped():
 
 
 def test_a_quoted_cell_is_short_and_printable():
-    assert quoted("a\tb") == '"a?b"'
-    assert quoted("x" * 60) == f'"{"x" * 60}"'
-    assert quoted("x" * 61) == f'"{"x" * 60}…"'
+    assert quote_cell("a\tb") == '"a?b"'
+    assert quote_cell("x" * 60) == f'"{"x" * 60}"'
+    assert quote_cell("x" * 61) == f'"{"x" * 60}…"'
 
 
 def test_names_are_joined_in_full_or_cut_short():
-    assert [listed(list("abc"[:count])) for count in range(4)] == ["", "a", "a and b", "a, b and c"]
-    assert listing("abc") == "a, b, c"
-    assert listing("abcde", 2) == "a, b and 3 more"
+    assert [join_all(list("abc"[:count])) for count in range(4)] == [
+        "",
+        "a",
+        "a and b",
+        "a, b and c",
+    ]
+    assert join_first("abc") == "a, b, c"
+    assert join_first("abcde", 2) == "a, b and 3 more"
 
 
 def test_importing_fedgc_loads_no_large_library():

@@ -8,7 +8,7 @@ from scipy import integrate, stats
 from fedgc.core.messages import FedGCError
 from fedgc.core.privacy import (
     PrivacyBudget,
-    budget_of,
+    budget_from_settings,
     clip_rows,
     noise_multiplier,
     release_rows,
@@ -87,8 +87,8 @@ def test_a_meaningless_budget_is_refused(fault):
 def test_privacy_is_off_by_default_and_keeps_a_data_set_out_of_the_cache():
     private = {"preset": "demo", "cache": True, "privacy": {"epsilon": 2}}
     datasets = resolve({"datasets": {"demo": {"preset": "demo"}, "private": private}}).datasets
-    assert budget_of(datasets["demo"].settings["privacy"]) is None
-    assert budget_of(datasets["private"].settings["privacy"]) == PrivacyBudget(2)
+    assert budget_from_settings(datasets["demo"].settings["privacy"]) is None
+    assert budget_from_settings(datasets["private"].settings["privacy"]) == PrivacyBudget(2)
     assert datasets["demo"].cache
     assert not datasets["private"].cache
 

@@ -11,7 +11,7 @@ import pytest
 import fedgc
 from fedgc.cli.main import main
 from fedgc.exchange import protocol
-from fedgc.exchange.plan import Offer, Plan, planned
+from fedgc.exchange.plan import Offer, Plan, make_plan
 from fedgc.exchange.sealing import load_exchange_file, save_exchange_file
 from support.networks import drifting
 
@@ -183,7 +183,7 @@ def test_a_swapped_key_is_refused_and_an_invented_site_is_shown(after, said):
         Path("fake.offer").write_text(json.dumps(fake | {"process": name}))
         offers = [x for x in plan.offers if x.process != name]
         offers.append(load_exchange_file(Path("fake.offer"), Offer))
-        save_exchange_file(Path(f"{name}.json"), planned(offers, plan.analyst_key))
+        save_exchange_file(Path(f"{name}.json"), make_plan(offers, plan.analyst_key))
     assert "another offer or key for a" in said("site a a.csv --plan a.json", 1)
     assert plan.digest[:8] not in said("site b b.csv --plan a.json")
     assert "'z': 4 of 4 series" in said("site c c.csv --plan z.json")

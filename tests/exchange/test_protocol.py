@@ -11,7 +11,7 @@ from scipy import stats
 
 from fedgc import FedGCError
 from fedgc.exchange import protocol
-from fedgc.exchange.plan import Offer, planned
+from fedgc.exchange.plan import Offer, make_plan
 from fedgc.exchange.sealing import check_plan
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=60)
@@ -39,20 +39,18 @@ def exact_sums(X, Y, lags):
 @given(st.data(), st.integers(1, 60), st.integers(0, 8))
 def test_the_unmasked_sums_are_exactly_those_of_the_rounded_integers(data, length, lags):
     shapes, values = st.tuples(st.integers(1, 3), st.just(length)), st.floats(-1e6, 1e6)
-    X, Y = (
-        protocol.as_integers(data.draw(arrays(float, shapes, elements=values)))[0] for _ in "xy"
-    )
+    X, Y = (protocol.quantise(data.draw(arrays(float, shapes, elements=values)))[0] for _ in "xy")
     first, second = pair_keys()
     parts = (
         protocol.first_part(first, X, len(Y), lags),
         protocol.second_part(second, Y, len(X), lags),
     )
-    assert protocol.unmasked(*parts).tolist() == exact_sums(X, Y, lags)
+    assert protocol.unmask(*parts).tolist() == exact_sums(X, Y, lags)
 
 
 @pytest.mark.parametrize("length", [1, 7, 1000, 216_000, 2_000_003])
 def test_the_largest_possible_sums_do_not_overflow(length):
-    X, step = protocol.as_integers(np.outer([1, -1], np.ones(length)))
+    X, step = protocol.quantise(np.outer([1, -1], np.ones(length)))
     found = protocol.lagged_sums(X, X, 0)[0] * np.outer(step, step) / length
     np.testing.assert_allclose(found, [[1, -1], [-1, 1]], rtol=0.04)
 
@@ -84,7 +82,7 @@ def offers(series, segments):
 @SEEDED
 @given(st.lists(st.integers(1, 64), min_size=2, max_size=12), st.integers(700, 80_000))
 def test_the_plan_keeps_the_rule_and_cuts_lags_before_series(series, rows):
-    plan = planned(offers(series, [rows]), PLAN)
+    plan = make_plan(offers(series, [rows]), PLAN)
     kept = [plan.series[f"p{i}"] for i in range(len(series))]
     assert max(kept) * (2 * plan.lags + 1) <= rows / 10
     assert sum(kept) * plan.lags <= rows / 4
@@ -95,22 +93,22 @@ def test_the_plan_keeps_the_rule_and_cuts_lags_before_series(series, rows):
 
 
 def test_the_plan_cuts_no_more_than_it_must():
-    assert planned(offers([8, 8], [7808]), PLAN).lags == 48
-    assert planned(offers([8, 8], [7807]), PLAN).lags == 47
-    assert planned(offers([20, 3], [2012]), PLAN).series == {"p0": 8, "p1": 3}
+    assert make_plan(offers([8, 8], [7808]), PLAN).lags == 48
+    assert make_plan(offers([8, 8], [7807]), PLAN).lags == 47
+    assert make_plan(offers([20, 3], [2012]), PLAN).series == {"p0": 8, "p1": 3}
 
 
 def test_rows_between_many_gaps_count_only_where_they_enter_the_sums():
     """With one long stretch among short ones, a sum at a long lag would have a single product."""
     gappy = offers([1, 1], [49] + [10] * 900)
     with pytest.raises(FedGCError, match=r"too short.*share 37 rows"):
-        planned(gappy, PLAN)
-    assert planned(gappy, PLAN, max_lag=5).lags == 5
+        make_plan(gappy, PLAN)
+    assert make_plan(gappy, PLAN, max_lag=5).lags == 5
 
 
 @pytest.mark.parametrize("change", [{"lags": 48}, {"series": {"p0": 20, "p1": 3}}, {"rows": 10**6}])
 def test_a_site_refuses_a_plan_that_breaks_the_rule(change):
     own, other = offers([20, 3], [2012])
-    check_plan(plan := planned([other, own], PLAN), own)
+    check_plan(plan := make_plan([other, own], PLAN), own)
     with pytest.raises(FedGCError, match="not those that its offers allow"):
         check_plan(replace(plan, **change), own)

@@ -6,9 +6,9 @@ from scipy.signal import lfilter
 
 from benchmarks.sealed.verdicts import covered, firm_in_both, joined_lathe, unrelated_p_values
 from fedgc import FedGCError
-from fedgc.exchange.sealing import layers_of
+from fedgc.exchange.sealing import integer_layers
 from fedgc.exchange.sums import SumSample
-from fedgc.links.regressors import Terms
+from fedgc.links.regressors import RegressorMoments
 from fedgc.studies.plants import FAMILIES
 from support.networks import CHAIN, chain, drifting, links
 from support.sealed import exchanged, offered, sealed_edges
@@ -26,18 +26,18 @@ def mean_products(series, lags):
 def test_the_analyst_gets_the_rows_products_and_those_of_their_means():
     plant = linked(np.random.default_rng(0), 40_000)
     sample, (messages, _, plan) = SumSample.from_sealed(*exchanged(plant)), offered(plant)
-    sites = (layers_of(message, plan) for message in messages.values())
+    sites = (integer_layers(message, plan) for message in messages.values())
     series = np.vstack([layers[0] * own.steps[0][:, None] for layers, own in sites])
     expected = mean_products(series, plan.lags) / plan.rows
-    np.testing.assert_allclose(sample.terms.products, expected, atol=1e-6)
+    np.testing.assert_allclose(sample.regressors.products, expected, atol=1e-6)
     assert expected[5, plan.series["a"], :2].max() > 0.5
 
-    innovations = series[~sample.labels.is_swing, : plan.rows // 4 * 4]
+    innovations = series[~sample.labels.is_squared, : plan.rows // 4 * 4]
     means = innovations.reshape(len(innovations), -1, 4).sum(axis=2)
     means /= np.linalg.norm(means, axis=1, keepdims=True)
     # The sums average over the four places at which the means could start.
     np.testing.assert_allclose(
-        sample.downsample(4).terms.products, mean_products(means, 11), atol=0.03
+        sample.downsample(4).regressors.products, mean_products(means, 11), atol=0.03
     )
 
 
@@ -52,7 +52,7 @@ def test_the_variance_from_sums_is_that_of_many_unrelated_draws(kind):
         else:
             both = lfilter([1], [1, -0.7], both)
         both /= both.std(axis=1, keepdims=True)
-        terms = Terms(mean_products(both, lags) / rows, rows)
+        terms = RegressorMoments(mean_products(both, lags) / rows, rows)
         own = np.array([np.correlate(x, x[:-50], "valid") for x in both]) / (rows - 50)
         sample = SumSample(None, terms, mean_products(both**2 - 1, lags) / rows, None, own)
         scores.append(rows * terms.with_present(1)[term] ** 2 / terms.variances[term])

@@ -9,7 +9,7 @@ import pytest
 from fedgc.core.arrays import block_slices
 from fedgc.federated.covariance import (
     Variances,
-    propagate,
+    propagate_moments,
     run_sweeps,
     run_sweeps_without_priors,
     share_table,
@@ -22,7 +22,7 @@ from fedgc.federated.train import (
     log_spaced_rounds,
     reference_row,
     stable_rates,
-    train,
+    train_fedgc,
     zero_parameters,
 )
 from fedgc.studies.fedgc_calibration import link_p_values
@@ -43,7 +43,7 @@ def test_traces_agree_with_an_ensemble_of_trainings(client, noise, tolerance):
     problem = replace(whole, sensors=whole.sensors[:rows], rounds=whole.rounds[whole.rounds < rows])
     rates, variances = stable_rates(problem, 1.0), Variances(noise, 1e-6, 1e-6)
     checkpoints = log_spaced_rounds(len(problem.rounds), 25)
-    ours = propagate(problem, rates, variances, checkpoints)
+    ours = propagate_moments(problem, rates, variances, checkpoints)
     theirs = ensemble_moments(
         problem, rates, variances, checkpoints, 3000, np.random.default_rng(0)
     )
@@ -57,17 +57,17 @@ def test_is_exact_without_data_noise():
     problem = simulated_problems()[1]
     rates, checkpoints = stable_rates(problem, 1.0), np.array([1, 10, 400])
     zero, start = zero_parameters(problem), random_start(problem, np.random.default_rng(0))
-    ours = propagate(problem, rates, Variances(0.0, 0.3, 2.0), checkpoints, start)
-    trained = train(problem, rates, checkpoints, start)
+    ours = propagate_moments(problem, rates, Variances(0.0, 0.3, 2.0), checkpoints, start)
+    trained = train_fedgc(problem, rates, checkpoints, start)
     np.testing.assert_allclose(ours.mean.theta, trained.theta, atol=1e-12)
     np.testing.assert_allclose(ours.mean.A_hat, trained.A_hat, atol=1e-12)
 
-    base, d = train(problem, rates, checkpoints), zero.theta.shape[1]
+    base, d = train_fedgc(problem, rates, checkpoints), zero.theta.shape[1]
     expected = 0
     for row, column in np.ndindex(len(zero.theta), d + zero.A_hat.shape[1]):
         unit = np.hstack([zero.theta, zero.A_hat])
         unit[row, column] = np.sqrt(0.3 if column < d else 2.0)
-        moved = train(problem, rates, checkpoints, Parameters(unit[:, :d], unit[:, d:]))
+        moved = train_fedgc(problem, rates, checkpoints, Parameters(unit[:, :d], unit[:, d:]))
         expected += np.dstack([moved.theta - base.theta, moved.A_hat - base.A_hat]) ** 2
     found = np.hstack([ours.theta_variance, ours.A_hat_variance])
     np.testing.assert_allclose(found, expected.sum(axis=1), rtol=1e-9)
@@ -84,7 +84,7 @@ def test_each_setting_equals_a_run_of_its_own():
     assert list(sweeps) == ["data_noise", "client_prior", "server_prior"]
     for source, runs in sweeps.items():
         for level, run in zip(levels, runs, strict=True):
-            alone = propagate(problem, rates, replace(base, **{source: level}), checkpoints)
+            alone = propagate_moments(problem, rates, replace(base, **{source: level}), checkpoints)
             np.testing.assert_allclose(run.theta_variance, alone.theta_variance, rtol=1e-9)
             np.testing.assert_allclose(run.A_hat_variance, alone.A_hat_variance, rtol=1e-9)
             np.testing.assert_allclose(run.mean.A_hat, alone.mean.A_hat, rtol=1e-12)
@@ -192,11 +192,11 @@ def test_the_sentences_say_what_the_curves_do():
 def test_the_test_keeps_its_level_where_the_sensors_noise_is_all_that_is_random():
     problem, noise, rng = simulated_problems(rows=300)[1], 0.05, np.random.default_rng(0)
     rates, last = stable_rates(problem, noise), np.array([len(problem.rounds)])
-    mean = propagate(problem, rates, Variances(noise, 0.0, 0.0), last).mean.A_hat[-1]
+    mean = propagate_moments(problem, rates, Variances(noise, 0.0, 0.0), last).mean.A_hat[-1]
     p_values = []
     for _ in range(400):
         noisy = replace(problem, sensors=rng.normal(problem.sensors, np.sqrt(noise)))
-        miss = train(noisy, rates, last).A_hat[-1] - mean
+        miss = train_fedgc(noisy, rates, last).A_hat[-1] - mean
         p_values.append(link_p_values(problem, rates, miss, block_slices([2, 1]), noise))
     # Three standard errors of a share in 400 draws.
     np.testing.assert_allclose(np.mean(np.array(p_values) < 0.05, axis=0), 0.05, atol=0.033)

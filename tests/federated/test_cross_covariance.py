@@ -5,20 +5,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedgc.federated.covariance import Variances, propagate
+from fedgc.federated.covariance import Variances, propagate_moments
 from fedgc.federated.cross_covariance import (
-    PAIRS,
-    covariances,
-    ensemble_draws,
-    held,
+    COVARIANCE_PAIRS,
+    compute_covariances,
+    draw_ensemble,
+    hold_last_row,
     propagate_joint,
     sample_covariance,
     sample_trace,
-    steady_state,
+    solve_steady_state,
     training_variables,
     unstack_parameters,
 )
-from fedgc.federated.train import Parameters, stable_rates, train
+from fedgc.federated.train import Parameters, stable_rates, train_fedgc
 from support.plants import hai_problems, simulated_problems
 from support.synthetic import synthetic_study
 
@@ -51,7 +51,7 @@ def propagated(problem, rates, variances):
     history = propagate_joint(problem, rates, variances, CHECKPOINTS)
     rows = problem.rounds[CHECKPOINTS - 1]
     return [
-        covariances(problem, rates, moments, variances.data_noise, row)
+        compute_covariances(problem, rates, moments, variances.data_noise, row)
         for moments, row in zip(history, rows, strict=True)
     ]
 
@@ -61,7 +61,7 @@ def propagated(problem, rates, variances):
 def test_agrees_with_the_fast_form(client, noise):
     problem, rates = short(client)
     variances = Variances(noise, 0.02, 0.3)
-    fast = propagate(problem, rates, variances, CHECKPOINTS)
+    fast = propagate_moments(problem, rates, variances, CHECKPOINTS)
     for k, joint in enumerate(propagate_joint(problem, rates, variances, CHECKPOINTS)):
         theta, A_hat = unstack_parameters(joint.mean, problem)
         np.testing.assert_allclose(theta, fast.mean.theta[k], atol=1e-12)
@@ -77,13 +77,15 @@ def test_every_covariance_is_exact_without_data_noise():
     size = len(problem.A) * (len(problem.C) + problem.other_states.shape[1])
 
     def variables(start):
-        run = train(problem, rates, CHECKPOINTS, Parameters(*unstack_parameters(start, problem)))
+        run = train_fedgc(
+            problem, rates, CHECKPOINTS, Parameters(*unstack_parameters(start, problem))
+        )
         return training_variables(problem, run, CHECKPOINTS)
 
     centre, moved = variables(np.zeros(size)), [variables(unit) for unit in np.eye(size)]
     slopes = {name: np.stack([run[name] - centre[name] for run in moved], -1) for name in centre}
     for k, ours in enumerate(propagated(problem, rates, Variances(0.0, 1.0, 1.0))):
-        for name, (first, second) in PAIRS.items():
+        for name, (first, second) in COVARIANCE_PAIRS.items():
             exact = slopes[first][k] @ slopes[second][k].T
             np.testing.assert_allclose(ours[name], exact, atol=1e-10, err_msg=name)
 
@@ -93,16 +95,16 @@ def test_every_covariance_is_exact_without_data_noise():
 def test_every_covariance_agrees_with_an_ensemble(client, noise, closure):
     problem, rates = short(client)
     variances = Variances(noise, 1e-6, 1e-6)
-    draws = ensemble_draws(problem, rates, variances, CHECKPOINTS, 5000, np.random.default_rng(0))
+    draws = draw_ensemble(problem, rates, variances, CHECKPOINTS, 5000, np.random.default_rng(0))
     sharp = set()
     for k, ours in enumerate(propagated(problem, rates, variances)):
-        for name, (first, second) in PAIRS.items():
+        for name, (first, second) in COVARIANCE_PAIRS.items():
             theirs, error = sample_covariance(draws[first][k], draws[second][k])
             size = np.linalg.norm(theirs)
             assert np.linalg.norm(ours[name] - theirs) <= 3 * error + closure * size, (name, k)
             if size > 3 * error + closure * size:
                 sharp.add(name)
-    assert sharp == set(PAIRS), "the ensemble is too small to tell a quantity from zero"
+    assert sharp == set(COVARIANCE_PAIRS), "the ensemble is too small to tell a quantity from zero"
 
 
 def test_the_monte_carlo_errors_are_those_of_repeated_samples():
@@ -122,7 +124,7 @@ def test_the_first_rounds_product_terms_are_exact():
     problem, rates = short("any C")
     variances, first, members = Variances(1.0, 0.0, 0.0), np.array([1]), 400_000
     (moments,) = propagate_joint(problem, rates, variances, first)
-    ours = covariances(problem, rates, moments, 1.0, row=1)
+    ours = compute_covariances(problem, rates, moments, 1.0, row=1)
     u, y = np.random.default_rng(0).normal(problem.sensors[:2], size=(members, 2, 5)).swapaxes(0, 1)
     B = problem.C @ problem.A
     theta = 2 * rates.client * u[:, :, None] * ((y - B @ problem.own_states[0]) @ B)[:, None, :]
@@ -138,15 +140,15 @@ def second_client(**rates):
 
 
 def after(rounds, recursion, problem, rates, variances):
-    return recursion(held(problem, rounds), rates, variances, np.array([rounds]))
+    return recursion(hold_last_row(problem, rounds), rates, variances, np.array([rounds]))
 
 
 @pytest.mark.parametrize("noise", [1e-6, 1e-2, 1.0])
 def test_a_long_run_at_the_default_ridge_ends_there_from_any_prior(noise):
     problem, rates = second_client()
-    limit = np.diag(steady_state(problem, rates, noise).moments.P)
+    limit = np.diag(solve_steady_state(problem, rates, noise).moments.P)
     for prior in (0.0, 1.0):
-        end = after(600_000, propagate, problem, rates, Variances(noise, prior, prior))
+        end = after(600_000, propagate_moments, problem, rates, Variances(noise, prior, prior))
         assert end.theta_variance.sum() == pytest.approx(limit[:16].sum(), rel=1e-6)
         assert end.A_hat_variance.sum() == pytest.approx(limit[16:].sum(), rel=1e-6)
 
@@ -155,32 +157,37 @@ def test_a_long_run_at_the_default_ridge_ends_there_from_any_prior(noise):
 def test_the_whole_fixed_point_is_where_the_recursion_and_an_ensemble_end(noise, closure):
     problem, rates = second_client(client_ridge=1.0, server_ridge=0.1)
     variances = Variances(noise, 1.0, 1.0)
-    steady = steady_state(problem, rates, noise).moments
+    steady = solve_steady_state(problem, rates, noise).moments
     (end,) = after(500, propagate_joint, problem, rates, variances)
     for name in ("mean", "P", "Omega"):
         np.testing.assert_allclose(getattr(steady, name), getattr(end, name), atol=1e-9)
 
-    rng, still = np.random.default_rng(0), held(problem, 300)
-    draws = ensemble_draws(still, rates, variances, np.array([300]), 3000, rng)
-    for name, ours in covariances(still, rates, steady, noise, row=1).items():
-        theirs, error = sample_covariance(*(draws[variable][0] for variable in PAIRS[name]))
+    rng, still = np.random.default_rng(0), hold_last_row(problem, 300)
+    draws = draw_ensemble(still, rates, variances, np.array([300]), 3000, rng)
+    for name, ours in compute_covariances(still, rates, steady, noise, row=1).items():
+        theirs, error = sample_covariance(
+            *(draws[variable][0] for variable in COVARIANCE_PAIRS[name])
+        )
         assert np.linalg.norm(ours - theirs) <= 3 * error + closure * np.linalg.norm(theirs), name
 
 
 def test_without_ridge_there_is_none_because_the_prior_stays():
     problem, rates = second_client(client_ridge=0.0, server_ridge=0.0)
-    state = steady_state(problem, rates, 1e-2)
+    state = solve_steady_state(problem, rates, 1e-2)
     assert state.moments is None
     assert state.server_radius == pytest.approx(1, abs=1e-12)
     # Of Â's four entries, the two across h never move.
-    end = after(20_000, propagate, problem, rates, Variances(1e-2, 0.0, 1.0))
+    end = after(20_000, propagate_moments, problem, rates, Variances(1e-2, 0.0, 1.0))
     assert end.A_hat_variance.sum() == pytest.approx(2, abs=0.01)
 
 
 def test_a_stable_mean_with_a_growing_variance_has_none():
     problem, rates = second_client()
     rates = replace(rates, client=8 * rates.client, coupling=8 * rates.coupling)
-    state = steady_state(problem, rates, 1.0)
+    state = solve_steady_state(problem, rates, 1.0)
     assert state.radius < 1
     assert state.moments is None
-    assert after(1000, propagate, problem, rates, Variances(1.0, 0, 0)).theta_variance.sum() > 1e9
+    assert (
+        after(1000, propagate_moments, problem, rates, Variances(1.0, 0, 0)).theta_variance.sum()
+        > 1e9
+    )

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.stats import chi2
 
-from fedgc.core.arrays import block_slices, rows_with_a_past
+from fedgc.core.arrays import block_slices, rows_with_predecessor
 from fedgc.core.compiled import linear_recursion
 from fedgc.core.storage import read_arrays
 from fedgc.federated.estimates import (
@@ -26,15 +26,15 @@ from fedgc.federated.estimates import (
 )
 from fedgc.federated.plots import convergence_figure
 from fedgc.federated.simulate import random_plant, simulate
-from fedgc.federated.state_space import Model
+from fedgc.federated.state_space import BlockModel
 from fedgc.reading.record import load_record
 from fedgc.studies.fedgc_calibration import (
     CONSISTENT,
     FEDGC_NOISE,
     FEW_SENSORS,
     measure_plant,
-    summary_markdown,
-    summary_table,
+    pool_rates,
+    rates_as_markdown,
 )
 from support.workflow import snakemake
 
@@ -65,7 +65,7 @@ def test_the_correction_removes_the_bias_of_least_squares():
 
 @pytest.mark.parametrize("segment_rows", [3000, 2])
 def test_the_covariance_is_that_of_many_records(segment_rows):
-    rng, rounds = np.random.default_rng(1), rows_with_a_past(np.arange(3000) // segment_rows)
+    rng, rounds = np.random.default_rng(1), rows_with_predecessor(np.arange(3000) // segment_rows)
     fits = [last_fit(noisy_states(rng, 3000), rounds=rounds, own=BLOCKS[0]) for _ in range(800)]
     measured = np.cov([fit.A[:, :2].ravel(order="F") for fit in fits], rowvar=False)
     predicted = np.mean([fit.covariances[0] for fit in fits], axis=0)
@@ -124,14 +124,14 @@ def test_the_band_and_the_test_hold_for_gaussian_errors():
 
 def test_on_identified_plants_the_step_finds_the_links_that_fedgc_misses():
     pairs = pd.DataFrame(row for draw in range(8) for row in measure_plant(7, draw, 1.0, 3000))
-    table = summary_table(pairs)
+    table = pool_rates(pairs)
     consistent, fedgc = (table.set_index("method").loc[m] for m in (CONSISTENT, FEDGC_NOISE))
     assert consistent["median_error"] < 0.2 < 0.8 < fedgc["median_error"]
     assert consistent["false_links"] < 0.15 < fedgc["false_links"]
     assert pairs["covered"].mean() > 0.85
     assert (
         f"| {CONSISTENT} | 3,000 | 1 | 4-30 | 100.0% | {consistent['false_links']:.1%}"
-        in summary_markdown(table)
+        in rates_as_markdown(table)
     )
 
 
@@ -139,7 +139,7 @@ def test_the_calibration_with_few_sensors_counts_the_pairs_that_get_no_region():
     pairs = pd.DataFrame(
         row for draw in range(12) for row in measure_plant(7, draw, 1.0, 3000, FEW_SENSORS)
     )
-    (summary,) = summary_table(pairs).to_dict("records")
+    (summary,) = pool_rates(pairs).to_dict("records")
     assert 0 < summary["tested"] == pairs["covered"].notna().mean() < 1
     assert pairs["covered"].mean() > 0.85
 
@@ -147,7 +147,7 @@ def test_the_calibration_with_few_sensors_counts_the_pairs_that_get_no_region():
 def test_a_large_plant_shows_its_largest_blocks():
     size, rounds = 7, np.array([10, 100])
     truth = np.arange(size * size, dtype=float).reshape(size, size)
-    model = Model(*[truth] * 4, tuple("abcdefg"), (1,) * size, (1,) * size)
+    model = BlockModel(*[truth] * 4, tuple("abcdefg"), (1,) * size, (1,) * size)
     benchmark, fit = Benchmark("truth", truth), RowFit(np.ones((1, size)), [np.eye(1)] * size, True)
     consistent, fedgc = [], []
     for m in range(size):
@@ -181,7 +181,7 @@ def drawn(rng, states, sensors):
     """A chain's rows, and its true model but for a first guess of the noise that is too low."""
     links = [(m, m + 1) for m in range(len(states) - 1)]
     plant = random_plant(rng, states, sensors, links, sensor_noise=1)
-    model = Model(**vars(plant), processes=("boiler", "turbine", "pump")[: len(states)])
+    model = BlockModel(**vars(plant), processes=("boiler", "turbine", "pump")[: len(states)])
     return simulate(plant, ROWS, rng), replace(model, R=0.3 * plant.R)
 
 
@@ -249,7 +249,7 @@ def test_a_models_sensors_may_have_no_noise_or_share_it(R):
     rng = np.random.default_rng(3)
     plant = random_plant(rng, [2, 2], [6, 6], [(0, 1)], sensor_noise=0)
     values = simulate(plant, 50_000, rng) + rng.multivariate_normal(np.zeros(12), R, 50_000)
-    model = Model(**vars(replace(plant, R=R)), processes=("a", "b"))
+    model = BlockModel(**vars(replace(plant, R=R)), processes=("a", "b"))
     table, warnings = estimate_convergence(model, values, np.zeros(len(values), np.int64))
     link = table[table["source"] == "a"].iloc[-1]
     assert link["error"] < 0.06 * link["reference_norm"]
@@ -276,7 +276,7 @@ def test_a_simulated_plants_error_is_against_its_truth_in_the_identified_basis(t
         assert np.isclose(np.trace(fit["covariance_0"][-1]), last.loc["a", "trace_cov"])
 
     record = load_record(tmp_path / "results/x/record.parquet")
-    model = Model.from_arrays(read_arrays(tmp_path / "results/x/model.npz"))
+    model = BlockModel.from_arrays(read_arrays(tmp_path / "results/x/model.npz"))
     in_python, _ = estimate_convergence(model, record.values, record.segment)
     assert list(in_python) == list(table)
     same = ["round", "trace_cov", "estimate_norm", "band_low", "band_high", "p_value"]

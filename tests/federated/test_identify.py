@@ -9,8 +9,13 @@ from scipy.linalg import block_diag, subspace_angles
 from scipy.optimize import linear_sum_assignment
 
 from fedgc.core.messages import FedGCError
-from fedgc.federated.identify import block_diagonalise, project, realise, window_covariance
-from fedgc.federated.kalman import client_states, filter_states, kalman_gain
+from fedgc.federated.identify import (
+    block_diagonalise,
+    project_future_on_past,
+    realise_system,
+    window_covariance,
+)
+from fedgc.federated.kalman import filter_client_states, filter_states, kalman_gain
 from fedgc.federated.simulate import random_plant, simulate
 from support.plants import hai_record, identified
 from support.recovery import recovery
@@ -109,8 +114,10 @@ def test_the_filter_converges_to_the_textbook_time_varying_one():
 def test_the_filter_forgets_everything_at_a_break():
     values = small_record()
     model = identified(values, [5, 4]).model
-    broken = client_states(model, values, np.arange(2000) // 1000)
-    np.testing.assert_allclose(broken[1000:], client_states(model, values[1000:], np.zeros(1000)))
+    broken = filter_client_states(model, values, np.arange(2000) // 1000)
+    np.testing.assert_allclose(
+        broken[1000:], filter_client_states(model, values[1000:], np.zeros(1000))
+    )
 
 
 def eigenvalue_distance(first, second):
@@ -136,13 +143,13 @@ def test_window_covariance_is_that_of_the_hankel_matrix_and_spans_no_break():
 
 def test_a_horizon_longer_than_every_segment_names_the_setting():
     with pytest.raises(FedGCError, match="block_rows"):
-        project([np.ones((5, 2))], 3, "n4sid")
+        project_future_on_past([np.ones((5, 2))], 3, "n4sid")
 
 
 @pytest.mark.parametrize("weighting", ["n4sid", "cva"])
 def test_recovers_a_known_systems_eigenvalues(weighting):
     plant, values = known_plant(100_000)
-    A, C = realise(project([values], 5, weighting), 4)
+    A, C = realise_system(project_future_on_past([values], 5, weighting), 4)
     assert eigenvalue_distance(A, plant.A) < 0.02
     assert subspace_angles(C, plant.C).max() < 0.02
 
@@ -153,6 +160,6 @@ def test_agrees_with_nfoursid():
     peer = NFourSID(table, output_columns=list(table), num_block_rows=4)
     peer.subspace_identification()
     theirs, _ = peer.system_identification(rank=4)
-    A, C = realise(project([values], 4, "n4sid"), 4)
+    A, C = realise_system(project_future_on_past([values], 4, "n4sid"), 4)
     assert eigenvalue_distance(A, theirs.a) < 0.02
     assert subspace_angles(C, theirs.c).max() < 0.02

@@ -7,7 +7,7 @@ from sklearn.gaussian_process.kernels import RBF
 
 from fedgc.federated.kalman import (
     GaussianTransition,
-    extended_filter,
+    extended_kalman_filter,
     filter_states,
     implied_state,
     kalman_gain,
@@ -23,7 +23,9 @@ def one_process(bends, rows, sensor_noise=0.1):
 
 
 def filtered(plant, process, sensors):
-    return extended_filter(process.transition, process.observation, plant.Q, plant.R, sensors)
+    return extended_kalman_filter(
+        process.transition, process.observation, plant.Q, plant.R, sensors
+    )
 
 
 def test_on_a_linear_plant_it_is_the_linear_filter():
@@ -116,7 +118,7 @@ def test_it_learns_the_true_dynamics_within_its_own_uncertainty(case):
 
 def test_the_filter_adds_the_posterior_variance_to_each_prediction(case):
     learnt, process, plant, _, sensors = case
-    result = extended_filter(
+    result = extended_kalman_filter(
         learnt.transition, process.observation, learnt.Q, plant.R, sensors[:20], learnt.covariance
     )
     carried = result.transitions @ result.covariances[:-1] @ result.transitions.mT

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from fedgc.core.privacy import PrivacyBudget, total_epsilon
-from fedgc.federated.covariance import Variances, propagate
+from fedgc.federated.covariance import Variances, propagate_moments
 from fedgc.federated.train import (
     Parameters,
-    fedgc_channels,
+    allocate_privacy_budget,
     log_spaced_rounds,
     release_states,
     stable_rates,
-    train,
+    train_fedgc,
     train_privately,
     zero_parameters,
 )
@@ -24,7 +24,7 @@ def problem():
 
 
 def channels_of(problem, budget):
-    return fedgc_channels(budget, *problem.C.shape, len(problem.rounds))
+    return allocate_privacy_budget(budget, *problem.C.shape, len(problem.rounds))
 
 
 def clipped(vector, bound):
@@ -60,7 +60,7 @@ def test_without_noise_it_is_plain_fedgc_and_shares_the_true_cross_covariances(p
     result = train_privately(
         problem, rates, every, channels_of(problem, PrivacyBudget(1)), np.zeros
     )
-    plain = train(problem, rates, every)
+    plain = train_fedgc(problem, rates, every)
     np.testing.assert_allclose(result.history.A_hat, plain.A_hat, atol=1e-12)
 
     own, sensors = problem.own_states[problem.rounds - 1], problem.sensors[problem.rounds - 1]
@@ -97,7 +97,7 @@ def test_no_record_gets_a_message_past_the_bounds_that_the_accountant_assumes(pr
 
 def test_states_that_no_round_pays_for_are_not_released(problem):
     rounds = problem.rounds[:10]
-    channels = [fedgc_channels(PrivacyBudget(1), 8, 3, len(rounds))]
+    channels = [allocate_privacy_budget(PrivacyBudget(1), 8, 3, len(rounds))]
     released = release_states(problem.own_states, [3], rounds, channels)
     assert np.flatnonzero(released.any(axis=1)).tolist() == (rounds - 1).tolist()
     with pytest.raises(ValueError, match="fewer rounds"):
@@ -126,7 +126,7 @@ def test_the_propagation_carries_the_noise_as_an_ensemble_does(problem, epsilon,
         runs.append(
             train_privately(noisy, rates, checkpoints, channels, rng.standard_normal, start)
         )
-    moments = propagate(problem, rates, variances, checkpoints, messages=runs[0].messages)
+    moments = propagate_moments(problem, rates, variances, checkpoints, messages=runs[0].messages)
     for name in ("theta", "A_hat"):
         ensemble = np.stack([getattr(run.history, name) for run in runs])
         trace = getattr(moments, f"{name}_variance").sum(axis=1)

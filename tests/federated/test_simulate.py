@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fedgc.core.messages import FedGCError
-from fedgc.federated.simulate import random_plant, shift_rows, shifting_record, simulate
+from fedgc.federated.simulate import random_plant, shift_rows, simulate, simulate_shifting_means
 
 
 def test_a_record_has_the_plants_covariances_and_only_its_links():
@@ -22,7 +22,7 @@ def test_a_record_has_the_plants_covariances_and_only_its_links():
 def record(processes=2, sensors=8, states=2):
     links = [(0, target) for target in range(1, processes)]
     sizes = {"rows": 4000, "states": states, "sensors": sensors}
-    return shifting_record(3, processes, links, **sizes, sensor_noise=1e-4)
+    return simulate_shifting_means(3, processes, links, **sizes, sensor_noise=1e-4)
 
 
 def test_the_driven_client_follows_its_equation_without_noise():

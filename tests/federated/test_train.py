@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fedgc.core.messages import FedGCError
-from fedgc.federated.train import Rates, check_bounded, stable_rates, stalling_warnings, train
+from fedgc.federated.train import Rates, check_bounded, stable_rates, stalling_warnings, train_fedgc
 from support.plain_fedgc import train_plainly
 from support.plants import hai_problems, random_start, simulated_problems
 
@@ -34,7 +34,7 @@ def test_a_round_descends_the_losses_by_finite_differences():
     own = finite_differences(client_loss, start.theta)
     coupling = finite_differences(lambda theta: server_loss(theta, start.A_hat), start.theta)
     server = finite_differences(lambda A_hat: server_loss(start.theta, A_hat), start.A_hat)
-    after = train(problem, rates, np.array([1]), start)
+    after = train_fedgc(problem, rates, np.array([1]), start)
     np.testing.assert_allclose(after.theta[0], start.theta - 0.3 * own - 0.2 * coupling, atol=1e-7)
     np.testing.assert_allclose(after.A_hat[0], start.A_hat - 0.1 * server, atol=1e-7)
 
@@ -47,7 +47,7 @@ def test_agrees_with_clients_and_a_server_that_only_exchange_messages(make_probl
     starts = [random_start(problem, rng) for problem in problems]
     thetas, rows = train_plainly(problems, rates, starts)
     for m, problem in enumerate(problems):
-        ours = train(problem, rates[m], np.array([7, len(problem.rounds)]), starts[m])
+        ours = train_fedgc(problem, rates[m], np.array([7, len(problem.rounds)]), starts[m])
         np.testing.assert_allclose(ours.theta[-1], thetas[m], rtol=0, atol=1e-10)
         np.testing.assert_allclose(ours.A_hat[-1], rows[m], rtol=0, atol=1e-10)
 
@@ -62,7 +62,7 @@ def test_divergence_names_the_rate_to_lower(rate):
     problem = simulated_problems()[0]
     stable = stable_rates(problem, 1.0)
     rates = replace(stable, **{rate: 5.0})
-    result = train(problem, rates, np.array([len(problem.rounds)]))
+    result = train_fedgc(problem, rates, np.array([len(problem.rounds)]))
     with pytest.raises(FedGCError, match=rf"Lower training\.{rate}_rate from 5"):
         check_bounded([result.theta, result.A_hat], rates, stable)
 

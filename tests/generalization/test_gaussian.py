@@ -5,8 +5,8 @@ import pytest
 from scipy.stats import multivariate_normal
 
 from fedgc.core.messages import FedGCError
-from fedgc.federated.covariance import Variances, propagate
-from fedgc.federated.train import stable_rates, train
+from fedgc.federated.covariance import Variances, propagate_moments
+from fedgc.federated.train import stable_rates, train_fedgc
 from fedgc.generalization.gaussian import (
     empirical_risk,
     expected_risks,
@@ -43,7 +43,9 @@ def test_the_closed_forms_agree_with_trainings_from_random_starts(problem):
     seen, unseen = problem.rounds[:40], problem.rounds[500:540]
     rates, rng = stable_rates(problem, 0), np.random.default_rng(0)
     short, last = replace(problem, rounds=seen), np.array([40])
-    thetas = [train(short, rates, last, random_start(problem, rng)).theta[0] for _ in range(4000)]
+    thetas = [
+        train_fedgc(short, rates, last, random_start(problem, rng)).theta[0] for _ in range(4000)
+    ]
     draws = np.array([[plain_risk(problem, t, rows) for rows in (seen, unseen)] for t in thetas])
     measure = trained_measure(problem, rates, seen, 1.0)
     risks = [empirical_risk(problem, rows) for rows in (seen, unseen)]
@@ -61,7 +63,7 @@ def test_the_closed_forms_agree_with_trainings_from_random_starts(problem):
 def test_the_covariance_has_the_recursions_variances(problem):
     rates, count = stable_rates(problem, 0), len(problem.rounds)
     measure = trained_measure(problem, rates, problem.rounds, 0.3)
-    moments = propagate(problem, rates, Variances(0, 0.3, 0.3), np.array([count]))
+    moments = propagate_moments(problem, rates, Variances(0, 0.3, 0.3), np.array([count]))
     variances = np.einsum("aii->i", measure.covariance)
     np.testing.assert_allclose(variances, moments.theta_variance[0], rtol=1e-8)
 

@@ -10,7 +10,7 @@ from fedgc.federated.simulate import simulate
 from fedgc.pipeline.runner import Job
 from fedgc.pipeline.steps_generalization import summarise_generalization
 from fedgc.reading.record import Record, save_record
-from fedgc.settings import config_schema, defaults
+from fedgc.settings import config_schema, schema_defaults
 from support.holdout_study import study_plant
 from support.plants import identified
 
@@ -29,7 +29,7 @@ def summary_of(tmp_path):
         files = {name: tmp_path / name for name in ("record", "model")}
         save_record(files["record"], Record(values, PROCESSES, rows // segment_rows, rows, None))
         write_arrays(files["model"], asdict(identified(values, [5, 5]).model))
-        settings = defaults(config_schema())
+        settings = schema_defaults(config_schema())
         settings |= {"simulated": False, "private": private, "known_model": False}
         settings["training"] = settings["training"] | training
         inputs = {name: [path] for name, path in files.items()}

@@ -8,8 +8,8 @@ from scipy.signal import lfilter
 from fedgc import FedGCError, find_changes, fit, load
 from fedgc.cli.main import main
 from fedgc.core.storage import read_table
-from fedgc.report.page import Report, render
-from fedgc.studies.plants import Kind, loop_plant
+from fedgc.report.page import Report, render_report
+from fedgc.studies.plants import LoopOptions, draw_loop_plant
 from support.networks import chain, drifting
 
 ROWS, CHANGE = 6000, 2400
@@ -43,9 +43,9 @@ def test_a_change_is_found_placed_and_measured(before, after, kind):
 
 def test_the_report_says_vanished_only_of_a_link_that_its_table_has():
     plant = fit(pair(0.5, 0))
-    assert "x → y vanished around row" in render(Report("plant", plant, {}))
+    assert "x → y vanished around row" in render_report(Report("plant", plant, {}))
     links = [replace(link, detected=False, grade="") for link in plant.findings.links]
-    page = render(
+    page = render_report(
         Report("plant", replace(plant, findings=replace(plant.findings, links=links)), {})
     )
     assert "vanished" not in page
@@ -63,7 +63,7 @@ def test_a_livelier_source_raises_the_strength_and_is_no_change():
 def test_a_cut_link_is_found_in_plants_with_loops_and_the_rest_are_left_alone():
     found, others = [], []
     for seed in range(10):
-        plant = loop_plant(Kind(), 10_000, np.random.default_rng(seed))
+        plant = draw_loop_plant(LoopOptions(), 10_000, np.random.default_rng(seed))
         cut = min(plant.links)
         wires = [
             wire._replace(end=5000) if tuple(plant.unit[list(wire[:2])]) == cut else wire

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from fedgc import FedGCError, fit, load
-from fedgc.links.changes import TABLES
+from fedgc.links.changes import TABLE_COLUMNS
 from fedgc.links.message import load_message, save_message
-from fedgc.links.site import site_message
-from fedgc.plant import plant_of_messages
-from fedgc.reading.frames import record_of_frames
+from fedgc.links.site import make_site_message
+from fedgc.plant import plant_from_messages
+from fedgc.reading.frames import record_from_frames
 from fedgc.settings import EdgeSettings
 from support.networks import chain
 
@@ -66,12 +66,12 @@ def refusals(whole, use, tries):
 
 @pytest.mark.parametrize("sensors", [2, 8], ids=["innovations", "states"])
 def test_a_damaged_message(sensors, tmp_path):
-    record = record_of_frames(chain(rows=300, sensors=sensors)).record
-    first, second = (site_message(record.only(name), EdgeSettings()) for name in "ab")
+    record = record_from_frames(chain(rows=300, sensors=sensors)).record
+    first, second = (make_site_message(record.only(name), EdgeSettings()) for name in "ab")
     save_message(tmp_path / "a.npz", first)
 
     def use(path):
-        plant_of_messages([load_message(path), second], EdgeSettings())
+        plant_from_messages([load_message(path), second], EdgeSettings())
 
     assert refusals(tmp_path / "a.npz", use, 150) > 0.5
 
@@ -81,6 +81,6 @@ def test_a_damaged_model(tmp_path):
 
     def use(path):
         plant = load(path)
-        return [getattr(plant, name) for name in ("edges", "tags", *TABLES)], repr(plant)
+        return [getattr(plant, name) for name in ("edges", "tags", *TABLE_COLUMNS)], repr(plant)
 
     assert refusals(tmp_path / "plant.npz", use, 250) > 0.3

@@ -5,7 +5,7 @@ from scipy.stats import false_discovery_control
 
 from fedgc.links.evidence import LinkEvidence, TimeScale
 from fedgc.links.findings import Coupling
-from fedgc.links.grades import graded, q_values
+from fedgc.links.grades import grade_links, q_values
 
 PAIRS = ["ab", "ac", "ba", "bc", "ca", "cb"]
 
@@ -30,7 +30,7 @@ def scale(rows, **links):
 
 def verdicts(*scales, coupled=()):
     """Map each detected pair to why it is weak, or to its scale and lag if it is firm."""
-    found = graded(scales, [Coupling(*pair, "", "", 0.8, 0) for pair in coupled], 0.05)
+    found = grade_links(scales, [Coupling(*pair, "", "", 0.8, 0) for pair in coupled], 0.05)
     return {
         "".join(pair): why or (found.evidence[pair].scale, found.evidence[pair].lag)
         for pair, why in found.why_weak.items()

@@ -8,13 +8,13 @@ from scipy.signal import lfilter
 from scipy.stats import chi2
 
 from fedgc import find_edges
-from fedgc.core.messages import threads
+from fedgc.core.messages import use_threads
 from fedgc.core.regression import lagged_products
 from fedgc.links import regressors
 from fedgc.links.evidence import robust_score
-from fedgc.links.granger import Selection, partial_residuals
+from fedgc.links.granger import ForwardSelection, partial_residuals
 from fedgc.links.prewhiten import compute_innovations, fit_prewhitening_filter
-from fedgc.links.regressors import RegressorSeries, Stack
+from fedgc.links.regressors import RegressorSeries, SeriesStack
 from support.networks import drifting
 
 LAGS = 20
@@ -37,7 +37,7 @@ def test_lagged_products_of_many_series_do_not_depend_on_the_threads():
     past = rng.standard_normal((135, 22_000))
     alone = lagged_products(x, 2, past=past)
     np.testing.assert_allclose(alone[2], x[:, 2:] @ past[:, :-2].T, atol=1e-8)
-    with threads(3):
+    with use_threads(3):
         np.testing.assert_array_equal(lagged_products(x, 2, past=past), alone)
 
 
@@ -70,13 +70,13 @@ def candidates():
 def convolved(candidates, chosen):
     """Compute regressors by direct convolution, as (regressors, time)."""
     filtered = (
-        np.convolve(candidates.series[i], [0, *candidates.responses.taps[r]]) for i, r in chosen
+        np.convolve(candidates.series[i], [0, *candidates.kernels.taps[r]]) for i, r in chosen
     )
     return np.array([each[: ROWS + LAGS] for each in filtered])
 
 
 def test_a_regressor_is_its_series_convolved_with_its_lag_kernel(candidates):
-    every = [(r % 4, r) for r in range(len(candidates.responses.taps))]
+    every = [(r % 4, r) for r in range(len(candidates.kernels.taps))]
     values = convolved(candidates, every)
     for start, stop in ((0, ROWS + LAGS), (7, 30), (700, 900)):
         np.testing.assert_allclose(
@@ -87,8 +87,8 @@ def test_a_regressor_is_its_series_convolved_with_its_lag_kernel(candidates):
 
 
 def test_selection_finds_the_true_regressors_and_leaves_least_squares_residuals(candidates):
-    fit = Selection(candidates, 1).forward_path(np.full_like(candidates.variances, 20))[-1]
-    kernels = candidates.responses
+    fit = ForwardSelection(candidates, 1).forward_path(np.full_like(candidates.variances, 20))[-1]
+    kernels = candidates.kernels
     assert {(i, kernels.onsets[r], kernels.poles[r]) for i, r in fit.chosen} == {
         (0, 3, 0.6),
         (2, 7, 0),
@@ -122,11 +122,11 @@ def test_both_ways_of_removing_lines_agree_and_find_the_period(monkeypatch):
     for few in (0, 1000):
         monkeypatch.setattr(regressors, "_FEW_LINES", few)
         series = noise + np.float32(0.4) * np.sin(2 * np.pi * np.arange(9000, dtype="f4") / 30)
-        labels = {"process": ["a"] * 3, "sensor": ["x"] * 3, "is_swing": ~every[:3]}
-        stack = Stack(
+        labels = {"process": ["a"] * 3, "sensor": ["x"] * 3, "is_squared": ~every[:3]}
+        stack = SeriesStack(
             series=series, is_row=every, rows=np.arange(9000), lags=5, place=np.arange(3), **labels
         )
-        assert regressors.remove_lines(stack) == [30]
+        assert regressors.remove_spectral_lines(stack) == [30]
         results.append(series)
     np.testing.assert_allclose(*results, atol=1e-4)
     assert np.std(results[0] - noise) < 0.03

@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 from fedgc import find_oscillations, fit
 from fedgc.cli.main import main
 from fedgc.core.storage import read_table
-from fedgc.studies.plants import loops, with_oscillation
+from fedgc.studies.plants import simulate_loops, simulate_oscillation
 from support.networks import drifting
 
 ROWS = 5000
@@ -64,10 +64,10 @@ def test_a_sticking_valve_is_traced_and_plain_loops_are_quiet():
     right = []
     reported = []
     for seed in range(10):
-        sensors, unit, period = with_oscillation(ROWS, np.random.default_rng(seed))
+        sensors, unit, period = simulate_oscillation(ROWS, np.random.default_rng(seed))
         first = find_oscillations(dict(enumerate(sensors))).iloc[0]
         right.append(first.source == str(unit) and abs(first.period / period - 1) < 0.1)
-        sensors, _ = loops(ROWS, np.random.default_rng(seed))
+        sensors, _ = simulate_loops(ROWS, np.random.default_rng(seed))
         reported.append(len(find_oscillations(dict(enumerate(sensors)))) > 0)
     assert np.mean(right) >= 0.9
     assert not any(reported)

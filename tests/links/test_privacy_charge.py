@@ -12,7 +12,7 @@ from fedgc.cli.main import main
 from fedgc.core.messages import FedGCError
 from fedgc.core.storage import read_json
 from fedgc.links.message import load_message
-from fedgc.links.site import longest_reach
+from fedgc.links.site import longest_hold
 from fedgc.reading.reader import read_record
 from fedgc.settings import ReadingSettings
 from support.workflow import snakemake
@@ -77,9 +77,9 @@ def x_alone(values):
 def test_only_the_columns_that_are_sent_are_charged_for():
     write(EVERY % 60 == 0)
     record, _ = read_record([Path("own.csv")], {"a": ["x"], "b": ["y"]}, ReadingSettings())
-    assert [longest_reach(record, name) for name in "ab"] == [60, 1]
+    assert [longest_hold(record, name) for name in "ab"] == [60, 1]
     with pytest.raises(FedGCError, match="earlier release"):
-        longest_reach(replace(record, reach=None), "b")
+        longest_hold(replace(record, reach=None), "b")
 
 
 def test_the_workflow_charges_the_same_and_says_so(tmp_path):

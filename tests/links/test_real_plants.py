@@ -8,7 +8,7 @@ from statsmodels.tsa.api import VAR
 
 from fedgc import FedGCError, FedGCWarning, find_edges, fit, load, read
 from fedgc.studies.link_calibration import DIRECT, measure_family
-from fedgc.studies.plants import FAMILIES, Kind, loop_plant
+from fedgc.studies.plants import FAMILIES, LoopOptions, draw_loop_plant
 from support.networks import CHAIN, chain, drifting, links
 from support.shared_data import HAI_EXTRACT, HAI_PROCESSES, shared_file, tennessee_eastman
 
@@ -41,7 +41,7 @@ def test_a_mirror_image_is_weak_and_says_so():
 def test_the_strongest_tags_are_a_true_coupling_with_its_sign_and_dead_time():
     right = []
     for seed in range(5):
-        plant = loop_plant(Kind(), 5000, np.random.default_rng(seed))
+        plant = draw_loop_plant(LoopOptions(), 5000, np.random.default_rng(seed))
         frame = pd.DataFrame(plant.readings())
         fitted = fit({f"u{m}": frame.loc[:, plant.unit == m] for m in np.unique(plant.unit)})
         wires = {(str(wire.source), str(wire.target)): wire for wire in plant.couplings}

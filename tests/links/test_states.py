@@ -9,11 +9,11 @@ from sklearn.decomposition import FactorAnalysis
 
 from fedgc import fit
 from fedgc.core.privacy import PrivacyBudget
-from fedgc.core.time_axis import SegmentClock, align
+from fedgc.core.time_axis import SegmentClock, align_clocks
 from fedgc.links.factor_model import add_privacy_noise, fit_factors
 from fedgc.links.seasonal import Patterns, project_out_patterns, remove_shared_patterns
-from fedgc.links.server import conclude
-from fedgc.links.site import site_message
+from fedgc.links.server import conclude_links
+from fedgc.links.site import make_site_message
 from fedgc.links.state_test import build_lagged_states, robust_test, score_test
 from fedgc.reading.record import Record
 from fedgc.settings import EdgeSettings
@@ -24,7 +24,7 @@ def site(values, name="a", **settings):
     """Make the message of a process with these readings."""
     names = [f"s{i}" for i in range(values.shape[1])]
     rows = np.arange(len(values))
-    return site_message(
+    return make_site_message(
         Record(values, {name: names}, 0 * rows, rows, None), EdgeSettings(**settings)
     )
 
@@ -68,7 +68,7 @@ def test_the_order_is_found_unless_it_is_set(settings, order):
 def broken_states():
     clock = SegmentClock(np.array([400, 3, 90, 13, 694]), np.array([0, 500, 600, 700, 800]))
     messages = [site(y, name) for name, y in chain(rows=1200).items()]
-    aligned = align(dict.fromkeys("abc", clock))
+    aligned = align_clocks(dict.fromkeys("abc", clock))
     states = [m.states for m in messages]
     return build_lagged_states(messages, aligned, states, Patterns(), None), clock.segment
 
@@ -83,7 +83,7 @@ def test_no_lag_spans_a_break(broken_states):
 def test_the_two_score_tests_agree_where_there_is_nothing_to_guard_against():
     """With little sensor noise and Gaussian states, both are the plain χ² test of the block."""
     messages = [site(values, name) for name, values in chain(sensor_noise=0.01).items()]
-    aligned = align({message.process: message.clock for message in messages})
+    aligned = align_clocks({message.process: message.clock for message in messages})
     plain = remove_shared_patterns([m.states for m in messages], aligned.step, aligned.depth)
     lagged = build_lagged_states(messages, aligned, *plain, None)
     for source, target in ((0, 1), (1, 2)):
@@ -148,7 +148,11 @@ def test_noise_for_privacy_is_corrected_for_so_that_no_indirect_link_shows():
         private[0].added_variance, rel=0.03
     )
     found = [
-        {(e.source, e.target) for e in conclude(sent, EdgeSettings())[0].links if e.q_value < 1e-3}
+        {
+            (e.source, e.target)
+            for e in conclude_links(sent, EdgeSettings())[0].links
+            if e.q_value < 1e-3
+        }
         for sent in (private, unaware)
     ]
     assert found[0] == {("a", "b"), ("b", "c")}

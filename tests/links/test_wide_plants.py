@@ -8,19 +8,21 @@ from fedgc import FedGCError, FedGCWarning, find_edges, fit
 from fedgc.core.regression import rows_since_break, window_moments
 from fedgc.core.time_axis import SegmentClock
 from fedgc.links.message import InnovationMessage, load_message, save_message
-from fedgc.links.server import conclude
-from fedgc.links.site import site_message
-from fedgc.reading.frames import record_of_frames
+from fedgc.links.server import conclude_links
+from fedgc.links.site import make_site_message
+from fedgc.reading.frames import record_from_frames
 from fedgc.settings import EdgeSettings
 from support.networks import chain, links, wide_chain
 
 
 def test_a_link_through_one_tag_of_150_is_found_and_a_cap_says_that_it_binds(tmp_path):
     plant, truth = wide_chain(np.random.default_rng(0), 2, 150, rows=1500)
-    record = record_of_frames(plant).record
+    record = record_from_frames(plant).record
     for name in plant:
-        save_message(tmp_path / name, site_message(record.only(name), EdgeSettings()))
-    forward, back = conclude([load_message(tmp_path / x) for x in plant], EdgeSettings())[0].links
+        save_message(tmp_path / name, make_site_message(record.only(name), EdgeSettings()))
+    forward, back = conclude_links([load_message(tmp_path / x) for x in plant], EdgeSettings())[
+        0
+    ].links
     assert {(forward.source, forward.target)} == truth
     assert (forward.grade, forward.lag, back.detected, back.status) == ("firm", 2, False, "ok")
     with pytest.warns(FedGCWarning, match="only 70 of 150 sensors"):
@@ -46,7 +48,7 @@ def test_the_p_values_allow_for_the_screening():
             )
             for name in "ab"
         ]
-        p_values += [link.p_value for link in conclude(messages, EdgeSettings())[0].links]
+        p_values += [link.p_value for link in conclude_links(messages, EdgeSettings())[0].links]
     assert np.mean(np.array(p_values) < 0.05) <= 0.1
 
 

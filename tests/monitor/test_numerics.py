@@ -8,7 +8,7 @@ from statsmodels.tsa.api import VAR
 
 from fedgc.core.regression import past_windows
 from fedgc.monitor.detectors import DETECTORS, settled_shift, trailing_mean, trailing_median
-from fedgc.monitor.diagnosis import against_labels
+from fedgc.monitor.diagnosis import measure_against_labels
 from fedgc.monitor.limits import Adaptation, adapt_limits
 from fedgc.monitor.residuals import (
     apply_filters,
@@ -114,7 +114,7 @@ def test_scores_against_labels_adjust_no_point():
     marked, alarm, boiler = np.zeros((3, 100), dtype=bool)
     marked[10:20] = marked[50:70] = boiler[10:20] = alarm[15:22] = alarm[90:93] = True
     labels = {"": marked, "attack": marked, "attack_Boiler": boiler}
-    found = against_labels(alarm, [(15, 21, "boiler"), (90, 92, "fan")], labels)
+    found = measure_against_labels(alarm, [(15, 21, "boiler"), (90, 92, "fan")], labels)
     for column, said in ("value", alarm), ("always_alarm", np.ones(100, dtype=bool)):
         ours = {row.measure: getattr(row, column) for row in found}
         assert ours["attack rows that alarm"] == pytest.approx(recall_score(marked, said))

@@ -6,7 +6,7 @@ import yaml
 
 from fedgc.core.messages import FedGCError
 from fedgc.federated.identify import IdentificationSettings
-from fedgc.pipeline.datasets import resolve, slugs
+from fedgc.pipeline.datasets import make_slugs, resolve
 from fedgc.settings import DiagnoseSettings, EdgeSettings, check_ranges
 
 PLANT = {"files": ["a.csv"], "processes": {"a": ["a*"], "b": ["b*"]}}
@@ -87,7 +87,7 @@ def test_only_public_data_is_cached_unless_asked(entry, cached):
 
 
 def test_slugs_are_plain_and_distinct():
-    found = slugs(["Kessel Süd", "a b", "a-b", "A_B", "锅炉", "汽机", "../x"])
+    found = make_slugs(["Kessel Süd", "a b", "a-b", "A_B", "锅炉", "汽机", "../x"])
     assert (found[0], found[-1]) == ("kessel-sud", "x")
     assert len(set(found)) == 7
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from fedgc.reading.new_data import read_later
+from fedgc.reading.new_data import read_new_columns
 from support.exports import in_file_units, plant_lines, read, write_lines
 
 PROCESSES = {"wind": ["direction"], "mast": ["strain"]}
@@ -27,7 +27,7 @@ def test_an_angle_that_keeps_to_an_arc_has_no_jump(tmp_path, centre, lowest):
     turns = (in_file_units(*result)["direction"] - normal) / 360
     np.testing.assert_allclose(turns, round(turns[0]), atol=1e-9)
     files = [export(tmp_path / "b", later, lowest)]
-    logged = read_later(files, result[0].columns, result[0].conventions, {})
+    logged = read_new_columns(files, result[0].columns, result[0].conventions, {})
     np.testing.assert_allclose(logged.values["direction"], later + 360 * round(turns[0]), atol=1e-9)
 
 
@@ -36,7 +36,7 @@ def test_an_angle_that_goes_right_round_becomes_its_sine_and_cosine(tmp_path):
     path = export(tmp_path / "a", direction)
     record, card = read(path, processes=PROCESSES, angles=["direction"])
     assert record.processes["wind"] == ["direction (sin)", "direction (cos)"]
-    logged = read_later([path], record.columns, record.conventions, {})
+    logged = read_new_columns([path], record.columns, record.conventions, {})
     for values in (in_file_units(record, card), logged.values):
         found = values["direction (cos)"] + 1j * values["direction (sin)"]
         np.testing.assert_allclose(found, np.exp(1j * np.radians(direction)), atol=1e-9)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedgc.reading.new_data import read_later
+from fedgc.reading.new_data import read_new_columns
 from support.exports import (
     NAMES,
     START,
@@ -28,17 +28,19 @@ def test_files_that_follow_each_other_are_one_stretch_with_every_reading(tmp_pat
     header, *rows = plant_lines(values)
     parts = {"a": rows[:100], "b": rows[100:101], "c": rows[101:]}
     files = [write_lines(tmp_path / name, [header, *own]) for name, own in parts.items()]
-    logged = read_later(files, NAMES, {}, {})
+    logged = read_new_columns(files, NAMES, {}, {})
     np.testing.assert_array_equal(np.column_stack([logged.values[n] for n in NAMES]), values)
     assert logged.time.tolist() == times(200)
     assert len(set(logged.segment)) == 1
-    assert read_later(files[1:2], NAMES, {}, {}).values[NAMES[0]].tolist() == [values[100, 0]]
+    assert read_new_columns(files[1:2], NAMES, {}, {}).values[NAMES[0]].tolist() == [values[100, 0]]
 
 
 def test_a_column_that_the_normal_files_lacked_is_named(tmp_path):
     lines = plant_lines(plant_values())
     record, _ = read(write_lines(tmp_path / "normal.csv", [line[:-1] for line in lines]))
-    logged = read_later([write_lines(tmp_path / "b", lines)], NAMES[:2], record.conventions, {})
+    logged = read_new_columns(
+        [write_lines(tmp_path / "b", lines)], NAMES[:2], record.conventions, {}
+    )
     (warning,) = logged.left_out
     assert warning.startswith("turbine_load: not watched")
 
@@ -52,7 +54,7 @@ def later(tmp_path):
         record, _ = read(path, processes={"all": ["*"]}, **settings)
         conventions = json.loads(json.dumps(record.conventions, allow_nan=False))
         path = write_lines(tmp_path / "later.csv", lines, separator)
-        return read_later([path], record.columns, conventions, chosen or {})
+        return read_new_columns([path], record.columns, conventions, chosen or {})
 
     return later
 
@@ -196,7 +198,7 @@ def test_appending_changes_no_row_and_files_in_turn_equal_one_file(tmp_path, sam
 
     def table(*parts):
         files = [write_lines(tmp_path / str(n), [header, *own]) for n, own in enumerate(parts)]
-        logged = read_later(files, NAMES, conventions, {})
+        logged = read_new_columns(files, NAMES, conventions, {})
         counts = {"step": logged.step, "segment": logged.segment}
         return pd.DataFrame(logged.values | counts, logged.time).reindex(columns=[*NAMES, *counts])
 

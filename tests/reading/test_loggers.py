@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fedgc.core.messages import FedGCError
-from fedgc.reading.new_data import read_later
+from fedgc.reading.new_data import read_new_columns
 from support.exports import assert_holds, plant_values, read, times, write_lines
 from support.swat import write_workbook
 
@@ -197,7 +197,7 @@ def test_a_fraction_under_any_name_is_no_key(load, tmp_path, name, seconds):
     assert_holds((record, card), VALUES, NAMES)
     assert record.time.tolist() == clock
     later = [write_lines(tmp_path / "b.csv", lines[:2])]
-    assert read_later(later, NAMES, record.conventions, {}).time.tolist() == clock[:1]
+    assert read_new_columns(later, NAMES, record.conventions, {}).time.tolist() == clock[:1]
 
 
 @pytest.mark.parametrize("machines", [[1, 2], [10, 20, 30, 40], list(range(10))])
@@ -236,7 +236,7 @@ def test_a_new_batch_is_a_break(load, tmp_path, name, spell, clock):
     record, card = load(table(**{name: [spell(7 + n) for n in batch]}, **time))
     assert_holds((record, card), VALUES, NAMES, segments=4)
     assert record.segment.tolist() == batch.tolist()
-    later = read_later([tmp_path / "a.csv"], NAMES, record.conventions, {})
+    later = read_new_columns([tmp_path / "a.csv"], NAMES, record.conventions, {})
     assert (later.segment.tolist(), later.left_out) == (batch.tolist(), [])
 
 

@@ -9,7 +9,14 @@ import pytest
 
 from fedgc.core.messages import FedGCError
 from fedgc.pipeline.datasets import resolve
-from fedgc.settings import PROJECT, WORKFLOW, ReadingSettings, config_schema, defaults, read_yaml
+from fedgc.settings import (
+    PROJECT,
+    WORKFLOW,
+    ReadingSettings,
+    config_schema,
+    read_yaml,
+    schema_defaults,
+)
 from support import swat
 from support.exports import assert_holds, in_file_units, plant_lines, read, times, write_lines
 from support.shared_data import HAI_EXTRACT, shared_file
@@ -153,7 +160,7 @@ def test_tennessee_eastman_agrees_with_numpy(name):
 
 
 def test_the_schemas_defaults_are_the_librarys():
-    in_schema = defaults(config_schema())["reading"]
+    in_schema = schema_defaults(config_schema())["reading"]
     plain = {k: None if v == "auto" else () if v == [] else v for k, v in in_schema.items()}
     assert plain == vars(ReadingSettings())
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from fedgc.pipeline.datasets import resolve
-from fedgc.reading.reader import read_with_spare_inputs
+from fedgc.reading.reader import read_with_preset_inputs
 from fedgc.settings import ReadingSettings, as_keywords
 
 P4 = ["P4_a", "P4_b"]
@@ -24,7 +24,7 @@ def card_of(folder, tables, entry):
         table.to_csv(path, index=False)
     settings = ReadingSettings(**as_keywords(dataset.settings["reading"]))
     spare = dataset.settings["spare_inputs"]
-    return read_with_spare_inputs(files, dataset.processes, settings, spare)[1]
+    return read_with_preset_inputs(files, dataset.processes, settings, spare)[1]
 
 
 @pytest.mark.parametrize("entry", [{"inputs": []}, {"inputs": P4}, {"privacy": {"epsilon": 1}}])

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fedgc.cli.main import main
 from fedgc.core.storage import read_arrays, read_json
-from fedgc.federated.state_space import Model
+from fedgc.federated.state_space import BlockModel
 from fedgc.reading.record import load_record
 
 STORED = Path(__file__).with_name("format_1")
@@ -22,7 +22,7 @@ def test_the_messages_combine_to_the_stored_answer(tmp_path):
 
 def test_the_record_the_card_and_the_model_open_and_fit_together():
     record, card = load_record(STORED / "record.parquet"), read_json(STORED / "data_card.json")
-    model = Model.from_arrays(read_arrays(STORED / "model.npz"))
+    model = BlockModel.from_arrays(read_arrays(STORED / "model.npz"))
     assert (len(record.values), record.processes) == (card["rows_used"], card["processes"])
     assert record.time[0] == np.datetime64(card["start"])
     states = record.values @ model.C

@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 from fedgc.core.messages import FedGCError
-from fedgc.federated.covariance import SWEEPS
 from fedgc.pipeline.datasets import resolve
 from fedgc.pipeline.study_plans import (
     SETTINGS,
@@ -12,6 +11,7 @@ from fedgc.pipeline.study_plans import (
     recorded_configuration,
     synthetic_setting,
 )
+from fedgc.settings import SWEEPS
 from fedgc.studies.paper_contents import FIGURES, data_label
 from fedgc.studies.paper_figures import figure_table, paper_figure, real_curves, synthetic_curves
 from fedgc.studies.paper_tables import latex_table

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedgc.federated.covariance import Variances, propagate
-from fedgc.federated.kalman import extended_filter
+from fedgc.federated.covariance import Variances, propagate_moments
+from fedgc.federated.kalman import extended_kalman_filter
 from fedgc.federated.train import ClientProblem, Rates
 from fedgc.studies.extensions import (
     BentProcess,
@@ -17,7 +17,7 @@ from support.plants import simulated_problems
 def test_on_a_linear_plant_with_certain_states_it_is_plain_fedgc():
     client = simulated_problems(rows=300)[0]
     process, (d, p) = BentProcess(client.A, client.C, 0, 0), client.C.shape
-    own = extended_filter(
+    own = extended_kalman_filter(
         process.transition, process.observation, np.eye(p), np.eye(d), client.sensors
     )
     certain = replace(own, prediction_covariances=0 * own.prediction_covariances)
@@ -27,7 +27,7 @@ def test_on_a_linear_plant_with_certain_states_it_is_plain_fedgc():
     )
     arrays = client.sensors, own.states, client.other_states, np.arange(1, 300)
     plain = ClientProblem(client.A, client.C, *arrays)
-    expected = propagate(plain, rates, Variances(0, 0.3, 0.3), checkpoints)
+    expected = propagate_moments(plain, rates, Variances(0, 0.3, 0.3), checkpoints)
     np.testing.assert_allclose(result.mean.theta, expected.mean.theta, atol=1e-10)
     np.testing.assert_allclose(result.mean.A_hat, expected.mean.A_hat, atol=1e-10)
     np.testing.assert_allclose(result.theta_variance, expected.theta_variance, rtol=1e-9)

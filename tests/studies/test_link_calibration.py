@@ -12,6 +12,7 @@ from fedgc.studies.fedgc_calibration import fedgc_transition
 from fedgc.studies.link_calibration import (
     DIRECT,
     FEDGC,
+    draw_segment_starts,
     links_by_number,
     measure_accuracy,
     measure_as_recorded,
@@ -21,10 +22,9 @@ from fedgc.studies.link_calibration import (
     pooled_var,
     run_direct_estimator,
     score_p_values,
-    stretch_starts,
     true_strength,
 )
-from fedgc.studies.plants import Case, random_network, record_of
+from fedgc.studies.plants import Case, random_network, simulate_network
 from support.networks import ZONES, chain
 from support.shared_data import shared_file
 from support.workflow import snakemake
@@ -61,7 +61,7 @@ def test_the_estimate_tends_to_the_true_strength(options):
     rng = np.random.default_rng(0)
     network = random_network(Case("loop", 1.0, **options), rng, processes=3)
     for pair, link in links_by_number(
-        run_direct_estimator(record_of(network, 150_000, rng))
+        run_direct_estimator(simulate_network(network, 150_000, rng))
     ).items():
         assert link.strength == pytest.approx(true_strength(network, *pair), abs=0.006)
 
@@ -88,11 +88,11 @@ def test_batadal_has_links_as_recorded_and_few_between_different_weeks(batadal):
 
 def test_stretches_are_apart_by_whole_multiples_or_refused(batadal):
     rng = np.random.default_rng(0)
-    gaps = np.diff(np.sort(stretch_starts(batadal, 800, 168, rng)))
+    gaps = np.diff(np.sort(draw_segment_starts(batadal, 800, 168, rng)))
     assert gaps.min() >= 800
     assert not (gaps % 168).any()
     with pytest.raises(FedGCError, match="Lower rows"):
-        stretch_starts(batadal, 9000, 1, rng)
+        draw_segment_starts(batadal, 9000, 1, rng)
 
 
 def test_the_pooled_var_is_the_wald_test_of_statsmodels():

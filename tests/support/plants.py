@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fedgc.federated.identify import IdentificationSettings, identify
-from fedgc.federated.kalman import client_states
+from fedgc.federated.identify import IdentificationSettings, identify_segments
+from fedgc.federated.kalman import filter_client_states
 from fedgc.federated.simulate import random_plant, simulate
 from fedgc.federated.train import Parameters, client_problem, zero_parameters
 from fedgc.reading.reader import read_record
@@ -14,13 +14,13 @@ from support.shared_data import HAI_EXTRACT, HAI_PROCESSES, shared_file
 def identified(values, sensor_dims, **settings):
     """Identify a state-space model from one unbroken segment."""
     dims = {f"process {m}": d for m, d in enumerate(sensor_dims)}
-    return identify([values], dims, IdentificationSettings(**settings))
+    return identify_segments([values], dims, IdentificationSettings(**settings))
 
 
 def problems_of(values, sensor_dims, segment):
     """Identify a model, and return each client's FedGC training problem."""
     model = identified(values, sensor_dims).model
-    states = client_states(model, values, segment)
+    states = filter_client_states(model, values, segment)
     return [
         client_problem(model, m, values[:, sensors], states, segment)
         for m, sensors in enumerate(model.sensors)

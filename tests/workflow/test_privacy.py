@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fedgc.core.storage import read_arrays, read_json, read_table
-from fedgc.federated.state_space import Model
+from fedgc.federated.state_space import BlockModel
 from support.workflow import snakemake
 
 pytestmark = pytest.mark.xdist_group("privacy")
@@ -45,7 +45,7 @@ def test_the_statement_gives_the_total_and_warns_of_the_noise(built):
 
 def test_every_process_trains_on_the_one_release_with_the_stated_noise(built):
     folder = built[0] / "secret"
-    model = Model.from_arrays(read_arrays(folder / "model.npz"))
+    model = BlockModel.from_arrays(read_arrays(folder / "model.npz"))
     released = read_arrays(folder / "released_states.npz")["states"]
     stated = read_json(folder / "privacy.json")["messages"]
     assert not released[ROUNDS:].any()

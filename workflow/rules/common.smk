@@ -23,7 +23,7 @@ if (LIBRARY / "fedgc").is_dir():
 
 from fedgc.core.messages import FedGCError
 from fedgc.pipeline.caching import content_digest, describe_job, files_by_role
-from fedgc.pipeline.datasets import expanded, explain_no_new_data, hide_logins
+from fedgc.pipeline.datasets import expand_input_files, explain_no_new_data, hide_logins
 from fedgc.pipeline.datasets import resolve, sources_of
 from fedgc.pipeline.snakemake_adapter import SnakemakeRun
 from fedgc.settings import OVERWRITTEN, PACKAGE, PROJECT, SWEEPS, WORKFLOW, check_yaml
@@ -204,7 +204,7 @@ def raw_digests(wildcards):
 def system_file(wildcards):
     """The file that simulation.system names, as a list of one path or none."""
     system = dataset_of(wildcards).system
-    return expanded([system]) if system else []
+    return expand_input_files([system]) if system else []
 
 
 def system_digests(wildcards):
@@ -230,7 +230,7 @@ def later_files(wildcards):
     later = SOURCES[wildcards.dataset].later
     if not later:
         raise WorkflowError(explain_no_new_data(dataset_of(wildcards)))
-    for path in expanded(dataset_of(wildcards).settings["diagnose"]["files"]):
+    for path in expand_input_files(dataset_of(wildcards).settings["diagnose"]["files"]):
         warn_if_missing(wildcards.dataset, path)
     return later.files
 

@@ -23,32 +23,32 @@ from fedgc.cli.options import (
     require_ending,
     time_or_row,
 )
-from fedgc.cli.show import plan_lines, say
-from fedgc.core.codec import kind_of
-from fedgc.core.messages import FedGCError, listing, printable
+from fedgc.cli.show import describe_plan, print_wrapped
+from fedgc.core.codec import archive_kind
+from fedgc.core.messages import FedGCError, join_first, printable
 from fedgc.core.storage import write_text
-from fedgc.core.time_axis import without_clocks
+from fedgc.core.time_axis import check_undated_clocks
 from fedgc.exchange import protocol
-from fedgc.exchange.plan import Offer, planned
+from fedgc.exchange.plan import Offer, make_plan
 from fedgc.exchange.sealing import (
     AnalystSecret,
-    Header,
     PlanKey,
-    exchange_kind_of,
+    SealedHeader,
+    exchange_file_kind,
     load_exchange,
     load_exchange_file,
     save_exchange_file,
 )
-from fedgc.exchange.sums import conclude_sealed
+from fedgc.exchange.sums import find_sealed_links
 from fedgc.links.changes import check_periods
-from fedgc.links.gains import from_messages
+from fedgc.links.gains import tag_effects_from_messages
 from fedgc.links.message import load_message
-from fedgc.links.tables import headline, ranked, verdict
+from fedgc.links.tables import describe_link, rank_links, summarise_links
 from fedgc.monitor.messages import SiteScores
-from fedgc.monitor.model import SiteNormal
+from fedgc.monitor.model import SiteModel
 from fedgc.monitor.new_data import diagnose_settings
 from fedgc.monitor.server import MONITOR_FILE_KINDS, load_monitor_file
-from fedgc.monitor.server_model import gather
+from fedgc.monitor.server_model import merge_site_scores
 from fedgc.outputs import (
     LINK_FILES,
     MODEL_FILES,
@@ -61,14 +61,14 @@ from fedgc.outputs import (
     write_sealed,
 )
 from fedgc.plant import (
-    KIND,
+    PLANT_FILE_KIND,
     Plant,
     add_site_scores,
     count_files_sent,
     load_plant,
-    plant_of_messages,
+    plant_from_messages,
 )
-from fedgc.report.page import Report, render
+from fedgc.report.page import Report, render_report
 from fedgc.settings import DiagnoseSettings, EdgeSettings
 
 
@@ -126,7 +126,7 @@ def combine_command(options: argparse.Namespace) -> int:
     folder = options.output or Path()
     if folder.suffix == ".csv" or folder.is_file():
         raise FedGCError(f"--output names the folder for edges.csv, and {folder} is none.")
-    if any(exchange_kind_of(path) or path.suffix == ".sealed" for path in options.files):
+    if any(exchange_file_kind(path) or path.suffix == ".sealed" for path in options.files):
         _combine_sealed(folder, options)
         return 0
     files = _sort_files(options.files)
@@ -137,7 +137,9 @@ def combine_command(options: argparse.Namespace) -> int:
     if has_new_data and not has_training_data and len(files.plants) == 1:
         claim_event_files(options, options.files)
         plant = load_plant(files.plants[0])
-        return check_and_report(plant, gather(plant.learned().server, scores), settings, options)
+        return check_and_report(
+            plant, merge_site_scores(plant.learned().server, scores), settings, options
+        )
     if has_new_data or not has_training_data or options.history:
         raise FedGCError(
             "Give either the sites' messages on their normal rows, or one plant.npz and their "
@@ -151,12 +153,12 @@ def _sort_files(paths: Sequence[Path]) -> _SortedFiles:
     """Sort files by what they say they are. A damaged one is reported when it is opened."""
     files = _SortedFiles([], [], [])
     for path in paths:
-        kind = kind_of(path)
-        if kind == MONITOR_FILE_KINDS[SiteNormal]:
+        kind = archive_kind(path)
+        if kind == MONITOR_FILE_KINDS[SiteModel]:
             raise FedGCError(f"{path} is a site's own model, and should stay there. Leave it out.")
         if kind == MONITOR_FILE_KINDS[SiteScores]:
             files.scores.append(path)
-        elif kind == KIND:
+        elif kind == PLANT_FILE_KIND:
             files.plants.append(path)
         else:
             files.messages.append(path)
@@ -177,8 +179,8 @@ def _combine_plain(
     print_warnings(f"{path} is a model and no message, so it is not used." for path in files.plants)
     messages = [load_message(path) for path in files.messages]
     settings = EdgeSettings(fdr=options.fdr, max_lag=options.max_lag)
-    notes = without_clocks([(message.process, message.clock) for message in messages])
-    plant = plant_of_messages(messages, settings, check_periods(options.before, options.after))
+    notes = check_undated_clocks([(message.process, message.clock) for message in messages])
+    plant = plant_from_messages(messages, settings, check_periods(options.before, options.after))
     plant = add_site_scores(replace(plant, notes=notes), scores)
     plant = count_files_sent(plant, files.scores)
     write_links(plant, folder)
@@ -190,8 +192,8 @@ def _combine_plain(
 def _combine_sealed(folder: Path, options: argparse.Namespace) -> None:
     """Open the sealed files with the analyst's secret, and write the links that their sums give."""
     for path in options.files:
-        kind = exchange_kind_of(path)
-        if kind is not Header and (kind or kind_of(path)):
+        kind = exchange_file_kind(path)
+        if kind is not SealedHeader and (kind or archive_kind(path)):
             raise FedGCError(
                 f"{path} is no sealed file. Give the .sealed files alone, or plain messages alone. "
                 "Offers go to fedgc plan."
@@ -200,7 +202,7 @@ def _combine_sealed(folder: Path, options: argparse.Namespace) -> None:
     unusable = [f"--{key.replace('_', '-')}" for key in plain_only if getattr(options, key)]
     if unusable:
         raise FedGCError(
-            f"Leave out {listing(unusable)}: sealed files give links only, at the plan's delays."
+            f"Leave out {join_first(unusable)}: sealed files give links only, at the plan's delays."
         )
     if not options.secret.is_file():
         raise FedGCError(
@@ -210,11 +212,11 @@ def _combine_sealed(folder: Path, options: argparse.Namespace) -> None:
     plan, sealed, paths = load_exchange(options.files, options.secret)
     claim_folder(folder, [*SEALED_FILES, "report.html"], options.files, options.force)
     sizes = {name: path.stat().st_size for name, path in paths.items()}
-    findings = conclude_sealed(sealed, plan, settings.fdr, sizes)
-    plant = Plant(findings=findings, effects=from_messages(findings))
+    findings = find_sealed_links(sealed, plan, settings.fdr, sizes)
+    plant = Plant(findings=findings, effects=tag_effects_from_messages(findings))
     write_sealed(plant, folder)
     others = (folder / name for name in [*LINK_FILES, *MODEL_FILES] if name not in SEALED_FILES)
-    stale = listing(path.name for path in others if path.exists())
+    stale = join_first(path.name for path in others if path.exists())
     if stale:
         print_warnings([f"{stale}: from an earlier run, and not of this exchange."])
     _report_links(plant, folder, replace(settings, max_lag=plan.lags))
@@ -224,20 +226,20 @@ def _report_links(plant: Plant, folder: Path, settings: EdgeSettings) -> None:
     """Write report.html, and print the warnings, the detected links and the couplings."""
     shown = {"edges": {"fdr": settings.fdr, "max_lag": settings.max_lag or "auto"}}
     page = folder / "report.html"
-    write_text(page, render(Report("The sites", plant, shown)))
+    write_text(page, render_report(Report("The sites", plant, shown)))
     print_warnings(plant.warnings)
     lines = [
         f"{link.source} → {link.target}: strength {link.strength:.2g} "
         f"({link.strength_low:.2g} to {link.strength_high:.2g}), lag {link.lag}, "
-        f"q = {link.q_value:.2g}, {verdict(link)}"
-        for link in ranked(plant.findings.links)
+        f"q = {link.q_value:.2g}, {describe_link(link)}"
+        for link in rank_links(plant.findings.links)
         if link.detected
     ]
     for pair in plant.findings.couplings or ():
         lines.append(f"{pair.a} ~ {pair.b}: r = {pair.correlation:.2f} within a sample")
     for line in lines:
         print(printable(line, escape=True))
-    print(f"{headline(plant.findings.links)} Wrote {folder / 'edges.csv'} and {page}.")
+    print(f"{summarise_links(plant.findings.links)} Wrote {folder / 'edges.csv'} and {page}.")
 
 
 # fedgc plan
@@ -262,11 +264,11 @@ def plan_command(options: argparse.Namespace) -> int:
     secret = require_ending(options.secret or output.with_suffix(".secret"), ".secret", "--secret")
     claim_files([output, secret], options.offers, options.force)
     # The secret keeps the keys of earlier plans, so that their sealed files still open.
-    is_ours = secret.is_file() and exchange_kind_of(secret)
+    is_ours = secret.is_file() and exchange_file_kind(secret)
     earlier = load_exchange_file(secret, AnalystSecret).keys if is_ours else []
     offers = [load_exchange_file(path, Offer) for path in options.offers]
     key = protocol.new_private_key()
-    plan = planned(offers, protocol.public_key(key), options.max_lag)
+    plan = make_plan(offers, protocol.public_key(key), options.max_lag)
     save_exchange_file(secret, AnalystSecret([*earlier, PlanKey(key, plan)]))
     save_exchange_file(output, plan)
     print_warnings(plan.warnings)
@@ -278,8 +280,8 @@ def plan_command(options: argparse.Namespace) -> int:
                 "that has sealed under it will refuse this one, but its file still opens."
             ]
         )
-    say(
-        *plan_lines(plan),
+    print_wrapped(
+        *describe_plan(plan),
         f"Send {output} to every site, for fedgc site --plan. Keep {secret} from all of them: the "
         "analyst must be none of the owners.",
     )

@@ -14,22 +14,22 @@ from typing import Any
 from fedgc.cli.options import (
     add_force_flag,
     add_monitor_flags,
-    add_settings,
+    add_set_flag,
     given_settings,
     print_warnings,
     time_or_row,
-    with_hint,
+    with_set_hint,
 )
-from fedgc.core.messages import FedGCError, listing, printable
-from fedgc.core.storage import write_table, write_text
+from fedgc.core.messages import FedGCError, join_first, printable
+from fedgc.core.storage import find_matching_files, write_table, write_text
 from fedgc.monitor.diagnosis import (
     Diagnosis,
-    assurance,
     diagnose_rows,
     event_sentence,
     headline,
     notice_sentences,
     present_events,
+    sensitivity_sentence,
 )
 from fedgc.monitor.history import (
     History,
@@ -44,15 +44,14 @@ from fedgc.monitor.history import (
     open_history,
     undo_acceptance,
 )
-from fedgc.monitor.model import SiteNormal
-from fedgc.monitor.new_data import Later, SiteModels, collect_new_data, diagnose_settings
+from fedgc.monitor.model import SiteModel
+from fedgc.monitor.new_data import NewData, SiteModels, collect_new_data, diagnose_settings
 from fedgc.monitor.server import load_monitor_file
-from fedgc.monitor.server_model import Gathered
+from fedgc.monitor.server_model import PlantScores
 from fedgc.outputs import EVENT_FILES, SCORE_FILES, claim_folder, write_events, write_scores
 from fedgc.plant import Plant, load_plant
-from fedgc.reading.new_data import find_files
 from fedgc.report.page import render_events
-from fedgc.settings import DiagnoseSettings, validated
+from fedgc.settings import DiagnoseSettings, validate_config
 
 _PAGE = "events.html"
 # So many events are printed at most, and as many notices.
@@ -73,13 +72,13 @@ def add_diagnose_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, which in ("--start", "first"), ("--end", "last"):
         add(flag, type=time_or_row, help=f"the {which} row to check: a time, or a number from 0")
     add("--label-files", metavar="FILE", nargs="+", default=[], help="labels, aligned by row")
-    add_settings(parser)
+    add_set_flag(parser)
     add_force_flag(parser)
 
 
 def diagnose_command(options: argparse.Namespace) -> int:
-    files = find_files(options.files)
-    labels = find_files(options.label_files)
+    files = find_matching_files(options.files)
+    labels = find_matching_files(options.label_files)
     claim_event_files(options, [options.model, *map(Path, [*files, *labels])])
     reading = {"label_files": labels} | given_settings(options)
     settings = diagnose_settings(vars(options), **reading)
@@ -97,26 +96,29 @@ def claim_event_files(options: argparse.Namespace, inputs: Sequence[Path]) -> No
         claim_folder(options.history, [*EVENT_FILES, "scores.csv", _PAGE], inputs, options.force)
 
 
-def read_new_files(files: list[str], models: SiteModels, reading: Mapping[str, Any]) -> Later:
+def read_new_files(files: list[str], models: SiteModels, reading: Mapping[str, Any]) -> NewData:
     """Read new data with these `reading` settings, and word any cure for the command line."""
-    reading = validated({"reading": dict(reading)})["reading"]
+    reading = validate_config({"reading": dict(reading)})["reading"]
     try:
         rows = collect_new_data(files, models, reading=reading)
     except FedGCError as error:
-        raise FedGCError(with_hint(str(error))) from None
-    notes = replace(rows.notes, warnings=list(map(with_hint, rows.notes.warnings)))
+        raise FedGCError(with_set_hint(str(error))) from None
+    notes = replace(rows.notes, warnings=list(map(with_set_hint, rows.notes.warnings)))
     return replace(rows, notes=notes)
 
 
 def check_and_report(
-    plant: Plant, rows: Later | Gathered, settings: DiagnoseSettings, options: argparse.Namespace
+    plant: Plant,
+    rows: NewData | PlantScores,
+    settings: DiagnoseSettings,
+    options: argparse.Namespace,
 ) -> int:
     """Check readings or the sites' scores, write and print the events, and return the status."""
     normal = plant.learned()
     links = plant.firm_pairs()
     if not options.history:
         return _report(diagnose_rows(normal, rows, settings, links), plant, options, told=())
-    command = "diagnose" if isinstance(rows, Later) else "combine"
+    command = "diagnose" if isinstance(rows, NewData) else "combine"
     with lock_history(options.history):
         history = open_history(options.history, command, plant.processes, rows)
         plant.save(history.model_path)
@@ -159,7 +161,7 @@ def _report(
     if len(notices) > _MOST_LINES:
         lines.append(f"And {len(notices) - _MOST_LINES:,} more tags, in notices.csv.")
     place = options.history or folder or Path()
-    lines.append(assurance(diagnosis))
+    lines.append(sensitivity_sentence(diagnosis))
     lines.append(f"{headline(diagnosis)} Wrote {place / 'events.csv'} and {place / _PAGE}.")
     print(*map(printable, lines), sep="\n", flush=True)
     return _NEW_EVENT_STATUS if new_ids and options.exit_code else 0
@@ -216,7 +218,7 @@ def accept_command(options: argparse.Namespace) -> int:
         elif plant:
             done = accept_period(history, plant.learned().sites, period, event_id)
         else:
-            model = load_monitor_file(history.model_path, SiteNormal)
+            model = load_monitor_file(history.model_path, SiteModel)
             done = accept_period(history, {model.process: model}, period, event_id)
         write_table(folder / "accepted.csv", accepted_table(history.index))
         if plant and plant.normal:
@@ -225,7 +227,7 @@ def accept_command(options: argparse.Namespace) -> int:
     verb = "no longer count" if options.undo else "now count"
     print(
         f"The rows from {axis.format_period(done.first, done.last)} {verb} as normal in "
-        f"{printable(listing(done.rooms))}, for later calls with this model. "
+        f"{printable(join_first(done.rooms))}, for later calls with this model. "
         f"{folder / 'accepted.csv'} has the record."
     )
     return 0

@@ -15,14 +15,19 @@ from typing import Any
 
 import yaml
 
-from fedgc.cli.options import add_settings, given_settings, with_hint
+from fedgc.cli.options import add_set_flag, given_settings, with_set_hint
 from fedgc.core.arrays import Vector
-from fedgc.core.messages import FedGCError, listing
+from fedgc.core.messages import FedGCError, join_first
 from fedgc.core.storage import write_text
-from fedgc.pipeline.datasets import expanded, resolve
-from fedgc.reading.bad_values import seems_to_wrap
-from fedgc.reading.guess_processes import Grouping, by_unit, guess_file_prefixes, guess_processes
-from fedgc.reading.names import selected
+from fedgc.pipeline.datasets import expand_input_files, resolve
+from fedgc.reading.bad_values import looks_like_angle
+from fedgc.reading.guess_processes import (
+    Grouping,
+    group_by_unit,
+    guess_file_prefixes,
+    guess_processes,
+)
+from fedgc.reading.names import select_names
 from fedgc.reading.reader import read_record
 from fedgc.reading.record import Record
 from fedgc.reading.screening import DELAYED_COPY
@@ -47,13 +52,13 @@ def add_init_arguments(parser: argparse.ArgumentParser) -> None:
     add("--name", default="plant", help="the data set's name (default: plant)")
     add("-o", "--output", type=Path, help="the file to write (default: NAME.yaml)")
     add("--force", action="store_true", help="replace that file if it exists")
-    add_settings(parser)
+    add_set_flag(parser)
 
 
 def init_command(options: argparse.Namespace) -> int:
     """Read the files, print what they hold, and write the configuration."""
     output = options.output or Path(f"{options.name}.yaml")
-    files = expanded(options.files)
+    files = expand_input_files(options.files)
     given = given_settings(options)
     settings = _resolve_reading_settings(options.name, files, given)
     _check_output(output, [*files, *settings.label_files], options.force)
@@ -70,18 +75,18 @@ def init_command(options: argparse.Namespace) -> int:
         # The processes name an angle as the files do, not by its sine and cosine.
         record, card = read_record(paths, _ONE_PROCESS, replace(settings, angles=()), readings)
     except FedGCError as error:
-        raise FedGCError(with_hint(str(error))) from None
+        raise FedGCError(with_set_hint(str(error))) from None
     usable = _list_usable_columns(record, card, files)
     grouping = _group_columns(record, card, usable, settings)
     print("\n".join(_describe_findings(card, grouping, usable)))
 
     suggestions = dict(_SUGGESTIONS)
-    angles = [] if "angles" in given else [x for x in usable if seems_to_wrap(readings[x])]
+    angles = [] if "angles" in given else [x for x in usable if looks_like_angle(readings[x])]
     if angles:
         suggestions["angles"] = _inline_yaml(angles)
         print(
-            f"Warning: {listing(angles)}: these seem to wrap around at 360°, which can reverse a "
-            f"gain or raise a false alarm. If so, switch on reading.angles in {output}."
+            f"Warning: {join_first(angles)}: these seem to wrap around at 360°, which can reverse "
+            f"a gain or raise a false alarm. If so, switch on reading.angles in {output}."
         )
     lines = [*_format_dataset(options, grouping, usable), *_format_reading(given, suggestions)]
     write_text(output, "\n".join(lines) + "\n")
@@ -102,7 +107,7 @@ def _resolve_reading_settings(
     if name in read_yaml(PROJECT / "config" / "config.yaml")["datasets"]:
         raise FedGCError(f'--name: "{name}" is a built-in data set. Choose another name.')
     reading = configuration.datasets[name].settings["reading"]
-    reading["label_files"] = expanded(reading["label_files"])
+    reading["label_files"] = expand_input_files(reading["label_files"])
     return ReadingSettings(**as_keywords(reading))
 
 
@@ -123,7 +128,7 @@ def _list_usable_columns(record: Record, card: dict[str, Any], files: list[str])
     usable = [*record.columns, *copies]
     if len(usable) < 2:
         raise FedGCError(
-            f"{listing(files)}: only {usable[0]} can be used, and a link needs two processes. "
+            f"{join_first(files)}: only {usable[0]} can be used, and a link needs two processes. "
             "Give the other processes' files too."
         )
     return usable
@@ -139,13 +144,13 @@ def _group_columns(
         if any(name.startswith(f"{prefix}_") for name in usable)
     ]
     if len(units) > 1:
-        return by_unit(units)
+        return group_by_unit(units)
     return guess_processes(record, usable, [*record.columns, *card["dropped"]])
 
 
 def _list_ungrouped(grouping: Grouping, usable: list[str]) -> list[str]:
     patterns = [pattern for patterns in grouping.processes.values() for pattern in patterns]
-    grouped = selected(patterns, usable)
+    grouped = select_names(patterns, usable)
     return [name for name in usable if name not in grouped]
 
 
@@ -157,7 +162,7 @@ def _describe_findings(
         form = [file[key] for key in ("format", "encoding", "separator", "layout") if key in file]
         yield f"{file['file']}: {file['rows']:,} rows ({', '.join(form)})"
         yield f"  clock:  {' + '.join(file['clock']) or 'none, so the rows are taken as they come'}"
-        yield f"  labels: {listing(file['labels']) or 'none'}"
+        yield f"  labels: {join_first(file['labels']) or 'none'}"
     pace = f", one every {card['seconds_between_rows']:g} s" if card["seconds_between_rows"] else ""
     period = f", from {card['start']} to {card['end']}" if card["start"] else ""
     yield f"Usable: {card['rows_used']:,} rows in {card['segments']:,} segment(s){pace}{period}"
@@ -168,13 +173,13 @@ def _describe_findings(
         if name not in usable:
             dropped_by_reason.setdefault(reason, []).append(name)
     for reason, names in dropped_by_reason.items():
-        yield f"  left out: {listing(names)} ({reason})"
+        yield f"  left out: {join_first(names)} ({reason})"
     yield f"Processes, by {grouping.basis}:"
     for process, patterns in grouping.processes.items():
-        yield f"  {process}: {listing(selected(patterns, usable))}"
+        yield f"  {process}: {join_first(select_names(patterns, usable))}"
     ungrouped = _list_ungrouped(grouping, usable)
     if ungrouped:
-        yield f"  in no process: {listing(ungrouped)}"
+        yield f"  in no process: {join_first(ungrouped)}"
     for warning in card["warnings"]:
         yield f"Warning: {warning}"
 

@@ -17,7 +17,7 @@ from fedgc.core.messages import FedGCError, printable
 from fedgc.settings import default
 
 
-def add_settings(parser: argparse.ArgumentParser) -> None:
+def add_set_flag(parser: argparse.ArgumentParser) -> None:
     """Add --set, whose values `given_settings` reads."""
     parser.add_argument(
         "--set",
@@ -72,7 +72,7 @@ def require_ending(path: Path, ending: str, flag: str) -> Path:
     return path
 
 
-def with_hint(message: str) -> str:
+def with_set_hint(message: str) -> str:
     """If a message names a reading setting as its cure, add how a command takes one."""
     if re.search(r"reading\.\w", message):
         return f"{message} Here, give a setting as --set KEY=VALUE."

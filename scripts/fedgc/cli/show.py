@@ -13,21 +13,22 @@ from pathlib import Path
 import numpy as np
 
 from fedgc import plant as plants
-from fedgc.core.codec import kind_of
+from fedgc.core.codec import archive_kind
 from fedgc.core.messages import FedGCError, printable
-from fedgc.core.time_axis import SegmentClock, spell_duration
+from fedgc.core.time_axis import SegmentClock, format_interval
+from fedgc.exchange.disclosure import reconstruction_in
 from fedgc.exchange.plan import Offer, Plan
 from fedgc.exchange.sealing import (
     AnalystSecret,
-    Header,
+    SealedHeader,
     SiteSecret,
-    exchange_kind_of,
+    exchange_file_kind,
     load_exchange_file,
 )
-from fedgc.links.message import KIND, InnovationMessage, Message, StateMessage, load_message
-from fedgc.links.site import NOT_COVERED, reconstruction_in
+from fedgc.links.message import MESSAGE_KIND, InnovationMessage, Message, StateMessage, load_message
+from fedgc.links.site import NOT_COVERED
 from fedgc.monitor.messages import SiteScores
-from fedgc.monitor.model import SiteNormal
+from fedgc.monitor.model import SiteModel
 from fedgc.monitor.server import MONITOR_FILE_KINDS, load_monitor_file
 
 Lines = Iterator[str]
@@ -54,11 +55,11 @@ def show_command(options: argparse.Namespace) -> int:
     # Opening the file first reports a missing or unreadable one as such, and not as damaged.
     with path.open("rb"):
         size = path.stat().st_size
-    say(f"{path}: {size:,} bytes", *_describe_file(path))
+    print_wrapped(f"{path}: {size:,} bytes", *_describe_file(path))
     return 0
 
 
-def say(*lines: str) -> None:
+def print_wrapped(*lines: str) -> None:
     """Print the lines, wrapped, and with any control characters in them escaped."""
     for line in lines:
         text = printable(line, escape=True)
@@ -68,15 +69,15 @@ def say(*lines: str) -> None:
 def _describe_file(path: Path) -> Lines:
     """Recognise the kind of a file, and return the lines that describe it."""
     describers: dict[str | None, Callable[[Path], Lines]] = {
-        KIND: _describe_link_message,
+        MESSAGE_KIND: _describe_link_message,
         MONITOR_FILE_KINDS[SiteScores]: _describe_monitor_message,
-        MONITOR_FILE_KINDS[SiteNormal]: _describe_site_model,
-        plants.KIND: _describe_plant,
+        MONITOR_FILE_KINDS[SiteModel]: _describe_site_model,
+        plants.PLANT_FILE_KIND: _describe_plant,
     }
-    kind = kind_of(path)
+    kind = archive_kind(path)
     if kind in describers:
         return describers[kind](path)
-    if exchange_kind_of(path) is not None:
+    if exchange_file_kind(path) is not None:
         return _describe_exchange_file(path)
     raise FedGCError(
         f"{path} is damaged, or is not a message or a model of fedgc's. Give a file that fedgc "
@@ -220,7 +221,7 @@ def _describe_reconstruction(
 
 def _describe_site_model(path: Path) -> Lines:
     """Describe the file with a site's own model for the monitor."""
-    model = load_monitor_file(path, SiteNormal)
+    model = load_monitor_file(path, SiteModel)
     yield f'The model of the process "{model.process}". Keep it at the site: nobody else needs it.'
     yield "It holds no rows, but:"
     yield from _describe_model_contents(model)
@@ -249,7 +250,7 @@ def _describe_plant(path: Path) -> Lines:
         yield from _describe_model_contents(model)
 
 
-def _describe_model_contents(model: SiteNormal) -> Lines:
+def _describe_model_contents(model: SiteModel) -> Lines:
     """List what a site's model holds, whether in its own file or in a plant's."""
     yield from _list_names("sensors", list(model.tags))
     yield from _list_names("inputs", list(model.inputs))
@@ -273,7 +274,7 @@ def _describe_model_contents(model: SiteNormal) -> Lines:
 
 def _describe_exchange_file(path: Path) -> Lines:
     """Describe an offer, a plan, a sealed file, a site's secret or the analyst's secret."""
-    kind = exchange_kind_of(path)
+    kind = exchange_file_kind(path)
     if kind is Offer:
         offer = load_exchange_file(path, Offer)
         yield f"An offer from {offer.process!r}. The analyst and every other site will see:"
@@ -282,9 +283,9 @@ def _describe_exchange_file(path: Path) -> Lines:
         yield "It holds no reading and no tag's name."
     elif kind is Plan:
         yield "A plan. It holds every site's offer, with its clock, and the analyst's public key."
-        yield from plan_lines(load_exchange_file(path, Plan))
-    elif kind is Header:
-        yield from _describe_sealed_file(load_exchange_file(path, Header))
+        yield from describe_plan(load_exchange_file(path, Plan))
+    elif kind is SealedHeader:
+        yield from _describe_sealed_file(load_exchange_file(path, SealedHeader))
     elif kind is SiteSecret:
         secret = load_exchange_file(path, SiteSecret)
         yield f"The secret of {secret.offer.process!r}. Never send it."
@@ -297,7 +298,7 @@ def _describe_exchange_file(path: Path) -> Lines:
         yield "With it and the sealed files, any one site would have all the others' innovations."
 
 
-def plan_lines(plan: Plan) -> Lines:
+def describe_plan(plan: Plan) -> Lines:
     """Describe what a plan sums, and give the fingerprint that the owners must compare."""
     yield (
         f"The plan sums over the {plan.rows:,} rows that all sites have, and can predict from "
@@ -309,7 +310,7 @@ def plan_lines(plan: Plan) -> Lines:
     yield _format_fingerprint(plan.digest)
 
 
-def _describe_sealed_file(header: Header) -> Lines:
+def _describe_sealed_file(header: SealedHeader) -> Lines:
     """Describe a sealed file from its header, which is the only part that is not encrypted."""
     others = ", ".join(map(repr, header.others))
     yield f"A sealed file from {header.process!r}. It is encrypted, and the analyst alone reads:"
@@ -354,5 +355,5 @@ def _describe_clock(own: SegmentClock, in_utc: bool) -> Lines:
     first = np.datetime64(int(own.span[0, 0]), "us").astype("M8[s]")
     last = np.datetime64(int(own.span[-1, -1]), "us").astype("M8[s]")
     zone = " UTC" if in_utc else ""
-    pace = f", every {spell_duration(own.interval)}" if own.interval else ""
+    pace = f", every {format_interval(own.interval)}" if own.interval else ""
     yield f"- The times of {rows}, from {first} to {last}{zone}{pace}."

@@ -20,59 +20,59 @@ from fedgc.cli.diagnose import read_new_files
 from fedgc.cli.options import (
     add_force_flag,
     add_history_flag,
-    add_settings,
+    add_set_flag,
     given_settings,
     print_warnings,
     require_ending,
 )
-from fedgc.cli.show import plan_lines, say
+from fedgc.cli.show import describe_plan, print_wrapped
 from fedgc.core.arrays import Vector
-from fedgc.core.codec import about_of
-from fedgc.core.messages import FedGCError, listing
-from fedgc.core.privacy import PrivacyBudget, budget_of
+from fedgc.core.codec import peek_metadata
+from fedgc.core.messages import FedGCError, join_first
+from fedgc.core.privacy import PrivacyBudget, budget_from_settings
 from fedgc.exchange import protocol
+from fedgc.exchange.disclosure import add_reconstruction, readings_of, with_reconstruction
 from fedgc.exchange.plan import Offer, Plan
 from fedgc.exchange.sealing import (
-    Sealed,
+    SealedContent,
     SiteSecret,
     check_plan,
-    exchange_kind_of,
-    layers_of,
+    disclosure_warnings,
+    exchange_file_kind,
+    integer_layers,
     load_exchange_file,
-    masked_parts,
-    poorly_hidden,
+    mask_layers,
+    prepare_series,
     save_exchange_file,
     save_sealed,
-    series_of,
 )
 from fedgc.links.message import Message, StateMessage, blind_spots, save_message
-from fedgc.links.site import (
-    NOT_COVERED,
-    add_reconstruction,
-    cost_of_holds,
-    message_of,
-    readings_of,
-    with_reconstruction,
-)
-from fedgc.monitor.fit import learn_site
+from fedgc.links.site import NOT_COVERED, hold_warnings, make_message_with_peaks
+from fedgc.monitor.fit import fit_site_model
 from fedgc.monitor.history import extend_site_history, lock_history, open_history
 from fedgc.monitor.messages import SiteScores
-from fedgc.monitor.model import SiteNormal
-from fedgc.monitor.plant_model import left_out_by
-from fedgc.monitor.score import check_site
+from fedgc.monitor.model import SiteModel
+from fedgc.monitor.plant_model import training_warnings
+from fedgc.monitor.score import score_site
 from fedgc.monitor.server import load_monitor_file, save_monitor_file
 from fedgc.outputs import claim_files
-from fedgc.pipeline.datasets import expanded, merged, resolve, slugs, unique_slug
+from fedgc.pipeline.datasets import (
+    expand_input_files,
+    make_slugs,
+    merge_settings,
+    resolve,
+    unique_slug,
+)
 from fedgc.reading.reader import read_record
 from fedgc.reading.record import Record
 from fedgc.settings import (
-    FEW_SERIES,
+    DEFAULT_SENT_SERIES,
     PROJECT,
     EdgeSettings,
     ReadingSettings,
     as_keywords,
     read_yaml,
-    validated,
+    validate_config,
 )
 
 _NEW_OFFERS = "start again with new offers from every site"
@@ -100,18 +100,18 @@ class SiteOptions:
             self,
             columns=flags.columns or self.columns,
             inputs=flags.inputs or self.inputs,
-            reading=self.reading | validated({"reading": given_settings(flags)})["reading"],
+            reading=self.reading | validate_config({"reading": given_settings(flags)})["reading"],
             edges=self.edges | edges,
         )
 
     @property
     def label_files(self) -> list[str]:
-        return expanded(self.reading["label_files"])
+        return expand_input_files(self.reading["label_files"])
 
     @property
     def edge_settings(self) -> EdgeSettings:
         edges = EdgeSettings(**as_keywords(self.edges))
-        return replace(edges, max_states=edges.max_states or FEW_SERIES)
+        return replace(edges, max_states=edges.max_states or DEFAULT_SENT_SERIES)
 
     def read(self, process: str, files: Sequence[str]) -> Record:
         """Read the process's training data."""
@@ -141,7 +141,7 @@ def add_site_arguments(parser: argparse.ArgumentParser) -> None:
         "--max-states",
         metavar="N",
         type=int,
-        help=f"the most series to send (default: {FEW_SERIES})",
+        help=f"the most series to send (default: {DEFAULT_SENT_SERIES})",
     )
     model = parser.add_mutually_exclusive_group()
     model.add_argument(
@@ -160,20 +160,20 @@ def add_site_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--epsilon", type=float, help="add noise for this privacy budget")
     parser.add_argument("--delta", type=float, help="the δ that goes with --epsilon")
     add_history_flag(parser)
-    add_settings(parser)
+    add_set_flag(parser)
     add_force_flag(parser)
 
 
 def site_command(options: argparse.Namespace) -> int:
     name = options.process
-    files = expanded(options.files)
+    files = expand_input_files(options.files)
     if not name.strip() or Path(name).is_file():
         raise FedGCError("Give the process's name first, as in: fedgc site boiler monday.csv")
     chosen, privacy = _read_configuration(options.configfile, name)
     chosen = chosen.with_flags(options)
     flags = {"epsilon": options.epsilon, "delta": options.delta}
     flags = {key: value for key, value in flags.items() if value is not None}
-    budget = budget_of({**privacy, **flags})
+    budget = budget_from_settings({**privacy, **flags})
     if flags and budget is None:
         raise FedGCError("--delta alone adds no noise. Give --epsilon too.")
     if options.history and not options.model:
@@ -219,7 +219,7 @@ def _read_configuration(path: Path | None, process: str) -> tuple[SiteOptions, d
     given = (read_yaml(path) if path else None) or {}
     if not isinstance(given, dict):
         raise FedGCError(f"{path} must hold settings by name, such as reading: {{resample: 10s}}.")
-    configuration = resolve(merged(read_yaml(PROJECT / "config" / "config.yaml"), given))
+    configuration = resolve(merge_settings(read_yaml(PROJECT / "config" / "config.yaml"), given))
     defined = [configuration.datasets[str(name)] for name in given.get("datasets") or {}]
     owners = [dataset for dataset in defined if process in dataset.processes]
     if defined and len(owners) != 1:
@@ -238,9 +238,9 @@ def _default_output(process: str, ending: str) -> Path:
     Owners name their files without seeing each other's, so any name in other than Latin letters
     gets the digest.
     """
-    plain = Path(slugs([process])[0] + ending)
+    plain = Path(make_slugs([process])[0] + ending)
     is_foreign = any(c.isalpha() and "LATIN" not in unicodedata.name(c, "") for c in process)
-    is_taken = about_of(plain).get("process", process) != process
+    is_taken = peek_metadata(plain).get("process", process) != process
     return Path(unique_slug(process) + ending) if is_foreign or is_taken else plain
 
 
@@ -260,11 +260,11 @@ def _write_message(
     record: Record, settings: EdgeSettings, budget: PrivacyBudget | None, output: Path
 ) -> None:
     """Write the process's message, and tell its owner what it reveals."""
-    message = with_reconstruction(message_of(record, settings, budget), record)
+    message = with_reconstruction(make_message_with_peaks(record, settings, budget), record)
     save_message(output, message)
     warnings = [*record.warnings, *blind_spots(message)]
     if budget:
-        warnings += cost_of_holds(record, message.process)
+        warnings += hold_warnings(record, message.process)
     if record.time is None:
         warnings.append("The files have no dates, so every site must send exactly the same rows.")
     print_warnings(warnings)
@@ -295,17 +295,17 @@ def _what_it_reveals(message: Message) -> str:
 
 def _train_monitor(record: Record, settings: EdgeSettings, model_path: Path, output: Path) -> None:
     """Save the process's model, and write the scores of its training data for the server."""
-    model, scores = learn_site(record, settings)
+    model, scores = fit_site_model(record, settings)
     save_monitor_file(model_path, model)
     assert scores.watch is not None
-    print_warnings(left_out_by(model.process, scores.watch))
+    print_warnings(training_warnings(model.process, scores.watch))
     print(f"Wrote {model_path}: keep it here, for fedgc site --model.")
     _write_scores(output, scores, readings_of(record))
 
 
 def _check_new_data(options: argparse.Namespace, files: list[str], output: Path) -> None:
     """Score new files against the saved model, and write the scores for the server."""
-    model = load_monitor_file(options.model, SiteNormal)
+    model = load_monitor_file(options.model, SiteModel)
     if model.process != options.process:
         raise FedGCError(f'{options.model} is of "{model.process}". Give that name first.')
     rows = read_new_files(files, {model.process: model}, given_settings(options))
@@ -317,7 +317,7 @@ def _check_new_data(options: argparse.Namespace, files: list[str], output: Path)
             save_monitor_file(history.model_path, model)
             model, rows, state, warnings = extend_site_history(history, model, rows)
         print_warnings(warnings)
-    scores, _ = check_site(model, rows, state)
+    scores, _ = score_site(model, rows, state)
     print_warnings(scores.warnings)
     _write_scores(output, scores, rows.readings.get(model.process, {}))
 
@@ -340,10 +340,10 @@ def _write_offer(
     flags: argparse.Namespace, chosen: SiteOptions, paths: Sequence[str], output: Path, secret: Path
 ) -> None:
     """Begin an exchange: make a key pair, keep its secret, and write the offer."""
-    is_ours = secret.is_file() and exchange_kind_of(secret)
+    is_ours = secret.is_file() and exchange_file_kind(secret)
     earlier = _load_secret(secret, flags.process) if is_ours else None
     record = chosen.read(flags.process, paths)
-    message = series_of(record, chosen.edge_settings)
+    message = prepare_series(record, chosen.edge_settings)
     key = protocol.new_private_key()
     own = Offer.of_message(message, protocol.public_key(key))
     periods = earlier.sealed_periods if earlier else []
@@ -352,9 +352,9 @@ def _write_offer(
         SiteSecret(private_key=key, offer=own, options=chosen.as_stored(), sealed_periods=periods),
     )
     save_exchange_file(output, own)
-    print_warnings([*record.warnings, *blind_spots(message), *poorly_hidden(message, record)])
+    print_warnings([*record.warnings, *blind_spots(message), *disclosure_warnings(message, record)])
     print_warnings(_replaced_offer_warnings(earlier, own) if earlier else [])
-    say(
+    print_wrapped(
         f"Wrote {output}: the clock of {len(record.values):,} rows, a public key, and that you "
         f"have {own.series} series: {own.series - own.swings} innovations (what a sensor's past "
         f"did not predict) and {own.swings} swings (its distance from its usual level). Send it "
@@ -381,17 +381,17 @@ def _seal_rows(
     changed = [key for key, value in given.items() if value != kept.options[key]]
     if changed:
         raise FedGCError(
-            f"The offer was made with other {listing(changed)} options. Leave them out, since "
+            f"The offer was made with other {join_first(changed)} options. Leave them out, since "
             f"{secret} remembers them, or {_NEW_OFFERS}."
         )
     record = offered.read(name, paths)
-    message = series_of(record, offered.edge_settings)
+    message = prepare_series(record, offered.edge_settings)
     if Offer.of_message(message, kept.offer.public_key) != kept.offer:
         raise FedGCError(
             f"These files have other rows or series than {name} offered. Give the files of the "
             f"offer, or {_NEW_OFFERS}."
         )
-    layers, own = layers_of(message, plan)
+    layers, own = integer_layers(message, plan)
     rows = protocol.digest(b"".join(layer.tobytes() for layer in layers))
     if kept.rows not in ("", rows):
         raise FedGCError(
@@ -403,15 +403,20 @@ def _seal_rows(
         kept.sealed_periods if kept.plan else [*kept.sealed_periods, _offered_period(kept.offer)]
     )
     save_exchange_file(secret, replace(kept, plan=plan.digest, rows=rows, sealed_periods=periods))
-    sealed = Sealed(own, masked_parts(layers, name, kept.private_key, plan))
+    sealed = SealedContent(own, mask_layers(layers, name, kept.private_key, plan))
     save_sealed(output, sealed, name, kept.private_key, plan)
     print_warnings(
-        [*record.warnings, *blind_spots(message), *poorly_hidden(message, record), *plan.warnings]
+        [
+            *record.warnings,
+            *blind_spots(message),
+            *disclosure_warnings(message, record),
+            *plan.warnings,
+        ]
     )
-    say(
+    print_wrapped(
         f"Wrote {output}: {output.stat().st_size:,} bytes, which only the analyst can open. It has "
         "your tags' names, and no row but under a mask.",
-        *plan_lines(plan),
+        *describe_plan(plan),
         "Before you send it, compare this fingerprint with every other owner, and not through the "
         "analyst. If it differs, or you do not know one of these sites, send nothing.",
     )

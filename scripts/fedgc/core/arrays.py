@@ -27,7 +27,7 @@ def block_slices(sizes: Iterable[int]) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(bounds)]
 
 
-def runs_in(marked: Mask) -> list[slice]:
+def find_runs(marked: Mask) -> list[slice]:
     """Return a slice for each run of consecutive True values in a vector."""
     edges = np.flatnonzero(np.diff(marked, prepend=False, append=False)).tolist()
     return [slice(start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True)]
@@ -38,7 +38,7 @@ def split_segments(values: Matrix, segment: Indices) -> list[Matrix]:
     return np.split(values, np.flatnonzero(np.diff(segment)) + 1)
 
 
-def rows_with_a_past(segment: Indices) -> Indices:
+def rows_with_predecessor(segment: Indices) -> Indices:
     """Return the rows t for which row t - 1 is in the same segment."""
     return np.flatnonzero(np.diff(segment) == 0) + 1
 
@@ -46,7 +46,7 @@ def rows_with_a_past(segment: Indices) -> Indices:
 # Sorted timestamps
 
 
-def usual_gap(times: Indices) -> float:
+def median_interval(times: Indices) -> float:
     """Return the median interval between the timestamps, or 1 if there are fewer than two."""
     return float(np.median(np.diff(times))) if len(times) > 1 else 1.0
 
@@ -59,7 +59,7 @@ def steps_between(times: Indices, interval: float) -> Indices:
     return np.maximum(np.rint(np.diff(times) / interval), 1).astype(np.int64)
 
 
-def steps_from(times: Indices, interval: float) -> Indices:
+def steps_since_first(times: Indices, interval: float) -> Indices:
     """Count the sampling intervals from the first timestamp to each one. The shape is (rows,)."""
     return np.cumsum(np.append(0, steps_between(times, interval)))
 

@@ -91,7 +91,7 @@ def save_dataclass(path: Path, kind: str, content: Any) -> None:
 
 def load_dataclass(path: Path, kind: str, expected: type[Content], cure: str) -> Content:
     """Read and check what `save_dataclass` wrote. The error for a damaged file ends with `cure`."""
-    with opened_archive(path, kind, cure) as (about, arrays):
+    with open_archive(path, kind, cure) as (about, arrays):
         content = decode(about, expected, arrays)
         validate(content)
         return content
@@ -104,7 +104,7 @@ def write_archive(path: Path, about: dict[str, Any], arrays: dict[str, Any]) -> 
 
 
 @contextmanager
-def opened_archive(path: Path, kind: str, cure: str) -> Iterator[tuple[Any, dict[str, Any]]]:
+def open_archive(path: Path, kind: str, cure: str) -> Iterator[tuple[Any, dict[str, Any]]]:
     """Yield an archive's JSON and arrays, in the current format.
 
     Any error in the ``with`` block is reported as damage to the file.
@@ -136,7 +136,7 @@ def report_damage(path: Path, noun: str, cure: str) -> Iterator[None]:
         raise FedGCError(f"{path} is not a usable {noun} file: {fault}. {cure}") from None
 
 
-def about_of(path: Path) -> dict[str, Any]:
+def peek_metadata(path: Path) -> dict[str, Any]:
     """Return an archive's JSON as it is stored, without migrating or checking it.
 
     The result is empty if the file cannot be read. Loading the file then tells what is wrong.
@@ -146,9 +146,9 @@ def about_of(path: Path) -> dict[str, Any]:
     return {}
 
 
-def kind_of(path: Path) -> str:
+def archive_kind(path: Path) -> str:
     """Return the kind that an archive claims to be, or "" for any other file."""
-    return str(about_of(path).get("kind", "")).removeprefix("fedgc ")
+    return str(peek_metadata(path).get("kind", "")).removeprefix("fedgc ")
 
 
 def encode(value: Any, arrays: dict[str, Any], place: str = "") -> Any:

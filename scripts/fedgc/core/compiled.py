@@ -37,7 +37,7 @@ def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
         return numba.njit(**options)(function)
 
 
-def warm_up() -> None:
+def preload_numba() -> None:
     """Load numba's internal tables, which it would otherwise do at the first call of a kernel."""
     numba.core.registry.cpu_target.target_context.refresh()
 

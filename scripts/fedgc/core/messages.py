@@ -47,7 +47,7 @@ class FedGCWarning(UserWarning):
     """Some of the data was left out. The message says which, and how to keep it."""
 
 
-def warn_of(left_out: Iterable[str]) -> None:
+def issue_warnings(left_out: Iterable[str]) -> None:
     """Issue each distinct message as a `FedGCWarning`.
 
     Call this directly from a public function, so that the warnings point at the user's own line.
@@ -80,41 +80,41 @@ def printable(text: str, *, escape: bool = False) -> str:
     return "".join(c if c.isprintable() else "?" for c in text)
 
 
-def quoted(cell: object) -> str:
+def quote_cell(cell: object) -> str:
     """Quote a cell of a file for a message. The result is short and printable."""
     text = str(cell)
     ellipsis = "…" if len(text) > _LONGEST_QUOTE else ""
     return f'"{printable(text[:_LONGEST_QUOTE])}{ellipsis}"'
 
 
-def listing(items: Iterable[object], most: int = 8) -> str:
+def join_first(items: Iterable[object], most: int = 8) -> str:
     """Join the first `most` items and count the others, as in "a, b and 3 more"."""
     words = [str(item) for item in items]
     rest = f" and {len(words) - most:,} more" if len(words) > most else ""
     return ", ".join(words[:most]) + rest
 
 
-def listed(names: Sequence[str]) -> str:
+def join_all(names: Sequence[str]) -> str:
     """Join all the names as a sentence would, as in "a, b and c"."""
     all_but_last = ", ".join(names[:-1])
     return " and ".join(filter(None, [all_but_last, *names[-1:]]))
 
 
-def percent(share: float) -> str:
+def format_percent(share: float) -> str:
     """Format a fraction as a percentage, with a second decimal below 1%. NaN gives ""."""
     if math.isnan(share):
         return ""
     return f"{share:.1%}" if share >= 0.01 else f"{share:.2%}"
 
 
-def probability(value: float) -> str:
+def format_probability(value: float) -> str:
     """Format a p-value or a q-value to two significant digits. NaN gives ""."""
     if math.isnan(value):
         return ""
     return "< 0.0001" if value < 1e-4 else f"{value:.2g}"
 
 
-def duration(samples: float, seconds_each: float | None) -> str:
+def format_samples(samples: float, seconds_each: float | None) -> str:
     """Format a number of samples with the time that they span, as in "5 samples (8.33 min)".
 
     `seconds_each` is the sampling interval. If it is None, only the samples are given. The time is
@@ -151,7 +151,7 @@ def progress(items: Iterable[Any] | None, what: str, **options: Any) -> "tqdm[An
 
 
 @contextmanager
-def threads(n_jobs: int) -> Iterator[None]:
+def use_threads(n_jobs: int) -> Iterator[None]:
     """Let the parallel loops within this context use `n_jobs` threads.
 
     As in scikit-learn, -1 means one thread for each core.
@@ -165,7 +165,7 @@ def threads(n_jobs: int) -> Iterator[None]:
         _THREAD_COUNT.reset(token)
 
 
-def side_by_side(work: Callable[[Item], Result], items: Collection[Item]) -> Iterator[Result]:
+def parallel_map(work: Callable[[Item], Result], items: Collection[Item]) -> Iterator[Result]:
     """Apply `work` to each item on the allowed threads, and yield the results in order."""
     count = min(_THREAD_COUNT.get(), len(items))
     if count <= 1:
@@ -178,11 +178,11 @@ def side_by_side(work: Callable[[Item], Result], items: Collection[Item]) -> Ite
         yield from pool.map(work, items)
 
 
-def mapped(
+def map_with_progress(
     work: Callable[[Item], Result], items: Collection[Item], what: str, **options: Any
 ) -> list[Result]:
     """Apply `work` to each item on the allowed threads, with a progress bar labelled `what`.
 
     The results keep the order of the items. `options` are passed to tqdm.
     """
-    return list(progress(side_by_side(work, items), what, total=len(items), **options))
+    return list(progress(parallel_map(work, items), what, total=len(items), **options))

@@ -65,7 +65,7 @@ class _NotebookFigure(Figure):
     """A figure that shows itself in a notebook. A plain one does so only after pyplot was used."""
 
     def _repr_png_(self) -> bytes:
-        return png_of(self)
+        return render_png(self)
 
 
 def new_figure(width: float, height: float, layout: Any = "constrained") -> Figure:
@@ -95,7 +95,7 @@ def save_figure(figure: Figure, paths: Iterable[Path], dpi: int) -> None:
         figure.set_layout_engine("none")
 
 
-def png_of(figure: Figure) -> bytes:
+def render_png(figure: Figure) -> bytes:
     """Render the figure as the content of a PNG file."""
     content = io.BytesIO()
     figure.savefig(content, format="png")
@@ -107,7 +107,7 @@ def line_style(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
 
 
-def shared_legend(figure: Figure, title: str | None = None) -> None:
+def add_shared_legend(figure: Figure, title: str | None = None) -> None:
     """Put the first panel's legend under the whole figure."""
     handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), title=title)
@@ -116,7 +116,7 @@ def shared_legend(figure: Figure, title: str | None = None) -> None:
 # Labels
 
 
-def literal(name: str, longest: int = 40) -> str:
+def escape_label(name: str, longest: int = 40) -> str:
     """Shorten a user's name, and escape its dollar signs, which matplotlib reads as a formula."""
     shortened = name if len(name) <= longest else f"{name[: longest - 1]}…"
     return shortened.replace("$", r"\$")
@@ -124,17 +124,17 @@ def literal(name: str, longest: int = 40) -> str:
 
 def dataset_title(name: str, simulated: bool) -> str:
     """Return a data set's name for a title, with a mark if the data is simulated."""
-    return f"{literal(name)} (simulated)" if simulated else literal(name)
+    return f"{escape_label(name)} (simulated)" if simulated else escape_label(name)
 
 
-def block_name(source: str, target: str) -> str:
+def block_label(source: str, target: str) -> str:
     """Label a block of A as "source → target", or a client's own quantity by its name alone."""
     if source == target:
-        return literal(target, 28)
-    return f"{literal(source, 16)} → {literal(target, 16)}"
+        return escape_label(target, 28)
+    return f"{escape_label(source, 16)} → {escape_label(target, 16)}"
 
 
-def level_text(level: float) -> str:
+def format_variance(level: float) -> str:
     """Format a variance. A power of ten is written as in the paper, such as 10⁻³."""
     power = round(math.log10(level)) if level > 0 else 0
     return _power_of_ten(power) if power and math.isclose(level, 10.0**power) else f"{level:g}"
@@ -172,7 +172,7 @@ def label_log_axis(axis: Axis) -> None:
     axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
 
 
-def log_x_axis(axes: Axes) -> None:
+def use_log_x_axis(axes: Axes) -> None:
     """Make the x axis logarithmic, with plain numbers as its labels.
 
     It gets no minor ticks, because their labels collide on a short axis.
@@ -185,7 +185,7 @@ def log_x_axis(axes: Axes) -> None:
 # Pages of panels by training round
 
 
-def panel_page(
+def new_panel_page(
     places: Sequence[int],
     columns: int,
     legend: Sequence[Artist],
@@ -260,7 +260,7 @@ def shift_legend(shifts: Sequence[int]) -> list[Line2D]:
 # Federated training beside training alone
 
 
-def curves_of(
+def training_curves(
     table: pd.DataFrame, sweep: str
 ) -> Iterator[tuple[str, dict[str, Any], pd.DataFrame]]:
     """Yield one client's curve of a sweep when it trains federated, and when it trains alone.

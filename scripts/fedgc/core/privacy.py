@@ -60,7 +60,7 @@ class PrivacyBudget:
         return self.clip * math.sqrt(values)
 
 
-def budget_of(privacy: Mapping[str, Any]) -> PrivacyBudget | None:
+def budget_from_settings(privacy: Mapping[str, Any]) -> PrivacyBudget | None:
     """Return the budget that the `privacy` settings describe, or None if privacy is off."""
     return None if privacy["epsilon"] is None else PrivacyBudget(**privacy)
 

@@ -25,7 +25,7 @@ from scipy import fft
 from scipy.special import chdtrc
 
 from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.core.messages import side_by_side
+from fedgc.core.messages import parallel_map
 
 # A column, and the first and last of the lags over which it is summed.
 LagWindow = tuple[int, int, int]
@@ -81,7 +81,7 @@ def block_edges(rows: int, blocks: int) -> Indices:
     return np.linspace(0, rows, min(blocks, rows) + 1).astype(np.int64)
 
 
-def chunks(start: int, stop: int) -> Iterator[slice]:
+def row_chunks(start: int, stop: int) -> Iterator[slice]:
     """Cut a range of rows into slices that are small enough for the processor's cache."""
     return (slice(first, min(first + _CHUNK, stop)) for first in range(start, stop, _CHUNK))
 
@@ -102,7 +102,7 @@ def residual_weights(moments: Matrix, regressors: int) -> Matrix:
     return np.vstack([-slopes, np.eye(len(moments) - regressors)])
 
 
-def whitening(covariance: Matrix, floor: float = NEGLIGIBLE) -> Matrix:
+def whitening_weights(covariance: Matrix, floor: float = NEGLIGIBLE) -> Matrix:
     """Return the weights W, of shape (variables, components), for which ``Wᵀ covariance W = I``.
 
     The columns are the principal components, the largest first. Those whose variance does not
@@ -120,7 +120,7 @@ def white_innovations(values: Matrix, depth: Indices, lags: int) -> Matrix:
     """
     moments = embedding_moments(values, depth, lags)
     weights = residual_weights(moments, lags * values.shape[1])
-    return weights @ whitening(weights.T @ moments @ weights)
+    return weights @ whitening_weights(weights.T @ moments @ weights)
 
 
 def bartlett_test(correlations: Vector, pairs: int) -> tuple[Vector, Vector]:
@@ -177,7 +177,7 @@ def lagged_products(
                 products[:, part, other] = np.tensordot(inverse, now @ before[..., other])
         return products
 
-    return reduce(iadd, side_by_side(products_from, range(start, length, span)))
+    return reduce(iadd, parallel_map(products_from, range(start, length, span)))
 
 
 def _tiles(count: int) -> list[slice]:
@@ -257,7 +257,7 @@ def kernel_overlaps(taps: Matrix, kernel: int) -> Matrix:
 
 
 # Lag windows
-def windows_in(column: int, ends: Indices, after: int = 0) -> list[LagWindow]:
+def lag_windows_of(column: int, ends: Indices, after: int = 0) -> list[LagWindow]:
     """List one column's lag windows, which cover the lags from ``after + 1`` to
     ``after + ends[-1]``.
 

@@ -8,9 +8,10 @@ The Snakefile imports this module, so the numerical libraries are loaded only wh
 
 from __future__ import annotations
 
+import glob
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from fedgc.core.messages import FedGCError
 
 if TYPE_CHECKING:
     import pandas as pd
+
 
 # `fedgc.migrations` lists what each format changed.
 FORMAT_VERSION = 4
@@ -130,3 +132,16 @@ def _from_spreadsheet_text(cell: Any) -> Any:
     """Undo `_as_spreadsheet_text`."""
     is_marked = isinstance(cell, str) and cell.lstrip("'").startswith(_FORMULA_STARTS)
     return cell.removeprefix("'") if is_marked else cell
+
+
+def find_matching_files(patterns: Iterable[str]) -> list[str]:
+    """Return the distinct files that match these paths or glob patterns.
+
+    An existing name wins over a pattern. A pattern that matches nothing stays, to be reported.
+    """
+    paths = []
+    for given in patterns:
+        pattern = str(Path(given).expanduser())
+        matches = [] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
+        paths += sorted(matches) or [pattern]
+    return list(dict.fromkeys(paths))

@@ -23,7 +23,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedgc.core.arrays import Indices, steps_from
+from fedgc.core.arrays import Indices, steps_since_first
 from fedgc.core.messages import FedGCError
 from fedgc.core.regression import rows_since_break
 
@@ -82,9 +82,9 @@ class TimeAxis:
         stamps = np.asarray(stamps, dtype=np.int64)
         known = self.user_labels
         if known is None:
-            return index_of(stamps, self.is_dated, self.zone)
+            return stamps_to_index(stamps, self.is_dated, self.zone)
         if self.is_dated and not np.isin(stamps, known.index).all():
-            return index_of(stamps, True, known.dt.tz).as_unit(known.dt.unit)
+            return stamps_to_index(stamps, True, known.dt.tz).as_unit(known.dt.unit)
         # A stamp in a hole between two rows, where a notice can begin, gets the next row's label.
         rows = known.index.searchsorted(stamps).clip(max=len(known) - 1)
         return pd.Index(known.iloc[rows])
@@ -174,7 +174,7 @@ def labels_to_store(index: pd.Index, steps: Iterable[int | None]) -> dict[str, A
     return {str(step): index[step] for step in steps if step is not None}
 
 
-def index_of(stamps: Any, is_dated: bool, zone: Any = None) -> pd.Index:
+def stamps_to_index(stamps: Any, is_dated: bool, zone: Any = None) -> pd.Index:
     """Return the stamps as times, in the `zone` if there is one, or as steps."""
     numbers = np.asarray(stamps, dtype=np.int64)
     if not is_dated:
@@ -183,12 +183,12 @@ def index_of(stamps: Any, is_dated: bool, zone: Any = None) -> pd.Index:
     return index.tz_localize("UTC").tz_convert(zone) if zone else index
 
 
-def stamps_of(step: Indices, time: NDArray[np.datetime64] | None) -> Indices:
+def row_stamps(step: Indices, time: NDArray[np.datetime64] | None) -> Indices:
     """Return the rows' stamps: their times if they have any, and otherwise their steps."""
     return step if time is None else time.astype("M8[us]").astype(np.int64)
 
 
-def zone_name(index: pd.DatetimeIndex) -> str | None:
+def index_zone_name(index: pd.DatetimeIndex) -> str | None:
     """Name the zone of an index. One without a name, such as a fixed offset, is called UTC."""
     if index.tz is None:
         return None
@@ -198,7 +198,7 @@ def zone_name(index: pd.DatetimeIndex) -> str | None:
 # Durations and instants
 
 
-def read_duration(text: str, setting: str) -> int:
+def parse_duration(text: str, setting: str) -> int:
     """Read a duration such as 10s as microseconds. An error names the `setting`."""
     match = re.fullmatch(r"(\d+\.?\d*) ?([a-z]+)", text)
     duration = float(match[1]) * UNITS.get(match[2], 0) if match else 0
@@ -207,7 +207,7 @@ def read_duration(text: str, setting: str) -> int:
     return round(duration)
 
 
-def spell_duration(duration: float) -> str:
+def format_interval(duration: float) -> str:
     """Write microseconds as a setting would give them, in the largest unit that divides them."""
     unit = next((unit for unit in ("d", "h", "min") if duration % UNITS[unit] == 0), "s")
     return f"{duration / UNITS[unit]:g}{unit}"
@@ -305,7 +305,7 @@ class SegmentClock:
 
 
 @dataclass(frozen=True)
-class Aligned:
+class AlignedRows:
     """The rows that every site has.
 
     Attributes
@@ -327,14 +327,14 @@ class Aligned:
     warnings: list[str]
 
 
-def clock_of(stamps: Indices, interval: float, is_dated: bool) -> SegmentClock:
+def clock_from_stamps(stamps: Indices, interval: float, is_dated: bool) -> SegmentClock:
     """Build the clock of rows with these stamps. A segment ends wherever a row is missing."""
-    step = steps_from(stamps, interval) if is_dated else stamps
+    step = steps_since_first(stamps, interval) if is_dated else stamps
     time = stamps.astype("M8[us]") if is_dated else None
     return SegmentClock.of_rows(step - np.arange(len(step)), step, time)
 
 
-def align(clocks: Mapping[str, SegmentClock]) -> Aligned:
+def align_clocks(clocks: Mapping[str, SegmentClock]) -> AlignedRows:
     """Find the rows that every site has. They are matched by time, or by step without dates."""
     interval = _common_interval(clocks)
     seconds = None if interval is None else interval / 1e6
@@ -344,7 +344,7 @@ def align(clocks: Mapping[str, SegmentClock]) -> Aligned:
     if all(_have_same_rows(clock, lead) for clock in clocks.values()):
         every_row: dict[str, Indices | slice] = dict.fromkeys(clocks, slice(None))
         depth = rows_since_break(lead.segment)
-        return Aligned(every_row, lead.step, lead.time, depth, seconds, [], [])
+        return AlignedRows(every_row, lead.step, lead.time, depth, seconds, [], [])
 
     wanted = lead.stamps
     tolerance = (interval or 1) / 2
@@ -386,10 +386,10 @@ def align(clocks: Mapping[str, SegmentClock]) -> Aligned:
         )
     depth = rows_since_break(np.cumsum(follows_break))
     time = None if lead.span is None else wanted[is_shared]
-    return Aligned(rows, lead.step[is_shared], time, depth, seconds, offsets, warnings)
+    return AlignedRows(rows, lead.step[is_shared], time, depth, seconds, offsets, warnings)
 
 
-def united(parts: Sequence[Indices], interval: float) -> tuple[Indices, list[Indices]]:
+def merge_stamps(parts: Sequence[Indices], interval: float) -> tuple[Indices, list[Indices]]:
     """Return every stamp that any of the `parts` has, and where each part's rows lie among them.
 
     Each part is in ascending order. Clocks may tick apart, so a row that is within half an
@@ -412,7 +412,7 @@ def united(parts: Sequence[Indices], interval: float) -> tuple[Indices, list[Ind
     return merged, [np.searchsorted(merged, own) for own in moved]
 
 
-def without_clocks(clocks: Sequence[tuple[str, SegmentClock]]) -> list[str]:
+def check_undated_clocks(clocks: Sequence[tuple[str, SegmentClock]]) -> list[str]:
     """Check that separate sites without dates can be lined up, and return the warning for them.
 
     Such a site counts steps from its own first row, so only equal rows and gaps line up.

@@ -13,7 +13,9 @@ Arrays in this module have time along their last axis.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,9 @@ from scipy.linalg import solve_toeplitz
 from scipy.linalg.lapack import dtbtrs
 
 from fedgc.core.arrays import Indices, Matrix, Vector
+from fedgc.core.codec import archive_kind, open_archive, write_archive
+from fedgc.links.message import InnovationMessage, Message, read_reconstruction
+from fedgc.reading.record import Record
 
 # With fewer rows, any smooth series correlates with any other.
 _MIN_ROWS = 50
@@ -50,7 +55,9 @@ _RIDGES = (_RIDGE, 3e-3, 0.3)
 _MAX_FEATURES = 700
 
 
-def reconstruction(series: NDArray[Any], readings: Mapping[str, Vector]) -> dict[str, float]:
+def measure_reconstruction(
+    series: NDArray[Any], readings: Mapping[str, Vector]
+) -> dict[str, float]:
     """Measure how well linear filters of a message's series reconstruct each tag.
 
     Parameters
@@ -204,3 +211,45 @@ def _normalise(series: NDArray[Any]) -> Matrix:
     """Centre each series and scale it to a norm of 1, so that dot products are correlations."""
     centred = series - series.mean(axis=1, keepdims=True, dtype=float)
     return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-300)
+
+
+_CURE = "Have it made again, and use it unchanged."
+
+
+def with_reconstruction(message: Message, record: Record) -> Message:
+    """Add how well the series give back the readings, to a message that goes into a file.
+
+    A private message is returned unchanged, since its budget does not cover that measure.
+    """
+    if isinstance(message, InnovationMessage):
+        series = message.series
+    elif message.epsilon is None:
+        series = message.states.T
+    else:
+        return message
+    readings = dict(zip(record.columns, record.values.T, strict=True))
+    return replace(message, reconstruction=measure_reconstruction(series, readings))
+
+
+def readings_of(record: Record) -> dict[str, Vector]:
+    """Return all readings by tag, with the columns set aside, which the monitor watches too."""
+    aside = {name: x for own in record.set_aside.values() for name, x in own.items()}
+    return dict(zip(record.columns, record.values.T, strict=True)) | aside
+
+
+def add_reconstruction(path: Path, innovations: Matrix, readings: Mapping[str, Vector]) -> None:
+    """Add how well the `innovations` give back the readings, to a diagnosis message's file.
+
+    The measure is meant for the site's owner, so the server's dataclass has no field for it.
+    """
+    with open_archive(path, archive_kind(path), _CURE) as (about, arrays):
+        watched = {name: readings[name] for name in about["sensors"] if name in readings}
+    write_archive(
+        path, about | {"reconstruction": measure_reconstruction(innovations, watched)}, arrays
+    )
+
+
+def reconstruction_in(path: Path) -> dict[str, float]:
+    """Read from a message's file how well its series give back each tag."""
+    with open_archive(path, archive_kind(path), _CURE) as (about, _):
+        return read_reconstruction(about) or {}

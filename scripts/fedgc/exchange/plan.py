@@ -23,12 +23,12 @@ import numpy as np
 
 from fedgc.core.arrays import Indices, Mask
 from fedgc.core.codec import require
-from fedgc.core.messages import FedGCError, listing
-from fedgc.core.time_axis import Aligned, SegmentClock, align, without_clocks
+from fedgc.core.messages import FedGCError, join_first
+from fedgc.core.time_axis import AlignedRows, SegmentClock, align_clocks, check_undated_clocks
 from fedgc.exchange.protocol import check_public_key, digest
 from fedgc.links.message import InnovationMessage, check_clock
 from fedgc.links.regressors import padded_rows, warm_rows
-from fedgc.settings import MOST_SERIES, EdgeSettings
+from fedgc.settings import MAX_FIT_SERIES, EdgeSettings
 
 # These are the disclosure rule's two ratios. They rest on attempts to reconstruct rows from sums,
 # and not on a proof.
@@ -80,7 +80,7 @@ class Offer:
     def __post_init__(self) -> None:
         require(self.process.strip(), "its process has no name")
         check_public_key(self.public_key)
-        require(0 <= self.swings < self.series <= MOST_SERIES, "its series are not valid")
+        require(0 <= self.swings < self.series <= MAX_FIT_SERIES, "its series are not valid")
         clock = self.clock
         rows = sum(self.segment_rows)
         segments = len(clock.rows)
@@ -151,7 +151,7 @@ class Plan:
         return digest(json.dumps(asdict(self), sort_keys=True).encode())
 
     @cached_property
-    def shared(self) -> tuple[Aligned, Indices]:
+    def shared(self) -> tuple[AlignedRows, Indices]:
         """The alignment of the sites' time axes, and the aligned rows that are summed."""
         return _align_offers(self.offers)
 
@@ -194,7 +194,7 @@ class Plan:
         return [*aligned.offsets, *aligned.warnings, *dict.fromkeys(limitations)]
 
 
-def planned(offers: Sequence[Offer], analyst_key: str, max_lag: int | None = None) -> Plan:
+def make_plan(offers: Sequence[Offer], analyst_key: str, max_lag: int | None = None) -> Plan:
     """Make the plan for these offers, with as many lags and series as the disclosure rule allows.
 
     The result depends on the arguments alone, so a site can check a plan by making it again.
@@ -203,7 +203,9 @@ def planned(offers: Sequence[Offer], analyst_key: str, max_lag: int | None = Non
     offers = sorted(offers, key=lambda offer: offer.process)
     names = [offer.process for offer in offers]
     if len(names) < 2 or len(set(names)) < len(names):
-        raise FedGCError(f"A plan needs one offer each of two or more sites, not {listing(names)}.")
+        raise FedGCError(
+            f"A plan needs one offer each of two or more sites, not {join_first(names)}."
+        )
     if len({analyst_key, *(offer.public_key for offer in offers)}) <= len(offers):
         raise FedGCError("Two parties have the same key. Each site must make its own offer.")
     aligned, rows = _align_offers(offers)
@@ -228,11 +230,11 @@ def planned(offers: Sequence[Offer], analyst_key: str, max_lag: int | None = Non
     )
 
 
-def _align_offers(offers: Sequence[Offer]) -> tuple[Aligned, Indices]:
+def _align_offers(offers: Sequence[Offer]) -> tuple[AlignedRows, Indices]:
     """Align the sites' time axes, and find the shared rows that are past every site's warm-up."""
     clocks = [(offer.process, offer.clock) for offer in offers]
-    notes = without_clocks(clocks)
-    aligned = align(dict(clocks))
+    notes = check_undated_clocks(clocks)
+    aligned = align_clocks(dict(clocks))
     return replace(aligned, warnings=[*notes, *aligned.warnings]), warm_rows(offers, aligned)
 
 

@@ -60,7 +60,7 @@ _NONCE_BYTES = 12
 
 
 @dataclass(frozen=True)
-class Part:
+class MaskedPart:
     """What one site of a pair sends to the analyst.
 
     Attributes
@@ -116,7 +116,7 @@ def shared_key(private: str, public: str, plan_digest: str, purpose: str) -> byt
 # The masked scalar product
 
 
-def as_integers(series: Matrix) -> tuple[Integers, Vector]:
+def quantise(series: Matrix) -> tuple[Integers, Vector]:
     """Quantise each series as finely as is possible without an overflow in the sums.
 
     `series` has shape (series, samples). The results are the integers, of the same shape, and the
@@ -127,25 +127,25 @@ def as_integers(series: Matrix) -> tuple[Integers, Vector]:
     return np.rint(series / steps[:, None]).astype(np.int32), steps
 
 
-def first_part(key: bytes, X: Integers, others: int, lags: int) -> Part:
+def first_part(key: bytes, X: Integers, others: int, lags: int) -> MaskedPart:
     """Return what the first site sends: ``M = X + R`` and ``P - M∗S``.
 
     `X` has shape (series, samples), and `others` is the number of the second site's series.
     """
     R, S, pad = _masks(key, len(X), others, X.shape[1], lags)
-    return Part(X + R, pad - lagged_sums(X + R, S, lags))
+    return MaskedPart(X + R, pad - lagged_sums(X + R, S, lags))
 
 
-def second_part(key: bytes, Y: Integers, others: int, lags: int) -> Part:
+def second_part(key: bytes, Y: Integers, others: int, lags: int) -> MaskedPart:
     """Return what the second site sends: ``N = Y + S`` and ``-P - R∗Y``.
 
     `Y` has shape (series, samples), and `others` is the number of the first site's series.
     """
     R, S, pad = _masks(key, others, len(Y), Y.shape[1], lags)
-    return Part(Y + S, -pad - lagged_sums(R, Y, lags))
+    return MaskedPart(Y + S, -pad - lagged_sums(R, Y, lags))
 
 
-def unmasked(first: Part, second: Part) -> Integers:
+def unmask(first: MaskedPart, second: MaskedPart) -> Integers:
     """Combine the two sites' parts into the exact X∗Y, which has the shape of a share."""
     lags = len(first.share) // 2
     return lagged_sums(first.masked, second.masked, lags) + first.share + second.share
@@ -181,7 +181,7 @@ def lagged_sums(X: Integers, Y: Integers, lags: int) -> Integers:
 # The encryption of files
 
 
-def encrypted(key: bytes, header: bytes, content: bytes) -> bytes:
+def encrypt(key: bytes, header: bytes, content: bytes) -> bytes:
     """Encrypt the content, and return it after a random nonce.
 
     The `header` is authenticated, but it is neither encrypted nor part of the result.
@@ -190,6 +190,6 @@ def encrypted(key: bytes, header: bytes, content: bytes) -> bytes:
     return nonce + ChaCha20Poly1305(key).encrypt(nonce, content, header)
 
 
-def decrypted(key: bytes, header: bytes, body: bytes) -> bytes:
+def decrypt(key: bytes, header: bytes, body: bytes) -> bytes:
     """Decrypt a body, or raise `InvalidTag` if any byte of it or of the header has changed."""
     return ChaCha20Poly1305(key).decrypt(body[:_NONCE_BYTES], body[_NONCE_BYTES:], header)

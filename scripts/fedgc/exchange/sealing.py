@@ -23,16 +23,21 @@ from scipy import fft
 
 from fedgc.core.arrays import Matrix, Vector
 from fedgc.core.codec import Shape, decode, encode, report_damage, require, validate
-from fedgc.core.messages import FedGCError, listing, progress
+from fedgc.core.messages import FedGCError, join_first, progress
 from fedgc.core.regression import lagged_products
 from fedgc.core.storage import FORMAT_VERSION, check_version, replacing
 from fedgc.exchange import protocol
-from fedgc.exchange.plan import Offer, Plan, planned
+from fedgc.exchange.plan import Offer, Plan, make_plan
 from fedgc.links.message import InnovationMessage, blind_spots
-from fedgc.links.regressors import as_innovations, padded_rows, remove_lines, stacked
-from fedgc.links.site import site_message
+from fedgc.links.regressors import (
+    as_innovations,
+    padded_rows,
+    remove_spectral_lines,
+    stack_messages,
+)
+from fedgc.links.site import make_site_message
 from fedgc.reading.record import Record
-from fedgc.settings import MOST_SERIES, EdgeSettings
+from fedgc.settings import MAX_FIT_SERIES, EdgeSettings
 
 # What is summed, each under keys of its own. The squares give White's variance.
 LAYERS = ("series", "squares")
@@ -70,11 +75,11 @@ class OwnSums:
 
 
 @dataclass(frozen=True)
-class Sealed:
+class SealedContent:
     """The content of a sealed file. For each other site, `parts` has one part for each layer."""
 
     own: OwnSums
-    parts: dict[str, list[protocol.Part]]
+    parts: dict[str, list[protocol.MaskedPart]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +117,7 @@ class AnalystSecret:
 
 
 @dataclass(frozen=True)
-class Header:
+class SealedHeader:
     """The first line of a sealed file, which anyone can read. `plan` is a digest."""
 
     process: str
@@ -123,30 +128,30 @@ class Header:
     others: list[str]
 
 
-Content = TypeVar("Content", Offer, Plan, SiteSecret, AnalystSecret, Header)
+Content = TypeVar("Content", Offer, Plan, SiteSecret, AnalystSecret, SealedHeader)
 KINDS: dict[type, str] = {
     Offer: "offer",
     Plan: "plan",
     SiteSecret: "site secret",
     AnalystSecret: "analyst secret",
-    Header: "sealed",
+    SealedHeader: "sealed",
 }
 _SEND_AGAIN = "Ask its sender for the file again, unchanged."
 _START_AGAIN = "Restore it, or start the exchange again with new offers."
 _PURPOSE = "file for the analyst"
 
 
-def series_of(record: Record, settings: EdgeSettings) -> InnovationMessage:
+def prepare_series(record: Record, settings: EdgeSettings) -> InnovationMessage:
     """Return the link message that a site would send, as innovations. It never leaves the site."""
-    plain = site_message(record, settings)
+    plain = make_site_message(record, settings)
     message = as_innovations(plain) if plain.order else None
     if message is None or not message.order:
         raise FedGCError(
             f"No sensor of {plain.process} varies, but as a fixed cycle or ramp, so there is "
             "nothing to seal. Choose other --columns."
         )
-    if message.order > MOST_SERIES:
-        raise FedGCError(f"A site seals at most {MOST_SERIES} series. Lower --max-states.")
+    if message.order > MAX_FIT_SERIES:
+        raise FedGCError(f"A site seals at most {MAX_FIT_SERIES} series. Lower --max-states.")
     # States are named after their closest sensors.
     place = [plain.sensors.index(message.sensors[i]) for i in message.sensor_of]
     return replace(message, sensors=plain.sensors, sensor_of=np.array(place), unsent=plain.unsent)
@@ -160,25 +165,27 @@ def check_plan(plan: Plan, own: Offer) -> None:
         raise FedGCError(
             f"The plan {fault} {own.process}: it was altered, or made from an earlier offer. {cure}"
         )
-    if plan != planned(plan.offers, plan.analyst_key, plan.max_lag):
+    if plan != make_plan(plan.offers, plan.analyst_key, plan.max_lag):
         raise FedGCError(
             "The plan's rows, lags or series are not those that its offers allow, so its sums "
             f"might give the rows away. {cure}"
         )
 
 
-def layers_of(message: InnovationMessage, plan: Plan) -> tuple[list[protocol.Integers], OwnSums]:
+def integer_layers(
+    message: InnovationMessage, plan: Plan
+) -> tuple[list[protocol.Integers], OwnSums]:
     """Return the integers to mask, and the sums that need no other site.
 
     Each of the `LAYERS` has an array of integers, of shape (series, the plan's padded rows).
     """
-    stack = stacked([message], *plan.shared, plan.lags)
+    stack = stack_messages([message], *plan.shared, plan.lags)
     kept = np.arange(plan.series[message.process])
     stack = replace(stack.only(kept), series=stack.series[kept])
-    remove_lines(stack)
+    remove_spectral_lines(stack)
     squares = stack.series**2
     centred = (squares - squares.sum(axis=1, keepdims=True, dtype=float) / plan.rows) * stack.is_row
-    layers, steps = zip(*map(protocol.as_integers, (stack.series, centred)), strict=True)
+    layers, steps = zip(*map(protocol.quantise, (stack.series, centred)), strict=True)
     rounded = layers[0] * steps[0][:, None]
     size = fft.next_fast_len(rounded.shape[1] + plan.memory, real=True)
     autocovariance = fft.irfft(np.abs(fft.rfft(rounded, size)) ** 2, size)[:, : plan.memory + 1]
@@ -195,11 +202,11 @@ def layers_of(message: InnovationMessage, plan: Plan) -> tuple[list[protocol.Int
     )
 
 
-def masked_parts(
+def mask_layers(
     layers: list[protocol.Integers], process: str, private_key: str, plan: Plan
-) -> dict[str, list[protocol.Part]]:
+) -> dict[str, list[protocol.MaskedPart]]:
     """Mask the layers once for each other site, under keys that only the two sites share."""
-    parts: dict[str, list[protocol.Part]] = {}
+    parts: dict[str, list[protocol.MaskedPart]] = {}
     others = [offer for offer in plan.offers if offer.process != process]
     for other in progress(others, "sealing", unit="site"):
         part = protocol.first_part if process < other.process else protocol.second_part
@@ -211,7 +218,7 @@ def masked_parts(
     return parts
 
 
-def poorly_hidden(message: InnovationMessage, record: Record) -> Iterator[str]:
+def disclosure_warnings(message: InnovationMessage, record: Record) -> Iterator[str]:
     """Yield warnings about the series that sums hide poorly.
 
     A sum hides a row among the others. That fails where a few rows make up most of a series.
@@ -231,18 +238,18 @@ def poorly_hidden(message: InnovationMessage, record: Record) -> Iterator[str]:
     cure = "Leave out with --columns what is sensitive."
     if switches:
         yield (
-            f"{listing(switches)}: switch-like, and sums hide that poorly. A site that got hold "
+            f"{join_first(switches)}: switch-like, and sums hide that poorly. A site that got hold "
             f"of the sums could tell when such a tag moved. {cure}"
         )
     if spikes:
         yield (
-            f"{listing(spikes)}: one spike outweighs the other rows, and sums hide that poorly. "
+            f"{join_first(spikes)}: one spike outweighs the other rows, and sums hide that poorly. "
             "The analyst can roughly rebuild every site's innovations around it, so tell the "
             f"other owners. {cure}"
         )
 
 
-def exchange_kind_of(path: Path) -> type | None:
+def exchange_file_kind(path: Path) -> type | None:
     """Tell a file's class by how it begins, or return None. Only loading checks the rest."""
     with path.open("rb") as file:
         found = re.search(rb'"kind": "fedgc ([a-z ]+)"', file.read(70))
@@ -260,20 +267,24 @@ def save_exchange_file(path: Path, content: Offer | Plan | SiteSecret | AnalystS
 def load_exchange_file(path: Path, expected: type[Content]) -> Content:
     """Read an offer, a plan, a secret, or a sealed file's header."""
     with path.open("rb") as file:
-        text = file.readline() if expected is Header else file.read()
+        text = file.readline() if expected is SealedHeader else file.read()
     cure = _START_AGAIN if expected in (SiteSecret, AnalystSecret) else _SEND_AGAIN
     with report_damage(path, KINDS[expected], cure):
-        require(exchange_kind_of(path) in (expected, None), "it is another kind of file")
+        require(exchange_file_kind(path) in (expected, None), "it is another kind of file")
         about = json.loads(text)
         check_version(path, about["format_version"])
         require(about["kind"] == f"fedgc {KINDS[expected]}", "it is another kind of file")
         return decode(about, expected, {})
 
 
-def save_sealed(path: Path, sealed: Sealed, process: str, private_key: str, plan: Plan) -> None:
+def save_sealed(
+    path: Path, sealed: SealedContent, process: str, private_key: str, plan: Plan
+) -> None:
     """Encrypt a site's sums and masked parts for the analyst, and write them."""
     header = _json_bytes(
-        Header(process, plan.digest, plan.rows, plan.lags, plan.series[process], [*sealed.parts])
+        SealedHeader(
+            process, plan.digest, plan.rows, plan.lags, plan.series[process], [*sealed.parts]
+        )
     )
     arrays: dict[str, Any] = {}
     content = io.BytesIO()
@@ -281,14 +292,14 @@ def save_sealed(path: Path, sealed: Sealed, process: str, private_key: str, plan
     np.savez(content, about=np.frombuffer(about, dtype=np.uint8), **arrays)
     key = protocol.shared_key(private_key, plan.analyst_key, plan.digest, _PURPOSE)
     with replacing(path) as partial:
-        partial.write_bytes(header + protocol.encrypted(key, header, content.getvalue()))
+        partial.write_bytes(header + protocol.encrypt(key, header, content.getvalue()))
 
 
 def load_exchange(
     paths: Sequence[Path], secret: Path
-) -> tuple[Plan, dict[str, Sealed], dict[str, Path]]:
+) -> tuple[Plan, dict[str, SealedContent], dict[str, Path]]:
     """Open the sealed files of one plan. Return the plan, and each site's content and path."""
-    headers = {path: load_exchange_file(path, Header) for path in paths}
+    headers = {path: load_exchange_file(path, SealedHeader) for path in paths}
     if len({header.plan for header in headers.values()}) > 1:
         each = "; ".join(f"{path}: {header.plan[:8]}" for path, header in headers.items())
         raise FedGCError(
@@ -306,32 +317,32 @@ def load_exchange(
     files = {header.process: path for path, header in headers.items()}
     if len(files) < len(headers) or files.keys() != plan.series.keys():
         raise FedGCError(
-            f"The plan needs one file from each of {listing(plan.series)}, and these are from "
-            f"{listing(x.process for x in headers.values())}. To go on without a site, start "
+            f"The plan needs one file from each of {join_first(plan.series)}, and these are from "
+            f"{join_first(x.process for x in headers.values())}. To go on without a site, start "
             "again with new offers."
         )
     return plan, {name: _decrypt_sealed(files[name], name, keys[0]) for name in plan.series}, files
 
 
-def _decrypt_sealed(path: Path, process: str, own: PlanKey) -> Sealed:
+def _decrypt_sealed(path: Path, process: str, own: PlanKey) -> SealedContent:
     """Decrypt one site's file with the analyst's key, and check it against the plan."""
     plan = own.plan
     header, end, body = path.read_bytes().partition(b"\n")
     sender = plan.offer_of(process).public_key
-    with report_damage(path, KINDS[Header], _SEND_AGAIN):
+    with report_damage(path, KINDS[SealedHeader], _SEND_AGAIN):
         key = protocol.shared_key(own.private_key, sender, plan.digest, _PURPOSE)
         try:
-            content = protocol.decrypted(key, header + end, body)
+            content = protocol.decrypt(key, header + end, body)
         except InvalidTag:
             raise ValueError("it has changed since it was sealed") from None
         with np.load(io.BytesIO(content), allow_pickle=False) as stored:
             arrays = dict(stored)
-        sealed = decode(json.loads(arrays.pop("about").tobytes()), Sealed, arrays)
+        sealed = decode(json.loads(arrays.pop("about").tobytes()), SealedContent, arrays)
         _validate_sealed(sealed, process, plan)
         return sealed
 
 
-def _validate_sealed(sealed: Sealed, process: str, plan: Plan) -> None:
+def _validate_sealed(sealed: SealedContent, process: str, plan: Plan) -> None:
     """Check every array against the lengths that the plan sets."""
     series = plan.series[process]
     lengths = {"series": series, "lags + 1": plan.lags + 1, "memory + 1": plan.memory + 1}

@@ -23,20 +23,20 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fedgc.core.arrays import Indices, Matrix, Vector, block_slices
-from fedgc.core.messages import listing, progress
+from fedgc.core.messages import join_first, progress
 from fedgc.exchange.plan import Plan
-from fedgc.exchange.protocol import unmasked
-from fedgc.exchange.sealing import LAYERS, Sealed
+from fedgc.exchange.protocol import unmask
+from fedgc.exchange.sealing import LAYERS, SealedContent
 from fedgc.links.evidence import LEAST_CORRELATION, Pair, TimeScale
-from fedgc.links.findings import Findings, Removed, Sender
-from fedgc.links.grades import FIRM_LEVEL, Circumstances, graded, judged
-from fedgc.links.granger import SCALE_RATIO, Search, Selection, all_links
-from fedgc.links.regressors import Labels, Term, Terms
+from fedgc.links.findings import Findings, RemovedPatterns, SiteSummary
+from fedgc.links.grades import FIRM_LEVEL, WarningContext, grade_links, make_verdicts
+from fedgc.links.granger import SCALE_RATIO, ForwardSelection, GrangerSearch, measure_all_links
+from fedgc.links.regressors import Regressor, RegressorMoments, SeriesLabels
 from fedgc.links.strength import BlockFit
 
 
-def conclude_sealed(
-    sealed: Mapping[str, Sealed], plan: Plan, fdr: float, file_bytes: Mapping[str, int]
+def find_sealed_links(
+    sealed: Mapping[str, SealedContent], plan: Plan, fdr: float, file_bytes: Mapping[str, int]
 ) -> Findings:
     """Test every ordered pair of processes for a link, from the decrypted sealed files.
 
@@ -47,7 +47,7 @@ def conclude_sealed(
     sample = SumSample.from_sealed(sealed, plan)
     aligned, _ = plan.shared
     sites = {name: site.own for name, site in sealed.items()}
-    circumstances = Circumstances(
+    circumstances = WarningContext(
         blind_spots={
             name: [*site.blind_spots, *plan.limitations(name)] for name, site in sites.items()
         },
@@ -58,12 +58,12 @@ def conclude_sealed(
         offsets=aligned.offsets,
     )
     scales = list(_search_time_scales(sample))
-    links = judged(graded(scales, [], fdr), circumstances)
+    links = make_verdicts(grade_links(scales, [], fdr), circumstances)
 
     left_out = [line for site in sites.values() for line in site.blind_spots]
     left_out += [
-        f"{name}: lone readings of {listing(site.glitchy)} were left out as glitches. If they are "
-        "real, a link that only they show is not seen."
+        f"{name}: lone readings of {join_first(site.glitchy)} were left out as glitches. If they "
+        "are real, a link that only they show is not seen."
         for name, site in sites.items()
         if site.glitchy
     ]
@@ -74,7 +74,7 @@ def conclude_sealed(
     return Findings(
         links=[links[pair] for pair in permutations(sites, 2)],
         processes={
-            name: Sender(
+            name: SiteSummary(
                 sensors=site.sensors,
                 rows=sum(plan.offer_of(name).segment_rows),
                 sent=plan.series[name],
@@ -92,7 +92,7 @@ def conclude_sealed(
         max_lag=plan.lags,
         interval_seconds=aligned.interval,
         warnings=[limits, *plan.warnings, *left_out],
-        removed=Removed(drift_terms=1),
+        removed=RemovedPatterns(drift_terms=1),
         equations={},
         left_out=left_out,
         reaches={"1": plan.lags},
@@ -117,7 +117,7 @@ class SumFit(BlockFit):
         """
         weighted = weights @ self.moments
         gaussian = 2 * np.einsum("sij,sji->s", weighted, weighted).clip(0) / self.rows.sum()
-        cross_weights = weights[:, : self.terms, self.terms :] ** 2
+        cross_weights = weights[:, : self.regressors, self.regressors :] ** 2
         total_weight = cross_weights.sum(axis=(1, 2)) + 1e-30
         inflation = np.tensordot(cross_weights, self.inflation) / total_weight
         return np.sqrt(gaussian * np.maximum(inflation, 1))
@@ -131,7 +131,7 @@ class SumSample:
     ----------
     labels : Labels
         The process and the sensor of each series.
-    terms : Terms
+    regressors : Terms
         The mean lagged products of the series.
     squares : (lags + 1, series, series) array
         At ``[k, i, j]``, the covariance of series i's square with series j's square k rows earlier.
@@ -143,36 +143,36 @@ class SumSample:
         The name of the test in edges.csv.
     """
 
-    labels: Labels
-    terms: Terms
+    labels: SeriesLabels
+    regressors: RegressorMoments
     squares: Matrix
     kurtosis: Vector
     autocovariance: Matrix
     method: str = "sealed"
 
     @classmethod
-    def from_sealed(cls, sealed: Mapping[str, Sealed], plan: Plan) -> Self:
+    def from_sealed(cls, sealed: Mapping[str, SealedContent], plan: Plan) -> Self:
         """Unmask the sums, and put the sites' series in the order of the plan."""
         products, squares = _unmask_mean_products(sealed, plan)
         sites = [sealed[name].own for name in plan.series]
         places = [(name, i) for name, count in plan.series.items() for i in range(count)]
-        labels = Labels(
+        labels = SeriesLabels(
             process=[name for name, _ in places],
             sensor=[name for site in sites for name in site.names],
-            is_swing=np.array([i >= plan.innovations(name) for name, i in places]),
+            is_squared=np.array([i >= plan.innovations(name) for name, i in places]),
             place=np.array([i for _, i in places]),
         )
         kurtosis = np.concatenate([site.kurtosis for site in sites])
         autocovariance = np.vstack([site.autocovariance for site in sites])
-        return cls(labels, Terms(products, plan.rows), squares, kurtosis, autocovariance)
+        return cls(labels, RegressorMoments(products, plan.rows), squares, kurtosis, autocovariance)
 
     def downsample(self, size: int) -> Self:
         """Return the sample of the innovations' means over `size` rows, scaled to variance 1.
 
         The products of the means follow from the same sums, so the sites disclose nothing more.
         """
-        kept = np.flatnonzero(~self.labels.is_swing)
-        products = self.terms.products[:, kept][:, :, kept]
+        kept = np.flatnonzero(~self.labels.is_squared)
+        products = self.regressors.products[:, kept][:, :, kept]
         squares = self.squares[:, kept][:, :, kept]
         # Each series' autocovariance is treated as a stack of 1 × 1 matrices.
         stacked = self.autocovariance[kept].T[..., None, None]
@@ -183,30 +183,32 @@ class SumSample:
         return replace(
             self,
             labels=replace(self.labels.only(kept), scale=size * self.labels.scale),
-            terms=Terms(correlations.astype(np.float32), self.terms.rows // size),
+            regressors=RegressorMoments(
+                correlations.astype(np.float32), self.regressors.rows // size
+            ),
             squares=_downsample_products(squares, size) / (size * variance_products),
             kurtosis=3 + (self.kurtosis[kept] - 3) / size,
             autocovariance=autocovariance / np.sqrt(np.diag(variance_products))[:, None],
         )
 
-    def robust_score(self, fit: Selection, tried: Term) -> float:
+    def robust_score(self, fit: ForwardSelection, tried: Regressor) -> float:
         """Return the χ² of adding the regressor `tried` to `fit`, divided by its inflation."""
         return float(fit.statistics[tried] / self.inflation(tried, fit.target))
 
-    def regression(self, chosen: Sequence[Term], targets: Indices) -> BlockFit:
+    def regression(self, chosen: Sequence[Regressor], targets: Indices) -> BlockFit:
         """Return the regression of the series `targets` on the `chosen` regressors."""
-        rows = self.terms.rows
+        rows = self.regressors.rows
         inflation = np.array([self.inflation(term, targets) for term in chosen])
-        sums = rows * self.terms.moments(chosen, targets)
+        sums = rows * self.regressors.moments(chosen, targets)
         return SumFit(sums[None], np.array([rows]), len(chosen), inflation)
 
-    def inflation(self, term: Term, targets: Indices | int) -> Vector:
+    def inflation(self, term: Regressor, targets: Indices | int) -> Vector:
         """Return the variance inflation of a regressor's mean product with each target series.
 
         That is the product's variance, divided by its variance for independent Gaussian rows.
         """
         source, kernel = term
-        taps = self.terms.responses.taps[kernel]
+        taps = self.regressors.kernels.taps[kernel]
         of_source = self.autocovariance[source]
         of_targets = self.autocovariance[targets]
         variances = np.maximum(of_targets[..., 0], 1e-12)
@@ -225,7 +227,7 @@ class SumSample:
         return np.maximum(white, 1) + np.maximum(bartlett, 0)
 
 
-def _unmask_mean_products(sealed: Mapping[str, Sealed], plan: Plan) -> Matrix:
+def _unmask_mean_products(sealed: Mapping[str, SealedContent], plan: Plan) -> Matrix:
     """Assemble the mean lagged products of all sites' series, and those of their squares.
 
     The result has shape (2, lags + 1, series, series). Its entry ``[layer, k, i, j]`` pairs series
@@ -241,7 +243,7 @@ def _unmask_mean_products(sealed: Mapping[str, Sealed], plan: Plan) -> Matrix:
     for a, b in progress(list(combinations(blocks, 2)), "unmasking", unit="pair"):
         for layer, parts in enumerate(zip(sealed[a].parts[b], sealed[b].parts[a], strict=True)):
             step = np.outer(sealed[a].own.steps[layer], sealed[b].own.steps[layer])
-            two_sided = unmasked(*parts) * step / plan.rows
+            two_sided = unmask(*parts) * step / plan.rows
             means[layer, :, blocks[a], blocks[b]] = two_sided[lags:]
             means[layer, :, blocks[b], blocks[a]] = two_sided[lags::-1].mT
     return means
@@ -264,13 +266,13 @@ def _search_time_scales(sample: SumSample) -> Iterator[TimeScale]:
 
     A slow link is faint from one row to the next, so its strength shows only after downsampling.
     """
-    max_lag = sample.terms.lags
-    evidence = all_links(Search(sample))[0]
+    max_lag = sample.regressors.lags
+    evidence = measure_all_links(GrangerSearch(sample))[0]
     clear = {pair for pair, found in evidence.items() if found.p_value < FIRM_LEVEL}
     yield TimeScale(1, max_lag, evidence)
-    while clear and sample.terms.lags >= 2 * SCALE_RATIO:
+    while clear and sample.regressors.lags >= 2 * SCALE_RATIO:
         sample = sample.downsample(SCALE_RATIO)
-        evidence = all_links(Search(sample))[0]
+        evidence = measure_all_links(GrangerSearch(sample))[0]
         yield TimeScale(sample.labels.scale, max_lag, {pair: evidence[pair] for pair in clear})
 
 
@@ -280,7 +282,7 @@ def _correlated_pairs(sample: SumSample) -> set[Pair]:
     Sums are not enough to test such a coupling. They do show where a link could be hidden by one.
     """
     innovations = {name: sample.labels.innovations_of(name) for name in sample.labels.members}
-    correlations = np.abs(sample.terms.products[0])
+    correlations = np.abs(sample.regressors.products[0])
     return {
         (a, b)
         for a, b in combinations(innovations, 2)

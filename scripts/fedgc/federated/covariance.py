@@ -58,7 +58,7 @@ class Variances:
 
 
 @dataclass(frozen=True)
-class Moments:
+class ParameterMoments:
     """The mean and the variances of the parameters at each checkpoint.
 
     The variances are summed down each column, so a block's trace is a sum over its columns.
@@ -79,7 +79,7 @@ class Moments:
     interval_squares: Matrix | None = None
 
 
-def propagate(
+def propagate_moments(
     problem: ClientProblem,
     rates: Rates,
     variances: Variances,
@@ -87,7 +87,7 @@ def propagate(
     start: Parameters | None = None,
     messages: MessageNoise | None = None,
     reference: Matrix | None = None,
-) -> Moments:
+) -> ParameterMoments:
     """Run the fast form of the recursion, and return the moments at each checkpoint.
 
     Parameters
@@ -129,7 +129,7 @@ def propagate(
         )
         total_variance += variance
         total_squares += squares
-    return Moments(
+    return ParameterMoments(
         mean=Parameters(Z_transposed.T @ means[:, :, :d], U @ means[:, :, d:]),
         theta_variance=total_variance[:, :d],
         A_hat_variance=total_variance[:, d:],
@@ -146,7 +146,7 @@ def run_sweeps(
     checkpoints: Indices,
     messages: MessageNoise | None = None,
     reference: Matrix | None = None,
-) -> dict[str, list[Moments]]:
+) -> dict[str, list[ParameterMoments]]:
     """Compute the moments at each level of each sweep, with the other variances at `baseline`.
 
     The covariance is affine in the priors' variances, and the mean does not depend on them. So one
@@ -157,7 +157,9 @@ def run_sweeps(
     raised = {prior: replace(base, **{prior: baseline + 1}) for prior in _PRIORS}
     needed = list(dict.fromkeys([base, *noisy, *raised.values()]))
     runs = {
-        variances: propagate(problem, rates, variances, checkpoints, None, messages, reference)
+        variances: propagate_moments(
+            problem, rates, variances, checkpoints, None, messages, reference
+        )
         for variances in progress(needed, "sweeps")
     }
     sweeps = {"data_noise": [runs[variances] for variances in noisy]}
@@ -175,13 +177,15 @@ def run_sweeps_without_priors(
     baseline: float,
     checkpoints: Indices,
     messages: MessageNoise | None = None,
-) -> dict[str, list[Moments]]:
+) -> dict[str, list[ParameterMoments]]:
     """Compute what `run_sweeps` would give if both priors had zero variance.
 
     The variance that remains is the aleatoric part.
     """
     runs = {
-        noise: propagate(problem, rates, Variances(noise, 0.0, 0.0), checkpoints, messages=messages)
+        noise: propagate_moments(
+            problem, rates, Variances(noise, 0.0, 0.0), checkpoints, messages=messages
+        )
         for noise in progress(sorted({baseline, *levels}), "shares")
     }
     at_baseline = [runs[baseline]] * len(levels)
@@ -192,14 +196,16 @@ def run_sweeps_without_priors(
     }
 
 
-def _interpolate_moments(low: Moments, high: Moments, share: float) -> Moments:
+def _interpolate_moments(
+    low: ParameterMoments, high: ParameterMoments, share: float
+) -> ParameterMoments:
     """Return ``low + share (high - low)`` for the moments that are affine in a prior's variance."""
     affine = {}
     for name in ("theta_variance", "A_hat_variance", "interval_squares"):
         start = getattr(low, name)
         if start is not None:
             affine[name] = start + share * (getattr(high, name) - start)
-    return Moments(low.mean, **affine)
+    return ParameterMoments(low.mean, **affine)
 
 
 # The recursion for one singular value of A

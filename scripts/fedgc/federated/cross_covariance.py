@@ -18,7 +18,7 @@ Three things build on it:
 - `covariances` gives the eight covariances of Mohanty, Mohamed and Gebraeel (2026). They include
   the next messages after a round with target y: the client's augmented state ``h_a = c + θ y``, and
   the server's gradient ``g = 2 Aᵀ (A (h_a - c) - Â h)``.
-- `steady_state` solves a discrete Lyapunov equation for the limit of P under constant data.
+- `solve_steady_state` solves a discrete Lyapunov equation for the limit of P under constant data.
 - The ensemble functions estimate the same moments by Monte Carlo, as an independent check.
 
 The notation is that of `train`, and x has n = p (d + q) entries.
@@ -31,11 +31,11 @@ import numpy as np
 from scipy.linalg import solve_discrete_lyapunov
 
 from fedgc.core.arrays import Indices, Matrix, Vector, spectral_radius
-from fedgc.federated.covariance import Moments, Variances
-from fedgc.federated.train import ClientProblem, Parameters, Rates, train, zero_parameters
+from fedgc.federated.covariance import ParameterMoments, Variances
+from fedgc.federated.train import ClientProblem, Parameters, Rates, train_fedgc, zero_parameters
 
 # The paper's eight covariances, each with its pair of variables. θ and Â are stacked by columns.
-PAIRS = {
+COVARIANCE_PAIRS = {
     "Sigma_theta": ("theta", "theta"),
     "Sigma_A": ("A_hat", "A_hat"),
     "Sigma_h": ("h_a", "h_a"),
@@ -101,14 +101,14 @@ def propagate_joint(
             if row != last_row + 1:
                 # A segment's first regressor was never a target, so x holds none of its noise.
                 moments = replace(moments, Omega=uncorrelated)
-            moments = Round(problem, rates, variances.data_noise, row).advance(moments)
+            moments = RoundUpdate(problem, rates, variances.data_noise, row).advance(moments)
             last_row = row
         history.append(moments)
         done = stop
     return history
 
 
-class Round:
+class RoundUpdate:
     """The matrices of the round whose target is `row`, for data noise of covariance ``s I``.
 
     Attributes
@@ -210,7 +210,7 @@ def column_covariance(P: Matrix, problem: ClientProblem) -> Matrix:
 # The paper's eight covariances
 
 
-def covariances(
+def compute_covariances(
     problem: ClientProblem, rates: Rates, moments: JointMoments, data_noise: float, row: int
 ) -> dict[str, Matrix]:
     """Compute the eight covariances from the moments after the round with target `row`."""
@@ -259,29 +259,29 @@ def covariances(
     }
 
 
-def size_of(name: str, covariance: Matrix) -> float:
+def covariance_magnitude(name: str, covariance: Matrix) -> float:
     """Reduce a covariance to one number: its trace, or a cross-covariance's Frobenius norm."""
-    first, second = PAIRS[name]
+    first, second = COVARIANCE_PAIRS[name]
     return float(np.trace(covariance) if first == second else np.linalg.norm(covariance))
 
 
 # The steady state
 
 
-def steady_state(problem: ClientProblem, rates: Rates, data_noise: float) -> SteadyState:
+def solve_steady_state(problem: ClientProblem, rates: Rates, data_noise: float) -> SteadyState:
     """Find the recursion's fixed point if the data stay at their last row. No prior affects it."""
-    step = Round(held(problem, 1), rates, data_noise, row=1)
+    step = RoundUpdate(hold_last_row(problem, 1), rates, data_noise, row=1)
     split = problem.C.size
     radius = spectral_radius(step.F)
     return SteadyState(
         radius,
         spectral_radius(step.F[:split, :split]),
         spectral_radius(step.F[split:, split:]),
-        _solve_fixed_point(step, data_noise) if contracts(radius) else None,
+        _solve_fixed_point(step, data_noise) if is_contraction(radius) else None,
     )
 
 
-def held(problem: ClientProblem, rounds: int) -> ClientProblem:
+def hold_last_row(problem: ClientProblem, rounds: int) -> ClientProblem:
     """Build a problem of this many `rounds` in which u, w, c and h stay at their last values."""
 
     def repeated(rows: Matrix) -> Matrix:
@@ -296,12 +296,12 @@ def held(problem: ClientProblem, rounds: int) -> ClientProblem:
     )
 
 
-def contracts(radius: float) -> bool:
+def is_contraction(radius: float) -> bool:
     """Tell whether a spectral radius is below 1 by more than rounding."""
     return radius < 1 - _ROUNDING
 
 
-def _solve_fixed_point(step: Round, data_noise: float) -> JointMoments | None:
+def _solve_fixed_point(step: RoundUpdate, data_noise: float) -> JointMoments | None:
     """Solve ``P = F̄ P F̄ᵀ + M(P) + constant`` as a series, or return None if it diverges.
 
     The first term solves the Lyapunov equation without M. Each further term solves it for what the
@@ -333,21 +333,21 @@ def ensemble_moments(
     checkpoints: Indices,
     members: int,
     rng: np.random.Generator,
-) -> Moments:
+) -> ParameterMoments:
     """Estimate the moments from `members` trainings, each with a random start and new noise."""
     runs = [
         run for _, run in _random_trainings(problem, rates, variances, checkpoints, members, rng)
     ]
     theta = np.stack([run.theta for run in runs])
     A_hat = np.stack([run.A_hat for run in runs])
-    return Moments(
+    return ParameterMoments(
         Parameters(theta.mean(axis=0), A_hat.mean(axis=0)),
         theta.var(axis=0, ddof=1).sum(axis=1),
         A_hat.var(axis=0, ddof=1).sum(axis=1),
     )
 
 
-def ensemble_draws(
+def draw_ensemble(
     problem: ClientProblem,
     rates: Rates,
     variances: Variances,
@@ -416,4 +416,4 @@ def _random_trainings(
             rng.normal(zero.theta, np.sqrt(variances.client_prior)),
             rng.normal(zero.A_hat, np.sqrt(variances.server_prior)),
         )
-        yield noisy, train(noisy, rates, checkpoints, start)
+        yield noisy, train_fedgc(noisy, rates, checkpoints, start)

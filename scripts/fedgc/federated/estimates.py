@@ -26,11 +26,11 @@ import pandas as pd
 from scipy.linalg import block_diag, eigh, khatri_rao
 from scipy.special import chdtrc, chdtri
 
-from fedgc.core.arrays import Indices, Mask, Matrix, Vector, rows_with_a_past
+from fedgc.core.arrays import Indices, Mask, Matrix, Vector, rows_with_predecessor
 from fedgc.core.compiled import compiled
 from fedgc.core.messages import FedGCError
-from fedgc.core.regression import whitening
-from fedgc.federated.state_space import Model
+from fedgc.core.regression import whitening_weights
+from fedgc.federated.state_space import BlockModel
 from fedgc.federated.train import log_spaced_rounds
 
 CONFIDENCE = 0.95
@@ -85,7 +85,7 @@ class SentStates:
     identified: Mask
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Any], model: Model) -> Self:
+    def from_arrays(cls, arrays: Mapping[str, Any], model: BlockModel) -> Self:
         """Read stored arrays. Noise without a covariance, such as privacy noise, is exact."""
         size = sum(p**2 for p in model.state_dims)
         everyone = np.ones(len(model.processes), bool)
@@ -174,7 +174,7 @@ class Benchmark:
 
 
 def estimate_convergence(
-    model: Model,
+    model: BlockModel,
     values: Matrix,
     segment: Indices,
     max_rounds: int | None = None,
@@ -191,7 +191,7 @@ def estimate_convergence(
     benchmark : what errors are measured against, by default the model's own A
     """
     sent = instant_states(model, values)
-    rounds = rows_with_a_past(segment)[:max_rounds]
+    rounds = rows_with_predecessor(segment)[:max_rounds]
     histories = [fit_process(model, m, sent, rounds, inputs) for m in range(len(model.processes))]
     table = convergence_table(model, benchmark or Benchmark("reference", model.A), histories)
     return table, list(dict.fromkeys(line for history in histories for line in history.warnings))
@@ -200,7 +200,7 @@ def estimate_convergence(
 # The clients
 
 
-def instant_states(model: Model, values: Matrix) -> InstantStates:
+def instant_states(model: BlockModel, values: Matrix) -> InstantStates:
     """Estimate the states from each row of `values` alone, by weighted least squares.
 
     Each client needs only its own sensors and blocks.
@@ -260,7 +260,7 @@ def sensor_noise(C: Matrix, values: Matrix, first_guess: Vector) -> SensorNoise:
 
 
 def fit_process(
-    model: Model, process: int, sent: SentStates, rounds: Indices, inputs: Matrix | None = None
+    model: BlockModel, process: int, sent: SentStates, rounds: Indices, inputs: Matrix | None = None
 ) -> RowHistory:
     """Fit one process's row of A at log-spaced checkpoints. `rounds` has each round's row t."""
     if not len(rounds):
@@ -339,7 +339,9 @@ def unexplained_memory(targets: Matrix, states: Matrix, A: Matrix, rounds: Indic
     residuals = targets[rows] - states[rows - 1] @ A.T
     older = states[rows - 2]
     cross = (
-        whitening(residuals.T @ residuals).T @ (residuals.T @ older) @ whitening(older.T @ older)
+        whitening_weights(residuals.T @ residuals).T
+        @ (residuals.T @ older)
+        @ whitening_weights(older.T @ older)
     )
     chance = (np.sqrt(A.shape).sum() + 2) / np.sqrt(len(rows))
     return float(np.max(np.linalg.svdvals(cross) - chance, initial=0))
@@ -406,7 +408,7 @@ def _long_run_sum(weights: Matrix, residuals: Matrix, centre: Vector, follows: V
     return total
 
 
-def _few_sensors_warning(model: Model, identified: Mask) -> str:
+def _few_sensors_warning(model: BlockModel, identified: Mask) -> str:
     named = ", ".join(
         f"{model.processes[m]} (sensors: {model.sensor_dims[m]}, states: {model.state_dims[m]})"
         for m in np.flatnonzero(~identified).tolist()
@@ -460,7 +462,7 @@ def unbiased_blocks(fit: RowFit, blocks: Sequence[slice], identified: Mask, targ
 # Tables of errors
 
 
-def align_truth(model: Model, readout: Matrix, true_A: Matrix, true_C: Matrix) -> Benchmark:
+def align_truth(model: BlockModel, readout: Matrix, true_A: Matrix, true_C: Matrix) -> Benchmark:
     """Express a simulated plant's A in the basis of the model's states.
 
     `true_C` maps the true states to the sensors, and `readout` maps those to the model's states.
@@ -475,7 +477,7 @@ def align_truth(model: Model, readout: Matrix, true_A: Matrix, true_C: Matrix) -
 
 
 def convergence_table(
-    model: Model, benchmark: Benchmark, histories: Sequence[RowHistory]
+    model: BlockModel, benchmark: Benchmark, histories: Sequence[RowHistory]
 ) -> pd.DataFrame:
     """Build the table of ``convergence.csv`` from every process's history, in the model's order."""
     rows = [
@@ -489,7 +491,7 @@ def convergence_table(
 
 
 def convergence_rows(
-    model: Model,
+    model: BlockModel,
     benchmark: Benchmark,
     process: int,
     checkpoints: Indices,
@@ -526,7 +528,7 @@ def convergence_rows(
 
 
 def fedgc_error_table(
-    model: Model, benchmark: Benchmark, histories: Iterable[tuple[Indices, Matrix]]
+    model: BlockModel, benchmark: Benchmark, histories: Iterable[tuple[Indices, Matrix]]
 ) -> pd.DataFrame:
     """Tabulate the error of each block that FedGC trained, by round.
 
@@ -540,7 +542,7 @@ def fedgc_error_table(
 
 
 def fedgc_error_rows(
-    model: Model, benchmark: Benchmark, process: int, checkpoints: Indices, A_hats: Matrix
+    model: BlockModel, benchmark: Benchmark, process: int, checkpoints: Indices, A_hats: Matrix
 ) -> Iterator[dict[str, Any]]:
     """Yield one target's rows of `fedgc_error_table`. `A_hats` is (checkpoints, p, q)."""
     own = model.states[process]

@@ -25,8 +25,8 @@ from scipy.linalg import block_diag, null_space
 
 from fedgc.core.arrays import Matrix, Vector, block_slices, column_signs, spectral_radius
 from fedgc.core.messages import FedGCError
-from fedgc.core.regression import bartlett_test, embedding_moments, whitening
-from fedgc.federated.state_space import Model, fit_model
+from fedgc.core.regression import bartlett_test, embedding_moments, whitening_weights
+from fedgc.federated.state_space import BlockModel, fit_model
 from fedgc.reading.record import Record
 from fedgc.settings import default
 
@@ -131,7 +131,7 @@ class BlockDiagonalisation:
 class Identification:
     """An identified model with its diagnostics, which `BlockDiagonalisation` explains."""
 
-    model: Model
+    model: BlockModel
     fits: list[SubspaceFit]
     rotated_C: Matrix
     kept_share: float
@@ -172,10 +172,10 @@ def identify_record(record: Record, settings: IdentificationSettings) -> Identif
     # Rounding depends on the layout in memory, and the workflow and Python must agree exactly.
     segments = replace(record, values=np.ascontiguousarray(record.values)).segments
     sensor_dims = dict(zip(record.processes, record.sensor_dims, strict=True))
-    return identify(segments, sensor_dims, settings)
+    return identify_segments(segments, sensor_dims, settings)
 
 
-def identify(
+def identify_segments(
     segments: Sequence[Matrix], sensor_dims: Mapping[str, int], settings: IdentificationSettings
 ) -> Identification:
     """Fit the reference model to centred data.
@@ -246,7 +246,7 @@ def _fit_subspace(
             f"identification.block_rows is {block_rows}, which with {segments[0].shape[1]} sensors "
             f"would take gigabytes. Set it to {most} or less, or to auto."
         )
-    subspace = project(segments, block_rows, settings.weighting)
+    subspace = project_future_on_past(segments, block_rows, settings.weighting)
     choice = choose_order(segments, subspace.singular_values, processes * settings.max_states)
     wanted = settings.order.get(name) if isinstance(settings.order, Mapping) else settings.order
     if wanted and wanted > subspace.sensors:
@@ -273,7 +273,7 @@ def _automatic_block_rows(segments: Sequence[Matrix]) -> int:
     return 1
 
 
-def _identification_warnings(model: Model, kept_share: float, unseen: list[str]) -> list[str]:
+def _identification_warnings(model: BlockModel, kept_share: float, unseen: list[str]) -> list[str]:
     """Warn of processes without a state, of a C far from block-diagonal, and of instability."""
     warnings = [
         f"No identified state shows in {name}, so it got its first principal component. "
@@ -315,14 +315,14 @@ def window_covariance(segments: Sequence[Matrix], length: int) -> tuple[Matrix, 
     return embedding_moments(values, depth, length - 1), windows
 
 
-def project(segments: Sequence[Matrix], block_rows: int, weighting: str) -> Subspace:
+def project_future_on_past(segments: Sequence[Matrix], block_rows: int, weighting: str) -> Subspace:
     """Project `block_rows` future samples on as many past ones, weighted as N4SID or as CVA."""
     covariance, _ = window_covariance(segments, 2 * block_rows)
     half = len(covariance) // 2
-    white_past = whitening(covariance[:half, :half]).T
+    white_past = whitening_weights(covariance[:half, :half]).T
     projection = covariance[half:, :half] @ white_past.T
     if weighting == "cva":
-        projection = whitening(covariance[half:, half:]).T @ projection
+        projection = whitening_weights(covariance[half:, half:]).T @ projection
     # Only the large singular values matter, so the quicker eigenproblem is accurate enough.
     squares, directions = np.linalg.eigh(projection.T @ projection)
     singular_values = np.sqrt(np.maximum(squares[::-1], np.finfo(float).eps * squares[-1]))
@@ -330,7 +330,7 @@ def project(segments: Sequence[Matrix], block_rows: int, weighting: str) -> Subs
     return Subspace(covariance, singular_values, state_map, half // block_rows)
 
 
-def realise(subspace: Subspace, order: int) -> tuple[Matrix, Matrix]:
+def realise_system(subspace: Subspace, order: int) -> tuple[Matrix, Matrix]:
     """Estimate A, (order, order), and C, (sensors, order), by regression on the leading states.
 
     The states have unit covariance, so each regression is a cross-covariance.
@@ -352,8 +352,8 @@ def estimate_observation_matrix(subspace: Subspace, order: int) -> Matrix:
     state of another. Twice as many states as needed are therefore fitted, which includes the weak
     one. The singular vectors of the whitened C then separate the true states from the noise.
     """
-    _, C = realise(subspace, 2 * order)
-    white = whitening(subspace.covariance[: len(C), : len(C)]).T
+    _, C = realise_system(subspace, 2 * order)
+    white = whitening_weights(subspace.covariance[: len(C), : len(C)]).T
     C = C @ np.linalg.svd(white @ C, full_matrices=False).Vh[:order].T
     return C * column_signs(C)
 
@@ -375,7 +375,11 @@ def choose_order(
     """
     covariance, pairs = window_covariance(segments, 2)
     d = len(covariance) // 2
-    white = whitening(covariance[d:, d:]).T @ covariance[d:, :d] @ whitening(covariance[:d, :d])
+    white = (
+        whitening_weights(covariance[d:, d:]).T
+        @ covariance[d:, :d]
+        @ whitening_weights(covariance[:d, :d])
+    )
     correlations = np.linalg.svd(white, compute_uv=False)
     count = _count_above_noise(correlations, pairs)
     # In a real plant nearly every sensor has some memory of its own, so nearly all stand out.

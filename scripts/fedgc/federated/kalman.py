@@ -23,7 +23,7 @@ from scipy.linalg import solve_discrete_are, solve_triangular
 
 from fedgc.core.arrays import Indices, Matrix, Vector, block_slices, split_segments
 from fedgc.core.compiled import linear_recursion
-from fedgc.federated.state_space import Model
+from fedgc.federated.state_space import BlockModel
 
 # Added to the diagonal of Q. A noise-free cycle's Riccati equation has no stabilising solution.
 _INNOVATION_FLOOR = 1e-12
@@ -32,8 +32,8 @@ _INNOVATION_FLOOR = 1e-12
 Differentiable = Callable[[Vector], tuple[Vector, Matrix]]
 
 
-def client_states(
-    model: Model, values: Matrix, segment: Indices, inputs: Matrix | None = None
+def filter_client_states(
+    model: BlockModel, values: Matrix, segment: Indices, inputs: Matrix | None = None
 ) -> Matrix:
     """Run every client's filter, and return all states side by side as (rows, states).
 
@@ -80,7 +80,7 @@ def filter_states(
 
 
 @dataclass(frozen=True)
-class Filtered:
+class ExtendedFilterResult:
     """The extended Kalman filter's estimates, and its linearisation at each step.
 
     The last four arrays have one entry fewer than the record. Entry t is the step to row t + 1.
@@ -94,14 +94,14 @@ class Filtered:
     prediction_covariances: Matrix  # (rows - 1, p, p), of f(state), so without Q
 
 
-def extended_filter(
+def extended_kalman_filter(
     transition: Differentiable,
     observation: Differentiable,
     Q: Matrix,
     R: Matrix,
     sensors: Matrix,
     transition_covariance: Callable[[Vector], Matrix] | None = None,
-) -> Filtered:
+) -> ExtendedFilterResult:
     """Run the extended Kalman filter over one segment of `sensors`, (rows, d).
 
     The filter starts from the first sample's `implied_state`, with covariance Q. If f is only an
@@ -125,7 +125,7 @@ def extended_filter(
         covariances.append(kept @ prior @ kept.T + gain @ R @ gain.T)
         steps.append((A, J, innovation, prediction_covariance))
     linearisations = map(np.array, zip(*steps, strict=True))
-    return Filtered(np.array(states), np.array(covariances), *linearisations)
+    return ExtendedFilterResult(np.array(states), np.array(covariances), *linearisations)
 
 
 def implied_state(observation: Differentiable, sensors: Vector, states: int) -> Vector:

@@ -32,16 +32,16 @@ from fedgc.core.plotting import (
     CONSISTENT_LINE,
     FEDGC_LINE,
     GUIDE_LINE,
-    block_name,
+    block_label,
     draw_zero_guess,
+    escape_label,
+    format_variance,
     label_log_axis,
     label_panel,
-    level_text,
     line_style,
-    literal,
     mark_shifts,
     new_figure,
-    panel_page,
+    new_panel_page,
     shift_legend,
     use_quick_fonts,
 )
@@ -53,7 +53,7 @@ from fedgc.federated.covariance import (
     window_means,
 )
 from fedgc.federated.estimates import CONFIDENCE, REGION_GIVEN
-from fedgc.federated.state_space import Model
+from fedgc.federated.state_space import BlockModel
 
 # The two figures of each sweep.
 QUANTITIES = ("covariance", "error")
@@ -158,7 +158,7 @@ def _covariance_grid(curves: pd.DataFrame, processes: Sequence[str], name: str) 
     title += "\nShaded panels show each client's own parameters θ"
     size = len(processes)
     blocks = curves.groupby(["source", "target"])
-    figure, panels = panel_page(range(size**2), size, level_legend(curves), title)
+    figure, panels = new_panel_page(range(size**2), size, level_legend(curves), title)
     pairs = [(source, target) for target in processes for source in processes]
     for axes, (source, target) in zip(panels, pairs, strict=True):
         axes.set_yscale("log")
@@ -181,7 +181,7 @@ def _error_grid(curves: pd.DataFrame, processes: Sequence[str], name: str, again
     pairs = [(source, target) for target in processes for source in processes if source != target]
     title = f"{_sweep_title(name, 'error', curves)}\n{_AVERAGED_NOTE}"
     columns = max(len(processes) - 1, 2)
-    figure, panels = panel_page(range(len(pairs)), columns, legend, title, legend_columns=5)
+    figure, panels = new_panel_page(range(len(pairs)), columns, legend, title, legend_columns=5)
     for axes, pair in zip(panels, pairs, strict=True):
         block = blocks.get_group(pair)
         axes.set_yscale("log")
@@ -191,7 +191,7 @@ def _error_grid(curves: pd.DataFrame, processes: Sequence[str], name: str, again
         low, high = axes.get_ylim()
         margin = np.sqrt(max(_MIN_AXIS_RATIO * low / high, 1.2))
         axes.set_ylim(low / margin, high * margin)
-        label_panel(axes, block_name(*pair), "")
+        label_panel(axes, block_label(*pair), "")
         label_log_axis(axes.yaxis)
     figure.supylabel(f"‖Â − A‖, against the {against}", fontsize=10)
     return figure
@@ -233,7 +233,7 @@ def _draw_maps(blocks: pd.DataFrame, processes: Sequence[str], label: str) -> tu
     figure = new_figure(2 * side + 1, rows * side + 3)
     grid = figure.add_gridspec(rows + 1, 2, height_ratios=[side] * rows + [2.5])
     scale = LogNorm(last["value"].min(), last["value"].max())
-    names = [literal(name, 16) for name in processes]
+    names = [escape_label(name, 16) for name in processes]
     maps = []
     for number, (level, part) in enumerate(last.groupby("level")):
         axes = figure.add_subplot(grid[number // 2, number % 2])
@@ -264,12 +264,12 @@ def _sweep_title(name: str, quantity: str, curves: pd.DataFrame) -> str:
 
 
 def _level_label(sweep: str, level: float) -> str:
-    return f"{SWEEP_SYMBOLS[sweep]} = {level_text(level)}"
+    return f"{SWEEP_SYMBOLS[sweep]} = {format_variance(level)}"
 
 
 def _panel_title(source: str, target: str) -> str:
     """Name a block. The diagonal stands for the client's θ."""
-    name = block_name(source, target)
+    name = block_label(source, target)
     return f"θ of {name}" if source == target else name
 
 
@@ -314,7 +314,9 @@ def share_figure(shares: pd.DataFrame, title: str, shifts: Sequence[int] = ()) -
         for number, case in enumerate(cases)
     ] + shift_legend(shifts)
     blocks = _titled_blocks(shares)
-    figure, panels = panel_page(range(len(blocks)), math.ceil(len(blocks) ** 0.5), legend, title)
+    figure, panels = new_panel_page(
+        range(len(blocks)), math.ceil(len(blocks) ** 0.5), legend, title
+    )
     for axes, (name, block) in zip(panels, blocks, strict=True):
         parts = block.groupby(["sweep", "level", "round"])[["aleatoric", "epistemic"]].sum()
         share = parts["aleatoric"] / parts.sum(axis=1)
@@ -373,11 +375,11 @@ def convergence_figure(
         Line2D([], [], label="guessing zero", **GUIDE_LINE),
         *shift_legend(shifts),
     ]
-    figure, panels = panel_page(range(len(norms)), columns, legend, title)
+    figure, panels = new_panel_page(range(len(norms)), columns, legend, title)
     for axes, pair in zip(panels, norms.index, strict=True):
         _draw_convergence_panel(axes, blocks.get_group(pair), trained.get_group(pair))
         mark_shifts(axes, shifts)
-        label_panel(axes, block_name(*pair), "")
+        label_panel(axes, block_label(*pair), "")
     figure.supylabel(f"‖Â − A‖, against the {against}", fontsize=10)
     use_quick_fonts()
     return figure
@@ -424,7 +426,7 @@ def singular_value_figure(fits: Sequence[Mapping[str, Any]], title: str) -> Figu
         axes.set(yscale="log", xlabel="index", ylabel=label)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         label_log_axis(axes.yaxis)
-    labels = [f"{literal(fit['name'])}: order {fit['order']}" for fit in fits]
+    labels = [f"{escape_label(fit['name'])}: order {fit['order']}" for fit in fits]
     figure.legend(lines, labels, loc="outside lower center", ncols=3)
     figure.suptitle(
         f"{title}: the order of the state-space model; filled points are kept as states"
@@ -454,7 +456,7 @@ def observation_steps(arrays: Mapping[str, Any]) -> dict[str, Matrix]:
 
 
 def observation_figure(
-    matrices: Mapping[str, Matrix], model: Model, kept_share: float, name: str
+    matrices: Mapping[str, Matrix], model: BlockModel, kept_share: float, name: str
 ) -> Figure:
     """Draw each of the `observation_steps` as a heat map of sensors by states."""
     figure = new_figure(10, max(4.5, 0.25 * len(model.processes)))
@@ -472,7 +474,7 @@ def observation_figure(
         axes.spines[:].set_visible(True)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     middles = [(rows.start + rows.stop) / 2 for rows in model.sensors]
-    panels[0].set_yticks(middles, [literal(process, 20) for process in model.processes])
+    panels[0].set_yticks(middles, [escape_label(process, 20) for process in model.processes])
     panels[0].set_ylabel("sensors of")
     figure.colorbar(image, ax=panels, label="entry of C, each column scaled to length 1")
     figure.suptitle(

@@ -3,7 +3,7 @@
 The workflow and the Python interface share these functions. The workflow calls `train_client` in
 one job for each process. `fedgc.train` calls `train_all`, which does the same for every process in
 turn, and returns the public `Training`. The paper's studies take all clients at once, as a
-`Study`.
+`FederatedStudy`.
 
 The arguments `training` and `uncertainty` are those sections of the configuration, with None for
 ``auto``.
@@ -21,13 +21,13 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from fedgc.core.arrays import Indices, Matrix, block_slices, rows_with_a_past
+from fedgc.core.arrays import Indices, Matrix, block_slices, rows_with_predecessor
 from fedgc.core.messages import FedGCError, did_you_mean, progress
 from fedgc.core.privacy import PrivacyBudget
 from fedgc.federated.covariance import (
-    Moments,
+    ParameterMoments,
     Variances,
-    propagate,
+    propagate_moments,
     run_sweeps,
     run_sweeps_without_priors,
     share_table,
@@ -39,23 +39,23 @@ from fedgc.federated.estimates import (
     instant_states,
 )
 from fedgc.federated.identify import Identification
-from fedgc.federated.kalman import client_states, kalman_gain
-from fedgc.federated.state_space import Model, StateSpace
+from fedgc.federated.kalman import filter_client_states, kalman_gain
+from fedgc.federated.state_space import BlockModel, StateSpace
 from fedgc.federated.train import (
     ClientProblem,
     MessageNoise,
     Parameters,
     Rates,
+    allocate_privacy_budget,
     check_bounded,
-    chosen_rates,
     client_problem,
-    fedgc_channels,
     largest_data_noise,
     log_spaced_rounds,
     reference_row,
+    resolve_rates,
     stable_rates,
     stalling_warnings,
-    train,
+    train_fedgc,
     train_privately,
 )
 from fedgc.reading.record import Record
@@ -146,12 +146,12 @@ class Training:
         return "\n  ".join(["<FedGC's training>", *lines])
 
     def _repr_html_(self) -> str:
-        from fedgc.core.plotting import png_of
+        from fedgc.core.plotting import render_png
 
         sentences = self._sentences()
         parts = []
         for kind in _FIGURES:
-            picture = base64.b64encode(png_of(self.plot(kind))).decode()
+            picture = base64.b64encode(render_png(self.plot(kind))).decode()
             parts.append(f"<p>{escape(sentences.get(kind, ''))}</p>")
             parts.append(f'<img alt="{kind}" src="data:image/png;base64,{picture}">')
         return "".join([*parts, *(f"<p>Warning: {escape(line)}</p>" for line in self.warnings)])
@@ -192,10 +192,10 @@ class ClientTraining:
 
 
 @dataclass(frozen=True)
-class Study:
+class FederatedStudy:
     """A data set's clients, in the order of the model's processes, and the levels of its sweeps."""
 
-    model: Model
+    model: BlockModel
     problems: list[ClientProblem]
     rates: list[Rates]
     levels: list[float]
@@ -232,7 +232,7 @@ def train_all(
     model = system.in_orthonormal_basis()
     training = settings["training"]
     max_rounds = training["max_rounds"]
-    states = client_states(model, values, segment)
+    states = filter_client_states(model, values, segment)
     clients = []
     for m, columns in enumerate(progress(system.columns.values(), "training", unit="process")):
         problem = client_problem(model, m, values[:, model.sensors[m]], states, segment, max_rounds)
@@ -257,7 +257,7 @@ def train_all(
 
 
 def train_client(
-    model: Model,
+    model: BlockModel,
     process: int,
     problem: ClientProblem,
     columns: Sequence[str],
@@ -271,7 +271,7 @@ def train_client(
     clients' released states. A training or a variance that diverges is an error.
     """
     stable = stable_rates(problem, largest_data_noise(uncertainty))
-    rates = chosen_rates(training, stable)
+    rates = resolve_rates(training, stable)
     warnings = []
     if training["client_rate"] is None:
         warnings = stalling_warnings(problem, model.processes[process], columns)
@@ -279,7 +279,7 @@ def train_client(
     count = max(_POINTS_PER_SETTING // len(model.processes) ** 2, _MIN_CHECKPOINTS)
     checkpoints = log_spaced_rounds(len(problem.rounds), min(count, _MAX_CHECKPOINTS))
     if budget:
-        channels = fedgc_channels(
+        channels = allocate_privacy_budget(
             budget, model.sensor_dims[process], model.state_dims[process], len(problem.rounds)
         )
         private = train_privately(problem, rates, checkpoints, channels)
@@ -287,7 +287,7 @@ def train_client(
         messages = private.messages
         released = private.cross_covariances
     else:
-        history = train(problem, rates, checkpoints)
+        history = train_fedgc(problem, rates, checkpoints)
         messages = MessageNoise()
         released = {}
     # Strong privacy noise makes the parameters large without any divergence.
@@ -307,25 +307,25 @@ def train_client(
     return ClientTraining(rates, checkpoints, history, released, curves, shares, warnings)
 
 
-def study_of(
-    model: Model,
+def build_study(
+    model: BlockModel,
     problems: list[ClientProblem],
     training: Mapping[str, Any],
     uncertainty: Mapping[str, Any],
-) -> Study:
+) -> FederatedStudy:
     """Choose each client's rates, and raise an error if rates that the user set diverge."""
     baseline = uncertainty["baseline"]
     noisiest = Variances(largest_data_noise(uncertainty), baseline, baseline)
     all_rates = []
     for problem in problems:
         stable = stable_rates(problem, noisiest.data_noise)
-        rates = chosen_rates(training, stable)
+        rates = resolve_rates(training, stable)
         if rates != stable:
             with np.errstate(invalid="ignore", over="ignore"):
-                end = propagate(problem, rates, noisiest, np.array([len(problem.rounds)]))
+                end = propagate_moments(problem, rates, noisiest, np.array([len(problem.rounds)]))
             check_bounded([end.theta_variance, end.A_hat_variance], rates, stable)
         all_rates.append(rates)
-    return Study(model, problems, all_rates, sorted(uncertainty["levels"]), baseline)
+    return FederatedStudy(model, problems, all_rates, sorted(uncertainty["levels"]), baseline)
 
 
 def identification_arrays(
@@ -352,15 +352,18 @@ def identification_arrays(
             "C_identified": block_diag(*(fit.C for fit in identification.fits)),
             "C_rotated": identification.rotated_C,
         },
-        "states": {"states": client_states(model, record.values, record.segment, inputs), **known},
-        "instant": {**instant.sent(), **known, "rounds": rows_with_a_past(record.segment)},
+        "states": {
+            "states": filter_client_states(model, record.values, record.segment, inputs),
+            **known,
+        },
+        "instant": {**instant.sent(), **known, "rounds": rows_with_predecessor(record.segment)},
     }
 
 
 def curve_table(
-    model: Model,
+    model: BlockModel,
     process: int,
-    sweeps: Mapping[str, Sequence[Moments]],
+    sweeps: Mapping[str, Sequence[ParameterMoments]],
     levels: Sequence[float],
     checkpoints: Indices,
 ) -> pd.DataFrame:

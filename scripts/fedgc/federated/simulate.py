@@ -6,7 +6,7 @@ record from it::
     h[t] = A h[t-1] + w[t]        Var w = Q
     y[t] = C h[t] + v[t]          Var v = R
 
-`shifting_record` simulates the synthetic case of the FedGC paper (assumption A5 and
+`simulate_shifting_means` simulates the synthetic case of the FedGC paper (assumption A5 and
 section 8.1). There the states have no noise, and an input holds them at non-zero means that shift
 at given rows.
 """
@@ -110,7 +110,7 @@ def simulate(plant: LinearPlant, rows: int, rng: np.random.Generator) -> Matrix:
     return linear_recursion(plant.A, drive) @ plant.C.T + noise
 
 
-def upset_response(plant: LinearPlant, rows: int, during: slice, size: float = 10.0) -> Matrix:
+def fault_response(plant: LinearPlant, rows: int, during: slice, size: float = 10.0) -> Matrix:
     """Return what a fault in the first process adds to the sensors, as (rows, sensors).
 
     The fault is a constant input of norm `size` in the rows `during`. Its direction is the one with
@@ -133,7 +133,7 @@ def shift_rows(rows: int, every: int | str = "auto") -> list[int]:
     return [round(share * rows) for share in _SHIFT_SHARES if every == "auto"]
 
 
-def shifting_record(
+def simulate_shifting_means(
     seed: int,
     processes: int,
     links: Sequence[tuple[int, int]],

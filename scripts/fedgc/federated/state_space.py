@@ -9,7 +9,7 @@ C is block-diagonal, so each process's sensors measure only its own states. The 
 and column n is the effect of process n on process m. Process n drives m in the sense of Granger
 (1969) if that block is not zero. See docs/method.md.
 
-`Model` holds the matrices for the numerical code. `StateSpace` is the public class, which
+`BlockModel` holds the matrices for the numerical code. `StateSpace` is the public class, which
 validates a user's matrices and remembers the names and scales of the sensors.
 """
 
@@ -42,7 +42,7 @@ _NEW_BASIS_WARNING = (
 
 
 @dataclass(frozen=True)
-class Model:
+class BlockModel:
     """The matrices of a state-space model, and their division into processes.
 
     Attributes
@@ -130,7 +130,7 @@ class StateSpace:
         self.is_identified = False
 
     @classmethod
-    def of_identification(cls, model: Model, record: Record, warnings: list[str]) -> Self:
+    def of_identification(cls, model: BlockModel, record: Record, warnings: list[str]) -> Self:
         """Wrap a model that was identified from `record`, and keep that record's scaling.
 
         The model is not validated. A drifting record gives an unstable A, which is only a warning.
@@ -142,7 +142,7 @@ class StateSpace:
         return self
 
     def _set(
-        self, model: Model, columns: dict[str, list[str]], scales: Matrix, warnings: list[str]
+        self, model: BlockModel, columns: dict[str, list[str]], scales: Matrix, warnings: list[str]
     ) -> None:
         """Set the attributes. `scales` is (sensors, 2): each mean and standard deviation."""
         self._model = model
@@ -203,7 +203,7 @@ class StateSpace:
             frame.attrs["simulated"] = True  # The figures' titles say so.
         return frames
 
-    def in_orthonormal_basis(self) -> Model:
+    def in_orthonormal_basis(self) -> BlockModel:
         """Return the same system with orthonormal columns in C, which FedGC's recursion needs.
 
         The polar decomposition of each block gives the smallest such change of basis. It leaves a
@@ -226,7 +226,7 @@ class StateSpace:
         return f"<StateSpace of spectral radius {spectral_radius(self.A):.3f}: {sizes}>{warnings}"
 
 
-def fit_model(lagged: Matrix, blocks: Sequence[Matrix], processes: Sequence[str]) -> Model:
+def fit_model(lagged: Matrix, blocks: Sequence[Matrix], processes: Sequence[str]) -> BlockModel:
     """Estimate A, Q and R by least squares, given the diagonal blocks of C.
 
     The implied states ``C_mmᵀ y_m`` are regressed on their previous values, and Q is the covariance
@@ -248,10 +248,10 @@ def fit_model(lagged: Matrix, blocks: Sequence[Matrix], processes: Sequence[str]
     noise = np.diag(unexplained @ lagged[d:, d:] @ unexplained)
     R = np.diag(np.maximum(noise, _NOISE_FLOOR * np.diag(lagged[d:, d:]).mean()))
     sensor_dims, state_dims = zip(*(block.shape for block in blocks), strict=True)
-    return Model(A, C, (Q + Q.T) / 2, R, tuple(processes), state_dims, sensor_dims)
+    return BlockModel(A, C, (Q + Q.T) / 2, R, tuple(processes), state_dims, sensor_dims)
 
 
-def validate_model(matrices: Mapping[str, Any], states: Any, sensors: Any) -> Model:
+def validate_model(matrices: Mapping[str, Any], states: Any, sensors: Any) -> BlockModel:
     """Check a user's model and return it, or raise an error that says what to change.
 
     `matrices` holds A, C, Q and R by name. `states` and `sensors` should map each process's name to
@@ -272,7 +272,7 @@ def validate_model(matrices: Mapping[str, Any], states: Any, sensors: Any) -> Mo
     p = sum(states.values())
     d = sum(sensors.values())
     shapes = {"A": (p, p), "C": (d, p), "Q": (p, p), "R": (d, d)}
-    model = Model(
+    model = BlockModel(
         **{key: _validate_matrix(key, matrices[key], shape, p, d) for key, shape in shapes.items()},
         processes=tuple(map(str, states)),
         state_dims=tuple(map(int, states.values())),
@@ -322,7 +322,7 @@ def _validate_matrix(
     return matrix
 
 
-def _check_blocks(model: Model) -> None:
+def _check_blocks(model: BlockModel) -> None:
     """Check that C is block-diagonal, and that each block has full column rank."""
     owners = np.repeat(model.processes, model.state_dims)
     for name, rows, own in zip(model.processes, model.sensors, model.states, strict=True):

@@ -30,7 +30,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Matrix, Vector, block_slices, rows_with_a_past
+from fedgc.core.arrays import Indices, Matrix, Vector, block_slices, rows_with_predecessor
 from fedgc.core.compiled import compiled
 from fedgc.core.messages import FedGCError
 from fedgc.core.privacy import (
@@ -41,7 +41,7 @@ from fedgc.core.privacy import (
     system_noise,
     total_epsilon,
 )
-from fedgc.federated.state_space import Model
+from fedgc.federated.state_space import BlockModel
 from fedgc.settings import default
 
 # A result above this has diverged. It is far above any stable run, and far below overflow.
@@ -146,7 +146,7 @@ class PrivateLine:
 
 
 def client_problem(
-    model: Model,
+    model: BlockModel,
     process: int,
     sensors: Matrix,
     states: Matrix,
@@ -177,7 +177,7 @@ def client_problem(
         sensors=np.ascontiguousarray(sensors),
         own_states=own_states,
         other_states=np.ascontiguousarray(np.delete(states, own, axis=1)),
-        rounds=rows_with_a_past(segment)[:max_rounds],
+        rounds=rows_with_predecessor(segment)[:max_rounds],
     )
 
 
@@ -186,7 +186,7 @@ def zero_parameters(problem: ClientProblem) -> Parameters:
     return Parameters(np.zeros((p, d)), np.zeros((p, problem.other_states.shape[1])))
 
 
-def reference_row(model: Model, process: int) -> Matrix:
+def reference_row(model: BlockModel, process: int) -> Matrix:
     """Return the model's off-diagonal blocks in the process's row, (p, q), laid out like Â."""
     own = model.states[process]
     return np.delete(model.A[own], own, axis=1)
@@ -200,7 +200,7 @@ def log_spaced_rounds(rounds: int, count: int) -> Indices:
 # Gradient descent
 
 
-def train(
+def train_fedgc(
     problem: ClientProblem,
     rates: Rates,
     checkpoints: Indices,
@@ -360,7 +360,7 @@ def largest_data_noise(uncertainty: Mapping[str, Any]) -> float:
     return max(uncertainty["baseline"], *uncertainty["levels"])
 
 
-def chosen_rates(training: Mapping[str, Any], stable: Rates) -> Rates:
+def resolve_rates(training: Mapping[str, Any], stable: Rates) -> Rates:
     """Take the rates from the `training` settings, and from `stable` where a setting is None."""
     given = {field: training[key] for field, key in _RATE_KEYS.items()}
     return replace(stable, **{field: value for field, value in given.items() if value is not None})
@@ -439,7 +439,9 @@ class PrivateTraining:
     cross_covariances: dict[str, Matrix]  # as released: Gamma, (p, p), and Psi, (p d, p)
 
 
-def fedgc_channels(budget: PrivacyBudget, sensors: int, states: int, rounds: int) -> Channels:
+def allocate_privacy_budget(
+    budget: PrivacyBudget, sensors: int, states: int, rounds: int
+) -> Channels:
     """Divide one process's privacy budget among its messages.
 
     The Kalman states, the corrections and the two cross-covariances get a third each. No clipping
@@ -482,7 +484,7 @@ def train_privately(
     wire = PrivateLine(np.array([up.bound, down.bound]), traffic, np.zeros((2, 2)))
     sampled = np.arange(0, rounds, math.ceil(rounds / _COVARIANCE_ROUNDS))
     stops = np.union1d(sampled, checkpoints)
-    history = train(problem, rates, stops, start, wire)
+    history = train_fedgc(problem, rates, stops, start, wire)
     wanted = np.searchsorted(stops, checkpoints)
 
     theta = history.theta[np.searchsorted(stops, sampled)]
@@ -522,14 +524,14 @@ def release_states(
 
 
 def release_all_states(
-    model: Model, states: Matrix, rounds: Indices, budget: PrivacyBudget
+    model: BlockModel, states: Matrix, rounds: Indices, budget: PrivacyBudget
 ) -> tuple[dict[str, Any], dict[str, Channels]]:
     """Release the Kalman states of all clients, each under its own `budget`.
 
     Returns the arrays of ``released_states.npz``, and each process's channels by name.
     """
     sizes = zip(model.sensor_dims, model.state_dims, strict=True)
-    channels = [fedgc_channels(budget, d, p, len(rounds)) for d, p in sizes]
+    channels = [allocate_privacy_budget(budget, d, p, len(rounds)) for d, p in sizes]
     variances = [own.states.deviation**2 for own in channels]
     arrays = {
         "states": release_states(states, model.state_dims, rounds, channels),
@@ -541,7 +543,7 @@ def release_all_states(
 
 
 def with_released_states(
-    problem: ClientProblem, model: Model, process: int, released: Matrix
+    problem: ClientProblem, model: BlockModel, process: int, released: Matrix
 ) -> ClientProblem:
     """Replace the other clients' states by their `released` ones, which are (rows, p + q)."""
     others = np.delete(released, model.states[process], axis=1)

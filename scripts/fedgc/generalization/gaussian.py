@@ -22,7 +22,7 @@ import numpy as np
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.compiled import compiled
 from fedgc.core.messages import FedGCError
-from fedgc.federated.train import DIVERGED, ClientProblem, Rates, train
+from fedgc.federated.train import DIVERGED, ClientProblem, Rates, train_fedgc
 
 # In this many rounds, no direction shrinks to the size of rounding error.
 _ORTHOGONALISE_EVERY = 16
@@ -107,7 +107,7 @@ def relative_entropies(measures: Sequence[GaussianMeasure], reference: GaussianM
 
 def trained_mean(problem: ClientProblem, rates: Rates, rounds: Indices) -> Matrix:
     """Train from zero with one round on each of these rows, and return φ."""
-    history = train(replace(problem, rounds=rounds), rates, np.array([len(rounds)]))
+    history = train_fedgc(replace(problem, rounds=rounds), rates, np.array([len(rounds)]))
     return rotate_theta(problem, history.theta[-1])
 
 

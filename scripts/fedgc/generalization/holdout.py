@@ -25,19 +25,19 @@ from fedgc.core.arrays import (
     Matrix,
     Vector,
     block_slices,
-    rows_with_a_past,
+    rows_with_predecessor,
     spectral_radius,
 )
 from fedgc.core.messages import FedGCError, progress
-from fedgc.federated.identify import IdentificationSettings, identify
-from fedgc.federated.kalman import client_states
-from fedgc.federated.state_space import Model
+from fedgc.federated.identify import IdentificationSettings, identify_segments
+from fedgc.federated.kalman import filter_client_states
+from fedgc.federated.state_space import BlockModel
 from fedgc.federated.train import (
     ClientProblem,
     Rates,
-    chosen_rates,
     client_problem,
     largest_data_noise,
+    resolve_rates,
     stable_rates,
 )
 from fedgc.generalization.gaussian import (
@@ -98,12 +98,12 @@ class CentredModel:
     """A model, and the mean that is subtracted from the sensors before it sees them."""
 
     centre: Vector
-    model: Model
+    model: BlockModel
 
     def problems(self, values: Matrix, segment: Indices) -> Iterator[ClientProblem]:
         """Centre and filter `values`, (rows, sensors), and yield each client's problem."""
         centred = values - self.centre
-        states = client_states(self.model, centred, segment)
+        states = filter_client_states(self.model, centred, segment)
         for process, sensors in enumerate(self.model.sensors):
             yield client_problem(self.model, process, centred[:, sensors], states, segment)
 
@@ -132,7 +132,7 @@ class HoldoutResult:
 
 def summarise_holdout(
     record: Record,
-    model: Model,
+    model: BlockModel,
     settings: Mapping[str, Mapping[str, Any]],
     *,
     known_model: bool,
@@ -170,12 +170,12 @@ def summarise_holdout(
 
 
 def _cross_validate(
-    record: Record, model: Model, settings: Mapping[str, Mapping[str, Any]], known_model: bool
+    record: Record, model: BlockModel, settings: Mapping[str, Mapping[str, Any]], known_model: bool
 ) -> tuple[Blocking, Matrix]:
     """Choose the blocks, and return them with their `held_out_risks`."""
     training = settings["training"]
     options = settings["generalization"]
-    rounds = rows_with_a_past(record.segment)[: training["max_rounds"]]
+    rounds = rows_with_predecessor(record.segment)[: training["max_rounds"]]
     blocking = choose_blocking(model.A, len(rounds), options["folds"], options["gap"])
 
     def fit(rows: Indices) -> CentredModel:
@@ -187,7 +187,7 @@ def _cross_validate(
 
     def choose_rates(problem: ClientProblem) -> Rates:
         stable = stable_rates(problem, largest_data_noise(settings["uncertainty"]))
-        return chosen_rates(training, stable)
+        return resolve_rates(training, stable)
 
     splits = held_out_splits(rounds, blocking)
     try:
@@ -275,7 +275,7 @@ def refit_model(
     total = np.sum([segment.sum(axis=0) for segment in segments], axis=0)
     centre = total / sum(map(len, segments))
     centred = [segment - centre for segment in segments]
-    return CentredModel(centre, identify(centred, sensor_dims, settings).model)
+    return CentredModel(centre, identify_segments(centred, sensor_dims, settings).model)
 
 
 def _split_risks(

@@ -22,9 +22,9 @@ import pandas as pd
 
 from fedgc.core.arrays import Indices, Matrix
 from fedgc.core.messages import progress
-from fedgc.federated.kalman import client_states
+from fedgc.federated.kalman import filter_client_states
 from fedgc.federated.simulate import LinearPlant, simulate
-from fedgc.federated.state_space import Model
+from fedgc.federated.state_space import BlockModel
 from fedgc.federated.train import ClientProblem, Rates, client_problem
 from fedgc.generalization.gaussian import (
     GaussianMeasure,
@@ -63,7 +63,7 @@ _LONGEST_REPLICA = 4096
 
 
 def learning_curve_table(
-    model: Model,
+    model: BlockModel,
     clients: Iterable[tuple[str, ClientProblem, Rates]],
     replicas: Mapping[str, Sequence[ClientProblem]] | None,
     options: Mapping[str, Any],
@@ -177,7 +177,7 @@ def _divergence_terms(
 
 
 def simulate_replicas(
-    plant: LinearPlant, raw: pd.DataFrame, record: Record, model: Model, count: int, seed: int
+    plant: LinearPlant, raw: pd.DataFrame, record: Record, model: BlockModel, count: int, seed: int
 ) -> dict[str, list[ClientProblem]] | None:
     """Simulate `count` new records of the plant, and return each process's problem on each.
 
@@ -201,7 +201,7 @@ def simulate_replicas(
     problems: dict[str, list[ClientProblem]] = {name: [] for name in model.processes}
     for _ in range(count):
         values = (simulate(plant, rows, rng)[:, columns] - mean) / deviation
-        states = client_states(model, values, segment)
+        states = filter_client_states(model, values, segment)
         for m, (name, sensors) in enumerate(zip(model.processes, model.sensors, strict=True)):
             problems[name].append(client_problem(model, m, values[:, sensors], states, segment))
     return problems

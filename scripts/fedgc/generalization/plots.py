@@ -10,7 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from fedgc.core.plotting import curves_of, literal, log_x_axis, new_figure, shared_legend
+from fedgc.core.plotting import (
+    add_shared_legend,
+    escape_label,
+    new_figure,
+    training_curves,
+    use_log_x_axis,
+)
 from fedgc.generalization.learning_curves import FROM_REPLICAS, FROM_WINDOWS
 
 _METHODS = {
@@ -24,14 +30,14 @@ def errors_figure(table: pd.DataFrame, title: str) -> Figure:
     figure, columns = _process_columns(table)
     for (by_samples, by_rounds, risks), process in columns:
         for axes, sweep in ((by_samples, "samples"), (by_rounds, "rounds")):
-            for training, style, curve in curves_of(process, sweep):
+            for training, style, curve in training_curves(process, sweep):
                 x = curve[sweep]
                 band = (curve["error_low"], curve["error_high"])
                 axes.plot(x, curve["error"], label=training, marker=".", **style)
                 axes.fill_between(x, *band, color=style["color"], alpha=0.15, lw=0)
             axes.axhline(0, color="0.6", lw=0.6, zorder=0)
             axes.set_ylabel("generalisation error")
-        for _, style, curve in curves_of(process, "rounds"):
+        for _, style, curve in training_curves(process, "rounds"):
             risks.plot(curve["rounds"], curve["test_risk"], **style)
             risks.plot(curve["rounds"], curve["train_risk"], **style, lw=0.6)
         rounds = f"rounds, on {curve['samples'].iloc[0]} samples"
@@ -43,7 +49,7 @@ def errors_figure(table: pd.DataFrame, title: str) -> Figure:
     figure.suptitle(
         f"{title}: each FedGC client's generalisation error\nθ's test less train risk, {method}"
     )
-    shared_legend(figure, title="bands are 95% intervals")
+    add_shared_legend(figure, title="bands are 95% intervals")
     return figure
 
 
@@ -51,7 +57,7 @@ def terms_figure(table: pd.DataFrame, title: str) -> Figure:
     """Draw the relative entropies against λ, and the error that they give beside the direct one."""
     figure, columns = _process_columns(table)
     for (own, gap, product), process in columns:
-        for training, style, curve in curves_of(process, "temperature"):
+        for training, style, curve in training_curves(process, "temperature"):
             x = curve["temperature"]
             own.plot(x, curve["own_divergence"], label=training, **style)
             gap.plot(x, curve["fresh_divergence"] - curve["own_divergence"], **style)
@@ -66,7 +72,7 @@ def terms_figure(table: pd.DataFrame, title: str) -> Figure:
     figure.suptitle(
         f"{title}: the terms of FedGC's generalisation error\nAt {samples} samples, {method}"
     )
-    shared_legend(figure)
+    add_shared_legend(figure)
     return figure
 
 
@@ -76,9 +82,9 @@ def _process_columns(table: pd.DataFrame) -> tuple[Figure, list[tuple[list[Axes]
     figure = new_figure(max(2.9 * len(processes), 8.5), 8)
     grid = figure.subplots(3, len(processes), squeeze=False)
     for axes in grid.flat:
-        log_x_axis(axes)
+        use_log_x_axis(axes)
     columns = []
     for panels, (name, process) in zip(grid.T, processes, strict=True):
-        panels[0].set_title(literal(name, 28))
+        panels[0].set_title(escape_label(name, 28))
         columns.append((list(panels), process))
     return figure, columns

@@ -44,17 +44,23 @@ from fedgc.core.arrays import Indices, Mask, Matrix, Vector
 from fedgc.core.codec import require
 from fedgc.core.messages import FedGCError
 from fedgc.core.regression import BLOCKS_T, TIME_BLOCKS, block_edges
-from fedgc.core.time_axis import TimeAxis, index_of, labels_to_store, locate_period, zone_name
+from fedgc.core.time_axis import (
+    TimeAxis,
+    index_zone_name,
+    labels_to_store,
+    locate_period,
+    stamps_to_index,
+)
 from fedgc.links.findings import Findings, Link
 from fedgc.links.grades import q_values
 from fedgc.links.message import Message
-from fedgc.links.oscillations import Oscillation, trace
-from fedgc.links.server import conclude, innovation_model
-from fedgc.links.strength import BlockFit, InnovationModel, block_fit, log_spread
+from fedgc.links.oscillations import Oscillation, trace_oscillations
+from fedgc.links.server import conclude_links, fit_innovation_model
+from fedgc.links.strength import BlockFit, InnovationModel, fit_in_blocks, floored_log_det
 from fedgc.settings import EdgeSettings
 
 # Each table's columns. `Dynamics` has a method for each, and the workflow a file of that name.
-TABLES = {
+TABLE_COLUMNS = {
     "changes": [
         *("source", "target", "changed", "when", "q_value"),
         *("strength_before", "strength_after", "kind"),
@@ -183,7 +189,7 @@ class Dynamics:
     def labelled_by(self, index: pd.Index) -> Self:
         """Show the rows as the user's `index` does: in its zone, or by its labels."""
         if isinstance(index, pd.DatetimeIndex):
-            return replace(self, zone=zone_name(index))
+            return replace(self, zone=index_zone_name(index))
         steps = [*self.timeline.bounds.ravel(), *(change.when for change in self.timeline.changes)]
         return replace(self, row_labels=labels_to_store(index, steps))
 
@@ -194,7 +200,7 @@ class Dynamics:
 
     def changes(self) -> pd.DataFrame:
         changes = self.timeline.changes
-        table = _attribute_table(changes, TABLES["changes"])
+        table = _attribute_table(changes, TABLE_COLUMNS["changes"])
         return table.assign(when=self.labels([change.when for change in changes]))
 
     def strength_over_time(self) -> pd.DataFrame:
@@ -204,7 +210,7 @@ class Dynamics:
             if change.course is not None
             for bounds, strengths in zip(self.timeline.bounds, change.course, strict=True)
         ]
-        table = pd.DataFrame(rows, columns=TABLES["strength_over_time"])
+        table = pd.DataFrame(rows, columns=TABLE_COLUMNS["strength_over_time"])
         return table.assign(start=self.labels(table["start"]), end=self.labels(table["end"]))
 
     def strength_by_frequency(self) -> pd.DataFrame:
@@ -213,10 +219,12 @@ class Dynamics:
             for link in self.spectra
             for (low, high), measure in zip(pairwise(link.frequencies), link.measure, strict=False)
         ]
-        return self._with_seconds(pd.DataFrame(rows, columns=TABLES["strength_by_frequency"]))
+        return self._with_seconds(
+            pd.DataFrame(rows, columns=TABLE_COLUMNS["strength_by_frequency"])
+        )
 
     def oscillations(self) -> pd.DataFrame:
-        table = _attribute_table(self.cycles, TABLES["oscillations"])
+        table = _attribute_table(self.cycles, TABLE_COLUMNS["oscillations"])
         for name in ("processes", "sensors", "harmonics"):
             table[name] = [", ".join(map(str, listed)) for listed in table[name]]
         return self._with_seconds(table)
@@ -235,16 +243,16 @@ def examine_messages(
 
     `offsets` are warnings about clocks that tick apart, which cast doubt on every link.
     """
-    findings, model = conclude(messages, settings, offsets)
+    findings, model = conclude_links(messages, settings, offsets)
     if model is None and findings.rows_used:
-        model = innovation_model(messages, findings.max_lag)
+        model = fit_innovation_model(messages, findings.max_lag)
     timeline = _find_changes(findings, model, periods)
     shown = {(x.source, x.target) for x in timeline.changes if x.course is not None}
     spectra = list(_geweke_spectra(model, shown)) if model else []
     return findings, Dynamics(
         timeline=timeline,
         spectra=spectra,
-        cycles=trace(messages, findings),
+        cycles=trace_oscillations(messages, findings),
         interval_seconds=findings.interval_seconds,
         zone="UTC" if any(message.in_utc for message in messages) else None,
     )
@@ -341,7 +349,7 @@ class _BlockEffect:
         rows = self.rows[blocks].sum()
         residual = self._residual_sums(blocks, self.factor(blocks)[0]).sum(axis=0) / rows
         explained = np.multiply.outer(factors**2, self._cc[blocks].sum(axis=0) / rows)
-        gains = log_spread(residual + explained) - log_spread(residual)
+        gains = floored_log_det(residual + explained) - floored_log_det(residual)
         return -np.expm1(-self._shrinkage * gains)
 
     def _residual_sums(self, blocks: slice, factor: Matrix | float) -> Matrix:
@@ -395,8 +403,12 @@ def _find_changes(
     tested = {}
     for target, process in model.processes.items():
         if named and process.sources:
-            named_fit = block_fit(
-                model.terms, process.chosen, process.innovations, model.stack.is_row, named.edges
+            named_fit = fit_in_blocks(
+                model.regressors,
+                process.chosen,
+                process.innovations,
+                model.stack.is_row,
+                named.edges,
             )
         for source, regressors in process.sources.items():
             directions = _effect_directions(process.fit, *regressors)
@@ -563,7 +575,7 @@ def _rows_of_period(period: Sequence[Any], model: InnovationModel) -> slice:
             raise FedGCError(
                 f"The record has no dates, so give {list(period)} as rows, counted from 0."
             )
-        labels = index_of(model.time, is_dated=True)
+        labels = stamps_to_index(model.time, is_dated=True)
     try:
         rows = locate_period(labels, *map(_without_zone, period))
     except (ValueError, TypeError):
@@ -612,7 +624,7 @@ def _geweke_spectra(
         # One pass over the rows gives u and c for all of this target's sources.
         weights = [_leading_weights(directions) for directions in links.values()]
         on_regressors, on_innovations = np.hsplit(np.vstack(weights), [len(process.chosen)])
-        series = model.terms.weighted(process.chosen, on_regressors)
+        series = model.regressors.weighted(process.chosen, on_regressors)
         series += on_innovations.astype(np.float32) @ model.stack.series[process.innovations]
         series *= model.stack.is_row
         parts = np.split(series, np.cumsum([len(each) for each in weights])[:-1])

@@ -28,7 +28,7 @@ from scipy.special import chdtrc
 
 from fedgc.core.arrays import Matrix, Vector, block_slices
 from fedgc.core.regression import block_edges
-from fedgc.links.findings import Coupling, Equation, Removed, TagPair
+from fedgc.links.findings import Coupling, Equation, RemovedPatterns, TagPair
 from fedgc.links.strength import InnovationModel
 
 # The names of a source process and a target process.
@@ -133,7 +133,7 @@ class TestResults:
     equations: dict[str, Equation] = field(default_factory=dict)
     rows: int = 0
     lags: int = 0
-    removed: Removed = field(default_factory=Removed)
+    removed: RemovedPatterns = field(default_factory=RemovedPatterns)
     model: InnovationModel | None = None
     couplings: list[Coupling] = field(default_factory=list)
 

@@ -31,7 +31,7 @@ from fedgc.core.regression import (
     block_edges,
     lagged_product,
     rows_since_break,
-    whitening,
+    whitening_weights,
 )
 from fedgc.core.time_axis import SegmentClock
 from fedgc.links.message import StateMessage
@@ -329,7 +329,7 @@ def _fit_with_coloured_noise(
 
 def _principal_components(sensors: _SensorMoments, most: int) -> _StateModel:
     """Take the largest principal components as states without noise. This is the last resort."""
-    weights = whitening(sensors.covariance)[:, :most]
+    weights = whitening_weights(sensors.covariance)[:, :most]
     order = weights.shape[1]
     return _StateModel(weights, np.zeros((1, order, order)), np.zeros((0, 1, order, order)))
 
@@ -341,7 +341,9 @@ def _is_insignificant(statistic: ArrayLike, freedom: ArrayLike) -> Mask:
 
 def _dynamic_rank(sensors: _SensorMoments) -> int:
     """Count the lag-1 canonical correlations that Bartlett's test tells from zero."""
-    correlations = np.linalg.svdvals(sensors.lag_1_covariance(whitening(sensors.covariance, 0.0)))
+    correlations = np.linalg.svdvals(
+        sensors.lag_1_covariance(whitening_weights(sensors.covariance, 0.0))
+    )
     _, p_values = bartlett_test(correlations, sensors.pairs)
     return int(np.argmax([*(p_values > _LEVEL), True]))
 

@@ -112,7 +112,7 @@ class Equation:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sender:
+class SiteSummary:
     """What the server knows of one process and its message.
 
     `sent` counts the series in the message, and `order` those that the test used. `epsilon` and
@@ -137,7 +137,7 @@ class Sender:
 
 
 @dataclass(frozen=True)
-class Removed:
+class RemovedPatterns:
     """The deterministic functions of time that were removed from every process.
 
     `period` is that of a cycle of any shape. All periods are in samples. `drift_terms` is 1 for a
@@ -168,13 +168,13 @@ class Findings:
     """
 
     links: list[Link]
-    processes: dict[str, Sender]
+    processes: dict[str, SiteSummary]
     fdr: float
     rows_used: int
     max_lag: int
     interval_seconds: float | None
     warnings: list[str]
-    removed: Removed
+    removed: RemovedPatterns
     equations: dict[str, Equation]
     left_out: list[str] = field(default_factory=list)
     couplings: list[Coupling] | None = None

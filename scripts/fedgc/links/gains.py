@@ -26,17 +26,17 @@ import numpy as np
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.codec import require
 from fedgc.core.compiled import compiled
-from fedgc.core.messages import mapped, progress
+from fedgc.core.messages import map_with_progress, progress
 from fedgc.core.regression import (
     NEGLIGIBLE,
     LagWindow,
     affordable_lags,
+    lag_windows_of,
     regress,
     residual_weights,
     rows_since_break,
     window_moments,
     window_taps,
-    windows_in,
 )
 from fedgc.links.findings import Findings
 from fedgc.links.prewhiten import (
@@ -139,7 +139,7 @@ class TagEffect:
 
 
 # The pairs of tags behind each link
-def from_messages(findings: Findings) -> list[TagEffect]:
+def tag_effects_from_messages(findings: Findings) -> list[TagEffect]:
     """List the significant pairs of tags that the messages name, those of firm links first.
 
     The pairs are tested only within detected links. Their q-values allow for that selection by
@@ -167,10 +167,10 @@ def from_messages(findings: Findings) -> list[TagEffect]:
     return effects
 
 
-def from_record(findings: Findings, record: Record) -> list[TagEffect]:
+def tag_effects_from_record(findings: Findings, record: Record) -> list[TagEffect]:
     """List the pairs of tags, checked against the readings, each with its step response."""
     readings = _Readings(record)
-    sent = from_messages(findings)
+    sent = tag_effects_from_messages(findings)
     effects = list[TagEffect]()
     scales = {(link.source, link.target): link.scale for link in findings.links}
     for i, effect in enumerate(progress(sent, "naming tags", unit="pair")):
@@ -179,7 +179,9 @@ def from_record(findings: Findings, record: Record) -> list[TagEffect]:
         refined = readings.with_true_source(effect, effects, later, scale)
         if refined:
             effects.append(refined)
-    return mapped(lambda x: readings.with_response(x, effects), effects, "gains", unit="pair")
+    return map_with_progress(
+        lambda x: readings.with_response(x, effects), effects, "gains", unit="pair"
+    )
 
 
 class _Readings:
@@ -299,7 +301,7 @@ def _best_source(
     values = np.column_stack([covariates, candidates, np.ones(len(target)), target])
 
     width = covariates.shape[1]
-    given = [window for column in range(width) for window in windows_in(column, ends)]
+    given = [window for column in range(width) for window in lag_windows_of(column, ends)]
     given.append((values.shape[1] - 2, 0, 0))
     tried = [(i, k) for i in range(len(rivals)) for k in range(1, min(len(delays), lags) + 1)]
     windows = [*given, *((width + i, k, k) for i, k in tried), (values.shape[1] - 1, 0, 0)]
@@ -504,9 +506,11 @@ class _ArmaxRegression:
         self, delays: Sequence[int], guesses: Sequence[float], penalty: float
     ) -> _ArmaxModel:
         """Find the delay, the orders and the guess of c with the least penalised deviance."""
-        own = windows_in(_TARGET, self.ends)
+        own = lag_windows_of(_TARGET, self.ends)
         last = delays[-1]
-        driving = [(_SOURCE, k, k) for k in delays[:-1]] + windows_in(_SOURCE, self.ends, last - 1)
+        driving = [(_SOURCE, k, k) for k in delays[:-1]] + lag_windows_of(
+            _SOURCE, self.ends, last - 1
+        )
         values = self._values([*self.given, *own, *driving, (_TARGET, 0, 0)])
         grams = []
         for c in guesses:
@@ -564,7 +568,7 @@ def _set_up_regression(
     affordable = len(rows) // (4 * ROWS_PER_REGRESSOR * len(ends))
     given = []
     for column, first in enumerate(first_lags[:affordable], _FIRST_COVARIATE):
-        given += windows_in(column, ends, first - 1)
+        given += lag_windows_of(column, ends, first - 1)
     return _ArmaxRegression(sums, rows, ends, [*given, (_CONSTANT, 0, 0), (_TREND, 0, 0)])
 
 

@@ -64,7 +64,7 @@ class Grades:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Circumstances:
+class WarningContext:
     """What is known of the data, beside the evidence, that may put a verdict in doubt.
 
     Attributes
@@ -93,7 +93,7 @@ class Circumstances:
 
 
 # Grades
-def graded(scales: Sequence[TimeScale], couplings: Sequence[Coupling], fdr: float) -> Grades:
+def grade_links(scales: Sequence[TimeScale], couplings: Sequence[Coupling], fdr: float) -> Grades:
     """Detect and grade all links. `scales` run from the record's own time scale to the coarsest."""
     pairs = list(scales[0].evidence)
     evidence = dict(scales[0].evidence)
@@ -260,7 +260,7 @@ class _ShortestPaths:
 
 
 # Verdicts and their warnings
-def judged(grades: Grades, context: Circumstances) -> dict[Pair, Link]:
+def make_verdicts(grades: Grades, context: WarningContext) -> dict[Pair, Link]:
     """Make the verdict on each tested pair, with its strength and the warnings that apply to it."""
     links = {}
     for pair, found in grades.evidence.items():
@@ -297,7 +297,7 @@ def judged(grades: Grades, context: Circumstances) -> dict[Pair, Link]:
     return links
 
 
-def _doubts_of_a_firm_link(found: LinkEvidence, context: Circumstances) -> Iterator[str]:
+def _doubts_of_a_firm_link(found: LinkEvidence, context: WarningContext) -> Iterator[str]:
     """Yield the reasons why a firm link may be false."""
     yield from context.offsets
     if found.together > _TOGETHER and found.scale == 1:
@@ -318,7 +318,7 @@ def _doubts_of_a_weak_link(why_weak: str) -> Iterator[str]:
         )
 
 
-def _doubts_of_an_absence(pair: Pair, high: float, context: Circumstances) -> Iterator[str]:
+def _doubts_of_an_absence(pair: Pair, high: float, context: WarningContext) -> Iterator[str]:
     """Yield the reasons why a link may have been missed. `high` is its strength's upper limit."""
     noisy = [process for process in pair if process in context.drowned]
     if noisy:
@@ -344,7 +344,7 @@ def _doubts_of_an_absence(pair: Pair, high: float, context: Circumstances) -> It
     yield from dict.fromkeys(line for process in pair for line in context.blind_spots[process])
 
 
-def _doubts_from_inputs(pair: Pair, context: Circumstances) -> Iterator[str]:
+def _doubts_from_inputs(pair: Pair, context: WarningContext) -> Iterator[str]:
     """Yield a warning, whatever the verdict, if the inputs explain nearly all of both processes."""
     if min(context.input_shares.get(process, 0) for process in pair) > _NEARLY_ALL:
         yield (

@@ -39,9 +39,9 @@ import numpy as np
 from scipy.special import chdtri, erfc, erfcinv
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector
-from fedgc.core.messages import mapped, progress
+from fedgc.core.messages import map_with_progress, progress
 from fedgc.core.regression import TIME_BLOCKS, block_edges, lagged_products
-from fedgc.core.time_axis import Aligned
+from fedgc.core.time_axis import AlignedRows
 from fedgc.links.evidence import (
     FEWEST_ROWS,
     WORTH_TESTING,
@@ -56,19 +56,19 @@ from fedgc.links.evidence import (
     find_couplings,
     robust_score,
 )
-from fedgc.links.findings import Equation, Removed, TagPair
+from fedgc.links.findings import Equation, RemovedPatterns, TagPair
 from fedgc.links.message import Message
 from fedgc.links.regressors import (
-    Labels,
+    Regressor,
+    RegressorMoments,
     RegressorSeries,
-    Stack,
-    Term,
-    Terms,
+    SeriesLabels,
+    SeriesStack,
     as_innovations,
     build_lag_kernels,
     downsample,
-    remove_lines,
-    stacked,
+    remove_spectral_lines,
+    stack_messages,
     warm_rows,
 )
 from fedgc.links.strength import (
@@ -76,11 +76,11 @@ from fedgc.links.strength import (
     GewekeMeasure,
     InnovationModel,
     ProcessModel,
-    block_fit,
     estimate_measures,
+    fit_in_blocks,
     refit_measures,
 )
-from fedgc.settings import FEW_SERIES, MOST_SERIES
+from fedgc.settings import DEFAULT_SENT_SERIES, MAX_FIT_SERIES
 
 # Each step of the selection is a pass over all regressors, and picking the best of many soon
 # overfits a short record.
@@ -124,8 +124,8 @@ _FEWEST_DOWNSAMPLED_ROWS = 300
 
 # From messages to evidence
 def prepare_innovations(
-    sent: Sequence[Message], aligned: Aligned, max_lag: int | None
-) -> tuple[Stack | None, TestResults]:
+    sent: Sequence[Message], aligned: AlignedRows, max_lag: int | None
+) -> tuple[SeriesStack | None, TestResults]:
     """Stack the sites' innovations, and remove their spectral lines.
 
     Returns the stack, or None if there is nothing to test. The second result holds what is known
@@ -145,12 +145,14 @@ def prepare_innovations(
     if len(rows) < FEWEST_ROWS:
         obstacles |= dict.fromkeys(used, describe_too_short(len(rows), FEWEST_ROWS))
         return None, TestResults(obstacles=obstacles)
-    stack = stacked(messages, aligned, rows, max_lag)
-    removed = Removed(sinusoid_periods=remove_lines(stack), drift_terms=1)
+    stack = stack_messages(messages, aligned, rows, max_lag)
+    removed = RemovedPatterns(sinusoid_periods=remove_spectral_lines(stack), drift_terms=1)
     return stack, TestResults({}, obstacles, used, rows=len(rows), lags=stack.lags, removed=removed)
 
 
-def run_innovation_test(stack: Stack | None, tested: TestResults, aligned: Aligned) -> TestResults:
+def run_innovation_test(
+    stack: SeriesStack | None, tested: TestResults, aligned: AlignedRows
+) -> TestResults:
     """Test every ordered pair at the record's own time scale.
 
     `stack` and `tested` come from `prepare_innovations`. The result is `tested`, completed with the
@@ -160,14 +162,14 @@ def run_innovation_test(stack: Stack | None, tested: TestResults, aligned: Align
         return tested
     stack = _screen_series(stack)
     sample = RowSample(stack)
-    evidence, equations, fits = all_links(Search(sample))
+    evidence, equations, fits = measure_all_links(GrangerSearch(sample))
     time = None if aligned.time is None else aligned.time[stack.rows]
-    model = InnovationModel(stack, sample.terms, fits, aligned.step[stack.rows], time)
+    model = InnovationModel(stack, sample.regressors, fits, aligned.step[stack.rows], time)
     couplings = find_couplings(_prediction_errors(model))
     return replace(tested, evidence=evidence, equations=equations, model=model, couplings=couplings)
 
 
-def run_downsampled_tests(stack: Stack | None, max_lag: int | None) -> Iterator[TimeScale]:
+def run_downsampled_tests(stack: SeriesStack | None, max_lag: int | None) -> Iterator[TimeScale]:
     """Repeat the test on ever more downsampled data, and yield the significant links of each."""
     if stack is None:
         return
@@ -175,8 +177,8 @@ def run_downsampled_tests(stack: Stack | None, max_lag: int | None) -> Iterator[
         stack = downsample(stack, SCALE_RATIO, _FEWEST_DOWNSAMPLED_ROWS, max_lag)
         if stack is None:
             return
-        search = Search(RowSample(_screen_series(stack)), _SIGNIFICANT)
-        each = mapped(
+        search = GrangerSearch(RowSample(_screen_series(stack)), _SIGNIFICANT)
+        each = map_with_progress(
             partial(_significant_links_into, search),
             search.processes,
             f"means of {stack.scale}",
@@ -192,7 +194,7 @@ def _prediction_errors(model: InnovationModel) -> Iterator[PredictionErrors]:
     for process, own in model.processes.items():
         values = []
         for block in blocks:
-            regressors = model.terms.values(own.chosen, block.start, block.stop)
+            regressors = model.regressors.values(own.chosen, block.start, block.stop)
             both = np.vstack([regressors, stack.series[own.innovations, block]])
             values.append(both[:, stack.is_row[block]])
         weights = own.fit.errors(np.ones(len(own.chosen), dtype=bool)).T.astype(np.float32)
@@ -201,17 +203,17 @@ def _prediction_errors(model: InnovationModel) -> Iterator[PredictionErrors]:
 
 
 # Forward selection
-class Selection:
+class ForwardSelection:
     """One step of a forward selection: a regression of the `target` series on `chosen` regressors.
 
     It also holds the partial covariances of all other regressors, and so knows what each would add.
     `variance` is the residual variance. Adding a regressor gives a new object.
     """
 
-    def __init__(self, regressors: Terms, target: int) -> None:
-        self.terms = regressors
+    def __init__(self, regressors: RegressorMoments, target: int) -> None:
+        self.regressors = regressors
         self.target = target
-        self.chosen: list[Term] = []
+        self.chosen: list[Regressor] = []
         self.variance = float(regressors.products[0, target, target])
         self._cross = regressors.with_present(target)
         self._variances_left = regressors.variances
@@ -222,7 +224,7 @@ class Selection:
     @cached_property
     def statistics(self) -> Matrix:
         """Each regressor's score statistic, χ² with 1 degree of freedom, as (series, kernels)."""
-        scale = (self.terms.rows - len(self.chosen)) / max(self.variance, 1e-6)
+        scale = (self.regressors.rows - len(self.chosen)) / max(self.variance, 1e-6)
         return self._cross**2 * scale / np.maximum(self._variances_left, self._floor)
 
     def forward_path(self, thresholds: Matrix) -> list[Self]:
@@ -231,7 +233,9 @@ class Selection:
         `thresholds` has shape (series, kernels). Returns this fit and each larger one, in order.
         """
         path = [self]
-        while len(path[-1].chosen) < min(_MOST_REGRESSORS, self.terms.rows // _ROWS_PER_REGRESSOR):
+        while len(path[-1].chosen) < min(
+            _MOST_REGRESSORS, self.regressors.rows // _ROWS_PER_REGRESSOR
+        ):
             excess = path[-1].statistics - thresholds
             series, kernel = divmod(int(excess.argmax()), excess.shape[1])
             if excess[series, kernel] <= 0:
@@ -239,7 +243,7 @@ class Selection:
             path.append(path[-1].with_regressor((series, kernel)))
         return path
 
-    def with_rival(self, tried: Term, barred: Indices) -> Self:
+    def with_rival(self, tried: Regressor, barred: Indices) -> Self:
         """Add the regressor that takes most from the statistic of `tried`, if any takes from it.
 
         Regressors of the `barred` series are not considered.
@@ -251,7 +255,7 @@ class Selection:
         series, kernel = divmod(int(lost.argmax()), lost.shape[1])
         return self.with_regressor((series, kernel)) if lost[series, kernel] > 0 else self
 
-    def residual_weights(self, tried: Term) -> Matrix:
+    def residual_weights(self, tried: Regressor) -> Matrix:
         """Return the weights that partial the chosen regressors out of the target and of `tried`.
 
         They have shape (2, chosen + 1), and act on the chosen regressors followed by `tried`. The
@@ -264,20 +268,20 @@ class Selection:
         slopes = np.linalg.solve(np.tril(lower[:-1]).T, known) if self.chosen else known
         return np.vstack([-slopes, [0, 1]]).T
 
-    def with_regressor(self, regressor: Term) -> Self:
+    def with_regressor(self, regressor: Regressor) -> Self:
         """Add one regressor, by one step of a Cholesky factorisation of all regressors' moments."""
-        fresh = self.terms.covariances_with(regressor)
+        fresh = self.regressors.covariances_with(regressor)
         for row in self._factor:
             fresh -= row[regressor] * row
         root = np.sqrt(
-            max(self._variances_left[regressor], _COLLINEAR * self.terms.variances[regressor])
+            max(self._variances_left[regressor], _COLLINEAR * self.regressors.variances[regressor])
         )
         fresh /= root
         fresh[regressor] = root
         explained = self._cross[regressor] / root
         # The constructor would start from no regressors, and a copy would keep stale statistics.
         larger = object.__new__(type(self))
-        larger.terms = self.terms
+        larger.regressors = self.regressors
         larger.target = self.target
         larger._floor = self._floor
         larger.chosen = [*self.chosen, regressor]
@@ -299,17 +303,17 @@ class Sample(Protocol):
     kurtosis: Vector
 
     @property
-    def labels(self) -> Labels:
+    def labels(self) -> SeriesLabels:
         """Where each series comes from."""
 
     @property
-    def terms(self) -> Terms:
+    def regressors(self) -> RegressorMoments:
         """The covariances of all candidate regressors."""
 
-    def robust_score(self, fit: Selection, tried: Term) -> float:
+    def robust_score(self, fit: ForwardSelection, tried: Regressor) -> float:
         """Return the score statistic of adding `tried` to `fit`, with a robust variance."""
 
-    def regression(self, chosen: Sequence[Term], targets: Indices) -> BlockFit:
+    def regression(self, chosen: Sequence[Regressor], targets: Indices) -> BlockFit:
         """Return the moments of a regression of the `targets` on the `chosen` regressors."""
 
 
@@ -318,29 +322,31 @@ class RowSample:
 
     method = "innovations"
 
-    def __init__(self, stack: Stack) -> None:
+    def __init__(self, stack: SeriesStack) -> None:
         self.labels = stack
-        self.terms = RegressorSeries(stack.series, len(stack.rows), stack.lags)
+        self.regressors = RegressorSeries(stack.series, len(stack.rows), stack.lags)
         self.kurtosis = _kurtosis(stack)
 
-    def robust_score(self, fit: Selection, tried: Term) -> float:
-        residual, regressor = partial_residuals(self.terms, fit, tried)
+    def robust_score(self, fit: ForwardSelection, tried: Regressor) -> float:
+        residual, regressor = partial_residuals(self.regressors, fit, tried)
         is_row = self.labels.is_row
-        return robust_score(residual[is_row], regressor[is_row], self.terms.lags)
+        return robust_score(residual[is_row], regressor[is_row], self.regressors.lags)
 
-    def regression(self, chosen: Sequence[Term], targets: Indices) -> BlockFit:
-        edges = block_edges(self.terms.rows, TIME_BLOCKS)
-        return block_fit(self.terms, chosen, targets, self.labels.is_row, edges)
+    def regression(self, chosen: Sequence[Regressor], targets: Indices) -> BlockFit:
+        edges = block_edges(self.regressors.rows, TIME_BLOCKS)
+        return fit_in_blocks(self.regressors, chosen, targets, self.labels.is_row, edges)
 
 
-def partial_residuals(regressors: RegressorSeries, fit: Selection, tried: Term) -> Matrix:
+def partial_residuals(
+    regressors: RegressorSeries, fit: ForwardSelection, tried: Regressor
+) -> Matrix:
     """Return the residuals of the target and of `tried` on the chosen regressors, as (2, time)."""
     both = regressors.weighted([*fit.chosen, tried], fit.residual_weights(tried))
     both[0] += regressors.series[fit.target]
     return both
 
 
-def _kurtosis(stack: Stack) -> Vector:
+def _kurtosis(stack: SeriesStack) -> Vector:
     """Return the fourth moment of each standardised series."""
     return np.array([(x * x) @ (x * x) for x in stack.series]) / len(stack.rows)
 
@@ -362,11 +368,11 @@ class Candidate(NamedTuple):
     """
 
     target: int
-    regressor: Term
+    regressor: Regressor
     statistic: float
     share: float
     p_value: float
-    without_source: Selection
+    without_source: ForwardSelection
     is_chosen: bool
 
 
@@ -375,7 +381,7 @@ class TestedRegressor:
     """A candidate after its test. `explained` is its squared partial correlation with `target`."""
 
     target: int
-    regressor: Term
+    regressor: Regressor
     p_value: float
     explained: float
 
@@ -389,14 +395,14 @@ class SourceTest:
     """
 
     tested: list[TestedRegressor]
-    substitutes: list[Term]
+    substitutes: list[Regressor]
 
     @property
     def p_value(self) -> float:
         return min(each.p_value for each in self.tested)
 
 
-class Search:
+class GrangerSearch:
     """The search of all regressors for those that carry each link, and their tests.
 
     A candidate whose ordinary p-value is at least `worth_testing` gets no robust test, since that
@@ -409,15 +415,15 @@ class Search:
         self._worth_testing = worth_testing
         self.sample = sample
         self.labels = labels
-        self.terms = sample.terms
-        self._weights = np.where(labels.is_swing, _SQUARED_SIGNAL_WEIGHT, 1.0)
+        self.regressors = sample.regressors
+        self._weights = np.where(labels.is_squared, _SQUARED_SIGNAL_WEIGHT, 1.0)
         # The correction for the search also counts the series that were screened out.
         breadths = {
             name: self._weights[own].sum() + labels.unsearched.get(name, 0)
             for name, own in labels.members.items()
         }
         self._process_weights = np.array([breadths[name] for name in labels.process])
-        self._shares = np.outer(self._weights, self.terms.responses.shares)
+        self._shares = np.outer(self._weights, self.regressors.kernels.shares)
         levels = np.minimum(self._shares / sum(breadths.values()), _ENTRY_LEVEL)
         # The χ² quantiles at those levels.
         self._entry_thresholds = (2 * erfcinv(levels) ** 2).astype(np.float32)
@@ -426,10 +432,10 @@ class Search:
         # This is one over each regressor's effective number of events. No robust statistic exceeds
         # that number, so the ranking uses it to keep three huge steps from crowding out a steady
         # link.
-        peakedness = np.sum(self.terms.responses.taps**4, axis=1)
-        self._spikiness = (3 + np.outer(self._kurtosis - 3, peakedness)) / self.terms.rows
+        peakedness = np.sum(self.regressors.kernels.taps**4, axis=1)
+        self._spikiness = (3 + np.outer(self._kurtosis - 3, peakedness)) / self.regressors.rows
 
-    def test_sources(self, target: str) -> tuple[list[Term], dict[str, SourceTest]]:
+    def test_sources(self, target: str) -> tuple[list[Regressor], dict[str, SourceTest]]:
         """Test every other process as a source of `target`.
 
         Returns the regressors that were selected for the target, ordered by the variance that they
@@ -437,18 +443,20 @@ class Search:
         """
         labels = self.labels
         targets = labels.innovations_of(target).tolist()
-        substitutes: dict[str, list[Term]] = {name: [] for name in self.processes if name != target}
-        explained: dict[Term, float] = {}
+        substitutes: dict[str, list[Regressor]] = {
+            name: [] for name in self.processes if name != target
+        }
+        explained: dict[Regressor, float] = {}
         # For each target series and each series: the best kernel, its statistic and its merit.
         found = np.empty((3, len(targets), len(self._weights)))
         # For each target series: the full fit, and the fit without each source that it uses.
-        full_fits: list[Selection] = []
-        null_fits: list[dict[str, Selection]] = [{} for _ in targets]
+        full_fits: list[ForwardSelection] = []
+        null_fits: list[dict[str, ForwardSelection]] = [{} for _ in targets]
         for row, series in enumerate(targets):
             # Two rare events that happen to coincide score this much.
-            chance = 3 * self._kurtosis[series] * self._kurtosis / self.terms.rows
+            chance = 3 * self._kurtosis[series] * self._kurtosis / self.regressors.rows
             thresholds = self._entry_thresholds + chance[:, None]
-            path = Selection(self.terms, series).forward_path(thresholds)
+            path = ForwardSelection(self.regressors, series).forward_path(thresholds)
             full = path[-1]
             full_fits.append(full)
             for regressor, before, after in zip(full.chosen, path, path[1:], strict=False):
@@ -504,12 +512,12 @@ class Search:
         source = next(i for i in own if labels.sensor[i] == labels.sensor[series])
 
         def most_explained(later: int, earlier: int) -> float:
-            covariances = self.terms.with_present(later, earlier)
-            return float(np.max(covariances**2 / (self.terms.variances[earlier] + 1e-12)))
+            covariances = self.regressors.with_present(later, earlier)
+            return float(np.max(covariances**2 / (self.regressors.variances[earlier] + 1e-12)))
 
         return most_explained(tested.target, source) > most_explained(source, tested.target)
 
-    def _best_kernels(self, fit: Selection, series: Indices | slice) -> list[Vector]:
+    def _best_kernels(self, fit: ForwardSelection, series: Indices | slice) -> list[Vector]:
         """For each of some series, return its best lag kernel, with its statistic and its merit.
 
         The merit ranks the candidates. It approximates the robust statistic, less the Bonferroni
@@ -521,7 +529,9 @@ class Search:
         best = (np.arange(len(merits)), kernels)
         return [kernels, statistics[best], merits[best]]
 
-    def _refit_without(self, own: Indices, path: list[Selection], thresholds: Matrix) -> Selection:
+    def _refit_without(
+        self, own: Indices, path: list[ForwardSelection], thresholds: Matrix
+    ) -> ForwardSelection:
         """Redo a selection without the series `own`, from the step at which it first took one."""
         is_own = [own[0] <= source <= own[-1] for source, _ in path[-1].chosen]
         thresholds = thresholds.copy()
@@ -550,7 +560,7 @@ class Search:
             tested.append((p_value, candidate))
             best = min(best, p_value)
         return [
-            TestedRegressor(x.target, x.regressor, p, min(x.statistic / self.terms.rows, 1.0))
+            TestedRegressor(x.target, x.regressor, p, min(x.statistic / self.regressors.rows, 1.0))
             for p, x in tested
             if p == best or (x.is_chosen and p < _WORTH_LISTING)
         ]
@@ -567,8 +577,8 @@ def _adjusted_p_value(statistic: Matrix | float, share: Matrix | float) -> Matri
 
 
 # Measuring the links into one target
-def all_links(
-    search: Search,
+def measure_all_links(
+    search: GrangerSearch,
 ) -> tuple[dict[Pair, LinkEvidence], dict[str, Equation], dict[str, ProcessModel]]:
     """Test and measure every ordered pair of processes.
 
@@ -577,7 +587,7 @@ def all_links(
     evidence = dict[Pair, LinkEvidence]()
     equations = dict[str, Equation]()
     fits = dict[str, ProcessModel]()
-    each = mapped(
+    each = map_with_progress(
         lambda target: _measure_links_into(search, target, *search.test_sources(target)),
         search.processes,
         "testing links",
@@ -590,7 +600,7 @@ def all_links(
     return evidence, equations, fits
 
 
-def _significant_links_into(search: Search, target: str) -> list[tuple[Pair, LinkEvidence]]:
+def _significant_links_into(search: GrangerSearch, target: str) -> list[tuple[Pair, LinkEvidence]]:
     """Test all links into one process, and measure only the significant ones."""
     ranked, sources = search.test_sources(target)
     significant = {name: test for name, test in sources.items() if test.p_value < _SIGNIFICANT}
@@ -601,7 +611,7 @@ def _significant_links_into(search: Search, target: str) -> list[tuple[Pair, Lin
 
 
 def _measure_links_into(
-    search: Search, target: str, ranked: list[Term], sources: Mapping[str, SourceTest]
+    search: GrangerSearch, target: str, ranked: list[Regressor], sources: Mapping[str, SourceTest]
 ) -> tuple[dict[str, LinkEvidence], Equation, ProcessModel]:
     """Measure the links into one process, by one regression of all its innovations.
 
@@ -611,7 +621,9 @@ def _measure_links_into(
     prediction equation and the regression.
     """
     labels = search.labels
-    capacity = min(search.terms.rows // _ROWS_PER_MEASURED_REGRESSOR, _MOST_MEASURED_REGRESSORS)
+    capacity = min(
+        search.regressors.rows // _ROWS_PER_MEASURED_REGRESSOR, _MOST_MEASURED_REGRESSORS
+    )
     leading = [test.tested[0].regressor for test in sources.values()]
     model = list(dict.fromkeys([*leading, *ranked[:capacity]]))
     spare = (capacity - min(len(ranked), capacity)) // len(sources)
@@ -633,14 +645,14 @@ def _measure_links_into(
         masks[source] = (is_given, in_model & is_own)
     # The significant sources, the surest first, with the lag at which each starts to act.
     onsets = {
-        name: int(search.terms.responses.onsets[test.tested[0].regressor[1]])
+        name: int(search.regressors.kernels.onsets[test.tested[0].regressor[1]])
         for name, test in sorted(sources.items(), key=lambda item: item[1].p_value)
         if test.p_value < _SIGNIFICANT
     }
     plain = _measure_in_batches(fit, masks, list(onsets))
     # The refit runs on demand. Most links in downsampled data are already known from the record's
     # own scale, and their strength is never asked for.
-    refit = cache(partial(refit_measures, labels, search.terms, target, chosen, masks, onsets))
+    refit = cache(partial(refit_measures, labels, search.regressors, target, chosen, masks, onsets))
 
     def measure(source: str) -> GewekeMeasure:
         value = refit()[source] if source in onsets else plain[source].value
@@ -666,7 +678,7 @@ def _measure_links_into(
             source_sensors=_first_names([pair.source_sensor for pair in tags]),
             target_sensors=_first_names([pair.target_sensor for pair in tags]),
             leads=search.leads(best),
-            together=abs(float(search.terms.products[0, best.target, best.regressor[0]])),
+            together=abs(float(search.regressors.products[0, best.target, best.regressor[0]])),
             method=search.sample.method,
             scale=labels.scale,
         )
@@ -689,9 +701,9 @@ def _measure_in_batches(
     return measures
 
 
-def _equation(search: Search, model: list[Term], slopes: Matrix) -> Equation:
+def _equation(search: GrangerSearch, model: list[Regressor], slopes: Matrix) -> Equation:
     """Restate slopes of shape (regressors, innovations) for kernels whose first tap is 1."""
-    dictionary = search.terms.responses
+    dictionary = search.regressors.kernels
     series, kernels = np.array(model).T
     return Equation(
         processes=[search.labels.process[i] for i in series],
@@ -702,7 +714,7 @@ def _equation(search: Search, model: list[Term], slopes: Matrix) -> Equation:
     )
 
 
-def _tag_pairs(search: Search, tested: list[TestedRegressor]) -> list[TagPair]:
+def _tag_pairs(search: GrangerSearch, tested: list[TestedRegressor]) -> list[TagPair]:
     """Name the pairs of sensors behind a link's regressors, the strongest pair first."""
     labels = search.labels
 
@@ -710,15 +722,15 @@ def _tag_pairs(search: Search, tested: list[TestedRegressor]) -> list[TagPair]:
         # A controller's output repeats its input's innovation. Of such twins the first is named,
         # since a site sends its least predictable sensors first.
         own = labels.members[labels.process[series]]
-        is_twin = (np.abs(search.terms.products[0, series, own]) > _TWINS) | (own == series)
+        is_twin = (np.abs(search.regressors.products[0, series, own]) > _TWINS) | (own == series)
         return labels.sensor[own[is_twin.argmax()]]
 
     pairs: dict[Pair, TagPair] = {}
     for each in tested:
         source, kernel = each.regressor
         ends = (sensor_of(source), sensor_of(each.target))
-        lag = labels.scale * int(search.terms.responses.onsets[kernel])
-        is_linear = not labels.is_swing[source]
+        lag = labels.scale * int(search.regressors.kernels.onsets[kernel])
+        is_linear = not labels.is_squared[source]
         pairs.setdefault(ends, TagPair(*ends, lag, each.explained, each.p_value, is_linear))
     return sorted(pairs.values(), key=lambda pair: -pair.strength)
 
@@ -729,24 +741,26 @@ def _first_names(sensors: list[str]) -> list[str]:
 
 
 # Screening wide processes
-def _screen_series(stack: Stack) -> Stack:
-    """Thin out each process that has more than `MOST_SERIES` series.
+def _screen_series(stack: SeriesStack) -> SeriesStack:
+    """Thin out each process that has more than `MAX_FIT_SERIES` series.
 
     It keeps the series that cross-correlate with another process beyond chance, or else its best
     few. A sensor's innovation and squared signal are kept or dropped together.
     """
     names, owner, sizes = np.unique(stack.process, return_inverse=True, return_counts=True)
-    if sizes.max() <= MOST_SERIES:
+    if sizes.max() <= MAX_FIT_SERIES:
         return stack
     # Subtract what the best of all of a pair's regressors would score by chance.
     excess = _screening_scores(stack, owner) - chdtri(1, 1 / np.outer(sizes[owner], sizes))
     is_kept = np.ones(len(owner), dtype=bool)
-    for process in np.flatnonzero(sizes > MOST_SERIES):
+    for process in np.flatnonzero(sizes > MAX_FIT_SERIES):
         own = np.flatnonzero(owner == process)
         scores = excess[own]
         sensors = np.array(stack.sensor)[own]
         ranked = np.argsort(-scores.max(axis=1), kind="stable")
-        count = np.clip(np.count_nonzero(scores.max(axis=1) > 0), FEW_SERIES, MOST_SERIES)
+        count = np.clip(
+            np.count_nonzero(scores.max(axis=1) > 0), DEFAULT_SENT_SERIES, MAX_FIT_SERIES
+        )
         # One strong neighbour must not crowd out the others.
         best = np.append(ranked[:count], scores.argmax(axis=0)[scores.max(axis=0) > 0])
         is_kept[own] = np.isin(sensors, sensors[best])
@@ -755,7 +769,7 @@ def _screen_series(stack: Stack) -> Stack:
     return replace(stack.only(kept), series=stack.series[kept], unsearched=unsearched)
 
 
-def _screening_scores(stack: Stack, owner: Indices) -> Matrix:
+def _screening_scores(stack: SeriesStack, owner: Indices) -> Matrix:
     """Score each series against each other process, and return an array of (series, processes).
 
     The score is the largest χ² of its cross-correlations with that process's series, minus a

@@ -23,17 +23,17 @@ from fedgc.core.codec import (
     Shape,
     decode,
     encode,
-    opened_archive,
+    open_archive,
     require,
     validate,
     validate_value,
     write_archive,
 )
-from fedgc.core.messages import listing
+from fedgc.core.messages import join_first
 from fedgc.core.time_axis import SegmentClock
-from fedgc.settings import MOST_SENT, MOST_SERIES
+from fedgc.settings import MAX_FIT_SERIES, MAX_SENT_SERIES
 
-KIND = "site message"
+MESSAGE_KIND = "site message"
 
 # Beyond any real message, and low enough that products of numbers and sums of counts stay in range.
 _LARGEST_NUMBER = 1e30
@@ -61,7 +61,7 @@ _PRIVACY_KEYS = ("added_variance", "epsilon", "delta")
 
 
 @dataclass(frozen=True)
-class Peak:
+class SpectralPeak:
     """A peak in the spectrum of a sensor or an input, which shows an oscillation.
 
     Attributes
@@ -122,7 +122,7 @@ class InnovationMessage:
     warm_up: Count
     input_share: Share = 0.0
     file_bytes: int | None = None
-    peaks: list[Peak] | None = None
+    peaks: list[SpectralPeak] | None = None
     unsent: Unsent = field(default_factory=Unsent)
     in_utc: bool = False
     reconstruction: dict[str, Share] | None = None
@@ -135,7 +135,7 @@ class InnovationMessage:
     def check_values(self) -> None:
         """Refuse a file whose series no site could have made."""
         _check_common_fields(self, rows=self.series.shape[1])
-        require(self.order <= MOST_SENT, "it has too many series")
+        require(self.order <= MAX_SENT_SERIES, "it has too many series")
         require(self.series.dtype == np.float16, "series holds the wrong kind of number")
         # No sensor has two innovations, and a swing comes from a sensor that has one.
         with_innovation = set(self.sensor_of[: max(self.order - self.swings, 0)].tolist())
@@ -178,7 +178,7 @@ class StateMessage:
     epsilon: NonNegative | None = None
     delta: NonNegative | None = None
     file_bytes: int | None = None
-    peaks: list[Peak] | None = None
+    peaks: list[SpectralPeak] | None = None
     unsent: Unsent = field(default_factory=Unsent)
     in_utc: bool = False
     charges_holds: bool = False
@@ -198,7 +198,7 @@ class StateMessage:
         """Refuse a file whose states or noise no site could have made."""
         _check_common_fields(self, rows=len(self.states))
         require(len(self.noise), "it is empty")
-        require(self.order <= MOST_SERIES, "it has too many series")
+        require(self.order <= MAX_FIT_SERIES, "it has too many series")
         require(self.order <= len(self.sensors), "it has too many states")
         if not self.order:
             return
@@ -215,7 +215,7 @@ class StateMessage:
 Message = StateMessage | InnovationMessage
 
 
-def glitch_notes(message: Message) -> Iterator[str]:
+def glitch_warnings(message: Message) -> Iterator[str]:
     """Yield a warning about the sensors' glitches, and one about the inputs'.
 
     Every site has the inputs, so their warning is the same sentence at each site.
@@ -236,7 +236,8 @@ def glitch_notes(message: Message) -> Iterator[str]:
     for owner, own in places.items():
         yield (
             f"{owner}: lone readings far from their neighbours were left out of the links as "
-            f"glitches: {listing(own)}. If they are real, a link that only they show is not seen."
+            f"glitches: {join_first(own)}. If they are real, a link that only they show is not "
+            "seen."
         )
 
 
@@ -246,7 +247,7 @@ def blind_spots(message: Message) -> list[str]:
     lines = []
     if unsent.incomplete:
         lines.append(
-            f"{message.process}: {listing(unsent.incomplete)} had too few usable readings, so a "
+            f"{message.process}: {join_first(unsent.incomplete)} had too few usable readings, so a "
             "link through that column cannot be seen. Fit on a period in which it has them."
         )
     if unsent.beyond_cap:
@@ -273,13 +274,13 @@ def save_message(path: Path, message: Message) -> None:
         for key, value in about.items()
         if key not in arrays and (key not in defaults or value != defaults[key])
     }
-    write_archive(path, {"kind": f"fedgc {KIND}", **about}, arrays)
+    write_archive(path, {"kind": f"fedgc {MESSAGE_KIND}", **about}, arrays)
 
 
 def load_message(path: Path) -> Message:
     """Read and check a message file."""
     cure = "Ask its owner to make it again with fedgc site, and to send it unchanged."
-    with opened_archive(path, KIND, cure) as (about, arrays):
+    with open_archive(path, MESSAGE_KIND, cure) as (about, arrays):
         has_states = "series" not in arrays
         for key in _PRIVACY_KEYS if has_states else ():
             require(key in about, f"it has no {key}")
@@ -296,7 +297,7 @@ def load_message(path: Path) -> Message:
         return message
 
 
-def checked_reconstruction(about: dict[str, Any]) -> dict[str, float] | None:
+def read_reconstruction(about: dict[str, Any]) -> dict[str, float] | None:
     """Return the checked correlations that a message's JSON has under ``reconstruction``."""
     expected = dict[str, Share] | None
     correlations = decode(about.get("reconstruction"), expected, {}, "reconstruction")

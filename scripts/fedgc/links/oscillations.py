@@ -22,7 +22,7 @@ from scipy.special import gammainccinv
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.links.findings import Findings
-from fedgc.links.message import Message, Peak, StateMessage
+from fedgc.links.message import Message, SpectralPeak, StateMessage
 from fedgc.reading.record import Record
 
 # Fewer cycles cannot be told from drift.
@@ -69,7 +69,7 @@ _PARTS_OF_A_DAY = 8
 _MOST_SENSORS_NAMED = 6
 
 # A peak, with the name of the process that reported it.
-_ProcessPeak = tuple[str, Peak]
+_ProcessPeak = tuple[str, SpectralPeak]
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class _Family:
     `calendar` is "daily", "weekly" or empty.
     """
 
-    lead: Peak
+    lead: SpectralPeak
     calendar: str
     members: dict[int, list[_ProcessPeak]]
 
@@ -122,7 +122,7 @@ def add_peaks(message: Message, record: Record) -> Message:
 
 def _find_column_peaks(
     columns: Mapping[str, Vector], step: Indices, is_input: bool = False
-) -> Iterator[Peak]:
+) -> Iterator[SpectralPeak]:
     """Yield the spectral peaks of each column. `step` is each row's time, in sampling intervals."""
     if len(step) < 8 * _FEWEST_CYCLES or not columns:
         return
@@ -146,7 +146,7 @@ def _find_column_peaks(
         for sensor, frequency, *rest in _find_spectral_peaks(
             power, edges, _FALSE_PEAK_RATE / len(names)
         ):
-            yield Peak(names[first + sensor], is_input, size / frequency, *rest)
+            yield SpectralPeak(names[first + sensor], is_input, size / frequency, *rest)
 
 
 def _band_edges(bins: int) -> Indices:
@@ -215,7 +215,7 @@ def _running_median(levels: Matrix) -> Matrix:
 
 
 # At the server: grouping the peaks and finding their source
-def trace(messages: Sequence[Message], findings: Findings) -> list[Oscillation]:
+def trace_oscillations(messages: Sequence[Message], findings: Findings) -> list[Oscillation]:
     """Group the sites' peaks into oscillations, the strongest first, and trace their sources."""
     carried = [(message.process, peak) for message in messages for peak in _peaks_in(message)]
     families = _group_harmonics(_group_by_period(carried), findings.interval_seconds)
@@ -223,11 +223,11 @@ def trace(messages: Sequence[Message], findings: Findings) -> list[Oscillation]:
     return sorted((x for x in found if x.processes), key=lambda x: -x.share)
 
 
-def _peaks_in(message: Message) -> list[Peak]:
+def _peaks_in(message: Message) -> list[SpectralPeak]:
     """Return a message's peaks. If it has none (as in private or format 1), search its states."""
     if message.peaks is not None or not isinstance(message, StateMessage):
         return message.peaks or []
-    peaks: list[Peak] = []
+    peaks: list[SpectralPeak] = []
     for state, loadings in zip(message.states.T, np.abs(message.loadings).T, strict=True):
         name = message.sensors[loadings.argmax()] if loadings.any() else ""
         peaks += _find_column_peaks({name: state}, message.clock.step)
@@ -248,11 +248,11 @@ def _group_by_period(carried: list[_ProcessPeak]) -> list[list[_ProcessPeak]]:
     return groups
 
 
-def _is_near(period: float, peak: Peak, widths: float) -> bool:
+def _is_near(period: float, peak: SpectralPeak, widths: float) -> bool:
     return abs(period / peak.period - 1) < widths * peak.width
 
 
-def _calendar_cycle(peak: Peak, interval_seconds: float | None) -> str:
+def _calendar_cycle(peak: SpectralPeak, interval_seconds: float | None) -> str:
     """Return "daily" for a day or one of its harmonics, "weekly" for a week, and else ""."""
     if not interval_seconds:
         return ""

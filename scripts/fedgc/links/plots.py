@@ -21,10 +21,16 @@ from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from fedgc.core.messages import duration, listed, listing, percent, probability
+from fedgc.core.messages import (
+    format_percent,
+    format_probability,
+    format_samples,
+    join_all,
+    join_first,
+)
 from fedgc.links.findings import Coupling, Findings, Link
 from fedgc.links.gains import TagEffect
-from fedgc.links.tables import headline, own_warnings, ranked, verdict
+from fedgc.links.tables import describe_link, own_warnings, rank_links, summarise_links
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -119,7 +125,7 @@ def draw_graph(findings: Findings, axes: Any = None) -> Figure:
     from matplotlib import pyplot
     from matplotlib.patches import Circle, FancyArrowPatch, PathPatch
 
-    from fedgc.core.plotting import literal
+    from fedgc.core.plotting import escape_label
 
     graph = lay_out_graph(findings)
     if axes is None:
@@ -141,7 +147,7 @@ def draw_graph(findings: Findings, axes: Any = None) -> Figure:
     for node in graph.nodes:
         axes.add_patch(Circle((node.centre.real, node.centre.imag), NODE_RADIUS, color="0.1"))
         alignment = {"ha": _ALIGNMENTS[node.anchor], "va": "center"}
-        axes.text(node.label_at.real, node.label_at.imag, literal(node.label), **alignment)
+        axes.text(node.label_at.real, node.label_at.imag, escape_label(node.label), **alignment)
     axes.set_xlim(-graph.width / 2, graph.width / 2)
     axes.set_ylim(graph.height / 2, -graph.height / 2)
     axes.set_aspect("equal")
@@ -173,22 +179,22 @@ def template_environment(
         lstrip_blocks=True,
     )
     environment.filters.update(
-        duration=lambda samples: duration(samples, seconds_each),
+        duration=lambda samples: format_samples(samples, seconds_each),
         figure="{:.3g}".format,
-        join_all=listed,
-        join_first=listing,
+        join_all=join_all,
+        join_first=join_first,
         own_warnings=own_warnings,
-        percent=percent,
-        probability=probability,
+        percent=format_percent,
+        probability=format_probability,
         thousands="{:,}".format,
-        verdict=verdict,
+        verdict=describe_link,
     )
     environment.globals.update(
         findings=findings,
         # A link's strongest pair of tags comes first. In reverse, it overwrites the other pairs.
         strongest_tags={(effect.source, effect.target): effect for effect in reversed(effects)},
-        links=ranked(findings.links),
-        headline=headline(findings.links),
+        links=rank_links(findings.links),
+        headline=summarise_links(findings.links),
         graph=lay_out_graph(findings),
         node_radius=NODE_RADIUS,
     )

@@ -34,14 +34,14 @@ from fedgc.core.regression import (
     REPEATED,
     affordable_lags,
     block_edges,
+    lag_windows_of,
     residual_weights,
     rows_since_break,
     window_moments,
-    windows_in,
 )
 from fedgc.core.time_axis import SegmentClock
 from fedgc.links.message import InnovationMessage, Unsent
-from fedgc.settings import MOST_SERIES
+from fedgc.settings import MAX_FIT_SERIES
 
 # The last lag of each window. Distant lags act smoothly, so nine coefficients can stand for 48.
 _WINDOW_ENDS = (1, 2, 3, 4, 6, 9, 14, 24, 48)
@@ -172,18 +172,18 @@ def make_innovation_message(
 
 
 def _correlated_groups(sensors: Matrix) -> Sequence[Indices | slice]:
-    """Split a wide process into groups of up to `MOST_SERIES` sensors, which are fitted apart.
+    """Split a wide process into groups of up to `MAX_FIT_SERIES` sensors, which are fitted apart.
 
     Sensors predict each other only within a group, so average-linkage clustering keeps correlated
     ones together.
     """
-    if sensors.shape[1] <= MOST_SERIES:
+    if sensors.shape[1] <= MAX_FIT_SERIES:
         return [slice(None)]
     from scipy.cluster.hierarchy import leaves_list, linkage
 
     distances = np.maximum(1 - np.abs(sensors.T @ sensors / len(sensors)), 0)
     order = leaves_list(linkage(distances[np.triu_indices(len(distances), 1)], "average"))
-    return np.array_split(order, -(-len(order) // MOST_SERIES))
+    return np.array_split(order, -(-len(order) // MAX_FIT_SERIES))
 
 
 def _rank_by_pivoting(covariance: Matrix) -> Indices:
@@ -238,8 +238,8 @@ def fit_prewhitening_filter(sensors: Matrix, inputs: Matrix, depth: Indices) -> 
     ramp = np.arange(len(depth)) / len(depth)
     columns = np.vstack([sensors.T, _advance_one_row(inputs).T, np.ones(len(depth)), ramp]).T
     features = [
-        *(window for sensor in range(count) for window in windows_in(sensor, ends)),
-        *(window for each in range(given) for window in windows_in(count + each, input_ends)),
+        *(window for sensor in range(count) for window in lag_windows_of(sensor, ends)),
+        *(window for each in range(given) for window in lag_windows_of(count + each, input_ends)),
         *((column, 0, 0) for column in [count + given, count + given + 1, *range(count)]),
     ]
     gram = window_moments(columns, depth, features)
@@ -367,7 +367,7 @@ def inputs_are_idle(inputs: Matrix, states: Matrix, depth: Indices) -> bool:
     order = states.shape[1]
     values = np.column_stack([states, _advance_one_row(inputs), np.ones(len(depth))])
     constant = values.shape[1] - 1
-    past = [window for column in range(constant) for window in windows_in(column, ends)]
+    past = [window for column in range(constant) for window in lag_windows_of(column, ends)]
     windows = [(constant, 0, 0), *past, *((state, 0, 0) for state in range(order))]
     freedom = np.count_nonzero(depth >= lags) - len(windows)
     if freedom < len(windows):

@@ -27,14 +27,14 @@ from scipy.special import gammainccinv
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector
 from fedgc.core.compiled import compiled
-from fedgc.core.messages import side_by_side
+from fedgc.core.messages import parallel_map
 from fedgc.core.regression import kernel_overlaps, lagged_products, rows_since_break
-from fedgc.core.time_axis import Aligned, SegmentClock
+from fedgc.core.time_axis import AlignedRows, SegmentClock
 from fedgc.links.message import InnovationMessage, Message, StateMessage
 from fedgc.links.prewhiten import make_innovation_message
 
 # A regressor is the index of a series and the index of a lag kernel.
-Term = tuple[int, int]
+Regressor = tuple[int, int]
 
 # These poles give time constants of about 0, 2, 6 and 25 rows. A kernel between them is much like
 # its neighbours, and each further kernel takes a share of the significance level.
@@ -117,7 +117,7 @@ def build_lag_kernels(lags: int) -> LagKernels:
     return LagKernels(taps.astype(np.float32), onsets, poles, shares / shares.sum())
 
 
-class Terms:
+class RegressorMoments:
     """The covariances of all candidate regressors, which need none of the series' values.
 
     Attributes
@@ -126,7 +126,7 @@ class Terms:
         The mean of ``e[i, t] e[j, t - k]``, at ``[k, i, j]``.
     rows : int
         The number of rows behind those means.
-    responses : LagKernels
+    kernels : LagKernels
         The dictionary of lag kernels.
     variances : (series, kernels)
         The variance of each regressor.
@@ -137,8 +137,8 @@ class Terms:
         self.products = products
         self.rows = rows
         self.lags = lags
-        self.responses = build_lag_kernels(lags)
-        taps = self.responses.taps
+        self.kernels = build_lag_kernels(lags)
+        taps = self.kernels.taps
         apart = np.abs(np.subtract.outer(np.arange(lags), np.arange(lags)))
         autocovariances = np.einsum("kii->ik", products)
         self.variances = np.array(
@@ -149,7 +149,7 @@ class Terms:
         )
         self._overlaps = _cached(partial(kernel_overlaps, taps), 2 * taps.nbytes)
 
-    def covariances_with(self, regressor: Term) -> Matrix:
+    def covariances_with(self, regressor: Regressor) -> Matrix:
         """Return the covariance of one regressor with every regressor, as (series, kernels)."""
         return self._cross_covariances(regressor[0]) @ self._overlaps(regressor[1])
 
@@ -158,9 +158,9 @@ class Terms:
 
         The result has shape (sources, kernels), or (kernels,) for a single source.
         """
-        return self.products[1:, series, sources].T @ self.responses.taps.T
+        return self.products[1:, series, sources].T @ self.kernels.taps.T
 
-    def moments(self, regressors: Sequence[Term], present: Indices) -> Matrix:
+    def moments(self, regressors: Sequence[Regressor], present: Indices) -> Matrix:
         """Return the covariance matrix of some regressors, followed by the `present` series."""
         series, kernels = np.array(regressors).T
         used_series, series_of = np.unique(series, return_inverse=True)
@@ -174,11 +174,11 @@ class Terms:
             with_each = two_sided[series_of[has_kernel]] @ self._overlaps(kernel)[:, used_kernels]
             among[has_kernel] = with_each[:, series_of, kernel_of]
         products = self.products[:, present]
-        cross = np.einsum("kpt,tk->pt", products[1:, :, series], self.responses.taps[kernels])
+        cross = np.einsum("kpt,tk->pt", products[1:, :, series], self.kernels.taps[kernels])
         return np.block([[among, cross.T], [cross, products[0][:, present]]])
 
 
-class RegressorSeries(Terms):
+class RegressorSeries(RegressorMoments):
     """The regressors of `series`, of shape (series, time), whose values are at hand too."""
 
     def __init__(self, series: Matrix, rows: int, lags: int) -> None:
@@ -187,14 +187,14 @@ class RegressorSeries(Terms):
         super().__init__(products, rows)
         self.series = series
 
-    def values(self, regressors: Sequence[Term], start: int, stop: int) -> Matrix:
+    def values(self, regressors: Sequence[Regressor], start: int, stop: int) -> Matrix:
         """Compute some regressors from time `start` to `stop`, as (regressors, time)."""
         series, kernels = np.array(regressors, dtype=np.int64).reshape(-1, 2).T
-        onsets = self.responses.onsets[kernels]
-        poles = self.responses.poles[kernels]
+        onsets = self.kernels.onsets[kernels]
+        poles = self.kernels.poles[kernels]
         return _apply_kernels(self.series, series, onsets, poles, self.lags, start, stop)
 
-    def weighted(self, regressors: Sequence[Term], weights: Matrix) -> Matrix:
+    def weighted(self, regressors: Sequence[Regressor], weights: Matrix) -> Matrix:
         """Compute ``weights @ regressors`` over all time, as (combinations, time)."""
         length = self.series.shape[1]
         weights = weights.astype(np.float32)
@@ -261,14 +261,14 @@ def _apply_kernels(
 
 # Stacking the sites' series
 @dataclass(frozen=True, kw_only=True)
-class Labels:
+class SeriesLabels:
     """Where each series comes from.
 
     Attributes
     ----------
     process, sensor : (series,)
         The names of its process and its sensor.
-    is_swing : (series,)
+    is_squared : (series,)
         Whether it is a squared signal rather than an innovation.
     place : (series,)
         Its index within its site's message.
@@ -280,7 +280,7 @@ class Labels:
 
     process: list[str]
     sensor: list[str]
-    is_swing: Mask
+    is_squared: Mask
     place: Indices
     scale: int = 1
     unsearched: Mapping[str, int] = field(default_factory=dict)
@@ -291,7 +291,7 @@ class Labels:
             self,
             process=[self.process[i] for i in kept],
             sensor=[self.sensor[i] for i in kept],
-            is_swing=self.is_swing[kept],
+            is_squared=self.is_squared[kept],
             place=self.place[kept],
         )
 
@@ -304,11 +304,11 @@ class Labels:
     def innovations_of(self, process: str) -> Indices:
         """Return the indices of a process's innovations, without its squared signals."""
         own = self.members[process]
-        return own[~self.is_swing[own]]
+        return own[~self.is_squared[own]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stack(Labels):
+class SeriesStack(SeriesLabels):
     """All sites' standardised series, on the rows at which every site has an innovation.
 
     Attributes
@@ -360,23 +360,23 @@ def as_innovations(message: Message) -> InnovationMessage:
     )
 
 
-def warm_rows(messages: Sequence[MessageTiming], aligned: Aligned) -> Indices:
+def warm_rows(messages: Sequence[MessageTiming], aligned: AlignedRows) -> Indices:
     """Return the aligned rows at which every site's prewhitening filter has its full past."""
     depths = [rows_since_break(m.clock.segment)[aligned.rows[m.process]] for m in messages]
     is_warm = [depth >= m.warm_up for m, depth in zip(messages, depths, strict=True)]
     return np.flatnonzero(np.all(is_warm, axis=0))
 
 
-def stacked(
-    messages: Sequence[InnovationMessage], aligned: Aligned, rows: Indices, max_lag: int | None
-) -> Stack:
+def stack_messages(
+    messages: Sequence[InnovationMessage], aligned: AlignedRows, rows: Indices, max_lag: int | None
+) -> SeriesStack:
     """Standardise the messages' series over some aligned `rows`, and stack them."""
     is_row, lags = padded_rows(aligned, rows, max_lag)
     places = np.flatnonzero(is_row)
     series = np.zeros((sum(m.order for m in messages), len(is_row)), dtype=np.float32)
     process = list[str]()
     sensor = list[str]()
-    is_swing = list[bool]()
+    is_squared = list[bool]()
     for message in messages:
         own_rows = np.arange(message.series.shape[1])[aligned.rows[message.process]][rows]
         for i, each in enumerate(message.series):
@@ -385,16 +385,16 @@ def stacked(
             )
             process.append(message.process)
             sensor.append(message.sensors[message.sensor_of[i]])
-            is_swing.append(i >= message.order - message.swings)
+            is_squared.append(i >= message.order - message.swings)
     place = np.concatenate([np.arange(message.order) for message in messages])
-    return Stack(
+    return SeriesStack(
         series=series,
         is_row=is_row,
         rows=rows,
         lags=lags,
         process=process,
         sensor=sensor,
-        is_swing=np.array(is_swing),
+        is_squared=np.array(is_squared),
         place=place,
     )
 
@@ -415,7 +415,9 @@ def _place_standardised(
         into[places[t]] = (halves[bits[rows[t]]] - mean) * scale
 
 
-def downsample(stack: Stack, size: int, fewest: int, max_lag: int | None) -> Stack | None:
+def downsample(
+    stack: SeriesStack, size: int, fewest: int, max_lag: int | None
+) -> SeriesStack | None:
     """Downsample the innovations by averaging them over blocks of `size` rows.
 
     Unlike averages of readings, averages of innovations cannot make an effect seem to precede its
@@ -430,7 +432,7 @@ def downsample(stack: Stack, size: int, fewest: int, max_lag: int | None) -> Sta
     if np.count_nonzero(~is_first) < fewest or (max_lag and max_lag < scale):
         return None
     is_row, lags = _pad_segments(is_first, max_lag and max_lag // scale)
-    kept = np.flatnonzero(~stack.is_swing)
+    kept = np.flatnonzero(~stack.is_squared)
     members = places[last] - np.arange(size)[:, None]
     series = np.zeros((len(kept), len(is_row)), dtype=np.float32)
     for into, each in zip(series, kept, strict=True):
@@ -447,7 +449,7 @@ def downsample(stack: Stack, size: int, fewest: int, max_lag: int | None) -> Sta
     )
 
 
-def padded_rows(aligned: Aligned, rows: Indices, max_lag: int | None) -> tuple[Mask, int]:
+def padded_rows(aligned: AlignedRows, rows: Indices, max_lag: int | None) -> tuple[Mask, int]:
     """Lay out some aligned rows with zeros after each segment, as `_pad_segments` does."""
     is_first = (np.diff(rows, prepend=-2) > 1) | (aligned.depth[rows] == 0)
     return _pad_segments(is_first, max_lag)
@@ -471,7 +473,7 @@ def _pad_segments(is_first: Mask, max_lag: int | None) -> tuple[Mask, int]:
 
 
 # Spectral lines
-def remove_lines(stack: Stack) -> list[float]:
+def remove_spectral_lines(stack: SeriesStack) -> list[float]:
     """Notch out of all series each frequency that stands out in one of them, or in their sum.
 
     The stack's series are changed in place. Returns the periods of the strongest lines, in rows.
@@ -492,22 +494,22 @@ def remove_lines(stack: Stack) -> list[float]:
     return [size / int(line) for line in peaks[:_MOST_LINES_REPORTED]]
 
 
-def _find_lines(stack: Stack, size: int) -> Indices:
+def _find_lines(stack: SeriesStack, size: int) -> Indices:
     """Return the bins of an FFT of this `size` that hold spectral lines, the strongest first."""
 
     def periodograms(batch: Indices) -> Matrix:
         return np.abs(fft.rfft(stack.series[batch], size)) ** 2 / np.float32(len(stack.rows))
 
-    innovations = np.flatnonzero(~stack.is_swing)
+    innovations = np.flatnonzero(~stack.is_squared)
     bins = size // 2 + 1
     peak = np.zeros(bins, dtype=np.float32)
     pooled = np.zeros(bins, dtype=np.float32)
-    for power in chain.from_iterable(side_by_side(periodograms, _batches(innovations))):
+    for power in chain.from_iterable(parallel_map(periodograms, _batches(innovations))):
         np.maximum(peak, power, out=peak)
         pooled += power
     # Each height is a ratio to its threshold. A white series' periodogram is exponential, so the
     # first threshold bounds the chance of any false line.
-    count = np.count_nonzero(~stack.is_swing)
+    count = np.count_nonzero(~stack.is_squared)
     single_height = peak / np.log(count * bins / _FALSE_LINE_RATE)
     # The sum of only a few periodograms has a long tail, so it must pass a gamma quantile too.
     gamma_height = pooled / gammainccinv(count, _FALSE_LINE_RATE / bins)
@@ -524,7 +526,7 @@ def _batches(series: Indices) -> list[Indices]:
     return np.split(series, range(_FFT_BATCH, len(series), _FFT_BATCH))
 
 
-def _subtract_sinusoids(stack: Stack, lines: Indices, size: int) -> None:
+def _subtract_sinusoids(stack: SeriesStack, lines: Indices, size: int) -> None:
     """Zero a few bins of the series' Fourier transforms, in place and without an FFT."""
     if not len(lines):
         return

@@ -12,12 +12,18 @@ from dataclasses import replace
 from itertools import permutations
 
 from fedgc.core.messages import FedGCError
-from fedgc.core.time_axis import Aligned, align
+from fedgc.core.time_axis import AlignedRows, align_clocks
 from fedgc.links.evidence import Pair, TestResults, TimeScale
-from fedgc.links.findings import Findings, Link, Sender
-from fedgc.links.grades import Circumstances, graded, judged
+from fedgc.links.findings import Findings, Link, SiteSummary
+from fedgc.links.grades import WarningContext, grade_links, make_verdicts
 from fedgc.links.granger import prepare_innovations, run_downsampled_tests, run_innovation_test
-from fedgc.links.message import InnovationMessage, Message, StateMessage, blind_spots, glitch_notes
+from fedgc.links.message import (
+    InnovationMessage,
+    Message,
+    StateMessage,
+    blind_spots,
+    glitch_warnings,
+)
 from fedgc.links.state_test import run_state_test
 from fedgc.links.strength import InnovationModel
 from fedgc.settings import EdgeSettings
@@ -27,7 +33,7 @@ _NOTHING_TO_TEST = (
 )
 
 
-def conclude(
+def conclude_links(
     messages: Sequence[Message], settings: EdgeSettings, offsets: Sequence[str] = ()
 ) -> tuple[Findings, InnovationModel | None]:
     """Test and measure each link, conditional on all other processes.
@@ -40,14 +46,14 @@ def conclude(
         raise FedGCError(
             f"Links need two or more processes with different names, not {', '.join(names)}."
         )
-    notes = (line for m in messages for line in (*blind_spots(m), *glitch_notes(m)))
+    notes = (line for m in messages for line in (*blind_spots(m), *glitch_warnings(m)))
     left_out = list(dict.fromkeys(notes))
     tested = TestResults()
     scales: list[TimeScale] = []
     interval = None
     active = _active_messages(messages)
     if len(active) > 1:
-        aligned = align({message.process: message.clock for message in active})
+        aligned = align_clocks({message.process: message.clock for message in active})
         tested, scales = _run_tests(active, aligned, settings.max_lag)
         interval = aligned.interval
         offsets = [*offsets, *aligned.offsets]
@@ -57,7 +63,7 @@ def conclude(
     verdicts = {}
     if tested.evidence:
         context = _warning_context(messages, tested, scales, offsets)
-        verdicts = judged(graded(scales, tested.couplings, settings.fdr), context)
+        verdicts = make_verdicts(grade_links(scales, tested.couplings, settings.fdr), context)
         if tested.lags < (settings.max_lag or 0):
             warnings.append(f"The record allows delays of up to {context.reach} samples only.")
     silent: dict[str | Pair, str] = {
@@ -83,12 +89,14 @@ def conclude(
     return findings, tested.model
 
 
-def innovation_model(messages: Sequence[Message], max_lag: int | None) -> InnovationModel | None:
+def fit_innovation_model(
+    messages: Sequence[Message], max_lag: int | None
+) -> InnovationModel | None:
     """Fit the model of the innovations, even for messages whose verdicts came from states."""
     active = _active_messages(messages)
     if len(active) < 2:
         return None
-    aligned = align({message.process: message.clock for message in active})
+    aligned = align_clocks({message.process: message.clock for message in active})
     stack, tested = prepare_innovations(active, aligned, max_lag)
     return run_innovation_test(stack, tested, aligned).model
 
@@ -99,7 +107,7 @@ def _active_messages(messages: Sequence[Message]) -> list[Message]:
 
 
 def _run_tests(
-    messages: Sequence[Message], aligned: Aligned, max_lag: int | None
+    messages: Sequence[Message], aligned: AlignedRows, max_lag: int | None
 ) -> tuple[TestResults, list[TimeScale]]:
     """Run the test that suits the messages, and return its results and each time scale's evidence.
 
@@ -123,11 +131,11 @@ def _warning_context(
     tested: TestResults,
     scales: list[TimeScale],
     offsets: Sequence[str],
-) -> Circumstances:
+) -> WarningContext:
     """Gather what may put the verdicts in doubt."""
     innovations = [message for message in messages if isinstance(message, InnovationMessage)]
     states = [message for message in messages if isinstance(message, StateMessage)]
-    return Circumstances(
+    return WarningContext(
         blind_spots={message.process: blind_spots(message) for message in messages},
         input_shares={message.process: message.input_share for message in innovations},
         drowned=[message.process for message in states if message.added_variance > 1],
@@ -144,14 +152,14 @@ def _untestable_link(pair: Pair, tested: TestResults) -> Link:
     return Link(*pair, "untestable", list(dict.fromkeys(reasons)))
 
 
-def _summarise_site(message: Message, tested: TestResults) -> Sender:
+def _summarise_site(message: Message, tested: TestResults) -> SiteSummary:
     """Summarise one process's message, and what the test made of it."""
     name = message.process
     warnings = (
         [tested.obstacles[name]] if name in tested.obstacles else tested.warnings.get(name, [])
     )
     budget = (message.epsilon, message.delta) if isinstance(message, StateMessage) else (None, None)
-    return Sender(
+    return SiteSummary(
         sensors=message.sensors,
         rows=int(message.clock.rows.sum()),
         sent=message.order,

@@ -9,25 +9,21 @@ Every site's job imports this module, so it must load nothing of the monitor.
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from fedgc.core.arrays import Matrix, Vector
-from fedgc.core.codec import kind_of, opened_archive, write_archive
-from fedgc.core.messages import FedGCError, listing
+from fedgc.core.arrays import Matrix
+from fedgc.core.messages import FedGCError, join_first
 from fedgc.core.privacy import PrivacyBudget
 from fedgc.core.regression import rows_since_break
 from fedgc.core.time_axis import SegmentClock
-from fedgc.exchange.disclosure import reconstruction
 from fedgc.links.factor_model import add_privacy_noise, make_state_message
-from fedgc.links.message import InnovationMessage, Message, checked_reconstruction
+from fedgc.links.message import Message
 from fedgc.links.oscillations import add_peaks
 from fedgc.links.prewhiten import inputs_are_idle, make_innovation_message, replace_glitches
 from fedgc.reading.record import Record
-from fedgc.settings import FEW_SERIES, MOST_SERIES, EdgeSettings
+from fedgc.settings import DEFAULT_SENT_SERIES, MAX_FIT_SERIES, EdgeSettings
 
 # What the privacy budget does not protect. It completes a sentence that users are shown.
 NOT_COVERED = (
@@ -38,17 +34,16 @@ NOT_COVERED = (
 )
 # This exceeds the rounding error in the mean or standard deviation of a long record.
 _ROUNDING = 1e-11
-_CURE = "Have it made again, and use it unchanged."
 
 
-def message_of(
+def make_message_with_peaks(
     record: Record, settings: EdgeSettings, budget: PrivacyBudget | None = None
 ) -> Message:
     """Make the message of a record with one process, including the peaks of its spectra."""
-    return add_peaks(site_message(record, settings, budget), record)
+    return add_peaks(make_site_message(record, settings, budget), record)
 
 
-def site_message(
+def make_site_message(
     record: Record, settings: EdgeSettings, budget: PrivacyBudget | None = None
 ) -> Message:
     """Make the series that a site sends, from a record with one process.
@@ -75,19 +70,25 @@ def site_message(
             "inputs, or make them a process of their own."
         )
     order = settings.order_of(process)
-    orders = range(order or 1, min(order or settings.max_states or FEW_SERIES, MOST_SERIES) + 1)
+    orders = range(
+        order or 1, min(order or settings.max_states or DEFAULT_SENT_SERIES, MAX_FIT_SERIES) + 1
+    )
     # Every further series of a private message dilutes its budget.
-    most = order or settings.max_states or (FEW_SERIES if budget else max(len(names), MOST_SERIES))
+    most = (
+        order
+        or settings.max_states
+        or (DEFAULT_SENT_SERIES if budget else max(len(names), MAX_FIT_SERIES))
+    )
     message: Message
     states = make_state_message(
-        process, names, scaled, clock, orders, min(most, MOST_SERIES), needed=bool(budget)
+        process, names, scaled, clock, orders, min(most, MAX_FIT_SERIES), needed=bool(budget)
     )
     # Only innovations can be conditioned on inputs.
     depth = rows_since_break(clock.segment)
     if states and (not (varying_inputs and names) or inputs_are_idle(inputs, states.states, depth)):
         message = states
         if budget:
-            message = add_privacy_noise(states, budget, reach=longest_reach(record, process))
+            message = add_privacy_noise(states, budget, reach=longest_hold(record, process))
     else:
         message = make_innovation_message(process, names, scaled, inputs, clock, most)
     input_names = list(record.inputs)
@@ -114,7 +115,7 @@ def _standardise(values: Matrix) -> tuple[Matrix, list[int]]:
 
 
 # The privacy cost of held readings
-def longest_reach(record: Record, process: str) -> int:
+def longest_hold(record: Record, process: str) -> int:
     """Return the largest number of rows that one logged reading of a process fills.
 
     The privacy noise is scaled to it. Readings that share an instant are held from the same row, so
@@ -123,17 +124,17 @@ def longest_reach(record: Record, process: str) -> int:
     return max(_hold_lengths(record, process).values(), default=1)
 
 
-def cost_of_holds(record: Record, process: str) -> list[str]:
+def hold_warnings(record: Record, process: str) -> list[str]:
     """Return a warning with its cure, if held readings increase this process's privacy noise."""
     held = _hold_lengths(record, process)
     if not held:
         return []
     tags = (f"{name} ({held[name]:,})" for name in sorted(held, key=lambda name: -held[name]))
-    reach = longest_reach(record, process)
+    reach = longest_hold(record, process)
     return [
         f"{process}: one reading is held for up to {reach:,} rows, so the privacy noise is "
         f"{math.sqrt(reach):.1f} times as large, to keep the stated ε. Rows by tag: "
-        f"{listing(tags)}. For less noise, set reading.max_hold to 0 if these are holes, set "
+        f"{join_first(tags)}. For less noise, set reading.max_hold to 0 if these are holes, set "
         "reading.resample to a slow tag's interval, or list the tag in reading.ignore_columns."
     ]
 
@@ -146,41 +147,3 @@ def _hold_lengths(record: Record, process: str) -> dict[str, int]:
             "held, so no ε can be stated. Delete record.parquet, and run again."
         )
     return {name: record.reach[name] for name in record.processes[process] if name in record.reach}
-
-
-# What a message discloses
-def with_reconstruction(message: Message, record: Record) -> Message:
-    """Add how well the series give back the readings, to a message that goes into a file.
-
-    A private message is returned unchanged, since its budget does not cover that measure.
-    """
-    if isinstance(message, InnovationMessage):
-        series = message.series
-    elif message.epsilon is None:
-        series = message.states.T
-    else:
-        return message
-    readings = dict(zip(record.columns, record.values.T, strict=True))
-    return replace(message, reconstruction=reconstruction(series, readings))
-
-
-def readings_of(record: Record) -> dict[str, Vector]:
-    """Return all readings by tag, with the columns set aside, which the monitor watches too."""
-    aside = {name: x for own in record.set_aside.values() for name, x in own.items()}
-    return dict(zip(record.columns, record.values.T, strict=True)) | aside
-
-
-def add_reconstruction(path: Path, innovations: Matrix, readings: Mapping[str, Vector]) -> None:
-    """Add how well the `innovations` give back the readings, to a diagnosis message's file.
-
-    The measure is meant for the site's owner, so the server's dataclass has no field for it.
-    """
-    with opened_archive(path, kind_of(path), _CURE) as (about, arrays):
-        watched = {name: readings[name] for name in about["sensors"] if name in readings}
-    write_archive(path, about | {"reconstruction": reconstruction(innovations, watched)}, arrays)
-
-
-def reconstruction_in(path: Path) -> dict[str, float]:
-    """Read from a message's file how well its series give back each tag."""
-    with opened_archive(path, kind_of(path), _CURE) as (about, _):
-        return checked_reconstruction(about) or {}

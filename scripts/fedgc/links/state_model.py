@@ -27,7 +27,7 @@ from fedgc.core.regression import (
     regress,
     residual_weights,
     white_innovations,
-    whitening,
+    whitening_weights,
 )
 from fedgc.links.message import StateMessage
 
@@ -243,12 +243,12 @@ def select_usable_states(
     rows = len(adjusted)
     covariance = adjusted.T @ adjusted / rows
     scale = 1 - removed / rows
-    basis = whitening(covariance)
+    basis = whitening_weights(covariance)
     if basis.size and np.count_nonzero(depth >= _CYCLE_LAGS) > 4 * _CYCLE_LAGS * message.order:
         fresh = white_innovations(adjusted, depth, _CYCLE_LAGS)[-message.order :]
         if fresh.shape[1] < basis.shape[1]:
             fresh = np.linalg.qr(fresh).Q
-            basis = fresh @ whitening(fresh.T @ covariance @ fresh)
+            basis = fresh @ whitening_weights(fresh.T @ covariance @ fresh)
     if basis.size and message.knows_its_noise:
         shares, rotation = np.linalg.eigh(scale * basis.T @ message.noise[0] @ basis)
         basis = basis @ rotation
@@ -317,7 +317,9 @@ def overstates_noise(lagged: LaggedStates, process: int) -> bool:
     if not lagged.processes[process].knows_its_noise or spare_rows < len(observed):
         return False
     precision = regress(observed, np.eye(len(observed), width))[:width]
-    root = whitening(np.linalg.inv(precision), 0.0) * np.sqrt(1 - len(observed) / lagged.rows)
+    root = whitening_weights(np.linalg.inv(precision), 0.0) * np.sqrt(
+        1 - len(observed) / lagged.rows
+    )
     shares, directions = np.linalg.eigh(root.T @ lagged.noise(own) @ root)
     worst = root @ directions[:, -1:]
     doubt = np.linalg.norm(lagged.noise_errors(own, worst, worst)) + np.sqrt(width / spare_rows)
@@ -380,7 +382,9 @@ def _score_statistics(
     observed = lagged.observed(regressors)
     corrected = corrected_moments(lagged, regressors, n_given)
     weights = residual_weights(corrected, n_given)
-    residual = weights[:, :order] @ whitening(weights[:, :order].T @ observed @ weights[:, :order])
+    residual = weights[:, :order] @ whitening_weights(
+        weights[:, :order].T @ observed @ weights[:, :order]
+    )
     scores = weights[:, order:].T @ (corrected @ residual)
     slopes = weights[:n_given, order:]
     own = slice(n_given + order, None)

@@ -36,7 +36,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fedgc.core.arrays import Indices, Matrix, Vector, spectral_radius
-from fedgc.core.messages import mapped
+from fedgc.core.messages import map_with_progress
 from fedgc.core.regression import (
     NEGLIGIBLE,
     REPEATED,
@@ -45,9 +45,9 @@ from fedgc.core.regression import (
     block_edges,
     regress,
     residual_weights,
-    whitening,
+    whitening_weights,
 )
-from fedgc.core.time_axis import Aligned
+from fedgc.core.time_axis import AlignedRows
 from fedgc.links.evidence import (
     FEWEST_ROWS,
     WORTH_TESTING,
@@ -61,7 +61,7 @@ from fedgc.links.evidence import (
     find_couplings,
     robust_score,
 )
-from fedgc.links.findings import Equation, Removed, TagPair
+from fedgc.links.findings import Equation, RemovedPatterns, TagPair
 from fedgc.links.message import StateMessage
 from fedgc.links.seasonal import Patterns, remove_possible_drift, remove_shared_patterns
 from fedgc.links.state_model import (
@@ -169,7 +169,7 @@ class _Regression:
 
 # From messages to evidence
 def run_state_test(
-    messages: Sequence[StateMessage], aligned: Aligned, max_lag: int | None
+    messages: Sequence[StateMessage], aligned: AlignedRows, max_lag: int | None
 ) -> TestResults:
     """Test and measure every ordered pair of processes, from messages of states."""
     names = [message.process for message in messages]
@@ -196,7 +196,7 @@ def run_state_test(
         steady, drift = remove_possible_drift(states, aligned.step, aligned.depth, patterns)
         drift_free = build_lagged_states(messages, aligned, steady, drift, max_lag)
     test_target = partial(_test_links_into, lagged, drift_free, testable)
-    results = mapped(test_target, testable, "testing links", unit="process")
+    results = map_with_progress(test_target, testable, "testing links", unit="process")
     tests = {m: test for m, (test, _) in zip(testable, results, strict=True)}
     fits = {m: fit for m, (_, fit) in zip(testable, results, strict=True)}
 
@@ -226,7 +226,7 @@ def run_state_test(
             together=float(canonical_correlations.max(initial=0)),
             method="states",
         )
-    removed = Removed(
+    removed = RemovedPatterns(
         period=patterns.period if patterns.period > 1 else None,
         sinusoid_periods=[1 / frequency for frequency in patterns.lines],
         drift_terms=1 + patterns.waves,
@@ -250,7 +250,7 @@ def run_state_test(
 
 def build_lagged_states(
     messages: Sequence[StateMessage],
-    aligned: Aligned,
+    aligned: AlignedRows,
     adjusted: list[Matrix],
     patterns: Patterns,
     max_lag: int | None,
@@ -417,12 +417,14 @@ def _is_collinear(
     """Tell whether the `given` regressors predict `tried` exactly, which leaves nothing to test."""
     observed = lagged.observed([*given, tried])
     fresh = residual_weights(observed, lagged.width(given))
-    return not whitening(fresh.T @ observed @ fresh, REPEATED).size
+    return not whitening_weights(fresh.T @ observed @ fresh, REPEATED).size
 
 
 def _whiten_parts(weights: Matrix, width: int, observed: Matrix) -> list[Matrix]:
     """Split residual weights into the source's first `width` and the target's, and whiten each."""
-    return [x @ whitening(x.T @ observed @ x, REPEATED) for x in np.hsplit(weights, [width])]
+    return [
+        x @ whitening_weights(x.T @ observed @ x, REPEATED) for x in np.hsplit(weights, [width])
+    ]
 
 
 def _long_run_covariance(series: Matrix, sources: int, longest_lag: int, rows: int) -> Matrix:
@@ -639,4 +641,4 @@ def _least_squares_weights(lagged: LaggedStates, fit: _TargetFit) -> Matrix:
 def _white_errors(lagged: LaggedStates, fit: _TargetFit, weights: Matrix) -> Matrix:
     """Return orthonormal errors, as (states, time), over enough of the record to judge them."""
     errors = weights.T @ next(lagged.values_over(fit.regressors, [slice(_MOST_ROWS)]))
-    return whitening(errors @ errors.T, REPEATED * errors.shape[1]).T @ errors
+    return whitening_weights(errors @ errors.T, REPEATED * errors.shape[1]).T @ errors

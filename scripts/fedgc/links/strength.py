@@ -28,7 +28,14 @@ from scipy.special import chdtri
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector
 from fedgc.core.regression import BLOCKS_T, TIME_BLOCKS
-from fedgc.links.regressors import CHUNK_ROWS, Labels, RegressorSeries, Stack, Term, Terms
+from fedgc.links.regressors import (
+    CHUNK_ROWS,
+    Regressor,
+    RegressorMoments,
+    RegressorSeries,
+    SeriesLabels,
+    SeriesStack,
+)
 
 # Eigenvalues of Q below this are raised to it. Two nearly identical sensors make Q almost singular,
 # and a tiny change in their difference would otherwise dominate the strength.
@@ -58,13 +65,13 @@ class BlockFit:
         The sums of products of the regressors and of the innovations that they predict.
     rows : (blocks,)
         The number of rows in each block.
-    terms : int
+    regressors : int
         The number of regressors.
     """
 
     sums: Matrix
     rows: Indices
-    terms: int
+    regressors: int
 
     def errors(self, used: Mask) -> Matrix:
         """Return the weights that give the residuals of a regression on the `used` regressors.
@@ -72,7 +79,7 @@ class BlockFit:
         They have shape (regressors + innovations, innovations). A stack of masks gives a stack of
         weights.
         """
-        count = self.terms
+        count = self.regressors
         gram = self.moments[:count, :count] * (used[..., None] & used[..., None, :])
         cross = self.moments[:count, count:] * used[..., None]
         slopes = np.linalg.solve(gram + _RIDGE * np.eye(count), cross)
@@ -130,7 +137,7 @@ class ProcessModel:
     """
 
     innovations: Indices
-    chosen: list[Term]
+    chosen: list[Regressor]
     fit: BlockFit
     sources: dict[str, tuple[Mask, Mask, float]]
 
@@ -143,16 +150,16 @@ class InnovationModel:
     `time` is in microseconds, or None if the record has no clock.
     """
 
-    stack: Stack
-    terms: RegressorSeries
+    stack: SeriesStack
+    regressors: RegressorSeries
     processes: dict[str, ProcessModel]
     step: Indices
     time: Indices | None
 
 
-def block_fit(
+def fit_in_blocks(
     regressors: RegressorSeries,
-    chosen: Sequence[Term],
+    chosen: Sequence[Regressor],
     targets: Indices,
     is_row: Mask,
     edges: Indices,
@@ -187,7 +194,7 @@ def estimate_measures(
         The correction for bias leaves a significant link at least a tenth of its measure.
     """
     rows = int(fit.rows.sum())
-    innovations = len(fit.moments) - fit.terms
+    innovations = len(fit.moments) - fit.regressors
     # Most sources share the same full model, which is fitted only once.
     full, which = np.unique(is_given | is_source, axis=0, return_inverse=True)
     errors = np.concatenate([fit.errors(is_given), fit.errors(full)])
@@ -200,16 +207,16 @@ def estimate_measures(
     quadratics = errors @ precisions @ errors.mT
     weights = (quadratics[without_source] - quadratics[with_source]).astype(np.float32)
     root_error = fit.standard_errors(weights) / (2 * np.sqrt(measure))
-    by_chance = is_source.sum(axis=1) * (innovations + _SEARCH_BIAS) / (rows - fit.terms)
+    by_chance = is_source.sum(axis=1) * (innovations + _SEARCH_BIAS) / (rows - fit.regressors)
     bias = np.minimum(by_chance, measure * np.where(is_significant, 0.9, 1))
     return list(map(GewekeMeasure, (measure - bias).tolist(), root_error.tolist()))
 
 
 def refit_measures(
-    labels: Labels,
-    regressors: Terms,
+    labels: SeriesLabels,
+    regressors: RegressorMoments,
     target: str,
-    chosen: Sequence[Term],
+    chosen: Sequence[Regressor],
     masks: Mapping[str, tuple[Mask, Mask]],
     onsets: Mapping[str, int],
 ) -> dict[str, float]:
@@ -229,7 +236,7 @@ def refit_measures(
         if len(places) >= _MOST_REFIT_REGRESSORS:
             break
         series = labels.innovations_of(process).tolist()
-        kernels = {*regressors.responses.starting_by(1), *regressors.responses.starting_by(onset)}
+        kernels = {*regressors.kernels.starting_by(1), *regressors.kernels.starting_by(onset)}
         for kernel in sorted(kernels):
             members = [places.setdefault((i, kernel), len(places)) for i in series]
             groups.append((process, np.array(members)))
@@ -239,7 +246,7 @@ def refit_measures(
 
     def residual_log_det(*used: Indices) -> float:
         given = np.unique(np.concatenate(used))
-        return float(log_spread(_partial_moments(moments, given, len(targets))))
+        return float(floored_log_det(_partial_moments(moments, given, len(targets))))
 
     measures = {}
     empty = np.zeros(0, dtype=np.int64)
@@ -255,7 +262,7 @@ def refit_measures(
     return measures
 
 
-def log_spread(covariance: Matrix) -> Matrix:
+def floored_log_det(covariance: Matrix) -> Matrix:
     """Return ``log det`` of a covariance, or of a stack of them, after flooring the eigenvalues."""
     return np.log(np.maximum(np.linalg.eigvalsh(covariance), _ERROR_FLOOR)).sum(axis=-1)
 
@@ -280,10 +287,10 @@ def _select_groups(
         log_dets = np.empty(len(groups))
         for width in set(sizes.tolist()):
             alike = np.array([members for _, members in groups if len(members) == width])
-            log_dets[sizes == width] = log_spread(_partial_moments(residual, alike, targets))
+            log_dets[sizes == width] = floored_log_det(_partial_moments(residual, alike, targets))
         # Bartlett's small-sample factor makes each log likelihood ratio nearly χ².
         factor = rows - size - (sizes + targets) / 2
-        statistics = (log_spread(residual[-targets:, -targets:]) - log_dets) * factor
+        statistics = (floored_log_det(residual[-targets:, -targets:]) - log_dets) * factor
         excess = statistics - chdtri(sizes * targets, _ENTRY_LEVEL)
         if excess.max() <= 0:
             break

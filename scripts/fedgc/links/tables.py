@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedgc.core.messages import listing
+from fedgc.core.messages import join_first
 from fedgc.core.storage import write_json, write_table
 from fedgc.links.findings import Coupling, Findings, Link
 from fedgc.links.gains import TagEffect
@@ -114,7 +114,7 @@ def _attributes(content: object, *keys: str) -> dict[str, Any]:
 # Words
 
 
-def verdict(link: Link) -> str:
+def describe_link(link: Link) -> str:
     """Describe the result for one ordered pair in a few words, such as "firm link, doubtful"."""
     if link.status == "untestable":
         return "untestable"
@@ -122,7 +122,7 @@ def verdict(link: Link) -> str:
     return found if link.status == "ok" else f"{found}, doubtful"
 
 
-def ranked(links: Sequence[Link]) -> list[Link]:
+def rank_links(links: Sequence[Link]) -> list[Link]:
     """Sort the pairs into firm links, weak links and the rest, each with the strongest first."""
 
     def rank(link: Link) -> tuple[bool, bool, float]:
@@ -132,7 +132,7 @@ def ranked(links: Sequence[Link]) -> list[Link]:
     return sorted(links, key=rank)
 
 
-def headline(links: Sequence[Link]) -> str:
+def summarise_links(links: Sequence[Link]) -> str:
     """Summarise all pairs in a few sentences. An untested pair never counts as having no link."""
     tested = [link for link in links if link.status != "untestable"]
     if not tested:
@@ -166,7 +166,7 @@ def own_warnings(link: Link) -> list[str]:
 def grouped_warnings(links: Sequence[Link]) -> list[str]:
     """Return each distinct warning once, after a list of the pairs that it concerns."""
     concerned: dict[str, list[str]] = {}
-    for link in ranked(links):
+    for link in rank_links(links):
         for line in own_warnings(link):
             concerned.setdefault(line, []).append(f"{link.source} → {link.target}")
-    return [f"{listing(pairs)}: {line}" for line, pairs in concerned.items()]
+    return [f"{join_first(pairs)}: {line}" for line, pairs in concerned.items()]

@@ -4,9 +4,9 @@
 can carry on from an earlier diagnosis. Its result, `Diagnosis`, gives the tables of events, notices
 and scores under the user's own row labels. The functions after it put a diagnosis into sentences.
 
-If the new data has attack labels, `against_labels` measures how well the alarms match them. Rows
-are scored one by one, without the "point adjustment" that credits a whole attack for one alarm.
-See docs/diagnosis.md.
+If the new data has attack labels, `measure_against_labels` measures how well the alarms match them.
+Rows are scored one by one, without the "point adjustment" that credits a whole attack for one
+alarm. See docs/diagnosis.md.
 """
 
 from __future__ import annotations
@@ -22,16 +22,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from fedgc.core.arrays import Indices, Mask, runs_in
-from fedgc.core.messages import FedGCError, listed
-from fedgc.core.time_axis import TimeAxis, index_of
+from fedgc.core.arrays import Indices, Mask, find_runs
+from fedgc.core.messages import FedGCError, join_all
+from fedgc.core.time_axis import TimeAxis, stamps_to_index
 from fedgc.monitor.detectors import LONG_WINDOW
 from fedgc.monitor.messages import Notice
-from fedgc.monitor.new_data import Later, NewDataNotes
-from fedgc.monitor.plant_model import Normal, State
+from fedgc.monitor.new_data import NewData, NewDataNotes
+from fedgc.monitor.plant_model import MonitorState, PlantMonitor
 from fedgc.monitor.root_cause import Event
-from fedgc.monitor.server import Verdict
-from fedgc.monitor.server_model import Gathered, interval_between
+from fedgc.monitor.server import MonitorResult
+from fedgc.monitor.server_model import PlantScores, server_interval
 from fedgc.settings import DiagnoseSettings
 
 if TYPE_CHECKING:
@@ -72,14 +72,16 @@ class Diagnosis:
     """What `plant.diagnose` found. In a notebook it shows its events, notices and warnings."""
 
     # The fields are private.
-    verdict: Verdict
-    normal: Normal
+    verdict: MonitorResult
+    normal: PlantMonitor
     notes: NewDataNotes = field(default_factory=NewDataNotes)
-    later: Later | None = None  # The readings, unless the sites keep them.
+    later: NewData | None = None  # The readings, unless the sites keep them.
     # The user's labels by stamp. Without dates, they cover the earlier diagnoses' rows too.
     user_labels: pd.Series | None = None
     accepted: frozenset[int] = frozenset()  # The ids of the events that were taken as normal.
-    state: State = field(default_factory=State)  # What the next diagnosis carries on from.
+    state: MonitorState = field(
+        default_factory=MonitorState
+    )  # What the next diagnosis carries on from.
     spans: tuple[tuple[int, int], ...] = ()  # The first and last stamp of each call so far.
     end_before: int | None = None  # The last stamp of the rows that these follow.
 
@@ -177,7 +179,7 @@ class Diagnosis:
         """The labels of the rows that were checked."""
         if self.later is not None and self.later.user_index is not None:
             return self.later.user_index
-        return index_of(self.verdict.stamps, self.verdict.is_dated, self.notes.zone)
+        return stamps_to_index(self.verdict.stamps, self.verdict.is_dated, self.notes.zone)
 
     @property
     def gaps(self) -> list[tuple[int, int]]:
@@ -185,7 +187,7 @@ class Diagnosis:
         stamps = self.verdict.stamps
         if self.end_before is not None:
             stamps = np.append(self.end_before, stamps)
-        longest = LONG_WINDOW * interval_between(self.normal.server, stamps, self.verdict.is_dated)
+        longest = LONG_WINDOW * server_interval(self.normal.server, stamps, self.verdict.is_dated)
         return [(stamps[row], stamps[row + 1]) for row in np.flatnonzero(np.diff(stamps) > longest)]
 
     def labels(self, stamps: Any) -> pd.Index:
@@ -209,14 +211,14 @@ class Diagnosis:
             for x in present_events(self)
         ]
         labels = {name: np.isin(stamps, own) * 1 for name, own in self.notes.labels.items()}
-        return against_labels(self.alarm.to_numpy(), events, labels)
+        return measure_against_labels(self.alarm.to_numpy(), events, labels)
 
     def __repr__(self) -> str:
         warnings = "".join(f"\n  Warning: {warning}" for warning in self.warnings)
-        return f"<Diagnosis. {headline(self)} {assurance(self)}>{warnings}"
+        return f"<Diagnosis. {headline(self)} {sensitivity_sentence(self)}>{warnings}"
 
     def _repr_html_(self) -> str:
-        parts = [f"<p><b>{escape(headline(self))}</b> {escape(assurance(self))}</p>"]
+        parts = [f"<p><b>{escape(headline(self))}</b> {escape(sensitivity_sentence(self))}</p>"]
         parts += [f"<p>Warning: {escape(warning)}</p>" for warning in self.warnings]
         tables = {
             "Events, the largest first": self.events.nlargest(20, "peak"),
@@ -232,8 +234,8 @@ class Diagnosis:
 
 
 def diagnose_rows(
-    normal: Normal,
-    rows: Later | Gathered,
+    normal: PlantMonitor,
+    rows: NewData | PlantScores,
     settings: DiagnoseSettings,
     links: FirmLinks,
     after: Diagnosis | None = None,
@@ -242,13 +244,13 @@ def diagnose_rows(
 
     With `after`, the readings carry on from that diagnosis, as if both had been one file.
     """
-    if not isinstance(rows, Later):
+    if not isinstance(rows, NewData):
         normal = replace(normal, sites={})
-        verdict, state = normal.judge(rows, settings, links, State())
+        verdict, state = normal.judge(rows, settings, links, MonitorState())
         notes = NewDataNotes(zone=rows.zone)
         return Diagnosis(verdict=verdict, normal=normal, notes=notes, state=state)
 
-    state = after.state if after else State()
+    state = after.state if after else MonitorState()
     spans = after.spans if after else ()
     if after:
         rows = _rows_following(after, rows)
@@ -275,13 +277,13 @@ def diagnose_rows(
     )
 
 
-def _rows_following(earlier: Diagnosis, rows: Later) -> Later:
+def _rows_following(earlier: Diagnosis, rows: NewData) -> NewData:
     """Keep the rows that come after all of the earlier ones, and warn of the others."""
     if rows.is_dated != earlier.verdict.is_dated:
         raise FedGCError("Give dates for both these rows and the earlier ones, or for neither.")
     end = earlier.spans[-1][1]
     if rows.is_dated:
-        tolerance = interval_between(earlier.normal.server, rows.stamps, True) / 2
+        tolerance = server_interval(earlier.normal.server, rows.stamps, True) / 2
         is_new = rows.stamps > end + tolerance
         # An old row was either checked before, or lies in a gap between the earlier calls.
         firsts, lasts = np.array(earlier.spans).T
@@ -353,7 +355,7 @@ def headline(diagnosis: Diagnosis) -> str:
     return line
 
 
-def assurance(diagnosis: Diagnosis) -> str:
+def sensitivity_sentence(diagnosis: Diagnosis) -> str:
     """Say how large a step would have been seen, so that "no events" can be judged."""
     table = diagnosis.normal.sensitivity(diagnosis.verdict.false_alarms)
     table = table.dropna(subset="deviations")
@@ -376,12 +378,12 @@ def event_sentence(diagnosis: Diagnosis, event: Event) -> str:
     began = "began" if event.firm else "may have begun"
     clauses = [
         f"At {diagnosis.moment(event.first)}, trouble {began} "
-        f"in {event.root} (most plainly in {listed(event.sensors)}){rival}"
+        f"in {event.root} (most plainly in {join_all(event.sensors)}){rival}"
     ]
     if event.path:
-        clauses.append(f"it spread to {listed([target for _, target in event.path])}")
+        clauses.append(f"it spread to {join_all([target for _, target in event.path])}")
     if event.unexplained:
-        clauses.append(f"{listed(event.unexplained)} alarmed too")
+        clauses.append(f"{join_all(event.unexplained)} alarmed too")
     if event.id in diagnosis.accepted:
         clauses.append("it was accepted as normal")
     elif event.is_open:
@@ -462,7 +464,7 @@ def _format_path(event: Event) -> str:
 # Measures against attack labels
 
 
-def against_labels(
+def measure_against_labels(
     alarm: Mask, events: Sequence[tuple[int, int, str]], labels: Mapping[str, Indices]
 ) -> list[DetectionMeasure]:
     """Measure how well alarms and events match the labelled attacks.
@@ -485,7 +487,7 @@ def _detection_measures(
 ) -> dict[str, float]:
     """Compute the measures of one detector, by their names in detection.csv."""
     marked = labels[""] > 0
-    attacks = runs_in(marked)
+    attacks = find_runs(marked)
     hits = int(np.sum(alarm & marked))
     recall = _share(hits, marked.sum())
     false_rate = _share(alarm.sum() - hits, int(np.sum(~marked)))

@@ -16,9 +16,9 @@ from itertools import pairwise
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
-from fedgc.core.arrays import Indices, Mask, Matrix, Vector, runs_in
+from fedgc.core.arrays import Indices, Mask, Matrix, Vector, find_runs
 from fedgc.core.regression import block_edges, past_windows, rows_since_break
-from fedgc.core.time_axis import SegmentClock, stamps_of
+from fedgc.core.time_axis import SegmentClock, row_stamps
 from fedgc.monitor.detectors import (
     DETECTORS,
     HELD_ROWS,
@@ -48,7 +48,7 @@ from fedgc.monitor.limits import (
     steady_scales,
 )
 from fedgc.monitor.messages import STEP_SIZES, Coverage, Episode, SiteScores
-from fedgc.monitor.model import NormalTag, SiteNormal, TagFit, model_digest, varying_tags
+from fedgc.monitor.model import SiteModel, TagFit, TagSummary, model_digest, varying_tags
 from fedgc.monitor.residuals import (
     Filters,
     affordable_windows,
@@ -59,7 +59,7 @@ from fedgc.monitor.residuals import (
 )
 from fedgc.monitor.score import TagScores, build_message, shared_innovations
 from fedgc.reading.record import Record
-from fedgc.settings import MOST_SERIES, EdgeSettings
+from fedgc.settings import MAX_FIT_SERIES, EdgeSettings
 
 # These are quantiles, so that a few wild readings do not widen what counts as the usual range.
 _USUAL_RANGE = (0.005, 0.995)
@@ -83,11 +83,11 @@ _CAUTION = 1.4
 # The trials of this many tags fit into the processor's cache.
 _TAGS_AT_ONCE = 2
 
-Column = tuple[Vector, NormalTag]
+Column = tuple[Vector, TagSummary]
 
 
 @np.errstate(over="ignore")
-def learn_site(record: Record, settings: EdgeSettings) -> tuple[SiteNormal, SiteScores]:
+def fit_site_model(record: Record, settings: EdgeSettings) -> tuple[SiteModel, SiteScores]:
     """Fit the model to the record of one process. Also return the held-out rows' message."""
     (process,) = record.processes
     readings = _readings_in_units(record)
@@ -110,7 +110,7 @@ def learn_site(record: Record, settings: EdgeSettings) -> tuple[SiteNormal, Site
         tags=[(readings[name], tag) for name, tag in varying_tags(tags).items()],
         inputs=[(record.inputs[name], tag) for name, tag in varying_tags(inputs).items()],
         depth=depth,
-        most_shared=settings.order_of(process) or settings.max_states or MOST_SERIES,
+        most_shared=settings.order_of(process) or settings.max_states or MAX_FIT_SERIES,
     )
     held_out, unit, median = _held_out_series(tags, residuals, readings, is_used)
     # Each is as large as the record, and the detectors need the memory.
@@ -121,7 +121,7 @@ def learn_site(record: Record, settings: EdgeSettings) -> tuple[SiteNormal, Site
     )
 
     clock = SegmentClock.of_rows(record.segment, record.step, record.time)
-    model = SiteNormal(
+    model = SiteModel(
         process=process,
         name=model_digest(tags, fit, limits),
         tags=tags,
@@ -136,7 +136,7 @@ def learn_site(record: Record, settings: EdgeSettings) -> tuple[SiteNormal, Site
     results = TagScores.zeros(model, len(is_used))
     results.scores[:, is_used] = scores
     results.innovations[:, is_used] = shared_innovations(model, held_out.innovation)
-    stamps = stamps_of(record.step, record.time)
+    stamps = row_stamps(record.step, record.time)
     coverage = Coverage(
         is_steady=limits.is_steady,
         reached=reached,
@@ -176,7 +176,7 @@ def find_episodes(tags: Mapping[str, Vector], rows: int) -> tuple[Mask, list[tup
         if widened.mean() <= _MOST_IN_EPISODES:
             is_episode = widened
             kept[name] = exceptional[name]
-    episodes = [(max(kept, key=lambda x: kept[x][run].sum()), run) for run in runs_in(is_episode)]
+    episodes = [(max(kept, key=lambda x: kept[x][run].sum()), run) for run in find_runs(is_episode)]
     return is_episode, episodes
 
 
@@ -224,18 +224,18 @@ def _is_counter(readings: Vector) -> bool:
     return bool(np.count_nonzero(moves) >= 10 and moves.min() >= 0)
 
 
-def _summarise(readings: Vector) -> NormalTag:
+def _summarise(readings: Vector) -> TagSummary:
     size = float(np.abs(readings).max())
     if np.ptp(readings) <= 4 * np.spacing(size):
         value = float(readings[0])
-        return NormalTag(
+        return TagSummary(
             mean=value, deviation=0.0, low=value, high=value, step=0.0, repeats=[len(readings)]
         )
     low, high = np.quantile(readings, _USUAL_RANGE).tolist()
     # Scaling first keeps the squares of very large and very small readings in range.
     scaled = readings / size
     deviation = float(np.std(scaled)) * size
-    return NormalTag(
+    return TagSummary(
         mean=float(np.mean(scaled)) * size,
         deviation=deviation,
         low=low,
@@ -281,7 +281,7 @@ def _cross_fit(
 
 
 def _held_out_series(
-    tags: dict[str, NormalTag], residuals: Matrix, readings: dict[str, Vector], is_used: Mask
+    tags: dict[str, TagSummary], residuals: Matrix, readings: dict[str, Vector], is_used: Mask
 ) -> tuple[Series, Matrix, Vector]:
     """Return the held-out rows' series, with the `unit` and the `median` of `Limits`.
 
@@ -302,7 +302,7 @@ def _held_out_series(
 
 
 def _fit_limits(
-    tags: dict[str, NormalTag],
+    tags: dict[str, TagSummary],
     fit: TagFit | None,
     held_out: Series,
     unit: Matrix,

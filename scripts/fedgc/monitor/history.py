@@ -30,18 +30,18 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.codec import load_dataclass, save_dataclass
-from fedgc.core.messages import FedGCError, listing, progress
+from fedgc.core.messages import FedGCError, join_first, progress
 from fedgc.core.storage import table_text
 from fedgc.core.time_axis import TimeAxis
 from fedgc.monitor.diagnosis import Diagnosis, FirmLinks, counted, score_table, skipped_rows_warning
-from fedgc.monitor.model import Acceptance, SiteNormal
-from fedgc.monitor.new_data import Later, NewDataNotes, SiteModels, load_new_data, save_new_data
-from fedgc.monitor.plant_model import Normal, State
+from fedgc.monitor.model import Acceptance, SiteModel
+from fedgc.monitor.new_data import NewData, NewDataNotes, SiteModels, load_new_data, save_new_data
+from fedgc.monitor.plant_model import MonitorState, PlantMonitor
 from fedgc.monitor.root_cause import Event
-from fedgc.monitor.score import SiteState, accept_rows, check_site, interval_of
-from fedgc.monitor.server import Verdict
-from fedgc.monitor.server_model import Gathered, interval_between
-from fedgc.monitor.signals import with_acceptance
+from fedgc.monitor.score import SiteState, accept_rows, score_site, site_interval
+from fedgc.monitor.server import MonitorResult
+from fedgc.monitor.server_model import PlantScores, server_interval
+from fedgc.monitor.signals import mark_if_accepted
 from fedgc.settings import DiagnoseSettings
 
 STATE = "state"
@@ -53,10 +53,10 @@ _RECENT_ROWS = 50_000
 _CHECKED_BYTES = 256
 _CURE = "Restore the folder from a backup, or check the files again into a new one."
 
-# Readings as `Later`, or in a server's history the sites' scores as `Gathered`.
+# Readings as `NewData`, or in a server's history the sites' scores as `PlantScores`.
 Rows = Any
 # It checks rows from a state. A site gives no verdict.
-CheckStep = Callable[[Rows, State], tuple[Verdict | None, State]]
+CheckStep = Callable[[Rows, MonitorState], tuple[MonitorResult | None, MonitorState]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,8 +83,8 @@ class Chunk:
 class Checkpoint:
     """The monitor after a chunk. The events that had ended are stored once, in the index."""
 
-    state: State
-    verdict: Verdict | None
+    state: MonitorState
+    verdict: MonitorResult | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,7 +156,7 @@ class HistoryIndex:
     def describe(self) -> str:
         """Put the history's `kind` into words."""
         clock = "times in UTC" if self.zone else "local times" if self.is_dated else "no dates"
-        processes = listing(self.processes, len(self.processes))
+        processes = join_first(self.processes, len(self.processes))
         return f"fedgc {self.command} on {processes}, with {clock}"
 
 
@@ -261,19 +261,19 @@ class History:
         *earlier, last = map(self._load_rows, chunks)
         return last.after(earlier, 0) if earlier else last
 
-    def verdict_of(self, chunk: Chunk) -> Verdict:
+    def verdict_of(self, chunk: Chunk) -> MonitorResult:
         """Load a chunk's scores. A site's history has none."""
         verdict = self._load_checkpoint(chunk).verdict
         assert verdict is not None
         return verdict
 
-    def latest_state(self) -> State:
+    def latest_state(self) -> MonitorState:
         return self.state_before(len(self.index.chunks))
 
-    def state_before(self, place: int) -> State:
+    def state_before(self, place: int) -> MonitorState:
         """Load the monitor's state before the chunk at this place, which may be the next one."""
         if not place:
-            return State()
+            return MonitorState()
         chunk = self.index.chunks[place - 1]
         return _with_ended(self._load_checkpoint(chunk).state, self.index.ended[: chunk.ended])
 
@@ -307,7 +307,7 @@ class History:
         """Let rows without dates follow the history's, unless they begin as an earlier call did."""
         chunks = self.index.chunks
         # A site with a history of its own has numbered its rows already.
-        if not chunks or (isinstance(rows, Gathered) and rows.stamps[0]):
+        if not chunks or (isinstance(rows, PlantScores) and rows.stamps[0]):
             return rows
         lengths = {chunk.rows for chunk in chunks}
         digests = {length: _hash_rows(rows.take(slice(length))) for length in lengths}
@@ -315,8 +315,10 @@ class History:
         first = next(repeated, chunks[-1].last + 1)
         return rows.shifted(first - int(rows.stamps[0]))
 
-    def _save_chunk(self, chunk: Chunk, rows: Rows, state: State, verdict: Verdict | None) -> None:
-        if isinstance(rows, Later):
+    def _save_chunk(
+        self, chunk: Chunk, rows: Rows, state: MonitorState, verdict: MonitorResult | None
+    ) -> None:
+        if isinstance(rows, NewData):
             save_new_data(self._rows_path(chunk), rows)
         else:
             save_dataclass(self._rows_path(chunk), "history", rows)
@@ -327,7 +329,7 @@ class History:
 
     def _load_rows(self, chunk: Chunk) -> Rows:
         if self.index.command == "combine":
-            return load_dataclass(self._rows_path(chunk), "history", Gathered, _CURE)
+            return load_dataclass(self._rows_path(chunk), "history", PlantScores, _CURE)
         return load_new_data(self._rows_path(chunk))
 
     def _load_checkpoint(self, chunk: Chunk) -> Checkpoint:
@@ -376,17 +378,17 @@ def open_history(folder: Path, command: str, processes: list[str], rows: Rows) -
 
 
 def extend_history(
-    history: History, normal: Normal, rows: Rows, settings: DiagnoseSettings, links: FirmLinks
+    history: History, normal: PlantMonitor, rows: Rows, settings: DiagnoseSettings, links: FirmLinks
 ) -> HistoryUpdate:
     """Check a call's rows after the history's, store them, and bring scores.csv up to date.
 
     Report the result, and then call `finish_call`.
     """
-    has_readings = isinstance(rows, Later)
+    has_readings = isinstance(rows, NewData)
     normal = replace(normal, sites=_with_acceptances(normal.sites, history) if has_readings else {})
-    interval = interval_between(normal.server, rows.stamps, rows.is_dated)
+    interval = server_interval(normal.server, rows.stamps, rows.is_dated)
 
-    def check(part: Rows, state: State) -> tuple[Verdict, State]:
+    def check(part: Rows, state: MonitorState) -> tuple[MonitorResult, MonitorState]:
         if has_readings:
             return normal.check(part, settings, links, state)
         return normal.judge(part, settings, links, state)
@@ -423,22 +425,22 @@ def firm_event_keys(diagnosis: Diagnosis) -> dict[str, int]:
 
 
 def extend_site_history(
-    history: History, model: SiteNormal, rows: Later
-) -> tuple[SiteNormal, Later, SiteState | None, list[str]]:
-    """Add a site's rows to its own history, and return what `check_site` needs for its message.
+    history: History, model: SiteModel, rows: NewData
+) -> tuple[SiteModel, NewData, SiteState | None, list[str]]:
+    """Add a site's rows to its own history, and return what `score_site` needs for its message.
 
     That is the model with its acceptances, the rows of every chunk that the call touches, and the
     state before those, followed by the warnings. The message thus covers rows that were checked
     before too, so that one that was lost can be made again.
     """
     process = model.process
-    interval = interval_of(model, rows)
+    interval = site_interval(model, rows)
     models = _with_acceptances({process: model}, history)
     model = models[process]
 
-    def check(part: Later, state: State) -> tuple[None, State]:
-        _, site_state = check_site(model, part, state.sites.get(process))
-        return None, State({process: site_state})
+    def check(part: NewData, state: MonitorState) -> tuple[None, MonitorState]:
+        _, site_state = score_site(model, part, state.sites.get(process))
+        return None, MonitorState({process: site_state})
 
     added = history.add(rows, interval, check)
     warnings = [*added.warnings(), *_lapsed_warnings(models, history)]
@@ -454,7 +456,7 @@ def _index_path(folder: Path) -> Path:
     return folder / STATE / "index.npz"
 
 
-def _with_ended(state: State, ended: list[Event]) -> State:
+def _with_ended(state: MonitorState, ended: list[Event]) -> MonitorState:
     """Replace a state's list of ended events, which checkpoints do not store."""
     if state.server is None:
         return state
@@ -553,7 +555,7 @@ def _learn_acceptances(
     }
 
 
-def _with_acceptances(models: SiteModels, history: History) -> dict[str, SiteNormal]:
+def _with_acceptances(models: SiteModels, history: History) -> dict[str, SiteModel]:
     """Add to each model the history's acceptances that were made for that very model."""
     result = {}
     for process, model in models.items():
@@ -586,13 +588,13 @@ def _now() -> str:
 # What a history shows
 
 
-def current_diagnosis(history: History, normal: Normal) -> Diagnosis:
+def current_diagnosis(history: History, normal: PlantMonitor) -> Diagnosis:
     """Show the last calls' rows and every event, under the acceptances that are in force."""
     normal = replace(normal, sites=_with_acceptances(normal.sites, history))
     return _recent_diagnosis(history, normal, NewDataNotes())
 
 
-def _recent_diagnosis(history: History, normal: Normal, notes: NewDataNotes) -> Diagnosis:
+def _recent_diagnosis(history: History, normal: PlantMonitor, notes: NewDataNotes) -> Diagnosis:
     newest_first = history.index.chunks[::-1][:_RECENT_CALLS]
     count = np.searchsorted(np.cumsum([chunk.rows for chunk in newest_first]), _RECENT_ROWS)
     first = newest_first[max(int(count) - 1, 0)].first
@@ -601,7 +603,7 @@ def _recent_diagnosis(history: History, normal: Normal, notes: NewDataNotes) -> 
 
 
 def _diagnosis_between(
-    history: History, normal: Normal, notes: NewDataNotes, first: int, last: int
+    history: History, normal: PlantMonitor, notes: NewDataNotes, first: int, last: int
 ) -> Diagnosis:
     """Put together the diagnosis of the rows between two stamps, with all events and notices."""
     index = history.index
@@ -620,7 +622,7 @@ def _diagnosis_between(
     ]
     notices = list(server.tail.notices)
     if normal.sites:
-        notices = [with_acceptance(normal.sites[x.process], x) for x in notices]
+        notices = [mark_if_accepted(normal.sites[x.process], x) for x in notices]
     verdict = replace(
         latest,
         stamps=stamps[rows],
@@ -642,7 +644,7 @@ def _diagnosis_between(
     )
 
 
-def _append_scores(history: History, normal: Normal) -> list[ScoresMark]:
+def _append_scores(history: History, normal: PlantMonitor) -> list[ScoresMark]:
     """Bring scores.csv up to date. If it has been changed or lost, it is written anew."""
     index = history.index
     marks = list(index.written)

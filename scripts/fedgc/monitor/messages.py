@@ -16,7 +16,7 @@ import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.codec import IndexInto, Range, Shape, require
-from fedgc.core.time_axis import SegmentClock, clock_of
+from fedgc.core.time_axis import SegmentClock, clock_from_stamps
 from fedgc.links.message import check_clock
 
 # The steps that are tried on each tag to find its sensitivity, in its standard deviations.
@@ -148,7 +148,7 @@ class SiteScores:
 
 def clock_fields(stamps: Indices, interval: float, is_dated: bool) -> dict[str, Any]:
     """Return the `clock` and the `times` of a message on rows with these stamps."""
-    clock = clock_of(stamps, interval, is_dated)
+    clock = clock_from_stamps(stamps, interval, is_dated)
     is_even = clock.time is None or np.array_equal(clock.time, stamps)
     return {"clock": clock, "times": None if is_even else stamps}
 

@@ -22,7 +22,7 @@ from fedgc.settings import ReadingSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class NormalTag:
+class TagSummary:
     """One tag or input in the training data, in its own units.
 
     Attributes
@@ -72,7 +72,7 @@ class Acceptance:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SiteNormal:
+class SiteModel:
     """The monitor's model of one process.
 
     Attributes
@@ -87,8 +87,8 @@ class SiteNormal:
 
     process: str
     name: str
-    tags: dict[str, NormalTag]
-    inputs: dict[str, NormalTag]
+    tags: dict[str, TagSummary]
+    inputs: dict[str, TagSummary]
     seconds_between_rows: float | None
     fit: TagFit | None
     limits: Limits
@@ -108,7 +108,7 @@ class SiteNormal:
         return len(varying_tags(self.tags))
 
     @property
-    def columns(self) -> list[NormalTag]:
+    def columns(self) -> list[TagSummary]:
         """The tags, and then the inputs."""
         return [*self.tags.values(), *self.inputs.values()]
 
@@ -137,7 +137,7 @@ class SiteNormal:
         require(bool(self.varying) == (self.fit is not None), "its tags and its fit do not agree")
 
 
-def varying_tags(tags: dict[str, NormalTag]) -> dict[str, NormalTag]:
+def varying_tags(tags: dict[str, TagSummary]) -> dict[str, TagSummary]:
     """Return the tags that moved in the training data."""
     return {name: tag for name, tag in tags.items() if tag.deviation}
 

@@ -1,6 +1,6 @@
 """New data: the rows that the monitor checks, however the user gave them.
 
-`Later` holds every time at which any process has a reading, and every reading, with NaN in the
+`NewData` holds every time at which any process has a reading, and every reading, with NaN in the
 holes. Python, the commands and the workflow all get one from `collect_new_data`, which takes files,
 arrays, data frames, or what `fedgc.read` returned. The workflow and a history keep it as Parquet.
 """
@@ -16,14 +16,21 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
-from fedgc.core.arrays import Indices, Mask, Vector, usual_gap
-from fedgc.core.messages import FedGCError, listing
+from fedgc.core.arrays import Indices, Mask, Vector, median_interval
+from fedgc.core.messages import FedGCError, join_first
 from fedgc.core.storage import check_version
-from fedgc.core.time_axis import TimeAxis, index_of, result_row, stamps_of, united, zone_name
-from fedgc.monitor.model import SiteNormal
-from fedgc.reading.bad_values import without_wraps
+from fedgc.core.time_axis import (
+    TimeAxis,
+    index_zone_name,
+    merge_stamps,
+    result_row,
+    row_stamps,
+    stamps_to_index,
+)
+from fedgc.monitor.model import SiteModel
+from fedgc.reading.bad_values import unwrap_angles
 from fedgc.reading.frames import as_numbers, as_table, index_steps, index_times, sort_tables
-from fedgc.reading.new_data import SourceFiles, read_later
+from fedgc.reading.new_data import SourceFiles, read_new_columns
 from fedgc.reading.record import to_numpy, write_columns
 from fedgc.settings import DiagnoseSettings
 
@@ -35,7 +42,7 @@ _NOT_READ_AGAIN = (
 )
 
 # Each process's model, by its name.
-SiteModels = Mapping[str, SiteNormal]
+SiteModels = Mapping[str, SiteModel]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +72,7 @@ class NewDataNotes:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Later:
+class NewData:
     """The rows to check.
 
     Attributes
@@ -90,7 +97,7 @@ class Later:
         """The rows' labels: the user's own, or else their times or steps."""
         if self.user_index is not None:
             return self.user_index
-        return index_of(self.stamps, self.is_dated, self.zone)
+        return stamps_to_index(self.stamps, self.is_dated, self.zone)
 
     def rows_in_period(self, start: object, end: object) -> Mask:
         """Mark the rows of a period that is written as in events.csv, and refuse an empty one."""
@@ -123,7 +130,7 @@ class Later:
     def after(self, earlier: Sequence[Self], interval: float) -> Self:
         """Merge these rows into `earlier` ones. Where both have a reading, the earlier stays."""
         parts = [*earlier, self]
-        stamps, places = united([part.stamps for part in parts], interval)
+        stamps, places = merge_stamps([part.stamps for part in parts], interval)
         readings: dict[str, dict[str, Vector]] = {}
         for part, place in zip(parts, places, strict=True):
             for process, own in part.readings.items():
@@ -142,7 +149,7 @@ def collect_new_data(
     *,
     inputs: Any = None,
     reading: Mapping[str, Any] | None = None,
-) -> Later:
+) -> NewData:
     """Turn whatever the user has into the rows to check.
 
     Parameters
@@ -180,7 +187,7 @@ def diagnose_settings(section: Mapping[str, Any], **reading: Any) -> DiagnoseSet
     return DiagnoseSettings.of_section({**section, **period}, **reading)
 
 
-def save_new_data(path: Path, data: Later) -> None:
+def save_new_data(path: Path, data: NewData) -> None:
     """Write the rows as Parquet. A column's name is its process and its tag, as JSON."""
     columns = {
         json.dumps([process, tag]): values
@@ -191,7 +198,7 @@ def save_new_data(path: Path, data: Later) -> None:
     write_columns(path, {"stamps": data.stamps, **columns}, about)
 
 
-def load_new_data(path: Path, processes: Sequence[str] | None = None) -> Later:
+def load_new_data(path: Path, processes: Sequence[str] | None = None) -> NewData:
     """Read saved rows. With `processes`, no other process's columns are read from the disk."""
     with pq.ParquetFile(path) as file:
         about = json.loads(file.schema_arrow.metadata[b"fedgc"])
@@ -205,7 +212,7 @@ def load_new_data(path: Path, processes: Sequence[str] | None = None) -> Later:
             process, tag = json.loads(name)
             if processes is None or process in processes:
                 readings.setdefault(process, {})[tag] = read_column(name, np.float64)
-        return Later(
+        return NewData(
             stamps=read_column("stamps", np.int64),
             is_dated=about["is_dated"],
             readings=readings,
@@ -213,14 +220,14 @@ def load_new_data(path: Path, processes: Sequence[str] | None = None) -> Later:
         )
 
 
-def _read_files(files: Sequence[Path], models: SiteModels, reading: Mapping[str, Any]) -> Later:
+def _read_files(files: Sequence[Path], models: SiteModels, reading: Mapping[str, Any]) -> NewData:
     """Read files as the training files were read, and sort their columns into processes."""
     first = next(iter(models.values()))
     wanted = {process: model.tags for process, model in models.items()} | {INPUTS: first.inputs}
     names = [name for own in wanted.values() for name in own]
-    columns = read_later(files, names, first.conventions, reading)
-    stamps = stamps_of(columns.step, columns.time)
-    return Later(
+    columns = read_new_columns(files, names, first.conventions, reading)
+    stamps = row_stamps(columns.step, columns.time)
+    return NewData(
         stamps=stamps,
         is_dated=columns.time is not None,
         readings={
@@ -237,10 +244,10 @@ def _read_files(files: Sequence[Path], models: SiteModels, reading: Mapping[str,
     )
 
 
-def _read_frames(given: Any, inputs: Any, models: SiteModels) -> Later:
+def _read_frames(given: Any, inputs: Any, models: SiteModels) -> NewData:
     """Put arrays or data frames on one index, and match their columns with the models' tags."""
     if not isinstance(given, Mapping) or not models.keys() & set(map(str, given)):
-        raise FedGCError(f"Give the later rows by process, as for fit: {listing(models)}.")
+        raise FedGCError(f"Give the later rows by process, as for fit: {join_first(models)}.")
     widths = {name: len(model.tags) for name, model in models.items()}
     tables = {str(name): as_table(name, x, widths.get(str(name), 0)) for name, x in given.items()}
     if inputs is not None:
@@ -253,7 +260,7 @@ def _read_frames(given: Any, inputs: Any, models: SiteModels) -> Later:
 
     wanted_inputs = {name for model in models.values() for name in model.inputs}
     readings: dict[str, dict[str, Vector]] = {name: {} for name in (*models, INPUTS)}
-    notes = NewDataNotes(zone=zone_name(index) if is_dated else None)
+    notes = NewDataNotes(zone=index_zone_name(index) if is_dated else None)
     for (process, table), place in zip(tables.items(), places, strict=True):
         model = models.get(process)
         values = np.full((table.shape[1], len(stamps)), np.nan)
@@ -261,7 +268,7 @@ def _read_frames(given: Any, inputs: Any, models: SiteModels) -> Later:
         values[np.isinf(values)] = np.nan
         columns = dict(zip(table.columns.map(str), values, strict=True))
         unknown = []
-        for name, column in without_wraps(columns, first.conventions.get("angles", {})).items():
+        for name, column in unwrap_angles(columns, first.conventions.get("angles", {})).items():
             # As in the fit, an input whose name is taken gets its process's name in front.
             input_name = f"{process}: {name}" if name in readings[INPUTS] else name
             if model and name in model.tags:
@@ -274,12 +281,14 @@ def _read_frames(given: Any, inputs: Any, models: SiteModels) -> Later:
             _check_columns_match(process, table, len(readings[process]), model)
         if unknown and process != INPUTS:
             notes = notes.with_loss(
-                f"{process}: {listing(unknown)} was not learned, and is not watched."
+                f"{process}: {join_first(unknown)} was not learned, and is not watched."
             )
-    return Later(stamps=stamps, is_dated=is_dated, readings=readings, notes=notes, user_index=index)
+    return NewData(
+        stamps=stamps, is_dated=is_dated, readings=readings, notes=notes, user_index=index
+    )
 
 
-def _check_columns_match(process: str, table: pd.DataFrame, found: int, model: SiteNormal) -> None:
+def _check_columns_match(process: str, table: pd.DataFrame, found: int, model: SiteModel) -> None:
     """Refuse a table in which no tag was found, or an array that lacks a column.
 
     An array's columns are matched by position, so a missing one would shift the others.
@@ -287,8 +296,9 @@ def _check_columns_match(process: str, table: pd.DataFrame, found: int, model: S
     is_by_position = isinstance(table.columns, pd.RangeIndex)
     if found < len(model.tags) and table.size and (is_by_position or not found):
         raise FedGCError(
-            f"{process}: the later columns are {listing(table.columns)}, and the normal ones were "
-            f"{listing(model.tags)}. Give the same columns, with NaN for any that is missing."
+            f"{process}: the later columns are {join_first(table.columns)}, and the normal ones "
+            f"were {join_first(model.tags)}. Give the same columns, with NaN for any that is "
+            "missing."
         )
 
 
@@ -302,8 +312,8 @@ def _merge_indexes(
     if not is_dated:
         return index_steps(index), [np.arange(len(index))] * len(tables), index
     times = [index_times(table.index).astype(np.int64) for table in tables.values()]
-    interval = 1e6 * (seconds_between_rows or 0) or usual_gap(max(times, key=len))
-    stamps, places = united(times, interval)
+    interval = 1e6 * (seconds_between_rows or 0) or median_interval(max(times, key=len))
+    stamps, places = merge_stamps(times, interval)
     if len(stamps) > len(index):
-        index = index_of(stamps, True, index.tz).rename(index.name)
+        index = stamps_to_index(stamps, True, index.tz).rename(index.name)
     return stamps, places, index

@@ -1,6 +1,6 @@
 """The whole plant's monitor: the sites' models and the server's, together in one place.
 
-`learn_plant` and `PlantMonitor.check` do every site's work and then the server's, through the
+`fit_plant_monitor` and `PlantMonitor.check` do every site's work and then the server's, through the
 same functions that separate owners use. The monitor also reports what it would see: each tag's
 sensitivity, the episodes that it did not learn from, and the columns that it does not watch.
 """
@@ -12,22 +12,22 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fedgc.core.arrays import rows_with_a_past
-from fedgc.core.messages import FedGCError, listing, mapped, progress
-from fedgc.core.time_axis import TimeAxis, labels_to_store, zone_name
-from fedgc.monitor.fit import learn_site
+from fedgc.core.arrays import rows_with_predecessor
+from fedgc.core.messages import FedGCError, join_first, map_with_progress, progress
+from fedgc.core.time_axis import TimeAxis, index_zone_name, labels_to_store
+from fedgc.monitor.fit import fit_site_model
 from fedgc.monitor.messages import Coverage, SiteScores
-from fedgc.monitor.model import SiteNormal
-from fedgc.monitor.new_data import Later
-from fedgc.monitor.score import SiteState, accept_rows, check_site
-from fedgc.monitor.server import ServerState, Verdict, detect_events
-from fedgc.monitor.server_model import Gathered, ServerModel, fit_server_model, gather
-from fedgc.reading.notes import FEWEST_ROWS
+from fedgc.monitor.model import SiteModel
+from fedgc.monitor.new_data import NewData
+from fedgc.monitor.score import SiteState, accept_rows, score_site
+from fedgc.monitor.server import MonitorResult, ServerState, detect_events
+from fedgc.monitor.server_model import PlantScores, ServerModel, fit_server_model, merge_site_scores
+from fedgc.reading.notes import MIN_RECORD_ROWS
 from fedgc.reading.record import Record
 from fedgc.settings import DiagnoseSettings, EdgeSettings
 
-SENSITIVITY = ["process", "sensor", "step", "deviations"]
-EPISODES = ["process", "sensor", "start", "end"]
+SENSITIVITY_COLUMNS = ["process", "sensor", "step", "deviations"]
+EPISODE_COLUMNS = ["process", "sensor", "start", "end"]
 # A constant alarms at any move that rounding cannot explain. This one is safely beyond that.
 _CONSTANT_STEP = 1e-3
 # A tag is nearly blind if a step of this many standard deviations may go unseen.
@@ -35,7 +35,7 @@ _NEARLY_BLIND = 10
 
 
 @dataclass(frozen=True)
-class State:
+class MonitorState:
     """Where the sites and the server stand after some row."""
 
     sites: dict[str, SiteState] = field(default_factory=dict)
@@ -43,7 +43,7 @@ class State:
 
 
 @dataclass(frozen=True)
-class Normal:
+class PlantMonitor:
     """The monitor's model of a plant.
 
     Attributes
@@ -53,22 +53,22 @@ class Normal:
     """
 
     server: ServerModel
-    sites: dict[str, SiteNormal] = field(default_factory=dict)
+    sites: dict[str, SiteModel] = field(default_factory=dict)
     row_labels: dict[str, Any] | None = None
 
     @classmethod
-    def of_sites(cls, messages: Sequence[SiteScores], models: Sequence[SiteNormal] = ()) -> Self:
+    def of_sites(cls, messages: Sequence[SiteScores], models: Sequence[SiteModel] = ()) -> Self:
         """Fit the server's model to the sites' training messages, and add any site `models`."""
         return cls(fit_server_model(messages), {model.process: model for model in models})
 
     def labelled_by(self, index: pd.Index) -> Self:
         """Return the monitor with the time zone or the row labels of the user's `index`."""
         if isinstance(index, pd.DatetimeIndex):
-            return replace(self, server=replace(self.server, zone=zone_name(index)))
+            return replace(self, server=replace(self.server, zone=index_zone_name(index)))
         rows = self.episodes()[["start", "end"]].to_numpy().ravel()
         return replace(self, row_labels=labels_to_store(index, rows))
 
-    def own_models(self) -> dict[str, SiteNormal]:
+    def own_models(self) -> dict[str, SiteModel]:
         """Return the sites' models, or raise an error if their owners keep them."""
         if not self.sites:
             raise FedGCError(
@@ -79,32 +79,32 @@ class Normal:
 
     def check(
         self,
-        later: Later,
+        later: NewData,
         settings: DiagnoseSettings,
         links: Collection[tuple[str, str]],
-        state: State,
-    ) -> tuple[Verdict, State]:
+        state: MonitorState,
+    ) -> tuple[MonitorResult, MonitorState]:
         """Do every site's work and the server's, on the rows that follow a `state`."""
         checked = {
-            process: check_site(model, later, state.sites.get(process))
+            process: score_site(model, later, state.sites.get(process))
             for process, model in progress(self.own_models().items(), "checking", leave=False)
         }
-        rows = gather(self.server, [message for message, _ in checked.values()])
+        rows = merge_site_scores(self.server, [message for message, _ in checked.values()])
         sites = {process: own for process, (_, own) in checked.items()}
         return self.judge(rows, settings, links, replace(state, sites=sites))
 
     def judge(
         self,
-        rows: Gathered,
+        rows: PlantScores,
         settings: DiagnoseSettings,
         links: Collection[tuple[str, str]],
-        state: State,
-    ) -> tuple[Verdict, State]:
+        state: MonitorState,
+    ) -> tuple[MonitorResult, MonitorState]:
         """Do the server's work alone, on the sites' scores that follow a `state`."""
         result, server = detect_events(self.server, rows, settings, links, state.server)
         return result, replace(state, server=server)
 
-    def accept(self, rows: Later) -> Self:
+    def accept(self, rows: NewData) -> Self:
         """Return a monitor in which every site has accepted these rows as normal."""
         return replace(self, sites={p: accept_rows(x, rows) for p, x in self.own_models().items()})
 
@@ -127,7 +127,7 @@ class Normal:
                 else:
                     step = _CONSTANT_STEP * max(abs(tag.mean), 1)
                 rows.append((process, sensor, step, size))
-        return pd.DataFrame(rows, columns=SENSITIVITY)
+        return pd.DataFrame(rows, columns=SENSITIVITY_COLUMNS)
 
     def blind_spots(self, rate: float) -> Iterator[str]:
         """Warn of the tags in which even a large step may go unseen."""
@@ -136,7 +136,7 @@ class Normal:
             blind = table[(table.process == process) & (table.deviations > _NEARLY_BLIND)]
             if len(blind):
                 yield (
-                    f"{process} is nearly blind to {listing(blind.sensor)}: a step of "
+                    f"{process} is nearly blind to {join_first(blind.sensor)}: a step of "
                     f"{_NEARLY_BLIND} deviations may go unseen. Fit on calmer normal rows."
                 )
 
@@ -152,7 +152,7 @@ class Normal:
             for process, own in self.server.watched.items()
             for episode in own.watch.episodes
         ]
-        table = pd.DataFrame(rows, columns=EPISODES)
+        table = pd.DataFrame(rows, columns=EPISODE_COLUMNS)
         axis = TimeAxis.from_stored(self.server.is_dated, self.server.zone, self.row_labels)
         for name in "start", "end":
             labels = axis.labels(table[name])
@@ -163,30 +163,30 @@ class Normal:
     def left_out(self) -> Iterator[str]:
         """Warn of the columns and the episodes that were left out of the training data."""
         for process, own in self.server.watched.items():
-            yield from left_out_by(process, own.watch)
+            yield from training_warnings(process, own.watch)
 
 
-def learn_plant(record: Record, settings: EdgeSettings) -> Normal | None:
+def fit_plant_monitor(record: Record, settings: EdgeSettings) -> PlantMonitor | None:
     """Fit every site's model and the server's. Return None if the record is too short."""
     # The shortest record that can be read has this many rows with a past, if it comes in pairs.
-    if len(rows_with_a_past(record.segment)) < FEWEST_ROWS // 2:
+    if len(rows_with_predecessor(record.segment)) < MIN_RECORD_ROWS // 2:
         return None
-    learned = mapped(
-        lambda process: learn_site(record.only(process), settings),
+    learned = map_with_progress(
+        lambda process: fit_site_model(record.only(process), settings),
         record.processes,
         "learning normal rows",
         leave=False,
     )
     models, messages = zip(*learned, strict=True)
-    return Normal.of_sites(messages, models)
+    return PlantMonitor.of_sites(messages, models)
 
 
-def left_out_by(process: str, watch: Coverage) -> Iterator[str]:
+def training_warnings(process: str, watch: Coverage) -> Iterator[str]:
     """Warn of the columns and the episodes that one process's model did not learn from."""
     yield from _unwatched_warnings(process, watch)
     count = len(watch.episodes)
     if count:
-        tags = listing(dict.fromkeys(episode.sensor for episode in watch.episodes))
+        tags = join_first(dict.fromkeys(episode.sensor for episode in watch.episodes))
         yield (
             f"{process}: the monitor did not learn from {count} episode{'s' * (count > 1)} in the "
             f"normal rows, in {tags}. episodes.csv and plant.episodes have the times. The like "
@@ -196,5 +196,5 @@ def left_out_by(process: str, watch: Coverage) -> Iterator[str]:
 
 def _unwatched_warnings(process: str, watch: Coverage) -> Iterator[str]:
     if watch.unwatched:
-        unwatched = listing(f"{tag} ({why})" for tag, why in watch.unwatched.items())
+        unwatched = join_first(f"{tag} ({why})" for tag, why in watch.unwatched.items())
         yield f"{process}: {unwatched} is not watched."

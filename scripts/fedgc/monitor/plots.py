@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib import dates, pyplot
 from matplotlib.figure import Figure
 
-from fedgc.core.plotting import COLOURS, literal
-from fedgc.core.time_axis import index_of
+from fedgc.core.plotting import COLOURS, escape_label
+from fedgc.core.time_axis import stamps_to_index
 from fedgc.monitor.diagnosis import Diagnosis, headline, present_events
 
 
@@ -25,7 +25,7 @@ def draw_scores(diagnosis: Diagnosis) -> Figure:
     def positions(stamps: object) -> pd.Index:
         """Place rows by their labels, or by their steps if the labels are no numbers or times."""
         labels = diagnosis.labels(stamps)
-        return labels if labels.dtype.kind in "iufM" else index_of(stamps, False)
+        return labels if labels.dtype.kind in "iufM" else stamps_to_index(stamps, False)
 
     # No line is drawn across a gap.
     is_after_gap = np.isin(verdict.stamps, [end for _, end in diagnosis.gaps])
@@ -40,7 +40,7 @@ def draw_scores(diagnosis: Diagnosis) -> Figure:
         for event in (x for x in present_events(diagnosis) if x.root == process):
             ends = positions([max(event.first, verdict.stamps[0]), event.last])
             axes.axvspan(*ends, color=COLOURS[2], alpha=0.5 if event.firm else 0.2)
-        axes.set_ylabel(literal(process, 16))
+        axes.set_ylabel(escape_label(process, 16))
     # The scale is linear up to the limit, and logarithmic above it.
     panels[0].set_yscale("symlog", linthresh=1, linscale=0.7)
     panels[0].set_ylim(0, 1.5 * np.max(verdict.scores, initial=2))

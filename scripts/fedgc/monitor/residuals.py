@@ -32,7 +32,7 @@ import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector
 from fedgc.core.codec import Range, Shape, require
-from fedgc.core.regression import chunks, past_windows, window_widths
+from fedgc.core.regression import past_windows, row_chunks, window_widths
 
 # A longer past would lengthen the rows that count for less after every break.
 _WINDOW_ENDS = np.array([1, 2, 3, 4, 6, 9, 14, 24])
@@ -99,7 +99,7 @@ def regressor_sums(columns: Matrix, ends: Indices, rows: slice, usable: Mask) ->
     """Return the (regressors, regressors) sums of products over the `usable` ones of these rows."""
     count = (len(ends) + 1) * len(columns) + 1
     sums = np.zeros((count, count))
-    for chunk in chunks(rows.start, rows.stop):
+    for chunk in row_chunks(rows.start, rows.stop):
         regressors = _regressors(columns, ends, chunk)
         regressors[:, ~usable[chunk]] = 0
         sums += regressors @ regressors.T
@@ -145,7 +145,7 @@ def apply_filters(
     tags, present = filters.static_residual.shape
     of_inputs = _input_regressors(len(ends), present - 1, tags)
     result = np.empty((2, tags, rows.stop - rows.start), dtype=np.float32)
-    for chunk in chunks(rows.start, rows.stop):
+    for chunk in row_chunks(rows.start, rows.stop):
         regressors = _regressors(columns, ends, chunk)
         residuals = np.stack(
             [filters.innovation @ regressors, filters.static_residual @ regressors[-present:]]
@@ -266,7 +266,7 @@ def _first_finer(readings: Vector, start: int, decimals: int, deviation: float) 
     # It is usually the very first one.
     if start < len(readings) and is_finer(readings[start]):
         return start
-    for chunk in chunks(start, len(readings)):
+    for chunk in row_chunks(start, len(readings)):
         found = is_finer(readings[chunk])
         if found.any():
             return chunk.start + int(found.argmax())

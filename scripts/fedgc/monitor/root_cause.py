@@ -21,7 +21,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from fedgc.core.arrays import Matrix, Vector
-from fedgc.monitor.server_model import Gathered, ServerModel, predict_by_source
+from fedgc.monitor.server_model import PlantScores, ServerModel, predict_by_source
 
 # Scores, where the threshold is 1: one that is ordinary, beyond chance on a single row, and large.
 _ORDINARY = 0.5
@@ -192,7 +192,7 @@ class EventGrouping:
     def __init__(
         self,
         model: ServerModel,
-        rows: Gathered,
+        rows: PlantScores,
         thresholds: Matrix,
         links: Collection[tuple[str, str]],
         interval: float,

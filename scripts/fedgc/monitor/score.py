@@ -1,6 +1,6 @@
 """Scoring a process's new data against its model, and accepting periods as normal.
 
-`check_site` takes the new rows in batches. It computes their raw scores (see `signals`), lowers
+`score_site` takes the new rows in batches. It computes their raw scores (see `signals`), lowers
 them where the rows look like an accepted period, lets the limits adapt (see `limits`), and builds
 the message for the server. A row's score depends only on that row and the rows before it.
 
@@ -25,8 +25,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter1d
 
-from fedgc.core.arrays import Indices, Mask, Matrix, Vector, runs_in, steps_between, usual_gap
-from fedgc.core.messages import FedGCError, listing
+from fedgc.core.arrays import (
+    Indices,
+    Mask,
+    Matrix,
+    Vector,
+    find_runs,
+    median_interval,
+    steps_between,
+)
+from fedgc.core.messages import FedGCError, join_first
 from fedgc.monitor.detectors import (
     DETECTORS,
     LONG_WINDOW,
@@ -40,15 +48,15 @@ from fedgc.monitor.detectors import (
 )
 from fedgc.monitor.limits import Adaptation, adapt_limits
 from fedgc.monitor.messages import LEADING_TAGS, Notice, SiteScores, clock_fields
-from fedgc.monitor.model import Acceptance, SiteNormal, varying_tags
-from fedgc.monitor.new_data import INPUTS, Later
+from fedgc.monitor.model import Acceptance, SiteModel, varying_tags
+from fedgc.monitor.new_data import INPUTS, NewData
 from fedgc.monitor.signals import (
     FilterState,
     filter_batch,
     is_returning,
+    mark_if_accepted,
     raw_scores,
     update_notices,
-    with_acceptance,
 )
 
 # A batch has about this many columns times rows, which bounds the memory.
@@ -97,7 +105,7 @@ class SiteState:
     notices: list[Notice]
 
     @classmethod
-    def at_start(cls, model: SiteNormal) -> Self:
+    def at_start(cls, model: SiteModel) -> Self:
         """Return the state before any row."""
         return cls(
             model=model.name,
@@ -125,7 +133,7 @@ class TagScores(NamedTuple):
     is_culprit: Mask
 
     @classmethod
-    def zeros(cls, model: SiteNormal, rows: int) -> Self:
+    def zeros(cls, model: SiteModel, rows: int) -> Self:
         tags = len(model.tags)
         shared = len(model.fit.shared) if model.fit else 0
         return cls(
@@ -137,8 +145,8 @@ class TagScores(NamedTuple):
 
 
 @np.errstate(over="ignore")
-def check_site(
-    model: SiteNormal, later: Later, state: SiteState | None = None
+def score_site(
+    model: SiteModel, later: NewData, state: SiteState | None = None
 ) -> tuple[SiteScores, SiteState]:
     """Score the new rows that follow a `state`. Return the message, and the state after them.
 
@@ -146,7 +154,7 @@ def check_site(
     """
     if state is None or state.model != model.name:
         state = SiteState.at_start(model)
-    interval = interval_of(model, later)
+    interval = site_interval(model, later)
     readings = _model_columns(model, later)
     _hold_slow_tags(model, later, readings, state, interval)
     has_reading = _has_reading(model, readings)
@@ -167,13 +175,13 @@ def check_site(
         in_utc=later.notes.zone is not None,
         dulled=[tag for tag, is_so in is_desensitised if is_so],
         warnings=[*_missing_warnings(model, readings), *_frozen_warnings(model, state)],
-        notices=[with_acceptance(model, notice) for notice in (*ended, *state.notices)],
+        notices=[mark_if_accepted(model, notice) for notice in (*ended, *state.notices)],
     )
     return message, state
 
 
 @np.errstate(over="ignore")
-def accept_rows(model: SiteNormal, rows: Later) -> SiteNormal:
+def accept_rows(model: SiteModel, rows: NewData) -> SiteModel:
     """Return the model with one more acceptance, unless the process has no reading in the rows."""
     limits = model.limits
     readings = _model_columns(model, rows)
@@ -182,7 +190,7 @@ def accept_rows(model: SiteNormal, rows: Later) -> SiteNormal:
         return model
     readings = readings[:, has_reading]
     highest = _highest_raw_scores(
-        model, readings, rows.stamps[has_reading], interval_of(model, rows)
+        model, readings, rows.stamps[has_reading], site_interval(model, rows)
     )
     own = readings[: len(model.tags)]
     levels = np.array([np.fmin.reduce(own, axis=1), np.fmax.reduce(own, axis=1)])
@@ -201,13 +209,13 @@ def accept_rows(model: SiteNormal, rows: Later) -> SiteNormal:
     return replace(model, accepted=[*model.accepted, acceptance])
 
 
-def interval_of(model: SiteNormal, later: Later) -> float:
+def site_interval(model: SiteModel, later: NewData) -> float:
     """Return the interval between the new rows' stamps. Refuse any but the training data's."""
     if not later.is_dated:
         return 1.0
     seconds = model.seconds_between_rows
     if not seconds:
-        return usual_gap(later.stamps)
+        return median_interval(later.stamps)
     columns = later.readings.get(model.process, {}).values()
     gaps = np.diff(later.stamps[~np.all([np.isnan(x) for x in columns], axis=0)] if columns else [])
     # Holes lengthen gaps, so the short ones tell the interval. A few gaps tell nothing.
@@ -224,7 +232,7 @@ def interval_of(model: SiteNormal, later: Later) -> float:
 
 
 def build_message(
-    model: SiteNormal,
+    model: SiteModel,
     stamps: Indices,
     interval: float,
     is_dated: bool,
@@ -261,12 +269,12 @@ def build_message(
     )
 
 
-def shared_innovations(model: SiteNormal, innovation: Matrix) -> Matrix:
+def shared_innovations(model: SiteModel, innovation: Matrix) -> Matrix:
     """Pick the innovations that the site sends, from all (tags, rows) of them."""
     return innovation[model.fit.shared] if model.fit else innovation[:0]
 
 
-def _model_columns(model: SiteNormal, later: Later) -> Matrix:
+def _model_columns(model: SiteModel, later: NewData) -> Matrix:
     """Return the readings of the model's tags and inputs as (columns, rows), with NaN if absent."""
     tags = later.readings.get(model.process, {})
     inputs = later.readings.get(INPUTS, {})
@@ -278,13 +286,13 @@ def _model_columns(model: SiteNormal, later: Later) -> Matrix:
     return readings
 
 
-def _has_reading(model: SiteNormal, readings: Matrix) -> Mask:
+def _has_reading(model: SiteModel, readings: Matrix) -> Mask:
     """Tell which rows have a reading of any tag. The inputs' readings do not count."""
     return np.sum(~np.isnan(readings[: len(model.tags)]), axis=0) > 0
 
 
 def _hold_slow_tags(
-    model: SiteNormal, later: Later, readings: Matrix, state: SiteState, interval: float
+    model: SiteModel, later: NewData, readings: Matrix, state: SiteState, interval: float
 ) -> None:
     """Let a tag that is seldom logged keep its earlier value until its first reading, in place."""
     holds = later.notes.holds
@@ -322,7 +330,7 @@ def _batches(
 
 
 def _score_batch(
-    model: SiteNormal, grid: Matrix, place: Indices, stamps: Indices, state: SiteState
+    model: SiteModel, grid: Matrix, place: Indices, stamps: Indices, state: SiteState
 ) -> tuple[TagScores, SiteState]:
     """Score one of the `_batches` on its grid, and return the state after it too."""
     limits = model.limits
@@ -357,7 +365,7 @@ def _score_batch(
     return results, after
 
 
-def _find_culprits(model: SiteNormal, innovation: Matrix) -> Mask:
+def _find_culprits(model: SiteModel, innovation: Matrix) -> Mask:
     """Mark, in (tags, rows), the tag whose error alone would explain a row's gross innovations.
 
     Whitening spreads such an error over the related tags, and one with a tighter limit would score
@@ -391,7 +399,7 @@ def _leading_tags(scores: Matrix) -> NDArray[Any]:
 
 
 def _highest_raw_scores(
-    model: SiteNormal, readings: Matrix, stamps: Indices, interval: float
+    model: SiteModel, readings: Matrix, stamps: Indices, interval: float
 ) -> Matrix:
     """Return each detector's and tag's highest raw score in a period that is to be accepted."""
     mean, low, high = np.array([(tag.mean, tag.low, tag.high) for tag in model.columns]).T
@@ -412,7 +420,7 @@ def _highest_raw_scores(
     return highest
 
 
-def _apply_acceptances(model: SiteNormal, raw: Matrix, series: Series) -> Matrix:
+def _apply_acceptances(model: SiteModel, raw: Matrix, series: Series) -> Matrix:
     """Lower the (detectors, tags + 1, rows) scores where the rows look like an accepted period.
 
     Rows look like it if one of its leading tags is unusual, and no tag whose limits it raises is
@@ -442,7 +450,7 @@ def _apply_acceptances(model: SiteNormal, raw: Matrix, series: Series) -> Matrix
     return scores.astype(np.float32)
 
 
-def _acceptance_margin(model: SiteNormal, levels: Matrix) -> Vector:
+def _acceptance_margin(model: SiteModel, levels: Matrix) -> Vector:
     """Return how much further each tag may go than the (2, tags) `levels` of an accepted period."""
     excursion = np.abs(levels - model.limits.median).max(axis=0)
     deviation = model.per_tag("deviation")[:, 0]
@@ -454,7 +462,7 @@ def _lingering_maximum(values: Matrix | Mask) -> Matrix:
     return maximum_filter1d(values, _LINGERING_ROWS, origin=_LINGERING_ROWS // 2)[:, LOOK_BACK:]
 
 
-def _frozen_warnings(model: SiteNormal, state: SiteState) -> Iterator[str]:
+def _frozen_warnings(model: SiteModel, state: SiteState) -> Iterator[str]:
     """Warn of sensors that stay frozen, as their alarm has ended and their level may be usual."""
     runs = state.filter_state.run[: len(model.tags)]
     frozen = [
@@ -466,12 +474,12 @@ def _frozen_warnings(model: SiteNormal, state: SiteState) -> Iterator[str]:
     ]
     if frozen:
         yield (
-            f"{model.process}: {listing(frozen)} still repeats one reading. If the sensor is "
+            f"{model.process}: {join_first(frozen)} still repeats one reading. If the sensor is "
             "frozen, trouble there goes unseen."
         )
 
 
-def _missing_warnings(model: SiteNormal, readings: Matrix) -> Iterator[str]:
+def _missing_warnings(model: SiteModel, readings: Matrix) -> Iterator[str]:
     """Warn of columns without any reading, and of tags with many holes or a long one."""
     names = [*model.tags, *model.inputs]
     needed = {*model.tags, *varying_tags(model.inputs)}
@@ -479,17 +487,18 @@ def _missing_warnings(model: SiteNormal, readings: Matrix) -> Iterator[str]:
     absent = [name for name in names if name in needed and missing[name] == 1]
     if absent:
         yield (
-            f"{model.process}: the later rows have no reading of {listing(absent)}. Trouble there "
-            "goes unseen, and related tags are watched less closely. Export every tag to mend that."
+            f"{model.process}: the later rows have no reading of {join_first(absent)}. Trouble "
+            "there goes unseen, and related tags are watched less closely. Export every tag to "
+            "mend that."
         )
     holes = [
         f"{name} ({missing[name]:.1%})"
         for name, values in zip(model.tags, readings, strict=False)
         if _NOTABLE_HOLES <= missing[name] < 1
-        or any(LONG_WINDOW < x.stop - x.start < len(values) for x in runs_in(np.isnan(values)))
+        or any(LONG_WINDOW < x.stop - x.start < len(values) for x in find_runs(np.isnan(values)))
     ]
     if holes:
         yield (
-            f"{model.process}: many later rows have no reading of {listing(holes)}. Trouble "
+            f"{model.process}: many later rows have no reading of {join_first(holes)}. Trouble "
             "there goes unseen meanwhile."
         )

@@ -16,11 +16,11 @@ import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Matrix
 from fedgc.core.codec import Shape, load_dataclass, save_dataclass
-from fedgc.core.messages import listing
+from fedgc.core.messages import join_first
 from fedgc.monitor.messages import Notice, SiteScores, latest_notices
-from fedgc.monitor.model import SiteNormal
+from fedgc.monitor.model import SiteModel
 from fedgc.monitor.root_cause import LEAD_IN, OPENING_ROWS, Event, EventGrouping, EventTally
-from fedgc.monitor.server_model import WINDOW_ENDS, Gathered, ServerModel, interval_between
+from fedgc.monitor.server_model import WINDOW_ENDS, PlantScores, ServerModel, server_interval
 from fedgc.settings import DiagnoseSettings
 
 # The grouping of an alarm looks this far ahead.
@@ -34,7 +34,7 @@ _FEWEST_ALARM_ROWS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class MonitorResult:
     """What the server finds in the new rows of one call.
 
     Attributes
@@ -84,7 +84,7 @@ class ServerState:
     """
 
     models: dict[str, str]
-    tail: Gathered
+    tail: PlantScores
     unsettled: int
     tally: EventTally
     recent: Mask
@@ -96,28 +96,28 @@ class ServerState:
         return sorted(events, key=lambda event: (event.first, event.id))
 
 
-Stored = TypeVar("Stored", SiteScores, SiteNormal, Verdict)
+Stored = TypeVar("Stored", SiteScores, SiteModel, MonitorResult)
 
 MONITOR_FILE_KINDS = {
     SiteScores: "diagnosis message",
-    SiteNormal: "site model",
-    Verdict: "diagnosis verdict",
+    SiteModel: "site model",
+    MonitorResult: "diagnosis verdict",
 }
 
 
 def detect_events(
     model: ServerModel,
-    rows: Gathered,
+    rows: PlantScores,
     settings: DiagnoseSettings,
     links: Collection[tuple[str, str]] = (),
     state: ServerState | None = None,
-) -> tuple[Verdict, ServerState]:
+) -> tuple[MonitorResult, ServerState]:
     """Find the alarms and events in the `rows` that follow a `state`, and return the next state.
 
     `links` has the (source, target) pairs along which a fault is known to be able to spread.
     """
     thresholds = np.array([*model.thresholds(settings.false_alarms).values()])[:, None]
-    interval = interval_between(model, rows.stamps, rows.is_dated)
+    interval = server_interval(model, rows.stamps, rows.is_dated)
     whole = rows
     start = 0
     tally = EventTally()
@@ -151,7 +151,7 @@ def detect_events(
         tally=replace(tally, provisional=present.open + present.ended[len(tally.ended) :]),
         recent=recent,
     )
-    result = Verdict(
+    result = MonitorResult(
         processes=list(model.models),
         stamps=rows.stamps,
         is_dated=rows.is_dated,
@@ -189,7 +189,7 @@ def _end_all_events(tally: EventTally) -> EventTally:
     return EventTally(ended=[*tally.ended, *last], count=count)
 
 
-def _model_warnings(model: ServerModel, rows: Gathered, rate: float) -> Iterator[str]:
+def _model_warnings(model: ServerModel, rows: PlantScores, rate: float) -> Iterator[str]:
     """Warn of too little training data, of outdated models, and of desensitised tags."""
     training_rows = [own.rows for own in model.watched.values()]
     if model.steady_tail:
@@ -203,11 +203,11 @@ def _model_warnings(model: ServerModel, rows: Gathered, rate: float) -> Iterator
     outdated = [name for name in model.models if name not in model.watched]
     if outdated:
         yield (
-            f"The model of {listing(outdated)} is from an earlier release. It can miss even gross "
-            "faults, and cannot say which. Fit it again."
+            f"The model of {join_first(outdated)} is from an earlier release. It can miss even "
+            "gross faults, and cannot say which. Fit it again."
         )
     if rows.desensitised:
         yield (
-            f"Lasting trouble has raised the limits of {listing(rows.desensitised)}, so only a "
+            f"Lasting trouble has raised the limits of {join_first(rows.desensitised)}, so only a "
             "larger step than usual would be seen there. They sink again once it is calm."
         )

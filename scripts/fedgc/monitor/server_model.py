@@ -20,11 +20,11 @@ from typing import Annotated, Any, Self
 import numpy as np
 from scipy.special import chdtri, ndtri
 
-from fedgc.core.arrays import Indices, Mask, Matrix, Vector, usual_gap
+from fedgc.core.arrays import Indices, Mask, Matrix, Vector, median_interval
 from fedgc.core.codec import IndexInto, Range, Shape, require
-from fedgc.core.messages import FedGCError, listing
-from fedgc.core.regression import chunks, past_windows, window_widths
-from fedgc.core.time_axis import align, united
+from fedgc.core.messages import FedGCError, join_first
+from fedgc.core.regression import past_windows, row_chunks, window_widths
+from fedgc.core.time_axis import align_clocks, merge_stamps
 from fedgc.monitor.messages import (
     LEADING_TAGS,
     STEADY_TAIL,
@@ -34,7 +34,7 @@ from fedgc.monitor.messages import (
     SiteScores,
     latest_notices,
 )
-from fedgc.settings import HIGHEST_RATE
+from fedgc.settings import MAX_FALSE_ALARM_RATE
 
 # The ranks that are kept are even on a log axis: all of the far tail, in a size that does not grow.
 _MOST_RANKS = 2000
@@ -55,7 +55,7 @@ _MOST_ROWS = 30_000
 # Innovations are clipped, or one event that several processes log would set the slopes alone.
 _CLIP = 6.0
 
-# The fields of `Gathered` that have the rows along their last axis, beside the stamps.
+# The fields of `PlantScores` that have the rows along their last axis, beside the stamps.
 _BY_ROW = ("known", "score", "onset", "leading", "leading_scores", "innovations")
 
 
@@ -148,7 +148,7 @@ class ServerModel:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gathered:
+class PlantScores:
     """The sites' messages on new data, side by side on every stamp that any of them has.
 
     The arrays are those of `SiteScores`, with zeros where a process has no score.
@@ -200,7 +200,7 @@ class Gathered:
     def after(self, earlier: Sequence[Self], interval: float) -> Self:
         """Add the `earlier` rows. Where both have a process's score, the earlier one stays."""
         parts = [*earlier, self]
-        stamps, places = united([part.stamps for part in parts], interval)
+        stamps, places = merge_stamps([part.stamps for part in parts], interval)
         whole = _blank_arrays(len(self.known), len(self.owner), len(stamps))
         for part, place in zip(parts, places, strict=True):
             is_free = ~whole["known"][:, place]
@@ -220,7 +220,7 @@ class Gathered:
 
 def fit_server_model(messages: Sequence[SiteScores]) -> ServerModel:
     """Fit the server's model to every site's message on its training data."""
-    aligned = align({site.process: site.clock for site in messages})
+    aligned = align_clocks({site.process: site.clock for site in messages})
     scores = np.array([site.score[aligned.rows[site.process]] for site in messages])
     known = np.array([site.known[aligned.rows[site.process]] for site in messages]) > 0
     innovations = [site.innovations[:, aligned.rows[site.process]] for site in messages]
@@ -251,7 +251,7 @@ def fit_server_model(messages: Sequence[SiteScores]) -> ServerModel:
     )
 
 
-def gather(model: ServerModel, messages: Sequence[SiteScores]) -> Gathered:
+def merge_site_scores(model: ServerModel, messages: Sequence[SiteScores]) -> PlantScores:
     """Line up the sites' messages on new data.
 
     A process that sent nothing gets a warning, and does not keep the others waiting.
@@ -260,8 +260,8 @@ def gather(model: ServerModel, messages: Sequence[SiteScores]) -> Gathered:
     names = list(model.models)
     is_dated = messages[0].is_dated
     own_stamps = [site.stamps for site in messages]
-    interval = interval_between(model, max(own_stamps, key=len), is_dated)
-    stamps, places = united(own_stamps, interval)
+    interval = server_interval(model, max(own_stamps, key=len), is_dated)
+    stamps, places = merge_stamps(own_stamps, interval)
     owner = model.propagation.owner
     shared = np.zeros_like(owner)
     arrays = _blank_arrays(len(names), len(owner), len(stamps))
@@ -285,10 +285,10 @@ def gather(model: ServerModel, messages: Sequence[SiteScores]) -> Gathered:
     absent = [name for name in names if name not in sensors]
     if absent:
         left_out.append(
-            f"There is no message from {listing(absent)}. Trouble there goes unseen, or is put "
+            f"There is no message from {join_first(absent)}. Trouble there goes unseen, or is put "
             "down to a process that it reaches. Combine again once the message has come."
         )
-    return Gathered(
+    return PlantScores(
         stamps=stamps,
         is_dated=is_dated,
         sensors=sensors,
@@ -302,14 +302,14 @@ def gather(model: ServerModel, messages: Sequence[SiteScores]) -> Gathered:
     )
 
 
-def interval_between(model: ServerModel, stamps: Indices, is_dated: bool) -> float:
+def server_interval(model: ServerModel, stamps: Indices, is_dated: bool) -> float:
     """Return the interval between rows: the model's if it knows one, or else that of `stamps`."""
-    return (model.interval or usual_gap(stamps)) if is_dated else 1.0
+    return (model.interval or median_interval(stamps)) if is_dated else 1.0
 
 
 def score_tail(score: Vector) -> ScoreTail:
     """Keep as much of a score's upper tail as any allowed rate of false alarms needs."""
-    ranks = np.geomspace(1, HIGHEST_RATE * len(score) + 1, _MOST_RANKS).astype(np.int64)
+    ranks = np.geomspace(1, MAX_FALSE_ALARM_RATE * len(score) + 1, _MOST_RANKS).astype(np.int64)
     above = np.unique(ranks) - 1
     descending = np.append(np.sort(score)[::-1], 0.0)
     return ScoreTail(len(score), above, descending[above])
@@ -330,7 +330,7 @@ def fit_propagation(innovations: Sequence[Matrix]) -> Propagation:
     count, rows = series.shape
     windows = len(WINDOW_ENDS)
     cross = np.zeros((windows * count, count))
-    for chunk in chunks(0, rows if count else 0):
+    for chunk in row_chunks(0, rows if count else 0):
         past = np.empty((len(cross), chunk.stop - chunk.start), np.float32)
         cross += past_windows(series, WINDOW_ENDS, chunk, past) @ series[:, chunk].T
     variance = series.var(axis=1) + 1e-6
@@ -404,8 +404,8 @@ def _check_senders(model: ServerModel, messages: Sequence[SiteScores]) -> None:
     senders = [site.process for site in messages]
     if len(set(senders)) < len(senders) or not set(senders) <= model.models.keys():
         raise FedGCError(
-            f"The model takes one message from each of {listing(model.models)}, and these are "
-            f"from {listing(senders)}."
+            f"The model takes one message from each of {join_first(model.models)}, and these are "
+            f"from {join_first(senders)}."
         )
     counts = np.bincount(model.propagation.owner, minlength=len(model.models))
     sent = dict(zip(model.models, counts, strict=True))
@@ -425,7 +425,7 @@ def _check_senders(model: ServerModel, messages: Sequence[SiteScores]) -> None:
     if undated and not all(np.array_equal(x.stamps, undated[0].stamps) for x in messages):
         rows = ", ".join(f"{site.process} has {len(site.score):,}" for site in messages)
         raise FedGCError(
-            f"{listing(site.process for site in undated)} has no clock, and the sites' rows or "
+            f"{join_first(site.process for site in undated)} has no clock, and the sites' rows or "
             f"gaps differ ({rows}), so they cannot be lined up. Give each site's files a time "
             "column, or exactly the same rows."
         )

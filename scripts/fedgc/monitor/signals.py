@@ -43,7 +43,7 @@ from fedgc.monitor.detectors import (
     usual_run_by_row,
 )
 from fedgc.monitor.messages import Notice
-from fedgc.monitor.model import NormalTag, SiteNormal
+from fedgc.monitor.model import SiteModel, TagSummary
 from fedgc.monitor.residuals import apply_filters, impute_in_place, rounding_steps, shows_decimals
 
 # A tag is far away at this many standard deviations from its training median.
@@ -77,7 +77,7 @@ class FilterState:
     step: Annotated[Vector, Shape("columns")]
 
     @classmethod
-    def at_start(cls, model: SiteNormal) -> Self:
+    def at_start(cls, model: SiteModel) -> Self:
         """Return the state before any row, in which every tag is taken to be at its usual level."""
         columns = len(model.columns)
         varying = len(_varying_columns(model))
@@ -93,7 +93,7 @@ class FilterState:
         )
 
     @classmethod
-    def resting_at(cls, model: SiteNormal, readings: Vector) -> Self:
+    def resting_at(cls, model: SiteModel, readings: Vector) -> Self:
         """Return the state after the columns have long stood at `readings`, with no fault."""
         state = cls.at_start(model)
         scaled = _standardise(model, readings[:, None])
@@ -116,7 +116,7 @@ class FilteredBatch:
 
 
 def filter_batch(
-    model: SiteNormal, readings: Matrix, before: FilterState
+    model: SiteModel, readings: Matrix, before: FilterState
 ) -> tuple[FilteredBatch, FilterState]:
     """Filter the rows that follow the state `before`, and return the state after them too.
 
@@ -174,7 +174,7 @@ def filter_batch(
     return FilteredBatch(series, run[:tags], overrun[:tags]), after
 
 
-def raw_scores(model: SiteNormal, batch: FilteredBatch, settled: Matrix, is_lively: Mask) -> Matrix:
+def raw_scores(model: SiteModel, batch: FilteredBatch, settled: Matrix, is_lively: Mask) -> Matrix:
     """Return the scores under the limits as they were learned, as (detectors, tags + 1, rows).
 
     `settled` is the `settled_level` of the batch's series, and `is_lively` is from `was_lively`.
@@ -210,7 +210,7 @@ def raw_scores(model: SiteNormal, batch: FilteredBatch, settled: Matrix, is_live
     return scores.clip(0, LARGEST, out=scores)
 
 
-def is_returning(model: SiteNormal, series: Series) -> Mask:
+def is_returning(model: SiteModel, series: Series) -> Mask:
     """Tell, for each row, whether any tag has just come back from far away.
 
     That jump is the end of a fault, and must not count as the onset of another.
@@ -224,7 +224,7 @@ def is_returning(model: SiteNormal, series: Series) -> Mask:
 
 
 def update_notices(
-    model: SiteNormal, readings: Matrix, settled: Matrix, stamps: Indices, notices: list[Notice]
+    model: SiteModel, readings: Matrix, settled: Matrix, stamps: Indices, notices: list[Notice]
 ) -> list[Notice]:
     """Bring the `notices` up to date with one batch, and add those that open in it.
 
@@ -240,7 +240,7 @@ def update_notices(
     return result
 
 
-def with_acceptance(model: SiteNormal, notice: Notice) -> Notice:
+def mark_if_accepted(model: SiteModel, notice: Notice) -> Notice:
     """Return the notice, with whether its level is that of a period that the model has accepted."""
     if notice.sensor not in model.tags:
         return notice
@@ -252,7 +252,7 @@ def with_acceptance(model: SiteNormal, notice: Notice) -> Notice:
 
 
 def _impute_and_filter(
-    model: SiteNormal, readings: Matrix, steps: Matrix, before: FilterState
+    model: SiteModel, readings: Matrix, steps: Matrix, before: FilterState
 ) -> tuple[Matrix, Matrix, Matrix]:
     """Return the (2, tags, rows) residuals, and the `scaled` and `imputation_error` so far."""
     residuals = np.zeros((2, len(model.tags), readings.shape[1]), dtype=np.float32)
@@ -270,12 +270,12 @@ def _impute_and_filter(
     return residuals, scaled, error
 
 
-def _varying_columns(model: SiteNormal) -> dict[int, NormalTag]:
+def _varying_columns(model: SiteModel) -> dict[int, TagSummary]:
     """Return the tags and inputs that vary, under their positions among the columns."""
     return {position: tag for position, tag in enumerate(model.columns) if tag.deviation}
 
 
-def _standardise(model: SiteNormal, readings: Matrix) -> Matrix:
+def _standardise(model: SiteModel, readings: Matrix) -> Matrix:
     """Standardise the varying ones of the (columns, rows) `readings`, as in the training data."""
     varying = _varying_columns(model)
     mean, deviation = np.reshape([(x.mean, x.deviation) for x in varying.values()], (-1, 2)).T
@@ -283,13 +283,13 @@ def _standardise(model: SiteNormal, readings: Matrix) -> Matrix:
     return scaled.clip(-LARGEST, LARGEST)
 
 
-def _is_unmoved(readings: Vector, tag: NormalTag, step: Vector) -> Mask:
+def _is_unmoved(readings: Vector, tag: TagSummary, step: Vector) -> Mask:
     """Tell where a constant is unchanged, allowing for fewer decimals or single precision."""
     return np.abs(readings - tag.mean) <= np.where(step < 1, step / 2, 0) + 1e-6 * abs(tag.mean)
 
 
 def _notices_of_tag(
-    model: SiteNormal,
+    model: SiteModel,
     tag: int,
     sensor: str,
     readings: Vector,

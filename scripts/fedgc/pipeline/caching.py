@@ -22,7 +22,7 @@ from typing import Any
 
 from fedgc.core.storage import write_text
 from fedgc.pipeline.datasets import Configuration
-from fedgc.settings import PACKAGE, PROJECT, config_schema, defaults
+from fedgc.settings import PACKAGE, PROJECT, config_schema, schema_defaults
 
 # The package's files that can change a result: its code and its templates.
 SOURCE_SUFFIXES = {".py", ".html", ".css", ".js", ".j2", ".mplstyle"}
@@ -91,7 +91,7 @@ def code_fingerprint() -> dict[str, str]:
         if path.suffix in SOURCE_SUFFIXES and name.parts[0] != "_project" and path.is_file():
             digest.update(name.as_posix().encode() + b"\0" + path.read_bytes())
     # A job may use a default of a section that it was not given.
-    digest.update(json.dumps(defaults(config_schema())).encode())
+    digest.update(json.dumps(schema_defaults(config_schema())).encode())
     versions = {name: _installed_version(name) for name in _dependency_names()}
     return {"fedgc": digest.hexdigest()[:20], **versions}
 

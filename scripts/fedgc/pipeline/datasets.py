@@ -8,7 +8,6 @@ The Snakefile imports this module, so it loads NumPy only to read a ``simulation
 """
 
 import csv
-import glob
 import hashlib
 import json
 import os
@@ -23,7 +22,15 @@ from typing import Any
 from urllib.parse import unquote
 
 from fedgc.core.messages import FedGCError, did_you_mean
-from fedgc.settings import PROJECT, WORKFLOW, config_schema, defaults, read_yaml, validated
+from fedgc.core.storage import find_matching_files
+from fedgc.settings import (
+    PROJECT,
+    WORKFLOW,
+    config_schema,
+    read_yaml,
+    schema_defaults,
+    validate_config,
+)
 
 # The workflow's own targets, which cannot name a data set.
 _RESERVED_NAMES = ("all", "paper", "calibration", "generalization")
@@ -81,7 +88,7 @@ class Dataset:
     @property
     def slugs(self) -> dict[str, str]:
         """The process names, by the slug that stands for each in paths."""
-        return dict(zip(slugs(self.processes), self.processes, strict=True))
+        return dict(zip(make_slugs(self.processes), self.processes, strict=True))
 
     @property
     def private(self) -> bool:
@@ -144,7 +151,7 @@ class Sources:
 
 def resolve(config: Mapping[str, Any]) -> Configuration:
     """Validate a configuration and fill in every setting of every data set."""
-    settings = merged(defaults(config_schema()), validated(config))
+    settings = merge_settings(schema_defaults(config_schema()), validate_config(config))
     run = settings.pop("run")
     entries = settings.pop("datasets", {})
     datasets = {name: _resolve_dataset(name, entry, settings) for name, entry in entries.items()}
@@ -157,12 +164,12 @@ def resolve(config: Mapping[str, Any]) -> Configuration:
     return Configuration(run, settings, datasets)
 
 
-def merged(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+def merge_settings(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
     """Merge two nested mappings into a new one, in which `override` wins."""
     result = dict(base)
     for key, value in override.items():
         both_nested = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
-        result[key] = merged(base[key], value) if both_nested else value
+        result[key] = merge_settings(base[key], value) if both_nested else value
     return result
 
 
@@ -171,7 +178,7 @@ def _resolve_dataset(name: str, entry: Mapping[str, Any], top_level: Mapping[str
     _check_dataset_name(name)
     preset_name = entry.get("preset")
     preset = read_yaml(WORKFLOW / "presets" / f"{preset_name}.yaml") if preset_name else {}
-    settings = merged(merged(top_level, preset), entry)
+    settings = merge_settings(merge_settings(top_level, preset), entry)
     # The user's processes replace the preset's: merging could never leave one out.
     processes = entry.get("processes", preset.get("processes", {}))
     files = settings.get("files", [])
@@ -316,7 +323,9 @@ def sources_of(dataset: Dataset) -> Sources:
         raise FedGCError(
             f"datasets.{dataset.name}: diagnose.parts is for the hai preset. Use diagnose.files."
         )
-    listed = Sources(expanded(diagnose["files"]), expanded(diagnose["label_files"]))
+    listed = Sources(
+        expand_input_files(diagnose["files"]), expand_input_files(diagnose["label_files"])
+    )
     downloaded = _list_hai_sources(dataset, "diagnose") if diagnose["parts"] else Sources([])
     groups = [listed, downloaded]
     if diagnose["labelled"] or _diagnoses_own_period(diagnose):
@@ -348,22 +357,9 @@ def explain_no_new_data(dataset: Dataset) -> str:
     )
 
 
-def matching_files(patterns: list[str]) -> list[str]:
-    """Return the distinct files that match these paths or glob patterns.
-
-    An existing name wins over a pattern. A pattern that matches nothing stays, to be reported.
-    """
-    paths = []
-    for given in patterns:
-        pattern = str(Path(given).expanduser())
-        matches = [] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
-        paths += sorted(matches) or [pattern]
-    return list(dict.fromkeys(paths))
-
-
-def expanded(patterns: list[str]) -> list[str]:
+def expand_input_files(patterns: list[str]) -> list[str]:
     """Return the matching files, and refuse one that Snakemake cannot take as an input."""
-    paths = matching_files(patterns)
+    paths = find_matching_files(patterns)
     for path in paths:
         if re.search(r"\{.*\}", path):
             raise FedGCError(
@@ -376,7 +372,7 @@ def expanded(patterns: list[str]) -> list[str]:
 def _list_training_sources(dataset: Dataset) -> Sources:
     if dataset.files:
         labels = dataset.settings["reading"]["label_files"]
-        return Sources(expanded(dataset.files), expanded(labels))
+        return Sources(expand_input_files(dataset.files), expand_input_files(labels))
     if dataset.preset == "hai":
         return _list_hai_sources(dataset, "download")
     if dataset.preset == "swat":
@@ -448,7 +444,7 @@ def _find_local_swat_files() -> list[str]:
 # Process names in paths
 
 
-def slugs(names: Iterable[str]) -> list[str]:
+def make_slugs(names: Iterable[str]) -> list[str]:
     """Return a distinct lower-case ASCII slug for each name. A digest tells look-alikes apart."""
     plain = {name: _ascii_slug(name) for name in names}
     uses = Counter(plain.values())

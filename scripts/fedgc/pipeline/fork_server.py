@@ -42,6 +42,7 @@ _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")
 _LATE_IMPORTS = {
     "matplotlib": ["matplotlib.backends.backend_agg", "matplotlib.backends.backend_pdf"],
     "pyarrow.parquet": ["pyarrow.dataset"],
+    "fedgc.core.messages": ["tqdm"],
 }
 
 
@@ -108,13 +109,16 @@ def _import_time_variables(environment: Mapping[str, str]) -> dict[str, str]:
 def _preload(step: str) -> None:
     """Import a step, and whatever its libraries would load later, for this fork and later ones."""
     import_step(step)
+    # Steps import their figures only when they draw, which spares the other jobs on a cluster.
+    if ".plot_" in step or step.endswith("write_report"):
+        importlib.import_module("fedgc.core.plotting")
     for library in _LATE_IMPORTS.keys() & sys.modules.keys():
         for module in _LATE_IMPORTS[library]:
             importlib.import_module(module)
     if "fedgc.core.compiled" in sys.modules:
-        from fedgc.core.compiled import warm_up
+        from fedgc.core.compiled import preload_numba
 
-        warm_up()
+        preload_numba()
     # A fork's collector would otherwise touch, and so copy, all of this memory.
     gc.freeze()
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedgc.core.messages import percent, printable
+from fedgc.core.messages import format_percent, printable
 from fedgc.core.storage import read_table
 
 ERROR_MARK = "Error: "
@@ -106,15 +106,15 @@ def _summarise_folder(folder: Path, files: set[Path], limit: int) -> Iterator[st
 
 def _summarise_links(path: Path, limit: int) -> Iterator[str]:
     # The Snakefile imports this module, and must not load the numerical libraries with it.
-    from fedgc.links.tables import headline, ranked
+    from fedgc.links.tables import rank_links, summarise_links
 
     links = list(read_table(path).itertuples())
-    yield f"{path.parent.name}: {headline(links)}"
+    yield f"{path.parent.name}: {summarise_links(links)}"
     lines = []
-    for link in ranked(links):
+    for link in rank_links(links):
         if link.grade == "firm":
             doubt = ", doubtful" if link.status == "doubtful" else ""
-            strength = percent(link.strength)
+            strength = format_percent(link.strength)
             lines.append(f"  {link.source} -> {link.target}: strength {strength}{doubt}")
     yield from _truncate(lines, limit, path)
 

@@ -101,13 +101,13 @@ def import_step(name: str) -> Callable[[Job], None]:
     return getattr(importlib.import_module(f"fedgc.pipeline.steps_{phase}"), function)
 
 
-def warn_all(job: Job, warnings: list[str]) -> None:
+def log_warnings(job: Job, warnings: list[str]) -> None:
     """Log warnings about the job's data set. The summary at the end of the run repeats them."""
     for warning in warnings:
         log.warning("%s%s: %s", WARNING_MARK, job.wildcards.get("dataset", "fedgc"), warning)
 
 
-def note_all(lines: list[str]) -> None:
+def log_notes(lines: list[str]) -> None:
     """Log lines that the summary at the end of the run shows below the events."""
     for line in lines:
         log.info("%s%s", NOTE_MARK, line)

@@ -17,9 +17,9 @@ import pandas as pd
 
 from fedgc.core.arrays import Matrix
 from fedgc.core.messages import FedGCError
-from fedgc.federated.identify import Identification, IdentificationSettings, identify
-from fedgc.federated.simulate import random_plant, shift_rows, simulate, upset_response
-from fedgc.federated.state_space import Model, StateSpace
+from fedgc.federated.identify import Identification, IdentificationSettings, identify_segments
+from fedgc.federated.simulate import fault_response, random_plant, shift_rows, simulate
+from fedgc.federated.state_space import BlockModel, StateSpace
 from fedgc.reading.notes import Notes
 from fedgc.reading.record import Record, data_card
 from fedgc.studies.paper_figures import simulated_plant
@@ -76,7 +76,7 @@ def simulate_demo_plant(seed: int, settings: Mapping[str, Any], names: Sequence[
     )
     rows = settings["rows"]
     training = simulate(plant, rows, rng)
-    new = simulate(plant, _NEW_ROWS, rng) + upset_response(plant, _NEW_ROWS, _FAULT_ROWS)
+    new = simulate(plant, _NEW_ROWS, rng) + fault_response(plant, _NEW_ROWS, _FAULT_ROWS)
     table = pd.DataFrame(
         np.vstack([training, new]),
         index=pd.date_range("2000-01-01", periods=rows + _NEW_ROWS, freq="s", name="time"),
@@ -124,7 +124,7 @@ def _number_links(links: Sequence[Sequence[str]], names: Sequence[str]) -> list[
     return [(names.index(source), names.index(target)) for source, target in links]
 
 
-def _as_unscaled_record(values: Matrix, model: Model) -> Record:
+def _as_unscaled_record(values: Matrix, model: BlockModel) -> Record:
     """Return values of shape (samples, sensors) as one segment without timestamps."""
     samples, sensors = values.shape
     return Record(
@@ -143,9 +143,11 @@ def _make_card(record: Record, mean_shift_rows: Sequence[int]) -> dict[str, Any]
     return {**card, "mean_shift_rows": mean_shift_rows, "simulated": True, "sha256": {}}
 
 
-def _identify_with_true_model(record: Record, model: Model, warnings: list[str]) -> Identification:
+def _identify_with_true_model(
+    record: Record, model: BlockModel, warnings: list[str]
+) -> Identification:
     """Identify the record at the true order, and put the true model in the estimate's place."""
-    estimate = identify(
+    estimate = identify_segments(
         [record.values - record.values.mean(axis=0)],
         dict(zip(model.processes, model.sensor_dims, strict=True)),
         IdentificationSettings(order=len(model.A)),

@@ -10,9 +10,9 @@ from itertools import islice
 import pandas as pd
 
 from fedgc.core.storage import read_json, write_json, write_table, write_text
-from fedgc.pipeline.runner import Job, warn_all
+from fedgc.pipeline.runner import Job, log_warnings
 from fedgc.reading.record import load_record
-from fedgc.studies.fedgc_calibration import measure_plants, summary_markdown, summary_table
+from fedgc.studies.fedgc_calibration import measure_plants, pool_rates, rates_as_markdown
 from fedgc.studies.link_calibration import (
     Row,
     calibrate_families,
@@ -25,7 +25,7 @@ from fedgc.studies.link_calibration import (
     runs_by_method,
     summary_page,
 )
-from fedgc.studies.monitor_calibration import outcomes, simulated_upsets, summary
+from fedgc.studies.monitor_calibration import measure_upsets, simulated_upsets, summarise_upsets
 
 
 def calibrate_on_plants(job: Job) -> None:
@@ -73,16 +73,18 @@ def summarise_calibration(job: Job) -> None:
     rows = [row for path in job.inputs["outcomes"] for row in read_json(path)["rows"]]
     table = calibration_table(rows)
     notes = list_omissions(table, job.settings["peers"])
-    warn_all(job, notes)
+    log_warnings(job, notes)
     write_table(job.output("table"), table)
     write_text(job.output("summary"), summary_page(table, notes))
 
 
 def calibrate_on_upsets(job: Job) -> None:
     """Measure the monitor and pooled PCA on simulated faults."""
-    table = outcomes(simulated_upsets(job.settings["plants"], job.settings["seed"]))
+    table = measure_upsets(simulated_upsets(job.settings["plants"], job.settings["seed"]))
     write_table(job.output("table"), table)
-    write_text(job.output("summary"), f"# Diagnosis of simulated upsets\n\n{summary(table)}")
+    write_text(
+        job.output("summary"), f"# Diagnosis of simulated upsets\n\n{summarise_upsets(table)}"
+    )
 
 
 def calibrate_fedgc(job: Job) -> None:
@@ -95,9 +97,9 @@ def calibrate_fedgc(job: Job) -> None:
 
 def summarise_fedgc_calibration(job: Job) -> None:
     """Pool the tables of `calibrate_fedgc` into rates, as a table and as Markdown."""
-    table = summary_table(pd.concat(map(pd.read_csv, job.inputs["pairs"])))
+    table = pool_rates(pd.concat(map(pd.read_csv, job.inputs["pairs"])))
     write_table(job.output("table"), table)
-    write_text(job.output("summary"), summary_markdown(table))
+    write_text(job.output("summary"), rates_as_markdown(table))
 
 
 def _write_rows(job: Job, rows: Iterable[Row]) -> None:

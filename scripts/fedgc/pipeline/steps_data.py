@@ -3,7 +3,6 @@
 Their rules are in workflow/rules/data.smk and synthetic.smk.
 """
 
-import logging
 import os
 
 import pandas as pd
@@ -12,7 +11,7 @@ from fedgc.core.messages import FedGCError
 from fedgc.core.storage import replacing, write_arrays, write_json
 from fedgc.federated.state_space import StateSpace
 from fedgc.pipeline.datasets import login_for, read_system
-from fedgc.pipeline.runner import Job, warn_all
+from fedgc.pipeline.runner import Job, log_warnings
 from fedgc.pipeline.simulated_data import (
     simulate_demo_plant,
     simulate_own_system,
@@ -20,7 +19,7 @@ from fedgc.pipeline.simulated_data import (
 )
 from fedgc.pipeline.steps_fedgc import write_identification
 from fedgc.reading.download import download
-from fedgc.reading.reader import read_record, read_with_spare_inputs
+from fedgc.reading.reader import read_record, read_with_preset_inputs
 from fedgc.reading.record import save_record
 from fedgc.settings import ReadingSettings
 
@@ -52,8 +51,6 @@ def download_swat(job: Job) -> None:
     checksum = job.wildcards["checksum"]
     if not url or checksum == "missing":
         raise FedGCError(_HOW_TO_GET_SWAT)
-    # urllib3 quotes the address in its own warnings.
-    logging.getLogger("urllib3").setLevel(logging.CRITICAL)
     download(
         url,
         job.output("data"),
@@ -71,10 +68,10 @@ def normalise_record(job: Job) -> None:
     settings = ReadingSettings(**{**job.options("reading"), "label_files": label_files})
     spare_inputs = job.settings["spare_inputs"]
     if spare_inputs:
-        record, card = read_with_spare_inputs(files, processes, settings, spare_inputs)
+        record, card = read_with_preset_inputs(files, processes, settings, spare_inputs)
     else:
         record, card = read_record(files, processes, settings, inputs=job.settings["inputs"])
-    warn_all(job, card["warnings"])
+    log_warnings(job, card["warnings"])
     save_record(job.output("record"), record)
     provenance = {"simulated": job.settings["simulated"], "sha256": job.settings["sha256"]}
     write_json(job.output("card"), {**card, **provenance})
@@ -98,7 +95,7 @@ def simulate_synthetic(job: Job) -> None:
         known = simulate_own_system(seed, settings["rows"], _load_system(str(job.input("system"))))
     else:
         known = simulate_paper_case(seed, settings, job.settings["processes"])
-    warn_all(job, known.identification.warnings)
+    log_warnings(job, known.identification.warnings)
     with replacing(job.output("table")) as partial:
         table = pd.DataFrame(known.record.values, columns=known.record.columns)
         table.to_csv(partial, index=False, lineterminator="\n")

@@ -9,8 +9,8 @@ import logging
 import numpy as np
 import pandas as pd
 
-from fedgc.core.arrays import Matrix, rows_with_a_past
-from fedgc.core.privacy import PrivacyBudget, budget_of
+from fedgc.core.arrays import Matrix, rows_with_predecessor
+from fedgc.core.privacy import PrivacyBudget, budget_from_settings
 from fedgc.core.storage import (
     read_arrays,
     read_json,
@@ -31,13 +31,13 @@ from fedgc.federated.estimates import (
 )
 from fedgc.federated.identify import Identification, IdentificationSettings, identify_record
 from fedgc.federated.result import (
-    Study,
+    FederatedStudy,
+    build_study,
     identification_arrays,
     last_round_table,
-    study_of,
     train_client,
 )
-from fedgc.federated.state_space import Model
+from fedgc.federated.state_space import BlockModel
 from fedgc.federated.train import (
     ClientProblem,
     client_problem,
@@ -46,8 +46,8 @@ from fedgc.federated.train import (
     release_all_states,
     with_released_states,
 )
-from fedgc.links.site import NOT_COVERED, cost_of_holds, longest_reach
-from fedgc.pipeline.runner import Job, warn_all
+from fedgc.links.site import NOT_COVERED, hold_warnings, longest_hold
+from fedgc.pipeline.runner import Job, log_warnings
 from fedgc.reading.record import Record, load_record
 
 log = logging.getLogger("fedgc")
@@ -58,7 +58,7 @@ def identify_model(job: Job) -> None:
     record = load_record(job.input("record"))
     settings = IdentificationSettings(**job.options("identification"))
     result = identify_record(record, settings)
-    warn_all(job, result.warnings)
+    log_warnings(job, result.warnings)
     write_identification(job, record, result, settings.method)
 
 
@@ -76,19 +76,19 @@ def release_private_states(job: Job) -> None:
     budget = PrivacyBudget(**job.settings["privacy"])
     model = load_model(job)
     segment = load_record(job.input("record"), model.processes[:1]).segment
-    rounds = rows_with_a_past(segment)[: job.settings["max_rounds"]]
+    rounds = rows_with_predecessor(segment)[: job.settings["max_rounds"]]
     states = read_arrays(job.input("states"))["states"]
     released, channels = release_all_states(model, states, rounds, budget)
     write_arrays(job.output("released"), released)
 
     statement = privacy_statement(budget, channels, NOT_COVERED)
-    warn_all(job, statement["warnings"])
+    log_warnings(job, statement["warnings"])
     statement["edges"]["rows_charged"] = {}
     for process in model.processes:
         record = load_record(job.input("record"), [process])
-        statement["edges"]["rows_charged"][process] = longest_reach(record, process)
+        statement["edges"]["rows_charged"][process] = longest_hold(record, process)
         # These warnings are only stored, since each site's own job has shown them.
-        statement["warnings"] += cost_of_holds(record, process)
+        statement["warnings"] += hold_warnings(record, process)
     write_json(job.output("statement"), statement)
 
 
@@ -102,11 +102,11 @@ def train_process(job: Job) -> None:
     name = job.settings["process"]
     training = job.options("training")
     arrays = read_arrays(job.input("model"))
-    model = Model.from_arrays(arrays)
+    model = BlockModel.from_arrays(arrays)
     process = model.processes.index(name)
     columns = arrays["columns"][model.sensors[process]].tolist()
     problem = load_problem(job, model, name, training["max_rounds"])
-    budget = budget_of(job.settings["privacy"])
+    budget = budget_from_settings(job.settings["privacy"])
     if budget:
         released = read_arrays(job.input("released"))["states"]
         problem = with_released_states(problem, model, process, released)
@@ -114,7 +114,7 @@ def train_process(job: Job) -> None:
     trained = train_client(
         model, process, problem, columns, training, job.settings["uncertainty"], budget
     )
-    warn_all(job, trained.warnings)
+    log_warnings(job, trained.warnings)
     for role, table in (("curves", trained.curves), ("shares", trained.shares)):
         with replacing(job.output(role)) as partial:
             table.to_parquet(partial)
@@ -138,7 +138,7 @@ def estimate_blocks(job: Job) -> None:
         arrays["rounds"][: job.settings["max_rounds"]],
         arrays.get("inputs"),
     )
-    warn_all(job, history.warnings)
+    log_warnings(job, history.warnings)
     write_arrays(job.output("fit"), {"process": name, **history.to_arrays()})
 
 
@@ -165,7 +165,9 @@ def plot_identification(job: Job) -> None:
 
     arrays = read_arrays(job.input("model"))
     steps = plots.observation_steps(arrays)
-    figure = plots.observation_figure(steps, Model.from_arrays(arrays), summary["kept_share"], name)
+    figure = plots.observation_figure(
+        steps, BlockModel.from_arrays(arrays), summary["kept_share"], name
+    )
     save_figure(figure, job.outputs["observation"], dpi)
     table = plots.observation_table(steps, arrays["columns"].tolist())
     write_table(job.output("observation_table"), table)
@@ -224,11 +226,11 @@ def figure_title(job: Job) -> str:
 # Loading
 
 
-def load_model(job: Job) -> Model:
-    return Model.from_arrays(read_arrays(job.input("model")))
+def load_model(job: Job) -> BlockModel:
+    return BlockModel.from_arrays(read_arrays(job.input("model")))
 
 
-def load_problem(job: Job, model: Model, name: str, max_rounds: int | None) -> ClientProblem:
+def load_problem(job: Job, model: BlockModel, name: str, max_rounds: int | None) -> ClientProblem:
     """Load one client from the inputs record and states. No other process's sensors are read."""
     record = load_record(job.input("record"), [name])
     filtered = read_arrays(job.input("states"))
@@ -243,18 +245,18 @@ def load_problem(job: Job, model: Model, name: str, max_rounds: int | None) -> C
     )
 
 
-def load_study(job: Job) -> Study:
+def load_study(job: Job) -> FederatedStudy:
     """Load all clients, with the rates and sweeps of the sections training and uncertainty."""
     training = job.options("training")
     model = load_model(job)
     problems = [load_problem(job, model, name, training["max_rounds"]) for name in model.processes]
-    return study_of(model, problems, training, job.settings["uncertainty"])
+    return build_study(model, problems, training, job.settings["uncertainty"])
 
 
-def _load_benchmark(job: Job) -> tuple[Model, Benchmark]:
+def _load_benchmark(job: Job) -> tuple[BlockModel, Benchmark]:
     """Load the model, with the true A if its states match, and otherwise with the reference."""
     arrays = read_arrays(job.input("model"))
-    model = Model.from_arrays(arrays)
+    model = BlockModel.from_arrays(arrays)
     if not job.inputs.get("truth"):
         return model, Benchmark("reference", model.A)
     truth = read_arrays(job.input("truth"))

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fedgc.core.storage import read_arrays, read_table, write_json, write_table
 from fedgc.federated.simulate import LinearPlant
-from fedgc.federated.state_space import Model
+from fedgc.federated.state_space import BlockModel
 from fedgc.federated.train import ClientProblem, Rates
 from fedgc.generalization.holdout import summarise_holdout
 from fedgc.generalization.learning_curves import learning_curve_table, simulate_replicas
@@ -66,7 +66,9 @@ def plot_generalization(job: Job) -> None:
         save_figure(draw(table, title), job.outputs[role], job.settings["plots"]["dpi"])
 
 
-def _load_trained_clients(job: Job, model: Model) -> Iterator[tuple[str, ClientProblem, Rates]]:
+def _load_trained_clients(
+    job: Job, model: BlockModel
+) -> Iterator[tuple[str, ClientProblem, Rates]]:
     """Yield each client's name, problem and rates, with one process in memory at a time."""
     for trained in map(read_arrays, job.inputs["parameters"]):
         name = str(trained["process"])

@@ -9,21 +9,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedgc.core.privacy import budget_of
+from fedgc.core.privacy import budget_from_settings
 from fedgc.core.storage import read_json, write_text
+from fedgc.exchange.disclosure import add_reconstruction, readings_of, with_reconstruction
 from fedgc.links.changes import check_periods
 from fedgc.links.message import load_message, save_message
-from fedgc.links.site import (
-    add_reconstruction,
-    cost_of_holds,
-    message_of,
-    readings_of,
-    with_reconstruction,
-)
-from fedgc.monitor.diagnosis import Diagnosis, assurance, diagnose_rows, notice_sentences
-from fedgc.monitor.fit import learn_site
+from fedgc.links.site import hold_warnings, make_message_with_peaks
+from fedgc.monitor.diagnosis import Diagnosis, diagnose_rows, notice_sentences, sensitivity_sentence
+from fedgc.monitor.fit import fit_site_model
 from fedgc.monitor.messages import SiteScores
-from fedgc.monitor.model import SiteNormal
+from fedgc.monitor.model import SiteModel
 from fedgc.monitor.new_data import (
     INPUTS,
     collect_new_data,
@@ -31,15 +26,15 @@ from fedgc.monitor.new_data import (
     load_new_data,
     save_new_data,
 )
-from fedgc.monitor.plant_model import Normal
-from fedgc.monitor.score import accept_rows, check_site
-from fedgc.monitor.server import Verdict, load_monitor_file, save_monitor_file
-from fedgc.monitor.server_model import gather
+from fedgc.monitor.plant_model import PlantMonitor
+from fedgc.monitor.score import accept_rows, score_site
+from fedgc.monitor.server import MonitorResult, load_monitor_file, save_monitor_file
+from fedgc.monitor.server_model import merge_site_scores
 from fedgc.outputs import write_events, write_ledger, write_links, write_model, write_scores
-from fedgc.pipeline.runner import Job, note_all, warn_all
-from fedgc.plant import add_record_results, count_files_sent, load_plant, plant_of_messages
+from fedgc.pipeline.runner import Job, log_notes, log_warnings
+from fedgc.plant import add_record_results, count_files_sent, load_plant, plant_from_messages
 from fedgc.reading.record import load_record
-from fedgc.report.page import PARTS, Failure, Report, read_study, render
+from fedgc.report.page import STUDY_PARTS, Failure, Report, read_study, render_report
 from fedgc.settings import EdgeSettings
 
 _CHECKS_TRAINING_DATA = (
@@ -55,9 +50,9 @@ def write_message(job: Job) -> None:
     """At a site: read one process's columns, and write its message."""
     record = load_record(job.input("record"), [job.settings["process"]])
     settings = EdgeSettings(**job.options("states"))
-    budget = budget_of(job.settings["privacy"])
-    message = with_reconstruction(message_of(record, settings, budget), record)
-    warn_all(job, cost_of_holds(record, message.process) if budget else [])
+    budget = budget_from_settings(job.settings["privacy"])
+    message = with_reconstruction(make_message_with_peaks(record, settings, budget), record)
+    log_warnings(job, hold_warnings(record, message.process) if budget else [])
     save_message(job.output("message"), message)
 
 
@@ -66,8 +61,8 @@ def combine_messages(job: Job) -> None:
     settings = EdgeSettings(**job.options("edges"))
     messages = [load_message(path) for path in job.inputs["messages"]]
     settings.check_names([message.process for message in messages])
-    plant = plant_of_messages(messages, settings, check_periods(**job.settings["changes"]))
-    warn_all(job, plant.warnings)
+    plant = plant_from_messages(messages, settings, check_periods(**job.settings["changes"]))
+    log_warnings(job, plant.warnings)
     plant.save(job.output("fit"))
     write_links(plant, job.output("edges").parent)
 
@@ -85,7 +80,7 @@ def tabulate_ledger(job: Job) -> None:
 def learn_process(job: Job) -> None:
     """At a site: train one process's monitor, and send the scores of its training data."""
     record = load_record(job.input("record"), [job.settings["process"]])
-    model, scores = learn_site(record, EdgeSettings(**job.options("states")))
+    model, scores = fit_site_model(record, EdgeSettings(**job.options("states")))
     save_monitor_file(job.output("model"), model)
     save_monitor_file(job.output("message"), scores)
     add_reconstruction(job.output("message"), scores.innovations, readings_of(record))
@@ -93,18 +88,18 @@ def learn_process(job: Job) -> None:
 
 def assemble_plant(job: Job) -> None:
     """Put the server's fit, the sites' models and the record's gains together as plant.npz."""
-    models = [load_monitor_file(path, SiteNormal) for path in job.inputs["models"]]
-    normal = Normal.of_sites(_load_scores(job, "normal"), models) if models else None
+    models = [load_monitor_file(path, SiteModel) for path in job.inputs["models"]]
+    normal = PlantMonitor.of_sites(_load_scores(job, "normal"), models) if models else None
     record = load_record(job.input("record"))
     plant = add_record_results(load_plant(job.input("server")), record, normal)
     plant = count_files_sent(plant, job.inputs["normal"])
-    warn_all(job, plant.warnings_by_step()["monitor"])
+    log_warnings(job, plant.warnings_by_step()["monitor"])
     write_model(plant, diagnose_settings(job.settings), job.output("plant").parent)
 
 
 def read_later(job: Job) -> None:
     """Read the new files, and save the rows to check apart from the rows to accept."""
-    loaded = [load_monitor_file(path, SiteNormal) for path in job.inputs["models"]]
+    loaded = [load_monitor_file(path, SiteModel) for path in job.inputs["models"]]
     models = {model.process: model for model in loaded}
     files = list(job.inputs["files"])
     labels = [str(path) for path in job.inputs["labels"]]
@@ -125,12 +120,12 @@ def read_later(job: Job) -> None:
 
 def check_process(job: Job) -> None:
     """At a site: score one process's new data against its own model, and send the scores."""
-    model = load_monitor_file(job.input("model"), SiteNormal)
+    model = load_monitor_file(job.input("model"), SiteModel)
     rows = load_new_data(job.input("later"), [model.process, INPUTS])
     accepted = load_new_data(job.input("accepted"), [model.process, INPUTS])
     for period in diagnose_settings(job.settings).accept:
         model = accept_rows(model, accepted.take(accepted.rows_in_period(*period)))
-    scores, _ = check_site(model, rows)
+    scores, _ = score_site(model, rows)
     path = job.output("message")
     save_monitor_file(path, scores)
     add_reconstruction(path, scores.innovations, rows.readings.get(model.process, {}))
@@ -138,13 +133,13 @@ def check_process(job: Job) -> None:
 
 def find_events(job: Job) -> None:
     """At the server: turn the sites' scores into events, and write their tables."""
-    normal = Normal.of_sites(_load_scores(job, "normal"))
-    scores = gather(normal.server, _load_scores(job, "later"))
+    normal = PlantMonitor.of_sites(_load_scores(job, "normal"))
+    scores = merge_site_scores(normal.server, _load_scores(job, "later"))
     links = load_plant(job.input("links")).firm_pairs()
     diagnosis = diagnose_rows(normal, scores, diagnose_settings(job.settings["diagnose"]), links)
     diagnosis = replace(diagnosis, notes=load_new_data(job.input("notes"), processes=[]).notes)
-    warn_all(job, diagnosis.warnings)
-    note_all([*notice_sentences(diagnosis), assurance(diagnosis)])
+    log_warnings(job, diagnosis.warnings)
+    log_notes([*notice_sentences(diagnosis), sensitivity_sentence(diagnosis)])
     save_monitor_file(job.output("verdict"), diagnosis.verdict)
     write_scores(diagnosis, job.output("events").parent)
     write_events(diagnosis, job.output("events").parent)
@@ -163,7 +158,7 @@ def write_report(job: Job) -> None:
     failed = settings.pop("failed", None)
     failure = None
     if failed:
-        parts = {**PARTS, "diagnosis": "the events"}
+        parts = {**STUDY_PARTS, "diagnosis": "the events"}
         failure = Failure([parts[role] for role in failed["roles"]], failed["causes"])
     plant = load_plant(job.input("plant"))
     diagnosis = None
@@ -171,7 +166,7 @@ def write_report(job: Job) -> None:
         verdict_path, rows_path, _, *sent = job.inputs["diagnosis"]
         plant = count_files_sent(plant, sent)
         rows = load_new_data(rows_path)
-        verdict = load_monitor_file(verdict_path, Verdict)
+        verdict = load_monitor_file(verdict_path, MonitorResult)
         diagnosis = Diagnosis(verdict=verdict, normal=plant.learned(), notes=rows.notes, later=rows)
     report = Report(
         name=job.wildcards["dataset"],
@@ -183,4 +178,4 @@ def write_report(job: Job) -> None:
         diagnosis=diagnosis,
         record=None if plant.findings.is_private else load_record(job.input("record")),
     )
-    write_text(job.output("page"), render(report))
+    write_text(job.output("page"), render_report(report))

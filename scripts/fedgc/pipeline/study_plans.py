@@ -15,7 +15,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from fedgc.core.messages import FedGCError, did_you_mean
-from fedgc.pipeline.datasets import Configuration, Dataset, merged
+from fedgc.pipeline.datasets import Configuration, Dataset, merge_settings
 from fedgc.settings import PROJECT, WORKFLOW
 from fedgc.studies.paper_contents import FIGURES, PLANTS, figures_of
 
@@ -85,7 +85,7 @@ def synthetic_setting(configuration: Configuration, name: str) -> dict[str, Any]
     """
     dataset = configuration.datasets["synthetic"]
     names = list(dataset.processes)
-    settings = merged(merged(dataset.settings, SETTINGS[name]), dataset.entry)
+    settings = merge_settings(merge_settings(dataset.settings, SETTINGS[name]), dataset.entry)
     has_two_clients = dataset.preset == "synthetic" and dataset.simulated and len(names) == 2
     if not has_two_clients or settings["simulation"]["links"] != [names]:
         raise FedGCError(

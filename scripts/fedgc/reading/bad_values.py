@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedgc.core.arrays import Mask, Vector
-from fedgc.core.messages import listing, quoted
+from fedgc.core.messages import join_first, quote_cell
 from fedgc.reading.cells import BAD, STATES, Table, is_bad_word, parse_level
 from fedgc.reading.names import fold_name
 
@@ -103,13 +103,14 @@ def apply_quality_columns(table: Table, quality: dict[str, list[str]]) -> Table:
             table.source.remember("good_quality", quality_column, guess)
         if not is_bad.any():
             continue
-        fact = f"{quality_column} marks {is_bad.sum():,} values of {listing(names)} as bad"
+        fact = f"{quality_column} marks {is_bad.sum():,} values of {join_first(names)} as bad"
         if guess is None:
             table.source.note(f"{fact}.")
         else:
             table.source.warn_of_loss(
-                f"{fact}, as it is not the usual {quoted(str(guess).removesuffix('.0'))} there. "
-                "List the good codes in reading.good_quality, or set reading.quality_columns to []."
+                f"{fact}, as it is not the usual {quote_cell(str(guess).removesuffix('.0'))} "
+                "there. List the good codes in reading.good_quality, or set "
+                "reading.quality_columns to []."
             )
         for name in names:
             bad = pa.scalar(BAD).cast(columns[name].type)
@@ -214,7 +215,7 @@ def find_angle_centre(degrees: Vector) -> int | None:
     return int(round(middle_of_gap + _FULL_TURN / 2, -1)) % _FULL_TURN
 
 
-def without_wraps(
+def unwrap_angles(
     values: Mapping[str, Vector], centres: Mapping[str, int | None]
 ) -> dict[str, Vector]:
     """Return the columns with each angle brought within 180° of its centre.
@@ -232,16 +233,16 @@ def without_wraps(
             parts = [np.sin(np.radians(column)), np.cos(np.radians(column))]
         else:
             parts = [column]
-        result |= dict(zip(parts_of(name, centres), parts, strict=True))
+        result |= dict(zip(expand_angle_name(name, centres), parts, strict=True))
     return result
 
 
-def parts_of(name: str, centres: Mapping[str, int | None]) -> list[str]:
+def expand_angle_name(name: str, centres: Mapping[str, int | None]) -> list[str]:
     """Return the names that a column has once the angles are unwrapped."""
     return [f"{name} (sin)", f"{name} (cos)"] if centres.get(name, 0) is None else [name]
 
 
-def seems_to_wrap(column: Vector) -> bool:
+def looks_like_angle(column: Vector) -> bool:
     """Tell whether a column spans one turn, and jumps from end to end more often than halfway."""
     low = column.min()
     high = column.max()

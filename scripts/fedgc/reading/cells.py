@@ -30,10 +30,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector
-from fedgc.core.messages import FedGCError, quoted
+from fedgc.core.messages import FedGCError, quote_cell
 from fedgc.reading.names import fold_name, require_matches
 from fedgc.reading.notes import DataSource
-from fedgc.reading.record import as_floats, distinct, from_numpy, matches, to_numpy
+from fedgc.reading.record import cells_matching, distinct_cells, from_numpy, parse_floats, to_numpy
 
 BAD = np.inf
 
@@ -162,7 +162,7 @@ class Table:
 
     def levels(self, name: str) -> tuple[list[float | str], Indices]:
         """Return the distinct values of a categorical column, and each row's index among them."""
-        words, codes = distinct(self.columns[name])
+        words, codes = distinct_cells(self.columns[name])
         return list(map(parse_level, words)), codes
 
     def listed_in(self, setting: str) -> list[str]:
@@ -197,7 +197,7 @@ class Table:
         """Raise an error that quotes the column's cell in the first marked row, if there is one."""
         if rows.any():
             row = rows.argmax()
-            cell = quoted(self.columns[name][row])
+            cell = quote_cell(self.columns[name][row])
             raise FedGCError(f"{self.place(row)}: {name} is {cell}, {complaint}")
 
 
@@ -293,7 +293,7 @@ def convert_to_one_unit(
     table: Table, name: str, units: pa.ChunkedArray, tag: str
 ) -> pa.ChunkedArray:
     """Return the values of one tag of a long table in one unit. `units` has each row's own."""
-    words, codes = distinct(pc.utf8_trim_whitespace(units))
+    words, codes = distinct_cells(pc.utf8_trim_whitespace(units))
     multiples = _list_multiples(_choose_base_unit(words, tag, table.source))
     factors = np.array([multiples.get(word, 1) for word in words])[codes]
     if (factors == 1).all():
@@ -306,18 +306,18 @@ def _parse_text_column(table: Table, name: str, unit: str) -> Vector | None:
     """Parse a column of strings as `read_numbers` does."""
     given_mark = DECIMAL_MARKS.get(table.source.settings.decimal_mark)
     mark = given_mark or table.decimal_mark
-    text = as_floats(table.columns[name], mark)
+    text = parse_floats(table.columns[name], mark)
     if text.type == pa.float64():
         return to_numpy(text, float, np.nan)
 
     # Arrow parses the unambiguous cells. Of two marks in a number, the first groups thousands.
     text = pc.utf8_trim_whitespace(text)
-    is_plain = matches(text, _UNAMBIGUOUS_NUMBER[mark])
+    is_plain = cells_matching(text, _UNAMBIGUOUS_NUMBER[mark])
     digits = pc.replace_substring_regex(text.filter(is_plain), r"[.,](\d{3}[.,])", r"\1")
     plain_values = to_numpy(pc.replace_substring(digits, ",", "."), float)
 
     # Each other spelling is parsed once. Beside bare numbers, a cell with a unit is a typing error.
-    words, codes = distinct(pc.if_else(is_plain, "", text))
+    words, codes = distinct_cells(pc.if_else(is_plain, "", text))
     units = _list_multiples(unit) if unit and not plain_values.any() else {}
     missing = set(map(fold_name, table.source.settings.missing_values))
     readings: Matrix = np.array([_parse_cell(word, units, missing) for word in words])[codes]
@@ -401,7 +401,7 @@ def _mark_words_as_bad(
     )
     if is_word.any():
         row = is_word.argmax()
-        example = f"{quoted(words[codes[row]])} in {table.place(row)}"
+        example = f"{quote_cell(words[codes[row]])} in {table.place(row)}"
         table.source.notes.words.append(f"{name} ({is_word.sum():,}, such as {example})")
     values[is_word] = BAD
     return True
@@ -420,7 +420,7 @@ def _guess_decimal_mark(
     mark = proven[0] if proven else table.decimal_mark
     if mark:
         # A lone 1,234 among 1.2 and 1.3 is more likely a typing error than a thousand.
-        is_grouped = matches(table.columns[name], rf".*\d[^\d{mark}]\d{{3}}\s*").any()
+        is_grouped = cells_matching(table.columns[name], rf".*\d[^\d{mark}]\d{{3}}\s*").any()
         return None if is_grouped and (sizes % 1).any() and sizes.max() < 100 else mark
     # If every number has the mark, the two readings differ by a factor that standardising removes.
     return None if len(sizes) else "both"

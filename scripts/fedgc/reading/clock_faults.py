@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.arrays import Indices, Mask
-from fedgc.core.messages import FedGCError, listing
+from fedgc.core.messages import FedGCError, join_first
 from fedgc.core.time_axis import DAY, HOUR, NO_TIME, distinct_times, oldest_first, usual_interval
 from fedgc.reading.cells import Table
 
@@ -38,8 +38,8 @@ def drop_unset_dates(table: Table, time: Indices) -> Indices:
     is_unset = (time != NO_TIME) & (time <= known[gaps[0]])
     table.source.warn_of_loss(
         f"the clock had lost the time in {is_unset.sum():,} rows, where it counts from "
-        f"{start:%Y-%m-%d}, so lines {listing(table.lines[is_unset])} were left out. To take the "
-        "rows as they come, set reading.clock_columns to [] and give reading.interval."
+        f"{start:%Y-%m-%d}, so lines {join_first(table.lines[is_unset])} were left out. To take "
+        "the rows as they come, set reading.clock_columns to [] and give reading.interval."
     )
     return np.where(is_unset, NO_TIME, time)
 
@@ -81,8 +81,8 @@ def continue_after_restarts(table: Table, time: Indices, series: Indices) -> tup
     time = time.copy()
     time[rows] += np.cumsum(shifts)
     table.source.warn(
-        f"the clock falls back in lines {listing(table.lines[rows[falls]])}. Each was taken as the "
-        "start of a new run, after a break. If the rows are only out of order, sort them."
+        f"the clock falls back in lines {join_first(table.lines[rows[falls]])}. Each was taken as "
+        "the start of a new run, after a break. If the rows are only out of order, sort them."
     )
     return time, np.isin(time, time[rows[falls]])
 

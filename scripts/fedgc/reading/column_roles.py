@@ -26,8 +26,8 @@ from fedgc.core.arrays import Indices, Mask
 from fedgc.core.time_axis import NO_TIME
 from fedgc.reading.bad_values import QUALITY_NAME, find_quality_columns
 from fedgc.reading.cells import BLANK_WORDS, CellKind, Table
-from fedgc.reading.names import clean_name, fold_name, selected
-from fedgc.reading.record import distinct
+from fedgc.reading.names import clean_name, fold_name, select_names
+from fedgc.reading.record import distinct_cells
 from fedgc.reading.time_columns import is_numeric_clock, time_field
 
 _SURE_LABEL_NAME = re.compile(
@@ -125,7 +125,7 @@ def find_roles(table: Table, clock: list[str], time: Indices, is_dated: bool) ->
     # Bookkeeping and batches.
     reasons = {n: _explain_bookkeeping(table, n, clock) for n in rest if n not in given_values}
     bookkeeping = {name: reason for name, reason in reasons.items() if reason}
-    excluded = {*given_values, *selected(settings.ignore_columns, rest)}
+    excluded = {*given_values, *select_names(settings.ignore_columns, rest)}
     candidates = [name for name in rest if name not in excluded]
     if trained:
         batches = [name for name in candidates if name in trained.get("batches", ())]
@@ -222,7 +222,7 @@ def factorise_key(table: Table, name: str) -> tuple[list[str], Indices]:
 
     Spellings that differ only in case, spaces or the zeros around a number count as one name.
     """
-    words, codes = distinct(table.columns[name])
+    words, codes = distinct_cells(table.columns[name])
     if table.kinds[name] is CellKind.NUMBER:
         words = [re.sub(r"^0+(?=\d)|[.,]0*$", "", word.strip()) for word in words]
     folded = list(map(fold_name, words))
@@ -271,7 +271,7 @@ def _explain_bookkeeping(table: Table, name: str, clock: list[str]) -> str | Non
         return "a part of the clock"
     if _OTHER_LABEL_NAME.fullmatch(name):
         return "a label"
-    is_varied = len(distinct(table.columns[name])[0]) > len(table.lines) / 20
+    is_varied = len(distinct_cells(table.columns[name])[0]) > len(table.lines) / 20
     if _PANDAS_INDEX.fullmatch(name) or (table.about.get("index") == [name] and is_varied):
         return "a row counter"
     is_named = _COUNTER.fullmatch(name) or (name == "column_1" and table.about.get("header_line"))

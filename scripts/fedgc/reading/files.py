@@ -28,11 +28,17 @@ import pyarrow.parquet as pq
 import python_calamine as calamine
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from fedgc.core.messages import FedGCError, did_you_mean, listing, progress, quoted
+from fedgc.core.messages import FedGCError, did_you_mean, join_first, progress, quote_cell
 from fedgc.reading.cells import CellKind, Table, classify_cell
 from fedgc.reading.header import HEAD_ROWS, build_table, cells_to_text, make_names_unique
-from fedgc.reading.names import require_matches, selected
-from fedgc.reading.notes import CELL_LIMIT, COLUMN_LIMIT, FEWEST_ROWS, UNPACKED_LIMIT, DataSource
+from fedgc.reading.names import require_matches, select_names
+from fedgc.reading.notes import (
+    CELL_LIMIT,
+    COLUMN_LIMIT,
+    MIN_RECORD_ROWS,
+    UNPACKED_LIMIT,
+    DataSource,
+)
 from fedgc.reading.text_files import read_delimited
 
 _START_BYTES = 4096
@@ -240,7 +246,7 @@ def _choose_sheets(source: DataSource, book: CalamineWorkbook) -> Iterator[Calam
     for pattern in wanted:
         require_matches(pattern, names, source, "reading.sheets", "sheet")
     # A sheet that was asked for may be short, such as one day's, but a cover sheet is no table.
-    min_rows = 2 if wanted else FEWEST_ROWS
+    min_rows = 2 if wanted else MIN_RECORD_ROWS
     if len(names) == 1:
         min_rows = 1
 
@@ -248,13 +254,13 @@ def _choose_sheets(source: DataSource, book: CalamineWorkbook) -> Iterator[Calam
         was_in_training_data = source.recall("sheets", sheet.name)
         return _count_rows_with_numbers(sheet) >= (1 if was_in_training_data else min_rows)
 
-    sheets = (_load_sheet(source, book, name) for name in selected(wanted or ["*"], names))
+    sheets = (_load_sheet(source, book, name) for name in select_names(wanted or ["*"], names))
     tables = filter(holds_table, sheets)
     first = next(tables, None)
     if first is None:
         cure = "Export it again"
         if len(book.sheet_names) > 1:
-            cure = f"Name the right ones in reading.sheets: {listing(book.sheet_names)}"
+            cure = f"Name the right ones in reading.sheets: {join_first(book.sheet_names)}"
         raise FedGCError(f"{source}: no sheet has {min_rows} or more rows of numbers. {cure}.")
     source.remember("sheets", first.name, True)
     yield first
@@ -264,7 +270,8 @@ def _choose_sheets(source: DataSource, book: CalamineWorkbook) -> Iterator[Calam
     others = [sheet.name for sheet in tables]
     if others:
         source.warn_of_loss(
-            f"only the sheet {quoted(first.name)} was read. To read {listing(others)} too, list "
+            f"only the sheet {quote_cell(first.name)} was read. To read {join_first(others)} too, "
+            "list "
             'them in reading.sheets, or set it to "*".'
         )
 

@@ -2,8 +2,8 @@
 
 Rows are matched by time if every process has times, and otherwise by position. Nothing is
 resampled or filled here: a column that is mostly missing is left out, and then every row that
-has a hole. `record_of_frames` does this for training data. New data keeps its holes, and uses only
-the helpers that turn the user's objects into ordered tables of numbers.
+has a hole. `record_from_frames` does this for training data. New data keeps its holes, and uses
+only the helpers that turn the user's objects into ordered tables of numbers.
 """
 
 import warnings
@@ -17,12 +17,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedgc.core.arrays import Indices, Matrix, Vector, steps_from, usual_gap
-from fedgc.core.messages import FedGCError, listing
-from fedgc.core.time_axis import Aligned, SegmentClock, align, locate_period
-from fedgc.reading.notes import CELL_LIMIT, Notes, check_tags
+from fedgc.core.arrays import Indices, Matrix, Vector, median_interval, steps_since_first
+from fedgc.core.messages import FedGCError, join_first
+from fedgc.core.time_axis import AlignedRows, SegmentClock, align_clocks, locate_period
+from fedgc.reading.notes import CELL_LIMIT, Notes, check_sensor_counts
 from fedgc.reading.record import Record
-from fedgc.reading.screening import screened_record
+from fedgc.reading.screening import screen_columns
 
 # Only whole rows are used, so a column with more holes would cost all others most of their rows.
 _LEAST_PRESENT_SHARE = 0.5
@@ -81,16 +81,16 @@ class _CompleteRows:
     logged: int
 
 
-def record_of_frames(processes: Mapping[str, Any]) -> LabelledRecord:
+def record_from_frames(processes: Mapping[str, Any]) -> LabelledRecord:
     """Build the record of the rows that are complete in every process."""
     tables = {str(name): as_table(name, data) for name, data in processes.items()}
-    check_tags("The record", {name: table.shape[1] for name, table in tables.items()})
+    check_sensor_counts("The record", {name: table.shape[1] for name, table in tables.items()})
     cells = sum(table.size for table in tables.values())
     CELL_LIMIT.check("The record", cells, "Give a shorter period.")
     tables, by_time = sort_tables(tables)
     parts = {name: _complete_rows(name, table, by_time) for name, table in tables.items()}
     clocks = {name: x.clock for name, x in parts.items() if x.columns and len(x.clock.rows)}
-    aligned = align(clocks or {"": SegmentClock.unbroken(0)})
+    aligned = align_clocks(clocks or {"": SegmentClock.unbroken(0)})
     record = _screen_shared_rows(parts, aligned)
 
     frames = (name for name, x in processes.items() if isinstance(x, pd.DataFrame | pd.Series))
@@ -199,7 +199,7 @@ def _complete_rows(name: str, table: pd.DataFrame, by_time: bool) -> _CompleteRo
     step = index_steps(table.index)
     if time is not None:
         stamps = time.astype(np.int64)
-        step = steps_from(stamps, usual_gap(stamps))
+        step = steps_since_first(stamps, median_interval(stamps))
     values = as_numbers(name, table)
     columns = list(map(str, table.columns))
     is_known = np.isfinite(values)
@@ -222,7 +222,7 @@ def _complete_rows(name: str, table: pd.DataFrame, by_time: bool) -> _CompleteRo
     )
 
 
-def _screen_shared_rows(parts: Mapping[str, _CompleteRows], aligned: Aligned) -> Record:
+def _screen_shared_rows(parts: Mapping[str, _CompleteRows], aligned: AlignedRows) -> Record:
     """Screen and standardise the rows that all processes share."""
     # Two processes may use one name, so the columns are screened under their numbers.
     columns: dict[str, Vector] = {}
@@ -238,7 +238,7 @@ def _screen_shared_rows(parts: Mapping[str, _CompleteRows], aligned: Aligned) ->
             columns[number] = values
     segment = np.cumsum(aligned.depth == 0) - 1
     time = None if aligned.time is None else aligned.time.astype("datetime64[us]")
-    record = screened_record(columns, numbers, (segment, aligned.step, time), 0.0, Notes())
+    record = screen_columns(columns, numbers, (segment, aligned.step, time), 0.0, Notes())
     left_out = list(_describe_losses(parts, len(aligned.step)))
     return replace(
         record,
@@ -257,13 +257,13 @@ def _screen_shared_rows(parts: Mapping[str, _CompleteRows], aligned: Aligned) ->
 def _describe_losses(parts: Mapping[str, _CompleteRows], used: int) -> Iterator[str]:
     """Yield the warnings about the columns and the rows that were left out for their holes."""
     for name, part in parts.items():
-        sparse = listing(f"{tag} ({share:.0%} missing)" for tag, share in part.sparse.items())
+        sparse = join_first(f"{tag} ({share:.0%} missing)" for tag, share in part.sparse.items())
         if sparse:
             yield (
                 f"{name}: {sparse} was left out for its holes. Fill them, or fit on a period in "
                 "which it has readings."
             )
-    lost = listing(f"{x.logged - used:,} of {p}" for p, x in parts.items() if x.logged > used)
+    lost = join_first(f"{x.logged - used:,} of {p}" for p, x in parts.items() if x.logged > used)
     if lost:
         yield (
             f"Only the {used:,} rows on which every column has a reading were used, which leaves "

@@ -19,11 +19,11 @@ from pathlib import Path
 
 import numpy as np
 
-from fedgc.core.messages import listing
+from fedgc.core.messages import join_first
 from fedgc.core.time_axis import NO_TIME, distinct_times
 from fedgc.reading.cells import read_numbers
 from fedgc.reading.logs import Log, read_logs
-from fedgc.reading.names import find_file_prefix, selected
+from fedgc.reading.names import find_file_prefix, select_names
 from fedgc.reading.notes import DataSource
 from fedgc.reading.record import Record
 from fedgc.reading.timestamps import UNDATED
@@ -80,7 +80,7 @@ def guess_processes(record: Record, usable: Sequence[str], names: Sequence[str])
 
 def guess_file_prefixes(files: Sequence[Path], settings: ReadingSettings) -> list[str]:
     """Return the fewest words that tell apart the files of identical units, if there are any."""
-    logs = read_logs(files, DataSource(listing(files, 3), settings))
+    logs = read_logs(files, DataSource(join_first(files, 3), settings))
     dated = [log for log in logs if log.scale not in UNDATED and (log.time != NO_TIME).any()]
     conflicts = {
         (first.table.source.name, second.table.source.name)
@@ -96,7 +96,7 @@ def guess_file_prefixes(files: Sequence[Path], settings: ReadingSettings) -> lis
     return []
 
 
-def by_unit(prefixes: Sequence[str]) -> Grouping:
+def group_by_unit(prefixes: Sequence[str]) -> Grouping:
     """Make one process of the columns that have each file prefix."""
     processes = {prefix: [f"{glob.escape(prefix)}_*"] for prefix in prefixes}
     return Grouping(processes, "file, as these have the same columns at the same times")
@@ -144,8 +144,10 @@ def _choose_patterns(
 ) -> list[str]:
     """Return the members' patterns if they select just this group, and otherwise their names."""
     patterns = list(dict.fromkeys(members.values()))
-    is_exact = set(selected(patterns, names)) & set(usable) == set(members)
-    return patterns if is_exact and all(selected([p], names) for p in patterns) else list(members)
+    is_exact = set(select_names(patterns, names)) & set(usable) == set(members)
+    return (
+        patterns if is_exact and all(select_names([p], names) for p in patterns) else list(members)
+    )
 
 
 def _cluster_by_correlation(record: Record) -> dict[str, list[str]]:

@@ -20,7 +20,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedgc.core.messages import FedGCError, listing, quoted
+from fedgc.core.messages import FedGCError, join_first, quote_cell
 from fedgc.reading.cells import (
     DECIMAL_MARKS,
     CellKind,
@@ -31,8 +31,8 @@ from fedgc.reading.cells import (
     is_value,
 )
 from fedgc.reading.names import clean_name, fold_name
-from fedgc.reading.notes import CELL_LIMIT, COLUMN_LIMIT, FEWEST_ROWS, DataSource
-from fedgc.reading.record import as_floats, matches
+from fedgc.reading.notes import CELL_LIMIT, COLUMN_LIMIT, MIN_RECORD_ROWS, DataSource
+from fedgc.reading.record import cells_matching, parse_floats
 
 # A row's line in the file, and its cells. These are text, or in a workbook also numbers and times.
 Row = tuple[int, list[Any]]
@@ -107,7 +107,7 @@ def is_transposed(source: DataSource, head: Sequence[Row]) -> bool:
         return False
     kinds = [classify_cell(cell) for cell in cells_to_text(first[:100])]
     is_uniform = set(kinds[1:]) == {CellKind.TIME} or set(kinds) == {CellKind.NUMBER}
-    return is_uniform and len(first) >= max(2 * len(head), FEWEST_ROWS)
+    return is_uniform and len(first) >= max(2 * len(head), MIN_RECORD_ROWS)
 
 
 def cells_to_text(cells: Iterable[Any]) -> list[str]:
@@ -126,7 +126,9 @@ def make_names_unique(source: DataSource, names: Sequence[str]) -> list[str]:
             count += 1
             name = f"{first} ({count})"
         if count == 2 and not CLOCK_NAME.search(first):
-            source.warn(f"more than one column is {quoted(first)}; the second is {quoted(name)}.")
+            source.warn(
+                f"more than one column is {quote_cell(first)}; the second is {quote_cell(name)}."
+            )
         result[name] = None
     return list(result)
 
@@ -164,8 +166,11 @@ class TableBuilder:
         # Measurements become numbers at once, to save memory. Codes and counts stay as written.
         if self.mark:
             for name, cells in part.columns.items():
-                if cells.type == pa.string() and matches(cells[:100], rf".*\{self.mark}.*").any():
-                    part.columns[name] = as_floats(cells, self.mark)
+                if (
+                    cells.type == pa.string()
+                    and cells_matching(cells[:100], rf".*\{self.mark}.*").any()
+                ):
+                    part.columns[name] = parse_floats(cells, self.mark)
         self.parts.append(part)
         n_rows = sum(len(each.lines) for each in self.parts)
         CELL_LIMIT.check(self.source, n_rows * len(part.columns))
@@ -197,9 +202,11 @@ class TableBuilder:
                 "which are missing. Write NaN for a missing value, or export as CSV."
             )
         if short:
-            source.warn(f"lines {listing(short)} have too few cells. The last were taken as empty.")
+            source.warn(
+                f"lines {join_first(short)} have too few cells. The last were taken as empty."
+            )
         if self._skipped_lines:
-            skipped = listing(self._skipped_lines)
+            skipped = join_first(self._skipped_lines)
             source.note(f"lines {skipped} were skipped as headers, remarks or totals.")
 
         columns = {
@@ -297,7 +304,7 @@ def _find_layout(source: DataSource, rows: Mapping[int, list[str]]) -> Layout:
         )
     skipped = [other for other in lines[:first_row] if other != line and any(rows[other])]
     if skipped:
-        source.note(f"lines {listing(skipped)} were skipped as title or units.")
+        source.note(f"lines {join_first(skipped)} were skipped as title or units.")
     width = max(len(names), len(kinds))
     names += [""] * (width - len(names))
     kinds += [CellKind.EMPTY] * (width - len(kinds))

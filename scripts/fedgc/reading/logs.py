@@ -5,7 +5,7 @@ There are three steps, which training data and new data both take:
 1. `read_logs` reads the files into logs. A `Log` has the cells of some tags with their timestamps
    and labels. A wide table gives one log, and a long table gives one for each tag or machine, so
    the later steps need not know the layout.
-2. `on_one_clock` checks that the logs' clocks can be compared, and puts files without dates one
+2. `align_logs` checks that the logs' clocks can be compared, and puts files without dates one
    after another.
 3. `merge_logs` converts the cells to numbers, joins each tag's logs, sorts them by time and merges
    repeated timestamps. Tags that share their timestamps form one `Track`.
@@ -21,8 +21,8 @@ from typing import Self
 import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Vector, block_slices
-from fedgc.core.messages import FedGCError, listing
-from fedgc.core.time_axis import NO_TIME, distinct_times, read_duration, usual_interval
+from fedgc.core.messages import FedGCError, join_first
+from fedgc.core.time_axis import NO_TIME, distinct_times, parse_duration, usual_interval
 from fedgc.reading.bad_values import apply_quality_columns, find_placeholders
 from fedgc.reading.cells import (
     BAD,
@@ -52,15 +52,15 @@ from fedgc.reading.column_roles import (
 )
 from fedgc.reading.files import read_tables
 from fedgc.reading.header import CLOCK_NAME
-from fedgc.reading.names import clean_name, find_file_prefix, selected
+from fedgc.reading.names import clean_name, find_file_prefix, select_names
 from fedgc.reading.notes import COLUMN_LIMIT, DataSource
 from fedgc.reading.time_columns import find_clock
 from fedgc.reading.timestamps import (
     UNDATED,
     ClockScale,
+    load_time_zone,
     parse_clock,
     resolve_date_order,
-    zone_named,
 )
 from fedgc.settings import ReadingSettings
 
@@ -147,7 +147,7 @@ def read_logs(files: Sequence[Path], source: DataSource) -> list[Log]:
     return _unify_spellings(logs, source.known.get("columns", ()))
 
 
-def on_one_clock(logs: list[Log], used: set[str], source: DataSource) -> list[Log]:
+def align_logs(logs: list[Log], used: set[str], source: DataSource) -> list[Log]:
     """Return the logs that hold `used` tags or labels, with timestamps that can be compared.
 
     Files without dates follow each other if they share a tag, and otherwise run side by side.
@@ -181,7 +181,7 @@ def on_one_clock(logs: list[Log], used: set[str], source: DataSource) -> list[Lo
         return list(_chain_undated_files(files.values(), source))
     if scale is ClockScale.ROWS or sum(map(len, tags)) > len(set.union(*tags)):
         raise FedGCError(
-            f"{listing(files)} have different columns, and no dates to join them by. "
+            f"{join_first(files)} have different columns, and no dates to join them by. "
             "Export them with dates and times, or as one table."
         )
     return logs
@@ -196,7 +196,7 @@ def merge_logs(logs: list[Log], names: Sequence[str], source: DataSource) -> lis
     with_placeholders = []
     with_text = []
     empty = []
-    angles = selected(source.settings.angles, names)
+    angles = select_names(source.settings.angles, names)
     for name in names:
         tables = {n: log.table for n, log in enumerate(logs) if name in log.table.columns}
         unit = find_common_unit(tables.values(), name, source)
@@ -215,18 +215,18 @@ def merge_logs(logs: list[Log], names: Sequence[str], source: DataSource) -> lis
             codes = [code for code in codes if not 0 <= code <= 360]
         if codes:
             values[np.isin(values, codes)] = BAD
-            with_placeholders.append(f"{name} ({listing(f'{code:.10g}' for code in codes)})")
+            with_placeholders.append(f"{name} ({join_first(f'{code:.10g}' for code in codes)})")
         by_logs[tuple(tables)][name] = values
 
     if with_placeholders:
-        source.called(listing(with_placeholders)).warn_of_loss(
+        source.called(join_first(with_placeholders)).warn_of_loss(
             "these values lie far outside the others, and were taken as placeholders for no "
             "reading. If they are real, set reading.keep_placeholders to true."
         )
     if source.notes.words:
         source.notes.warn_of_loss(
-            f"Words among numbers were taken as holes: {listing(source.notes.words)}. If that is "
-            "right, list them in reading.missing_values."
+            f"Words among numbers were taken as holes: {join_first(source.notes.words)}. If that "
+            "is right, list them in reading.missing_values."
         )
     source.leave_out(
         with_text, "text, not numbers", f"most cells are text, not numbers. {_AS_KEYS}."
@@ -274,7 +274,9 @@ def _table_to_logs(
     if NO_TIME in time:
         lines = table.lines[(time == NO_TIME) & table.filled_rows()]
         if len(lines):
-            source.warn_of_loss(f"there is no time in lines {listing(lines)}, which were left out.")
+            source.warn_of_loss(
+                f"there is no time in lines {join_first(lines)}, which were left out."
+            )
     series = number_series(len(time), (factorise_key(table, key)[1] for key in roles.keys))
     opens = np.zeros(len(time), bool)
     if scale is ClockScale.ELAPSED:
@@ -286,7 +288,7 @@ def _table_to_logs(
 
     prefix = find_file_prefix(source.name, source.settings.file_prefixes)
     source.notes.dropped |= {prefix + name: reason for name, reason in roles.bookkeeping.items()}
-    long = f"long, with tags in {listing(roles.keys)} and values in {listing(roles.values)}"
+    long = f"long, with tags in {join_first(roles.keys)} and values in {join_first(roles.values)}"
     source.notes.files[source.name] = {
         "file": source.name,
         **table.about,
@@ -377,7 +379,7 @@ def _repair_dated_clock(log: Log) -> Log:
         return log
     zone = log.table.source.settings.time_zone
     if log.scale is ClockScale.LOCAL and zone:
-        time = convert_to_utc(log.table, log.time, zone_named(zone))
+        time = convert_to_utc(log.table, log.time, load_time_zone(zone))
         log = replace(log, scale=ClockScale.UTC, time=time)
     elif log.scale is ClockScale.LOCAL:
         log = replace(log, time=drop_repeated_hours(log.table, log.time))
@@ -404,7 +406,9 @@ def _unify_spellings(logs: list[Log], known_names: Sequence[str]) -> list[Log]:
 def _chain_undated_files(files: Iterable[list[Log]], source: DataSource) -> Iterator[Log]:
     """Shift each file to follow the previous one after a break, unless its clock already does."""
     # A file of one row has no interval of its own.
-    given = source.settings.interval and read_duration(source.settings.interval, "reading.interval")
+    given = source.settings.interval and parse_duration(
+        source.settings.interval, "reading.interval"
+    )
     interval = given or source.recall("pace", "interval") or 0
     end = NO_TIME
     for logs in files:
@@ -426,7 +430,7 @@ def _build_track(logs: list[Log], values: dict[str, Vector], source: DataSource)
     time = np.concatenate([log.time for log in logs])
     if time[0] != NO_TIME and (time[1:] > time[:-1]).all():
         return Track(time, values)
-    source = source.called(listing(dict.fromkeys(log.table.source.name for log in logs)))
+    source = source.called(join_first(dict.fromkeys(log.table.source.name for log in logs)))
     source.note("the rows were sorted by the clock, and any that repeat a time were merged.")
     # NO_TIME sorts before every timestamp.
     rows = np.argsort(time, kind="stable")[np.count_nonzero(time == NO_TIME) :]

@@ -16,7 +16,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from fedgc.core.messages import FedGCError, did_you_mean, listing, quoted
+from fedgc.core.messages import FedGCError, did_you_mean, join_first, quote_cell
 
 # The patterns or the column names of each process.
 Processes = Mapping[str, Sequence[str]]
@@ -35,7 +35,7 @@ def fold_name(name: str) -> str:
     return clean_name(name).casefold()
 
 
-def selected(patterns: Iterable[str], names: Sequence[str]) -> list[str]:
+def select_names(patterns: Iterable[str], names: Sequence[str]) -> list[str]:
     """Return the names that match any of the patterns, in the order of `names`."""
     matched = {name for pattern in patterns for name in _rank_matches(pattern, names)}
     return [name for name in names if name in matched]
@@ -54,9 +54,9 @@ def require_matches(
         return ranks
     garbled = "" if pattern.isascii() else " If their names look garbled, set reading.encoding."
     raise FedGCError(
-        f"{where}: no {kind} matches {quoted(pattern)} in {setting}."
-        f"{did_you_mean(pattern, names)} Correct it or remove it. The {kind}s are {listing(names)}."
-        + garbled
+        f"{where}: no {kind} matches {quote_cell(pattern)} in {setting}."
+        f"{did_you_mean(pattern, names)} Correct it or remove it. The {kind}s are "
+        f"{join_first(names)}." + garbled
     )
 
 
@@ -77,8 +77,9 @@ def assign_columns(processes: Processes, names: list[str], where: object) -> dic
         owners = [process for process, rank in ranks.items() if rank == min(ranks.values())]
         if len(owners) > 1:
             raise FedGCError(
-                f"{where}: column {quoted(name)} is in two processes, {owners[0]} and {owners[1]}. "
-                "Narrow the patterns, or list it by its exact name under one process only."
+                f"{where}: column {quote_cell(name)} is in two processes, {owners[0]} and "
+                f"{owners[1]}. Narrow the patterns, or list it by its exact name under one process "
+                "only."
             )
         if owners:
             assigned[owners[0]].append(name)

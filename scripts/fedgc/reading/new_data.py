@@ -10,8 +10,7 @@ interval, phase and holds. Three things differ, because a fault may lie in any r
 `fedgc.monitor.new_data` sorts the columns into processes.
 """
 
-import glob
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -20,12 +19,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Mask, Vector
-from fedgc.core.messages import FedGCError, listing
-from fedgc.core.time_axis import distinct_times, read_duration, usual_interval
-from fedgc.reading.bad_values import parts_of, without_wraps
+from fedgc.core.messages import FedGCError, join_first
+from fedgc.core.time_axis import distinct_times, parse_duration, usual_interval
+from fedgc.reading.bad_values import expand_angle_name, unwrap_angles
 from fedgc.reading.cells import CellKind
-from fedgc.reading.logs import Log, Track, merge_logs, on_one_clock, read_logs
-from fedgc.reading.names import selected
+from fedgc.reading.logs import Log, Track, align_logs, merge_logs, read_logs
+from fedgc.reading.names import select_names
 from fedgc.reading.notes import DataSource
 from fedgc.reading.resample import (
     JITTER,
@@ -44,7 +43,7 @@ from fedgc.reading.resample import (
     unwanted_rows,
 )
 from fedgc.reading.timestamps import UNDATED, ClockScale
-from fedgc.settings import PASSING, ReadingSettings, as_keywords
+from fedgc.settings import ROW_SPECIFIC_SETTINGS, ReadingSettings, as_keywords
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ class _RowPlacement(NamedTuple):
     holds: dict[str, float]
 
 
-def read_later(
+def read_new_columns(
     files: Sequence[Path],
     columns: Sequence[str],
     conventions: Mapping[str, Any],
@@ -120,19 +119,21 @@ def read_later(
     overrides
         Reading settings, in the configuration's form, that replace the remembered ones.
     """
-    remembered = {k: v for k, v in conventions.get("settings", {}).items() if k not in PASSING}
+    remembered = {
+        k: v for k, v in conventions.get("settings", {}).items() if k not in ROW_SPECIFIC_SETTINGS
+    }
     # A reading that stays far outside the others is no placeholder here, but what is being sought.
     settings = ReadingSettings(
         **as_keywords({**remembered, **overrides, "keep_placeholders": True})
     )
-    source = DataSource(listing(files, 3), settings, is_later=True, known=conventions)
+    source = DataSource(join_first(files, 3), settings, is_later=True, known=conventions)
     logs = read_logs(files, source)
     found = _find_columns(logs, columns, source)
-    logs = on_one_clock(logs, set(found), source)
+    logs = align_logs(logs, set(found), source)
     tracks = merge_logs(logs, found, source)
     scale = logs[0].scale
     if not any(len(track.times_of(*track.values)) for track in tracks):
-        raise FedGCError(f"{source} has no reading of {listing(found)}. Check the export.")
+        raise FedGCError(f"{source} has no reading of {join_first(found)}. Check the export.")
     grid, values, holds = _resample(tracks, scale, source)
 
     # Files with dates follow each other as their clocks say.
@@ -149,7 +150,7 @@ def read_later(
     batch = np.cumsum(restart_rows(logs, grid))[rows]
     centres = conventions.get("angles", {})
     values = {n: values.pop(n)[rows] if n in values else np.full(len(step), np.nan) for n in found}
-    values = without_wraps(values, centres)
+    values = unwrap_angles(values, centres)
     return FileColumns(
         values={name: values[name] for name in columns if name in values},
         time=None if scale in UNDATED else grid.time[rows].astype("M8[us]"),
@@ -157,23 +158,12 @@ def read_later(
         segment=np.cumsum(np.append(0, (np.diff(step) > 1) | (np.diff(batch) > 0))),
         in_utc=scale in (ClockScale.UTC, ClockScale.OFFSET),
         labels=labels if labels[""].any() else {},
-        holds={part: float(n) for name, n in holds.items() for part in parts_of(name, centres)},
+        holds={
+            part: float(n) for name, n in holds.items() for part in expand_angle_name(name, centres)
+        },
         warnings=list(dict.fromkeys(source.notes.warnings)),
         left_out=list(dict.fromkeys(source.notes.left_out)),
     )
-
-
-def find_files(patterns: Iterable[str]) -> list[str]:
-    """Expand glob patterns. An existing name wins over a pattern.
-
-    A pattern that matches nothing is kept, so that reading reports it.
-    """
-    paths = []
-    for given in patterns:
-        pattern = str(Path(given).expanduser())
-        matches = [] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
-        paths += sorted(matches) or [pattern]
-    return list(dict.fromkeys(paths))
 
 
 def _find_columns(logs: list[Log], columns: Sequence[str], source: DataSource) -> list[str]:
@@ -182,11 +172,11 @@ def _find_columns(logs: list[Log], columns: Sequence[str], source: DataSource) -
     centres = conventions.get("angles", {})
     wanted = set(columns)
     present = list(dict.fromkeys(name for log in logs for name in log.table.columns))
-    found = [name for name in present if wanted & {*parts_of(name, centres)}]
+    found = [name for name in present if wanted & {*expand_angle_name(name, centres)}]
     if not found:
         message = (
-            f"{source}: none of the model's columns ({listing(columns)}) is there. Export the same "
-            "tags as for the normal rows, in the same form."
+            f"{source}: none of the model's columns ({join_first(columns)}) is there. Export the "
+            "same tags as for the normal rows, in the same form."
         )
         if source.settings.file_prefixes:
             message += " Their paths need the words in reading.file_prefixes."
@@ -202,8 +192,8 @@ def _find_columns(logs: list[Log], columns: Sequence[str], source: DataSource) -
 def _warn_of_new_columns(logs: list[Log], known: set[str], source: DataSource) -> None:
     kinds = {name: kind for log in logs for name, kind in log.table.kinds.items()}
     sensors = [name for name, kind in kinds.items() if kind in (CellKind.NUMBER, CellKind.WORD)]
-    known |= {*source.notes.dropped, *selected(source.settings.ignore_columns, sensors)}
-    new = listing(name for name in sensors if name not in known)
+    known |= {*source.notes.dropped, *select_names(source.settings.ignore_columns, sensors)}
+    new = join_first(name for name in sensors if name not in known)
     if new:
         source.called(new).warn_of_loss(
             "not watched, as the normal files had no such column, or hardly a value in it. Fit "
@@ -220,7 +210,7 @@ def _resample(
     sampling, leader, holds = placement
     if source.settings.on_change is not None:
         holds = {name: rows for name, rows in holds.items() if rows < np.inf}
-        holds |= dict.fromkeys(selected(source.settings.on_change, list(columns)), np.inf)
+        holds |= dict.fromkeys(select_names(source.settings.on_change, list(columns)), np.inf)
 
     logged = distinct_times([track.times_of(*track.values) for track in tracks])
     anchors = logged[:0]
@@ -255,7 +245,7 @@ def _remembered_placement(columns: dict[str, Track], source: DataSource) -> _Row
     leader = source.known["leader"]
     holds = {name: n or np.inf for name, n in source.known["holds"].items() if name in columns}
     if source.settings.resample:
-        if read_duration(source.settings.resample, "reading.resample") != sampling.interval:
+        if parse_duration(source.settings.resample, "reading.resample") != sampling.interval:
             return None
         return _RowPlacement(replace(sampling, rows_at="phase"), leader, holds)
     regular = (track.time for name, track in columns.items() if name == leader or name not in holds)

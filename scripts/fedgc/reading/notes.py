@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from fedgc.core.messages import FedGCError, listing
+from fedgc.core.messages import FedGCError, join_first
 from fedgc.settings import ReadingSettings
 
 
@@ -111,7 +111,7 @@ class DataSource:
         """Drop columns. The data card gets the short `reason`, and a warning the `explanation`."""
         self.notes.dropped |= dict.fromkeys(columns, reason)
         if columns:
-            self.called(listing(columns)).warn_of_loss(f"left out, as {explanation}")
+            self.called(join_first(columns)).warn_of_loss(f"left out, as {explanation}")
 
 
 @dataclass(frozen=True)
@@ -141,10 +141,10 @@ UNPACKED_LIMIT = Limit(
 # This is the limit of Python's csv module, which enforces it.
 MAX_CELL_CHARACTERS = 131_072
 # The link test needs at least this many rows.
-FEWEST_ROWS = 30
+MIN_RECORD_ROWS = 30
 
 
-def check_tags(place: object, counts: Mapping[str, int]) -> None:
+def check_sensor_counts(place: object, counts: Mapping[str, int]) -> None:
     """Refuse too many sensors in the plant or in one process. `counts` has those of each."""
     SENSOR_LIMIT.check(place, sum(counts.values()))
     for process, count in counts.items():

@@ -24,17 +24,17 @@ import numpy as np
 import pyarrow as pa
 
 from fedgc.core.arrays import Vector
-from fedgc.core.messages import FedGCError, listing
-from fedgc.reading.bad_values import find_angle_centre, parts_of, without_wraps
+from fedgc.core.messages import FedGCError, join_first
+from fedgc.reading.bad_values import expand_angle_name, find_angle_centre, unwrap_angles
 from fedgc.reading.cells import CellKind
 from fedgc.reading.column_roles import is_label
 from fedgc.reading.files import read_tables
-from fedgc.reading.logs import Log, Track, merge_logs, on_one_clock, read_logs, tag_name_from_file
-from fedgc.reading.names import Processes, assign_columns, clean_name, require_matches, selected
-from fedgc.reading.notes import FEWEST_ROWS, DataSource, check_tags
+from fedgc.reading.logs import Log, Track, align_logs, merge_logs, read_logs, tag_name_from_file
+from fedgc.reading.names import Processes, assign_columns, clean_name, require_matches, select_names
+from fedgc.reading.notes import MIN_RECORD_ROWS, DataSource, check_sensor_counts
 from fedgc.reading.record import Record, data_card
 from fedgc.reading.resample import build_timeline
-from fedgc.reading.screening import screened_record
+from fedgc.reading.screening import screen_columns
 from fedgc.settings import ReadingSettings
 
 # Below this size, reading everything is about as quick as a look at the first rows.
@@ -63,27 +63,27 @@ def read_record(
     readings : if given, it gains each process's columns in the file's units, of shape (rows,)
     inputs : patterns for the inputs. A column that they select belongs to no process.
     """
-    _check_names_early(files, processes, DataSource(listing(files, 3), settings, preview=True))
-    source = DataSource(listing(files, 3), settings)
+    _check_names_early(files, processes, DataSource(join_first(files, 3), settings, preview=True))
+    source = DataSource(join_first(files, 3), settings)
     notes = source.notes
     logs = read_logs(files, source)
     assigned, input_names = _assign_processes(logs, processes, inputs, source)
     groups = assigned | ({_INPUTS: input_names} if input_names else {})
     values, clock = build_timeline(*_merge_into_tracks(logs, groups, source), groups, source)
     n_rows = len(clock[0])
-    _check_row_count(n_rows, FEWEST_ROWS, source)
+    _check_row_count(n_rows, MIN_RECORD_ROWS, source)
 
     centres = _choose_angle_centres(values, source)
-    values = without_wraps(values, centres)
+    values = unwrap_angles(values, centres)
 
     def expand_angles(names: Sequence[str]) -> list[str]:
-        return [part for name in names for part in parts_of(name, centres)]
+        return [part for name in names for part in expand_angle_name(name, centres)]
 
     assigned = {process: expand_angles(own) for process, own in assigned.items()}
     input_values = {name: values.pop(name) for name in expand_angles(input_names) if name in values}
     if readings is not None:
         readings |= values
-    record = screened_record(values, assigned, clock, settings.min_cross_correlation, notes)
+    record = screen_columns(values, assigned, clock, settings.min_cross_correlation, notes)
     lost = {p: [name for name in own if name in notes.incomplete] for p, own in assigned.items()}
     record = replace(
         record,
@@ -93,14 +93,16 @@ def read_record(
         left_out=list(dict.fromkeys(notes.left_out)),
         incomplete={process: own for process, own in lost.items() if own},
         in_utc=notes.in_utc,
-        reach={n: rows for name, rows in notes.reach.items() for n in parts_of(name, centres)},
+        reach={
+            n: rows for name, rows in notes.reach.items() for n in expand_angle_name(name, centres)
+        },
     )
     _check_row_count(n_rows, len(record.columns) + 2, source)
     _require_usable_columns(assigned, source)
     return record, data_card(record, notes)
 
 
-def read_with_spare_inputs(
+def read_with_preset_inputs(
     files: Sequence[Path], processes: Processes, settings: ReadingSettings, spare: Sequence[str]
 ) -> tuple[Record, dict[str, Any]]:
     """Read as `read_record` does, and add the inputs that a preset suggests, if they do no harm.
@@ -109,12 +111,12 @@ def read_with_spare_inputs(
     only if none of them is in a process, and if the processes' values stay the same.
     """
     record, card = read_record(files, processes, settings)
-    found = selected(spare, record.conventions["columns"])
+    found = select_names(spare, record.conventions["columns"])
     if not found:
         card["decisions"].append(
-            f"The files lack the preset's inputs, {listing(spare)}. {_RISK_WITHOUT_INPUTS}"
+            f"The files lack the preset's inputs, {join_first(spare)}. {_RISK_WITHOUT_INPUTS}"
         )
-    ignored = selected(settings.ignore_columns, found)
+    ignored = select_names(settings.ignore_columns, found)
     wanted = [name for name in found if name not in ignored]
     if {card["dropped"].get(name) for name in wanted} != {_IN_NO_PROCESS}:
         return record, card
@@ -128,14 +130,14 @@ def read_with_spare_inputs(
             return fuller, its_card
         cause = f"they change the record ({len(fuller.values):,} rows for {len(record.values):,})"
     warning = (
-        f"{listing(wanted, 3)}: not taken as inputs, since {cause}. {_RISK_WITHOUT_INPUTS} "
+        f"{join_first(wanted, 3)}: not taken as inputs, since {cause}. {_RISK_WITHOUT_INPUTS} "
         "To insist on them, list them under inputs."
     )
     card["warnings"].append(warning)
     return replace(record, warnings=[*record.warnings, warning]), card
 
 
-def with_inputs(record: Record, patterns: Sequence[str]) -> Record:
+def move_to_inputs(record: Record, patterns: Sequence[str]) -> Record:
     """Return the record with some of its columns turned into inputs, in the file's units.
 
     Each pattern is the name of a process, or selects columns. A process that has no columns left
@@ -222,7 +224,7 @@ def _assign_processes(
     not_sensors = [name for file in notes.files.values() for role in roles for name in file[role]]
     # A pattern that finds only the clock or a label is not misspelt, but it adds no sensor.
     patterns = {
-        process: [p for p in own if not selected([p], not_sensors) or selected([p], names)]
+        process: [p for p in own if not select_names([p], not_sensors) or select_names([p], names)]
         for process, own in processes.items()
     }
     assigned = assign_columns(patterns, names, source)
@@ -235,16 +237,16 @@ def _assign_processes(
             notes.dropped.pop(clean_name(pattern), None)
     owned = {name for own in (*assigned.values(), input_names) for name in own}
     notes.dropped |= {name: _IN_NO_PROCESS for name in names if name not in owned}
-    ignored = selected(source.settings.ignore_columns, names)
+    ignored = select_names(source.settings.ignore_columns, names)
     notes.dropped |= dict.fromkeys(ignored, "listed in ignore_columns")
     for key in ("ignore_columns", "on_change", "angles"):
-        unused = [p for p in getattr(source.settings, key) or () if not selected([p], names)]
+        unused = [p for p in getattr(source.settings, key) or () if not select_names([p], names)]
         if unused:
-            notes.warnings.append(f"reading.{key}: no column matches {listing(unused)}.")
+            notes.warnings.append(f"reading.{key}: no column matches {join_first(unused)}.")
 
     assigned = {p: [name for name in own if name not in input_names] for p, own in assigned.items()}
     groups = assigned | {_INPUTS: input_names}
-    check_tags(source, {p: len(own - notes.dropped.keys()) for p, own in groups.items()})
+    check_sensor_counts(source, {p: len(own - notes.dropped.keys()) for p, own in groups.items()})
     return assigned, input_names
 
 
@@ -253,7 +255,7 @@ def _merge_into_tracks(
 ) -> tuple[list[Log], list[Track]]:
     """Return the logs that are needed and their tracks. The cells of all logs are freed."""
     names = _require_usable_columns(assigned, source)
-    needed = on_one_clock(logs, set(names), source)
+    needed = align_logs(logs, set(names), source)
     tracks = merge_logs(needed, names, source)
     _require_usable_columns(assigned, source)
     # The tracks hold the numbers, and a large file should not be in memory twice.
@@ -265,7 +267,7 @@ def _merge_into_tracks(
 
 def _choose_angle_centres(values: dict[str, Vector], source: DataSource) -> dict[str, int | None]:
     """Return the centre of each column in the setting angles, and remember it for new data."""
-    angles = selected(source.settings.angles, list(values))
+    angles = select_names(source.settings.angles, list(values))
     centres = {name: find_angle_centre(values[name]) for name in angles}
     source.notes.conventions["angles"] = centres
     for name, centre in centres.items():
@@ -281,7 +283,7 @@ def _require_usable_columns(assigned: Processes, source: DataSource) -> list[str
     dropped = source.notes.dropped
     for process, columns in assigned.items():
         if all(name in dropped for name in columns):
-            reasons = listing(f"{name} ({dropped[name]})" for name in columns)
+            reasons = join_first(f"{name} ({dropped[name]})" for name in columns)
             raise FedGCError(
                 f"{source}: process {process} has no usable column: "
                 f"{reasons or 'what it matches is a clock, a label or in another process'}. "
@@ -293,7 +295,7 @@ def _require_usable_columns(assigned: Processes, source: DataSource) -> list[str
 def _check_row_count(rows: int, needed: int, source: DataSource) -> None:
     """Refuse too few rows, and say which were left out."""
     if rows < needed:
-        losses = listing(f"{n:,} {reason}" for reason, n in source.notes.rows_left_out.items())
+        losses = join_first(f"{n:,} {reason}" for reason, n in source.notes.rows_left_out.items())
         cure = f"Left out: {losses}. Check the files' periods and the settings under reading."
         raise FedGCError(
             f"{source}: too few rows. {rows:,} can be used, and at least {needed} are needed. "

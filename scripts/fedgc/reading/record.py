@@ -224,18 +224,18 @@ def from_numpy(values: NDArray[Any]) -> pa.Array:
     return bits.view(pa.from_numpy_dtype(values.dtype))
 
 
-def matches(text: pa.ChunkedArray, pattern: str) -> Mask:
+def cells_matching(text: pa.ChunkedArray, pattern: str) -> Mask:
     """Tell which cells match a regular expression as a whole. A null does not."""
     return np.array(pc.match_substring_regex(text, f"^(?:{pattern})$").fill_null(False))
 
 
-def distinct(column: pa.ChunkedArray) -> tuple[list[str], NDArray[np.int64]]:
+def distinct_cells(column: pa.ChunkedArray) -> tuple[list[str], NDArray[np.int64]]:
     """Return the distinct cells as text, and each row's index into them. A null is empty text."""
     encoded = column.cast(pa.string()).fill_null("").combine_chunks().dictionary_encode()
     return encoded.dictionary.to_pylist(), np.array(encoded.indices, np.int64)
 
 
-def as_floats(text: pa.ChunkedArray, mark: str | None) -> pa.ChunkedArray:
+def parse_floats(text: pa.ChunkedArray, mark: str | None) -> pa.ChunkedArray:
     """Parse a column if every cell is a plain number with this decimal mark, or else keep it."""
     # Beside decimal commas a point marks thousands, and must fail.
     plain = text if mark == "." else pc.replace_substring(text, ".", "?")

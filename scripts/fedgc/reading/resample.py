@@ -19,22 +19,22 @@ from datetime import datetime
 import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Vector
-from fedgc.core.messages import FedGCError, listing
+from fedgc.core.messages import FedGCError, join_first
 from fedgc.core.time_axis import (
     NO_TIME,
     SECOND,
     distinct_times,
+    format_interval,
+    parse_duration,
     parse_result_row,
     parse_time,
-    read_duration,
-    spell_duration,
     usual_interval,
 )
 from fedgc.reading.logs import Log, Track
-from fedgc.reading.names import Processes, selected
+from fedgc.reading.names import Processes, select_names
 from fedgc.reading.notes import CELL_LIMIT, DataSource
 from fedgc.reading.screening import Clock
-from fedgc.reading.timestamps import UNDATED, ClockScale, zone_named
+from fedgc.reading.timestamps import UNDATED, ClockScale, load_time_zone
 from fedgc.settings import ReadingSettings
 
 # A gap that is within this share of the interval is that interval with jitter.
@@ -224,7 +224,7 @@ def _complete_rows(
             del held[name]
     if sparse:
         notes.incomplete.update(sparse)
-        source.called(listing(sparse)).warn_of_loss(
+        source.called(join_first(sparse)).warn_of_loss(
             "left out, as the holes would cost over a third of the rows. To keep such a column, "
             "choose its period with reading.start and reading.end, or list it in reading.on_change "
             "if it is logged only when it changes."
@@ -237,14 +237,14 @@ def _report_losses(
 ) -> None:
     """Tell the user which tags were held, and how many rows were lost to labels and to holes."""
     notes = source.notes
-    on_change = listing(name for name, column in held.items() if column.hold_rows == np.inf)
+    on_change = join_first(name for name, column in held.items() if column.hold_rows == np.inf)
     if on_change:
         source.called(on_change).note("taken as logged on change, and held until the next value.")
     stale = [name for name, n in notes.values_held.items() if n > _NOTABLE_HELD_SHARE * used]
     if stale:
-        source.called(listing(stale)).warn(
+        source.called(join_first(stale)).warn(
             "over a tenth of the values are held from earlier samples. If a tag is sampled less "
-            f"often than every {spell_duration(grid.interval)}, it seems to lag, which can look "
+            f"often than every {format_interval(grid.interval)}, it seems to lag, which can look "
             "like a link: set reading.resample to its interval. To split the record at every hole, "
             "set reading.max_hold to 0."
         )
@@ -317,7 +317,7 @@ def drop_thinned(logged: Indices, before: Indices, after: Indices, source: DataS
         return logged
     source.warn_of_loss(
         f"the interval changes. {len(extras):,} of {len(before):,} times lie between the rows "
-        f"that are {spell_duration(usual_interval(after))} apart, and were left out. To use "
+        f"that are {format_interval(usual_interval(after))} apart, and were left out. To use "
         "them, export that stretch alone."
     )
     return np.setdiff1d(logged, extras)
@@ -326,7 +326,7 @@ def drop_thinned(logged: Indices, before: Indices, after: Indices, source: DataS
 def _build_grid(logged: Indices, leading: Indices, columns: int, source: DataSource) -> Grid:
     """Build the grid from all `logged` instants, and the `leading` ones of the busiest tag."""
     settings = source.settings
-    resample = settings.resample and read_duration(settings.resample, "reading.resample")
+    resample = settings.resample and parse_duration(settings.resample, "reading.resample")
     thinned = thin_bursts(leading, usual_interval(leading))
     if not resample and len(thinned) < len(leading) and is_steady(thinned):
         logged = drop_thinned(logged, leading, thinned, source)
@@ -342,7 +342,7 @@ def _build_grid(logged: Indices, leading: Indices, columns: int, source: DataSou
         if not resample:
             source.notes.warnings.append(
                 f"The sampling is uneven, so each tag's latest value was taken every "
-                f"{spell_duration(interval)}. Set reading.resample to choose the interval."
+                f"{format_interval(interval)}. Set reading.resample to choose the interval."
             )
     else:
         rows_at = "all" if even_instants is logged else "leader"
@@ -367,7 +367,7 @@ def _warn_of_another_interval(time: Indices, interval: float, source: DataSource
     usual = np.median(gaps, axis=1)
     others = usual[(np.ptp(gaps, axis=1) < usual / 5) & (np.abs(usual / interval - 1) > 0.15)]
     if len(others):
-        short, long = map(spell_duration, sorted([interval, others.max()]))
+        short, long = map(format_interval, sorted([interval, others.max()]))
         source.warn(
             f"the interval changes between {short} and {long}, and a lag of one row is not the "
             f"same time throughout. Set reading.resample to {long}, or choose one stretch."
@@ -475,7 +475,7 @@ def hold_forward(
     if settings.on_change is None:
         on_change = _is_logged_on_change(time, values, grid.native_interval)
     else:
-        on_change = bool(selected(settings.on_change, [name]))
+        on_change = bool(select_names(settings.on_change, [name]))
 
     latest = np.searchsorted(good_time, grid.time, side="right") - 1
     age = grid.time - good_time[latest]
@@ -639,7 +639,7 @@ def _read_bound(text: str, setting: str, is_end: bool, scale: ClockScale, zone: 
     place = f'reading.{setting}: "{text}"'
     if scale in UNDATED:
         raise FedGCError(f"{place} cannot be found, as the files have no dates. Give a row number.")
-    named_zone = zone_named(zone) if zone else None
+    named_zone = load_time_zone(zone) if zone else None
     try:
         # Only ISO 8601 is taken, since a date such as 03/04/2024 can be read in two ways.
         datetime.fromisoformat(text)

@@ -3,7 +3,8 @@
 `with_stops` prepares a record once. It bridges the zeros that failed polls wrote, and labels each
 process's rows by a stop rule (see `fedgc.reading.stops`), which it learns from that process's own
 tags unless the user gave one. The links, the gains, the monitor and FedGC's identification then
-take `running_rows` of the record. A stop thereby becomes a break like any other, which no lag spans.
+take `running_rows` of the record. A stop thereby becomes a break like any other, which no lag
+spans.
 """
 
 from collections.abc import Mapping
@@ -15,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Vector
-from fedgc.core.messages import FedGCError, did_you_mean, listing
-from fedgc.core.time_axis import stamps_of
-from fedgc.reading.notes import FEWEST_ROWS
+from fedgc.core.messages import FedGCError, did_you_mean, join_first
+from fedgc.core.time_axis import row_stamps
+from fedgc.reading.notes import MIN_RECORD_ROWS
 from fedgc.reading.record import Record
 from fedgc.reading.stops import (
     AT_REST,
@@ -82,7 +83,9 @@ def with_stops(record: Record, running: Mapping[str, Any] | None = None) -> Reco
     return replace(record, stop_rules=rules, states=states)
 
 
-def checked_running(running: Mapping[str, Any] | None, processes: list[str]) -> dict[str, str | Band]:
+def checked_running(
+    running: Mapping[str, Any] | None, processes: list[str]
+) -> dict[str, str | Band]:
     """Check the setting `running`, and turn each rule into the band in which its tag rests."""
     if not isinstance(running, Mapping | None):
         raise FedGCError(
@@ -105,7 +108,9 @@ def _checked_choice(process: str, choice: Any) -> str | Band:
         limit = choice.get("above", choice.get("below"))
         if isinstance(limit, Real) and isfinite(limit):
             tag = str(choice["tag"])
-            return Band(tag, high=float(limit)) if "above" in choice else Band(tag, low=float(limit))
+            return (
+                Band(tag, high=float(limit)) if "above" in choice else Band(tag, low=float(limit))
+            )
     raise FedGCError(
         f"running.{process} is {choice!r}. Set it to auto, to always, or to a tag with one number "
         "that it stays above or below while the process runs, as in {tag: Firing Rate, above: 5}."
@@ -132,11 +137,11 @@ def _readings_of_tag(record: Record, process: str, tag: str) -> Vector:
 
 def _check_enough_rows(process: str, rule: StopRule, is_running: Mask) -> None:
     rows = np.count_nonzero(is_running)
-    if rows < FEWEST_ROWS:
+    if rows < MIN_RECORD_ROWS:
         raise FedGCError(
             f"{process} runs in only {rows:,} of the {len(is_running):,} rows, going by "
-            f"{listing(key.tag for key in rule.keys)}, and at least {FEWEST_ROWS} are needed. "
-            f"Export a period in which it runs, or correct running.{process}."
+            f"{join_first(key.tag for key in rule.keys)}, and at least {MIN_RECORD_ROWS} are "
+            f"needed. Export a period in which it runs, or correct running.{process}."
         )
 
 
@@ -153,7 +158,7 @@ def running_rows(record: Record) -> Record:
 
 def stops_of(record: Record) -> list[Stop]:
     """List the stops of every process of the record."""
-    timestamps = stamps_of(record.step, record.time)
+    timestamps = row_stamps(record.step, record.time)
     return [
         stop
         for process, states in record.states.items()
@@ -229,8 +234,9 @@ def _last_good_row(is_failed: Mask) -> Indices:
 
 def failed_polls_warning(process: str, failed: Mapping[str, Mask]) -> str:
     """Say which zeros were treated as missing."""
-    counts = listing(f"{tag} ({np.count_nonzero(rows):,})" for tag, rows in failed.items())
+    counts = join_first(f"{tag} ({np.count_nonzero(rows):,})" for tag, rows in failed.items())
     return (
         f"{process}: brief zeros in {counts} look like failed polls, and were treated as missing "
-        "readings. Check the logger. If the zeros are real, a fault that only they show is not seen."
+        "readings. Check the logger. If the zeros are real, a fault that only they show is not "
+        "seen."
     )

@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.core.messages import listing, side_by_side
+from fedgc.core.messages import join_first, parallel_map
 from fedgc.reading.names import Processes
 from fedgc.reading.notes import Notes
 from fedgc.reading.record import Record
@@ -72,7 +72,7 @@ class _StandardisedColumns:
         return [number for number, name in enumerate(self.names) if name not in notes.dropped]
 
 
-def screened_record(
+def screen_columns(
     columns: dict[str, Vector], processes: Processes, clock: Clock, threshold: float, notes: Notes
 ) -> Record:
     """Return a record of the standardised columns, with the redundant ones set aside.
@@ -112,7 +112,7 @@ def _standardise(columns: Mapping[str, Vector], n_rows: int, notes: Notes) -> _S
     """Standardise the columns, and drop the constant ones."""
     values: Matrix = np.empty((len(columns), n_rows))
     pairs = list(zip(columns.values(), values, strict=True))
-    results = list(side_by_side(lambda pair: _standardise_column(*pair), pairs))
+    results = list(parallel_map(lambda pair: _standardise_column(*pair), pairs))
     scales = {name: result for name, result in zip(columns, results, strict=True) if result}
     notes.dropped |= {name: "constant" for name in columns if name not in scales}
     values = _select_in_place(values, [column for column, result in enumerate(results) if result])
@@ -286,7 +286,7 @@ def _find_linear_combinations(
             continue
         sources = [data.names[n] for n, w in zip(basis, weights, strict=True) if abs(w) > 1e-3]
         kind = "duplicate of" if len(sources) == 1 else "a linear combination of"
-        yield data.names[column], f"{kind} {listing(sources)}"
+        yield data.names[column], f"{kind} {join_first(sources)}"
 
 
 def _find_delayed_copies(

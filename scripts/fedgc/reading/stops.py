@@ -173,7 +173,7 @@ def list_stops(process: str, rule: StopRule, states: States, timestamps: Indices
 
 
 def run_bounds(is_marked: Mask) -> Indices:
-    """Find each run of marked rows. Returns (runs, 2): its first row, and the row after its last."""
+    """Return each run of marked rows as its first row and the row after its last: (runs, 2)."""
     return np.flatnonzero(np.diff(is_marked, prepend=False, append=False)).reshape(-1, 2)
 
 
@@ -249,7 +249,9 @@ def _table(readings: Mapping[str, Vector], rows: Indices) -> Matrix:
     return np.array([own[rows] for own in readings.values()])
 
 
-def find_stop_rule(readings: Mapping[str, Vector], running: Profile | None = None) -> StopRule | None:
+def find_stop_rule(
+    readings: Mapping[str, Vector], running: Profile | None = None
+) -> StopRule | None:
     """Learn the rule of a process's stops, or return None if these rows show none.
 
     Parameters
@@ -308,7 +310,9 @@ def first_stop_rule(readings: Mapping[str, Vector]) -> StopRule | None:
     )
 
 
-def _proposals(readings: Mapping[str, Vector], running: Profile | None) -> Iterator[tuple[Mask, Mask]]:
+def _proposals(
+    readings: Mapping[str, Vector], running: Profile | None
+) -> Iterator[tuple[Mask, Mask]]:
     """For each tag and each end of its range, yield the rows in which it rests there and runs."""
     for number, own in enumerate(readings.values()):
         if len(own) < (SHORTEST_STOP if running else 2 * _LONG_RUN):

@@ -21,11 +21,11 @@ import pyarrow.compute as pc
 from charset_normalizer import from_bytes
 from pyarrow import csv as arrow_csv
 
-from fedgc.core.messages import FedGCError, progress, quoted
+from fedgc.core.messages import FedGCError, progress, quote_cell
 from fedgc.reading.cells import CellKind, Table, classify_cell, is_value
 from fedgc.reading.header import HEAD_ROWS, Row, TableBuilder, build_table, is_transposed
 from fedgc.reading.notes import LINE_LIMIT, MAX_CELL_CHARACTERS, UNPACKED_LIMIT, DataSource
-from fedgc.reading.record import matches
+from fedgc.reading.record import cells_matching
 
 # The number of lines before a block of text, and the block itself.
 Block = tuple[int, str]
@@ -135,7 +135,9 @@ def _choose_encoding(source: DataSource, sample: bytes) -> str:
         try:
             b"0".decode(given, "replace")
         except (LookupError, ValueError):
-            raise FedGCError(f"There is no encoding {quoted(given)}. {_ENCODING_CURE}") from None
+            raise FedGCError(
+                f"There is no encoding {quote_cell(given)}. {_ENCODING_CURE}"
+            ) from None
         return given
     # The library's default threshold suits prose, and rejects many tables of numbers.
     found = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=100)
@@ -295,7 +297,7 @@ def _parse_with_arrow(
     # Totals, remarks and stray quotes pass Arrow's parser, so they are looked for here.
     anchor = cells.column(layout.anchor)
     anchor_pattern = _ANCHOR_PATTERNS[layout.kinds[layout.anchor]]
-    has_remarks = not matches(anchor.drop_null(), anchor_pattern).all()
+    has_remarks = not cells_matching(anchor.drop_null(), anchor_pattern).all()
     has_odd_quotes = '"' in block and (f'{separator} "' in block or len(cells) < block.count("\n"))
     texts = (column for column in cells.columns if column.type == pa.string())
     longest = max(pc.max(pc.binary_length(column)).as_py() or 0 for column in texts)

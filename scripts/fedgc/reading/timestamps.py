@@ -25,7 +25,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedgc.core.arrays import Indices, Vector
-from fedgc.core.messages import FedGCError, did_you_mean, quoted
+from fedgc.core.messages import FedGCError, did_you_mean, quote_cell
 from fedgc.core.time_axis import (
     DAY,
     HOUR,
@@ -34,12 +34,12 @@ from fedgc.core.time_axis import (
     SECOND,
     UNITS,
     distinct_times,
-    read_duration,
+    parse_duration,
     usual_interval,
 )
 from fedgc.reading.cells import BLANK_WORDS, CellKind, Table, read_numbers
 from fedgc.reading.notes import DataSource
-from fedgc.reading.record import distinct, matches
+from fedgc.reading.record import cells_matching, distinct_cells
 from fedgc.reading.time_columns import (
     DATE_ORDERS,
     LEAP_DAY,
@@ -116,7 +116,7 @@ def parse_clock(table: Table, names: list[str]) -> ParsedClock:
     """
     settings = table.source.settings
     if not names:
-        interval = read_duration(settings.interval or "1s", "reading.interval")
+        interval = parse_duration(settings.interval or "1s", "reading.interval")
         return _unambiguous_clock(ClockScale.ROWS, np.arange(len(table.lines)) * float(interval))
     if len(names) > 1 and _ends_in_subseconds(table, *names[-2:]):
         clock = parse_clock(table, names[:-1])
@@ -168,7 +168,7 @@ def resolve_date_order(clocks: list[ParsedClock], source: DataSource) -> list[In
     return [_to_timestamps(clock, order) for clock in clocks]
 
 
-def zone_named(name: str) -> ZoneInfo:
+def load_time_zone(name: str) -> ZoneInfo:
     """Return the time zone of this name, or raise an error that suggests a similar name."""
     try:
         return ZoneInfo(name)
@@ -328,7 +328,7 @@ def _clock_text(table: Table, name: str) -> pa.ChunkedArray:
 def _parse_text_clock(table: Table, name: str, text: pa.ChunkedArray) -> ParsedClock:
     """Parse written timestamps. An error quotes the cell of column `name`."""
     blank = "|".join(map(re.escape, [*BLANK_WORDS, "nat", "#n/a"]))
-    is_given = ~matches(text.fill_null(""), f"(?i){blank}")
+    is_given = ~cells_matching(text.fill_null(""), f"(?i){blank}")
     if not is_given.any():
         return _unambiguous_clock(ClockScale.LOCAL, np.full(len(text), np.nan))
     for pattern, replacement in _RESPELLINGS.items():
@@ -337,7 +337,7 @@ def _parse_text_clock(table: Table, name: str, text: pa.ChunkedArray) -> ParsedC
 
     # The texts around the times of day are few, so each distinct one is parsed once.
     around = (pc.struct_field(fields, side) for side in ("before", "after"))
-    words, codes = distinct(pc.binary_join_element_wise(*around, "\0"))
+    words, codes = distinct_cells(pc.binary_join_element_wise(*around, "\0"))
     parsed = [parse_date(*word.split("\0")) if word else None for word in words]
     first = parsed[codes[is_given.argmax()]]
     # A clock in which only some rows have a date or a zone cannot be put in order.
@@ -368,7 +368,7 @@ def _parse_text_clock(table: Table, name: str, text: pa.ChunkedArray) -> ParsedC
     # Only dates that depend on the order tell anything about the order in new data.
     if len(times) == 1:
         table.source.remember("date_order", form, *times)
-    example = f"{table.place(is_given.argmax())}: {name} is {quoted(table.sample(name)[0])}"
+    example = f"{table.place(is_given.argmax())}: {name} is {quote_cell(table.sample(name)[0])}"
     return ParsedClock(_find_scale(dates), times, first.likely_order, example, form)
 
 
@@ -389,7 +389,7 @@ def _parse_time_of_day(fields: pa.ChunkedArray, dates: list[ParsedDate], codes: 
     """
 
     def parse_field(part: str) -> Vector:
-        words, places = distinct(pc.struct_field(fields, part))
+        words, places = distinct_cells(pc.struct_field(fields, part))
         return np.array([float(word.replace(",", ".") or 0) for word in words])[places]
 
     hour, minute, second, milli = map(parse_field, ("hour", "minute", "second", "milli"))

@@ -14,17 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Vector, runs_in
+from fedgc.core.arrays import Indices, Vector, find_runs
 from fedgc.core.regression import block_edges
 from fedgc.monitor.diagnosis import (
     Diagnosis,
-    assurance,
     event_sentence,
     headline,
     notice_sentences,
     present_events,
+    sensitivity_sentence,
 )
-from fedgc.monitor.model import NormalTag
+from fedgc.monitor.model import TagSummary
 from fedgc.monitor.root_cause import Event
 
 # These limits keep the page short enough to read. The CSV files hold every event and notice.
@@ -123,7 +123,7 @@ def events_section(diagnosis: Diagnosis, newest_first: bool) -> dict[str, Any]:
     notices = notice_sentences(diagnosis)
     return {
         "headline": headline(diagnosis),
-        "assurance": assurance(diagnosis),
+        "assurance": sensitivity_sentence(diagnosis),
         "timeline": _score_timelines(diagnosis),
         "spans": spans,
         "ticks": _time_ticks(diagnosis, verdict.stamps),
@@ -166,7 +166,7 @@ def _score_timelines(diagnosis: Diagnosis) -> dict[str, tuple[Vector, list[Vecto
     is_missing = ~np.logical_or.reduceat(verdict.known, starts, axis=1)
     timelines = {}
     for process, scores, missing in zip(verdict.processes, peaks, is_missing, strict=True):
-        gaps = [np.array([run.start, run.stop]) / len(scores) for run in runs_in(missing)]
+        gaps = [np.array([run.start, run.stop]) / len(scores) for run in find_runs(missing)]
         timelines[process] = (np.log10(1 + scores), gaps)
     return timelines
 
@@ -224,7 +224,7 @@ def _event_trends(diagnosis: Diagnosis, event: Event) -> dict[str, Any]:
     }
 
 
-def _describe_excursion(before: Vector, during: Vector, normal: NormalTag) -> str:
+def _describe_excursion(before: Vector, during: Vector, normal: TagSummary) -> str:
     """Say how far a tag moved during an event from its median before, and give its normal range."""
     before = before[~np.isnan(before)]
     during = during[~np.isnan(during)]
@@ -240,7 +240,7 @@ def _describe_excursion(before: Vector, during: Vector, normal: NormalTag) -> st
     return f"went from {level:.4g} to {furthest:.4g} ({furthest - level:+.4g}); {usual}"
 
 
-def _chart_trend(tag: str, values: Vector, normal: NormalTag, excursion: str) -> EventTrend:
+def _chart_trend(tag: str, values: Vector, normal: TagSummary, excursion: str) -> EventTrend:
     """Chart a tag's readings on a scale that covers both them and its normal range."""
     known = np.flatnonzero(~np.isnan(values))
     low = values[known].min(initial=normal.low)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.core.messages import duration, listed, percent
+from fedgc.core.messages import format_percent, format_samples, join_all
 from fedgc.core.regression import rows_since_break
 from fedgc.links.changes import Change, Dynamics, Spectrum
 from fedgc.links.findings import Findings
@@ -233,7 +233,8 @@ def _describe_change(change: Change, dynamics: Dynamics, is_detected: bool) -> s
     else:
         when = f"around {_row_label(dynamics, change.when)}"
     name = f"{change.source} → {change.target}"
-    went = f"went from {percent(change.strength_before)} to {percent(change.strength_after)}"
+    before = format_percent(change.strength_before)
+    went = f"went from {before} to {format_percent(change.strength_after)}"
     if is_detected:
         return f"{name} {_CHANGE_VERBS.get(change.kind, change.kind)} {when}: its strength {went}."
     return (
@@ -251,14 +252,14 @@ def _describe_no_change(dynamics: Dynamics, findings: Findings, seconds_each: fl
     else:
         text = "No link changed during the record."
     if any(link.grade == "firm" and (link.lag or 0) > findings.max_lag for link in findings.links):
-        text += f" Delays beyond {duration(findings.max_lag, seconds_each)} were not checked."
+        text += f" Delays beyond {format_samples(findings.max_lag, seconds_each)} were not checked."
     return text
 
 
 def _describe_oscillation(cycle: Oscillation, seconds_each: float | None) -> str:
     """Say what an oscillation's period is, where it shows, and where it starts."""
-    period = duration(float(f"{cycle.period:.3g}"), seconds_each)
-    where = f"Every {period}, in {listed(cycle.processes)}"
+    period = format_samples(float(f"{cycle.period:.3g}"), seconds_each)
+    where = f"Every {period}, in {join_all(cycle.processes)}"
     if cycle.sensors:
         where += f" ({', '.join(cycle.sensors)})"
     if cycle.grade == "firm":

@@ -36,7 +36,7 @@ from fedgc.report.links import dynamics_section, tag_panels
 from fedgc.settings import SWEEPS
 
 # These are the roles of the study's files, each with the page's words for it when it is missing.
-PARTS = {
+STUDY_PARTS = {
     "identification": "the reference model",
     "trainings": "FedGC's training",
     "fits": "the consistent step",
@@ -120,7 +120,7 @@ class Report:
     newest_first: bool = False
 
 
-def render(report: Report, template: str = "page.html") -> str:
+def render_report(report: Report, template: str = "page.html") -> str:
     """Render the report as an HTML page."""
     plant = report.plant
     findings = plant.findings
@@ -154,7 +154,7 @@ def render(report: Report, template: str = "page.html") -> str:
 def render_events(diagnosis: Diagnosis, plant: Plant, newest_first: bool = False) -> str:
     """Render an HTML page that shows the events alone."""
     report = Report("The later rows", plant, {}, diagnosis=diagnosis, newest_first=newest_first)
-    return render(report, "events_page.html")
+    return render_report(report, "events_page.html")
 
 
 def read_study(files: Mapping[str, Sequence[Path]]) -> StudyResults:

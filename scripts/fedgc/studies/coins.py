@@ -25,11 +25,11 @@ from matplotlib.patches import Circle
 
 from fedgc.core.plotting import (
     COLOURS,
-    curves_of,
+    add_shared_legend,
     line_style,
-    log_x_axis,
     new_figure,
-    shared_legend,
+    training_curves,
+    use_log_x_axis,
 )
 from fedgc.finite.analysis import analyse, hypothesis_tests
 from fedgc.finite.composition import Algorithm, compose
@@ -74,16 +74,16 @@ def coin_errors_figure(table: pd.DataFrame) -> Figure:
             (panels[1], "rounds", "error", "generalisation error"),
             (panels[2], "samples", "test_risk", "test risk"),
         ):
-            for training, style, curve in curves_of(client, sweep):
+            for training, style, curve in training_curves(client, sweep):
                 axes.plot(curve[sweep], curve[column], label=training, marker=".", **style)
             other = "rounds" if sweep == "samples" else "samples"
             axes.set(xlabel=f"{sweep}, at {curve[other].iloc[0]} {other}", ylabel=name)
             if sweep == "samples":
-                log_x_axis(axes)
+                use_log_x_axis(axes)
                 axes.set_xticks(curve[sweep])
         panels[0].set_yscale("log")
     figure.suptitle(f"{_SYSTEM}: the exact generalisation error")
-    shared_legend(figure)
+    add_shared_legend(figure)
     return figure
 
 
@@ -94,18 +94,18 @@ def coin_terms_figure(table: pd.DataFrame) -> Figure:
     figure = new_figure(11, 5.6)
     for panels, client in _client_columns(figure, table, 2, sharey="all"):
         for axes, (training, _, curve) in zip(
-            panels, curves_of(client, "temperature"), strict=True
+            panels, training_curves(client, "temperature"), strict=True
         ):
             x = curve["temperature"]
             for number, (term, label) in enumerate(_TERMS.items()):
                 axes.plot(x, x * curve[term], label=label, **line_style(number))
             axes.plot(x, curve["first_form"], "ko", fillstyle="none", label="their sum")
             axes.plot(x, curve["error"], color="black", lw=0.8, label="error by its definition")
-            log_x_axis(axes)
+            use_log_x_axis(axes)
             axes.set(xlabel="λ", ylabel=f"{training}: units of loss")
             axes.set_yscale("symlog", linthresh=0.01)
     figure.suptitle(f"{_SYSTEM}: the terms of the error, λ (I + L + J)")
-    shared_legend(figure)
+    add_shared_legend(figure)
     return figure
 
 
@@ -115,7 +115,9 @@ def triangle_figure(table: pd.DataFrame) -> Figure:
     figure = new_figure(12.5, 6.2)
     radius = np.sqrt(last["fresh_divergence"].max()) / 2
     for panels, client in _client_columns(figure, last, 2):
-        for axes, (training, _, curve) in zip(panels, curves_of(client, "rounds"), strict=True):
+        for axes, (training, _, curve) in zip(
+            panels, training_curves(client, "rounds"), strict=True
+        ):
             _draw_triangles(axes, curve.iloc[0])
             axes.set(aspect="equal", xlim=(-1.25 * radius, 1.25 * radius), xticks=[], yticks=[])
             axes.set(ylim=(-1.1 * radius, 1.1 * radius), ylabel=training, frame_on=False)

@@ -35,29 +35,29 @@ from scipy.signal import lfilter
 
 from fedgc.core.arrays import Indices, Matrix, Vector, block_slices
 from fedgc.core.compiled import linear_recursion
-from fedgc.core.plotting import GUIDE_LINE, level_text, line_style, new_figure
+from fedgc.core.plotting import GUIDE_LINE, format_variance, line_style, new_figure
 from fedgc.core.privacy import Noise, PrivacyBudget, release_rows
-from fedgc.federated.covariance import Moments, Variances, propagate
-from fedgc.federated.identify import IdentificationSettings, identify
+from fedgc.federated.covariance import ParameterMoments, Variances, propagate_moments
+from fedgc.federated.identify import IdentificationSettings, identify_segments
 from fedgc.federated.kalman import (
-    Filtered,
+    ExtendedFilterResult,
     GaussianTransition,
-    client_states,
-    extended_filter,
+    extended_kalman_filter,
+    filter_client_states,
     implied_state,
 )
 from fedgc.federated.simulate import LinearPlant, random_plant, simulate
-from fedgc.federated.state_space import Model
+from fedgc.federated.state_space import BlockModel
 from fedgc.federated.train import (
     ClientProblem,
     Parameters,
     Rates,
+    allocate_privacy_budget,
     client_problem,
-    fedgc_channels,
     log_spaced_rounds,
     reference_row,
     stable_rates,
-    train,
+    train_fedgc,
     train_privately,
 )
 
@@ -130,7 +130,7 @@ class LinearisedProblem:
     Round k goes from row k to row k + 1.
     """
 
-    filtered: Filtered
+    filtered: ExtendedFilterResult
     sensors: Matrix  # (rows, d)
     other_states: Matrix  # (rows, q)
 
@@ -169,12 +169,12 @@ def privacy_study(rounds: int, rng: np.random.Generator) -> pd.DataFrame:
     values = simulate(plant, rounds + 1, rng)
     values = (values - values.mean(axis=0)) / values.std(axis=0)
     settings = IdentificationSettings(method="local", order=_STATES)
-    model = identify([values], {"source": _SENSORS, "target": _SENSORS}, settings).model
+    model = identify_segments([values], {"source": _SENSORS, "target": _SENSORS}, settings).model
     segment = np.zeros(len(values), dtype=np.int64)
     reference = reference_row(model, 1)
-    states = client_states(model, values, segment)
+    states = filter_client_states(model, values, segment)
     problem = client_problem(model, 1, values[:, model.sensors[1]], states, segment)
-    plain = train(problem, stable_rates(problem, 0), np.array([rounds])).A_hat[0]
+    plain = train_fedgc(problem, stable_rates(problem, 0), np.array([rounds])).A_hat[0]
     noise: Noise = rng.standard_normal
     return pd.DataFrame(
         {
@@ -240,9 +240,9 @@ def forgetting_study(rounds: int, rng: np.random.Generator) -> pd.DataFrame:
     model, values = _simulate_changing_plant(link, rng)
     segment = np.zeros(rounds + 1, dtype=np.int64)
     every = np.arange(rounds + 1)
-    states = client_states(model, values, segment)
+    states = filter_client_states(model, values, segment)
     problem = client_problem(model, 1, values[:, model.sensors[1]], states, segment)
-    history = train(problem, stable_rates(problem, 0), every)
+    history = train_fedgc(problem, stable_rates(problem, 0), every)
     messages = np.einsum("ab,tbi,ti->ta", problem.A, history.theta[:-1], problem.sensors[:-1])
 
     curves: list[dict[str, Any]] = [{"method": "gradient", "estimate": history.A_hat[1:, 0, 0]}]
@@ -274,7 +274,7 @@ def privacy_figure(table: pd.DataFrame) -> Figure:
     spread, error, site = figure.subplots(1, 3, subplot_kw={"xscale": "log", "yscale": "log"})
     epsilon = table["epsilon"]
     colour = line_style(0)["color"]
-    at_delta = f"at δ = {level_text(table['delta'].iloc[0])}"
+    at_delta = f"at δ = {format_variance(table['delta'].iloc[0])}"
     for axes, column in ((spread, "trace_cov"), (error, "rms_error")):
         axes.plot(epsilon, table[column], label="FedGC, propagated", **line_style(0))
         drawn = table[f"{column}_ensemble"]
@@ -374,12 +374,12 @@ def _fedgc_errors(
     Both are given the same release of the source's states.
     """
     last = np.array([len(problem.rounds)])
-    channels = fedgc_channels(budget, _SENSORS, _STATES, len(problem.rounds))
+    channels = allocate_privacy_budget(budget, _SENSORS, _STATES, len(problem.rounds))
     problem = replace(problem, other_states=channels.states.send(problem.other_states, noise))
     rates = stable_rates(problem, 0)
     runs = [train_privately(problem, rates, last, channels, noise) for _ in range(_PRIVACY_MEMBERS)]
     estimates = np.concatenate([run.history.A_hat for run in runs])
-    moments = propagate(problem, rates, Variances(0, 0, 0), last, messages=runs[0].messages)
+    moments = propagate_moments(problem, rates, Variances(0, 0, 0), last, messages=runs[0].messages)
     trace = moments.A_hat_variance.sum()
     return {
         "trace_cov": trace,
@@ -389,7 +389,7 @@ def _fedgc_errors(
     }
 
 
-def _site_error(model: Model, values: Matrix, budget: PrivacyBudget, noise: Noise) -> float:
+def _site_error(model: BlockModel, values: Matrix, budget: PrivacyBudget, noise: Noise) -> float:
     """Return the error of a regression on released states.
 
     The variance of the privacy noise is subtracted from the regression's Gram matrix.
@@ -441,16 +441,18 @@ def _bend(x: Matrix, share: float) -> tuple[Matrix, Matrix]:
     return (1 - share) * x + share * saturated, 1 - share * saturated**2
 
 
-def _run_filters(process: BentProcess, Q: Matrix, R: Matrix, values: Matrix) -> dict[str, Filtered]:
+def _run_filters(
+    process: BentProcess, Q: Matrix, R: Matrix, values: Matrix
+) -> dict[str, ExtendedFilterResult]:
     """Run one client's three filters. The Gaussian process learns f and Q from the first rows."""
     calibration, sensors = np.split(values, [_CALIBRATION_ROWS])
     implied = [implied_state(process.observation, sample, len(Q)) for sample in calibration]
     learnt = GaussianTransition.fit(np.array(implied))
     straight = BentProcess(process.A, process.C, 0, 0)
     return {
-        "linear": extended_filter(straight.transition, straight.observation, Q, R, sensors),
-        "extended": extended_filter(process.transition, process.observation, Q, R, sensors),
-        "gaussian_process": extended_filter(
+        "linear": extended_kalman_filter(straight.transition, straight.observation, Q, R, sensors),
+        "extended": extended_kalman_filter(process.transition, process.observation, Q, R, sensors),
+        "gaussian_process": extended_kalman_filter(
             learnt.transition, process.observation, learnt.Q, R, sensors, learnt.covariance
         ),
     }
@@ -458,7 +460,7 @@ def _run_filters(process: BentProcess, Q: Matrix, R: Matrix, values: Matrix) -> 
 
 def propagate_linearised(
     problem: LinearisedProblem, rates: Rates, prior: float, checkpoints: Indices
-) -> Moments:
+) -> ParameterMoments:
     """Propagate the exact mean and variance of ``x = [vec θ; vec Â]`` to each checkpoint.
 
     The parameters start with mean 0 and variance `prior`. A round is ``x ← F x + G (ν - J δ)``, and
@@ -483,7 +485,7 @@ def propagate_linearised(
             variances.append(np.diag(P).reshape(d + q, p).sum(axis=1))
     (theta, A_hat) = np.split(np.array(means), [d], axis=2)
     by_column = np.array(variances)
-    return Moments(Parameters(theta, A_hat), by_column[:, :d], by_column[:, d:])
+    return ParameterMoments(Parameters(theta, A_hat), by_column[:, :d], by_column[:, d:])
 
 
 def ensemble_linearised(
@@ -493,7 +495,7 @@ def ensemble_linearised(
     checkpoints: Indices,
     members: int,
     rng: np.random.Generator,
-) -> Moments:
+) -> ParameterMoments:
     """Estimate the moments of `propagate_linearised` from `members` trainings.
 
     Each training has its own start and its own δ.
@@ -514,7 +516,7 @@ def ensemble_linearised(
             history.append((theta, A_hat))
     runs = [np.array(part) for part in zip(*history, strict=True)]
     mean = Parameters(*(part.mean(axis=1) for part in runs))
-    return Moments(mean, *(part.var(axis=1, ddof=1).sum(axis=1) for part in runs))
+    return ParameterMoments(mean, *(part.var(axis=1, ddof=1).sum(axis=1) for part in runs))
 
 
 def discounted_fit(targets: Matrix, regressors: Matrix, forgetting: float) -> DiscountedFit:
@@ -540,7 +542,7 @@ def _discounted_sums(terms: Matrix, factor: float) -> Matrix:
     return np.asarray(lfilter([1.0], [1.0, -factor], terms, axis=0))
 
 
-def _simulate_changing_plant(link: Matrix, rng: np.random.Generator) -> tuple[Model, Matrix]:
+def _simulate_changing_plant(link: Matrix, rng: np.random.Generator) -> tuple[BlockModel, Matrix]:
     """Simulate two processes of one state each, whose link has a value for each row.
 
     Returns the model that the clients know, which lacks the link, and the readings.
@@ -553,5 +555,5 @@ def _simulate_changing_plant(link: Matrix, rng: np.random.Generator) -> tuple[Mo
     C = np.kron(np.eye(2), np.full((_FORGETTING_SENSORS, 1), _FORGETTING_SENSORS**-0.5))
     R = _SENSOR_NOISE * np.eye(2 * _FORGETTING_SENSORS)
     layout = ("source", "target"), (1, 1), (_FORGETTING_SENSORS, _FORGETTING_SENSORS)
-    model = Model(_POLE * np.eye(2), C, np.eye(2), R, *layout)
+    model = BlockModel(_POLE * np.eye(2), C, np.eye(2), R, *layout)
     return model, rng.normal(states @ C.T, np.sqrt(_SENSOR_NOISE))

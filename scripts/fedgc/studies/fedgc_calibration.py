@@ -22,7 +22,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from fedgc.core.arrays import Matrix, block_slices
-from fedgc.federated.covariance import Variances, propagate
+from fedgc.federated.covariance import Variances, propagate_moments
 from fedgc.federated.estimates import (
     CONFIDENCE,
     InstantStates,
@@ -31,11 +31,11 @@ from fedgc.federated.estimates import (
     unbiased_blocks,
     wald_p_value,
 )
-from fedgc.federated.identify import IdentificationSettings, identify
-from fedgc.federated.kalman import client_states
+from fedgc.federated.identify import IdentificationSettings, identify_segments
+from fedgc.federated.kalman import filter_client_states
 from fedgc.federated.simulate import random_plant
-from fedgc.federated.state_space import Model
-from fedgc.federated.train import ClientProblem, Rates, client_problem, stable_rates, train
+from fedgc.federated.state_space import BlockModel
+from fedgc.federated.train import ClientProblem, Rates, client_problem, stable_rates, train_fedgc
 from fedgc.studies.calibration import (
     SIGNIFICANCE,
     Method,
@@ -45,7 +45,7 @@ from fedgc.studies.calibration import (
     seeded_generator,
     seeded_generators,
 )
-from fedgc.studies.plants import Case, Network, random_network, record_of
+from fedgc.studies.plants import Case, Network, random_network, simulate_network
 
 CONSISTENT = "consistent step"
 FEDGC_NOISE = "FedGC, Σ_y = sensor noise"
@@ -83,7 +83,7 @@ class _IdentifiedPlant:
     labels: dict[str, Any]
     network: Network
     values: Matrix
-    model: Model
+    model: BlockModel
     sent: InstantStates
     change_of_basis: Matrix
 
@@ -127,7 +127,7 @@ def measure_plant(
     return run_methods([plant], _METHODS).rows()
 
 
-def summary_table(pairs: pd.DataFrame) -> pd.DataFrame:
+def pool_rates(pairs: pd.DataFrame) -> pd.DataFrame:
     """Pool the rows of `measure_plants` into rates, for each method and family of plants."""
 
     def rates(case: pd.DataFrame) -> dict[str, float]:
@@ -153,8 +153,8 @@ def summary_table(pairs: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def summary_markdown(table: pd.DataFrame) -> str:
-    """Lay out a `summary_table` as a section of Markdown."""
+def rates_as_markdown(table: pd.DataFrame) -> str:
+    """Lay out a `pool_rates` as a section of Markdown."""
     headings = ["Method", "Rows", "Sensor noise", "Sensors", *_HEADINGS.values()]
     rows = []
     for row in table.to_dict("records"):
@@ -182,7 +182,7 @@ def link_p_values(
     own A. It gives none between rows, which leaves the mean of the statistic as it is.
     """
     last = np.array([len(problem.rounds)])
-    moments = propagate(problem, rates, Variances(data_noise, 0.0, 0.0), last)
+    moments = propagate_moments(problem, rates, Variances(data_noise, 0.0, 0.0), last)
     covariances = moments.row_covariances
     assert covariances is not None
     rows = np.linalg.svd(problem.A).U.T @ A_hat
@@ -202,15 +202,17 @@ def fedgc_transition(network: Network, sensors: list[Matrix]) -> tuple[Matrix, l
     """
     plant = network.plant
     names = tuple(map(str, range(len(sensors))))
-    model = Model(plant.A, plant.C, plant.Q, plant.R, names, plant.state_dims, plant.sensor_dims)
+    model = BlockModel(
+        plant.A, plant.C, plant.Q, plant.R, names, plant.state_dims, plant.sensor_dims
+    )
     segment = np.zeros(len(sensors[0]), dtype=np.int64)
-    states = client_states(model, np.hstack(sensors), segment)
+    states = filter_client_states(model, np.hstack(sensors), segment)
     A = np.zeros_like(plant.A)
     for m, own in enumerate(model.states):
         problem = client_problem(model, m, sensors[m], states, segment)
         last = np.array([len(problem.rounds)])
         others = np.delete(np.arange(len(A)), own)
-        A[own, others] = train(problem, stable_rates(problem, 0.0), last).A_hat[-1]
+        A[own, others] = train_fedgc(problem, stable_rates(problem, 0.0), last).A_hat[-1]
     return A, [np.eye(size) for size in plant.state_dims]
 
 
@@ -222,11 +224,11 @@ def _draw_plant(
     network = random_network(Case(topology, noise), rng)
     if sensors == FEW_SENSORS:
         network = _with_few_sensors(network, rng)
-    values = np.hstack(record_of(network, rows, rng))
+    values = np.hstack(simulate_network(network, rows, rng))
     scale = values.std(axis=0)
     values = (values - values.mean(axis=0)) / scale
     sensor_dims = {str(m): size for m, size in enumerate(network.plant.sensor_dims)}
-    model = identify([values], sensor_dims, IdentificationSettings()).model
+    model = identify_segments([values], sensor_dims, IdentificationSettings()).model
     sent = instant_states(model, values)
     labels = {
         "sensor_noise": noise,
@@ -256,11 +258,11 @@ def _score_fedgc(plant: _IdentifiedPlant) -> Iterator[Outcome]:
     """Train FedGC at the default rates and ridge, and test it under both readings of Σ_y."""
     model = plant.model
     segment = np.zeros(len(plant.values), np.int64)
-    states = client_states(model, plant.values, segment)
+    states = filter_client_states(model, plant.values, segment)
     for target, sensors in enumerate(model.sensors):
         problem = client_problem(model, target, plant.values[:, sensors], states, segment)
         rates = stable_rates(problem, 1.0)
-        A_hat = train(problem, rates, np.array([len(problem.rounds)])).A_hat[-1]
+        A_hat = train_fedgc(problem, rates, np.array([len(problem.rounds)])).A_hat[-1]
         sources = [m for m in range(len(model.processes)) if m != target]
         blocks = block_slices(model.state_dims[m] for m in sources)
         noises = {FEDGC_NOISE: np.diag(model.R)[sensors].mean(), FEDGC_VARIANCE: 1.0}

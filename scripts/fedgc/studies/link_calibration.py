@@ -32,11 +32,11 @@ from fedgc.core.messages import FedGCError, progress
 from fedgc.core.regression import rows_since_break
 from fedgc.core.time_axis import SegmentClock
 from fedgc.links.findings import Findings, Link
-from fedgc.links.gains import from_record
+from fedgc.links.gains import tag_effects_from_record
 from fedgc.links.grades import q_values
 from fedgc.links.message import StateMessage
-from fedgc.links.server import conclude
-from fedgc.links.site import site_message
+from fedgc.links.server import conclude_links
+from fedgc.links.site import make_site_message
 from fedgc.plant import find_links
 from fedgc.reading.record import Record
 from fedgc.settings import EdgeSettings
@@ -57,7 +57,7 @@ from fedgc.studies.plants import (
     Network,
     TextbookSystem,
     random_network,
-    record_of,
+    simulate_network,
 )
 
 DIRECT = "direct estimator"
@@ -265,7 +265,7 @@ def measure_record(
     """
 
     def draw_trial(rng: np.random.Generator) -> _Trial:
-        starts = stretch_starts(record, rows, multiple, rng)
+        starts = draw_segment_starts(record, rows, multiple, rng)
         sensors = [
             record.of_process(name)[start : start + rows]
             for name, start in zip(record.processes, starts, strict=True)
@@ -301,10 +301,12 @@ def _factor_cases(topology: str) -> Iterator[tuple[str, Case]]:
 def _factor_trials(case: Case, rows: int, count: int, seed: int) -> Iterator[_Trial]:
     for rng in seeded_generators(seed, count, title=None, label=case):
         network = random_network(case, rng)
-        yield _Trial(record_of(network, rows, rng), network.links, network=network)
+        yield _Trial(simulate_network(network, rows, rng), network.links, network=network)
 
 
-def stretch_starts(record: Record, rows: int, multiple: int, rng: np.random.Generator) -> Indices:
+def draw_segment_starts(
+    record: Record, rows: int, multiple: int, rng: np.random.Generator
+) -> Indices:
     """Draw for each process the first row of an unbroken segment, far from the other segments.
 
     The starts differ by multiples of `multiple`. The segments do not overlap if the record is long
@@ -415,7 +417,7 @@ def _score_textbook_system(system: TextbookSystem) -> Iterator[Outcome]:
     sensors = [series[:, None] for series in system.sensors]
     findings = run_direct_estimator(sensors)
     links = links_by_number(findings)
-    effects = from_record(findings, _numbered_record(sensors))
+    effects = tag_effects_from_record(findings, _numbered_record(sensors))
     responses = {(int(effect.source), int(effect.target)): effect.response for effect in effects}
     firm = {pair for pair, link in links.items() if link.grade == "firm"}
     yield {"exact_graph": firm == set(system.delays)}
@@ -500,7 +502,7 @@ def _direct_transition(
     record = _numbered_record(sensors)
     plant = network.plant
     bases: list[Matrix] = []
-    messages = [site_message(record.only(name), EdgeSettings()) for name in record.processes]
+    messages = [make_site_message(record.only(name), EdgeSettings()) for name in record.processes]
     blocks = zip(block_slices(plant.sensor_dims), block_slices(plant.state_dims), strict=True)
     for message, own, block in zip(messages, sensors, blocks, strict=True):
         if not isinstance(message, StateMessage):
@@ -510,7 +512,7 @@ def _direct_transition(
         bases.append(weights.T @ plant.C[block])
     states = block_slices(map(len, bases))
     A = np.zeros((states[-1].stop,) * 2)
-    for target, equation in conclude(messages, EdgeSettings())[0].equations.items():
+    for target, equation in conclude_links(messages, EdgeSettings())[0].equations.items():
         places = equation.series + [states[int(source)].start for source in equation.processes]
         is_first = equation.onsets == 1
         A[states[int(target)], places[is_first]] = equation.slopes[is_first].T

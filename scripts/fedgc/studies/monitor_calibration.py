@@ -26,10 +26,10 @@ import pandas as pd
 from sklearn.decomposition import PCA
 
 from fedgc.core.arrays import Mask, Matrix, Vector
-from fedgc.monitor.plant_model import learn_plant
+from fedgc.monitor.plant_model import fit_plant_monitor
 from fedgc.monitor.root_cause import Event
 from fedgc.plant import Plant, find_links
-from fedgc.reading.frames import record_of_frames
+from fedgc.reading.frames import record_from_frames
 from fedgc.reading.record import Record
 from fedgc.settings import EdgeSettings, default
 from fedgc.studies.calibration import (
@@ -119,13 +119,13 @@ def simulated_upsets(count: int, seed: int) -> Iterator[tuple[str, Upset]]:
         yield fault, simulate_upset(fault, rng)
 
 
-def outcomes(cases: Iterable[tuple[str, Upset]]) -> pd.DataFrame:
+def measure_upsets(cases: Iterable[tuple[str, Upset]]) -> pd.DataFrame:
     """Score the methods on plants like `simulated_upsets`, with a row for each plant and method."""
     methods = [Method(name, partial(_score_method, learn)) for name, learn in METHODS.items()]
     return run_methods(cases, methods).table()
 
 
-def summary(table: pd.DataFrame) -> str:
+def summarise_upsets(table: pd.DataFrame) -> str:
     """Pool the scores into a table of Markdown, over all faults and for each kind."""
     rows = []
     everything = pd.concat([table.assign(fault="all"), table])
@@ -178,7 +178,7 @@ def simulate_upset(
 def fedgc_monitor(record: Record) -> Checker:
     """Train fedgc's monitor. Its root cause is that of the first event that overlaps the rows."""
     settings = EdgeSettings()
-    plant = Plant(findings=find_links(record, settings), normal=learn_plant(record, settings))
+    plant = Plant(findings=find_links(record, settings), normal=fit_plant_monitor(record, settings))
 
     def check(later: Mapping[str, Any]) -> Detection:
         found = plant.diagnose(later)
@@ -255,7 +255,7 @@ def _score_method(learn: Callable[[Record], Checker], case: tuple[str, Upset]) -
     fault, upset = case
     training = {str(unit): values for unit, values in enumerate(upset.normal)}
     new = {str(unit): values for unit, values in enumerate(upset.later)}
-    check = learn(record_of_frames(training).record)
+    check = learn(record_from_frames(training).record)
     found = check(new)
     cause = found.blame(slice(upset.start, len(upset.later[0])))
     is_root_right = cause is not None and cause.root == str(upset.unit)

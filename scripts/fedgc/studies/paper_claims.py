@@ -18,10 +18,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedgc.federated.covariance import Variances, propagate
-from fedgc.federated.cross_covariance import PAIRS
-from fedgc.federated.result import Study
-from fedgc.federated.train import reference_row, train
+from fedgc.federated.covariance import Variances, propagate_moments
+from fedgc.federated.cross_covariance import COVARIANCE_PAIRS
+from fedgc.federated.result import FederatedStudy
+from fedgc.federated.train import reference_row, train_fedgc
 from fedgc.studies.paper_contents import PLANTS
 from fedgc.studies.paper_figures import PAPER_ROUNDS
 
@@ -126,13 +126,15 @@ def claim_tally(table: pd.DataFrame) -> pd.DataFrame:
     return tally.sort_index(ascending=False).reset_index()
 
 
-def label_run(study: Study, data: str, setting: str) -> dict[str, str]:
+def label_run(study: FederatedStudy, data: str, setting: str) -> dict[str, str]:
     """Return the labels that a figure, a table or a claim carries of the run behind it."""
     converged = "yes" if has_converged(study) else "no"
     return {"data": data, "setting": setting, "converged": converged}
 
 
-def label_curves(curves: pd.DataFrame, study: Study, data: str, setting: str) -> pd.DataFrame:
+def label_curves(
+    curves: pd.DataFrame, study: FederatedStudy, data: str, setting: str
+) -> pd.DataFrame:
     """Add the labels of `label_run` to a table of curves, with `data` as its first column."""
     labelled = curves.assign(**label_run(study, data, setting))
     return labelled[["data", *labelled.columns.drop("data")]]
@@ -143,14 +145,14 @@ def read_run_labels(curves: pd.DataFrame) -> dict[str, str]:
     return {column: str(curves[column].iloc[0]) for column in RUN_COLUMNS}
 
 
-def has_converged(study: Study) -> bool:
+def has_converged(study: FederatedStudy) -> bool:
     """Tell whether the lowest and the highest priors end at the same traces."""
 
     def last_traces(prior: float) -> pd.Series:
         variances = Variances(study.baseline, prior, prior)
         last = np.array([study.rounds])
         ends = [
-            propagate(problem, rates, variances, last)
+            propagate_moments(problem, rates, variances, last)
             for problem, rates in zip(study.problems, study.rates, strict=True)
         ]
         return pd.Series(
@@ -160,19 +162,21 @@ def has_converged(study: Study) -> bool:
     return largest_factor(last_traces(min(study.levels)), last_traces(max(study.levels))) <= SAME
 
 
-def link_error(study: Study) -> float:
+def link_error(study: FederatedStudy) -> float:
     """Return the error of the last Â₂₁ of two clients, relative to the true block."""
-    estimate = train(study.problems[1], study.rates[1], np.array([study.rounds])).A_hat[-1]
+    estimate = train_fedgc(study.problems[1], study.rates[1], np.array([study.rounds])).A_hat[-1]
     truth = reference_row(study.model, 1)
     return float(np.linalg.norm(estimate - truth) / np.linalg.norm(truth))
 
 
 def agreement_claim(curves: pd.DataFrame) -> Claim:
     """Check that the propagated covariances agree with those of an ensemble of trainings."""
-    both = curves[curves["quantity"].isin(PAIRS)].dropna(subset="ensemble")
+    both = curves[curves["quantity"].isin(COVARIANCE_PAIRS)].dropna(subset="ensemble")
     larger = both[["value", "ensemble"]].max(axis=1)
     # A variance's error is in proportion to it, so a sample that fell low understates its own.
-    is_variance = both["quantity"].map(lambda name: PAIRS[name][0] == PAIRS[name][1])
+    is_variance = both["quantity"].map(
+        lambda name: COVARIANCE_PAIRS[name][0] == COVARIANCE_PAIRS[name][1]
+    )
     error = both["ensemble_error"] * (larger / both["ensemble"]).where(is_variance, 1)
     beyond = (both["value"] - both["ensemble"]).abs() - _MONTE_CARLO_ERRORS * error
     return Claim(
@@ -185,7 +189,7 @@ def agreement_claim(curves: pd.DataFrame) -> Claim:
     )
 
 
-def settling_claims(study: Study, curves: pd.DataFrame) -> Iterator[Claim]:
+def settling_claims(study: FederatedStudy, curves: pd.DataFrame) -> Iterator[Claim]:
     """Test that the covariances reach their steady state within the training."""
     high = max(study.levels)
     ends = curves[(curves["sweep"] == "data_noise") & (curves["round"] == study.rounds)]
@@ -207,7 +211,9 @@ def settling_claims(study: Study, curves: pd.DataFrame) -> Iterator[Claim]:
     )
 
 
-def aleatoric_claims(study: Study, curves: pd.DataFrame, shifts: Sequence[int]) -> Iterator[Claim]:
+def aleatoric_claims(
+    study: FederatedStudy, curves: pd.DataFrame, shifts: Sequence[int]
+) -> Iterator[Claim]:
     """Test the claims on data noise, and on the rounds at which the mean `shifts`."""
     low = min(study.levels)
     high = max(study.levels)
@@ -250,7 +256,7 @@ def aleatoric_claims(study: Study, curves: pd.DataFrame, shifts: Sequence[int]) 
     )
 
 
-def decay_claim(study: Study) -> Claim:
+def decay_claim(study: FederatedStudy) -> Claim:
     """Test that data noise speeds the decay of the variance.
 
     The runs start from the highest priors, because a variance that starts below its steady state
@@ -261,7 +267,9 @@ def decay_claim(study: Study) -> Claim:
 
     def left(noise: float) -> pd.Series:
         runs = [
-            propagate(problem, rates, Variances(noise, high, high), np.array([1, study.rounds]))
+            propagate_moments(
+                problem, rates, Variances(noise, high, high), np.array([1, study.rounds])
+            )
             for problem, rates in zip(study.problems, study.rates, strict=True)
         ]
         traces = [v.sum(axis=1) for run in runs for v in (run.A_hat_variance, run.theta_variance)]
@@ -276,7 +284,7 @@ def decay_claim(study: Study) -> Claim:
     )
 
 
-def epistemic_claims(study: Study, curves: pd.DataFrame) -> Iterator[Claim]:
+def epistemic_claims(study: FederatedStudy, curves: pd.DataFrame) -> Iterator[Claim]:
     """Test that the last variances do not depend on the priors."""
     for sweep in ("server_prior", "client_prior"):
         for quantity, symbol in zip(_TRACES, ("Σ_A", "Σ_θ"), strict=True):
@@ -489,7 +497,7 @@ def _median(parts: Sequence[pd.Series]) -> float:
     return float(pd.concat(parts).median()) if parts else np.nan
 
 
-def _variance_from_priors(study: Study, data_noise: float) -> float:
+def _variance_from_priors(study: FederatedStudy, data_noise: float) -> float:
     """Return the part of client 2's last variance that the priors cause, per unit of prior
     variance.
 
@@ -498,7 +506,9 @@ def _variance_from_priors(study: Study, data_noise: float) -> float:
     """
     last = np.array([study.rounds])
     known, unknown = (
-        propagate(study.problems[1], study.rates[1], Variances(data_noise, prior, prior), last)
+        propagate_moments(
+            study.problems[1], study.rates[1], Variances(data_noise, prior, prior), last
+        )
         for prior in (0.0, 1.0)
     )
     in_theta = (unknown.theta_variance - known.theta_variance).sum()

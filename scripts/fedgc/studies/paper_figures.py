@@ -31,47 +31,47 @@ from fedgc.core.plotting import (
     CONSISTENT_LINE,
     FEDGC_LINE,
     GUIDE_LINE,
-    block_name,
+    add_shared_legend,
+    block_label,
     draw_zero_guess,
+    format_variance,
     label_log_axis,
     label_panel,
-    level_text,
     line_style,
     mark_shifts,
     new_figure,
-    panel_page,
-    shared_legend,
+    new_panel_page,
     shift_legend,
 )
-from fedgc.federated.covariance import SWEEPS, Variances, run_sweeps
+from fedgc.federated.covariance import Variances, run_sweeps
 from fedgc.federated.cross_covariance import (
-    PAIRS,
+    COVARIANCE_PAIRS,
     JointMoments,
-    covariances,
-    ensemble_draws,
+    compute_covariances,
+    covariance_magnitude,
+    draw_ensemble,
     propagate_joint,
     sample_covariance,
     sample_trace,
-    size_of,
-    steady_state,
+    solve_steady_state,
 )
 from fedgc.federated.estimates import fit_row, instant_states
-from fedgc.federated.kalman import client_states
+from fedgc.federated.kalman import filter_client_states
 from fedgc.federated.plots import level_legend
-from fedgc.federated.result import Study, curve_table, study_of
-from fedgc.federated.simulate import ShiftingRecord, shift_rows, shifting_record
-from fedgc.federated.state_space import Model
+from fedgc.federated.result import FederatedStudy, build_study, curve_table
+from fedgc.federated.simulate import ShiftingRecord, shift_rows, simulate_shifting_means
+from fedgc.federated.state_space import BlockModel
 from fedgc.federated.train import (
     ClientProblem,
     check_bounded,
-    chosen_rates,
     client_problem,
     log_spaced_rounds,
     reference_row,
+    resolve_rates,
     stable_rates,
-    train,
+    train_fedgc,
 )
-from fedgc.settings import as_keywords
+from fedgc.settings import SWEEPS, as_keywords
 
 # A panel's quantity, source and target.
 Panel = tuple[str, str, str]
@@ -142,11 +142,11 @@ class Setting:
         """The rows at which the mean shifts."""
         return shift_rows(self.simulation["rows"], self.simulation["shift_every"])
 
-    def study(self) -> Study:
+    def study(self) -> FederatedStudy:
         """Simulate the plant, and set up its clients for training."""
         model, _, problems = simulate_fan_out(self.seed, self.simulation, self.processes)
         problems = [self.cut_short(problem) for problem in problems]
-        return study_of(model, problems, as_keywords(self.training), self.uncertainty)
+        return build_study(model, problems, as_keywords(self.training), self.uncertainty)
 
     def cut_short(self, problem: ClientProblem) -> ClientProblem:
         """Limit a problem to `training.max_rounds`."""
@@ -159,13 +159,15 @@ def simulated_plant(
     names: Sequence[str],
     links: Sequence[tuple[int, int]],
     process_noise: float = 0.0,
-) -> tuple[Model, ShiftingRecord]:
+) -> tuple[BlockModel, ShiftingRecord]:
     """Simulate the paper's plant from the `simulation` settings, and return its model and
     record.
     """
     options = {key: simulation[key] for key in _PLANT_KEYS}
-    record = shifting_record(seed, len(names), links, **options, process_noise=process_noise)
-    return Model(**asdict(record.plant), processes=tuple(names)), record
+    record = simulate_shifting_means(
+        seed, len(names), links, **options, process_noise=process_noise
+    )
+    return BlockModel(**asdict(record.plant), processes=tuple(names)), record
 
 
 def simulate_fan_out(
@@ -173,13 +175,13 @@ def simulate_fan_out(
     simulation: Mapping[str, Any],
     names: Sequence[str],
     process_noise: float = 0.0,
-) -> tuple[Model, ShiftingRecord, list[ClientProblem]]:
+) -> tuple[BlockModel, ShiftingRecord, list[ClientProblem]]:
     """Simulate a plant whose first client drives all others, and set up each client's problem."""
     links = [(0, m) for m in range(1, len(names))]
     model, record = simulated_plant(seed, simulation, names, links, process_noise)
     segment = np.zeros(len(record.values), np.int64)
     inputs = record.inputs if simulation["known_input"] else None
-    states = client_states(model, record.values, segment, inputs)
+    states = filter_client_states(model, record.values, segment, inputs)
     problems = [
         client_problem(model, m, record.values[:, sensors], states, segment, inputs=inputs)
         for m, sensors in enumerate(model.sensors)
@@ -187,7 +189,9 @@ def simulate_fan_out(
     return model, record, problems
 
 
-def synthetic_curves(study: Study, shifts: Sequence[int], members: int, seed: int) -> pd.DataFrame:
+def synthetic_curves(
+    study: FederatedStudy, shifts: Sequence[int], members: int, seed: int
+) -> pd.DataFrame:
     """Compute every quantity of a simulated plant over all rounds.
 
     `steady` is the fixed point of the recursion, and `radius` is the spectral radius ρ(F̄) that
@@ -206,7 +210,9 @@ def synthetic_curves(study: Study, shifts: Sequence[int], members: int, seed: in
             yield from (row for row in rows if row["quantity"] not in _TRACES)
 
     def steady(process: int, variances: Variances) -> Iterator[Row]:
-        state = steady_state(study.problems[process], study.rates[process], variances.data_noise)
+        state = solve_steady_state(
+            study.problems[process], study.rates[process], variances.data_noise
+        )
         for row in _covariance_sizes(
             study, process, state.moments, variances, study.rounds, "steady"
         ):
@@ -219,13 +225,13 @@ def synthetic_curves(study: Study, shifts: Sequence[int], members: int, seed: in
         ]
     )
     table = table.merge(
-        _measure_ensemble(study, list(PAIRS), measured, members, seed), "left", KEYS
+        _measure_ensemble(study, list(COVARIANCE_PAIRS), measured, members, seed), "left", KEYS
     )
     table = table.merge(_tabulate_sweeps(study, steady, "steady states"), "left", KEYS)
     return table.assign(mean_shifts=table["round"].isin(shifts))
 
 
-def real_curves(study: Study, members: int, seed: int) -> pd.DataFrame:
+def real_curves(study: FederatedStudy, members: int, seed: int) -> pd.DataFrame:
     """Compute a real record's traces and errors, with an ensemble over the first `PAPER_ROUNDS`.
 
     A fixed point at the mean of centred data would be zero, so `steady` is the mean over the later
@@ -259,7 +265,7 @@ def paper_figure(table: pd.DataFrame, processes: list[str]) -> Figure:
     if count > 10:
         # A large grid has a row for each target.
         columns = table["target"].nunique() - 1
-    figure, axes_list = panel_page(range(count), columns, _legend(table))
+    figure, axes_list = new_panel_page(range(count), columns, _legend(table))
     for axes, (letter, rows) in zip(axes_list, table.groupby("panel", sort=False), strict=True):
         quantity, source, target = rows[["quantity", "source", "target"]].iloc[0]
         axes.set_yscale("log", nonpositive="mask")
@@ -270,7 +276,7 @@ def paper_figure(table: pd.DataFrame, processes: list[str]) -> Figure:
         m, n = (processes.index(name) + 1 for name in (target, source))
         subscript = f"{m}{n}" if len(processes) < 10 else f"{m},{n}"
         symbol = _LABELS[quantity] % {"m": m, "mn": subscript}
-        label_panel(axes, f"({letter}) {block_name(source, target)}", symbol)
+        label_panel(axes, f"({letter}) {block_label(source, target)}", symbol)
         label_log_axis(axes.yaxis)
     return figure
 
@@ -299,11 +305,11 @@ def plant_errors(setting: Setting, process_noise: float) -> Iterator[dict[str, A
         other = model.states[source]
         last = np.array([len(problem.rounds)])
         stable = stable_rates(problem, max(setting.uncertainty["levels"]))
-        rates = chosen_rates(as_keywords(setting.training), stable)
+        rates = resolve_rates(as_keywords(setting.training), stable)
         (fit,) = fit_row(targets[:, own], sent, model.states, problem.rounds, last)
         estimates: dict[str, Matrix] = {
-            "fedgc": train(problem, rates, last).A_hat[-1],
-            "fedgc_defaults": train(problem, stable, last).A_hat[-1],
+            "fedgc": train_fedgc(problem, rates, last).A_hat[-1],
+            "fedgc_defaults": train_fedgc(problem, stable, last).A_hat[-1],
             "consistent": fit.A[:, other],
         }
         check_bounded([estimates["fedgc"]], rates, stable)
@@ -327,19 +333,19 @@ def recovery_figure(table: pd.DataFrame) -> Figure:
             high = errors.max()
             axes.fill_between(low.index, low, high, color=style["color"], alpha=0.15, linewidth=0)
         axes.set_xscale("symlog", linthresh=PROCESS_NOISES[1], linscale=0.9)
-        axes.set_xticks(PROCESS_NOISES, list(map(level_text, PROCESS_NOISES)))
+        axes.set_xticks(PROCESS_NOISES, list(map(format_variance, PROCESS_NOISES)))
         axes.set(title=title, xlabel="process noise q, for Q = q I", ylabel=symbol)
-    shared_legend(figure)
+    add_shared_legend(figure)
     return figure
 
 
-def _checkpoints(study: Study, *required: Indices) -> Indices:
+def _checkpoints(study: FederatedStudy, *required: Indices) -> Indices:
     """Choose the rounds to report: logarithmically spaced ones, and those `required`."""
     rounds = np.concatenate([log_spaced_rounds(study.rounds, _PROPAGATED_POINTS), *required])
     return np.unique(rounds.clip(1, study.rounds))
 
 
-def _propagate_traces(study: Study, checkpoints: Indices) -> pd.DataFrame:
+def _propagate_traces(study: FederatedStudy, checkpoints: Indices) -> pd.DataFrame:
     """Propagate the traces and errors by the fast form, as in any data set's own results."""
     tables = []
     for process, (problem, rates) in enumerate(zip(study.problems, study.rates, strict=True)):
@@ -351,7 +357,7 @@ def _propagate_traces(study: Study, checkpoints: Indices) -> pd.DataFrame:
 
 
 def _tabulate_sweeps(
-    study: Study, rows_of: Callable[[int, Variances], Iterator[Row]], what: str
+    study: FederatedStudy, rows_of: Callable[[int, Variances], Iterator[Row]], what: str
 ) -> pd.DataFrame:
     """Gather `rows_of` each client at each level of each sweep. Variances that recur are run
     once.
@@ -369,14 +375,14 @@ def _tabulate_sweeps(
     return pd.concat(tables)
 
 
-def _covariance_blocks(model: Model, process: int) -> Iterator[tuple[str, str, slice, slice]]:
+def _covariance_blocks(model: BlockModel, process: int) -> Iterator[tuple[str, str, slice, slice]]:
     """Yield each covariance's source, name, rows and columns. Those of Â are cut into its
     blocks.
     """
     others = [m for m in range(len(model.processes)) if m != process]
     blocks = block_slices(model.state_dims[process] * model.state_dims[m] for m in others)
     whole = slice(None)
-    for name, (first, second) in PAIRS.items():
+    for name, (first, second) in COVARIANCE_PAIRS.items():
         if first != "A_hat":
             yield model.processes[process], name, whole, whole
             continue
@@ -385,7 +391,7 @@ def _covariance_blocks(model: Model, process: int) -> Iterator[tuple[str, str, s
 
 
 def _covariance_sizes(
-    study: Study,
+    study: FederatedStudy,
     process: int,
     moments: JointMoments | None,
     variances: Variances,
@@ -398,14 +404,16 @@ def _covariance_sizes(
     problem = study.problems[process]
     rates = study.rates[process]
     row = problem.rounds[done - 1]
-    matrices = covariances(problem, rates, moments, variances.data_noise, row) if moments else None
+    matrices = (
+        compute_covariances(problem, rates, moments, variances.data_noise, row) if moments else None
+    )
     for source, name, rows, columns in _covariance_blocks(study.model, process):
-        size = size_of(name, matrices[name][rows, columns]) if matrices else np.nan
+        size = covariance_magnitude(name, matrices[name][rows, columns]) if matrices else np.nan
         yield {"source": source, "round": done, "quantity": name, column: size}
 
 
 def _measure_ensemble(
-    study: Study, names: Sequence[str], checkpoints: Indices, members: int, seed: int
+    study: FederatedStudy, names: Sequence[str], checkpoints: Indices, members: int, seed: int
 ) -> pd.DataFrame:
     """Measure the named covariances, and the errors of Â, on `members` actual trainings."""
 
@@ -413,11 +421,11 @@ def _measure_ensemble(
         # Common draws at every level keep the differences between levels free of sampling noise.
         rng = np.random.default_rng([seed, process])
         problem = _first_rounds(study.problems[process], checkpoints[-1])
-        draws = ensemble_draws(problem, study.rates[process], variances, checkpoints, members, rng)
+        draws = draw_ensemble(problem, study.rates[process], variances, checkpoints, members, rng)
         misses = draws["A_hat"] - reference_row(study.model, process).ravel(order="F")
         parts = [part for part in _covariance_blocks(study.model, process) if part[1] in names]
         for (k, done), (source, name, rows, columns) in product(enumerate(checkpoints), parts):
-            first, second = (draws[variable][k] for variable in PAIRS[name])
+            first, second = (draws[variable][k] for variable in COVARIANCE_PAIRS[name])
             measures = {name: _measure_covariance(name, first[:, rows], second[:, columns])}
             if name == "Sigma_A":
                 measures |= _sample_errors(misses[k, :, rows])
@@ -436,10 +444,10 @@ def _first_rounds(problem: ClientProblem, count: int) -> ClientProblem:
 
 def _measure_covariance(name: str, first: Matrix, second: Matrix) -> tuple[float, float]:
     """Return the trace or the norm of a sample covariance, and its Monte Carlo error."""
-    if len(set(PAIRS[name])) == 1:
+    if len(set(COVARIANCE_PAIRS[name])) == 1:
         return sample_trace(first)
     covariance, error = sample_covariance(first, second)
-    return size_of(name, covariance), error
+    return covariance_magnitude(name, covariance), error
 
 
 def _sample_errors(misses: Matrix) -> dict[str, tuple[float, float]]:

@@ -20,9 +20,13 @@ import numba
 import numpy as np
 import pandas as pd
 
-from fedgc.federated.covariance import Variances, propagate, run_sweeps
-from fedgc.federated.cross_covariance import covariances, propagate_joint, steady_state
-from fedgc.federated.train import ClientProblem, Rates, check_bounded, chosen_rates, stable_rates
+from fedgc.federated.covariance import Variances, propagate_moments, run_sweeps
+from fedgc.federated.cross_covariance import (
+    compute_covariances,
+    propagate_joint,
+    solve_steady_state,
+)
+from fedgc.federated.train import ClientProblem, Rates, check_bounded, resolve_rates, stable_rates
 from fedgc.settings import as_keywords
 from fedgc.studies.paper_claims import label_run
 from fedgc.studies.paper_contents import SIMULATED_DATA, describe_run
@@ -73,7 +77,7 @@ def scaling_tables(setting: Setting) -> Iterator[tuple[str, pd.DataFrame, str]]:
     """Yield Tables 2 and 3 in one setting, each as the size that grows, the table and a caption."""
     study = setting.study()
     run = describe_run(label_run(study, SIMULATED_DATA, setting.name))
-    choose_rates = partial(chosen_rates, as_keywords(setting.training))
+    choose_rates = partial(resolve_rates, as_keywords(setting.training))
     for size, symbol, counts in (("sensors", "d", SENSOR_COUNTS), ("clients", "M", CLIENT_COUNTS)):
         problems = {}
         for count in counts:
@@ -110,7 +114,7 @@ def scaling_table(
         last = np.array([len(problem.rounds)])
         runs = run_sweeps(problem, rates, levels, baseline, last)["server_prior"]
         check_bounded([run.A_hat_variance for run in runs], rates, stable)
-        steady = steady_state(problem, rates, baseline).moments
+        steady = solve_steady_state(problem, rates, baseline).moments
         # The joint covariance holds θ first, and then Â, whose first block is Â₂₁.
         limit = np.diag(steady.P)[problem.C.size :][: p * p].sum() if steady else np.nan
         columns[name] = [*(run.A_hat_variance[0, :p].sum() for run in runs), limit]
@@ -179,14 +183,14 @@ def _round_costs(problem: ClientProblem) -> dict[str, int]:
     rates = stable_rates(problem, _UNIT.data_noise)
 
     def lines(rounds: int) -> int:
-        return count_lines(lambda: propagate(problem, rates, _UNIT, np.array([rounds])))
+        return count_lines(lambda: propagate_moments(problem, rates, _UNIT, np.array([rounds])))
 
     # The first call pays for lazy imports, and the difference leaves out the set-up.
     lines(1)
     one_round = lines(1)
     two_rounds = lines(2)
     (moments,) = propagate_joint(problem, rates, _UNIT, np.array([1]))
-    sent = covariances(problem, rates, moments, _UNIT.data_noise, problem.rounds[0])
+    sent = compute_covariances(problem, rates, moments, _UNIT.data_noise, problem.rounds[0])
     return {
         "fast_form_lines": two_rounds - one_round,
         "joint_form_entries": moments.P.size,

@@ -19,20 +19,20 @@ from scipy.linalg import solve_discrete_lyapunov
 
 from fedgc.core.arrays import Matrix
 from fedgc.core.messages import progress
-from fedgc.federated.covariance import Variances, propagate
+from fedgc.federated.covariance import Variances, propagate_moments
 from fedgc.federated.cross_covariance import (
-    Round,
+    RoundUpdate,
     SteadyState,
-    contracts,
-    covariances,
-    held,
+    compute_covariances,
+    hold_last_row,
+    is_contraction,
     kron,
-    steady_state,
+    solve_steady_state,
     training_variables,
 )
 from fedgc.federated.kalman import filter_states, kalman_gain
-from fedgc.federated.result import Study
-from fedgc.federated.train import ClientProblem, Rates, check_bounded, stable_rates, train
+from fedgc.federated.result import FederatedStudy
+from fedgc.federated.train import ClientProblem, Rates, check_bounded, stable_rates, train_fedgc
 from fedgc.studies.paper_claims import (
     CODE,
     CONSTRUCTION,
@@ -83,18 +83,18 @@ def check_synthetic_claims(
     members : the number of trainings in an ensemble
     """
 
-    def steady_group(name: str, study: Study) -> Iterator[Claim]:
+    def steady_group(name: str, study: FederatedStudy) -> Iterator[Claim]:
         yield agreement_claim(curves[name])
         yield from steady_state_claims(study)
         yield from settling_claims(study, curves[name])
         yield from epistemic_claims(study, curves[name])
 
-    def decay_group(name: str, study: Study) -> Iterator[Claim]:
+    def decay_group(name: str, study: FederatedStudy) -> Iterator[Claim]:
         yield decay_claim(study)
         for size, table in tables[name].items():
             yield from scaling_claims(size, table, study.problems[1].A.size)
 
-    def other_group(name: str, study: Study) -> Iterator[Claim]:
+    def other_group(name: str, study: FederatedStudy) -> Iterator[Claim]:
         rng = np.random.default_rng(settings[name].seed)
         yield from aleatoric_claims(study, curves[name], settings[name].shifts)
         yield from printed_condition_claims(study)
@@ -118,20 +118,20 @@ def check_synthetic_claims(
                 yield run, claim
 
 
-def printed_condition_claims(study: Study) -> Iterator[Claim]:
+def printed_condition_claims(study: FederatedStudy) -> Iterator[Claim]:
     """Test the theorems' conditions on the gains as printed, which have no ridge."""
     rates = replace(study.rates[1], client_ridge=0.0, server_ridge=0.0)
-    bare = steady_state(study.problems[1], rates, 0.0)
+    bare = solve_steady_state(study.problems[1], rates, 0.0)
     yield from _condition_claims(bare, "as printed, without ridge", PAPER)
 
 
-def steady_state_claims(study: Study) -> Iterator[Claim]:
+def steady_state_claims(study: FederatedStudy) -> Iterator[Claim]:
     """Test Theorems 7.4 and 7.5 with the study's ridge.
 
     Any ridge makes the recursion contract, and a recursion that contracts forgets its start. Only
     the check of the printed series can therefore refute the paper.
     """
-    state = steady_state(study.problems[1], study.rates[1], study.baseline)
+    state = solve_steady_state(study.problems[1], study.rates[1], study.baseline)
     yield from _condition_claims(state, "with ridge", CONSTRUCTION)
     cases = zip(_THEOREMS.items(), _prior_effects(study, state), strict=True)
     for (place, (variance, _)), effect in cases:
@@ -152,7 +152,9 @@ def steady_state_claims(study: Study) -> Iterator[Claim]:
     )
 
 
-def independence_claims(study: Study, members: int, rng: np.random.Generator) -> Iterator[Claim]:
+def independence_claims(
+    study: FederatedStudy, members: int, rng: np.random.Generator
+) -> Iterator[Claim]:
     """Test D.1 and D.2 under assumption A1, and when the Kalman filters see the noise as well."""
     statements = {
         "Lemma D.1": "Two clients' gradients from the server are uncorrelated",
@@ -175,7 +177,7 @@ def independence_claims(study: Study, members: int, rng: np.random.Generator) ->
             )
 
 
-def complexity_claims(study: Study, operations: pd.DataFrame) -> Iterator[Claim]:
+def complexity_claims(study: FederatedStudy, operations: pd.DataFrame) -> Iterator[Claim]:
     """Test the costs that appendix D.5 states.
 
     An exponent is log₂ of the growth of a count in the `operation_table` when one size doubles.
@@ -203,7 +205,7 @@ def complexity_claims(study: Study, operations: pd.DataFrame) -> Iterator[Claim]
     variances = study.variances("server_prior", max(study.levels))
     blind = replace(problem, other_states=np.zeros_like(problem.other_states))
     informed, alone = (
-        propagate(known, study.rates[1], variances, last).theta_variance.sum()
+        propagate_moments(known, study.rates[1], variances, last).theta_variance.sum()
         for known in (problem, blind)
     )
     yield Claim(
@@ -220,12 +222,12 @@ def _condition_claims(state: SteadyState, how: str, kind: str) -> Iterator[Claim
     """Test that the spectral radius of each theorem's gain is below 1, beyond rounding error."""
     radii = state.server_radius, state.client_radius
     for (place, (_, gain)), radius in zip(_THEOREMS.items(), radii, strict=True):
-        margin = 1 - radius if contracts(radius) else min(1 - round(radius, 9), 0.0)
+        margin = 1 - radius if is_contraction(radius) else min(1 - round(radius, 9), 0.0)
         claim = f"The condition ρ({gain}) < 1 is met, {how}."
         yield Claim(place, claim, f"1 − ρ({gain})", margin, at_least=1e-12, kind=kind)
 
 
-def _prior_effects(study: Study, state: SteadyState) -> list[float]:
+def _prior_effects(study: FederatedStudy, state: SteadyState) -> list[float]:
     """Return, for Σ_A and Σ_θ, the factor between the fixed point and long runs from two priors.
 
     Both are NaN if there is no steady state, or if it would take too many rounds to reach.
@@ -235,10 +237,12 @@ def _prior_effects(study: Study, state: SteadyState) -> list[float]:
     rounds = _rounds_to_forget(state.radius)
     if rounds > _LONGEST_RUN:
         return [np.nan, np.nan]
-    problem = held(study.problems[1], rounds)
+    problem = hold_last_row(study.problems[1], rounds)
     split = study.problems[1].C.size
     runs = [
-        propagate(problem, study.rates[1], Variances(study.baseline, x, x), np.array([rounds]))
+        propagate_moments(
+            problem, study.rates[1], Variances(study.baseline, x, x), np.array([rounds])
+        )
         for x in (min(study.levels), max(study.levels))
     ]
     limit = np.diag(state.moments.P)
@@ -252,25 +256,27 @@ def _rounds_to_forget(radius: float) -> int:
     return int(np.log(_FORGOTTEN) / (2 * np.log(radius))) + 1
 
 
-def _printed_series_factor(study: Study, noise: float) -> float:
+def _printed_series_factor(study: FederatedStudy, noise: float) -> float:
     """Return the factor between the trace of Theorem 7.4's series and that of the true steady Σ_A.
 
     The series solves the Lyapunov equation ``Σ = D Σ Dᵀ + B Σ_h Bᵀ``.
     """
-    problem = held(study.problems[1], 1)
+    problem = hold_last_row(study.problems[1], 1)
     rates = study.rates[1]
-    moments = steady_state(problem, rates, noise).moments
+    moments = solve_steady_state(problem, rates, noise).moments
     if not moments:
         return np.nan
-    steady = covariances(problem, rates, moments, noise, row=1)
+    steady = compute_covariances(problem, rates, moments, noise, row=1)
     split = problem.C.size
-    D = Round(problem, rates, noise, row=1).F[split:, split:]
+    D = RoundUpdate(problem, rates, noise, row=1).F[split:, split:]
     B = 2 * rates.server * kron(problem.other_states[0, :, None], problem.A)
     printed = solve_discrete_lyapunov(D, B @ steady["Sigma_h"] @ B.T)
     return largest_factor(pd.Series([np.trace(printed)]), np.trace(steady["Sigma_A"]))
 
 
-def _train_ensemble(study: Study, refilter: bool, members: int, rng: np.random.Generator) -> Matrix:
+def _train_ensemble(
+    study: FederatedStudy, refilter: bool, members: int, rng: np.random.Generator
+) -> Matrix:
     """Train on `members` noisy records, and return the last ∇_θ L_s and θ of each training.
 
     The result has the shape (2 variables, 2 clients, members, entries).
@@ -284,7 +290,7 @@ def _train_ensemble(study: Study, refilter: bool, members: int, rng: np.random.G
         rates = [replace(own, server=min(own.server, safe.server)) for own, safe in pairs]
 
     def end_of(client: ClientProblem, own: Rates, safe: Rates) -> list[Matrix]:
-        end = training_variables(client, train(client, own, last), last)
+        end = training_variables(client, train_fedgc(client, own, last), last)
         check_bounded([end["theta"], end["A_hat"]], own, safe)
         return [np.outer(end["y"], end["g"]).ravel(), end["theta"][0]]
 
@@ -295,7 +301,9 @@ def _train_ensemble(study: Study, refilter: bool, members: int, rng: np.random.G
     return np.transpose(ends, (2, 1, 0, 3))
 
 
-def _noisy_clients(study: Study, refilter: bool, rng: np.random.Generator) -> list[ClientProblem]:
+def _noisy_clients(
+    study: FederatedStudy, refilter: bool, rng: np.random.Generator
+) -> list[ClientProblem]:
     """Add the highest data noise to the sensors. It reaches the Kalman states only if
     `refilter`.
     """

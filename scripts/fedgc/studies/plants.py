@@ -57,8 +57,8 @@ PlantRecord = tuple[list[Matrix], Links]
 
 
 @dataclass(frozen=True)
-class Kind:
-    """The options from which `loop_plant` draws a plant.
+class LoopOptions:
+    """The options from which `draw_loop_plant` draws a plant.
 
     Attributes
     ----------
@@ -220,19 +220,21 @@ class TextbookSystem:
     strengths: dict[Pair, float] = field(default_factory=dict)
 
 
-def loops(rows: int, rng: np.random.Generator, kind: Kind | None = None) -> PlantRecord:
-    """Simulate a `loop_plant`, and return each unit's readings and the true links."""
-    plant = loop_plant(kind or Kind(), rows, rng)
+def simulate_loops(
+    rows: int, rng: np.random.Generator, kind: LoopOptions | None = None
+) -> PlantRecord:
+    """Simulate a `draw_loop_plant`, and return each unit's readings and the true links."""
+    plant = draw_loop_plant(kind or LoopOptions(), rows, rng)
     return plant.sensors(), plant.links
 
 
 def simulate_historian(rows: int, rng: np.random.Generator) -> PlantRecord:
-    """Simulate a `loop_plant` as a historian would store it.
+    """Simulate a `draw_loop_plant` as a historian would store it.
 
     Each reading is quantised, and stored only when it leaves a deadband. The gaps are filled by
     holding the last value, or by interpolation.
     """
-    sensors, links = loops(rows, rng)
+    sensors, links = simulate_loops(rows, rng)
     interpolates = rng.random() < 0.5
     times = np.arange(rows)
     for reading in (column for unit in sensors for column in unit.T):
@@ -300,18 +302,20 @@ def simulate_mirror(rows: int, rng: np.random.Generator) -> PlantRecord:
 
 
 FAMILIES: dict[str, Callable[[int, np.random.Generator], PlantRecord]] = {
-    "loops": loops,
+    "loops": simulate_loops,
     "tanks": simulate_tanks,
-    "slow_noisy": partial(loops, kind=Kind(slowest=200, noise=(0.05, 0.6), quiet=0.1, longest=2)),
-    "wide": partial(loops, kind=Kind(sensors=(25, 40), ports=2)),
+    "slow_noisy": partial(
+        simulate_loops, kind=LoopOptions(slowest=200, noise=(0.05, 0.6), quiet=0.1, longest=2)
+    ),
+    "wide": partial(simulate_loops, kind=LoopOptions(sensors=(25, 40), ports=2)),
     "historian": simulate_historian,
-    "ambient": partial(loops, kind=Kind(ambient=1.5)),
-    "nonlinear": partial(loops, kind=Kind(shapes=(SQUARE, SATURATION))),
+    "ambient": partial(simulate_loops, kind=LoopOptions(ambient=1.5)),
+    "nonlinear": partial(simulate_loops, kind=LoopOptions(shapes=(SQUARE, SATURATION))),
     "mirror": simulate_mirror,
 }
 
 
-def drifting(
+def simulate_drifting_chain(
     rows: int, rng: np.random.Generator, sensors: tuple[int, ...] = (30, 15, 15)
 ) -> PlantRecord:
     """Simulate a chain of any size quickly, for measuring speed.
@@ -336,7 +340,7 @@ def drifting(
     return units, {(unit, unit + 1) for unit in range(len(sensors) - 1)}
 
 
-def with_oscillation(rows: int, rng: np.random.Generator) -> tuple[list[Matrix], int, float]:
+def simulate_oscillation(rows: int, rng: np.random.Generator) -> tuple[list[Matrix], int, float]:
     """Simulate a plant in which one unit oscillates in a square wave, as with a sticking valve.
 
     Returns each unit's readings, the number of the oscillating unit, and the period.
@@ -350,7 +354,7 @@ def with_oscillation(rows: int, rng: np.random.Generator) -> tuple[list[Matrix],
     return oscillating.sensors(), int(plant.unit[tag]), period
 
 
-def loop_plant(kind: Kind, rows: int, rng: np.random.Generator) -> LoopPlant:
+def draw_loop_plant(kind: LoopOptions, rows: int, rng: np.random.Generator) -> LoopPlant:
     """Draw a stable plant of 3 to 5 coupled units, with the disturbances for `rows` samples."""
     units = int(rng.integers(3, 6))
     links = _draw_links(units, rng)
@@ -375,7 +379,7 @@ def draw_plant_with_outlet(rows: int, rng: np.random.Generator) -> tuple[LoopPla
     The driven tags have little disturbance of their own, so the fault can look largest downstream.
     """
     while True:
-        plant = loop_plant(Kind(quiet=0.2), rows, rng)
+        plant = draw_loop_plant(LoopOptions(quiet=0.2), rows, rng)
         valves = {loop.valve for loop in plant.loops}
         outlets = [wire.source for wire in plant.couplings if wire.source not in valves]
         if outlets:
@@ -409,7 +413,7 @@ def random_network(case: Case, rng: np.random.Generator, processes: int | None =
             return network
 
 
-def record_of(network: Network, rows: int, rng: np.random.Generator) -> list[Matrix]:
+def simulate_network(network: Network, rows: int, rng: np.random.Generator) -> list[Matrix]:
     """Simulate each process's sensors, of shape (rows, sensors), from a stationary start."""
     case = network.case
     whole = network.companion
@@ -434,7 +438,7 @@ def record_of(network: Network, rows: int, rng: np.random.Generator) -> list[Mat
     return sensors
 
 
-def autoregression(rows: int, rng: np.random.Generator) -> TextbookSystem:
+def simulate_autoregression(rows: int, rng: np.random.Generator) -> TextbookSystem:
     """Simulate a VAR(1) of two tags, of which the first drives the second."""
     own, pole, weight = rng.uniform([0.3, 0.2, 0.2], [0.9, 0.8, 0.6])
     source = _first_order_lag(own, rng.standard_normal(rows + _TEXTBOOK_WARM_UP))
@@ -503,7 +507,7 @@ def simulate_long_delays(rows: int, rng: np.random.Generator) -> TextbookSystem:
 
 # Each textbook system's simulator, with the number of rows that the calibration takes of it.
 SYSTEMS: dict[str, tuple[Callable[[int, np.random.Generator], TextbookSystem], int]] = {
-    "VAR(1)": (autoregression, 20_000),
+    "VAR(1)": (simulate_autoregression, 20_000),
     "dead time": (simulate_dead_time, 5000),
     "two sources": (simulate_two_sources, 5000),
     "glitch": (simulate_glitch, 2000),
@@ -527,7 +531,7 @@ def _draw_links(units: int, rng: np.random.Generator) -> list[Pair]:
 
 
 def _draw_uncoupled_units(
-    kind: Kind, units: int, rows: int, rng: np.random.Generator
+    kind: LoopOptions, units: int, rows: int, rng: np.random.Generator
 ) -> tuple[LoopPlant, list[list[int]]]:
     """Draw the units without links, and list the tags of each that a link may drive."""
     sizes = rng.integers(kind.sensors[0], kind.sensors[1] + 1, units)
@@ -562,7 +566,7 @@ def _draw_uncoupled_units(
 
 
 def _draw_couplings(
-    kind: Kind,
+    kind: LoopOptions,
     apart: LoopPlant,
     inlets: list[list[int]],
     links: Sequence[tuple[int, int]],

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from benchmarks.plant_like import batadal, generators, named, tennessee
 from benchmarks.sealed.verdicts import monitored
 from fedgc.core.regression import lagged_products
-from fedgc.exchange.sealing import layers_of
+from fedgc.exchange.sealing import integer_layers
 from fedgc.studies.plants import FAMILIES
 from support.sealed import offered
 from support.shared_data import known_plant
@@ -24,7 +24,7 @@ def sealed_series(processes, keeps_rule=True):
     if not keeps_rule:
         series = {offer.process: offer.series for offer in plan.offers}
         plan = replace(plan, lags=plan.wanted_lags, series=series)
-    layers = {name: layers_of(message, plan)[0][0] for name, message in messages.items()}
+    layers = {name: integer_layers(message, plan)[0][0] for name, message in messages.items()}
     return {name: x / x.std(axis=1, keepdims=True) for name, x in layers.items()}, plan
 
 

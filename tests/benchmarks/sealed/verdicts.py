@@ -10,9 +10,9 @@ import pandas as pd
 import fedgc
 from benchmarks.known_plants import PLANTS
 from benchmarks.plant_like import batadal
-from fedgc.reading.frames import record_of_frames
-from fedgc.studies.link_calibration import stretch_starts
-from fedgc.studies.plants import autoregression
+from fedgc.reading.frames import record_from_frames
+from fedgc.studies.link_calibration import draw_segment_starts
+from fedgc.studies.plants import simulate_autoregression
 from support.sealed import sealed_edges
 from support.shared_data import ROOT, known_plant, shared_file
 
@@ -87,12 +87,12 @@ def real_records():
 
 def unrelated_p_values(processes, rows, draws, rng):
     """Return p-values from processes that are cut from different times, so that none is linked."""
-    record = record_of_frames(processes).record
+    record = record_from_frames(processes).record
     p_values = []
     for _ in range(draws):
         names = rng.permutation(list(record.processes))[:MOST_PROCESSES]
         some = replace(record, processes=dict.fromkeys(names))
-        starts = zip(names, stretch_starts(some, rows, 1, rng), strict=True)
+        starts = zip(names, draw_segment_starts(some, rows, 1, rng), strict=True)
         apart = {name: record.of_process(name)[x : x + rows] for name, x in starts}
         with suppress(fedgc.FedGCError):  # Nothing moved in some stretch, and its site says so.
             p_values += sealed_edges(apart, max_states=8)["p_value"].tolist()
@@ -121,7 +121,7 @@ def known():
 def covered(rows, seeds):
     """Yield whether the strength's interval holds the truth, for each simulated VAR(1)."""
     for seed in seeds:
-        system = autoregression(rows, np.random.default_rng(seed))
+        system = simulate_autoregression(rows, np.random.default_rng(seed))
         link = sealed_edges(dict(enumerate(system.sensors))).iloc[0]
         yield link.strength_low <= system.strengths[0, 1] <= link.strength_high
 

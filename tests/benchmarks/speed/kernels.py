@@ -17,10 +17,10 @@ from tigramite.pcmci import PCMCI
 import fedgc
 from benchmarks.speed.common import ROWS, SENSORS, chain, faster, same_links, shown, timed, within
 from benchmarks.speed.var_script import var_links
-from fedgc.federated.covariance import Variances, propagate
+from fedgc.federated.covariance import Variances, propagate_moments
 from fedgc.federated.cross_covariance import ensemble_moments
-from fedgc.federated.identify import project, realise
-from fedgc.federated.train import stable_rates, train
+from fedgc.federated.identify import project_future_on_past, realise_system
+from fedgc.federated.train import stable_rates, train_fedgc
 from support.plants import problems_of
 from support.shared_data import ROOT
 
@@ -44,7 +44,9 @@ def subspace(values, block_rows=10, order=12):
         fit.subspace_identification()
         return fit.system_identification(rank=order)[0]
 
-    ours, (_, C) = timed(lambda: realise(project([values], block_rows, "n4sid"), order))
+    ours, (_, C) = timed(
+        lambda: realise_system(project_future_on_past([values], block_rows, "n4sid"), order)
+    )
     theirs, model = timed(peer)
     agreement = within(np.median(subspace_angles(C, model.c)), 0.1, "the spans of C (median angle)")
     return faster("Subspace identification, 4,000 rows", ours, "nfoursid", theirs, 20, agreement)
@@ -67,8 +69,8 @@ def numpy_training(problem, rates):
 
 def training(problem):
     rates, last = stable_rates(problem, 1.0), np.array([len(problem.rounds)])
-    train(problem, rates, np.array([1]))
-    ours, trained = timed(lambda: train(problem, rates, last))
+    train_fedgc(problem, rates, np.array([1]))
+    ours, trained = timed(lambda: train_fedgc(problem, rates, last))
     theirs, A_hat = timed(lambda: numpy_training(problem, rates))
     agreement = within(np.abs(trained.A_hat[0] - A_hat).max(), 1e-10, "Â")
     return faster("FedGC training, one process", ours, "NumPy loop", theirs, 50, agreement)
@@ -94,8 +96,10 @@ def covariance(problem, rounds=1000):
     rates, noisy = stable_rates(problem, 1.0), Variances(1e-2, 1e-6, 1e-6)
     short = replace(problem, sensors=problem.sensors[: rounds + 1], rounds=problem.rounds[:rounds])
     last = np.array([rounds])
-    exact = propagate(short, rates, Variances(0.0, 1.0, 1.0), last)
-    ours, _ = timed(lambda: propagate(problem, rates, noisy, np.array([len(problem.rounds)])))
+    exact = propagate_moments(short, rates, Variances(0.0, 1.0, 1.0), last)
+    ours, _ = timed(
+        lambda: propagate_moments(problem, rates, noisy, np.array([len(problem.rounds)]))
+    )
     ours /= len(problem.rounds)
     steps = list(dense_steps(short, rates))
 
@@ -112,7 +116,10 @@ def covariance(problem, rounds=1000):
 
     rng = np.random.default_rng(0)
     theirs, sampled = timed(lambda: ensemble_moments(short, rates, noisy, last, 200, rng))
-    ratio = propagate(short, rates, noisy, last).theta_variance.sum() / sampled.theta_variance.sum()
+    ratio = (
+        propagate_moments(short, rates, noisy, last).theta_variance.sum()
+        / sampled.theta_variance.sum()
+    )
     agreement = within(abs(ratio - 1), 0.1, "traces")
     yield faster(
         "A covariance step", ours, "compiled ensemble of 200", theirs / rounds, 10, agreement

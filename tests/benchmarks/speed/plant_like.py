@@ -9,7 +9,7 @@ import pandas as pd
 import fedgc
 from benchmarks.speed.common import ROWS, SENSORS, at_most, faster, shown, timed
 from benchmarks.speed.var_script import var_links
-from fedgc.studies.plants import drifting
+from fedgc.studies.plants import simulate_drifting_chain
 
 _MEMORY = """
 import resource, numpy, fedgc
@@ -20,7 +20,7 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
 
 
 def plant(rows=ROWS, sensors=SENSORS):
-    units, links = drifting(rows, np.random.default_rng(0), sensors)
+    units, links = simulate_drifting_chain(rows, np.random.default_rng(0), sensors)
     return {f"P{m}": x for m, x in enumerate(units)}, {(f"P{a}", f"P{b}") for a, b in links}
 
 
