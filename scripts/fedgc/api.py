@@ -34,6 +34,7 @@ from fedgc.reading.new_data import SourceFiles
 from fedgc.reading.notes import MIN_RECORD_ROWS
 from fedgc.reading.reader import move_to_inputs, read_record
 from fedgc.reading.record import Record
+from fedgc.reading.running import with_stops
 from fedgc.settings import (
     EdgeSettings,
     ReadingSettings,
@@ -467,10 +468,10 @@ def _expand_paths(files: File | Sequence[File]) -> list[str]:
 
 
 def prepare_fit(
-    processes: Mapping[str, Any], inputs: Any = None, **options: Any
+    processes: Mapping[str, Any], inputs: Any = None, running: Any = None, **options: Any
 ) -> tuple[LabelledRecord, EdgeSettings]:
     """Check the arguments of `fit` and its like, and turn them into a record and settings."""
-    _check_keywords(options, ["inputs", *(field.name for field in fields(EdgeSettings))])
+    _check_keywords(options, ["inputs", "running", *(field.name for field in fields(EdgeSettings))])
     _check_processes(processes, "Links need")
     settings = EdgeSettings(**options)
     settings.check_names(list(map(str, processes)))
@@ -491,7 +492,7 @@ def prepare_fit(
         data = record_from_frames(processes)
     if patterns:
         data = replace(data, record=move_to_inputs(data.record, patterns))
-    return data, settings
+    return replace(data, record=with_stops(data.record, running)), settings
 
 
 def _fit_links(

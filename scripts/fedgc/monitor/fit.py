@@ -90,7 +90,7 @@ Column = tuple[Vector, TagSummary]
 def fit_site_model(record: Record, settings: EdgeSettings) -> tuple[SiteModel, SiteScores]:
     """Fit the model to the record of one process. Also return the held-out rows' message."""
     (process,) = record.processes
-    readings = _readings_in_units(record)
+    readings = record.readings(process)
     unwatched = {name: "a counter" for name, values in readings.items() if _is_counter(values)}
     readings = {name: values for name, values in readings.items() if name not in unwatched}
     unwatched |= dict.fromkeys(record.incomplete.get(process, []), "too few normal readings")
@@ -199,23 +199,6 @@ def _exceptional_rows(readings: Vector) -> Mask:
     # A whole run is frozen if its end is.
     ends = np.flatnonzero(np.diff(run, append=0) <= 0)
     return is_far | np.repeat(run[ends] > longest, np.diff(ends, prepend=-1))
-
-
-def _readings_in_units(record: Record) -> dict[str, Vector]:
-    """Return every column in its own units, with those set aside, which can go wrong too."""
-    ((process, names),) = record.processes.items()
-    scales = [(0, 1)] * len(names) if record.scales is None else record.scales
-    used = {
-        name: _drop_rounding_error(mean + deviation * values)
-        for name, (mean, deviation), values in zip(names, scales, record.values.T, strict=True)
-    }
-    return used | record.set_aside.get(process, {})
-
-
-def _drop_rounding_error(readings: Vector) -> Vector:
-    """Round to 14 digits, since standardising and back would turn a pump's 0 into 1e-17."""
-    digits = 13 - int(np.floor(np.log10(max(np.abs(readings).max(), 1e-200))))
-    return readings.round(digits)
 
 
 def _is_counter(readings: Vector) -> bool:

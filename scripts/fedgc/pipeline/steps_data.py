@@ -21,6 +21,7 @@ from fedgc.pipeline.steps_fedgc import write_identification
 from fedgc.reading.download import download
 from fedgc.reading.reader import read_record, read_with_preset_inputs
 from fedgc.reading.record import save_record
+from fedgc.reading.running import with_stops
 from fedgc.settings import ReadingSettings
 
 # The address is no setting, because Snakemake copies settings into its logs, metadata and reports.
@@ -71,6 +72,8 @@ def normalise_record(job: Job) -> None:
         record, card = read_with_preset_inputs(files, processes, settings, spare_inputs)
     else:
         record, card = read_record(files, processes, settings, inputs=job.settings["inputs"])
+    record = with_stops(record, job.settings.get("running"))
+    card["warnings"] = list(dict.fromkeys([*card["warnings"], *record.warnings]))
     log_warnings(job, card["warnings"])
     save_record(job.output("record"), record)
     provenance = {"simulated": job.settings["simulated"], "sha256": job.settings["sha256"]}

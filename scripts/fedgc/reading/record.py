@@ -23,9 +23,11 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector, block_slices, split_segments
+from fedgc.core.codec import decode, encode
 from fedgc.core.storage import FORMAT_VERSION, check_version, replacing
 from fedgc.migrations import record_column
 from fedgc.reading.notes import Notes
+from fedgc.reading.stops import States, StopRule
 
 # The prefixes of the Parquet columns that were set aside, and of the inputs.
 _ASIDE = "_aside:"
@@ -52,6 +54,8 @@ class Record:
     incomplete : process → its columns that were dropped for their holes, or as text
     reach : column → the most rows that one reading fills, if above 1; None if unknown. Privacy
         noise is charged for it, so any step that spreads a reading over rows must count here.
+    stop_rules : process → how to tell that it is stopped (see `fedgc.reading.running`)
+    states : process → (rows,) whether it runs. Only the processes that stop have an entry.
     """
 
     values: Matrix
@@ -68,6 +72,8 @@ class Record:
     incomplete: dict[str, list[str]] = field(default_factory=dict)
     in_utc: bool = False
     reach: dict[str, int] | None = field(default_factory=dict)
+    stop_rules: dict[str, StopRule] = field(default_factory=dict)
+    states: dict[str, States] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[str]:
@@ -93,6 +99,78 @@ class Record:
         place = self._block(process).start + self.processes[process].index(sensor)
         return self.values[:, place], 1.0 if self.scales is None else float(self.scales[place, 1])
 
+    def readings(self, process: str) -> dict[str, Vector]:
+        """Return each of a process's columns in its own units, with those that were set aside."""
+        names = self.processes[process]
+        scales = self._known_scales()[self._block(process)]
+        columns = zip(names, scales, self.of_process(process).T, strict=True)
+        used = {
+            name: _drop_rounding_error(mean + deviation * values)
+            for name, (mean, deviation), values in columns
+        }
+        return used | self.set_aside.get(process, {})
+
+    def with_readings(self, process: str, readings: Mapping[str, Vector]) -> Self:
+        """Replace some of a process's columns by these, which are in their own units."""
+        values = self.values.copy(order="K")
+        scales = self._known_scales().copy()
+        for place, name in enumerate(self.processes[process], self._block(process).start):
+            if name in readings:
+                values[:, place] = (readings[name] - scales[place, 0]) / scales[place, 1]
+        aside = {name: readings.get(name, x) for name, x in self.set_aside.get(process, {}).items()}
+        changed = replace(self, values=values, set_aside=self.set_aside | {process: aside})
+        return changed._standardised()
+
+    def take(self, is_kept: Mask) -> Self:
+        """Keep some rows, and standardise afresh. Where rows were left out, a segment ends."""
+        rows = np.flatnonzero(is_kept)
+        is_first = (np.diff(rows, prepend=-2) > 1) | (np.diff(self.segment[rows], prepend=-1) != 0)
+        taken = replace(
+            self,
+            values=self.values[rows],
+            segment=np.cumsum(is_first) - 1,
+            step=self.step[rows],
+            time=None if self.time is None else self.time[rows],
+            set_aside={
+                process: {name: x[rows] for name, x in own.items()}
+                for process, own in self.set_aside.items()
+            },
+            inputs={name: x[rows] for name, x in self.inputs.items()},
+            states={process: own[rows] for process, own in self.states.items()},
+        )
+        return taken._standardised() if len(rows) else taken
+
+    def _standardised(self) -> Self:
+        """Give each column mean 0 and variance 1 again, or set it aside if it is constant."""
+        # One layout in memory makes every route round alike.
+        values = np.asfortranarray(self.values)
+        varies = np.ptp(values, axis=0) > 0
+        processes = {}
+        set_aside = dict(self.set_aside)
+        for process, names in self.processes.items():
+            own = dict(zip(names, varies[self._block(process)], strict=True))
+            processes[process] = [name for name in names if own[name]]
+            if not all(own.values()):
+                readings = self.readings(process)
+                set_aside[process] = {n: x for n, x in readings.items() if not own.get(n)}
+        values = values[:, varies]
+        mean = values.mean(axis=0)
+        deviation = values.std(axis=0)
+        old_mean, old_deviation = self._known_scales()[varies].T
+        return replace(
+            self,
+            values=(values - mean) / deviation,
+            processes=processes,
+            scales=np.column_stack([old_mean + old_deviation * mean, old_deviation * deviation]),
+            set_aside=set_aside,
+        )
+
+    def _known_scales(self) -> Matrix:
+        """Return the `scales`, or where they are unknown those that change nothing."""
+        if self.scales is None:
+            return np.tile([0.0, 1.0], (len(self.columns), 1))
+        return self.scales
+
     def only(self, name: str) -> Self:
         """Return the record that one process's owner has: its columns, and the inputs."""
         return replace(
@@ -102,10 +180,18 @@ class Record:
             scales=None if self.scales is None else self.scales[self._block(name)],
             set_aside={name: self.set_aside.get(name, {})},
             incomplete={p: own for p, own in self.incomplete.items() if p == name},
+            stop_rules={p: rule for p, rule in self.stop_rules.items() if p == name},
+            states={p: own for p, own in self.states.items() if p == name},
         )
 
     def _block(self, name: str) -> slice:
         return block_slices(self.sensor_dims)[list(self.processes).index(name)]
+
+
+def _drop_rounding_error(readings: Vector) -> Vector:
+    """Round to 14 digits, since standardising and back would turn a pump's 0 into 1e-17."""
+    digits = 13 - int(np.floor(np.log10(np.abs(readings).max(initial=1e-200))))
+    return readings.round(digits)
 
 
 def save_record(path: Path, record: Record) -> None:
@@ -128,6 +214,8 @@ def save_record(path: Path, record: Record) -> None:
         "incomplete": record.incomplete,
         "in_utc": record.in_utc,
         "reach": record.reach,
+        "stop_rules": encode(record.stop_rules, {}),
+        "states": {process: _run_length_code(own) for process, own in record.states.items()},
     }
     if record.scales is not None:
         about["mean_and_deviation"] = dict(zip(record.columns, record.scales.tolist(), strict=True))
@@ -171,7 +259,23 @@ def load_record(path: Path, processes: Sequence[str] | None = None) -> Record:
             incomplete={p: own for p, own in about.get("incomplete", {}).items() if p in chosen},
             in_utc=about.get("in_utc", False),
             reach=about.get("reach"),
+            stop_rules={
+                process: decode(rule, StopRule, {})
+                for process, rule in about.get("stop_rules", {}).items()
+                if process in chosen
+            },
+            states={
+                process: np.repeat(np.array(states, np.int8), lengths)
+                for process, (states, lengths) in about.get("states", {}).items()
+                if process in chosen
+            },
         )
+
+
+def _run_length_code(states: States) -> tuple[list[int], list[int]]:
+    """Return the state of each run of equal ones, and its length."""
+    firsts = np.flatnonzero(np.diff(states, prepend=-1))
+    return states[firsts].tolist(), np.diff(firsts, append=len(states)).tolist()
 
 
 def write_columns(path: Path, columns: Mapping[str, NDArray[Any]], about: dict[str, Any]) -> None:

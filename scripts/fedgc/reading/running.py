@@ -24,6 +24,7 @@ from fedgc.reading.stops import (
     AT_REST,
     RUNNING,
     SHORTEST_STOP,
+    STOPPED,
     Band,
     Stop,
     StopRule,
@@ -59,14 +60,14 @@ def with_stops(record: Record, running: Mapping[str, Any] | None = None) -> Reco
     choices = checked_running(running, list(record.processes))
     rules = {}
     states = {}
-    for process in record.processes:
+    for process in record.processes if len(record.step) else ():
         readings = record.readings(process)
         failed = find_failed_polls(readings)
         if failed:
             record = _with_polls_bridged(record, process, readings, failed)
             readings = record.readings(process)
         choice = choices.get(process, AUTO)
-        if choice == ALWAYS or not readings or not len(record.step):
+        if choice == ALWAYS or not readings:
             continue
         rule: StopRule | None
         if isinstance(choice, Band):
@@ -156,6 +157,19 @@ def running_rows(record: Record) -> Record:
     return replace(record.take(is_running), states={})
 
 
+def is_idle_by_row(record: Record, process: str) -> Mask:
+    """Mark the rows that look unlike running, each judged by its own readings alone.
+
+    A private message needs this in place of `Record.states`, since one reading must decide nothing
+    about another row.
+    """
+    if process not in record.states:
+        return np.zeros(len(record.step), bool)
+    rule = record.stop_rules[process]
+    is_stopped = record.states[process] == STOPPED
+    return is_stopped | (rule.count_witnesses_out(record.readings(process)) > 0)
+
+
 def stops_of(record: Record) -> list[Stop]:
     """List the stops of every process of the record."""
     timestamps = row_stamps(record.step, record.time)
@@ -204,7 +218,7 @@ def avoids_zero(readings: Vector) -> bool:
         return False
     is_failed = is_short_zero(readings)
     visits = run_bounds((np.abs(readings) < AT_REST * level) & ~is_failed)
-    dips = np.count_nonzero(np.diff(visits) < SHORTEST_STOP)
+    dips = int(np.sum(np.diff(visits) < SHORTEST_STOP))
     failures = len(run_bounds(is_failed))
     return bool(failures >= max(len(visits), 9 * dips) and is_failed.mean() < 0.1)
 

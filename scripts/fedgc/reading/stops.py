@@ -389,7 +389,7 @@ class _Contrast:
         running = self.running
         resting = self.resting
         # A tag that never moves can bear no witness either way.
-        tags = np.count_nonzero((self.way > 0) | (running.activity > 0) | (resting.activity > 0))
+        tags = int(np.sum((self.way > 0) | (running.activity > 0) | (resting.activity > 0)))
         share_needed = 1 / 3 if np.count_nonzero(self.is_key) > 1 else 1 / 2
         if np.count_nonzero(self.is_witness) < max(share_needed * tags, min(tags, 2)):
             return False
