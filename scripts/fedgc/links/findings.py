@@ -11,6 +11,7 @@ from math import nan
 
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.codec import require
+from fedgc.reading.stops import Stop
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,8 @@ class SiteSummary:
     """What the server knows of one process and its message.
 
     `sent` counts the series in the message, and `order` those that the test used. `epsilon` and
-    `delta` are the privacy budget, or None if no noise was added.
+    `delta` are the privacy budget, or None if no noise was added. `stops` is empty if the site
+    did not reveal them, as with privacy noise or in a sealed exchange.
     """
 
     sensors: list[str]
@@ -129,6 +131,7 @@ class SiteSummary:
     delta: float | None
     message_bytes: int | None = None
     total_bytes: int | None = None
+    stops: list[Stop] = field(default_factory=list)
 
     @property
     def bytes_sent(self) -> int | None:

@@ -31,6 +31,7 @@ from fedgc.core.codec import (
 )
 from fedgc.core.messages import join_first
 from fedgc.core.time_axis import SegmentClock
+from fedgc.reading.stops import Stop
 from fedgc.settings import MAX_FIT_SERIES, MAX_SENT_SERIES
 
 MESSAGE_KIND = "site message"
@@ -111,6 +112,7 @@ class InnovationMessage:
     input_share : the share of the sensors' variance that the inputs alone explain
     file_bytes : the size of the file that the message came in, if any
     reconstruction : sensor → its correlation with the best filter of the series, if measured
+    stops : the process's stops. A private message has none.
     """
 
     process: str
@@ -126,6 +128,7 @@ class InnovationMessage:
     unsent: Unsent = field(default_factory=Unsent)
     in_utc: bool = False
     reconstruction: dict[str, Share] | None = None
+    stops: list[Stop] = field(default_factory=list)
 
     @property
     def order(self) -> int:
@@ -165,6 +168,7 @@ class StateMessage:
     file_bytes : the size of the file that the message came in, if any
     charges_holds : whether the added noise allows for held readings; earlier releases' did not
     reconstruction : sensor → its correlation with the best filter of the series, if measured
+    stops : the process's stops. A private message has none.
     """
 
     process: str
@@ -183,6 +187,7 @@ class StateMessage:
     in_utc: bool = False
     charges_holds: bool = False
     reconstruction: dict[str, Share] | None = None
+    stops: list[Stop] = field(default_factory=list)
 
     @property
     def order(self) -> int:
@@ -267,7 +272,7 @@ def save_message(path: Path, message: Message) -> None:
         if member is not None:
             arrays[_CLOCK_MEMBERS[key]] = arrays.pop(member)
     defaults = {x.name: x.default for x in fields(message) if x.name not in _PRIVACY_KEYS}
-    defaults["unsent"] = encode(Unsent(), {})
+    defaults |= {"unsent": encode(Unsent(), {}), "stops": []}
     about["reconstruction"] = about["reconstruction"] or None
     about = {
         key: value

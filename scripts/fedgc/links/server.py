@@ -169,4 +169,5 @@ def _summarise_site(message: Message, tested: TestResults) -> SiteSummary:
         epsilon=budget[0],
         delta=budget[1],
         message_bytes=message.file_bytes,
+        stops=message.stops,
     )

@@ -23,6 +23,7 @@ from fedgc.links.message import Message
 from fedgc.links.oscillations import add_peaks
 from fedgc.links.prewhiten import inputs_are_idle, make_innovation_message, replace_glitches
 from fedgc.reading.record import Record
+from fedgc.reading.running import stops_of
 from fedgc.settings import DEFAULT_SENT_SERIES, MAX_FIT_SERIES, EdgeSettings
 
 # What the privacy budget does not protect. It completes a sentence that users are shown.
@@ -96,7 +97,8 @@ def make_site_message(
     by_name |= {input_names[i]: rows for i, rows in input_glitches.items()}
     incomplete = record.incomplete.get(process, [])
     unsent = replace(message.unsent, incomplete=incomplete, glitches=by_name)
-    return replace(message, unsent=unsent, in_utc=record.in_utc)
+    stops = [] if budget else stops_of(record)
+    return replace(message, unsent=unsent, in_utc=record.in_utc, stops=stops)
 
 
 def _standardise(values: Matrix) -> tuple[Matrix, list[int]]:
