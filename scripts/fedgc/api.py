@@ -11,8 +11,9 @@ the methods that it needs when it is called, so that none waits for the others' 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,9 +33,9 @@ from fedgc.core.storage import find_matching_files
 from fedgc.reading.frames import LabelledRecord, as_table, record_from_frames
 from fedgc.reading.new_data import SourceFiles
 from fedgc.reading.notes import MIN_RECORD_ROWS
-from fedgc.reading.reader import move_to_inputs, read_record
+from fedgc.reading.reader import label_stops, move_to_inputs, read_record, rule_tags
 from fedgc.reading.record import Record
-from fedgc.reading.running import with_stops
+from fedgc.reading.stop_summary import StopSummary
 from fedgc.settings import (
     EdgeSettings,
     ReadingSettings,
@@ -78,12 +79,28 @@ class Readings(Mapping[str, pd.DataFrame]):
         card: dict[str, Any],
         record: Record,
         source_files: SourceFiles,
+        read_again: Callable[..., tuple[Record, dict[str, Any]]],
     ):
         self._frames = frames
         self._record = record
+        self._read_again = read_again
         self.inputs = inputs
         self.card = card
         self.source_files = source_files
+
+    def _record_for(self, running: Any) -> Record:
+        """Return the record, which is read again if a rule needs another column of the files."""
+        tags = rule_tags(running, list(self)).values()
+        known = {name for frame in [*self._frames.values(), self.inputs] for name in frame.columns}
+        missing = [tag for tag in tags if tag not in known]
+        if not missing:
+            return self._record
+        if not self.source_files.are_unchanged:
+            raise FedGCError(
+                f"running goes by {join_first(missing)}, which this record lacks, and its files "
+                "have changed since. Read them again."
+            )
+        return self._read_again(running=running)[0]
 
     def __getitem__(self, process: str) -> pd.DataFrame:
         # A change to the frame would not reach the screened record, so it must not seem to.
@@ -155,7 +172,15 @@ def read(
     for process, used in record.processes.items():
         own = {*used, *record.set_aside[process]}
         frames[process] = pd.DataFrame({n: x for n, x in columns.items() if n in own}, index)
-    return Readings(frames, pd.DataFrame(record.inputs, index), card, record, source_files)
+    read_again = partial(
+        read_record,
+        source_files.paths,
+        entry["processes"],
+        replace(settings, label_files=absolute_labels),
+        inputs=entry["inputs"],
+    )
+    input_frame = pd.DataFrame(record.inputs, index)
+    return Readings(frames, input_frame, card, record, source_files, read_again)
 
 
 def fit(
@@ -166,6 +191,7 @@ def fit(
     order: int | Mapping[str, int] | None = None,
     max_states: int | None = None,
     inputs: Any = None,
+    running: Mapping[str, Any] | None = None,
     n_jobs: int = 1,
 ) -> Plant:
     """Learn which process drives which, and train the monitor on the same rows.
@@ -191,6 +217,11 @@ def fit(
         columns, names of whole processes, or the values. Every process is conditioned on them, and
         they are never a link's source or target. If you give values, give their new values to
         ``plant.diagnose`` and ``plant.accept`` as ``inputs=`` too.
+    running : mapping or None
+        When each process runs. Its other rows are stops, which are not learned from. Give a rule
+        such as ``{"boiler": {"tag": "Firing Rate", "above": 5}}``, or with ``"below"``, or give
+        ``"always"``. A process that is not named is ``"auto"``: its stops are found from its own
+        tags. A rule's tag may be an input, another process's, or any column that `read` saw.
     n_jobs : int
         The threads that share the work, or -1 for one a core. The answer is the same.
 
@@ -219,14 +250,16 @@ def fit(
 
     options = {"fdr": fdr, "max_lag": max_lag, "order": order, "max_states": max_states}
     with use_threads(n_jobs):
-        data, settings = prepare_fit(processes, inputs=inputs, **options)
+        data, settings = prepare_fit(processes, inputs=inputs, running=running, **options)
         plant = _fit_links(data, settings)
         normal = fit_plant_monitor(data.record, settings)
         if normal and data.index is not None:
             normal = normal.labelled_by(data.index)
         plant = add_record_results(plant, data.record, normal)
+    if data.index is not None:
+        plant = replace(plant, stop_summary=plant.stop_summary.labelled_by(data.index))
     not_monitored = normal.left_out() if normal else ()
-    issue_warnings([*data.record.left_out, *plant.findings.left_out, *not_monitored])
+    issue_warnings([*_left_out(data.record), *plant.findings.left_out, *not_monitored])
     return plant
 
 
@@ -257,7 +290,7 @@ def find_edges(processes: Mapping[str, Any], *, n_jobs: int = 1, **settings: Any
     with use_threads(n_jobs):
         data, options = prepare_fit(processes, **settings)
         findings = find_links(data.record, options, data.offsets)
-    issue_warnings([*data.record.left_out, *findings.left_out])
+    issue_warnings([*_left_out(data.record), *findings.left_out])
     return edge_table(findings)
 
 
@@ -303,7 +336,7 @@ def find_changes(
         if periods:
             periods = data.translate_period(before), data.translate_period(after)
         plant = _fit_links(data, options, periods)
-    issue_warnings([*data.record.left_out, *plant.findings.left_out])
+    issue_warnings([*_left_out(data.record), *plant.findings.left_out])
     return plant.changes
 
 
@@ -333,7 +366,7 @@ def find_oscillations(
     with use_threads(n_jobs):
         data, options = prepare_fit(processes, **settings)
         plant = _fit_links(data, options)
-    issue_warnings([*data.record.left_out, *plant.findings.left_out])
+    issue_warnings([*_left_out(data.record), *plant.findings.left_out])
     return plant.oscillations
 
 
@@ -359,13 +392,17 @@ def load(path: File) -> Plant:
     return load_plant(Path(path))
 
 
-def identify(processes: Mapping[str, Any], **settings: Any) -> StateSpace:
+def identify(
+    processes: Mapping[str, Any], *, running: Mapping[str, Any] | None = None, **settings: Any
+) -> StateSpace:
     """Fit a state-space model with a block of states for each process, as the workflow does.
 
     Parameters
     ----------
     processes : mapping
         A record from `read`, or each process's name with an array or data frame, as for `fit`.
+    running : mapping or None
+        As for `fit`. Only the rows in which all processes run are used.
     **settings
         The configuration's settings under ``identification``, such as ``order=6``.
 
@@ -386,7 +423,7 @@ def identify(processes: Mapping[str, Any], **settings: Any) -> StateSpace:
     sections = _sort_into_sections(settings, "identification")
     options = IdentificationSettings(**sections["identification"])
     _check_processes(processes, "FedGC needs")
-    record, warnings = _record_with_warnings(processes)
+    record, warnings = _record_with_warnings(processes, running)
     _check_rows(record, max(MIN_RECORD_ROWS, len(record.columns) + 2))
     for name, columns in record.processes.items():
         if not columns:
@@ -399,10 +436,16 @@ def identify(processes: Mapping[str, Any], **settings: Any) -> StateSpace:
     if aside:
         warnings.append(f"The model leaves out the columns that add nothing: {aside}.")
     found = identify_record(record, options)
-    return StateSpace.of_identification(found.model, record, [*warnings, *found.warnings])
+    return StateSpace.of_identification(found.model, record, [*warnings, *found.warnings], running)
 
 
-def train(processes: Mapping[str, Any], model: StateSpace, **settings: Any) -> Training:
+def train(
+    processes: Mapping[str, Any],
+    model: StateSpace,
+    *,
+    running: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> Training:
     """Train FedGC, propagate its uncertainty, and run the consistent step beside it.
 
     FedGC does not see a record's inputs, and privacy noise is in the workflow only.
@@ -416,6 +459,9 @@ def train(processes: Mapping[str, Any], model: StateSpace, **settings: Any) -> T
         One from `identify` finds its ``columns`` by name and scales them, so it also trains on
         other rows of the same plant. One of your own takes any other frame or array in order, and
         neither centres nor scales it.
+    running : mapping or None
+        As for `fit`, and by default what `identify` was given. Only the rows in which all
+        processes run are used.
     **settings
         The configuration's settings under ``training`` and ``uncertainty``.
 
@@ -450,14 +496,17 @@ def train(processes: Mapping[str, Any], model: StateSpace, **settings: Any) -> T
             f"The rows are of {join_first(tables)}, and the model is of "
             f"{join_first(model.columns)}. Give rows for exactly the model's processes."
         )
-    tables = {name: _model_columns(tables[name], name, model) for name in model.columns}
-    record, warnings = _record_with_warnings(
-        processes if isinstance(processes, Readings) else tables
-    )
-    _check_rows(record, MIN_RECORD_ROWS)
-    values = _scale_for_model(model, record, tables)
-    issue_warnings(record.left_out)
     is_simulated = all(getattr(x, "attrs", {}).get("simulated") for x in processes.values())
+    if running is None and not is_simulated:
+        running = model.running
+    sensors = {name: _model_columns(tables[name], name, model) for name in model.columns}
+    given: Mapping[str, Any] = processes
+    if not isinstance(processes, Readings):
+        given = _with_stop_tags(sensors, tables, model, running)
+    record, warnings = _record_with_warnings(given, running)
+    _check_rows(record, MIN_RECORD_ROWS)
+    values = _scale_for_model(model, record, sensors)
+    issue_warnings(record.left_out)
     name = dataset_title(join_first(model.columns, 3), is_simulated)
     return train_all(model, values, record.segment, options, name, [*model.warnings, *warnings])
 
@@ -487,12 +536,20 @@ def prepare_fit(
         patterns = [_INPUTS]
     if isinstance(processes, Readings):
         index = processes.inputs.index
-        data = LabelledRecord(processes._record, [], None if index.name == "step" else index)
+        data = LabelledRecord(
+            processes._record_for(running), [], None if index.name == "step" else index
+        )
     else:
         data = record_from_frames(processes)
     if patterns:
         data = replace(data, record=move_to_inputs(data.record, patterns))
-    return replace(data, record=with_stops(data.record, running)), settings
+    return replace(data, record=label_stops(data.record, running)), settings
+
+
+def _left_out(record: Record) -> list[str]:
+    """Return the warnings about the record's data that is not used, with one for all its stops."""
+    stops = StopSummary.of_record(record).sentences()
+    return [*record.left_out, " ".join(stops)] if stops else record.left_out
 
 
 def _fit_links(
@@ -541,18 +598,22 @@ def _check_processes(processes: Any, who_needs: str) -> None:
         )
 
 
-def _record_with_warnings(processes: Mapping[str, Any]) -> tuple[Record, list[str]]:
-    """Return the record on which FedGC runs, and the warnings about it."""
-    if not isinstance(processes, Readings):
+def _record_with_warnings(processes: Mapping[str, Any], running: Any) -> tuple[Record, list[str]]:
+    """Return the record of the rows on which FedGC runs, and the warnings about it."""
+    from fedgc.federated.rows import select_rows
+
+    if isinstance(processes, Readings):
+        data = LabelledRecord(processes._record_for(running), [], None)
+    else:
         data = record_from_frames(processes)
-        return data.record, [*data.record.warnings, *data.offsets]
-    warnings = list(processes._record.warnings)
-    inputs = join_first(processes.inputs.columns)
+    record, on_stops = select_rows(label_stops(data.record, running))
+    warnings = [*record.warnings, *data.offsets, *on_stops]
+    inputs = join_first(record.inputs)
     if inputs:
         warnings.append(
             f"FedGC does not see the inputs ({inputs}), so a block can also hold their effect."
         )
-    return processes._record, warnings
+    return replace(record, left_out=[*record.left_out, *on_stops]), warnings
 
 
 def _check_rows(record: Record, needed: int) -> None:
@@ -583,6 +644,24 @@ def _model_columns(table: pd.DataFrame, process: str, model: StateSpace) -> pd.D
         f"{process} has {table.shape[1]} columns, and the model has {len(wanted)} sensors for it. "
         "Give a column for each of its rows of C, with time along the rows."
     )
+
+
+def _with_stop_tags(
+    sensors: Mapping[str, pd.DataFrame],
+    tables: Mapping[str, pd.DataFrame],
+    model: StateSpace,
+    running: Any,
+) -> dict[str, pd.DataFrame]:
+    """Add to the model's `sensors` the other columns of the `tables` that tell of stops."""
+    tags = set(rule_tags(running, list(sensors)).values())
+    extended = {}
+    for process, own in sensors.items():
+        table = tables[process].rename(columns=str)
+        others = tags.union(model.stop_tags.get(process, ())).difference(own.columns)
+        is_other = table.columns.isin(others)
+        is_wanted = is_other | table.columns.isin(own.columns)
+        extended[process] = table.loc[:, is_wanted] if is_other.any() else own
+    return extended
 
 
 def _scale_for_model(

@@ -27,6 +27,7 @@ from fedgc.monitor.diagnosis import (
 from fedgc.monitor.history import ACCEPTED_COLUMNS
 from fedgc.monitor.plant_model import EPISODE_COLUMNS, SENSITIVITY_COLUMNS
 from fedgc.plant import Plant
+from fedgc.reading.stop_summary import STOP_COLUMNS
 from fedgc.settings import OVERWRITTEN, DiagnoseSettings
 
 # Each of these is a property of `Plant`, and a CSV file of that name.
@@ -35,6 +36,7 @@ LINK_FILES = ("edges.csv", "edges.json", "ledger.csv", *(f"{name}.csv" for name 
 MODEL_FILES = ("plant.npz", "tags.csv", "sensitivity.csv", "episodes.csv")
 SEALED_FILES = ("edges.csv", "edges.json", "ledger.csv", "plant.npz", "tags.csv")
 EVENT_FILES = ("events.csv", "notices.csv")
+STOPS_FILE = "stops.csv"
 SCORE_FILES = ("scores.csv", "detection.csv")
 
 _DETECTION_COLUMNS = [field.name for field in fields(DetectionMeasure)]
@@ -93,6 +95,11 @@ def write_events(diagnosis: Diagnosis, folder: Path) -> None:
     """Write the `EVENT_FILES`."""
     write_table(folder / "notices.csv", _with_times_as_text(diagnosis.notices))
     write_table(folder / "events.csv", _with_times_as_text(diagnosis.events))
+
+
+def write_stops(tables: Sequence[pd.DataFrame], folder: Path) -> None:
+    """Write these tables of stops, one after another, as the `STOPS_FILE`."""
+    write_table(folder / STOPS_FILE, pd.concat(map(_with_times_as_text, tables)))
 
 
 def write_scores(diagnosis: Diagnosis, folder: Path) -> None:
@@ -161,6 +168,7 @@ def _table_columns() -> dict[str, Sequence[str]]:
         "tags.csv": list(tag_table([])),
         "sensitivity.csv": SENSITIVITY_COLUMNS,
         "episodes.csv": EPISODE_COLUMNS,
+        STOPS_FILE: STOP_COLUMNS,
         "events.csv": EVENT_COLUMNS,
         "notices.csv": NOTICE_COLUMNS,
         "detection.csv": _DETECTION_COLUMNS,

@@ -34,6 +34,7 @@ from fedgc.monitor.messages import SiteScores
 from fedgc.monitor.new_data import collect_new_data
 from fedgc.monitor.plant_model import PlantMonitor
 from fedgc.reading.record import Record
+from fedgc.reading.stop_summary import StopSummary
 from fedgc.settings import DiagnoseSettings, EdgeSettings, default
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ class Plant:
     normal: PlantMonitor | None = None
     dynamics: Dynamics | None = None
     notes: list[str] = field(default_factory=list)
+    stop_summary: StopSummary = field(default_factory=StopSummary)
 
     @property
     def processes(self) -> list[str]:
@@ -110,6 +112,11 @@ class Plant:
     def episodes(self) -> pd.DataFrame:
         """The table of ``episodes.csv``: unusual periods that the monitor did not learn from."""
         return self._described_monitor().episodes()
+
+    @property
+    def stops(self) -> pd.DataFrame:
+        """The table of ``stops.csv``: when each process was stopped in the training data."""
+        return self.stop_summary.table()
 
     @property
     def warnings(self) -> list[str]:
@@ -260,12 +267,16 @@ class Plant:
             )
 
     def __repr__(self) -> str:
-        return f"<Plant of {', '.join(self.processes)}. {summarise_links(self.findings.links)}>"
+        links = summarise_links(self.findings.links)
+        stops = "".join(f"\n  {line}" for line in self.stop_summary.sentences())
+        return f"<Plant of {', '.join(self.processes)}. {links}>{stops}"
 
     def _repr_html_(self) -> str:
         from fedgc.links.plots import summary_html
 
-        return summary_html(self.findings, self.effects, self.warnings)
+        return summary_html(
+            self.findings, self.effects, self.stop_summary.sentences(), self.warnings
+        )
 
 
 def load_plant(path: Path) -> Plant:
@@ -291,11 +302,17 @@ def plant_from_messages(
 ) -> Plant:
     """Do the server's work, from the sites' messages alone. The result cannot diagnose yet."""
     findings, dynamics = examine_messages(messages, settings, periods, offsets)
-    return Plant(findings=findings, effects=tag_effects_from_messages(findings), dynamics=dynamics)
+    stops = StopSummary.of_sites(
+        [stop for message in messages for stop in message.stops],
+        {message.process: message.clock for message in messages},
+        in_utc=any(message.in_utc for message in messages),
+    )
+    effects = tag_effects_from_messages(findings)
+    return Plant(findings=findings, effects=effects, dynamics=dynamics, stop_summary=stops)
 
 
 def add_record_results(plant: Plant, record: Record, normal: PlantMonitor | None) -> Plant:
-    """Add what only the record's holder has: the gains, the monitor's model and the warnings.
+    """Add what only the record's holder has: the gains, the monitor, the stops and the warnings.
 
     A private plant gets no gains, since its privacy budget does not cover them.
     """
@@ -304,7 +321,8 @@ def add_record_results(plant: Plant, record: Record, normal: PlantMonitor | None
         if plant.findings.is_private
         else tag_effects_from_record(plant.findings, record)
     )
-    return replace(plant, effects=effects, normal=normal, notes=record.warnings)
+    stops = StopSummary.of_record(record)
+    return replace(plant, effects=effects, normal=normal, notes=record.warnings, stop_summary=stops)
 
 
 def add_site_scores(plant: Plant, scores: Sequence[SiteScores]) -> Plant:

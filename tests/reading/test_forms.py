@@ -163,6 +163,9 @@ WRITERS = {
     "other separators within cells": lambda p: write_lines(
         p, [[*line, "ns=2;s=Unit|Tag", "mode;3;4, checked"] for line in plant_lines(VALUES)]
     ),
+    "a semicolon and a number in an unquoted cell": lambda p: write_lines(
+        p, [[*line, "mode;3" if n else "remark"] for n, line in enumerate(plant_lines(VALUES))]
+    ),
     "padded with zeros": lambda p: p.write_bytes(
         write_lines(p, plant_lines(VALUES)).read_bytes() + bytes(30_000)
     ),

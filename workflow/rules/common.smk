@@ -110,6 +110,10 @@ def patterns_under(key):
     return lambda wildcards: dataset_of(wildcards).settings.get(key, [])
 
 
+def running_rules(wildcards):
+    return dataset_of(wildcards).settings.get("running", {})
+
+
 def section_with(section, *keys):
     """A params function: only these keys of a section, so that its others rerun nothing."""
     return lambda wildcards: {key: setting(section, key)(wildcards) for key in keys}
@@ -248,6 +252,16 @@ def diagnosis_in_report(wildcards):
     names = ["diagnosis/verdict.npz", "diagnosis/later.parquet", "events.csv"]
     paths = [f"results/{wildcards.dataset}/{name}" for name in names]
     return paths + later_messages(wildcards)
+
+
+def verdict_if_diagnosed(wildcards):
+    """The monitor's result, if the data set has new data."""
+    return diagnosis_in_report(wildcards)[:1]
+
+
+def checks_training_files(wildcards):
+    later = SOURCES[wildcards.dataset].later
+    return bool(later and later.seen_before)
 
 
 def later_messages(wildcards):

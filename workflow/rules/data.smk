@@ -83,6 +83,7 @@ rule normalise_record:
             "reading",
             processes=lambda wildcards: dataset_of(wildcards).processes,
             inputs=patterns_under("inputs"),
+            running=running_rules,
             spare_inputs=patterns_under("spare_inputs"),
             simulated=is_simulated,
             sha256=raw_digests,

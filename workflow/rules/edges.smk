@@ -1,5 +1,5 @@
 RESULTS += ["results/{dataset}/edges.csv", "results/{dataset}/plant.npz"]
-RESULTS += ["results/{dataset}/ledger.csv"]
+RESULTS += ["results/{dataset}/ledger.csv", "results/{dataset}/stops.csv"]
 
 
 rule write_message:
@@ -97,6 +97,28 @@ rule assemble_plant:
         job=job(
             "plant.assemble_plant", false_alarms=setting("diagnose", "false_alarms")
         ),
+        overwritten=overwritten_by_a_command,
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
+rule write_stops:
+    input:
+        plant="results/{dataset}/plant.npz",
+        verdict=verdict_if_diagnosed,
+    output:
+        stops="results/{dataset}/stops.csv",
+    log:
+        "results/{dataset}/logs/stops.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(500, 4),
+    params:
+        job=job("plant.tabulate_stops", seen_before=checks_training_files),
         overwritten=overwritten_by_a_command,
         files=files_by_role,
     shell:

@@ -20,7 +20,13 @@ rule train_process:
         mem_mb=memory(600, 4),
         runtime=minutes(10, 0.1),
     params:
-        job=job("fedgc.train_process", "training", "uncertainty", "privacy"),
+        job=job(
+            "fedgc.train_process",
+            "training",
+            "uncertainty",
+            "privacy",
+            private=is_private,
+        ),
         files=files_by_role,
     shell:
         RUN_STAGE

@@ -78,6 +78,7 @@ rule measure_generalization:
             "generalization",
             "seed",
             prior_variance=setting("uncertainty", "baseline"),
+            private=is_private,
         ),
         files=files_by_role,
     shell:

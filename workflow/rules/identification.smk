@@ -18,7 +18,7 @@ rule identify_model:
         mem_mb=memory(700, 8),
         runtime=minutes(10, 0.02),
     params:
-        job=job("fedgc.identify_model", "identification"),
+        job=job("fedgc.identify_model", "identification", private=is_private),
         files=files_by_role,
     shell:
         RUN_STAGE

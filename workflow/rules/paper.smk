@@ -69,6 +69,7 @@ rule propagate_for_paper:
             "paper",
             seed=DATASETS["synthetic"].settings["seed"],
             preset=lambda wildcards: PAPER_PRESETS[wildcards.dataset],
+            private=is_private,
             official=lambda wildcards: paper_plan.official_source(
                 dataset_of(wildcards)
             ),

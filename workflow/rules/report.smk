@@ -26,6 +26,7 @@ rule write_report:
             *["training", "uncertainty", "generalization", "plots"],
             preset=lambda wildcards: dataset_of(wildcards).preset,
             processes=lambda wildcards: dataset_of(wildcards).processes,
+            running=running_rules,
         ),
         overwritten=overwritten_by_a_command,
         files=files_by_role,

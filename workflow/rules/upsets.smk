@@ -45,7 +45,7 @@ rule read_later:
             "plant.read_later",
             diagnose=section_with("diagnose", "start", "end", "accept"),
             sha256=later_digests,
-            seen_before=lambda wildcards: SOURCES[wildcards.dataset].later.seen_before,
+            seen_before=checks_training_files,
         ),
         files=files_by_role,
     shell:

@@ -43,6 +43,25 @@ properties:
             takes P4's tags unless this is set; [] is none.
           type: array
           items: {type: string}
+        running:
+          description: >-
+            When each process runs. Its other rows are stops, which are not learned from. Give a
+            rule such as {tag: Firing Rate, above: 5}, or with below, on any column of the files;
+            always, to look for no stops; or auto, the default, to find them from its own tags.
+          type: object
+          additionalProperties:
+            description: >-
+              Set it to auto, to always, or to a tag with one number that it stays above or below
+              while the process runs, as in {tag: Firing Rate, above: 5}.
+            properties:
+              tag: {type: string, minLength: 1}
+              above: {type: number}
+              below: {type: number}
+            anyOf:
+              - const: auto
+              - const: always
+              - {type: object, required: [tag, above], maxProperties: 2}
+              - {type: object, required: [tag, below], maxProperties: 2}
         cache:
           description: >-
             Whether --cache may store this data set, where anyone can read it. Unless set, only

@@ -19,6 +19,7 @@ from fedgc.cli.diagnose import check_and_report, claim_event_files
 from fedgc.cli.options import (
     add_force_flag,
     add_monitor_flags,
+    print_stops,
     print_warnings,
     require_ending,
     time_or_row,
@@ -53,12 +54,14 @@ from fedgc.outputs import (
     LINK_FILES,
     MODEL_FILES,
     SEALED_FILES,
+    STOPS_FILE,
     claim_files,
     claim_folder,
     write_ledger,
     write_links,
     write_model,
     write_sealed,
+    write_stops,
 )
 from fedgc.plant import (
     PLANT_FILE_KIND,
@@ -174,7 +177,7 @@ def _combine_plain(
 ) -> None:
     """Find the links from plain messages, and write every table of the plant."""
     # A pattern such as *.npz also finds the plant.npz that the last run wrote, which is no input.
-    names = [*LINK_FILES, *MODEL_FILES, "report.html"]
+    names = [*LINK_FILES, *MODEL_FILES, STOPS_FILE, "report.html"]
     claim_folder(folder, names, [*files.messages, *files.scores], options.force)
     print_warnings(f"{path} is a model and no message, so it is not used." for path in files.plants)
     messages = [load_message(path) for path in files.messages]
@@ -186,6 +189,7 @@ def _combine_plain(
     write_links(plant, folder)
     write_ledger(plant, folder)
     write_model(plant, monitor_settings, folder)
+    write_stops([plant.stops], folder)
     _report_links(plant, folder, settings)
 
 
@@ -215,7 +219,8 @@ def _combine_sealed(folder: Path, options: argparse.Namespace) -> None:
     findings = find_sealed_links(sealed, plan, settings.fdr, sizes)
     plant = Plant(findings=findings, effects=tag_effects_from_messages(findings))
     write_sealed(plant, folder)
-    others = (folder / name for name in [*LINK_FILES, *MODEL_FILES] if name not in SEALED_FILES)
+    of_plain = [*LINK_FILES, *MODEL_FILES, STOPS_FILE]
+    others = (folder / name for name in of_plain if name not in SEALED_FILES)
     stale = join_first(path.name for path in others if path.exists())
     if stale:
         print_warnings([f"{stale}: from an earlier run, and not of this exchange."])
@@ -223,11 +228,12 @@ def _combine_sealed(folder: Path, options: argparse.Namespace) -> None:
 
 
 def _report_links(plant: Plant, folder: Path, settings: EdgeSettings) -> None:
-    """Write report.html, and print the warnings, the detected links and the couplings."""
+    """Write report.html, and print the warnings, the stops, the links and the couplings."""
     shown = {"edges": {"fdr": settings.fdr, "max_lag": settings.max_lag or "auto"}}
     page = folder / "report.html"
     write_text(page, render_report(Report("The sites", plant, shown)))
     print_warnings(plant.warnings)
+    print_stops(plant.stop_summary.sentences())
     lines = [
         f"{link.source} → {link.target}: strength {link.strength:.2g} "
         f"({link.strength_low:.2g} to {link.strength_high:.2g}), lag {link.lag}, "

@@ -2,7 +2,8 @@
 
 The command reads all columns as one process, just as the workflow would read them. It guesses how
 the columns group into processes, prints what it found, and writes a configuration with that guess.
-The reading settings that plants most often need are in it as comments.
+The reading settings that plants most often need are in it as comments, and so is a rule for each
+process that seems to stop.
 """
 
 import argparse
@@ -13,11 +14,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from fedgc.cli.options import add_set_flag, given_settings, with_set_hint
-from fedgc.core.arrays import Vector
-from fedgc.core.messages import FedGCError, join_first
+from fedgc.core.arrays import Mask, Vector
+from fedgc.core.messages import FedGCError, join_first, printable
 from fedgc.core.storage import write_text
 from fedgc.pipeline.datasets import expand_input_files, resolve
 from fedgc.reading.bad_values import looks_like_angle
@@ -30,7 +32,10 @@ from fedgc.reading.guess_processes import (
 from fedgc.reading.names import select_names
 from fedgc.reading.reader import read_record
 from fedgc.reading.record import Record
+from fedgc.reading.running import with_stops
 from fedgc.reading.screening import DELAYED_COPY
+from fedgc.reading.stop_summary import StopSummary
+from fedgc.reading.stops import STOPPED, Band
 from fedgc.settings import PROJECT, ReadingSettings, as_keywords, config_schema, read_yaml
 
 _ONE_PROCESS = {"all columns": ["*"]}
@@ -80,6 +85,10 @@ def init_command(options: argparse.Namespace) -> int:
     grouping = _group_columns(record, card, usable, settings)
     print("\n".join(_describe_findings(card, grouping, usable)))
 
+    stopping = _find_stopping_processes(record, readings, grouping)
+    for process, (seen, _) in stopping.items():
+        print(printable(f"{process}: {seen} If that is wrong, set running in {output}."))
+
     suggestions = dict(_SUGGESTIONS)
     angles = [] if "angles" in given else [x for x in usable if looks_like_angle(readings[x])]
     if angles:
@@ -88,7 +97,11 @@ def init_command(options: argparse.Namespace) -> int:
             f"Warning: {join_first(angles)}: these seem to wrap around at 360°, which can reverse "
             f"a gain or raise a false alarm. If so, switch on reading.angles in {output}."
         )
-    lines = [*_format_dataset(options, grouping, usable), *_format_reading(given, suggestions)]
+    lines = [
+        *_format_dataset(options, grouping, usable),
+        *_format_running(stopping),
+        *_format_reading(given, suggestions),
+    ]
     write_text(output, "\n".join(lines) + "\n")
     print(
         f"\nWrote {output}. Check its processes, then run:\n"
@@ -154,6 +167,47 @@ def _list_ungrouped(grouping: Grouping, usable: list[str]) -> list[str]:
     return [name for name in usable if name not in grouped]
 
 
+def _find_stopping_processes(
+    record: Record, readings: dict[str, Vector], grouping: Grouping
+) -> dict[str, tuple[str, dict[str, Any]]]:
+    """Return, for each process that seems to stop, what was seen and a rule that says the same."""
+    found = {}
+    for process, patterns in grouping.processes.items():
+        own = {name: readings[name] for name in select_names(patterns, list(readings))}
+        # Stops are found from all of a process's columns, so these need not be screened again.
+        alone = Record(
+            values=record.values[:, :0],
+            processes={process: []},
+            segment=record.segment,
+            step=record.step,
+            time=record.time,
+            set_aside={process: own},
+        )
+        try:
+            labelled = with_stops(alone)
+        except FedGCError as error:
+            print(printable(f"Warning: {error}"))
+            continue
+        if labelled.states:
+            is_stopped = labelled.states[process] == STOPPED
+            rule = _closest_rule(labelled.stop_rules[process].keys, own, is_stopped)
+            found[process] = StopSummary.of_record(labelled).describe(process), rule
+    return found
+
+
+def _closest_rule(
+    keys: list[Band], readings: dict[str, Vector], is_stopped: Mask
+) -> dict[str, Any]:
+    """Turn the key that agrees best with the stopped rows into a rule of the setting `running`."""
+    key = max(keys, key=lambda key: np.sum(key.holds(readings[key.tag]) == is_stopped))
+    level = float(np.median(readings[key.tag][~is_stopped]))
+    edges = [edge for edge in (key.low, key.high) if edge is not None]
+    limit = min(edges, key=lambda edge: abs(level - edge))
+    # Three digits of the distance to the running level are easy to read, and change few rows.
+    digits = 2 - int(np.floor(np.log10(abs(level - limit) or 1)))
+    return {"tag": key.tag, "above" if level > limit else "below": round(float(limit), digits)}
+
+
 def _describe_findings(
     card: dict[str, Any], grouping: Grouping, usable: list[str]
 ) -> Iterator[str]:
@@ -209,6 +263,21 @@ def _format_dataset(
         yield from _wrap_comment(f"In no process: {_inline_yaml(ungrouped)}", indent=6)
 
 
+def _format_running(stopping: dict[str, tuple[str, dict[str, Any]]]) -> Iterator[str]:
+    """Yield the setting `running`, with each suggested rule as a comment below what was seen."""
+    if not stopping:
+        return
+    yield from _wrap_comment(
+        "These processes seem to stop, and the rows of a stop are not learned from. To fix when a "
+        "process runs, switch on its rule. If it never stops, write always in place of the rule.",
+        indent=4,
+    )
+    yield "    running:"
+    for process, (seen, rule) in stopping.items():
+        yield from _wrap_comment(printable(seen), indent=6)
+        yield f"      # {_inline_yaml(process)}: {_inline_yaml(rule)}"
+
+
 def _format_reading(given: dict[str, Any], suggestions: dict[str, str]) -> Iterator[str]:
     """Yield the `reading` section: the given settings, and the suggested ones as comments."""
     yield "    reading:"
@@ -227,5 +296,7 @@ def _wrap_comment(text: str, indent: int) -> list[str]:
 
 def _inline_yaml(value: Any) -> str:
     """Return YAML on one line, quoted wherever text could be taken for anything else."""
-    text = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=float("inf"))
+    text = yaml.safe_dump(
+        [value], default_flow_style=True, sort_keys=False, allow_unicode=True, width=float("inf")
+    )
     return text.strip()[1:-1]

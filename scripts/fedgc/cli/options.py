@@ -85,6 +85,12 @@ def print_warnings(warnings: Iterable[str]) -> None:
         print(f"Warning: {printable(warning)}", file=sys.stderr)
 
 
+def print_stops(sentences: Iterable[str]) -> None:
+    """Print what was taken for a stop, as part of a command's answer."""
+    for sentence in sentences:
+        print(printable(sentence, escape=True))
+
+
 def _parse_setting(text: str) -> tuple[str, Any]:
     """Split KEY=VALUE. The value is read as YAML, or failing that as plain text."""
     key, equals, value = text.partition("=")

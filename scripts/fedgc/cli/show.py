@@ -30,6 +30,7 @@ from fedgc.links.site import NOT_COVERED
 from fedgc.monitor.messages import SiteScores
 from fedgc.monitor.model import SiteModel
 from fedgc.monitor.server import MONITOR_FILE_KINDS, load_monitor_file
+from fedgc.reading.stops import Stop
 
 Lines = Iterator[str]
 
@@ -94,6 +95,7 @@ def _describe_link_message(path: Path) -> Lines:
     yield f'A message for the test of links, from the process "{message.process}". It holds:'
     yield from _list_names("sensors", message.sensors)
     yield from _describe_clock(message.clock, message.in_utc)
+    yield from _describe_stops(message.stops)
     if isinstance(message, StateMessage) and message.epsilon is not None:
         yield from _describe_private_states(message)
         return
@@ -239,6 +241,7 @@ def _describe_plant(path: Path) -> Lines:
     yield f"- The verdicts on all links ({found} found), with their strengths, delays and tags."
     if any(effect.response for effect in plant.effects):
         yield "- Gains and step responses between tags, in their own units."
+    yield from _describe_stops(plant.stop_summary.stops)
     if plant.dynamics:
         yield "- The record's period, when links changed, and the periods of oscillations."
     if normal:
@@ -280,6 +283,8 @@ def _describe_exchange_file(path: Path) -> Lines:
         yield f"An offer from {offer.process!r}. The analyst and every other site will see:"
         yield from _describe_clock(offer.clock, in_utc=False)
         yield f"- That it has {offer.series} series, and a public key."
+        if len(offer.clock.rows) > 1:
+            yield "- Any stop, as a break in those rows, which looks like a hole in the data."
         yield "It holds no reading and no tag's name."
     elif kind is Plan:
         yield "A plan. It holds every site's offer, with its clock, and the analyst's public key."
@@ -344,6 +349,13 @@ def _list_names(what: str, items: Sequence[str]) -> Lines:
     """Yield a line with all of these names, or nothing if there are none."""
     if items:
         yield f"- The names of the {what} ({len(items):,}): {', '.join(map(str, items))}."
+
+
+def _describe_stops(stops: Sequence[Stop]) -> Lines:
+    """Yield a line on the stops that a file reveals, or nothing if it has none."""
+    if stops:
+        tags = ", ".join(dict.fromkeys(tag for stop in stops for tag in stop.sensors))
+        yield f"- The times of stops ({len(stops):,}), and the tags that showed them: {tags}."
 
 
 def _describe_clock(own: SegmentClock, in_utc: bool) -> Lines:

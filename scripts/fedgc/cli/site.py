@@ -22,6 +22,7 @@ from fedgc.cli.options import (
     add_history_flag,
     add_set_flag,
     given_settings,
+    print_stops,
     print_warnings,
     require_ending,
 )
@@ -63,8 +64,10 @@ from fedgc.pipeline.datasets import (
     resolve,
     unique_slug,
 )
-from fedgc.reading.reader import read_record
+from fedgc.reading.reader import label_stops, read_record
 from fedgc.reading.record import Record
+from fedgc.reading.running import AUTO
+from fedgc.reading.stop_summary import StopSummary
 from fedgc.settings import (
     DEFAULT_SENT_SERIES,
     PROJECT,
@@ -86,12 +89,14 @@ class SiteOptions:
     ----------
     columns, inputs : names or glob patterns
     reading, edges : those sections of a configuration
+    running : the process's entry under that setting
     """
 
     columns: list[str]
     inputs: list[str]
     reading: dict[str, Any]
     edges: dict[str, Any]
+    running: str | dict[str, Any] = AUTO
 
     def with_flags(self, flags: argparse.Namespace) -> Self:
         """Let the command's flags override these options."""
@@ -114,10 +119,15 @@ class SiteOptions:
         return replace(edges, max_states=edges.max_states or DEFAULT_SENT_SERIES)
 
     def read(self, process: str, files: Sequence[str]) -> Record:
-        """Read the process's training data."""
+        """Read the process's training data, label its stops, and tell the owner of them."""
         settings = ReadingSettings(**as_keywords(self.reading | {"label_files": self.label_files}))
         paths = list(map(Path, files))
-        return read_record(paths, {process: self.columns}, settings, inputs=self.inputs)[0]
+        processes = {process: self.columns}
+        running = {process: self.running}
+        record, _ = read_record(paths, processes, settings, inputs=self.inputs, running=running)
+        record = label_stops(record, running)
+        print_stops(StopSummary.of_record(record).sentences())
+        return record
 
     def as_stored(self) -> dict[str, object]:
         """Return the options as the secret's file gives them back, so that they can be compared."""
@@ -132,7 +142,9 @@ def add_site_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--output", type=Path, help="the file to send (default: PROCESS.npz)")
     parser.add_argument(
-        "--configfile", type=Path, help="a configuration with reading, edges or privacy settings"
+        "--configfile",
+        type=Path,
+        help="a configuration, for its reading, running, edges and privacy",
     )
     parser.add_argument(
         "--inputs", metavar="PATTERN", nargs="+", help="set points, demand or weather to allow for"
@@ -229,7 +241,9 @@ def _read_configuration(path: Path | None, process: str) -> tuple[SiteOptions, d
         )
     own = owners[0].settings if owners else configuration.settings
     columns = owners[0].processes[process] if owners else ["*"]
-    return SiteOptions(columns, own.get("inputs", []), own["reading"], own["edges"]), own["privacy"]
+    running = own.get("running", {}).get(process, AUTO)
+    options = SiteOptions(columns, own.get("inputs", []), own["reading"], own["edges"], running)
+    return options, own["privacy"]
 
 
 def _default_output(process: str, ending: str) -> Path:
@@ -269,7 +283,7 @@ def _write_message(
         warnings.append("The files have no dates, so every site must send exactly the same rows.")
     print_warnings(warnings)
     print(
-        f"Wrote {output}: {len(record.values):,} rows, {len(message.sensors)} sensors as "
+        f"Wrote {output}: {message.clock.rows.sum():,} rows, {len(message.sensors)} sensors as "
         f"{message.order} series, {output.stat().st_size:,} bytes.\n{_what_it_reveals(message)}"
         f"\nBefore you send it, see what it holds: fedgc show {shlex.quote(str(output))}"
     )
@@ -355,7 +369,7 @@ def _write_offer(
     print_warnings([*record.warnings, *blind_spots(message), *disclosure_warnings(message, record)])
     print_warnings(_replaced_offer_warnings(earlier, own) if earlier else [])
     print_wrapped(
-        f"Wrote {output}: the clock of {len(record.values):,} rows, a public key, and that you "
+        f"Wrote {output}: the clock of {own.clock.rows.sum():,} rows, a public key, and that you "
         f"have {own.series} series: {own.series - own.swings} innovations (what a sensor's past "
         f"did not predict) and {own.swings} swings (its distance from its usual level). Send it "
         "to the analyst.",
@@ -378,7 +392,7 @@ def _seal_rows(
         )
     offered = SiteOptions(**kept.options)
     given = (chosen if flags.configfile else offered.with_flags(flags)).as_stored()
-    changed = [key for key, value in given.items() if value != kept.options[key]]
+    changed = [key for key, value in given.items() if value != offered.as_stored()[key]]
     if changed:
         raise FedGCError(
             f"The offer was made with other {join_first(changed)} options. Leave them out, since "

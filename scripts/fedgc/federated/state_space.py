@@ -130,15 +130,29 @@ class StateSpace:
         self.is_identified = False
 
     @classmethod
-    def of_identification(cls, model: BlockModel, record: Record, warnings: list[str]) -> Self:
+    def of_identification(
+        cls,
+        model: BlockModel,
+        record: Record,
+        warnings: list[str],
+        running: Mapping[str, Any] | None = None,
+    ) -> Self:
         """Wrap a model that was identified from `record`, and keep that record's scaling.
 
         The model is not validated. A drifting record gives an unstable A, which is only a warning.
+        The setting `running` and the tags that showed stops are kept, so that training on the same
+        data finds the same stops.
         """
         assert record.scales is not None
         self = cls.__new__(cls)
         self._set(model, record.processes, record.scales, warnings)
         self.is_identified = True
+        self.running = running
+        self.stop_tags = {
+            process: [*record.processes[process], *record.set_aside.get(process, {})]
+            for process, rule in record.stop_rules.items()
+            if rule.longest_stop
+        }
         return self
 
     def _set(
@@ -149,6 +163,8 @@ class StateSpace:
         self.columns = columns
         self.scales = scales
         self.warnings = warnings
+        self.running: Mapping[str, Any] | None = None
+        self.stop_tags: dict[str, list[str]] = {}
         # The matrices are read-only, since a change in place would escape validation.
         for matrix in model.A, model.C, model.Q, model.R:
             matrix.flags.writeable = False

@@ -155,11 +155,14 @@ def draw_graph(findings: Findings, axes: Any = None) -> Figure:
     return axes.figure
 
 
-def summary_html(findings: Findings, effects: Sequence[TagEffect], warnings: Sequence[str]) -> str:
-    """Render the headline, the graph, the firm links and the warnings as HTML for a notebook."""
+def summary_html(
+    findings: Findings, effects: Sequence[TagEffect], stops: Sequence[str], warnings: Sequence[str]
+) -> str:
+    """Render the headline, the graph, the firm links, the stops and the warnings for a notebook."""
     environment = template_environment(findings, effects, findings.interval_seconds)
     summary = environment.get_template("summary.html").render()
-    return summary + "".join(f"<p>Warning: {escape(line)}</p>" for line in warnings)
+    lines = [*stops, *(f"Warning: {line}" for line in warnings)]
+    return summary + "".join(f"<p>{escape(line)}</p>" for line in lines)
 
 
 def template_environment(

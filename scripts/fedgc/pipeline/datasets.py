@@ -195,6 +195,8 @@ def _resolve_dataset(name: str, entry: Mapping[str, Any], top_level: Mapping[str
             f"datasets.{name}.processes: a link needs two processes, and there is "
             f"{'only one' if processes else 'none'}. List each process with its columns."
         )
+    is_known = bool(system) or (preset_name == "synthetic" and not files)
+    _check_running(name, settings.get("running", {}), processes, is_known)
     settings["reading"] = _exclude_diagnosed_period(settings["reading"], settings["diagnose"])
     is_private = settings["privacy"]["epsilon"] is not None
     # A private message cannot be conditioned on inputs.
@@ -223,6 +225,20 @@ def _check_dataset_name(name: str) -> None:
             f'datasets: "{name}" cannot name a folder and a target. Leave out slashes and braces, '
             "a leading dot or hyphen, and spaces at either end."
         )
+
+
+def _check_running(
+    name: str, running: Mapping[str, Any], processes: Mapping[str, Any], is_known: bool
+) -> None:
+    """Refuse a rule that nothing would use. `is_known` says that a known system is simulated."""
+    if running and is_known:
+        raise FedGCError(f"datasets.{name}: a simulated system never stops. Remove running.")
+    for process in running:
+        if process not in processes:
+            hint = did_you_mean(process, processes)
+            raise FedGCError(
+                f'datasets.{name}.running names "{process}", which is no process.{hint}'
+            )
 
 
 def _diagnoses_own_period(diagnose: Mapping[str, Any]) -> bool:

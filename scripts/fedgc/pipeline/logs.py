@@ -1,8 +1,8 @@
 """The lines that end a run, gathered from the jobs' logs and from the result tables.
 
-A job marks its errors, warnings and notes in its log by a prefix. `summarise_run` gives each data
-set's warnings, firm links and events, and says where the rest is. `describe_failures` gives each
-distinct cause of a failed run.
+A job marks its errors, warnings, notes and stops in its log by a prefix. `summarise_run` gives
+each data set's warnings, stops, firm links and events, and says where the rest is.
+`describe_failures` gives each distinct cause of a failed run.
 """
 
 from collections import defaultdict
@@ -16,6 +16,7 @@ from fedgc.core.storage import read_table
 ERROR_MARK = "Error: "
 WARNING_MARK = "Warning: "
 NOTE_MARK = "Note: "
+STOPS_MARK = "Stops: "
 # The log of a job that was stopped by a signal ends with these words.
 CANCELLED = ": cancelled."
 
@@ -93,6 +94,8 @@ def _summarise_folder(folder: Path, files: set[Path], limit: int) -> Iterator[st
     """Yield one data set's warnings, links, events and changes, up to `limit` lines of each."""
     logs = [path for path in files if path.suffix == ".log"]
     yield from _truncate(_find_marked_lines(logs, WARNING_MARK), limit, folder / "logs")
+    # No line on stops is cut, since a wrong guess of one silences its process.
+    yield from _find_marked_lines(logs, STOPS_MARK)
     if folder / "edges.csv" in files:
         yield from _summarise_links(folder / "edges.csv", limit)
     if folder / "events.csv" in files:

@@ -20,7 +20,7 @@ from typing import Any
 
 from fedgc.core.messages import BRIEF_VARIABLE, FedGCError
 from fedgc.pipeline.launch import STOP_SIGNALS
-from fedgc.pipeline.logs import CANCELLED, ERROR_MARK, NOTE_MARK, WARNING_MARK
+from fedgc.pipeline.logs import CANCELLED, ERROR_MARK, NOTE_MARK, STOPS_MARK, WARNING_MARK
 from fedgc.settings import as_keywords
 
 log = logging.getLogger("fedgc")
@@ -111,6 +111,12 @@ def log_notes(lines: list[str]) -> None:
     """Log lines that the summary at the end of the run shows below the events."""
     for line in lines:
         log.info("%s%s", NOTE_MARK, line)
+
+
+def log_stops(job: Job, lines: list[str]) -> None:
+    """Log what was taken for a stop, for the summary at the end of the run."""
+    for line in lines:
+        log.info("%s%s: %s", STOPS_MARK, job.wildcards["dataset"], line)
 
 
 def _start_logging(path: str) -> None:

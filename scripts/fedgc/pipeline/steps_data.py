@@ -11,7 +11,7 @@ from fedgc.core.messages import FedGCError
 from fedgc.core.storage import replacing, write_arrays, write_json
 from fedgc.federated.state_space import StateSpace
 from fedgc.pipeline.datasets import login_for, read_system
-from fedgc.pipeline.runner import Job, log_warnings
+from fedgc.pipeline.runner import Job, log_stops, log_warnings
 from fedgc.pipeline.simulated_data import (
     simulate_demo_plant,
     simulate_own_system,
@@ -19,9 +19,9 @@ from fedgc.pipeline.simulated_data import (
 )
 from fedgc.pipeline.steps_fedgc import write_identification
 from fedgc.reading.download import download
-from fedgc.reading.reader import read_record, read_with_preset_inputs
+from fedgc.reading.reader import label_stops, read_record, read_with_preset_inputs
 from fedgc.reading.record import save_record
-from fedgc.reading.running import with_stops
+from fedgc.reading.stop_summary import StopSummary
 from fedgc.settings import ReadingSettings
 
 # The address is no setting, because Snakemake copies settings into its logs, metadata and reports.
@@ -68,13 +68,16 @@ def normalise_record(job: Job) -> None:
     label_files = [str(path) for path in job.inputs.get("labels", [])]
     settings = ReadingSettings(**{**job.options("reading"), "label_files": label_files})
     spare_inputs = job.settings["spare_inputs"]
+    running = job.settings["running"]
     if spare_inputs:
-        record, card = read_with_preset_inputs(files, processes, settings, spare_inputs)
+        record, card = read_with_preset_inputs(files, processes, settings, spare_inputs, running)
     else:
-        record, card = read_record(files, processes, settings, inputs=job.settings["inputs"])
-    record = with_stops(record, job.settings.get("running"))
+        inputs = job.settings["inputs"]
+        record, card = read_record(files, processes, settings, inputs=inputs, running=running)
+    record = label_stops(record, running)
     card["warnings"] = list(dict.fromkeys([*card["warnings"], *record.warnings]))
     log_warnings(job, card["warnings"])
+    log_stops(job, StopSummary.of_record(record).sentences())
     save_record(job.output("record"), record)
     provenance = {"simulated": job.settings["simulated"], "sha256": job.settings["sha256"]}
     write_json(job.output("card"), {**card, **provenance})

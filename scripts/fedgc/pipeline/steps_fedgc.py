@@ -5,6 +5,7 @@ draw import the plotting modules themselves, so that the other jobs never load m
 """
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -37,6 +38,7 @@ from fedgc.federated.result import (
     last_round_table,
     train_client,
 )
+from fedgc.federated.rows import select_rows
 from fedgc.federated.state_space import BlockModel
 from fedgc.federated.train import (
     ClientProblem,
@@ -55,9 +57,10 @@ log = logging.getLogger("fedgc")
 
 def identify_model(job: Job) -> None:
     """Identify the reference model, and compute each client's states."""
-    record = load_record(job.input("record"))
+    record, warnings = select_rows(load_record(job.input("record")), job.settings["private"])
     settings = IdentificationSettings(**job.options("identification"))
     result = identify_record(record, settings)
+    result = replace(result, warnings=[*warnings, *result.warnings])
     log_warnings(job, result.warnings)
     write_identification(job, record, result, settings.method)
 
@@ -75,6 +78,7 @@ def release_private_states(job: Job) -> None:
     """Release the clients' Kalman states once for all readers, and state the privacy spent."""
     budget = PrivacyBudget(**job.settings["privacy"])
     model = load_model(job)
+    # With privacy every row is kept, so the rounds tell nothing of the stops.
     segment = load_record(job.input("record"), model.processes[:1]).segment
     rounds = rows_with_predecessor(segment)[: job.settings["max_rounds"]]
     states = read_arrays(job.input("states"))["states"]
@@ -232,7 +236,8 @@ def load_model(job: Job) -> BlockModel:
 
 def load_problem(job: Job, model: BlockModel, name: str, max_rounds: int | None) -> ClientProblem:
     """Load one client from the inputs record and states. No other process's sensors are read."""
-    record = load_record(job.input("record"), [name])
+    own = load_record(job.input("record"), [name], all_states=True)
+    record, _ = select_rows(own, job.settings["private"])
     filtered = read_arrays(job.input("states"))
     return client_problem(
         model,

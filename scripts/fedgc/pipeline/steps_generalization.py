@@ -9,6 +9,7 @@ from dataclasses import fields
 import pandas as pd
 
 from fedgc.core.storage import read_arrays, read_table, write_json, write_table
+from fedgc.federated.rows import select_rows
 from fedgc.federated.simulate import LinearPlant
 from fedgc.federated.state_space import BlockModel
 from fedgc.federated.train import ClientProblem, Rates
@@ -23,15 +24,16 @@ _SUMMARY_SECTIONS = ("training", "uncertainty", "generalization", "identificatio
 
 def summarise_generalization(job: Job) -> None:
     """Say for each process whether its model holds on new data, or why that cannot be told."""
+    record, warnings = select_rows(load_record(job.input("record")), job.settings["private"])
     summary = summarise_holdout(
-        load_record(job.input("record")),
+        record,
         load_model(job),
         {section: job.options(section) for section in _SUMMARY_SECTIONS},
         known_model=job.settings["known_model"],
         simulated=job.settings["simulated"],
         private=job.settings["private"],
     )
-    write_json(job.output("summary"), summary)
+    write_json(job.output("summary"), summary | {"caveats": [*summary["caveats"], *warnings]})
 
 
 def measure_generalization(job: Job) -> None:
@@ -43,7 +45,7 @@ def measure_generalization(job: Job) -> None:
         truth = read_arrays(job.input("truth"))
         plant = LinearPlant(**{field.name: truth[field.name] for field in fields(LinearPlant)})
         raw = pd.read_csv(job.input("raw"), index_col=0)
-        record = load_record(job.input("record"))
+        record, _ = select_rows(load_record(job.input("record")), job.settings["private"])
         replicas = simulate_replicas(
             plant, raw, record, model, options["records"], job.settings["seed"]
         )

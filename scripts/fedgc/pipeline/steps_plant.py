@@ -30,10 +30,18 @@ from fedgc.monitor.plant_model import PlantMonitor
 from fedgc.monitor.score import accept_rows, score_site
 from fedgc.monitor.server import MonitorResult, load_monitor_file, save_monitor_file
 from fedgc.monitor.server_model import merge_site_scores
-from fedgc.outputs import write_events, write_ledger, write_links, write_model, write_scores
-from fedgc.pipeline.runner import Job, log_notes, log_warnings
+from fedgc.outputs import (
+    write_events,
+    write_ledger,
+    write_links,
+    write_model,
+    write_scores,
+    write_stops,
+)
+from fedgc.pipeline.runner import Job, log_notes, log_stops, log_warnings
 from fedgc.plant import add_record_results, count_files_sent, load_plant, plant_from_messages
 from fedgc.reading.record import load_record
+from fedgc.reading.stop_summary import unlisted_stops
 from fedgc.report.page import STUDY_PARTS, Failure, Report, read_study, render_report
 from fedgc.settings import EdgeSettings
 
@@ -72,6 +80,21 @@ def tabulate_ledger(job: Job) -> None:
     sent = [*job.inputs["normal"], *job.inputs["later"]]
     plant = count_files_sent(load_plant(job.input("server")), sent)
     write_ledger(plant, job.output("ledger").parent)
+
+
+def tabulate_stops(job: Job) -> None:
+    """List the training data's stops and then those of any new data, as stops.csv."""
+    plant = load_plant(job.input("plant"))
+    training = plant.stop_summary
+    log_stops(job, training.sentences())
+    summaries = [training]
+    for path in job.inputs["verdict"]:
+        new = getattr(load_monitor_file(path, MonitorResult), "stops", [])
+        # Without dates, other files' rows have the same numbers as the training data's.
+        if training.is_dated or job.settings["seen_before"]:
+            new = unlisted_stops(new, training.stops)
+        summaries.append(replace(training, stops=new))
+    write_stops([summary.table() for summary in summaries], job.output("stops").parent)
 
 
 # The monitor

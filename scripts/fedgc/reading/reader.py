@@ -11,11 +11,12 @@
 6. `screening` standardises the columns, and sets aside the redundant ones.
 
 *Inputs* are exogenous columns, such as the weather, that belong to no process. They stay in the
-file's units.
+file's units. A column that only a rule of the setting ``running`` needs is read as an input is, and
+`label_stops` takes it out again once it has served.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ import numpy as np
 import pyarrow as pa
 
 from fedgc.core.arrays import Vector
-from fedgc.core.messages import FedGCError, join_first
+from fedgc.core.messages import FedGCError, did_you_mean, join_first
 from fedgc.reading.bad_values import expand_angle_name, find_angle_centre, unwrap_angles
 from fedgc.reading.cells import CellKind
 from fedgc.reading.column_roles import is_label
@@ -34,13 +35,17 @@ from fedgc.reading.names import Processes, assign_columns, clean_name, require_m
 from fedgc.reading.notes import MIN_RECORD_ROWS, DataSource, check_sensor_counts
 from fedgc.reading.record import Record, data_card
 from fedgc.reading.resample import build_timeline
+from fedgc.reading.running import checked_running, with_stops
 from fedgc.reading.screening import screen_columns
+from fedgc.reading.stops import Band
 from fedgc.settings import ReadingSettings
 
 # Below this size, reading everything is about as quick as a look at the first rows.
 _PREVIEW_FROM_BYTES = 10_000_000
 # The inputs are checked and resampled as one more process, under this name.
 _INPUTS = "(inputs)"
+# So are the columns that only a stop rule needs. The record's conventions list them under this key.
+_RULE_COLUMNS = "(running)"
 _IN_NO_PROCESS = "in no process"
 _RISK_WITHOUT_INPUTS = "What they drive can look like a link."
 
@@ -51,6 +56,7 @@ def read_record(
     settings: ReadingSettings,
     readings: dict[str, Vector] | None = None,
     inputs: Sequence[str] = (),
+    running: Mapping[str, Any] | None = None,
 ) -> tuple[Record, dict[str, Any]]:
     """Read, clean and standardise the files, and return the record with its data card.
 
@@ -62,13 +68,18 @@ def read_record(
     settings : the settings under ``reading``
     readings : if given, it gains each process's columns in the file's units, of shape (rows,)
     inputs : patterns for the inputs. A column that they select belongs to no process.
+    running : the setting of that name, whose tags are read too. Give `label_stops` the same.
     """
+    tags = rule_tags(running, list(processes))
     _check_names_early(files, processes, DataSource(join_first(files, 3), settings, preview=True))
     source = DataSource(join_first(files, 3), settings)
     notes = source.notes
     logs = read_logs(files, source)
     assigned, input_names = _assign_processes(logs, processes, inputs, source)
     groups = assigned | ({_INPUTS: input_names} if input_names else {})
+    rule_columns = _claim_rule_columns(tags, groups, source)
+    if rule_columns:
+        groups[_RULE_COLUMNS] = notes.conventions[_RULE_COLUMNS] = rule_columns
     values, clock = build_timeline(*_merge_into_tracks(logs, groups, source), groups, source)
     n_rows = len(clock[0])
     _check_row_count(n_rows, MIN_RECORD_ROWS, source)
@@ -80,7 +91,8 @@ def read_record(
         return [part for name in names for part in expand_angle_name(name, centres)]
 
     assigned = {process: expand_angles(own) for process, own in assigned.items()}
-    input_values = {name: values.pop(name) for name in expand_angles(input_names) if name in values}
+    outside = expand_angles([*input_names, *rule_columns])
+    input_values = {name: values.pop(name) for name in outside if name in values}
     if readings is not None:
         readings |= values
     record = screen_columns(values, assigned, clock, settings.min_cross_correlation, notes)
@@ -99,18 +111,66 @@ def read_record(
     )
     _check_row_count(n_rows, len(record.columns) + 2, source)
     _require_usable_columns(assigned, source)
-    return record, data_card(record, notes)
+    for name in rule_columns:
+        if name not in input_values:
+            _require_usable_columns({_RULE_COLUMNS: [name]}, source)
+        notes.dropped[name] = _IN_NO_PROCESS
+    return record, data_card(_without_rule_columns(record), notes)
+
+
+def label_stops(record: Record, running: Mapping[str, Any] | None) -> Record:
+    """Apply `with_stops`, and drop the columns that were read for its rules alone."""
+    return _without_rule_columns(with_stops(record, running))
+
+
+def rule_tags(running: Mapping[str, Any] | None, processes: list[str]) -> dict[str, str]:
+    """Check the setting `running`, and return the tag of each process that has a rule."""
+    choices = checked_running(running, processes)
+    return {process: choice.tag for process, choice in choices.items() if isinstance(choice, Band)}
+
+
+def _claim_rule_columns(
+    tags: Mapping[str, str], groups: Mapping[str, list[str]], source: DataSource
+) -> list[str]:
+    """Return the rules' tags that are in none of the `groups`, and have them read all the same."""
+    notes = source.notes
+    names = notes.conventions["columns"]
+    for process, tag in tags.items():
+        if tag not in names:
+            raise FedGCError(
+                f'{source}: running.{process} goes by "{tag}", which is no column of readings '
+                f"here.{did_you_mean(tag, names)} Export that tag too, or choose one of "
+                f"{join_first(names)}."
+            )
+    used = {name for own in groups.values() for name in own} - notes.dropped.keys()
+    claimed = [tag for tag in dict.fromkeys(tags.values()) if tag not in used]
+    for tag in claimed:
+        notes.dropped.pop(tag, None)
+        for own in groups.values():
+            if tag in own:
+                own.remove(tag)
+    return claimed
+
+
+def _without_rule_columns(record: Record) -> Record:
+    unwanted = record.conventions.get(_RULE_COLUMNS, ())
+    inputs = {name: x for name, x in record.inputs.items() if name not in unwanted}
+    return replace(record, inputs=inputs)
 
 
 def read_with_preset_inputs(
-    files: Sequence[Path], processes: Processes, settings: ReadingSettings, spare: Sequence[str]
+    files: Sequence[Path],
+    processes: Processes,
+    settings: ReadingSettings,
+    spare: Sequence[str],
+    running: Mapping[str, Any] | None = None,
 ) -> tuple[Record, dict[str, Any]]:
     """Read as `read_record` does, and add the inputs that a preset suggests, if they do no harm.
 
     The user did not ask for the columns that the patterns `spare` select. So they become inputs
     only if none of them is in a process, and if the processes' values stay the same.
     """
-    record, card = read_record(files, processes, settings)
+    record, card = read_record(files, processes, settings, running=running)
     found = select_names(spare, record.conventions["columns"])
     if not found:
         card["decisions"].append(
@@ -121,7 +181,7 @@ def read_with_preset_inputs(
     if {card["dropped"].get(name) for name in wanted} != {_IN_NO_PROCESS}:
         return record, card
     try:
-        fuller, its_card = read_record(files, processes, settings, inputs=wanted)
+        fuller, its_card = read_record(files, processes, settings, inputs=wanted, running=running)
     except FedGCError as error:
         cause = f"reading them fails ({error})"
     else:
@@ -284,6 +344,8 @@ def _require_usable_columns(assigned: Processes, source: DataSource) -> list[str
     for process, columns in assigned.items():
         if all(name in dropped for name in columns):
             reasons = join_first(f"{name} ({dropped[name]})" for name in columns)
+            if process == _RULE_COLUMNS:
+                raise FedGCError(f"{source}: running cannot go by {reasons}. Choose another tag.")
             raise FedGCError(
                 f"{source}: process {process} has no usable column: "
                 f"{reasons or 'what it matches is a clock, a label or in another process'}. "

@@ -222,8 +222,13 @@ def save_record(path: Path, record: Record) -> None:
     write_columns(path, columns, about)
 
 
-def load_record(path: Path, processes: Sequence[str] | None = None) -> Record:
-    """Read the record. With `processes`, no other process's columns are read from the disk."""
+def load_record(
+    path: Path, processes: Sequence[str] | None = None, *, all_states: bool = False
+) -> Record:
+    """Read the record. With `processes`, no other process's columns are read from the disk.
+
+    With `all_states`, it still tells when the other processes run.
+    """
     with pq.ParquetFile(path) as file:
         about = json.loads(file.schema_arrow.metadata[b"fedgc"])
         check_version(path, about["format_version"])
@@ -267,7 +272,7 @@ def load_record(path: Path, processes: Sequence[str] | None = None) -> Record:
             states={
                 process: np.repeat(np.array(states, np.int8), lengths)
                 for process, (states, lengths) in about.get("states", {}).items()
-                if process in chosen
+                if all_states or process in chosen
             },
         )
 

@@ -1,7 +1,8 @@
 """Read a delimited text file, such as a CSV file, into a table.
 
 One call of charset-normalizer chooses the encoding. The separator is the first of tab, semicolon,
-bar and comma that most lines from the middle of the file's head hold, and otherwise whitespace.
+bar and comma that most lines from the middle of the file's head hold, and otherwise whitespace. One
+that the header lacks gives way to one that it has.
 
 The text is read in blocks of whole lines, so that a large file is never in memory as one string.
 Arrow's fast parser takes each block that holds only full rows of data. A block with remarks,
@@ -189,11 +190,30 @@ def _find_separator(head: Sequence[str]) -> str:
         return declared[1]
     lines = [line[:_SAMPLE_CHARACTERS] for line in head if line.strip()]
     sample = lines[len(lines) // 2 :][:_SAMPLE_LINES]
-    for separator in SEPARATORS.values():
-        if 2 * sum(_holds_separator(line, separator) for line in sample) > len(sample):
-            is_aligned = separator == SPACES and _is_aligned(lines[0], sample)
-            return WIDE_SPACES if is_aligned else separator
-    return ","
+    held = [
+        separator
+        for separator in SEPARATORS.values()
+        if 2 * sum(_holds_separator(line, separator) for line in sample) > len(sample)
+    ]
+    if not held:
+        return ","
+    if held[0] == SPACES:
+        return WIDE_SPACES if _is_aligned(lines[0], sample) else SPACES
+    return _separator_of_header(lines, [separator for separator in held if separator != SPACES])
+
+
+def _separator_of_header(lines: Sequence[str], candidates: Sequence[str]) -> str:
+    """Return the first candidate, unless the header shows that it is text, as in ``mode;3``.
+
+    It shows that if it lacks this candidate, and another gives it as many cells as the next line.
+    """
+    first = candidates[0]
+    row = next(number for number, line in enumerate(lines) if _holds_separator(line, first))
+    if row and len(_split_line(lines[row - 1], first)) == 1:
+        for other in candidates[1:]:
+            if len(_split_line(lines[row - 1], other)) == len(_split_line(lines[row], other)) > 1:
+                return other
+    return first
 
 
 def _holds_separator(line: str, separator: str) -> bool:

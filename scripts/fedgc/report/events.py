@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Vector, find_runs
+from fedgc.core.arrays import Indices, Matrix, Vector, find_runs
 from fedgc.core.regression import block_edges
 from fedgc.monitor.diagnosis import (
     Diagnosis,
@@ -98,6 +98,20 @@ class EventTrend:
     lines: list[str]
     band: tuple[float, float]
     scale: tuple[str, str]
+
+
+def shaded_spans(spans: Matrix) -> Matrix:
+    """Prepare spans, each a start and an end as fractions of a chart's width, to be shaded.
+
+    They are cut to the chart, and widened to a pixel if they are narrower. Those that then overlap
+    are merged, so that hundreds of stops neither darken the shade nor swell the page.
+    """
+    pixels = np.zeros(_MAX_POINTS, bool)
+    for start, end in spans:
+        if end >= 0 and start <= 1:
+            first = int(np.clip(round(start * _MAX_POINTS), 0, _MAX_POINTS - 1))
+            pixels[first : max(round(end * _MAX_POINTS), first + 1)] = True
+    return np.reshape([(run.start, run.stop) for run in find_runs(pixels)], (-1, 2)) / _MAX_POINTS
 
 
 def events_section(diagnosis: Diagnosis, newest_first: bool) -> dict[str, Any]:

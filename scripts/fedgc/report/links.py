@@ -20,6 +20,8 @@ from fedgc.links.findings import Findings
 from fedgc.links.gains import TagEffect
 from fedgc.links.oscillations import Oscillation
 from fedgc.reading.record import Record
+from fedgc.reading.stops import RUNNING, Stop
+from fedgc.report.events import shaded_spans
 
 # Each section charts at most this many links, which keeps a large plant's page small. The CSV files
 # hold every link.
@@ -78,6 +80,8 @@ class StrengthChart:
         The strength from the shortest period to the longest, evenly spaced on a log scale.
     ticks : dict
         The labels of round periods, by their place as a fraction of the chart's width.
+    stops : (spans, 2) array
+        Where the source or the target was stopped, as fractions of the chart's width.
     """
 
     name: str
@@ -85,6 +89,7 @@ class StrengthChart:
     change_at: float | None
     by_period: Vector | None
     ticks: dict[float, str]
+    stops: Matrix
 
 
 @dataclass(frozen=True)
@@ -142,7 +147,7 @@ def _clearest_window(effect: TagEffect, record: Record) -> TagWindow:
     drive = source if effect.is_linear else source**2
     predicted = np.convolve(drive, impulse_response)[: len(source)]
 
-    depth = rows_since_break(record.segment)
+    depth = _running_depth(record, [effect.source, effect.target])
     length = int(np.clip(10 * rise_time, _MIN_WINDOW_ROWS, _MAX_WINDOW_ROWS))
     length = min(length, int(depth.max()) + 1)
     start = _best_window_start(source, target, predicted, depth, length)
@@ -156,6 +161,15 @@ def _clearest_window(effect: TagEffect, record: Record) -> TagWindow:
     return TagWindow(
         source_unit * (source - source.min()), target_unit * (target - target.min()), label
     )
+
+
+def _running_depth(record: Record, processes: Sequence[str]) -> Indices:
+    """Count the rows before each in which these processes ran without a break."""
+    is_idle = np.zeros(len(record.step), bool)
+    for process in record.states.keys() & processes:
+        is_idle |= record.states[process] != RUNNING
+    follows_idle = np.append(False, is_idle[:-1])
+    return rows_since_break(record.segment + np.cumsum(is_idle | follows_idle))
 
 
 def _best_window_start(
@@ -192,7 +206,7 @@ def _window_covariances(x: Vector, y: Vector, length: int) -> Vector:
 
 
 def dynamics_section(
-    dynamics: Dynamics, findings: Findings, seconds_each: float | None
+    dynamics: Dynamics, findings: Findings, stops: Sequence[Stop], seconds_each: float | None
 ) -> DynamicsSection:
     """Describe and chart the changes and oscillations. `seconds_each` is the sampling interval."""
     timeline = dynamics.timeline
@@ -218,7 +232,7 @@ def dynamics_section(
         oscillations=[_describe_oscillation(cycle, seconds_each) for cycle in dynamics.cycles],
         charts=[
             _chart_strength(
-                change, spectra.get((change.source, change.target)), dynamics, seconds_each
+                change, spectra.get((change.source, change.target)), dynamics, stops, seconds_each
             )
             for change in shown[:_MAX_CHARTS]
         ],
@@ -270,7 +284,11 @@ def _describe_oscillation(cycle: Oscillation, seconds_each: float | None) -> str
 
 
 def _chart_strength(
-    change: Change, spectrum: Spectrum | None, dynamics: Dynamics, seconds_each: float | None
+    change: Change,
+    spectrum: Spectrum | None,
+    dynamics: Dynamics,
+    stops: Sequence[Stop],
+    seconds_each: float | None,
 ) -> StrengthChart:
     """Resample a link's strength at evenly spaced rows, and at log-spaced periods."""
     assert change.course is not None
@@ -280,8 +298,10 @@ def _chart_strength(
     blocks = np.searchsorted(bounds[1:, 0], rows, side="right")
     over_time = change.course[blocks].T
     change_at = None if change.when is None else float((change.when - rows[0]) / np.ptp(rows))
+    ends = [(x.start, x.end) for x in stops if x.process in (change.source, change.target)]
+    stopped = shaded_spans((np.reshape(ends, (-1, 2)) - rows[0]) / np.ptp(rows))
     if spectrum is None:
-        return StrengthChart(name, over_time, change_at, None, {})
+        return StrengthChart(name, over_time, change_at, None, {}, stopped)
 
     # Each band of frequencies is drawn at the period of its centre.
     periods = 2 / (spectrum.frequencies[:-1] + spectrum.frequencies[1:])[::-1]
@@ -289,7 +309,8 @@ def _chart_strength(
     points = np.linspace(log_periods[0], log_periods[-1], _CHART_POINTS)
     measure = np.interp(points, log_periods, spectrum.measure[::-1])
     strength = -np.expm1(-measure)
-    return StrengthChart(name, over_time, change_at, strength, _period_ticks(periods, seconds_each))
+    ticks = _period_ticks(periods, seconds_each)
+    return StrengthChart(name, over_time, change_at, strength, ticks, stopped)
 
 
 def _period_ticks(periods: Vector, seconds_each: float | None) -> dict[float, str]:

@@ -9,6 +9,7 @@ folder. page.html is the outline, and includes the others in this order:
 - background.html: what was done to the data, what each site sent, and the settings.
 
 events_page.html is a page with the events alone. Neither page has scripts or external resources.
+shading.html shades the stops in every chart over time.
 """
 
 import base64
@@ -124,6 +125,7 @@ def render_report(report: Report, template: str = "page.html") -> str:
     """Render the report as an HTML page."""
     plant = report.plant
     findings = plant.findings
+    stops = plant.stop_summary
     seconds_each = report.card.get("seconds_between_rows", findings.interval_seconds)
     environment = template_environment(findings, plant.effects, seconds_each, Path(__file__).parent)
     environment.filters.update(
@@ -139,10 +141,12 @@ def render_report(report: Report, template: str = "page.html") -> str:
     return environment.get_template(template).render(
         **vars(report),
         card_without_values=card,
-        dynamics=plant.dynamics and dynamics_section(plant.dynamics, findings, seconds_each),
+        dynamics=plant.dynamics
+        and dynamics_section(plant.dynamics, findings, stops.stops, seconds_each),
         seconds_each=seconds_each,
         ledger=ledger_table(findings).to_dict("records"),
         panels=tag_panels(plant.effects, report.record) if report.record else [],
+        stop_sentences=stops.sentences(),
         sweeps=SWEEPS,
         monitor=report.diagnosis and events_section(report.diagnosis, report.newest_first),
         versions=_installed_versions(),
