@@ -1,6 +1,7 @@
 """A simulated plant that stops: the setting `running`, what each route says, and FedGC's rows."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -110,8 +111,8 @@ def test_combine_lists_the_stops_and_guards_the_file(files, command):
     Path("stops.csv").write_text("unit,from,to\n")
     assert "fedgc did not write it" in command("combine a.npz b.npz", status=1)
     said = command("combine a.npz b.npz --force")
-    whole = fedgc.fit(fedgc.read("normal.csv", PROCESSES), running=BY_SWITCH)
-    assert whole.stop_summary.sentences()[0] in said
+    # The stops take 500 of the 3,000 rows, and their transitions a few more.
+    assert re.search(r"a: 2 stops take up about 16\.[7-9]% .* going by switch", said)
     assert bounds(pd.read_csv("stops.csv")) == true_bounds(TABLE)
     assert 'class="stop"' in Path("report.html").read_text()
     command("combine a.npz b.npz")

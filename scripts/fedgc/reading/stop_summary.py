@@ -127,10 +127,11 @@ def _share_of_rows(stops: Sequence[Stop], clock: SegmentClock) -> float:
     A break holds a stop with its transitions. Any hole in the data that borders on it counts too.
     """
     interval = clock.interval or 1
+    starts, ends = np.sort([(stop.start, stop.end) for stop in stops], axis=0).T
     sent = clock.stamps
-    starts = np.array([stop.start for stop in stops])
-    last_end = max(stop.end for stop in stops)
-    stamps = np.concatenate([[starts.min() - interval], sent, [last_end + interval]])
-    breaks = np.unique(np.searchsorted(sent, starts))
+    # Outside the stops, as many of them have begun as have ended.
+    running = sent[np.searchsorted(starts, sent, side="right") == np.searchsorted(ends, sent)]
+    stamps = np.concatenate([[starts[0] - interval], running, [ends[-1] + interval]])
+    breaks = np.unique(np.searchsorted(running, starts))
     missing = float(np.maximum(np.diff(stamps)[breaks] / interval - 1, 1).sum())
-    return missing / (missing + len(sent))
+    return missing / (missing + len(running))
