@@ -114,7 +114,7 @@ def test_combine_lists_the_stops_and_guards_the_file(files, command):
     # The stops take 500 of the 3,000 rows, and their transitions a few more.
     assert re.search(r"a: 2 stops take up about 16\.[7-9]% .* going by switch", said)
     assert bounds(pd.read_csv("stops.csv")) == true_bounds(TABLE)
-    assert 'class="stop"' in Path("report.html").read_text()
+    assert "2 stops take up" in Path("report.html").read_text()
     command("combine a.npz b.npz")
 
 
@@ -218,7 +218,7 @@ def test_the_workflow_agrees_with_python_and_follows_the_setting(files):
     targets = [f"results/plant/{name}" for name in ("stops.csv", "blocks.csv")]
     run = snakemake(files, *targets, config=configuration(running=BY_SWITCH, diagnose=diagnose))
     assert run.output.count("Stops: plant: a: 2 stops take up") == 1
-    assert bounds(pd.read_csv(results / "stops.csv")) == true_bounds(TABLE)  # LATER
+    assert bounds(pd.read_csv(results / "stops.csv")) == true_bounds(TABLE)
     assert json.loads((results / "data_card.json").read_text())["inputs"] == []
 
     record = fedgc.read("normal.csv", PROCESSES)
