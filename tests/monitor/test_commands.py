@@ -93,6 +93,7 @@ def test_separate_owners_get_the_same_events(folder, sites, expected, monkeypatc
     assert answer(pd.read_csv("server/events.csv")) == expected
     with np.load("feed.later.npz") as sent:
         assert set(sent) - {"about", "format_version"} == {
+            "finding",
             *("clock/rows", "clock/first_step", "clock/span", "known", "score", "onset"),
             *("leading", "leading_scores", "shared", "innovations"),
         }

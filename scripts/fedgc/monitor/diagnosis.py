@@ -23,7 +23,7 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.arrays import Indices, Mask, find_runs
-from fedgc.core.messages import FedGCError, join_all
+from fedgc.core.messages import FedGCError, join_all, join_first
 from fedgc.core.time_axis import TimeAxis, stamps_to_index
 from fedgc.monitor.detectors import LONG_WINDOW
 from fedgc.monitor.messages import Notice
@@ -32,6 +32,7 @@ from fedgc.monitor.plant_model import MonitorState, PlantMonitor
 from fedgc.monitor.root_cause import Event
 from fedgc.monitor.server import MonitorResult
 from fedgc.monitor.server_model import PlantScores, server_interval
+from fedgc.reading.stops import Stop
 from fedgc.settings import DiagnoseSettings
 
 if TYPE_CHECKING:
@@ -39,8 +40,9 @@ if TYPE_CHECKING:
 
 EVENT_COLUMNS = [
     *("start", "end", "root", "grade", "runner_up", "sensors", "path", "also_alarmed", "peak"),
-    *("id", "status"),
+    *("id", "status", "kind"),
 ]
+STOP_COLUMNS = ["process", "start", "end", "sensors"]
 NOTICE_COLUMNS = ["start", "end", "process", "sensor", "status", "deviations", "normal", "level"]
 
 # A model looks stale if this share of so many last rows alarm: most of a few, or many of many.
@@ -51,6 +53,10 @@ _STALE_CURE = (
     "If that is a new way of running and no fault, the model is stale: accept a stretch of it, or "
     "add one to the normal rows and fit again."
 )
+_KIND_CLAUSES = {
+    "trip": "it is a trip, a stop unlike any in the training data",
+    "range": "a reading went far outside all that was seen in training",
+}
 # A label such as attack_P1 names the process that was attacked.
 _PROCESS_LABEL = re.compile(r"(?i)attack[ _](?!flag$|label$)(.+)")
 
@@ -79,9 +85,8 @@ class Diagnosis:
     # The user's labels by stamp. Without dates, they cover the earlier diagnoses' rows too.
     user_labels: pd.Series | None = None
     accepted: frozenset[int] = frozenset()  # The ids of the events that were taken as normal.
-    state: MonitorState = field(
-        default_factory=MonitorState
-    )  # What the next diagnosis carries on from.
+    # What the next diagnosis carries on from.
+    state: MonitorState = field(default_factory=MonitorState)
     spans: tuple[tuple[int, int], ...] = ()  # The first and last stamp of each call so far.
     end_before: int | None = None  # The last stamp of the rows that these follow.
 
@@ -101,6 +106,7 @@ class Diagnosis:
                 "peak": round(event.peak, 2),
                 "id": event.id,
                 "status": self.status(event),
+                "kind": event.kind,
             }
             for event in self.verdict.events
         ]
@@ -130,6 +136,13 @@ class Diagnosis:
         return table.assign(start=self.labels(table["start"]), end=end)
 
     @property
+    def stops(self) -> pd.DataFrame:
+        """The table of ``stops.csv``: what was taken for a stop, and by which tags."""
+        rows = [(x.process, x.start, x.end, ", ".join(x.sensors)) for x in self.verdict.stops]
+        table = pd.DataFrame(rows, columns=STOP_COLUMNS)
+        return table.assign(start=self.labels(table["start"]), end=self.labels(table["end"]))
+
+    @property
     def scores(self) -> pd.DataFrame:
         """The score of each new row and each process. Above 1 is an alarm, and NaN no reading."""
         scores = np.where(self.verdict.known, self.verdict.scores, np.nan)
@@ -150,6 +163,7 @@ class Diagnosis:
             *_stale_model_warnings(self),
             *self.normal.blind_spots(self.verdict.false_alarms),
             *self.normal.unwatched(),
+            *(self.normal.followers() if present_stops(self) else ()),
         ]
         return list(dict.fromkeys(lines))
 
@@ -214,11 +228,13 @@ class Diagnosis:
         return measure_against_labels(self.alarm.to_numpy(), events, labels)
 
     def __repr__(self) -> str:
-        warnings = "".join(f"\n  Warning: {warning}" for warning in self.warnings)
-        return f"<Diagnosis. {headline(self)} {sensitivity_sentence(self)}>{warnings}"
+        lines = [*stop_sentences(self), *(f"Warning: {warning}" for warning in self.warnings)]
+        below = "".join(f"\n  {line}" for line in lines)
+        return f"<Diagnosis. {headline(self)} {sensitivity_sentence(self)}>{below}"
 
     def _repr_html_(self) -> str:
         parts = [f"<p><b>{escape(headline(self))}</b> {escape(sensitivity_sentence(self))}</p>"]
+        parts += [f"<p>{escape(sentence)}</p>" for sentence in stop_sentences(self)]
         parts += [f"<p>Warning: {escape(warning)}</p>" for warning in self.warnings]
         tables = {
             "Events, the largest first": self.events.nlargest(20, "peak"),
@@ -331,6 +347,33 @@ def present_events(diagnosis: Diagnosis) -> list[Event]:
     return [event for event in diagnosis.verdict.events if len(stamps) and event.last >= stamps[0]]
 
 
+def present_stops(diagnosis: Diagnosis) -> list[Stop]:
+    """Return the stops that reach into the diagnosis's own rows."""
+    stamps = diagnosis.verdict.stamps
+    return [stop for stop in diagnosis.verdict.stops if len(stamps) and stop.end >= stamps[0]]
+
+
+def stop_sentences(diagnosis: Diagnosis) -> list[str]:
+    """Say for each process what was taken for a stop in the diagnosis's rows, and by which tags."""
+    stamps = diagnosis.verdict.stamps
+    by_process: dict[str, list[Stop]] = {}
+    for stop in present_stops(diagnosis):
+        by_process.setdefault(stop.process, []).append(stop)
+    sentences = []
+    for process, stops in by_process.items():
+        bounds = np.searchsorted(stamps, [(stop.start, stop.end + 1) for stop in stops])
+        share = np.diff(bounds).sum() / len(stamps)
+        last = stops[-1]
+        end = "to the last row" if last.end >= stamps[-1] else f"to {diagnosis.moment(last.end)}"
+        period = f"from {diagnosis.moment(last.start)} {end}"
+        when = period if len(stops) == 1 else f"{len(stops):,} times, the last time {period}"
+        sentences.append(
+            f"{process} was stopped {when} ({share:.0%} of the rows), going by "
+            f"{join_first(last.sensors)}."
+        )
+    return sentences
+
+
 def headline(diagnosis: Diagnosis) -> str:
     """Sum a diagnosis up: how many events, how many rows in alarm, and how many tags have moved."""
     events = present_events(diagnosis)
@@ -380,6 +423,8 @@ def event_sentence(diagnosis: Diagnosis, event: Event) -> str:
         f"At {diagnosis.moment(event.first)}, trouble {began} "
         f"in {event.root} (most plainly in {join_all(event.sensors)}){rival}"
     ]
+    if event.kind:
+        clauses.append(_KIND_CLAUSES[event.kind])
     if event.path:
         clauses.append(f"it spread to {join_all([target for _, target in event.path])}")
     if event.unexplained:

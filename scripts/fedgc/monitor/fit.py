@@ -1,5 +1,7 @@
 """Fitting a site's model to the training data of its process.
 
+The model describes the running process, so its stops are left out first (see `operation`).
+
 1. *Episodes* are left out: a standby pump ran, a sensor froze, or a tag dropped to zero. Learning
    from one would desensitise its tag for ever. What recurs throughout the record is no episode.
 2. The filters are fitted by cross-fitting. Each of five folds is filtered by a fit to the other
@@ -49,6 +51,7 @@ from fedgc.monitor.limits import (
 )
 from fedgc.monitor.messages import STEP_SIZES, Coverage, Episode, SiteScores
 from fedgc.monitor.model import SiteModel, TagFit, TagSummary, model_digest, varying_tags
+from fedgc.monitor.operation import Operation
 from fedgc.monitor.residuals import (
     Filters,
     affordable_windows,
@@ -59,6 +62,8 @@ from fedgc.monitor.residuals import (
 )
 from fedgc.monitor.score import TagScores, build_message, shared_innovations
 from fedgc.reading.record import Record
+from fedgc.reading.running import running_rows
+from fedgc.reading.stops import RUNNING
 from fedgc.settings import MAX_FIT_SERIES, EdgeSettings
 
 # These are quantiles, so that a few wild readings do not widen what counts as the usual range.
@@ -90,6 +95,9 @@ Column = tuple[Vector, TagSummary]
 def fit_site_model(record: Record, settings: EdgeSettings) -> tuple[SiteModel, SiteScores]:
     """Fit the model to the record of one process. Also return the held-out rows' message."""
     (process,) = record.processes
+    whole = record
+    states = whole.states.get(process, np.zeros(len(whole.step), np.int8))
+    record = running_rows(whole)
     readings = record.readings(process)
     unwatched = {name: "a counter" for name, values in readings.items() if _is_counter(values)}
     readings = {name: values for name, values in readings.items() if name not in unwatched}
@@ -102,6 +110,11 @@ def fit_site_model(record: Record, settings: EdgeSettings) -> tuple[SiteModel, S
     extremes = np.array(
         [[bound(readings[name][~is_episode]) for name in tags] for bound in (np.min, np.max)]
     )
+
+    every_row = readings if record is whole else whole.readings(process)
+    watched = {name: every_row[name] for name in tags}
+    operation = Operation.fit(watched, whole.stop_rules.get(process), states) if tags else None
+    del every_row, watched
 
     # An episode breaks the record, so the rows after it have no past.
     episode_edges = np.cumsum(np.diff(is_episode, prepend=False))
@@ -120,7 +133,7 @@ def fit_site_model(record: Record, settings: EdgeSettings) -> tuple[SiteModel, S
         tags, fit, held_out, unit, median, extremes, episode_share
     )
 
-    clock = SegmentClock.of_rows(record.segment, record.step, record.time)
+    clock = SegmentClock.of_rows(whole.segment, whole.step, whole.time)
     model = SiteModel(
         process=process,
         name=model_digest(tags, fit, limits),
@@ -132,10 +145,14 @@ def fit_site_model(record: Record, settings: EdgeSettings) -> tuple[SiteModel, S
         reading=json.dumps(record.conventions.get("settings", {})),
         decisions=json.dumps({k: x for k, x in record.conventions.items() if k != "settings"}),
         unwatched=list(unwatched),
+        operation=operation,
     )
-    results = TagScores.zeros(model, len(is_used))
-    results.scores[:, is_used] = scores
-    results.innovations[:, is_used] = shared_innovations(model, held_out.innovation)
+    # The message has every row, so that the server can tell how the sites' stops go together.
+    is_scored = states == RUNNING
+    is_scored[is_scored] = is_used
+    results = TagScores.zeros(model, len(is_scored))
+    results.scores[:, is_scored] = scores
+    results.innovations[:, is_scored] = shared_innovations(model, held_out.innovation)
     stamps = row_stamps(record.step, record.time)
     coverage = Coverage(
         is_steady=limits.is_steady,
@@ -147,8 +164,10 @@ def fit_site_model(record: Record, settings: EdgeSettings) -> tuple[SiteModel, S
         ],
     )
     is_dated = clock.span is not None
+    all_stamps = row_stamps(whole.step, whole.time)
     message = replace(
-        build_message(model, stamps, clock.interval or 1, is_dated, is_used, results),
+        build_message(model, all_stamps, clock.interval or 1, is_dated, is_scored, results),
+        states=whole.states.get(process),
         held_out=True,
         clock=clock,
         times=None,

@@ -29,6 +29,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import pandas as pd
 
+from fedgc.core.arrays import Matrix
 from fedgc.core.codec import load_dataclass, save_dataclass
 from fedgc.core.messages import FedGCError, join_first, progress
 from fedgc.core.storage import table_text
@@ -296,12 +297,34 @@ class History:
                 digest=_hash_rows(rows),
                 ended=len(ended),
             )
+            if verdict and verdict.revised is not None:
+                self._revise_scores(chunks, verdict.revised)
             self._save_chunk(chunk, rows, state, verdict)
             chunks.append(chunk)
         self.commit(chunks=chunks, ended=ended, written=self.index.written[:place])
         for chunk in old[place:]:
             self._rows_path(chunk).unlink()
             self._checkpoint_path(chunk).unlink()
+
+    def _revise_scores(self, chunks: Sequence[Chunk], revised: Matrix) -> None:
+        """Replace the last scores of these chunks, where later rows have changed them.
+
+        That happens when a file ends in the run-down before a stop, or in what looked like one.
+        """
+        for place in reversed(range(len(chunks))):
+            if not revised.size:
+                return
+            checkpoint = self._load_checkpoint(chunks[place])
+            assert checkpoint.verdict is not None
+            scores = checkpoint.verdict.scores.copy()
+            rows = min(scores.shape[1], revised.shape[1])
+            scores[:, -rows:] = revised[:, -rows:]
+            revised = revised[:, :-rows]
+            if not np.array_equal(scores, checkpoint.verdict.scores):
+                # The index goes first, so that scores.csv is mended even if the call is killed.
+                self.commit(written=self.index.written[:place])
+                checkpoint = replace(checkpoint, verdict=replace(checkpoint.verdict, scores=scores))
+                save_dataclass(self._checkpoint_path(chunks[place]), "history", checkpoint)
 
     def _number_rows(self, rows: Rows) -> Rows:
         """Let rows without dates follow the history's, unless they begin as an earlier call did."""
@@ -323,7 +346,7 @@ class History:
         else:
             save_dataclass(self._rows_path(chunk), "history", rows)
         if verdict:
-            verdict = replace(verdict, events=[], notices=[])
+            verdict = replace(verdict, events=[], notices=[], stops=[], revised=None)
         checkpoint = Checkpoint(_with_ended(state, []), verdict)
         save_dataclass(self._checkpoint_path(chunk), "history", checkpoint)
 
@@ -630,6 +653,7 @@ def _diagnosis_between(
         known=np.hstack([x.known for x in verdicts])[:, rows],
         events=server.events,
         notices=notices,
+        stops=server.tail.stops,
         recent=server.recent,
         warnings=[*latest.warnings, *left_out],
         left_out=left_out if rows.any() else [],

@@ -2,7 +2,7 @@
 
 For each row, `SiteScores` has the process's score, its most unusual tags, and some innovations. It
 holds no reading, scale or coefficient. A message on training data also says how closely each tag is
-watched, and one on new data which tags have stayed at a new level.
+watched, and one on new data which tags have stayed at a new level, and when the process stood.
 
 A *stamp* is a row's timestamp in microseconds, or without dates its count of sampling intervals.
 """
@@ -18,6 +18,7 @@ from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.codec import IndexInto, Range, Shape, require
 from fedgc.core.time_axis import SegmentClock, clock_from_stamps
 from fedgc.links.message import check_clock
+from fedgc.reading.stops import STARTING, States, Stop
 
 # The steps that are tried on each tag to find its sensitivity, in its standard deviations.
 STEP_SIZES = np.array([0.1, 0.4, 1.5, 4, 10, 100])
@@ -99,6 +100,9 @@ class SiteScores:
     times : the stamps, where they are less even than the `clock` can say
     dulled : the desensitised tags, whose limits stand far raised on the last row
     watch : only with training data, and not in format 2
+    states, duration, finding, stops, may_stop_from : as in `OperationReport`. The arrays are left
+        out where they say nothing. Training data has `states` alone, with its run-downs marked.
+    run_down_rows : the most rows before a stop that can turn out to be its run-down
     from_earlier_release : whether it was read from a file of format 2 or 3
     """
 
@@ -121,6 +125,12 @@ class SiteScores:
     dulled: list[str] = field(default_factory=list)
     watch: Coverage | None = None
     from_earlier_release: bool = False
+    states: Annotated[States, Shape("rows"), Range(0, STARTING)] | None = None
+    duration: Annotated[Indices, Shape("rows"), Range(0, 2**31 - 1)] | None = None
+    finding: Annotated[Indices, Shape("rows"), Range(-1)] | None = None
+    stops: list[Stop] = field(default_factory=list)
+    may_stop_from: int | None = None
+    run_down_rows: Annotated[int, Range(0)] = 0
 
     @property
     def is_dated(self) -> bool:
@@ -144,6 +154,9 @@ class SiteScores:
         require(self.times is None or self.times.dtype == np.int64, "its clock is not valid")
         require(len(self.leading) <= LEADING_TAGS, "the shapes of its arrays do not fit")
         require(bool(self.sensors) == bool(len(self.leading)), "it names an unknown tag")
+        last_tag = 0 if self.finding is None else self.finding.max(initial=0)
+        require(last_tag <= len(self.sensors), "it names an unknown tag")
+        require(all(x.process == self.process for x in self.stops), "it has another's stops")
 
 
 def clock_fields(stamps: Indices, interval: float, is_dated: bool) -> dict[str, Any]:
@@ -156,4 +169,10 @@ def clock_fields(stamps: Indices, interval: float, is_dated: bool) -> dict[str, 
 def latest_notices(notices: Sequence[Notice]) -> list[Notice]:
     """Keep only the last version of each notice, and order them by their start."""
     latest = {(notice.start, notice.process, notice.sensor): notice for notice in notices}
+    return [latest[key] for key in sorted(latest)]
+
+
+def latest_stops(stops: Sequence[Stop]) -> list[Stop]:
+    """Keep only the last version of each stop, and order them by their start."""
+    latest = {(stop.start, stop.process): stop for stop in stops}
     return [latest[key] for key in sorted(latest)]

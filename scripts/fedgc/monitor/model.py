@@ -17,6 +17,7 @@ from fedgc.core.arrays import Indices, Mask, Matrix
 from fedgc.core.codec import IndexInto, Range, Shape, require
 from fedgc.monitor.detectors import DetectorNames
 from fedgc.monitor.limits import ByDetector, Limits
+from fedgc.monitor.operation import Operation
 from fedgc.monitor.residuals import Filters
 from fedgc.settings import ReadingSettings
 
@@ -62,6 +63,8 @@ class Acceptance:
     leads : the tags that showed the period most
     bounds : the lowest and highest reading at which rows are like the period
     levels : the lowest and highest reading in the period
+    operation : the stops and the ranges that the period adds. The other attributes describe only
+        its running rows, so a stop in it raises no limit.
     """
 
     detectors: DetectorNames
@@ -69,6 +72,7 @@ class Acceptance:
     leads: Annotated[Mask, Shape("tags")]
     bounds: Annotated[Matrix, Shape(2, "tags")]
     levels: Annotated[Matrix, Shape(2, "tags")]
+    operation: Operation | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +87,7 @@ class SiteModel:
     fit : None if no tag varies
     reading, decisions : as JSON, the settings that its files were read with, and what was decided
     unwatched : the process's other columns
+    operation : its stops and ranges in the training data. Models of formats 2 and 3 have none.
     """
 
     process: str
@@ -96,6 +101,19 @@ class SiteModel:
     decisions: str = "{}"
     accepted: list[Acceptance] = field(default_factory=list)
     unwatched: list[str] = field(default_factory=list)
+    operation: Operation | None = None
+
+    @property
+    def accepted_operation(self) -> Operation | None:
+        """The `operation`, with what the accepted periods add to it."""
+        added = [period.operation for period in self.accepted if period.operation]
+        return self.operation and self.operation.merged_with(added)
+
+    @property
+    def further_tags(self) -> list[str]:
+        """The tags that the stop rule reads although they are not watched, such as another's."""
+        rule = self.operation and self.operation.rule
+        return [tag for tag in rule.tags if tag not in self.tags] if rule else []
 
     @property
     def conventions(self) -> dict[str, Any]:

@@ -223,8 +223,9 @@ def load_new_data(path: Path, processes: Sequence[str] | None = None) -> NewData
 def _read_files(files: Sequence[Path], models: SiteModels, reading: Mapping[str, Any]) -> NewData:
     """Read files as the training files were read, and sort their columns into processes."""
     first = next(iter(models.values()))
-    wanted = {process: model.tags for process, model in models.items()} | {INPUTS: first.inputs}
-    names = [name for own in wanted.values() for name in own]
+    wanted = {process: [*model.tags, *model.further_tags] for process, model in models.items()}
+    wanted[INPUTS] = list(first.inputs)
+    names = list(dict.fromkeys(name for own in wanted.values() for name in own))
     columns = read_new_columns(files, names, first.conventions, reading)
     stamps = row_stamps(columns.step, columns.time)
     return NewData(
@@ -271,14 +272,18 @@ def _read_frames(given: Any, inputs: Any, models: SiteModels) -> NewData:
         for name, column in unwrap_angles(columns, first.conventions.get("angles", {})).items():
             # As in the fit, an input whose name is taken gets its process's name in front.
             input_name = f"{process}: {name}" if name in readings[INPUTS] else name
+            for other in models.values():
+                if name in other.further_tags:
+                    readings[other.process].setdefault(name, column)
             if model and name in model.tags:
                 readings[process][name] = column
             elif input_name in wanted_inputs:
                 readings[INPUTS][input_name] = column
-            elif not model or name not in model.unwatched:
+            elif not model or name not in [*model.unwatched, *model.further_tags]:
                 unknown.append(name)
         if model:
-            _check_columns_match(process, table, len(readings[process]), model)
+            found = len(readings[process].keys() & model.tags.keys())
+            _check_columns_match(process, table, found, model)
         if unknown and process != INPUTS:
             notes = notes.with_loss(
                 f"{process}: {join_first(unknown)} was not learned, and is not watched."

@@ -19,7 +19,7 @@ from fedgc.monitor.fit import fit_site_model
 from fedgc.monitor.messages import Coverage, SiteScores
 from fedgc.monitor.model import SiteModel
 from fedgc.monitor.new_data import NewData
-from fedgc.monitor.score import SiteState, accept_rows, score_site
+from fedgc.monitor.score import SiteState, accept_rows, score_site, steps_despite_acceptances
 from fedgc.monitor.server import MonitorResult, ServerState, detect_events
 from fedgc.monitor.server_model import PlantScores, ServerModel, fit_server_model, merge_site_scores
 from fedgc.reading.notes import MIN_RECORD_ROWS
@@ -116,22 +116,24 @@ class PlantMonitor:
         thresholds = self.server.thresholds(rate)
         rows = []
         for process, own in self.server.watched.items():
-            tags = self.sites[process].tags if self.sites else {}
             sizes = own.smallest_steps(thresholds[process])
-            for sensor, size in zip(own.sensors, sizes, strict=True):
-                tag = tags.get(sensor)
-                if tag is None:
-                    step = np.nan
-                elif tag.deviation:
-                    step = size * tag.deviation
-                else:
-                    step = _CONSTANT_STEP * max(abs(tag.mean), 1)
-                rows.append((process, sensor, step, size))
+            steps = np.full(len(sizes), np.nan)
+            if self.sites:
+                model = self.sites[process]
+                deviation = model.per_tag("deviation")[:, 0]
+                least = _CONSTANT_STEP * np.maximum(np.abs(model.per_tag("mean")[:, 0]), 1)
+                unaccepted = np.where(deviation > 0, sizes * deviation, least)
+                steps = steps_despite_acceptances(model, unaccepted)
+                sizes = np.divide(
+                    steps, deviation, out=sizes, where=(steps > unaccepted) & (deviation > 0)
+                )
+            rows += [(process, *row) for row in zip(own.sensors, steps, sizes, strict=True)]
         return pd.DataFrame(rows, columns=SENSITIVITY_COLUMNS)
 
     def blind_spots(self, rate: float) -> Iterator[str]:
         """Warn of the tags in which even a large step may go unseen."""
-        table = self.sensitivity(rate)
+        # What the user accepted is no fault of the training data.
+        table = replace(self, sites={}).sensitivity(rate)
         for process in self.server.watched:
             blind = table[(table.process == process) & (table.deviations > _NEARLY_BLIND)]
             if len(blind):
@@ -144,6 +146,19 @@ class PlantMonitor:
         """Warn of the columns that are not watched."""
         for process, own in self.server.watched.items():
             yield from _unwatched_warnings(process, own.watch)
+
+    def followers(self) -> Iterator[str]:
+        """Warn of each process that is watched less closely while another is stopped."""
+        pattern = self.server.stop_pattern
+        names = np.array(list(self.server.models))
+        for process, follows in zip(names, pattern.follows, strict=True) if pattern else ():
+            if follows.any():
+                yield (
+                    f"{process} behaved unusually during the stops of "
+                    f"{join_first(names[follows])}. During such a stop, it alarms only for "
+                    f"readings far out of range. To judge it by its own tags, give {process} a "
+                    "rule under running."
+                )
 
     def episodes(self) -> pd.DataFrame:
         """Return the table of ``episodes.csv``."""
@@ -164,6 +179,7 @@ class PlantMonitor:
         """Warn of the columns and the episodes that were left out of the training data."""
         for process, own in self.server.watched.items():
             yield from training_warnings(process, own.watch)
+        yield from self.followers()
 
 
 def fit_plant_monitor(record: Record, settings: EdgeSettings) -> PlantMonitor | None:

@@ -10,6 +10,9 @@ that other unusual processes predict. The root has the highest b, so a fault tha
 through a process is not put down to it. The event's path grows from the root by Prim's algorithm,
 along such predictions and along firm links.
 
+A site's *finding*, which is a reading far out of range or a trip, needs no such judgement. It makes
+the event that it belongs to firm, or opens a firm one of its own.
+
 These rules are heuristics, and their constants were tuned on the benchmarks. Processes are given by
 their positions in the server's model.
 """
@@ -21,6 +24,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from fedgc.core.arrays import Matrix, Vector
+from fedgc.monitor.operation import NO_FINDING, TRIP
 from fedgc.monitor.server_model import PlantScores, ServerModel, predict_by_source
 
 # Scores, where the threshold is 1: one that is ordinary, beyond chance on a single row, and large.
@@ -84,6 +88,8 @@ class Event:
     sensors : the root's tags that show it most
     members : in the order in which they joined
     is_open : whether further alarms could still belong to it
+    has_finding : whether a finding belongs to it
+    kind : ``trip``, ``range`` for a slow departure from a tag's range, or empty
     """
 
     id: int = 0
@@ -95,6 +101,8 @@ class Event:
     sensors: list[str]
     members: dict[str, Member] = field(default_factory=dict)
     is_open: bool = True
+    has_finding: bool = False
+    kind: str = ""
 
     @property
     def peak(self) -> float:
@@ -103,8 +111,8 @@ class Event:
 
     @property
     def firm(self) -> bool:
-        """Whether the root is clear, and its own score is large."""
-        return self.is_clear and self.members[self.root].peak >= _LARGE
+        """Whether it has a finding, or else a clear root whose own score is large."""
+        return self.has_finding or (self.is_clear and self.members[self.root].peak >= _LARGE)
 
     @property
     def is_beyond_chance(self) -> bool:
@@ -204,6 +212,7 @@ class EventGrouping:
         self.stamps = rows.stamps
         self.scores = rows.score / thresholds
         self.onset_scores = rows.onset / thresholds
+        self.finding = rows.by_row("finding")
         self.linked = np.array([[(s, t) in links for t in self.names] for s in self.names])
         correlated = model.score_correlation > _RELATED_CORRELATION
         self.related = self.linked | self.linked.T | correlated
@@ -214,12 +223,62 @@ class EventGrouping:
         for row in alarm_rows.tolist():
             self._close_quiet_events(tally, row)
             alarming = np.flatnonzero(self.scores[:, row] > 1).tolist()
+            for process in np.flatnonzero(self.finding[:, row] != NO_FINDING).tolist():
+                self._assign_finding(tally, process, row)
             if any(self._has_onset(tally, process, slice(row, row + 1)) for process in alarming):
                 self._assign_onsets(tally, row)
             for process in alarming:
                 self._count_alarm(tally, process, row)
         if stop > start:
             self._close_quiet_events(tally, stop - 1)
+
+    def _assign_finding(self, tally: EventTally, process: int, row: int) -> None:
+        """Put a finding into the open event that it belongs to, or into a new one."""
+        name = self.names[process]
+        stamp = int(self.stamps[row])
+        is_trip = self.finding[process, row] == TRIP
+        if is_trip:
+            own_stops = (stop for stop in reversed(self.rows.stops) if stop.process == name)
+            sensors = next((stop.sensors for stop in own_stops if stop.start <= stamp), [])
+        else:
+            sensors = [self.rows.sensors[name][self.finding[process, row] - 1]]
+        event = self._host_of_finding(tally, process, row, sensors)
+        if event is None:
+            event = Event(
+                first=stamp,
+                last=stamp,
+                root=name,
+                is_clear=True,
+                runner_up="",
+                sensors=sensors[:_MOST_TAGS],
+                kind="range",
+            )
+            tally.open.append(event)
+        elif not (event.firm or event.kind or self._is_young(event, row)):
+            event.kind = "range"
+        event.members.setdefault(name, Member(joined=stamp, support={}))
+        event.has_finding = True
+        if is_trip:
+            event.kind = "trip"
+
+    def _host_of_finding(
+        self, tally: EventTally, process: int, row: int, sensors: list[str]
+    ) -> Event | None:
+        """Return the open event whose fault a finding in these `sensors` only confirms, if any."""
+        event = self._event_of(tally, process)
+        if event is not None:
+            is_named = event.root == self.names[process] and set(sensors) & set(event.sensors)
+            if is_named or self._is_young(event, row):
+                return event
+        if self.finding[process, row] != TRIP:
+            return None
+        # A trip lasts, and often takes its neighbours with it.
+        trips = (x for x in tally.open if x.kind == "trip")
+        return next((x for x in trips if x is event or self._is_young(x, row)), None)
+
+    def _is_young(self, event: Event, row: int) -> bool:
+        """Tell whether an event began so lately that its fault may still be spreading."""
+        return self._rows_since(event.first, row) <= _SPREADING_ROWS
 
     def _count_alarm(self, tally: EventTally, process: int, row: int) -> None:
         """Add an alarm to its process's event, which gets an id once it is beyond chance."""
@@ -332,7 +391,7 @@ class EventGrouping:
         is_explained = opening.explained[root] > _MOSTLY_EXPLAINED
         for event in reversed(events):
             members = [self.names.index(name) for name in event.members]
-            is_young = self._rows_since(event.first, opening.rows.start) <= _SPREADING_ROWS
+            is_young = self._is_young(event, opening.rows.start)
             is_reached = (
                 root not in members and opening.support[members, root].max() >= _TELLING_SHARE
             )

@@ -3,6 +3,7 @@
 `score_site` takes the new rows in batches. It computes their raw scores (see `signals`), lowers
 them where the rows look like an accepted period, lets the limits adapt (see `limits`), and builds
 the message for the server. A row's score depends only on that row and the rows before it.
+The detectors pause while the process is stopped (see `operation`), and begin afresh at its restart.
 
 Whitening spreads one sensor's error over the tags that are related to it. To name the right tag, a
 gross error is therefore traced by reconstruction-based contributions.
@@ -18,7 +19,7 @@ Alcala and Qin (2009). Reconstruction-based contribution for process monitoring.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -50,6 +51,16 @@ from fedgc.monitor.limits import Adaptation, adapt_limits
 from fedgc.monitor.messages import LEADING_TAGS, Notice, SiteScores, clock_fields
 from fedgc.monitor.model import Acceptance, SiteModel, varying_tags
 from fedgc.monitor.new_data import INPUTS, NewData
+from fedgc.monitor.operation import (
+    FAR_OUT,
+    NO_FINDING,
+    TRIP,
+    Operation,
+    OperationReport,
+    OperationState,
+    drop_failed_polls,
+    follow_operation,
+)
 from fedgc.monitor.signals import (
     FilterState,
     filter_batch,
@@ -58,6 +69,8 @@ from fedgc.monitor.signals import (
     raw_scores,
     update_notices,
 )
+from fedgc.reading.running import failed_polls_warning
+from fedgc.reading.stops import RUNNING
 
 # A batch has about this many columns times rows, which bounds the memory.
 _BATCH_CELLS = 100_000
@@ -92,9 +105,10 @@ class SiteState:
     Attributes
     ----------
     model : the name of the model that it belongs to
-    stamps : of the last rows; none before the first
+    stamps : of the last rows that the detectors saw; none before the first
     lively : (tags,) whether each tag moved on most rows before its present run
     notices : those that stand
+    last_row : each column's reading in the last row, if it had one
     """
 
     model: str
@@ -103,6 +117,8 @@ class SiteState:
     lively: Mask
     adaptation: Adaptation
     notices: list[Notice]
+    operation: OperationState = field(default_factory=OperationState)
+    last_row: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def at_start(cls, model: SiteModel) -> Self:
@@ -155,26 +171,48 @@ def score_site(
     if state is None or state.model != model.name:
         state = SiteState.at_start(model)
     interval = site_interval(model, later)
-    readings = _model_columns(model, later)
-    _hold_slow_tags(model, later, readings, state, interval)
-    has_reading = _has_reading(model, readings)
+    table, readings = _model_columns(model, later)
+    _hold_slow_tags(later, readings, state, interval)
+    warnings = []
+    operation = model.accepted_operation
+    if operation:
+        failed, after = drop_failed_polls(operation, list(model.tags), readings, state.operation)
+        state = replace(state, operation=after)
+        warnings = [failed_polls_warning(model.process, failed)] if failed else []
+
+    has_reading = _has_reading(model, table)
     rows = np.flatnonzero(has_reading)
-    stamps = later.stamps[rows]
+    runs = [(rows, False)]
+    report = None
+    if operation and len(rows):
+        own = readings if has_reading.all() else {name: x[rows] for name, x in readings.items()}
+        report, after = follow_operation(
+            model.process, operation, list(model.tags), own, later.stamps[rows], state.operation
+        )
+        # An input that goes far beyond its own range, as a new set point may, takes tags with it.
+        report.finding[_has_input_far_out(model, table)[rows] & (report.finding != TRIP)] = (
+            NO_FINDING
+        )
+        last_row = {name: float(x[-1]) for name, x in own.items() if not np.isnan(x[-1])}
+        state = replace(state, operation=after, last_row=last_row)
+        if operation.knows_stops:
+            runs = _split_into_runs(rows, report)
+
     results = TagScores.zeros(model, len(has_reading))
     ended: list[Notice] = []
-    for part, grid, place in _batches(readings[:, rows], stamps, interval, state.stamps):
-        on_grid, state = _score_batch(model, grid, place, stamps[part], state)
-        for whole, values in zip(results, on_grid, strict=True):
-            whole[..., rows[part]] = values[..., place]
+    for run, is_restart in runs:
+        state = _score_run(model, table, later.stamps, run, is_restart, interval, state, results)
         ended += [notice for notice in state.notices if notice.end is not None]
         state = replace(state, notices=[notice for notice in state.notices if notice.end is None])
     message = build_message(model, later.stamps, interval, later.is_dated, has_reading, results)
+    if operation and report:
+        message = _with_operation(message, operation, report, rows)
     is_desensitised = zip(model.tags, state.adaptation.is_desensitised, strict=True)
     message = replace(
         message,
         in_utc=later.notes.zone is not None,
         dulled=[tag for tag, is_so in is_desensitised if is_so],
-        warnings=[*_missing_warnings(model, readings), *_frozen_warnings(model, state)],
+        warnings=[*warnings, *_missing_warnings(model, readings), *_frozen_warnings(model, state)],
         notices=[mark_if_accepted(model, notice) for notice in (*ended, *state.notices)],
     )
     return message, state
@@ -184,16 +222,24 @@ def score_site(
 def accept_rows(model: SiteModel, rows: NewData) -> SiteModel:
     """Return the model with one more acceptance, unless the process has no reading in the rows."""
     limits = model.limits
-    readings = _model_columns(model, rows)
-    has_reading = _has_reading(model, readings)
-    if not has_reading.any():
+    table, readings = _model_columns(model, rows)
+    is_learned = _has_reading(model, table)
+    if not is_learned.any():
         return model
-    readings = readings[:, has_reading]
-    highest = _highest_raw_scores(
-        model, readings, rows.stamps[has_reading], site_interval(model, rows)
-    )
-    own = readings[: len(model.tags)]
-    levels = np.array([np.fmin.reduce(own, axis=1), np.fmax.reduce(own, axis=1)])
+    operation = model.accepted_operation
+    if operation:
+        drop_failed_polls(operation, list(model.tags), readings, OperationState())
+        period = {name: values[is_learned] for name, values in readings.items()}
+        operation, is_running = operation.learn_period(list(model.tags), period)
+        is_learned[is_learned] = is_running
+    highest: Matrix = np.zeros(limits.weight.shape)
+    if is_learned.any():
+        interval = site_interval(model, rows)
+        highest = _highest_raw_scores(
+            model, table[:, is_learned], rows.stamps[is_learned], interval
+        )
+    own = table[: len(model.tags), is_learned]
+    levels = np.array([bound.reduce(own, axis=1, initial=np.nan) for bound in (np.fmin, np.fmax)])
     levels = np.where(np.isnan(levels), limits.median, levels)
     margin = _acceptance_margin(model, levels)
     lower = np.minimum(levels[0] - margin, limits.extremes[0])
@@ -205,6 +251,7 @@ def accept_rows(model: SiteModel, rows: NewData) -> SiteModel:
         leads=by_tag >= by_tag.max() / 2,
         bounds=np.array([lower, upper]),
         levels=levels,
+        operation=operation,
     )
     return replace(model, accepted=[*model.accepted, acceptance])
 
@@ -274,16 +321,24 @@ def shared_innovations(model: SiteModel, innovation: Matrix) -> Matrix:
     return innovation[model.fit.shared] if model.fit else innovation[:0]
 
 
-def _model_columns(model: SiteModel, later: NewData) -> Matrix:
-    """Return the readings of the model's tags and inputs as (columns, rows), with NaN if absent."""
+def _model_columns(model: SiteModel, later: NewData) -> tuple[Matrix, dict[str, Vector]]:
+    """Copy the readings that the model needs, with NaN for any that is absent.
+
+    Returns the tags and inputs as (columns, rows), and by name the same arrays and the stop rule's
+    further tags. An input that has a tag's name is only in the first.
+    """
     tags = later.readings.get(model.process, {})
     inputs = later.readings.get(INPUTS, {})
     given = [*map(tags.get, model.tags), *map(inputs.get, model.inputs)]
-    readings = np.full((len(given), len(later.stamps)), np.nan)
-    for column, values in zip(readings, given, strict=True):
+    given += map(tags.get, model.further_tags)
+    table = np.full((len(given), len(later.stamps)), np.nan)
+    readings: dict[str, Vector] = {}
+    names = [*model.tags, *model.inputs, *model.further_tags]
+    for name, column, values in zip(names, table, given, strict=True):
         if values is not None:
             column[:] = values
-    return readings
+        readings.setdefault(name, column)
+    return table[: len(model.columns)], readings
 
 
 def _has_reading(model: SiteModel, readings: Matrix) -> Mask:
@@ -291,19 +346,84 @@ def _has_reading(model: SiteModel, readings: Matrix) -> Mask:
     return np.sum(~np.isnan(readings[: len(model.tags)]), axis=0) > 0
 
 
+def _has_input_far_out(model: SiteModel, table: Matrix) -> Mask:
+    """Tell in which rows of the (columns, rows) `table` an input that varies is far out of range."""
+    is_far_out = np.zeros(table.shape[1], bool)
+    for usual, values in zip(model.inputs.values(), table[len(model.tags) :], strict=True):
+        margin = FAR_OUT * (usual.high - usual.low)
+        if margin:
+            is_far_out |= (values < usual.low - margin) | (values > usual.high + margin)
+    return is_far_out
+
+
 def _hold_slow_tags(
-    model: SiteModel, later: NewData, readings: Matrix, state: SiteState, interval: float
+    later: NewData, readings: dict[str, Vector], state: SiteState, interval: float
 ) -> None:
     """Let a tag that is seldom logged keep its earlier value until its first reading, in place."""
     holds = later.notes.holds
-    if not (holds and len(state.stamps)):
+    # The detectors see no stopped row, and a state of format 3 has nothing but theirs.
+    last_stamp = np.append(state.stamps, state.operation.stamps)[-1:]
+    filters = state.filter_state
+    seen = zip(readings, filters.latest, filters.age, strict=False)
+    last_row = state.last_row or {name: value for name, value, age in seen if age == 0}
+    if not (holds and len(last_stamp)):
         return
-    waited = np.cumsum(steps_between(np.append(state.stamps[-1], later.stamps), interval))
-    for column, name in enumerate([*model.tags, *model.inputs]):
-        if name in holds and state.filter_state.age[column] == 0:
-            is_overdue = waited > (holds[name] or np.inf)
-            is_held = ~np.logical_or.accumulate(~np.isnan(readings[column]) | is_overdue)
-            readings[column, is_held] = state.filter_state.latest[column]
+    waited = np.cumsum(steps_between(np.append(last_stamp, later.stamps), interval))
+    for name in holds.keys() & last_row.keys():
+        is_overdue = waited > (holds[name] or np.inf)
+        is_held = ~np.logical_or.accumulate(~np.isnan(readings[name]) | is_overdue)
+        readings[name][is_held] = last_row[name]
+
+
+def _split_into_runs(rows: Indices, report: OperationReport) -> list[tuple[Indices, bool]]:
+    """Return the `rows` of each run between two stops, and whether it begins with a restart."""
+    runs = find_runs(report.states == RUNNING)
+    return [(rows[run], bool(report.is_restart[run.start])) for run in runs]
+
+
+def _score_run(
+    model: SiteModel,
+    table: Matrix,
+    stamps: Indices,
+    rows: Indices,
+    is_restart: bool,
+    interval: float,
+    state: SiteState,
+    results: TagScores,
+) -> SiteState:
+    """Score some `rows` of the (columns, rows) `table` into the `results`, and return the state."""
+    earlier = state.stamps
+    if is_restart:
+        # Nothing looks back over the stop, and no limit stays raised from before it.
+        earlier = earlier[:0]
+        at_rest = Adaptation.at_rest(model.limits.detectors, len(model.tags))
+        state = replace(state, adaptation=at_rest)
+    for part, grid, place in _batches(table[:, rows], stamps[rows], interval, earlier):
+        on_grid, state = _score_batch(model, grid, place, stamps[rows[part]], state)
+        for whole, values in zip(results, on_grid, strict=True):
+            whole[..., rows[part]] = values[..., place]
+    return state
+
+
+def _with_operation(
+    message: SiteScores, operation: Operation, report: OperationReport, rows: Indices
+) -> SiteScores:
+    """Add the `report` on some `rows` to the message, without the arrays that say nothing."""
+
+    def on_all_rows(values: NDArray[Any], dtype: type) -> NDArray[Any] | None:
+        result: NDArray[Any] = np.zeros(len(message.score), dtype)
+        result[rows] = values
+        return result if result.any() else None
+
+    return replace(
+        message,
+        states=on_all_rows(report.states, np.int8),
+        duration=on_all_rows(report.duration * operation.knows_stops, np.int32),
+        finding=on_all_rows(report.finding, np.int16),
+        stops=report.stops,
+        may_stop_from=report.may_stop_from,
+        run_down_rows=operation.rule.rows_to_stop if operation.rule else 0,
+    )
 
 
 def _batches(
@@ -354,8 +474,8 @@ def _score_batch(
     grid_stamps = np.repeat(stamps, np.diff(place, prepend=-1))
     earlier_stamps = state.stamps if len(state.stamps) else [stamps[0]] * SETTLING_LAG
     grid_stamps = np.append(earlier_stamps, grid_stamps)
-    after = SiteState(
-        model=state.model,
+    after = replace(
+        state,
         stamps=grid_stamps[-SETTLING_LAG:].copy(),
         filter_state=filter_state,
         lively=is_lively[:, -1].copy(),
@@ -450,6 +570,23 @@ def _apply_acceptances(model: SiteModel, raw: Matrix, series: Series) -> Matrix:
     return scores.astype(np.float32)
 
 
+def steps_despite_acceptances(model: SiteModel, steps: Vector) -> Vector:
+    """Raise the step in each tag that is sure to be seen, in its own units, for the acceptances.
+
+    A step is seen if it passes the raised limit, or if it leaves the accepted readings behind.
+    """
+    varies = model.per_tag("deviation")[:, 0] > 0
+    result = steps
+    for period in model.accepted:
+        multiplier = period.multiplier[:, :-1].max(axis=0)
+        beyond = np.abs(period.bounds - model.limits.median).max(axis=0)
+        beyond += _acceptance_margin(model, period.levels)
+        # A constant scores the same however far it moves.
+        needed = np.where(varies, np.minimum(steps * multiplier, beyond), beyond)
+        result = np.where(multiplier > 1, np.maximum(result, needed), result)
+    return result
+
+
 def _acceptance_margin(model: SiteModel, levels: Matrix) -> Vector:
     """Return how much further each tag may go than the (2, tags) `levels` of an accepted period."""
     excursion = np.abs(levels - model.limits.median).max(axis=0)
@@ -479,12 +616,11 @@ def _frozen_warnings(model: SiteModel, state: SiteState) -> Iterator[str]:
         )
 
 
-def _missing_warnings(model: SiteModel, readings: Matrix) -> Iterator[str]:
+def _missing_warnings(model: SiteModel, readings: dict[str, Vector]) -> Iterator[str]:
     """Warn of columns without any reading, and of tags with many holes or a long one."""
-    names = [*model.tags, *model.inputs]
-    needed = {*model.tags, *varying_tags(model.inputs)}
-    missing = dict(zip(names, np.isnan(readings).mean(axis=1), strict=True))
-    absent = [name for name in names if name in needed and missing[name] == 1]
+    needed = {*model.tags, *varying_tags(model.inputs), *model.further_tags}
+    missing = {name: np.isnan(values).mean() for name, values in readings.items()}
+    absent = [name for name in readings if name in needed and missing[name] == 1]
     if absent:
         yield (
             f"{model.process}: the later rows have no reading of {join_first(absent)}. Trouble "
@@ -493,7 +629,7 @@ def _missing_warnings(model: SiteModel, readings: Matrix) -> Iterator[str]:
         )
     holes = [
         f"{name} ({missing[name]:.1%})"
-        for name, values in zip(model.tags, readings, strict=False)
+        for name, values in zip(model.tags, readings.values(), strict=False)
         if _NOTABLE_HOLES <= missing[name] < 1
         or any(LONG_WINDOW < x.stop - x.start < len(values) for x in find_runs(np.isnan(values)))
     ]

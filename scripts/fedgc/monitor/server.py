@@ -3,12 +3,13 @@
 `detect_events` divides the sites' scores by their thresholds, and groups the alarms into events
 (see `root_cause`). The root of an event depends on the rows after its first alarm, so the last rows
 of a call are *unsettled*: their events are provisional, and the next call groups them again. Calls
-on daily files thus give the same events as one call on all rows.
+on daily files thus give the same events as one call on all rows. The unsettled rows also cover
+any run-down, whose alarms are taken back once the stop has come (see `trips`).
 """
 
 from collections.abc import Collection, Iterator
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Self, TypeVar
 
@@ -19,12 +20,17 @@ from fedgc.core.codec import Shape, load_dataclass, save_dataclass
 from fedgc.core.messages import join_first
 from fedgc.monitor.messages import Notice, SiteScores, latest_notices
 from fedgc.monitor.model import SiteModel
+from fedgc.monitor.operation import NO_FINDING
 from fedgc.monitor.root_cause import LEAD_IN, OPENING_ROWS, Event, EventGrouping, EventTally
 from fedgc.monitor.server_model import WINDOW_ENDS, PlantScores, ServerModel, server_interval
+from fedgc.monitor.trips import apply_stops, mark_run_downs
+from fedgc.reading.stops import Stop
 from fedgc.settings import DiagnoseSettings
 
 # The grouping of an alarm looks this far ahead.
 _UNSETTLED_ROWS = 2 * OPENING_ROWS
+# A finding has at least this score, where the threshold is 1.
+_FINDING_SCORE = 2.0
 # The past that the root-cause score needs for the first of those rows.
 _CONTEXT_ROWS = int(WINDOW_ENDS[-1]) + LEAD_IN
 # The most rows that the warning about a stale model looks at.
@@ -42,9 +48,10 @@ class MonitorResult:
     false_alarms : the rate for which the thresholds were set
     scores : above 1 is an alarm; 0 where a process has no reading
     known : where it has one
-    events, notices : all so far, with those of earlier calls
+    events, notices, stops : all so far, with those of earlier calls
     recent : whether each of the last rows so far alarmed
     left_out : the warnings about data that was not checked
+    revised : the scores of the last rows before these, which the new rows may have changed
     """
 
     processes: Annotated[list[str], Shape("processes")]
@@ -58,6 +65,8 @@ class MonitorResult:
     recent: Mask
     warnings: list[str]
     left_out: list[str]
+    stops: list[Stop] = field(default_factory=list)
+    revised: Annotated[Matrix, Shape("processes", "earlier rows")] | None = None
 
     def without_rows(self) -> Self:
         """Return the result of a further call that has no new rows."""
@@ -131,19 +140,23 @@ def detect_events(
         # Another model's scores do not carry on. Its events and notices end, and are remembered.
         end = int(state.tail.stamps[-1])
         ended = [replace(x, end=end) if x.end is None else x for x in state.tail.notices]
-        whole = replace(rows, notices=[*ended, *rows.notices])
+        whole = replace(rows, notices=[*ended, *rows.notices], stops=state.tail.stops + rows.stops)
         tally = _end_all_events(state.tally)
 
-    grouping = EventGrouping(model, whole, thresholds, links, interval)
+    judged = _with_stops_applied(model, whole, thresholds)
+    grouping = EventGrouping(model, judged, thresholds, links, interval)
     count = len(whole.stamps)
-    settled = max(count - _UNSETTLED_ROWS, start)
+    settled = max(count - _UNSETTLED_ROWS - rows.run_down_rows, start)
     grouping.advance(tally, start, settled)
     present = _copy_tally(tally)
     grouping.advance(present, settled, count)
 
-    scores = rows.score / thresholds
+    earlier_rows = count - len(rows.stamps)
+    scores = grouping.scores[:, earlier_rows:]
+    revised = grouping.scores[:, start:earlier_rows]
     notices = latest_notices(whole.notices)
-    recent = np.append(recent, scores.max(axis=0) > 1)[-_RECENT_ROWS:]
+    recent = recent[: max(len(recent) - revised.shape[1], 0)]
+    recent = np.append(recent, grouping.scores[:, start:].max(axis=0) > 1)[-_RECENT_ROWS:]
     state = ServerState(
         models=model.models,
         tail=replace(whole.take(slice(max(settled - _CONTEXT_ROWS, 0), None)), notices=notices),
@@ -163,8 +176,24 @@ def detect_events(
         recent=recent,
         warnings=[*rows.left_out, *_model_warnings(model, rows, settings.false_alarms)],
         left_out=rows.left_out,
+        stops=whole.stops,
+        revised=revised,
     )
     return result, state
+
+
+def _with_stops_applied(model: ServerModel, rows: PlantScores, thresholds: Matrix) -> PlantScores:
+    """Mute the scores that a stop explains, and let every finding alarm."""
+    is_stopping = mark_run_downs(list(model.models), rows.stamps, rows.stops, rows.may_stop_from)
+    states, duration, finding = map(rows.by_row, ["states", "duration", "finding"])
+    is_muted, finding = apply_stops(model.stop_pattern, states, duration, finding, is_stopping)
+    least = (finding != NO_FINDING) * (_FINDING_SCORE * thresholds).astype(np.float32)
+    return replace(
+        rows,
+        score=np.maximum(rows.score * ~is_muted, least),
+        onset=rows.onset * ~is_muted,
+        finding=finding,
+    )
 
 
 def save_monitor_file(path: Path, content: Stored) -> None:
@@ -205,6 +234,11 @@ def _model_warnings(model: ServerModel, rows: PlantScores, rate: float) -> Itera
         yield (
             f"The model of {join_first(outdated)} is from an earlier release. It can miss even "
             "gross faults, and cannot say which. Fit it again."
+        )
+    if rows.may_stop_from:
+        yield (
+            f"The last rows of {join_first(rows.may_stop_from)} look like the start of a stop, so "
+            "they raise no alarm yet. Check them together with the rows that follow."
         )
     if rows.desensitised:
         yield (

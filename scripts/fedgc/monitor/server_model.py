@@ -18,6 +18,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import chdtri, ndtri
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector, median_interval
@@ -33,7 +34,10 @@ from fedgc.monitor.messages import (
     Notice,
     SiteScores,
     latest_notices,
+    latest_stops,
 )
+from fedgc.monitor.trips import StopPattern
+from fedgc.reading.stops import Stop
 from fedgc.settings import MAX_FALSE_ALARM_RATE
 
 # The ranks that are kept are even on a log axis: all of the far tail, in a size that does not grow.
@@ -57,6 +61,8 @@ _CLIP = 6.0
 
 # The fields of `PlantScores` that have the rows along their last axis, beside the stamps.
 _BY_ROW = ("known", "score", "onset", "leading", "leading_scores", "innovations")
+# These have them too, and are None in files of format 3.
+_OF_OPERATION = {"states": np.int8, "duration": np.int32, "finding": np.int16}
 
 
 @dataclass(frozen=True)
@@ -122,6 +128,7 @@ class ServerModel:
     watched : each process's coverage. A model that was fitted in format 2 has none.
     steady_tail : of the highest score among the steady processes, if there are any
     interval : between the rows' stamps, if it is known
+    stop_pattern : None if no process stopped
     """
 
     models: Annotated[dict[str, str], Shape("processes")]
@@ -132,6 +139,7 @@ class ServerModel:
     interval: float | None = None
     is_dated: bool = False
     zone: str | None = None
+    stop_pattern: StopPattern | None = None
 
     def thresholds(self, rate: float) -> dict[str, float]:
         """Return the score above which each process alarms, for a `rate` of false alarms."""
@@ -158,6 +166,8 @@ class PlantScores:
     owner, shared : the process and the tag of each series of `innovations`
     desensitised : the tags whose limits stand far raised, each with its process
     left_out : the warnings about data that was not checked
+    may_stop_from : by process, the stamp from which its last rows look like a run-down
+    run_down_rows : the longest that any process's run-down can be
     """
 
     stamps: Annotated[Indices, Shape("rows")]
@@ -175,10 +185,22 @@ class PlantScores:
     desensitised: list[str]
     left_out: list[str]
     zone: str | None = None
+    states: Annotated[Indices, Shape("processes", "rows")] | None = None
+    duration: Annotated[Indices, Shape("processes", "rows")] | None = None
+    finding: Annotated[Indices, Shape("processes", "rows")] | None = None
+    stops: list[Stop] = field(default_factory=list)
+    may_stop_from: dict[str, int] = field(default_factory=dict)
+    run_down_rows: int = 0
+
+    def by_row(self, name: str) -> NDArray[Any]:
+        """Return an array that has the rows along its last axis, with zeros in place of None."""
+        values = getattr(self, name)
+        return np.zeros(self.known.shape, _OF_OPERATION[name]) if values is None else values
 
     def take(self, rows: slice | Mask) -> Self:
         """Return a copy of some of the rows."""
-        arrays = {name: getattr(self, name)[..., rows].copy() for name in _BY_ROW}
+        names = [*_BY_ROW, *_OF_OPERATION]
+        arrays: dict[str, Any] = {name: self.by_row(name)[..., rows].copy() for name in names}
         return replace(self, stamps=self.stamps[rows], **arrays)
 
     def count_readings(self) -> int:
@@ -191,7 +213,13 @@ class PlantScores:
             replace(x, start=x.start + by, end=None if x.end is None else x.end + by)
             for x in self.notices
         ]
-        return replace(self, stamps=self.stamps + by, notices=notices)
+        return replace(
+            self,
+            stamps=self.stamps + by,
+            notices=notices,
+            stops=[stop.shifted(by) for stop in self.stops],
+            may_stop_from={process: stamp + by for process, stamp in self.may_stop_from.items()},
+        )
 
     def contents(self) -> list[Matrix]:
         """Return the arrays by which a history recognises these rows."""
@@ -207,13 +235,14 @@ class PlantScores:
             for name, values in whole.items():
                 free = is_free[self.owner] if name == "innovations" else is_free
                 free = free[:, None] if values.ndim == 3 else free
-                values[..., place] = np.where(free, getattr(part, name), values[..., place])
+                values[..., place] = np.where(free, part.by_row(name), values[..., place])
         return replace(
             self,
             stamps=stamps,
             shared=np.max([part.shared for part in parts], axis=0),
             sensors={name: own for part in parts for name, own in part.sensors.items()},
             notices=latest_notices([notice for part in parts for notice in part.notices]),
+            stops=latest_stops([stop for part in parts for stop in part.stops]),
             **whole,
         )
 
@@ -247,6 +276,7 @@ def fit_server_model(messages: Sequence[SiteScores]) -> ServerModel:
         steady_tail=steady_tail,
         interval=aligned.interval and aligned.interval * 1e6,
         is_dated=messages[0].is_dated,
+        stop_pattern=StopPattern.fit(messages, aligned),
         zone="UTC" if any(site.in_utc for site in messages) else None,
     )
 
@@ -270,7 +300,9 @@ def merge_site_scores(model: ServerModel, messages: Sequence[SiteScores]) -> Pla
         process = names.index(site.process)
         arrays["known"][process, place] = site.known
         arrays["score"][process, place] = site.score
-        arrays["onset"][process, place] = 0 if site.onset is None else site.onset
+        for name in "onset", *_OF_OPERATION:
+            if getattr(site, name) is not None:
+                arrays[name][process, place] = getattr(site, name)
         for name in "leading", "leading_scores":
             arrays[name][process, : len(site.leading)][:, place] = getattr(site, name)
         arrays["innovations"][np.ix_(owner == process, place)] = site.innovations
@@ -298,6 +330,9 @@ def merge_site_scores(model: ServerModel, messages: Sequence[SiteScores]) -> Pla
         desensitised=[f"{tag} ({site.process})" for site in messages for tag in site.dulled],
         left_out=left_out,
         zone="UTC" if any(site.in_utc for site in messages) else None,
+        stops=latest_stops([stop for site in messages for stop in site.stops]),
+        may_stop_from={x.process: x.may_stop_from for x in messages if x.may_stop_from is not None},
+        run_down_rows=max(site.run_down_rows for site in messages),
         **arrays,
     )
 
@@ -396,6 +431,7 @@ def _blank_arrays(processes: int, series: int, rows: int) -> dict[str, Any]:
         "leading": np.zeros((processes, LEADING_TAGS, rows), np.int16),
         "leading_scores": np.zeros((processes, LEADING_TAGS, rows), np.float32),
         "innovations": np.zeros((series, rows), np.float32),
+        **{name: np.zeros((processes, rows), dtype) for name, dtype in _OF_OPERATION.items()},
     }
 
 

@@ -23,6 +23,7 @@ from fedgc.reading.record import Record
 from fedgc.reading.stops import (
     AT_REST,
     RUNNING,
+    SAMPLE_ROWS,
     SHORTEST_STOP,
     STOPPED,
     Band,
@@ -69,16 +70,14 @@ def with_stops(record: Record, running: Mapping[str, Any] | None = None) -> Reco
         choice = choices.get(process, AUTO)
         if choice == ALWAYS or not readings:
             continue
-        rule: StopRule | None
         if isinstance(choice, Band):
             key_readings = _readings_of_tag(record, process, choice.tag)
             rule = given_stop_rule(choice, key_readings, readings)
             readings = {**readings, choice.tag: key_readings}
         else:
             rule = find_stop_rule(readings) or first_stop_rule(readings)
-        if rule:
-            rules[process] = rule
-        if rule and rule.longest_stop:
+        rules[process] = rule
+        if rule.longest_stop:
             states[process] = rule.states(readings)
             _check_enough_rows(process, rule, states[process] == RUNNING)
     return replace(record, stop_rules=rules, states=states)
@@ -141,7 +140,7 @@ def _check_enough_rows(process: str, rule: StopRule, is_running: Mask) -> None:
     if rows < MIN_RECORD_ROWS:
         raise FedGCError(
             f"{process} runs in only {rows:,} of the {len(is_running):,} rows, going by "
-            f"{join_first(key.tag for key in rule.keys)}, and at least {MIN_RECORD_ROWS} are "
+            f"{join_first(rule.resting_tags)}, and at least {MIN_RECORD_ROWS} are "
             f"needed. Export a period in which it runs, or correct running.{process}."
         )
 
@@ -167,7 +166,7 @@ def is_idle_by_row(record: Record, process: str) -> Mask:
         return np.zeros(len(record.step), bool)
     rule = record.stop_rules[process]
     is_stopped = record.states[process] == STOPPED
-    return is_stopped | (rule.count_witnesses_out(record.readings(process)) > 0)
+    return is_stopped | (rule.count_witnesses_out(record.readings(process), len(is_stopped)) > 0)
 
 
 def stops_of(record: Record) -> list[Stop]:
@@ -184,6 +183,8 @@ def find_failed_polls(readings: Mapping[str, Vector]) -> dict[str, Mask]:
     """Find the zeros that a logger wrote for want of a reading. Returns their rows, by tag."""
     short_zeros = {tag: is_short_zero(own) for tag, own in readings.items() if not own.all()}
     sure = [tag for tag, rows in short_zeros.items() if rows.any() and avoids_zero(readings[tag])]
+    for tag in sure:
+        short_zeros[tag] = is_sudden_zero(readings[tag], _usual_size(readings[tag]))
     return with_failed_companions(short_zeros, sure)
 
 
@@ -207,20 +208,42 @@ def is_short_zero(readings: Vector) -> Mask:
     return is_zero
 
 
+def is_sudden_zero(readings: Vector, level: float) -> Mask:
+    """Mark the short runs of zeros that have no reading near zero beside them.
+
+    `level` is the tag's usual reading. The other zeros are a part of a stop, or of a real dip.
+    """
+    is_zero = is_short_zero(readings)
+    bounds = run_bounds(is_zero)
+    is_near_zero = np.pad(np.abs(readings) < AT_REST * abs(level), 1)
+    is_sudden = ~(is_near_zero[bounds[:, 0]] | is_near_zero[bounds[:, 1] + 1])
+    is_zero[is_zero] = np.repeat(is_sudden, np.diff(bounds).ravel())
+    return is_zero
+
+
 def avoids_zero(readings: Vector) -> bool:
     """Tell whether a tag comes near zero only in failed polls, and in a few stops."""
-    rows = np.arange(1, len(readings), 1 + len(readings) // 4096)
-    rows = rows[readings[rows] != 0]
+    rows = np.arange(1, len(readings), 1 + len(readings) // SAMPLE_ROWS)
     if len(np.unique(readings[rows])) < _FEWEST_LEVELS:
         return False
-    level = np.median(np.abs(readings[rows]))
+    level = _usual_size(readings)
     if level < _SUDDEN * np.median(np.abs(readings[rows] - readings[rows - 1])):
         return False
-    is_failed = is_short_zero(readings)
-    visits = run_bounds((np.abs(readings) < AT_REST * level) & ~is_failed)
-    dips = int(np.sum(np.diff(visits) < SHORTEST_STOP))
+    if np.abs(readings).min() >= AT_REST * level:
+        return True
+    # A tag that rests at exactly zero, as a pump's speed does, may well do so for a moment too.
+    if np.any((readings == 0) & ~is_short_zero(readings)):
+        return False
+    is_failed = is_sudden_zero(readings, level)
+    visits = run_lengths((np.abs(readings) < AT_REST * level) & ~is_failed)
+    dips = int(np.sum(visits < SHORTEST_STOP))
     failures = len(run_bounds(is_failed))
-    return bool(failures >= max(len(visits), 9 * dips) and is_failed.mean() < 0.1)
+    return bool(failures >= 9 * dips and is_failed.mean() < 0.1)
+
+
+def _usual_size(readings: Vector) -> float:
+    """Return the size of a tag's readings while it runs, even if it mostly stands near zero."""
+    return float(np.quantile(np.abs(readings[:: 1 + len(readings) // SAMPLE_ROWS]), 0.75))
 
 
 def _with_polls_bridged(

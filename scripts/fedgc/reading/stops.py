@@ -20,15 +20,16 @@ rule out a pump's duty cycle, a step of a set point, a heavy tail and a second m
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import ceil
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector
+from fedgc.core.codec import Shape
 
 RUNNING, STOPPING, STOPPED, STARTING = range(4)
-States = NDArray[np.int8]
+States = NDArray[np.signedinteger[Any]]
 
 # A tag rests within this share of the way from its value at rest to its running level.
 AT_REST = 0.1
@@ -45,7 +46,7 @@ _TRANSITION_MARGIN = 1.5
 # These rows on either side of a stop always count as its transition.
 _SHORTEST_TRANSITION = 2
 # Quantiles and medians are taken from about this many rows, since more would only cost time.
-_SAMPLE_ROWS = 4096
+SAMPLE_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -92,48 +93,59 @@ class StopRule:
         """The tags that the rule reads."""
         return list(dict.fromkeys(band.tag for band in [*self.keys, *self.witnesses]))
 
-    def count_resting_keys(self, readings: Mapping[str, Vector]) -> Indices:
-        """Count the keys that rest in each row."""
-        return np.sum([key.holds(readings[key.tag]) for key in self.keys], axis=0)
+    @property
+    def resting_tags(self) -> list[str]:
+        """The keys' names."""
+        return [key.tag for key in self.keys]
 
-    def count_witnesses_out(self, readings: Mapping[str, Vector]) -> Indices:
+    def count_witnesses_out(self, readings: Mapping[str, Vector], rows: int) -> Indices:
         """Count the witnesses that have a reading outside their running range in each row."""
-        count = np.zeros(len(readings[self.keys[0].tag]), np.int64)
+        count = np.zeros(rows, np.int64)
         for witness in self.witnesses:
             own = readings[witness.tag]
             count += ~witness.holds(own) & ~np.isnan(own)
         return count
 
-    def states(self, readings: Mapping[str, Vector]) -> States:
-        """Label each row as RUNNING, STOPPING, STOPPED or STARTING.
+    def observe(self, readings: Mapping[str, Vector], rows: int) -> tuple[Mask, Mask]:
+        """Tell which rows are stopped, and in which others a witness is out of its range."""
+        resting_keys = np.zeros(rows, np.int16)
+        for key in self.keys:
+            resting_keys += key.holds(readings[key.tag])
+        witnesses_out = self.count_witnesses_out(readings, rows)
+        is_stopped = (resting_keys >= self.keys_needed) & (witnesses_out >= self.witnesses_needed)
+        return is_stopped, (witnesses_out > 0) & ~is_stopped
+
+    def label(self, is_stopped: Mask, is_out: Mask) -> States:
+        """Label each row as RUNNING, STOPPING, STOPPED or STARTING, from what `observe` saw.
 
         A row's label depends on later rows in one way only: a running row becomes a stopping one
         if a stop follows within `rows_to_stop` rows.
         """
-        witnesses_out = self.count_witnesses_out(readings)
-        is_stopped = self.count_resting_keys(readings) >= self.keys_needed
-        is_stopped &= witnesses_out >= self.witnesses_needed
-        is_out = (witnesses_out > 0) & ~is_stopped
-        is_starting = _transition_after(is_stopped, is_out, self.rows_to_start)
-        is_stopping = _transition_after(is_stopped[::-1], is_out[::-1], self.rows_to_stop)[::-1]
         states = np.full(len(is_stopped), RUNNING, np.int8)
-        states[is_stopping] = STOPPING
-        states[is_starting] = STARTING
+        states[_transition_after(is_stopped[::-1], is_out[::-1], self.rows_to_stop)[::-1]] = (
+            STOPPING
+        )
+        states[_transition_after(is_stopped, is_out, self.rows_to_start)] = STARTING
         states[is_stopped] = STOPPED
         return states
 
+    def states(self, readings: Mapping[str, Vector]) -> States:
+        """Observe and label all rows of these readings."""
+        return self.label(*self.observe(readings, _count_rows(readings)))
+
     def timed_on(self, readings: Mapping[str, Vector]) -> Self:
         """Measure how long the stops and the transitions in these rows last."""
-        is_stopped = self.states(readings) == STOPPED
+        is_stopped, is_out = self.observe(readings, _count_rows(readings))
         if not is_stopped.any():
             return self
-        is_out = (self.count_witnesses_out(readings) > 0) & ~is_stopped
         timed = replace(
             self,
             rows_to_stop=_longest_transition(is_stopped[::-1], is_out[::-1]),
             rows_to_start=_longest_transition(is_stopped, is_out),
         )
-        return replace(timed, longest_stop=int(np.diff(stop_bounds(timed.states(readings))).max()))
+        return replace(
+            timed, longest_stop=int(np.diff(stop_bounds(timed.label(is_stopped, is_out))).max())
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,12 +156,19 @@ class Stop:
     ----------
     start, end : the timestamps of its first and its last stopped row
     sensors : the keys, whose rest showed it
+    run_down : in new data, the timestamp at which the process began to stop
     """
 
     process: str
     start: int
     end: int
     sensors: list[str]
+    run_down: int | None = None
+
+    def shifted(self, by: int) -> Self:
+        """Return the same stop, with `by` added to its timestamps."""
+        run_down = None if self.run_down is None else self.run_down + by
+        return replace(self, start=self.start + by, end=self.end + by, run_down=run_down)
 
 
 def stop_bounds(states: States) -> Indices:
@@ -165,7 +184,7 @@ def stop_bounds(states: States) -> Indices:
 
 def list_stops(process: str, rule: StopRule, states: States, timestamps: Indices) -> list[Stop]:
     """List the stops among rows with these states and timestamps."""
-    sensors = [key.tag for key in rule.keys]
+    sensors = rule.resting_tags
     return [
         Stop(process=process, start=int(timestamps[a]), end=int(timestamps[b - 1]), sensors=sensors)
         for a, b in stop_bounds(states)
@@ -207,7 +226,7 @@ def _longest_transition(is_stopped: Mask, is_out: Mask) -> int:
 
 @dataclass(frozen=True)
 class Profile:
-    """How the tags behave in some rows. Each attribute is of shape (tags,).
+    """How the tags behave in some rows.
 
     Attributes
     ----------
@@ -217,12 +236,12 @@ class Profile:
     is_analogue : whether the tag moves in many rows, unlike a switch or a set point
     """
 
-    level: Vector
-    spread: Vector
-    low: Vector
-    high: Vector
-    activity: Vector
-    is_analogue: Mask
+    level: Annotated[Vector, Shape("tags")]
+    spread: Annotated[Vector, Shape("tags")]
+    low: Annotated[Vector, Shape("tags")]
+    high: Annotated[Vector, Shape("tags")]
+    activity: Annotated[Vector, Shape("tags")]
+    is_analogue: Annotated[Mask, Shape("tags")]
 
     @classmethod
     def of_rows(cls, readings: Mapping[str, Vector], is_chosen: Mask) -> Self:
@@ -240,13 +259,17 @@ class Profile:
         return cls(level, spread, low, high, usual_move * share_moving, is_analogue)
 
 
+def _count_rows(readings: Mapping[str, Vector]) -> int:
+    return len(next(iter(readings.values())))
+
+
 def _sample(values: NDArray[Any]) -> NDArray[Any]:
-    return values[:: 1 + len(values) // _SAMPLE_ROWS]
+    return values[:: 1 + len(values) // SAMPLE_ROWS]
 
 
 def _table(readings: Mapping[str, Vector], rows: Indices) -> Matrix:
     """Gather some rows of every tag, in the shape (tags, rows)."""
-    return np.array([own[rows] for own in readings.values()])
+    return np.reshape([own[rows] for own in readings.values()], (len(readings), len(rows)))
 
 
 def find_stop_rule(
@@ -275,23 +298,24 @@ def find_stop_rule(
     return best_rule and best_rule.timed_on(readings)
 
 
-def given_stop_rule(key: Band, key_readings: Vector, readings: Mapping[str, Vector]) -> StopRule:
-    """Complete a user's rule with the witnesses among the process's own `readings`."""
+def given_stop_rule(
+    key: Band, key_readings: Vector, readings: Mapping[str, Vector], running: Profile | None = None
+) -> StopRule:
+    """Complete a user's rule with its witnesses. The other parameters are `find_stop_rule`'s."""
     is_stopped = key.holds(key_readings)
     witnesses = []
-    if is_stopped.any() and not is_stopped.all():
-        running = Profile.of_rows(readings, ~is_stopped)
+    if is_stopped.any() and (running or not is_stopped.all()):
+        running = running or Profile.of_rows(readings, ~is_stopped)
         witnesses = _Contrast.between(running, readings, is_stopped).witnesses()
     rule = StopRule(keys=[key], witnesses=witnesses, keys_needed=1, is_given=True)
     return rule.timed_on({**readings, key.tag: key_readings})
 
 
-def first_stop_rule(readings: Mapping[str, Vector]) -> StopRule | None:
+def first_stop_rule(readings: Mapping[str, Vector]) -> StopRule:
     """Guess how a stop would look in a process that ran throughout these rows.
 
     Some of the tags that were never near zero would fall to it, and a third of all tags would
     leave their range. One dead sensor is therefore no stop, unless the process has no other.
-    Returns None if every tag came near zero.
     """
     witnesses = [Band(tag, float(own.min()), float(own.max())) for tag, own in readings.items()]
     keys = []
@@ -300,8 +324,6 @@ def first_stop_rule(readings: Mapping[str, Vector]) -> StopRule | None:
         key = Band(tag, -margin, margin)
         if not key.holds(own).any():
             keys.append(key)
-    if not keys:
-        return None
     return StopRule(
         keys=keys,
         witnesses=witnesses,
