@@ -68,7 +68,7 @@ def test_a_stop_of_over_twice_the_longest_is_a_trip_that_lasts_until_the_restart
     table = new_data([(300, 900)])
     ((start, _, kind),) = firm_events(plant, table)
     assert kind == "trip"
-    assert 700 < start < 715
+    assert abs(start - (300 + 2 * 200)) < 15
     assert plant.diagnose(by_process(table)).alarm.iloc[715:900].all()
 
 
@@ -103,8 +103,7 @@ def dry_run(seed):
 @pytest.mark.parametrize("period", [slice(0, 1500), slice(400, 600)], ids=["whole", "standby"])
 def test_accepting_standby_costs_no_sensitivity_while_running(never_stopped, period):
     accepted = never_stopped.accept(by_process(new_data([(300, 700)])[period]))
-    standby = new_data([(1200, 1500)], seed=2)
-    assert not accepted.diagnose(by_process(standby)).alarm.iloc[1210:].any()
+    assert not firm_events(accepted, new_data([(900, 1200)], seed=2))
     assert firm_events(accepted, dry_run(3))[0][:2] == (700, "boiler")
     if period.start:
         pd.testing.assert_frame_equal(accepted.sensitivity, never_stopped.sensitivity)

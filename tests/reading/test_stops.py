@@ -1,4 +1,4 @@
-"""Finding stops and failed polls, in simulated plants whose true stops are known and in real ones."""
+"""Finding stops and failed polls, in simulated plants with known stops and in real ones."""
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,8 @@ def test_stops_are_found_and_no_running_row_keeps_a_trace_of_them(seed, ramp):
     table = stopping_plant(3000, TRAINING_STOPS, seed, ramp=ramp)
     steady = stopping_plant(3000, [], seed)
     for process, states in labelled(table).states.items():
-        assert np.abs(stop_bounds(states) - TRAINING_STOPS).max() <= ramp + 5
+        # The slowest tags take 22 rows to come within a tenth of their rest.
+        assert np.abs(stop_bounds(states) - TRAINING_STOPS).max() <= ramp + 22
         assert np.mean(states == RUNNING) > 0.65
         trace = (table - steady)[PROCESSES[process]][states == RUNNING]
         assert trace.abs().max().max() < 3

@@ -54,6 +54,10 @@ _READINGS_FAR_OUT = 3
 _READINGS_BACK = 24
 # The range of a tag that never moved is given this share of its value as a width.
 _CONSTANT_WIDTH = 0.1
+# A transition that was never seen may last this many rows. It ends sooner if its witnesses do.
+_UNSEEN_TRANSITION = 100
+# No row is stopped by this rule.
+_NO_STOPS = StopRule(keys=[], witnesses=[], keys_needed=1)
 # Stored arrays hold no infinity. From this value down to its negative is the empty range.
 _HUGE = 1e300
 # The ranges that are kept, and the one that each state is held to. A transition may pass through
@@ -123,25 +127,38 @@ class Operation:
             tag: np.where(np.isnan(held[tag]), level, held[tag])
             for tag, level in zip(tags, self.running.level, strict=True)
         }
-        rule = self.rule
-        if rule and not self.knows_stops:
+        rule = self.rule or _NO_STOPS
+        if self.rule and not self.knows_stops:
             if rule.is_given:
                 rule = given_stop_rule(rule.keys[0], held[rule.keys[0].tag], filled, self.running)
             else:
                 rule = find_stop_rule(filled, self.running) or rule
-        states = np.full(len(filled[tags[0]]), RUNNING, np.int8)
-        longest = 0
-        if rule:
-            rule = _most_patient([rule, rule.timed_on(held)])
-            states = rule.states(held)
-            # A period that begins amid a stop, as a trip's event does, lacks that stop's start.
-            lacking = self.rule.longest_stop if self.rule and states[0] == STOPPED else 0
-            lengths = np.diff(stop_bounds(states)).ravel()
-            lengths[:1] += lacking
-            longest = int(lengths.max(initial=0))
-            rule = replace(rule, longest_stop=max(rule.longest_stop, longest))
+        rule = _most_patient([rule, rule.timed_on(held)])
+        states = rule.states(held)
         ranges = _measure_ranges({tag: readings[tag] for tag in tags}, states)
-        return replace(self, rule=rule, ranges=ranges, accepted_stop=longest), states == RUNNING
+        lengths = np.diff(stop_bounds(states)).ravel()
+        if self.rule and states[0] == STOPPED:
+            # The period lacks the start of its first stop, as the event of a trip does.
+            lengths[0] += self.rule.longest_stop
+        if not self.knows_stops:
+            rule, ranges = self._allow_unseen_transitions(rule, ranges, states)
+        longest = int(lengths.max(initial=0))
+        rule = replace(rule, longest_stop=max(rule.longest_stop, longest))
+        added = replace(self, rule=self.rule and rule, ranges=ranges, accepted_stop=longest)
+        return added, states == RUNNING
+
+    def _allow_unseen_transitions(
+        self, rule: StopRule, ranges: Matrix, states: States
+    ) -> tuple[StopRule, Matrix]:
+        """Widen a new rule and its ranges, if its period begins or ends amid the stop."""
+        if states[0] == STOPPED:
+            rule = replace(rule, rows_to_stop=max(rule.rows_to_stop, _UNSEEN_TRANSITION))
+            # Early in a stop, a slow tag is still near its running level.
+            both = np.vstack([ranges[_WHILE_STOPPED], self.ranges[_WHILE_RUNNING]])
+            ranges[_WHILE_STOPPED] = both[0::2].min(axis=0), both[1::2].max(axis=0)
+        if states[-1] == STOPPED:
+            rule = replace(rule, rows_to_start=max(rule.rows_to_start, _UNSEEN_TRANSITION))
+        return rule, ranges
 
 
 def _most_patient(rules: list[StopRule]) -> StopRule:
@@ -253,7 +270,7 @@ def follow_operation(
 
     `readings` has the watched `tags` and the tags of the stop rule, with NaN where one is missing.
     """
-    rule = operation.rule or StopRule(keys=[], witnesses=[], keys_needed=1)
+    rule = operation.rule or _NO_STOPS
     # A missing reading changes no state.
     held = {tag: _hold(readings[tag], before.latest.get(tag, np.nan)) for tag in rule.tags}
     is_stopped, is_out = rule.observe(held, len(stamps))

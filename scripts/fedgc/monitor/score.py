@@ -190,9 +190,8 @@ def score_site(
             model.process, operation, list(model.tags), own, later.stamps[rows], state.operation
         )
         # An input that goes far beyond its own range, as a new set point may, takes tags with it.
-        report.finding[_has_input_far_out(model, table)[rows] & (report.finding != TRIP)] = (
-            NO_FINDING
-        )
+        is_explained = _has_input_far_out(model, table)[rows] & (report.finding != TRIP)
+        report.finding[is_explained] = NO_FINDING
         last_row = {name: float(x[-1]) for name, x in own.items() if not np.isnan(x[-1])}
         state = replace(state, operation=after, last_row=last_row)
         if operation.knows_stops:
@@ -347,7 +346,7 @@ def _has_reading(model: SiteModel, readings: Matrix) -> Mask:
 
 
 def _has_input_far_out(model: SiteModel, table: Matrix) -> Mask:
-    """Tell in which rows of the (columns, rows) `table` an input that varies is far out of range."""
+    """Tell in which rows of a (columns, rows) `table` a varying input is far out of its range."""
     is_far_out = np.zeros(table.shape[1], bool)
     for usual, values in zip(model.inputs.values(), table[len(model.tags) :], strict=True):
         margin = FAR_OUT * (usual.high - usual.low)

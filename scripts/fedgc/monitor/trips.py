@@ -70,11 +70,11 @@ class StopPattern:
                     stood_alone[first, second] = run_lengths(stands_alone).max(initial=0)
         return cls(follows, stood_alone)
 
-    def find_lone_stops(self, states: Indices, duration: Indices) -> Mask:
+    def find_lone_stops(self, states: Indices, duration: Indices, is_stopping: Mask) -> Mask:
         """Mark, in (processes, rows), where a process has stood alone for too long."""
         is_trip = np.zeros(states.shape, bool)
         stands_for = duration * (states == STOPPED)
-        runs_for = duration * (states == RUNNING)
+        runs_for = duration * ((states == RUNNING) & ~is_stopping)
         for first, second in np.argwhere(self.stood_alone >= 0):
             # Units never stop and start in the very same row.
             allowed = TRIP_FACTOR * self.stood_alone[first, second] + SHORTEST_STOP
@@ -122,5 +122,5 @@ def apply_stops(
     finding = np.where(is_stopping, NO_FINDING, finding)
     if pattern:
         is_muted |= pattern.find_followers(states, duration, is_stopping)
-        finding[pattern.find_lone_stops(states, duration)] = TRIP
+        finding[pattern.find_lone_stops(states, duration, is_stopping)] = TRIP
     return is_muted, finding

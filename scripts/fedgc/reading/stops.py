@@ -417,9 +417,10 @@ class _Contrast:
             return False
         is_at_zero = np.abs(resting.level) < AT_REST * self.way
         # A tag that wakes up shows another mode of operation, as when cooling replaces heating.
-        # Only beside a key at zero may a witness be livelier, since it is then cooling down.
+        # Beside a key at zero, a witness that was at work may be livelier because it cools down.
         wakes_up = running.activity < AT_REST * resting.activity
-        may_be_cooling = self.is_witness & np.any(self.is_key & is_at_zero)
+        was_at_work = running.is_analogue & (np.abs(running.level) > AT_REST * self.way)
+        may_be_cooling = self.is_witness & was_at_work & np.any(self.is_key & is_at_zero)
         if np.any(wakes_up & ~may_be_cooling):
             return False
         is_quiet = resting.activity < running.activity / 2
@@ -428,7 +429,7 @@ class _Contrast:
         if not np.any(self.is_key & is_clear):
             return False
         # After a step of a set point the tags are as lively as before. And nothing runs at zero.
-        is_idle = (is_at_zero | is_quiet) & (np.abs(running.level) > AT_REST * self.way)
+        is_idle = (is_at_zero | is_quiet) & was_at_work
         is_analogue_key = self.is_key & running.is_analogue
         return bool(is_analogue_key.any() and is_idle[is_analogue_key].mean() > 0.5)
 
