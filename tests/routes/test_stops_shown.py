@@ -118,6 +118,35 @@ def test_combine_lists_the_stops_and_guards_the_file(files, command):
     command("combine a.npz b.npz")
 
 
+def test_diagnose_names_writes_and_shades_the_new_stops(files, command):
+    plant = fedgc.fit(fedgc.read("normal.csv", PROCESSES), running=BY_SWITCH)
+    plant.save("plant.npz")
+    later = stopping_plant(1, "2024-04-01")
+    for day, rows in enumerate([later[:1500], later[1500:]]):
+        rows.to_csv(f"day{day}.csv")
+        said = command(f"diagnose plant.npz day{day}.csv --history log -o out")
+        assert re.search(r"a was stopped .* going by switch\.\n.*\"running\"", said)
+    assert bounds(pd.read_csv("log/stops.csv")) == true_bounds(later)
+    assert 'class="stop"' in Path("out/events.html").read_text()
+    figure = plant.diagnose(["day0.csv", "day1.csv"]).plot()
+    shaded = [[x for x in axes.patches if not x.get_linewidth()] for axes in figure.axes]
+    assert list(map(len, shaded)) == [2, 0]
+
+
+def test_a_site_and_the_analyst_are_told_of_the_new_stops(files, command):
+    later = stopping_plant(1, "2024-04-01")
+    later.to_csv("later.csv")
+    for name in "ba":
+        command(f"site {name} normal.csv --configfile plant.yaml --save-model {name}.model")
+        said = command(f"site {name} later.csv --model {name}.model")
+    assert re.search(r"a: 2 stops take up about 16.* of the new rows, going by switch", said)
+    assert "times of stops (2)" in command("show a.later.npz")
+    assert "whether the process was stopped" in command("show a.normal.npz")
+    command("combine a.npz b.npz a.normal.npz b.normal.npz")
+    assert "a was stopped" in command("combine plant.npz a.later.npz b.later.npz")
+    assert bounds(pd.read_csv("stops.csv")) == true_bounds(later)
+
+
 def test_init_suggests_a_rule_that_gives_the_same_stops(files, command):
     TABLE.drop(columns="switch").to_csv("normal.csv")
     assert "a: 2 stops" in command("init normal.csv --force")
@@ -218,7 +247,8 @@ def test_the_workflow_agrees_with_python_and_follows_the_setting(files):
     targets = [f"results/plant/{name}" for name in ("stops.csv", "blocks.csv")]
     run = snakemake(files, *targets, config=configuration(running=BY_SWITCH, diagnose=diagnose))
     assert run.output.count("Stops: plant: a: 2 stops take up") == 1
-    assert bounds(pd.read_csv(results / "stops.csv")) == true_bounds(TABLE)
+    assert "a was stopped" in run.output
+    assert bounds(pd.read_csv(results / "stops.csv")) == true_bounds(TABLE) + true_bounds(later)
     assert json.loads((results / "data_card.json").read_text())["inputs"] == []
 
     record = fedgc.read("normal.csv", PROCESSES)

@@ -30,6 +30,7 @@ from fedgc.monitor.diagnosis import (
     notice_sentences,
     present_events,
     sensitivity_sentence,
+    stop_sentences,
 )
 from fedgc.monitor.history import (
     History,
@@ -48,12 +49,23 @@ from fedgc.monitor.model import SiteModel
 from fedgc.monitor.new_data import NewData, SiteModels, collect_new_data, diagnose_settings
 from fedgc.monitor.server import load_monitor_file
 from fedgc.monitor.server_model import PlantScores
-from fedgc.outputs import EVENT_FILES, SCORE_FILES, claim_folder, write_events, write_scores
+from fedgc.outputs import (
+    EVENT_FILES,
+    SCORE_FILES,
+    STOPS_FILE,
+    claim_folder,
+    write_events,
+    write_scores,
+    write_stops,
+)
 from fedgc.plant import Plant, load_plant
+from fedgc.reading.stop_summary import with_how_to_overrule
 from fedgc.report.page import render_events
 from fedgc.settings import DiagnoseSettings, validate_config
 
 _PAGE = "events.html"
+# The files that `_write_findings` writes.
+_FINDING_FILES = (*EVENT_FILES, STOPS_FILE, _PAGE)
 # So many events are printed at most, and as many notices.
 _MOST_LINES = 15
 # The exit status for a new firm event, with --exit-code.
@@ -91,9 +103,9 @@ def claim_event_files(options: argparse.Namespace, inputs: Sequence[Path]) -> No
     """Make sure that the files that `check_and_report` will write may be replaced."""
     folder = _output_folder(options)
     if folder:
-        claim_folder(folder, [*EVENT_FILES, *SCORE_FILES, _PAGE], inputs, options.force)
+        claim_folder(folder, [*_FINDING_FILES, *SCORE_FILES], inputs, options.force)
     if options.history:
-        claim_folder(options.history, [*EVENT_FILES, "scores.csv", _PAGE], inputs, options.force)
+        claim_folder(options.history, [*_FINDING_FILES, "scores.csv"], inputs, options.force)
 
 
 def read_new_files(files: list[str], models: SiteModels, reading: Mapping[str, Any]) -> NewData:
@@ -123,7 +135,7 @@ def check_and_report(
         history = open_history(options.history, command, plant.processes, rows)
         plant.save(history.model_path)
         update = extend_history(history, normal, rows, settings, links)
-        _write_history_events(update.recent, plant, history.folder)
+        _write_findings(update.recent, plant, history.folder, newest_first=True)
         status = _report(update.own, plant, options, history.index.told)
         finish_call(history, update)
     return status
@@ -137,9 +149,12 @@ def _output_folder(options: argparse.Namespace) -> Path | None:
     return options.output if is_apart else None
 
 
-def _write_history_events(diagnosis: Diagnosis, plant: Plant, folder: Path) -> None:
+def _write_findings(
+    diagnosis: Diagnosis, plant: Plant, folder: Path, *, newest_first: bool
+) -> None:
     write_events(diagnosis, folder)
-    write_text(folder / _PAGE, render_events(diagnosis, plant, newest_first=True))
+    write_stops([diagnosis.stops], folder)
+    write_text(folder / _PAGE, render_events(diagnosis, plant, newest_first))
 
 
 def _report(
@@ -149,13 +164,13 @@ def _report(
     folder = _output_folder(options)
     if folder:
         write_scores(diagnosis, folder)
-        write_events(diagnosis, folder)
-        write_text(folder / _PAGE, render_events(diagnosis, plant))
+        _write_findings(diagnosis, plant, folder, newest_first=False)
     print_warnings(diagnosis.warnings)
 
     firm = firm_event_keys(diagnosis)
     new_ids = {firm[key] for key in firm.keys() - set(told)}
-    lines = _event_lines(diagnosis, new_ids)
+    lines = with_how_to_overrule(stop_sentences(diagnosis))
+    lines += _event_lines(diagnosis, new_ids)
     notices = notice_sentences(diagnosis)
     lines += notices[:_MOST_LINES]
     if len(notices) > _MOST_LINES:
@@ -200,7 +215,7 @@ def accept_command(options: argparse.Namespace) -> int:
     ways_named = (options.event is not None) + (ends != (None, None))
     if ends.count(None) == 1 or ways_named > 1 or not (ways_named or options.undo):
         raise FedGCError("Give either an event's id from events.csv, or both --start and --end.")
-    claim_folder(folder, ["accepted.csv", *EVENT_FILES, _PAGE], [], options.force)
+    claim_folder(folder, ["accepted.csv", *_FINDING_FILES], [], options.force)
 
     with lock_history(folder):
         history = History(folder)
@@ -222,7 +237,8 @@ def accept_command(options: argparse.Namespace) -> int:
             done = accept_period(history, {model.process: model}, period, event_id)
         write_table(folder / "accepted.csv", accepted_table(history.index))
         if plant and plant.normal:
-            _write_history_events(current_diagnosis(history, plant.normal), plant, folder)
+            diagnosis = current_diagnosis(history, plant.normal)
+            _write_findings(diagnosis, plant, folder, newest_first=True)
 
     verb = "no longer count" if options.undo else "now count"
     print(

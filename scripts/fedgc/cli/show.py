@@ -168,6 +168,9 @@ def _describe_monitor_message(path: Path) -> Lines:
         f"scores, and {len(shared)} innovations (what the past did not predict of a sensor). So it "
         "shows when the process was upset, and where."
     )
+    if site.states is not None:
+        yield "- For every row, whether the process was stopped, stopping or starting."
+    yield from _describe_stops(site.stops)
     yield "- A digest that tells the site's model from another."
     watch = site.watch
     if watch:
@@ -262,6 +265,8 @@ def _describe_model_contents(model: SiteModel) -> Lines:
         "columns in the files that were read", model.conventions.get("columns", [])
     )
     yield "- Each tag's mean, deviation, range and alarm limits, in its own units."
+    if model.operation:
+        yield "- The rule that tells when the process is stopped, and how long its stops lasted."
     yield "- The sampling interval, and how the files were read."
     if model.fit:
         yield (

@@ -16,6 +16,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from fedgc.cli.diagnose import read_new_files
 from fedgc.cli.options import (
     add_force_flag,
@@ -27,7 +29,7 @@ from fedgc.cli.options import (
     require_ending,
 )
 from fedgc.cli.show import describe_plan, print_wrapped
-from fedgc.core.arrays import Vector
+from fedgc.core.arrays import Indices, Vector
 from fedgc.core.codec import peek_metadata
 from fedgc.core.messages import FedGCError, join_first
 from fedgc.core.privacy import PrivacyBudget, budget_from_settings
@@ -67,7 +69,8 @@ from fedgc.pipeline.datasets import (
 from fedgc.reading.reader import label_stops, read_record
 from fedgc.reading.record import Record
 from fedgc.reading.running import AUTO
-from fedgc.reading.stop_summary import StopSummary
+from fedgc.reading.stop_summary import StopSummary, with_how_to_overrule
+from fedgc.reading.stops import RUNNING
 from fedgc.settings import (
     DEFAULT_SENT_SERIES,
     PROJECT,
@@ -333,7 +336,18 @@ def _check_new_data(options: argparse.Namespace, files: list[str], output: Path)
         print_warnings(warnings)
     scores, _ = score_site(model, rows, state)
     print_warnings(scores.warnings)
+    print_stops(_describe_new_stops(scores, rows.stamps))
     _write_scores(output, scores, rows.readings.get(model.process, {}))
+
+
+def _describe_new_stops(scores: SiteScores, stamps: Indices) -> list[str]:
+    """Say what was taken for a stop in the rows that were just checked."""
+    stops = [stop for stop in scores.stops if len(stamps) and stop.end >= stamps[0]]
+    if not stops or scores.states is None:
+        return []
+    process = scores.process
+    summary = StopSummary(stops=stops, shares={process: float(np.mean(scores.states != RUNNING))})
+    return with_how_to_overrule([f"{process}: {summary.describe(process, 'new rows')}"])
 
 
 def _write_scores(path: Path, scores: SiteScores, readings: Mapping[str, Vector]) -> None:

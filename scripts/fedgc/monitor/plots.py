@@ -10,11 +10,14 @@ from matplotlib.figure import Figure
 
 from fedgc.core.plotting import COLOURS, escape_label
 from fedgc.core.time_axis import stamps_to_index
-from fedgc.monitor.diagnosis import Diagnosis, headline, present_events
+from fedgc.monitor.diagnosis import Diagnosis, headline, present_events, present_stops
+
+# The report shades stops in the same violet, which neither a score nor an event has.
+_STOP_COLOUR = "#7e6bb5"
 
 
 def draw_scores(diagnosis: Diagnosis) -> Figure:
-    """Draw a panel for each process, with its score and the events that began in it."""
+    """Draw a panel for each process, with its score, its stops, and the events that began in it."""
     verdict = diagnosis.verdict
     scores = diagnosis.scores
     size = 9, 1.2 + 1.1 * len(verdict.processes)
@@ -27,6 +30,7 @@ def draw_scores(diagnosis: Diagnosis) -> Figure:
         labels = diagnosis.labels(stamps)
         return labels if labels.dtype.kind in "iufM" else stamps_to_index(stamps, False)
 
+    stops = present_stops(diagnosis)
     # No line is drawn across a gap.
     is_after_gap = np.isin(verdict.stamps, [end for _, end in diagnosis.gaps])
     for axes, process in zip(panels, verdict.processes, strict=True):
@@ -37,6 +41,9 @@ def draw_scores(diagnosis: Diagnosis) -> Figure:
             linewidth=0.8,
         )
         axes.axhline(1, color="0.3", linestyle=":", linewidth=0.8)
+        for stop in (x for x in stops if x.process == process):
+            ends = positions([max(stop.start, verdict.stamps[0]), stop.end])
+            axes.axvspan(*ends, color=_STOP_COLOUR, alpha=0.2, linewidth=0)
         for event in (x for x in present_events(diagnosis) if x.root == process):
             ends = positions([max(event.first, verdict.stamps[0]), event.last])
             axes.axvspan(*ends, color=COLOURS[2], alpha=0.5 if event.firm else 0.2)
@@ -54,5 +61,7 @@ def draw_scores(diagnosis: Diagnosis) -> Figure:
     else:
         panels[-1].set_xlabel("Row")
     title = "Each process's score, which alarms above 1. Events are shaded where they began."
+    if stops:
+        title += " Stops are violet."
     figure.suptitle(f"{headline(diagnosis)}\n{title}", fontsize="medium")
     return figure

@@ -123,14 +123,14 @@ def _summarise_links(path: Path, limit: int) -> Iterator[str]:
 
 
 def _summarise_events(path: Path, limit: int) -> Iterator[str]:
-    events = read_table(path, text=("start", "end", "root", "grade"))
+    events = read_table(path, text=("start", "end", "root", "grade", "kind")).fillna("")
     plural = "" if len(events) == 1 else "s"
     yield f"{path.parent.name}: {len(events) or 'no'} event{plural}."
     lines = []
     for event in events.itertuples():
         origin = f"began in {event.root}" if event.root else "origin unknown"
-        grade = f" ({event.grade})" if event.grade else ""
-        lines.append(f"  {event.start} to {event.end}: {origin}{grade}")
+        words = ", ".join(filter(None, [event.grade, event.kind]))
+        lines.append(f"  {event.start} to {event.end}: {origin}{f' ({words})' if words else ''}")
     yield from _truncate(lines, limit, path)
 
 

@@ -15,7 +15,13 @@ from fedgc.exchange.disclosure import add_reconstruction, readings_of, with_reco
 from fedgc.links.changes import check_periods
 from fedgc.links.message import load_message, save_message
 from fedgc.links.site import hold_warnings, make_message_with_peaks
-from fedgc.monitor.diagnosis import Diagnosis, diagnose_rows, notice_sentences, sensitivity_sentence
+from fedgc.monitor.diagnosis import (
+    Diagnosis,
+    diagnose_rows,
+    notice_sentences,
+    sensitivity_sentence,
+    stop_sentences,
+)
 from fedgc.monitor.fit import fit_site_model
 from fedgc.monitor.messages import SiteScores
 from fedgc.monitor.model import SiteModel
@@ -41,7 +47,7 @@ from fedgc.outputs import (
 from fedgc.pipeline.runner import Job, log_notes, log_stops, log_warnings
 from fedgc.plant import add_record_results, count_files_sent, load_plant, plant_from_messages
 from fedgc.reading.record import load_record
-from fedgc.reading.stop_summary import unlisted_stops
+from fedgc.reading.stop_summary import unlisted_stops, with_how_to_overrule
 from fedgc.report.page import STUDY_PARTS, Failure, Report, read_study, render_report
 from fedgc.settings import EdgeSettings
 
@@ -89,7 +95,7 @@ def tabulate_stops(job: Job) -> None:
     log_stops(job, training.sentences())
     summaries = [training]
     for path in job.inputs["verdict"]:
-        new = getattr(load_monitor_file(path, MonitorResult), "stops", [])
+        new = load_monitor_file(path, MonitorResult).stops
         # Without dates, other files' rows have the same numbers as the training data's.
         if training.is_dated or job.settings["seen_before"]:
             new = unlisted_stops(new, training.stops)
@@ -162,6 +168,7 @@ def find_events(job: Job) -> None:
     diagnosis = diagnose_rows(normal, scores, diagnose_settings(job.settings["diagnose"]), links)
     diagnosis = replace(diagnosis, notes=load_new_data(job.input("notes"), processes=[]).notes)
     log_warnings(job, diagnosis.warnings)
+    log_stops(job, with_how_to_overrule(stop_sentences(diagnosis)))
     log_notes([*notice_sentences(diagnosis), sensitivity_sentence(diagnosis)])
     save_monitor_file(job.output("verdict"), diagnosis.verdict)
     write_scores(diagnosis, job.output("events").parent)

@@ -18,9 +18,13 @@ from fedgc.reading.running import stops_of
 from fedgc.reading.stops import RUNNING, Stop
 
 STOP_COLUMNS = ["process", "start", "end", "sensors"]
-HOW_TO_OVERRULE = (
+_HOW_TO_OVERRULE = (
     "The rows of a stop are not learned from. If a process was in fact running, give it the right "
     'rule under the setting "running", or "always" if it never stops.'
+)
+_HOW_TO_OVERRULE_LATER = (
+    "A stopped process is watched only for readings out of range. If it was in fact running, "
+    'correct the setting "running", and fit again.'
 )
 
 
@@ -78,16 +82,21 @@ class StopSummary:
     def sentences(self) -> list[str]:
         """Describe each process's stops, and then say how to overrule them."""
         lines = [f"{name}: {self.describe(name)}" for name in _group_by_process(self.stops)]
-        return [*lines, HOW_TO_OVERRULE] if lines else []
+        return [*lines, _HOW_TO_OVERRULE] if lines else []
 
-    def describe(self, process: str) -> str:
+    def describe(self, process: str, rows: str = "training rows") -> str:
         """Say how often a process stopped, for how long in all, and which tags showed it."""
         own = _group_by_process(self.stops)[process]
         count = "1 stop takes" if len(own) == 1 else f"{len(own):,} stops take"
         share = (
             f"about {format_percent(self.shares[process])}" if process in self.shares else "some"
         )
-        return f"{count} up {share} of the training rows, going by {join_first(own[0].sensors)}."
+        return f"{count} up {share} of the {rows}, going by {join_first(own[0].sensors)}."
+
+
+def with_how_to_overrule(sentences: Sequence[str]) -> list[str]:
+    """Follow any sentences on the stops in new data with what to do about a wrong guess."""
+    return [*sentences, _HOW_TO_OVERRULE_LATER] if sentences else []
 
 
 def stop_table(stops: Sequence[Stop], axis: TimeAxis) -> pd.DataFrame:

@@ -23,9 +23,11 @@ from fedgc.monitor.diagnosis import (
     notice_sentences,
     present_events,
     sensitivity_sentence,
+    stop_sentences,
 )
 from fedgc.monitor.model import TagSummary
 from fedgc.monitor.root_cause import Event
+from fedgc.reading.stop_summary import with_how_to_overrule
 
 # These limits keep the page short enough to read. The CSV files hold every event and notice.
 _MAX_EVENTS = 12
@@ -140,6 +142,8 @@ def events_section(diagnosis: Diagnosis, newest_first: bool) -> dict[str, Any]:
         "assurance": sensitivity_sentence(diagnosis),
         "timeline": _score_timelines(diagnosis),
         "spans": spans,
+        "stops": with_how_to_overrule(stop_sentences(diagnosis)),
+        "stopped": {x: _stopped_spans(diagnosis, x, verdict.stamps) for x in verdict.processes},
         "ticks": _time_ticks(diagnosis, verdict.stamps),
         "groups": {
             title: [_event_entry(diagnosis, event) for event in events]
@@ -183,6 +187,13 @@ def _score_timelines(diagnosis: Diagnosis) -> dict[str, tuple[Vector, list[Vecto
         gaps = [np.array([run.start, run.stop]) / len(scores) for run in find_runs(missing)]
         timelines[process] = (np.log10(1 + scores), gaps)
     return timelines
+
+
+def _stopped_spans(diagnosis: Diagnosis, process: str, stamps: Indices) -> Matrix:
+    """Return the spans to shade as the process's stops, in a chart of the rows at these stamps."""
+    ends = [(x.start, x.end + 1) for x in diagnosis.verdict.stops if x.process == process]
+    rows = np.searchsorted(stamps, np.reshape(ends, (-1, 2)))
+    return shaded_spans(rows[rows[:, 1] > rows[:, 0]] / max(len(stamps), 1))
 
 
 def _time_ticks(diagnosis: Diagnosis, stamps: Indices) -> list[tuple[float, str, str]]:
@@ -235,6 +246,7 @@ def _event_trends(diagnosis: Diagnosis, event: Event) -> dict[str, Any]:
         "trends": trends,
         "span": [_TREND_WIDTH * (min(row, stop - 1) - start) / steps for row in (first, last)],
         "ticks": _time_ticks(diagnosis, data.stamps[start:stop]),
+        "stopped": _stopped_spans(diagnosis, event.root, data.stamps[start:stop]),
     }
 
 
