@@ -99,6 +99,13 @@ def test_a_site_takes_its_rule_from_the_configuration(files, command, mode):
         assert ("times of stops (2)" in command("show a.npz")) == ("epsilon" not in mode)
 
 
+def test_a_sealed_exchange_remembers_the_rule_of_the_offer(files, command):
+    for name in "ab":
+        command(f"site {name} normal.csv --configfile plant.yaml --offer")
+    command("plan a.offer b.offer")
+    assert "going by switch" in command("site a normal.csv --plan plan.json")
+
+
 def test_a_site_without_the_rules_tag_is_told_so(files, command):
     TABLE.drop(columns="switch").to_csv("normal.csv")
     said = command("site a normal.csv --configfile plant.yaml", status=1)
@@ -131,6 +138,12 @@ def test_diagnose_names_writes_and_shades_the_new_stops(files, command):
     figure = plant.diagnose(["day0.csv", "day1.csv"]).plot()
     shaded = [[x for x in axes.patches if not x.get_linewidth()] for axes in figure.axes]
     assert list(map(len, shaded)) == [2, 0]
+
+
+def test_the_page_shows_a_trip_as_such(files, command):
+    fedgc.fit(by_process(TABLE[900:2000])).save("plant.npz")
+    command("diagnose plant.npz normal.csv --end 1000")
+    assert re.search(r"then the largest</h3>\s.*\s.*firm, trip", Path("events.html").read_text())
 
 
 def test_a_site_and_the_analyst_are_told_of_the_new_stops(files, command):

@@ -123,13 +123,13 @@ def _summarise_links(path: Path, limit: int) -> Iterator[str]:
 
 
 def _summarise_events(path: Path, limit: int) -> Iterator[str]:
-    events = read_table(path, text=("start", "end", "root", "grade", "kind")).fillna("")
+    events = read_table(path, text=("start", "end", "root", "grade", "kind"))
     plural = "" if len(events) == 1 else "s"
     yield f"{path.parent.name}: {len(events) or 'no'} event{plural}."
     lines = []
     for event in events.itertuples():
         origin = f"began in {event.root}" if event.root else "origin unknown"
-        words = ", ".join(filter(None, [event.grade, event.kind]))
+        words = ", ".join(x for x in (event.grade, event.kind) if isinstance(x, str) and x)
         lines.append(f"  {event.start} to {event.end}: {origin}{f' ({words})' if words else ''}")
     yield from _truncate(lines, limit, path)
 

@@ -125,7 +125,11 @@ def events_section(diagnosis: Diagnosis, newest_first: bool) -> dict[str, Any]:
     verdict = diagnosis.verdict
     present = present_events(diagnosis)
     largest = sorted(present, key=lambda event: (event.id in diagnosis.accepted, -event.peak))
-    groups = {"": largest[:_MAX_EVENTS]}
+    # A trip or a reading out of range has a small score however grave it is, so some come first.
+    first = [x for x in largest if x.kind and x.id not in diagnosis.accepted][: _MAX_EVENTS // 2]
+    largest = [*first, *(event for event in largest if event not in first)]
+    title = "The events: trips and readings out of range, and then the largest" if first else ""
+    groups = {title: largest[:_MAX_EVENTS]}
     if newest_first:
         groups = _group_newest_first(verdict.events, largest)
 
