@@ -162,7 +162,7 @@ def test_the_summary_lists_firm_links_and_events_and_stays_short(folder):
     header = ["source", "target", "strength", "detected", "status", "grade"]
     links = [[f"p{n}", "'=1", n / 100, True, "ok", "firm"] for n in range(1, 61)]
     write_lines(results / "edges.csv", [header, ["a", "b", 0.9, True, "ok", "weak"], *links])
-    header = ["start", "end", "root", "grade", "runner_up", "sensors", "path"]
+    header = ["start", "end", "root", "grade", "runner_up", "sensors", "kind"]
     write_lines(results / "events.csv", [header, *[[5, 9, "p\x1b3", "firm", "", "", ""]] * 70])
     tables = ["results/plant/edges.csv", "results/plant/events.csv"]
     lines = list(summarise_run([SimpleNamespace(input=[], output=tables, log=[])]))
