@@ -7,7 +7,7 @@ arrays, data frames, or what `fedgc.read` returned. The workflow and a history k
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -55,6 +55,8 @@ class NewDataNotes:
     labels : label → the stamps of the rows that it marks. The label "" is any of them.
     holds : for the tags that are logged seldom, for how many rows a value holds; 0 is for ever
     left_out : those of the `warnings` that tell of data that is not checked
+    words : tag → word → code, for each column of words. It has the `training_words`, and the
+        words in these rows that training never saw.
     """
 
     zone: str | None = None
@@ -62,6 +64,7 @@ class NewDataNotes:
     holds: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    words: dict[str, dict[str, float]] = field(default_factory=dict)
 
     def with_warning(self, *lines: str) -> Self:
         return replace(self, warnings=[*self.warnings, *lines])
@@ -140,7 +143,23 @@ class NewData:
                         columns[tag] = np.full(len(stamps), np.nan)
                     known = columns[tag][place]
                     columns[tag][place] = np.where(np.isnan(known), values, known)
-        return replace(self, stamps=stamps, readings=readings, user_index=None)
+        notes = replace(self.notes, words=_merge_words(part.notes.words for part in parts))
+        return replace(self, stamps=stamps, readings=readings, notes=notes, user_index=None)
+
+
+def training_words(model: SiteModel) -> dict[str, dict[str, float]]:
+    """Return tag → word → code for the model's tags whose states were written as words."""
+    own = model.conventions.get("words", {}).get(model.process, {})
+    return {tag: words for tag, words in own.items() if tag in model.tags}
+
+
+def _merge_words(parts: Iterable[Mapping[str, dict[str, float]]]) -> dict[str, dict[str, float]]:
+    """Return each tag's words from all `parts`."""
+    merged: dict[str, dict[str, float]] = {}
+    for part in parts:
+        for tag, words in part.items():
+            merged.setdefault(tag, {}).update(words)
+    return merged
 
 
 def collect_new_data(
