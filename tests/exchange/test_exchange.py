@@ -274,7 +274,7 @@ def test_a_site_is_warned_of_switches_and_spikes(after, said):
     assert "poorly" not in said("site a a.csv --offer")
     own, rng = frames()["a"], np.random.default_rng(1)
     own["pump"] = np.cumsum(rng.random(len(own)) < 0.02) % 2
-    own.iloc[2500:, 1] += 60
+    own.iloc[2500:2510, 1] += 60
     own.to_csv("a.csv")
     output = said("site a a.csv --offer")
     assert "Warning: pump: switch-like" in output

@@ -19,7 +19,7 @@ ODD_ARRAYS = [
     lambda x: x[:0],
     lambda x: x[None],
     lambda x: x * 0,
-    lambda x: -x,
+    lambda x: ~x if x.dtype == bool else -x,
     lambda x: x[::-1],
     lambda x: np.full(x.shape, 1e308),
     lambda x: np.full_like(x, 60_000),

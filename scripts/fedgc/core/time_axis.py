@@ -15,7 +15,7 @@ microseconds too.
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import tzinfo
 from typing import Any, NamedTuple, Self
 
@@ -23,7 +23,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedgc.core.arrays import Indices, steps_since_first
+from fedgc.core.arrays import Indices, Mask, steps_since_first
 from fedgc.core.messages import FedGCError
 from fedgc.core.regression import rows_since_break
 
@@ -299,6 +299,13 @@ class SegmentClock:
             return None
         return float(np.diff(self.span).sum() / intervals)
 
+    def take(self, is_kept: Mask) -> Self:
+        """Keep some rows. Where rows are left out, a segment ends."""
+        time = self.time
+        segment = _segments_of_kept_rows(self.segment, is_kept)
+        kept_time = None if time is None else time[is_kept].astype("M8[us]")
+        return self.of_rows(segment, self.step[is_kept], kept_time)
+
     @property
     def _position_in_segment(self) -> Indices:
         return np.arange(self.rows.sum()) - np.repeat(np.cumsum(self.rows) - self.rows, self.rows)
@@ -325,6 +332,24 @@ class AlignedRows:
     interval: float | None
     offsets: list[str]
     warnings: list[str]
+
+    def take(self, is_kept: Mask) -> Self:
+        """Keep some of the rows. Where rows are left out, a segment ends."""
+        if is_kept.all():
+            return self
+        kept = np.flatnonzero(is_kept)
+        return replace(
+            self,
+            rows={name: kept if isinstance(x, slice) else x[kept] for name, x in self.rows.items()},
+            step=self.step[kept],
+            time=None if self.time is None else self.time[kept],
+            depth=rows_since_break(_segments_of_kept_rows(np.cumsum(self.depth == 0), is_kept)),
+        )
+
+
+def _segments_of_kept_rows(segment: Indices, is_kept: Mask) -> Indices:
+    """Number the kept rows, so that the number rises at each break and each row left out."""
+    return (segment + np.cumsum(~is_kept))[is_kept]
 
 
 def clock_from_stamps(stamps: Indices, interval: float, is_dated: bool) -> SegmentClock:

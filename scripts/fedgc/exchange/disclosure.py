@@ -27,6 +27,7 @@ from scipy.linalg.lapack import dtbtrs
 from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.codec import archive_kind, open_archive, write_archive
 from fedgc.links.message import InnovationMessage, Message, read_reconstruction
+from fedgc.links.slow_tags import usable_rows
 from fedgc.reading.record import Record
 
 # With fewer rows, any smooth series correlates with any other.
@@ -227,7 +228,10 @@ def with_reconstruction(message: Message, record: Record) -> Message:
         series = message.states.T
     else:
         return message
-    readings = dict(zip(record.columns, record.values.T, strict=True))
+    # A stop or a jump would dominate a tag's variance, and make the rest seem well hidden.
+    usable = usable_rows(record)
+    readings = dict(zip(usable.record.columns, usable.record.values.T, strict=True))
+    series = series if usable.is_used.all() else series[:, usable.is_used]
     return replace(message, reconstruction=measure_reconstruction(series, readings))
 
 

@@ -17,6 +17,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import combinations
 from typing import Self
 
 import numpy as np
@@ -66,6 +67,9 @@ class Offer:
     segment_rows, segment_first_step, segment_times : lists with an item for each segment
         The site's time axis, which `clock` returns as arrays. A site without timestamps has None
         for `segment_times`.
+    idle_rows : int
+        The number of rows in which the series are zero because the process does not run. They hide
+        no other row, so the disclosure rule must not count them.
     """
 
     process: str
@@ -76,6 +80,7 @@ class Offer:
     segment_rows: list[int]
     segment_first_step: list[int]
     segment_times: list[list[int]] | None
+    idle_rows: int = 0
 
     def __post_init__(self) -> None:
         require(self.process.strip(), "its process has no name")
@@ -88,6 +93,7 @@ class Offer:
         has_all_times = clock.span is None or clock.span.shape == (segments, 2)
         require(has_all_steps and has_all_times and 0 < rows <= _MAX_ROWS, "its clock is not valid")
         check_clock(clock, rows)
+        require(0 <= self.idle_rows < rows, "its idle rows are not valid")
 
     @classmethod
     def of_message(cls, message: InnovationMessage, public_key: str) -> Self:
@@ -102,6 +108,7 @@ class Offer:
             segment_rows=clock.rows.tolist(),
             segment_first_step=clock.first_step.tolist(),
             segment_times=None if clock.span is None else clock.span.tolist(),
+            idle_rows=sum(after - first for first, after in message.idle),
         )
 
     @property
@@ -148,7 +155,12 @@ class Plan:
     @cached_property
     def digest(self) -> str:
         """The hash of the plan's content. A mail program may change the bytes of its file."""
-        return digest(json.dumps(asdict(self), sort_keys=True).encode())
+        content = asdict(self)
+        # Plans of format 3 lack this field, and their files must keep opening.
+        for offer in content["offers"]:
+            if not offer["idle_rows"]:
+                del offer["idle_rows"]
+        return digest(json.dumps(content, sort_keys=True).encode())
 
     @cached_property
     def shared(self) -> tuple[AlignedRows, Indices]:
@@ -191,7 +203,23 @@ class Plan:
         """The warnings about the sites' time axes and about the disclosure rule, each once."""
         aligned, _ = self.shared
         limitations = (line for process in self.series for line in self.limitations(process))
-        return [*aligned.offsets, *aligned.warnings, *dict.fromkeys(limitations)]
+        overlaps = self._overlap_warnings()
+        return [*aligned.offsets, *aligned.warnings, *dict.fromkeys(limitations), *overlaps]
+
+    def _overlap_warnings(self) -> Iterator[str]:
+        """Warn of the pairs that may run together in fewer rows than the disclosure rule needs."""
+        pairs = [
+            f"{a.process} and {b.process}"
+            for a, b in combinations(self.offers, 2)
+            if self.rows - a.idle_rows - b.idle_rows
+            < _rows_needed([self.series[a.process], self.series[b.process]], self.lags)
+        ]
+        if pairs:
+            yield (
+                f"These stop so often that they may seldom run together: {join_first(pairs)}. If "
+                "they do so only briefly, the analyst can roughly rebuild their innovations in "
+                "those rows. If that matters, send nothing, and offer a period in which both run."
+            )
 
 
 def make_plan(offers: Sequence[Offer], analyst_key: str, max_lag: int | None = None) -> Plan:
@@ -247,10 +275,12 @@ def _apply_disclosure_rule(
     lag, and the number of series of each process.
     """
     series = {offer.process: offer.series for offer in offers}
+    idle = max(offer.idle_rows for offer in offers)
     while True:
         needed = _rows_needed(list(series.values()), lags)
         # These rows enter a sum at the longest lag. With many gaps they are far fewer than all.
         summed = int(np.count_nonzero(is_row[lags:] & is_row[:-lags]))
+        summed = max(summed - idle, 0)
         if summed >= needed:
             return lags, series
         widest = max(series, key=series.__getitem__)
@@ -261,8 +291,9 @@ def _apply_disclosure_rule(
         else:
             raise FedGCError(
                 f"The record is too short to seal: its sums would give the rows away. The sites "
-                f"share {summed:,} rows with an unbroken past of {lags}, and even one series each "
-                f"needs {needed:,}. Use a longer record, or between many gaps a lower --max-lag."
+                f"share {summed:,} {'running ' * bool(idle)}rows with an unbroken past of {lags}, "
+                f"and even one series each needs {needed:,}. Use a longer record, or between many "
+                "gaps a lower --max-lag."
             )
 
 

@@ -13,7 +13,7 @@ import io
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -28,12 +28,14 @@ from fedgc.core.regression import lagged_products
 from fedgc.core.storage import FORMAT_VERSION, check_version, replacing
 from fedgc.exchange import protocol
 from fedgc.exchange.plan import Offer, Plan, make_plan
+from fedgc.links.idle_rows import active_rows, is_active
 from fedgc.links.message import InnovationMessage, blind_spots
 from fedgc.links.regressors import (
     as_innovations,
     padded_rows,
     remove_spectral_lines,
     stack_messages,
+    with_idle_rows,
 )
 from fedgc.links.site import make_site_message
 from fedgc.reading.record import Record
@@ -61,6 +63,7 @@ class OwnSums:
     products : the mean lagged products within the site
     autocovariance : of each series, from lag 0
     glitchy : the columns of which lone readings were left out
+    slow : the slow tags, with the rows between their updates
     """
 
     sensors: list[str]
@@ -72,6 +75,7 @@ class OwnSums:
     input_share: float
     blind_spots: list[str]
     glitchy: list[str]
+    slow: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -147,14 +151,16 @@ def prepare_series(record: Record, settings: EdgeSettings) -> InnovationMessage:
     message = as_innovations(plain) if plain.order else None
     if message is None or not message.order:
         raise FedGCError(
-            f"No sensor of {plain.process} varies, but as a fixed cycle or ramp, so there is "
-            "nothing to seal. Choose other --columns."
+            f"No sensor of {plain.process} varies while it runs, but as a fixed cycle or ramp, so "
+            "there is nothing to seal. Choose other --columns."
         )
     if message.order > MAX_FIT_SERIES:
         raise FedGCError(f"A site seals at most {MAX_FIT_SERIES} series. Lower --max-states.")
     # States are named after their closest sensors.
     place = [plain.sensors.index(message.sensors[i]) for i in message.sensor_of]
-    return replace(message, sensors=plain.sensors, sensor_of=np.array(place), unsent=plain.unsent)
+    # The analyst learns which tags jumped, but not when.
+    unsent = replace(plain.unsent, jumps={tag: [] for tag in plain.unsent.jumps})
+    return replace(message, sensors=plain.sensors, sensor_of=np.array(place), unsent=unsent)
 
 
 def check_plan(plan: Plan, own: Offer) -> None:
@@ -183,6 +189,8 @@ def integer_layers(
     kept = np.arange(plan.series[message.process])
     stack = replace(stack.only(kept), series=stack.series[kept])
     remove_spectral_lines(stack)
+    aligned, rows = plan.shared
+    stack = with_idle_rows(stack, active_rows([message], aligned)[:, rows])
     squares = stack.series**2
     centred = (squares - squares.sum(axis=1, keepdims=True, dtype=float) / plan.rows) * stack.is_row
     layers, steps = zip(*map(protocol.quantise, (stack.series, centred)), strict=True)
@@ -199,6 +207,7 @@ def integer_layers(
         input_share=message.input_share,
         blind_spots=blind_spots(message),
         glitchy=list(message.unsent.glitches),
+        slow=message.unsent.slow,
     )
 
 
@@ -225,11 +234,12 @@ def disclosure_warnings(message: InnovationMessage, record: Record) -> Iterator[
     """
     switches = []
     spikes = []
+    has_value = is_active(message)
     for i, series in enumerate(message.series[: message.order - message.swings]):
         name = message.sensors[message.sensor_of[i]]
-        squares = np.sort(series.astype(float) ** 2)[::-1]
+        squares = np.sort(series[has_value].astype(float) ** 2)[::-1]
         shares = np.cumsum(squares) / squares.sum()
-        readings = record.column(message.process, name)[0]
+        readings = record.column(message.process, name)[0][has_value]
         is_sparse = shares[int(_FEW_ROWS * len(shares))] > _MOST_OF_THE_SQUARES
         if is_sparse or np.isin(readings, [readings.min(), readings.max()]).all():
             switches.append(name)

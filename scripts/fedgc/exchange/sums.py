@@ -56,9 +56,11 @@ def find_sealed_links(
         rows=plan.rows,
         reach=plan.lags,
         offsets=aligned.offsets,
+        rows_together=_estimate_rows_together(sample, plan),
+        slow_tags={name: site.slow for name, site in sites.items()},
     )
     scales = list(_search_time_scales(sample))
-    links = make_verdicts(grade_links(scales, [], fdr), circumstances)
+    links = make_verdicts(grade_links(scales, [], fdr, circumstances.slow_tags), circumstances)
 
     left_out = [line for site in sites.values() for line in site.blind_spots]
     left_out += [
@@ -274,6 +276,23 @@ def _search_time_scales(sample: SumSample) -> Iterator[TimeScale]:
         sample = sample.downsample(SCALE_RATIO)
         evidence = measure_all_links(GrangerSearch(sample))[0]
         yield TimeScale(sample.labels.scale, max_lag, {pair: evidence[pair] for pair in clear})
+
+
+def _estimate_rows_together(sample: SumSample, plan: Plan) -> dict[Pair, int]:
+    """Estimate the rows in which both processes run, for each pair of which one is ever idle.
+
+    A series of variance 1 that is active in a share p of the rows has a mean square of 1 / p there.
+    So the mean product of two squares is the share of common rows, divided by both shares.
+    """
+    shares = {x.process: 1 - x.idle_rows / sum(x.segment_rows) for x in plan.offers}
+    together = {}
+    for a, b in permutations(shares, 2):
+        if min(shares[a], shares[b]) < 1:
+            block = np.ix_(sample.labels.innovations_of(a), sample.labels.innovations_of(b))
+            product = max(1 + float(np.median(sample.squares[0][block])), 0)
+            share = min(product * shares[a] * shares[b], shares[a], shares[b])
+            together[a, b] = round(share * plan.rows)
+    return together
 
 
 def _correlated_pairs(sample: SumSample) -> set[Pair]:

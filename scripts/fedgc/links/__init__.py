@@ -3,6 +3,8 @@
 Start with `message`, which is what a site sends, and `findings`, which is what the server
 concludes. At a site, `site` makes the message. It holds states, from `factor_model`, if a few
 states explain all sensors or if privacy is on. Otherwise it holds innovations, from `prewhiten`.
+Before that, `slow_tags` mends the tags that are not plain samples. `idle_rows` says what the site
+and the server do with the rows in which a process is stopped.
 
 At the server, `server` runs one of two tests. Innovations go through `regressors`, `granger` and
 `strength`. States go through `seasonal`, `state_model` and `state_test`. Both tests give

@@ -104,6 +104,8 @@ _BINS_PER_BAND = 24
 _MOST_DIRECTIONS = 6
 _KEPT_SHARE = 0.97
 _TINY = 1e-12
+# A strength whose band covers everything. A stored array cannot hold NaN.
+_UNKNOWN_STRENGTH = np.array([0.0, 0.0, 1.0])
 
 # The periods before and after, each as a start and an end.
 Periods = tuple[Sequence[Any], Sequence[Any]]
@@ -209,6 +211,7 @@ class Dynamics:
             for change in self.timeline.changes
             if change.course is not None
             for bounds, strengths in zip(self.timeline.bounds, change.course, strict=True)
+            if not np.array_equal(strengths, _UNKNOWN_STRENGTH)
         ]
         table = pd.DataFrame(rows, columns=TABLE_COLUMNS["strength_over_time"])
         return table.assign(start=self.labels(table["start"]), end=self.labels(table["end"]))
@@ -290,12 +293,14 @@ class _Directions:
     errors, effect : (regressors + innovations, directions) the weights that give u and c
     variances : (directions,) the variance of c
     shrinkage : the link's whole gain beyond chance, divided by the gain of these regressors
+    source : the indices of the source's regressors
     """
 
     errors: Matrix
     effect: Matrix
     variances: Vector
     shrinkage: float
+    source: Indices
 
 
 def _effect_directions(fit: BlockFit, is_given: Mask, is_source: Mask, gain: float) -> _Directions:
@@ -310,7 +315,7 @@ def _effect_directions(fit: BlockFit, is_given: Mask, is_source: Mask, gain: flo
     rotation = rotation[:, kept]
     shrinkage = float(gain / (np.log1p(variances).sum() + _TINY))
     errors = without_source @ whitening @ rotation
-    return _Directions(errors, effect @ rotation, variances, shrinkage)
+    return _Directions(errors, effect @ rotation, variances, shrinkage, np.flatnonzero(is_source))
 
 
 class _BlockEffect:
@@ -321,6 +326,7 @@ class _BlockEffect:
     rows : (blocks,) the number of rows
     scores, sizes : (blocks,) Σ uᵀc and Σ cᵀc
     variances : (blocks,) the variance of the score, if the rows are independent
+    is_idle : (blocks,) whether the source and the target have no running row in common
     """
 
     def __init__(self, fit: BlockFit, directions: _Directions) -> None:
@@ -332,6 +338,10 @@ class _BlockEffect:
         self._cc = (c.T @ sums_with_c).astype(float)
         self._shrinkage = directions.shrinkage
         self.rows: Indices = fit.rows
+        self.is_idle = (fit.sums[:, directions.source, directions.source] == 0).all(axis=1)
+        # With the source stopped, c holds only what the other regressors make up for it.
+        for sums in (self._uc, self._cc):
+            sums[self.is_idle] = 0
         self.scores = np.trace(self._uc, axis1=1, axis2=2)
         self.sizes = np.trace(self._cc, axis1=1, axis2=2) + _TINY
         # Each block has its own residuals, so that a target that gets noisier is no change.
@@ -407,7 +417,7 @@ def _find_changes(
                 model.regressors,
                 process.chosen,
                 process.innovations,
-                model.stack.is_row,
+                model.stack,
                 named.edges,
             )
         for source, regressors in process.sources.items():
@@ -534,6 +544,7 @@ def _variance_inflation(effect: _BlockEffect, *periods: slice) -> tuple[float, f
             for blocks in periods
         ]
     )
+    residuals = residuals[~np.concatenate([effect.is_idle[blocks] for blocks in periods])]
     freedom = max(len(residuals) - len(periods), 1)
     squares = residuals @ residuals
     rho = np.clip(residuals[1:] @ residuals[:-1] / (squares + _TINY), 0, _MOST_AUTOCORRELATION)
@@ -541,10 +552,16 @@ def _variance_inflation(effect: _BlockEffect, *periods: slice) -> tuple[float, f
 
 
 def _strength_by_period(effect: _BlockEffect, edges: list[int], inflation: float) -> Matrix:
-    """Return the strength and its 95% band between the blocks at `edges`, as (periods, 3)."""
+    """Return the strength and its 95% band between the blocks at `edges`, as (periods, 3).
+
+    A period in which the source and the target do not run together gets `_UNKNOWN_STRENGTH`.
+    """
     rows = []
     for start, stop in pairwise(edges):
         blocks = slice(start, stop)
+        if effect.is_idle[blocks].all():
+            rows.append(_UNKNOWN_STRENGTH)
+            continue
         factor, variance = effect.factor(blocks)
         factors = abs(factor) + BLOCKS_T * np.sqrt(inflation * variance) * np.array([0, -1, 1])
         rows.append(effect.strengths(blocks, np.maximum(factors, 0)))

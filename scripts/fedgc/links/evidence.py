@@ -78,6 +78,8 @@ class LinkEvidence:
         The size of the correlation between the link's two ends within one sample.
     scale : int
         The factor by which the data were downsampled.
+    late_tag : str
+        The slow tag of the target, if the link may show only because that tag's readings are late.
     """
 
     p_value: float
@@ -91,6 +93,7 @@ class LinkEvidence:
     together: float
     method: str
     scale: int = 1
+    late_tag: str = ""
 
 
 @dataclass(frozen=True)
@@ -150,6 +153,14 @@ class PredictionErrors:
 def describe_too_short(rows: int, needed: int) -> str:
     """Tell the user that a record has too few rows for a test."""
     return f"Only {rows} rows follow others without a break, and a test needs {needed}."
+
+
+def describe_seldom_together(pair: Pair, rows: int) -> str:
+    """Tell the user that two processes are seldom running at the same time."""
+    return (
+        f"{pair[0]} and {pair[1]} run together in only {rows:,} usable rows, which is too few to "
+        "rule out a link. Use a period in which both run."
+    )
 
 
 def describe_fixed_cycle(process: str) -> str:

@@ -17,7 +17,7 @@ The 95% band comes from simulating draws of the coefficients, with White's covar
 the peak of the step response.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -46,6 +46,7 @@ from fedgc.links.prewhiten import (
     replace_glitches,
     window_ends_up_to,
 )
+from fedgc.links.slow_tags import usable_rows
 from fedgc.reading.record import Record
 
 # A reading that is conditioned on, and the first lag at which it may act.
@@ -169,8 +170,8 @@ def tag_effects_from_messages(findings: Findings) -> list[TagEffect]:
 
 def tag_effects_from_record(findings: Findings, record: Record) -> list[TagEffect]:
     """List the pairs of tags, checked against the readings, each with its step response."""
-    readings = _Readings(record)
     sent = tag_effects_from_messages(findings)
+    readings = _Readings(record, {name for x in sent for name in (x.source, x.target)})
     effects = list[TagEffect]()
     scales = {(link.source, link.target): link.scale for link in findings.links}
     for i, effect in enumerate(progress(sent, "naming tags", unit="pair")):
@@ -185,13 +186,34 @@ def tag_effects_from_record(findings: Findings, record: Record) -> list[TagEffec
 
 
 class _Readings:
-    """A record's sensors and standardised inputs, with their glitches replaced."""
+    """A record's sensors as the sites used them, and its standardised inputs, without glitches.
 
-    def __init__(self, record: Record) -> None:
-        self.record = replace(record, values=replace_glitches(record.values)[0])
-        self.depth = rows_since_break(record.segment)
+    A process's sensors are at their mean in the rows that its site left out.
+    """
+
+    def __init__(self, record: Record, processes: Iterable[str]) -> None:
+        self._segment = record.segment
+        self._usable = {name: usable_rows(record.only(name)) for name in processes}
+        self._values = {}
+        for name, usable in self._usable.items():
+            values = replace_glitches(usable.record.values)[0]
+            self._values[name] = values
+            if not usable.is_used.all():
+                self._values[name] = np.zeros((len(record.step), values.shape[1]))
+                self._values[name][usable.is_used] = values
         inputs = (replace_glitches(x[:, None])[0][:, 0] for x in record.inputs.values())
         self.inputs = [((x - x.mean()) / x.std(), 0) for x in inputs if np.ptp(x)]
+
+    def _column(self, process: str, sensor: str) -> tuple[Vector, float]:
+        """Return a sensor's standardised readings, and its standard deviation in file units."""
+        own = self._usable[process].record
+        return self._values[process][:, own.columns.index(sensor)], own.column(process, sensor)[1]
+
+    def _depth(self, effect: TagEffect) -> Indices:
+        """Count for each row the unbroken earlier ones in which the source and the target run."""
+        is_used = self._usable[effect.source].is_used & self._usable[effect.target].is_used
+        is_first = ~is_used | ~np.roll(is_used, 1)
+        return rows_since_break(self._segment + np.cumsum(is_first))
 
     def with_true_source(
         self, effect: TagEffect, earlier: list[TagEffect], later: list[TagEffect], scale: int
@@ -204,8 +226,8 @@ class _Readings:
         same_link = [x for x in earlier if (x.source, x.target) == (effect.source, effect.target)]
         taken = [x for x in same_link if x.target_sensor == effect.target_sensor]
         rivals = [x for x in earlier + later if x.source != effect.source]
-        names = self.record.processes[effect.source]
-        sources = self.record.of_process(effect.source)
+        names = self._usable[effect.source].record.columns
+        sources = self._values[effect.source]
         named = names.index(effect.source_sensor)
         if not effect.is_linear:
             # A switch's square, or a skewed flow's, may only be standing in for the reading.
@@ -218,10 +240,10 @@ class _Readings:
             sources,
             named,
             range(max(effect.delay - margin, 1), effect.delay + margin + 1),
-            self.record.column(effect.target, effect.target_sensor)[0],
-            self.record.of_process(effect.target),
+            self._column(effect.target, effect.target_sensor)[0],
+            self._values[effect.target],
             self._covariates(taken + _other_drivers(effect, rivals)),
-            self.depth,
+            self._depth(effect),
         )
         if found is None:
             return None if effect.is_linear and same_link else effect
@@ -238,9 +260,9 @@ class _Readings:
         if not effect.is_linear:
             return effect
         others = [*self._covariates(_other_drivers(effect, effects)), *self.inputs]
-        source, source_unit = self.record.column(effect.source, effect.source_sensor)
-        target, target_unit = self.record.column(effect.target, effect.target_sensor)
-        response = step_response(source, target, others, self.depth, effect.delay)
+        source, source_unit = self._column(effect.source, effect.source_sensor)
+        target, target_unit = self._column(effect.target, effect.target_sensor)
+        response = step_response(source, target, others, self._depth(effect), effect.delay)
         if response is None:
             return effect
         band = response.band * target_unit / source_unit
@@ -251,9 +273,7 @@ class _Readings:
 
     def _covariates(self, drivers: list[TagEffect]) -> list[_Covariate]:
         """Return the drivers' readings, from a little before their delays, which may be late."""
-        return [
-            (self.record.column(x.source, x.source_sensor)[0], max(x.delay - 2, 1)) for x in drivers
-        ]
+        return [(self._column(x.source, x.source_sensor)[0], max(x.delay - 2, 1)) for x in drivers]
 
 
 def _other_drivers(effect: TagEffect, effects: list[TagEffect]) -> list[TagEffect]:

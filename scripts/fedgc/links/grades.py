@@ -4,6 +4,7 @@ A link is *detected* if its Benjamini-Hochberg q-value is below the false discov
 plant nearly every pair predicts a little, so a detected link is *firm* only if no rule makes it
 *weak*. It is weak if it is
 
+- an artefact of a slow tag, whose held readings are late,
 - a mirror image of a stronger link in the opposite direction,
 - a by-product of a stronger driver, or of a chain of instantaneous couplings,
 - negligible in strength, or
@@ -20,7 +21,7 @@ approach to multiple testing. JRSS B 57, 289-300.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from math import inf
@@ -29,7 +30,7 @@ import numpy as np
 from scipy.sparse.csgraph import dijkstra
 
 from fedgc.core.arrays import Matrix, Vector
-from fedgc.links.evidence import LinkEvidence, Pair, TimeScale
+from fedgc.links.evidence import LinkEvidence, Pair, TimeScale, describe_seldom_together
 from fedgc.links.findings import Coupling, Link
 
 # A firm link has a p-value below this. The level is strict, since p-values on real records are only
@@ -43,12 +44,17 @@ _NEGLIGIBLE = 0.01
 _DOMINANT = 1.5
 _MIRROR = "mirror of "
 _BY_PRODUCT = "by-product of "
+_LATE = "late readings of "
 
 # These round figures only add warnings. Warning much sooner would bury the verdicts that need one.
 _TOGETHER = 0.5
 _TOO_STRONG_TO_MISS = 0.2
 _NEARLY_ALL = 0.9
 _FEW_ROWS = 150
+_SELDOM = 0.25
+
+# For each process, its slow tags and the rows between their updates.
+SlowTags = Mapping[str, Mapping[str, int]]
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,10 @@ class WarningContext:
         The sample size, and the longest delay that was searched.
     offsets : sequence
         Warnings about sites whose clocks are offset.
+    rows_together : mapping
+        For the pairs in which a process stops, the number of rows in which both run.
+    slow_tags : mapping
+        For each process, its slow tags and the rows between their updates.
     """
 
     blind_spots: Mapping[str, Sequence[str]]
@@ -90,11 +100,19 @@ class WarningContext:
     rows: int
     reach: int
     offsets: Sequence[str]
+    rows_together: Mapping[Pair, int] = field(default_factory=dict)
+    slow_tags: SlowTags = field(default_factory=dict)
 
 
 # Grades
-def grade_links(scales: Sequence[TimeScale], couplings: Sequence[Coupling], fdr: float) -> Grades:
+def grade_links(
+    scales: Sequence[TimeScale],
+    couplings: Sequence[Coupling],
+    fdr: float,
+    slow_tags: SlowTags | None = None,
+) -> Grades:
     """Detect and grade all links. `scales` run from the record's own time scale to the coarsest."""
+    scales = [_with_late_tags(scale, slow_tags or {}) for scale in scales]
     pairs = list(scales[0].evidence)
     evidence = dict(scales[0].evidence)
     why_weak = _grade_one_scale(evidence, pairs, fdr).why_weak
@@ -106,6 +124,32 @@ def grade_links(scales: Sequence[TimeScale], couplings: Sequence[Coupling], fdr:
     why_weak = {pair: why_weak.get(pair, why) for pair, why in final.why_weak.items()}
     _apply_couplings(evidence, why_weak, couplings)
     return replace(final, why_weak=why_weak)
+
+
+def _with_late_tags(scale: TimeScale, slow_tags: SlowTags) -> TimeScale:
+    """Mark the links that may show only because their target is a slow tag.
+
+    Between two updates, whatever follows a slow tag knows more of it than its held reading does,
+    and so predicts the next update. That shows from the first lag on, whereas a true link into the
+    tag begins at its own delay. Noise can hide the first lags, so beside a stronger opposite link
+    any lag within one interval is suspect.
+    """
+    evidence = dict(scale.evidence)
+    for (source, target), found in scale.evidence.items():
+        slow = slow_tags.get(target)
+        if not slow:
+            continue
+        shown_by = [x for x in found.tags if x.p_value <= max(found.p_value, FIRM_LEVEL)]
+        # Private states have no names, and any tag may be behind them.
+        tags = [x.target_sensor for x in shown_by if x.target_sensor] or list(slow)
+        if not all(tag in slow for tag in tags):
+            continue
+        reverse = scale.evidence.get((target, source))
+        is_outdone = reverse and reverse.plain_strength > found.plain_strength
+        suspect_lags = max(scale.rows, slow[tags[0]] if is_outdone else 1)
+        if min([found.lag, *(x.lag for x in shown_by)]) <= suspect_lags:
+            evidence[source, target] = replace(found, late_tag=tags[0])
+    return replace(scale, evidence=evidence)
 
 
 def q_values(p_values: Vector) -> Vector:
@@ -134,15 +178,19 @@ def _why_weak(pair: Pair, detected: Mapping[Pair, LinkEvidence]) -> str:
     source, target = pair
     found = detected[pair]
     strength = found.plain_strength
+    if found.late_tag:
+        return _LATE + found.late_tag
     if found.leads is not None:
         # A quiet target reveals a noisy source's true level, and so seems to predict it.
         reverse = detected.get((target, source))
-        if reverse and reverse.plain_strength > strength and not found.leads:
+        is_stronger = reverse and reverse.plain_strength > strength and not reverse.late_tag
+        if is_stronger and not found.leads:
             return f"{_MIRROR}{target} → {source}"
         rivals = [
             (other.plain_strength, driver)
             for (driver, driven), other in detected.items()
             if driven == target
+            and not other.late_tag
             and other.plain_strength > _DOMINANT * strength
             and ((source, driver) in detected or (driver, source) in detected)
         ]
@@ -170,7 +218,7 @@ def _revise_grades(
             continue
         downsampled = coarse.evidence[pair]
         is_faint = why == "negligible" and found.p_value < FIRM_LEVEL
-        if is_faint and downsampled.plain_strength >= _NEGLIGIBLE:
+        if is_faint and downsampled.plain_strength >= _NEGLIGIBLE and not downsampled.late_tag:
             evidence[pair] = replace(
                 downsampled, p_value=found.p_value, lag=found.lag, tags=found.tags
             )
@@ -196,7 +244,7 @@ def _add_slow_links(
         downsampled = coarse.evidence[pair]
         source, target = pair
         is_joined = min(firm.delay(source, target), firm.delay(target, source)) < inf
-        is_explained = why_weak.get(pair, "").startswith((_MIRROR, _BY_PRODUCT))
+        is_explained = why_weak.get(pair, "").startswith((_MIRROR, _BY_PRODUCT, _LATE))
         if downsampled.p_value < _COARSE_LEVEL and not (is_joined or is_explained):
             evidence[pair] = replace(downsampled, p_value=downsampled.p_value * scales)
             why_weak[pair] = ""
@@ -212,7 +260,7 @@ def _apply_couplings(
     for pair, why in why_weak.items():
         if pair in coupled:
             # Most of the link acts within the sample, and its trace at a lag gives the direction.
-            if why and pair[::-1] not in why_weak:
+            if why and not evidence[pair].late_tag and pair[::-1] not in why_weak:
                 why_weak[pair] = ""
         elif not why and evidence[pair].lag <= chains.delay(*pair) < inf:
             why_weak[pair] = f"{_BY_PRODUCT}the couplings {' ~ '.join(chains.path(*pair))}"
@@ -273,6 +321,9 @@ def make_verdicts(grades: Grades, context: WarningContext) -> dict[Pair, Link]:
             doubts = list(_doubts_of_a_weak_link(why_weak))
         else:
             doubts = list(_doubts_of_a_firm_link(found, context))
+            doubts += _doubts_from_slow_neighbours(pair, grades, context.slow_tags)
+        if is_detected:
+            doubts += _doubts_from_slow_tags(pair, found, context)
         doubts += _doubts_from_inputs(pair, context)
         links[pair] = Link(
             source=pair[0],
@@ -321,7 +372,10 @@ def _doubts_of_a_weak_link(why_weak: str) -> Iterator[str]:
 def _doubts_of_an_absence(pair: Pair, high: float, context: WarningContext) -> Iterator[str]:
     """Yield the reasons why a link may have been missed. `high` is its strength's upper limit."""
     noisy = [process for process in pair if process in context.drowned]
-    if noisy:
+    together = context.rows_together.get(pair)
+    if together is not None and together < max(_FEW_ROWS, _SELDOM * context.rows):
+        yield describe_seldom_together(pair, together)
+    elif noisy:
         yield (
             f"The noise that {' and '.join(noisy)} added for privacy outweighs the signal, so "
             "even a strong link may be missed. A larger epsilon adds less."
@@ -342,6 +396,42 @@ def _doubts_of_an_absence(pair: Pair, high: float, context: WarningContext) -> I
             "or if something drives both, list it under inputs."
         )
     yield from dict.fromkeys(line for process in pair for line in context.blind_spots[process])
+
+
+def _doubts_from_slow_tags(
+    pair: Pair, found: LinkEvidence, context: WarningContext
+) -> Iterator[str]:
+    """Yield a warning for each end of a detected link at which it shows most in a slow tag."""
+    for process, sensors in zip(pair, (found.source_sensors, found.target_sensors), strict=True):
+        slow = context.slow_tags.get(process, {})
+        # Private states have no names, and any tag may be behind them.
+        for tag in sensors[:1] or list(slow)[:1]:
+            if tag in slow:
+                yield (
+                    f"It rests on {tag}, which is updated only every {slow[tag]:,} rows, so its "
+                    "direction and delay are unsure. Log that tag as often as the others."
+                )
+
+
+def _doubts_from_slow_neighbours(pair: Pair, grades: Grades, slow_tags: SlowTags) -> Iterator[str]:
+    """Yield a warning for each slow tag of a third process through which a firm link may pass.
+
+    The test cannot hold such a tag still between its updates, so an indirect link looks direct.
+    """
+    source, target = pair
+    for process, slow in slow_tags.items():
+        if not slow or process in pair:
+            continue
+        tags = []
+        for step in (source, process), (process, target):
+            if step in grades.why_weak:
+                found = grades.evidence[step]
+                tags += (found.target_sensors if step[1] == process else found.source_sensors)[:1]
+        for tag in dict.fromkeys(tag for tag in tags if tag in slow):
+            yield (
+                f"It may only pass through {tag} of {process}, which is updated too slowly to "
+                "tell. Log that tag as often as the others."
+            )
 
 
 def _doubts_from_inputs(pair: Pair, context: WarningContext) -> Iterator[str]:

@@ -57,6 +57,7 @@ from fedgc.links.evidence import (
     robust_score,
 )
 from fedgc.links.findings import Equation, RemovedPatterns, TagPair
+from fedgc.links.idle_rows import active_rows, rows_to_test
 from fedgc.links.message import Message
 from fedgc.links.regressors import (
     Regressor,
@@ -70,6 +71,7 @@ from fedgc.links.regressors import (
     remove_spectral_lines,
     stack_messages,
     warm_rows,
+    with_idle_rows,
 )
 from fedgc.links.strength import (
     BlockFit,
@@ -141,12 +143,15 @@ def prepare_innovations(
     if len(messages) < 2:
         return None, TestResults(obstacles=obstacles)
     used = {m.process: m.order for m in messages}
+    active = active_rows(messages, aligned)
     rows = warm_rows(messages, aligned)
+    rows = rows[rows_to_test(active[:, rows])]
     if len(rows) < FEWEST_ROWS:
         obstacles |= dict.fromkeys(used, describe_too_short(len(rows), FEWEST_ROWS))
         return None, TestResults(obstacles=obstacles)
     stack = stack_messages(messages, aligned, rows, max_lag)
     removed = RemovedPatterns(sinusoid_periods=remove_spectral_lines(stack), drift_terms=1)
+    stack = with_idle_rows(stack, active[:, rows])
     return stack, TestResults({}, obstacles, used, rows=len(rows), lags=stack.lags, removed=removed)
 
 
@@ -334,7 +339,7 @@ class RowSample:
 
     def regression(self, chosen: Sequence[Regressor], targets: Indices) -> BlockFit:
         edges = block_edges(self.regressors.rows, TIME_BLOCKS)
-        return fit_in_blocks(self.regressors, chosen, targets, self.labels.is_row, edges)
+        return fit_in_blocks(self.regressors, chosen, targets, self.labels, edges)
 
 
 def partial_residuals(

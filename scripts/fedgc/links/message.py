@@ -90,11 +90,17 @@ class Unsent:
     incomplete : the columns that had too many holes
     beyond_cap : how many sensors were left out because of the cap on series
     glitches : column → the rows of the message in which a lone reading was left out
+    slow : tag → the rows between its updates, if it is held or interpolated
+    totals : the tags that rise and are reset, which were replaced by their rises
+    jumps : tag → the rows of the message at which it jumps to a new level, if the site tells them
     """
 
     incomplete: list[str] = field(default_factory=list)
     beyond_cap: int = 0
     glitches: dict[str, list[int]] = field(default_factory=dict)
+    slow: dict[str, Count] = field(default_factory=dict)
+    totals: list[str] = field(default_factory=list)
+    jumps: dict[str, list[int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +119,8 @@ class InnovationMessage:
     file_bytes : the size of the file that the message came in, if any
     reconstruction : sensor → its correlation with the best filter of the series, if measured
     stops : the process's stops. A private message has none.
+    idle : each run of rows without a value (see `fedgc.links.idle_rows`), as its first row and the
+        row after its last. A private message names none.
     """
 
     process: str
@@ -129,6 +137,7 @@ class InnovationMessage:
     in_utc: bool = False
     reconstruction: dict[str, Share] | None = None
     stops: list[Stop] = field(default_factory=list)
+    idle: list[list[int]] = field(default_factory=list)
 
     @property
     def order(self) -> int:
@@ -169,6 +178,8 @@ class StateMessage:
     charges_holds : whether the added noise allows for held readings; earlier releases' did not
     reconstruction : sensor → its correlation with the best filter of the series, if measured
     stops : the process's stops. A private message has none.
+    idle : each run of rows without a value (see `fedgc.links.idle_rows`), as its first row and the
+        row after its last. A private message names none.
     """
 
     process: str
@@ -188,6 +199,7 @@ class StateMessage:
     charges_holds: bool = False
     reconstruction: dict[str, Share] | None = None
     stops: list[Stop] = field(default_factory=list)
+    idle: list[list[int]] = field(default_factory=list)
 
     @property
     def order(self) -> int:
@@ -225,25 +237,27 @@ def glitch_warnings(message: Message) -> Iterator[str]:
 
     Every site has the inputs, so their warning is the same sentence at each site.
     """
-    step = message.clock.step
-    time = message.clock.time
-
-    def place(row: int) -> str:
-        if time is None:
-            return f"row {step[row]:,} from 0"
-        return f"{np.datetime64(int(time[row]), 'us').item()}{' UTC' * message.in_utc}"
-
     places: dict[str, list[str]] = {}
     for column, rows in message.unsent.glitches.items():
-        more = f" and {len(rows) - 1} more" * (len(rows) > 1)
         owner = message.process if column in message.sensors else "Inputs"
-        places.setdefault(owner, []).append(f"{column} at {place(rows[0])}{more}")
+        places.setdefault(owner, []).append(column + _describe_rows(message, rows))
     for owner, own in places.items():
         yield (
             f"{owner}: lone readings far from their neighbours were left out of the links as "
             f"glitches: {join_first(own)}. If they are real, a link that only they show is not "
             "seen."
         )
+
+
+def _describe_rows(message: Message, rows: list[int]) -> str:
+    """Say when the first of these rows was, and how many follow. The text begins with a space."""
+    if not rows:
+        return ""
+    stamp = int(message.clock.stamps[rows[0]])
+    place = f"row {stamp:,} from 0"
+    if message.clock.span is not None:
+        place = f"{np.datetime64(stamp, 'us').item()}{' UTC' * message.in_utc}"
+    return f" at {place}" + f" and {len(rows) - 1} more" * (len(rows) > 1)
 
 
 def blind_spots(message: Message) -> list[str]:
@@ -261,6 +275,26 @@ def blind_spots(message: Message) -> list[str]:
             f"{message.process}: only {total - unsent.beyond_cap} of {total} sensors were sent, so "
             "links through the others may be missed. Raise max_states (fedgc site --max-states)."
         )
+    if unsent.slow:
+        tags = join_first(f"{tag} (every {rows:,} rows)" for tag, rows in unsent.slow.items())
+        lines.append(
+            f"{message.process}: some tags are updated slowly, so a link through them may be "
+            f"missed, or its direction unclear: {tags}. Log them as often as the other tags, or "
+            "set reading.resample to their interval."
+        )
+    if unsent.totals:
+        lines.append(
+            f"{message.process}: totals that are reset were replaced by their rise in each row: "
+            f"{join_first(unsent.totals)}. Their gains refer to that rise, and a coarse total may "
+            "hide a link. Export the rate itself if it is logged."
+        )
+    if unsent.jumps:
+        tags = join_first(tag + _describe_rows(message, rows) for tag, rows in unsent.jumps.items())
+        lines.append(
+            f"{message.process}: jumps to a new level were left out of the links, so a link that "
+            f"only they show is not seen: {tags}. If a sensor was rescaled, convert its readings "
+            "to one unit, or fit on the period after the jump."
+        )
     return lines
 
 
@@ -272,7 +306,7 @@ def save_message(path: Path, message: Message) -> None:
         if member is not None:
             arrays[_CLOCK_MEMBERS[key]] = arrays.pop(member)
     defaults = {x.name: x.default for x in fields(message) if x.name not in _PRIVACY_KEYS}
-    defaults |= {"unsent": encode(Unsent(), {}), "stops": []}
+    defaults |= {"unsent": encode(Unsent(), {}), "stops": [], "idle": []}
     about["reconstruction"] = about["reconstruction"] or None
     about = {
         key: value
@@ -330,6 +364,12 @@ def check_clock(clock: SegmentClock, rows: int) -> None:
 def _check_common_fields(message: Message, rows: int) -> None:
     require(message.process, "its process has no name")
     check_clock(message.clock, rows)
-    for glitches in message.unsent.glitches.values():
-        is_inside = glitches and all(0 <= row < rows for row in glitches)
-        require(is_inside, "its glitches lie outside its rows")
+    for marked in [*message.unsent.glitches.values(), *message.unsent.jumps.values()]:
+        is_inside = marked and all(0 <= row < rows for row in marked)
+        require(is_inside, "its glitches or jumps lie outside its rows")
+    are_runs = all(len(run) == 2 and 0 <= run[0] < run[1] <= rows for run in message.idle)
+    require(are_runs, "its idle rows lie outside its rows")
+    require(sum(after - first for first, after in message.idle) < rows, "all its rows are idle")
+    for stop in message.stops:
+        is_valid = -_LARGEST_COUNT <= stop.start <= stop.end <= _LARGEST_COUNT
+        require(is_valid and stop.process == message.process, "its stops are not valid")

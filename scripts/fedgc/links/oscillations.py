@@ -106,12 +106,7 @@ class _Family:
 
 # At a site: the peaks of the spectra
 def add_peaks(message: Message, record: Record) -> Message:
-    """Add the spectral peaks of the record's sensors and inputs to a message.
-
-    A private message gets none, since its budget does not cover them.
-    """
-    if isinstance(message, StateMessage) and message.epsilon is not None:
-        return message
+    """Add the spectral peaks of the record's sensors and inputs to a message."""
     sensors = dict(zip(record.columns, record.values.T, strict=True))
     found = [
         *_find_column_peaks(sensors, record.step),

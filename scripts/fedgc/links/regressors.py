@@ -18,7 +18,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from itertools import chain, pairwise
-from typing import Protocol, Self
+from typing import Protocol, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,7 @@ from fedgc.core.compiled import compiled
 from fedgc.core.messages import parallel_map
 from fedgc.core.regression import kernel_overlaps, lagged_products, rows_since_break
 from fedgc.core.time_axis import AlignedRows, SegmentClock
+from fedgc.links.idle_rows import is_active, on_whole_clock
 from fedgc.links.message import InnovationMessage, Message, StateMessage
 from fedgc.links.prewhiten import make_innovation_message
 
@@ -322,12 +323,16 @@ class SeriesStack(SeriesLabels):
         The index of each real row among the aligned rows.
     lags : int
         The maximum lag.
+    is_idle : mapping of (time,)
+        For each process that is idle in some of the real rows, which those are. Its series are zero
+        there.
     """
 
     series: Matrix
     is_row: Mask
     rows: Indices
     lags: int
+    is_idle: Mapping[str, Mask] = field(default_factory=dict)
 
 
 class MessageTiming(Protocol):
@@ -352,12 +357,15 @@ def as_innovations(message: Message) -> InnovationMessage:
         return message
     closest = np.abs(message.loadings).argmax(axis=0)
     names = [message.sensors[i] if message.loadings.any() else "" for i in closest]
-    states = np.array(message.states, order="F")
+    is_used = is_active(message)
+    states = np.array(message.states[is_used], order="F")
     states -= states.mean(axis=0)
     states /= np.maximum(states.std(axis=0), 1e-12)
-    return make_innovation_message(
-        message.process, names, states, states[:, :0], message.clock, len(names)
+    clock = message.clock.take(is_used) if message.idle else message.clock
+    innovations = make_innovation_message(
+        message.process, names, states, states[:, :0], clock, len(names)
     )
+    return cast(InnovationMessage, on_whole_clock(innovations, is_used, message.clock))
 
 
 def warm_rows(messages: Sequence[MessageTiming], aligned: AlignedRows) -> Indices:
@@ -397,6 +405,20 @@ def stack_messages(
         is_squared=np.array(is_squared),
         place=place,
     )
+
+
+def with_idle_rows(stack: SeriesStack, active: Mask) -> SeriesStack:
+    """Note where each process is idle, and make its series exactly zero there, in place.
+
+    `active` has the shape (processes, the stack's real rows).
+    """
+    idle = {}
+    for (process, own), is_own_active in zip(stack.members.items(), active, strict=True):
+        if not is_own_active.all():
+            idle[process] = stack.is_row.copy()
+            idle[process][stack.is_row] = ~is_own_active
+            stack.series[np.ix_(own, idle[process])] = 0
+    return replace(stack, is_idle=idle)
 
 
 @compiled
@@ -446,6 +468,7 @@ def downsample(
         rows=stack.rows[last],
         lags=lags,
         scale=scale,
+        is_idle={},
     )
 
 

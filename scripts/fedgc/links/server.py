@@ -7,16 +7,22 @@ downsampled innovations, and grades the links (`fedgc.links.grades`). It never s
 readings.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import permutations
 
 from fedgc.core.messages import FedGCError
 from fedgc.core.time_axis import AlignedRows, align_clocks
-from fedgc.links.evidence import Pair, TestResults, TimeScale
+from fedgc.links.evidence import FEWEST_ROWS, Pair, TestResults, TimeScale, describe_seldom_together
 from fedgc.links.findings import Findings, Link, SiteSummary
 from fedgc.links.grades import WarningContext, grade_links, make_verdicts
 from fedgc.links.granger import prepare_innovations, run_downsampled_tests, run_innovation_test
+from fedgc.links.idle_rows import (
+    active_rows,
+    count_rows_together,
+    mostly_run_together,
+    rows_to_test,
+)
 from fedgc.links.message import (
     InnovationMessage,
     Message,
@@ -27,10 +33,6 @@ from fedgc.links.message import (
 from fedgc.links.state_test import run_state_test
 from fedgc.links.strength import InnovationModel
 from fedgc.settings import EdgeSettings
-
-_NOTHING_TO_TEST = (
-    "No sensor of {} varies, but as a fixed cycle or ramp, or as a copy of other columns."
-)
 
 
 def conclude_links(
@@ -51,10 +53,13 @@ def conclude_links(
     tested = TestResults()
     scales: list[TimeScale] = []
     interval = None
+    together: dict[Pair, int] = {}
     active = _active_messages(messages)
     if len(active) > 1:
         aligned = align_clocks({message.process: message.clock for message in active})
         tested, scales = _run_tests(active, aligned, settings.max_lag)
+        together = _rows_together(active, aligned)
+        tested, scales = _without_pairs_apart(tested, scales, together)
         interval = aligned.interval
         offsets = [*offsets, *aligned.offsets]
         left_out += aligned.warnings
@@ -62,13 +67,12 @@ def conclude_links(
     warnings = [*offsets, *left_out]
     verdicts = {}
     if tested.evidence:
-        context = _warning_context(messages, tested, scales, offsets)
-        verdicts = make_verdicts(grade_links(scales, tested.couplings, settings.fdr), context)
+        context = _warning_context(messages, tested, scales, offsets, together)
+        grades = grade_links(scales, tested.couplings, settings.fdr, context.slow_tags)
+        verdicts = make_verdicts(grades, context)
         if tested.lags < (settings.max_lag or 0):
             warnings.append(f"The record allows delays of up to {context.reach} samples only.")
-    silent: dict[str | Pair, str] = {
-        m.process: _NOTHING_TO_TEST.format(m.process) for m in messages if not m.order
-    }
+    silent: dict[str | Pair, str] = {m.process: _why_no_series(m) for m in messages if not m.order}
     tested = replace(tested, obstacles={**tested.obstacles, **silent})
     findings = Findings(
         links=[
@@ -111,11 +115,13 @@ def _run_tests(
 ) -> tuple[TestResults, list[TimeScale]]:
     """Run the test that suits the messages, and return its results and each time scale's evidence.
 
-    The test on states corrects for sensor noise, but it needs states from every process.
+    The test on states corrects for sensor noise, but it needs states from every process, in
+    rows in which they all run.
     """
     states = [message for message in messages if isinstance(message, StateMessage)]
-    if len(states) == len(messages):
-        tested = run_state_test(states, aligned, max_lag)
+    active = active_rows(messages, aligned)
+    if len(states) == len(messages) and mostly_run_together(active):
+        tested = run_state_test(states, aligned.take(rows_to_test(active)), max_lag)
         stack = prepare_innovations(messages, aligned, max_lag)[0] if tested.evidence else None
     else:
         stack, tested = prepare_innovations(messages, aligned, max_lag)
@@ -126,11 +132,38 @@ def _run_tests(
     ]
 
 
+def _rows_together(messages: Sequence[Message], aligned: AlignedRows) -> dict[Pair, int]:
+    """Count the rows in which both processes run, for each pair of which one is ever idle."""
+    stopping = {message.process for message in messages if message.idle}
+    if not stopping:
+        return {}
+    names = [message.process for message in messages]
+    counts = count_rows_together(names, active_rows(messages, aligned))
+    return {pair: rows for pair, rows in counts.items() if stopping.intersection(pair)}
+
+
+def _without_pairs_apart(
+    tested: TestResults, scales: list[TimeScale], together: Mapping[Pair, int]
+) -> tuple[TestResults, list[TimeScale]]:
+    """Make the pairs untestable that hardly ever run together."""
+    apart: dict[str | Pair, str] = {
+        pair: describe_seldom_together(pair, rows)
+        for pair, rows in together.items()
+        if rows < FEWEST_ROWS
+    }
+    scales = [
+        replace(scale, evidence={k: x for k, x in scale.evidence.items() if k not in apart})
+        for scale in scales
+    ]
+    return replace(tested, evidence=scales[0].evidence, obstacles=tested.obstacles | apart), scales
+
+
 def _warning_context(
     messages: Sequence[Message],
     tested: TestResults,
     scales: list[TimeScale],
     offsets: Sequence[str],
+    together: Mapping[Pair, int],
 ) -> WarningContext:
     """Gather what may put the verdicts in doubt."""
     innovations = [message for message in messages if isinstance(message, InnovationMessage)]
@@ -143,6 +176,21 @@ def _warning_context(
         rows=tested.rows,
         reach=max(scale.reach for scale in scales),
         offsets=offsets,
+        rows_together=together,
+        slow_tags={message.process: message.unsent.slow for message in messages},
+    )
+
+
+def _why_no_series(message: Message) -> str:
+    """Say why a site had nothing to send."""
+    if len(message.clock.rows) > 1 and message.clock.rows.max() == 1:
+        return (
+            "No two complete rows follow each other, as when some tags are blank between their "
+            "updates. Hold their readings (frame.ffill(), or fedgc.read), or keep only those rows."
+        )
+    return (
+        f"No sensor of {message.process} varies{' while it runs' * bool(message.idle)}, but as a "
+        "fixed cycle or ramp, or as a copy of other columns."
     )
 
 

@@ -161,14 +161,16 @@ def fit_in_blocks(
     regressors: RegressorSeries,
     chosen: Sequence[Regressor],
     targets: Indices,
-    is_row: Mask,
+    stack: SeriesStack,
     edges: Indices,
 ) -> BlockFit:
     """Sum the products of the `chosen` regressors and the `targets` in each block of time.
 
-    `edges` are the blocks' boundaries. They count only the real rows, which `is_row` marks.
+    `edges` are the blocks' boundaries. They count only the real rows of the `stack`.
     """
-    places = np.append(np.flatnonzero(is_row), len(is_row))
+    places = np.append(np.flatnonzero(stack.is_row), len(stack.is_row))
+    # A stopped target follows no source, and those rows would pass for a link that vanished.
+    is_left_out = ~stack.is_row | stack.is_idle.get(stack.process[targets[0]], False)
     width = len(chosen) + len(targets)
     sums = np.zeros((len(edges) - 1, width, width), dtype=np.float32)
     for block, (first, last) in zip(sums, pairwise(places[edges].tolist()), strict=True):
@@ -176,7 +178,7 @@ def fit_in_blocks(
             values = np.vstack(
                 [regressors.values(chosen, start, stop), regressors.series[targets, start:stop]]
             )
-            values[:, ~is_row[start:stop]] = 0
+            values[:, is_left_out[start:stop]] = 0
             block += values @ values.T
     return BlockFit(sums, np.diff(edges), len(chosen))
 
