@@ -46,7 +46,7 @@ def expected():
 def test_the_command_prints_and_writes_the_events(folder, expected, monkeypatch, capsys):
     monkeypatch.chdir(folder)
     assert main(["diagnose", "plant.npz", "april.csv", "-o", "out"]) == 0
-    assert "trouble began in feed (most plainly in flow" in capsys.readouterr().out
+    assert "trouble began in feed: flow changed suddenly" in capsys.readouterr().out
     assert answer(pd.read_csv("out/events.csv")) == expected
     detection = pd.read_csv("out/detection.csv", index_col=0)
     alarm = pd.read_csv("out/scores.csv").alarm

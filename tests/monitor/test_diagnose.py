@@ -78,10 +78,10 @@ def test_a_faulty_tag_is_named(plant, process, tag, fault):
     assert (event.root, event.sensors.split(", ")[0], event.path) == (process, tag, process)
 
 
-@pytest.mark.parametrize(("push", "grade"), [(2, "weak"), (6, "firm")])
-def test_two_faults_at_once_are_firm_only_if_they_go_far_out_of_range(plant, push, grade):
-    event = event_of(plant, chain(push={"spare": push, "damp": push})[1])
-    assert ({event.root, event.runner_up}, event.grade) == ({"feed", "dryer"}, grade)
+def test_two_faults_at_once_are_firm_without_a_clear_root(plant):
+    event = event_of(plant, chain(push={"spare": 2, "damp": 2})[1])
+    assert {event.root, event.runner_up} == {"feed", "dryer"}
+    assert (event.grade, event.root_is_clear) == ("firm", False)
     assert event.also_alarmed == event.runner_up
 
 

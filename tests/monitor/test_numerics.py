@@ -19,8 +19,6 @@ from fedgc.monitor.residuals import (
 )
 from fedgc.monitor.server_model import (
     conformal_threshold,
-    fit_propagation,
-    predict_by_source,
     score_tail,
 )
 
@@ -99,15 +97,6 @@ def test_the_threshold_is_passed_at_the_conformal_rate():
     draws = np.random.default_rng(0).random((2000, 199))
     passed = np.mean([1 - conformal_threshold(score_tail(scores), 0.02) for scores in draws])
     assert passed == pytest.approx(0.02, rel=0.04)
-
-
-def test_a_prediction_is_the_true_effect_of_its_source():
-    series = np.random.default_rng(0).normal(size=(3, 20_000))
-    series[2, 3:] += 0.8 * series[0, :-3]
-    propagation = fit_propagation([series[:1], series[1:2], series[2:]])
-    parts = predict_by_source(propagation, series, 2, slice(100, 200), 3)[:, 0]
-    np.testing.assert_allclose(parts[0], 0.8 * series[0, 97:197], atol=0.15)
-    assert not parts[1:].any()
 
 
 def test_scores_against_labels_adjust_no_point():

@@ -60,7 +60,7 @@ def test_a_first_stop_is_one_trip(never_stopped):
 def test_one_dead_sensor_is_no_trip(never_stopped):
     table = new_data()
     table.loc[table.index[1300] :, "fuel"] = 0
-    assert firm_events(never_stopped, table) == [(1300, "boiler", "")]
+    assert firm_events(never_stopped, table) == [(1300, "boiler", "step")]
 
 
 def test_a_stop_of_over_twice_the_longest_is_a_trip_that_lasts_until_the_restart(plant):
@@ -83,7 +83,7 @@ def test_a_unit_that_stops_alone_where_it_never_did_has_tripped(plant):
 def test_a_stopped_process_is_watched_for_readings_out_of_range(plant):
     table = new_data([(300, 500)])
     table.loc[table.index[400:450], "oil"] += 15
-    assert firm_events(plant, table) == [(402, "turbine", "range")]
+    assert firm_events(plant, table) == [(402, "turbine", "step")]
 
 
 def test_a_tag_that_died_during_a_stop_is_found_at_the_restart(plant):

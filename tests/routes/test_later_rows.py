@@ -33,10 +33,12 @@ def test_an_upset_outlives_a_blank_tag_and_is_no_placeholder(upset, command, tag
     later[:260].to_csv("later.csv")
     upset.plant.save("plant.npz")
     command("diagnose plant.npz later.csv")
-    assert firm(pd.read_csv("events.csv")) == [(upset.start, "feed")]
+    events = pd.read_csv("events.csv")
+    assert firm(events.query("kind != 'missing'")) == [(upset.start, "feed")]
+    assert list(events.query("kind == 'missing'").sensors) == ([] if value == 250 else [tag])
     for given in fedgc.read("later.csv", TAGS), "later.csv":
         diagnosis = upset.plant.diagnose(given)
-        assert firm(diagnosis.events) == [(upset.start, "feed")]
+        assert firm(diagnosis.events.query("kind != 'missing'")) == [(upset.start, "feed")]
         assert len(diagnosis.scores) == 260
 
 

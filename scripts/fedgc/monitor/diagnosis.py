@@ -32,6 +32,7 @@ from fedgc.monitor.plant_model import MonitorState, PlantMonitor
 from fedgc.monitor.root_cause import Event
 from fedgc.monitor.server import MonitorResult
 from fedgc.monitor.server_model import PlantScores, server_interval
+from fedgc.reading.stop_summary import stop_table, with_how_to_overrule
 from fedgc.reading.stops import Stop
 from fedgc.settings import DiagnoseSettings
 
@@ -40,9 +41,8 @@ if TYPE_CHECKING:
 
 EVENT_COLUMNS = [
     *("start", "end", "root", "grade", "runner_up", "sensors", "path", "also_alarmed", "peak"),
-    *("id", "status", "kind"),
+    *("id", "status", "root_is_clear", "kind", "value", "normal", "like"),
 ]
-STOP_COLUMNS = ["process", "start", "end", "sensors"]
 NOTICE_COLUMNS = ["start", "end", "process", "sensor", "status", "deviations", "normal", "level"]
 
 # A model looks stale if this share of so many last rows alarm: most of a few, or many of many.
@@ -53,9 +53,18 @@ _STALE_CURE = (
     "If that is a new way of running and no fault, the model is stale: accept a stretch of it, or "
     "add one to the normal rows and fit again."
 )
-_KIND_CLAUSES = {
-    "trip": "it is a trip, a stop unlike any in the training data",
-    "range": "a reading went far outside all that was seen in training",
+# What each kind of event did to its first sensor, and how its value and the usual one are told.
+_WHAT_HAPPENED = {
+    "step": ("changed suddenly", ", and reached {value}"),
+    "drift": ("drifted", ", and reached {value}"),
+    "spike": ("had a spike", " to {value}"),
+    "noise": ("became erratic", ", and reached {value}"),
+    "frozen": ("froze", " at {value}"),
+    "missing": ("stopped giving real readings", ""),
+    "range": ("crept far out of its normal range", ", to {value}"),
+    "limit": ("passed its engineering limit", ", and reached {value}"),
+    "state": ("read a state that was never seen before", ", {value}"),
+    "trip": ("shows a trip, a stop unlike any in the training data", ": it went to {value}"),
 }
 # A label such as attack_P1 names the process that was attacked.
 _PROCESS_LABEL = re.compile(r"(?i)attack[ _](?!flag$|label$)(.+)")
@@ -85,6 +94,7 @@ class Diagnosis:
     # The user's labels by stamp. Without dates, they cover the earlier diagnoses' rows too.
     user_labels: pd.Series | None = None
     accepted: frozenset[int] = frozenset()  # The ids of the events that were taken as normal.
+    acknowledged: Mapping[int, str] = field(default_factory=dict)  # An operator's note, by id.
     # What the next diagnosis carries on from.
     state: MonitorState = field(default_factory=MonitorState)
     spans: tuple[tuple[int, int], ...] = ()  # The first and last stamp of each call so far.
@@ -106,11 +116,16 @@ class Diagnosis:
                 "peak": round(event.peak, 2),
                 "id": event.id,
                 "status": self.status(event),
+                "root_is_clear": event.is_clear,
                 "kind": event.kind,
+                "value": event.words[0] if event.words else float(f"{event.value:.6g}"),
+                "normal": event.words[1] if event.words else float(f"{event.normal:.6g}"),
+                "like": self.repeats.get(event.id),
             }
             for event in self.verdict.events
         ]
-        table = pd.DataFrame(rows, columns=EVENT_COLUMNS).astype({"peak": float, "id": int})
+        types = {"peak": float, "id": int, "root_is_clear": bool, "like": "Int64"}
+        table = pd.DataFrame(rows, columns=EVENT_COLUMNS).astype(types)
         return table.assign(start=self.labels(table["start"]), end=self.labels(table["end"]))
 
     @property
@@ -138,9 +153,7 @@ class Diagnosis:
     @property
     def stops(self) -> pd.DataFrame:
         """The table of ``stops.csv``: what was taken for a stop, and by which tags."""
-        rows = [(x.process, x.start, x.end, ", ".join(x.sensors)) for x in self.verdict.stops]
-        table = pd.DataFrame(rows, columns=STOP_COLUMNS)
-        return table.assign(start=self.labels(table["start"]), end=self.labels(table["end"]))
+        return stop_table(self.verdict.stops, self.axis)
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -159,6 +172,7 @@ class Diagnosis:
         lines = [
             *self.notes.warnings,
             *self.verdict.warnings,
+            *(f"The monitor was blind: {line}" for line in self.verdict.blind),
             *_gap_warnings(self),
             *_stale_model_warnings(self),
             *self.normal.blind_spots(self.verdict.false_alarms),
@@ -183,6 +197,26 @@ class Diagnosis:
     def left_out(self) -> list[str]:
         """The warnings that tell of data that was not checked."""
         return [*self.notes.left_out, *self.verdict.left_out]
+
+    @property
+    def blind(self) -> list[str]:
+        """A sentence for each way in which the monitor was blind. Then no event is no good news."""
+        return self.verdict.blind if len(self.verdict.stamps) else ["There is no new row."]
+
+    @cached_property
+    def repeats(self) -> dict[int, int]:
+        """For each event that repeats an earlier one, the id of the first of them.
+
+        A repeat has the same root, first sensor and kind.
+        """
+        firsts: dict[tuple[str, ...], int] = {}
+        repeats = {}
+        for event in self.verdict.events:
+            if event.kind and not event.is_withdrawn:
+                first = firsts.setdefault((event.root, event.kind, *event.sensors[:1]), event.id)
+                if first != event.id:
+                    repeats[event.id] = first
+        return repeats
 
     @cached_property
     def axis(self) -> TimeAxis:
@@ -213,8 +247,12 @@ class Diagnosis:
         return str(label) if isinstance(label, pd.Timestamp) else f"row {label}"
 
     def status(self, event: Event) -> str:
+        if event.is_withdrawn:
+            return "withdrawn"
         if event.id in self.accepted:
             return "accepted"
+        if event.id in self.acknowledged:
+            return "acknowledged"
         return "open" if event.is_open else "ended"
 
     def measures(self) -> list[DetectionMeasure]:
@@ -234,7 +272,7 @@ class Diagnosis:
 
     def _repr_html_(self) -> str:
         parts = [f"<p><b>{escape(headline(self))}</b> {escape(sensitivity_sentence(self))}</p>"]
-        parts += [f"<p>{escape(sentence)}</p>" for sentence in stop_sentences(self)]
+        parts += [f"<p>{escape(x)}</p>" for x in with_how_to_overrule(stop_sentences(self))]
         parts += [f"<p>Warning: {escape(warning)}</p>" for warning in self.warnings]
         tables = {
             "Events, the largest first": self.events.nlargest(20, "peak"),
@@ -344,7 +382,8 @@ def score_table(diagnosis: Diagnosis) -> pd.DataFrame:
 def present_events(diagnosis: Diagnosis) -> list[Event]:
     """Return the events that reach into the diagnosis's own rows, and not only earlier ones."""
     stamps = diagnosis.verdict.stamps
-    return [event for event in diagnosis.verdict.events if len(stamps) and event.last >= stamps[0]]
+    events = [event for event in diagnosis.verdict.events if not event.is_withdrawn]
+    return [event for event in events if len(stamps) and event.last >= stamps[0]]
 
 
 def present_stops(diagnosis: Diagnosis) -> list[Stop]:
@@ -393,7 +432,9 @@ def headline(diagnosis: Diagnosis) -> str:
     moved = len(_standing_notices(diagnosis))
     if moved:
         line += f" {counted(moved, 'tag')} {'stands' if moved == 1 else 'stand'} at a new level."
-    if diagnosis.left_out:
+    if diagnosis.verdict.blind:
+        line += " The monitor was partly blind: see the warnings."
+    elif diagnosis.left_out:
         line += " Some data was not checked: see the warnings."
     return line
 
@@ -419,23 +460,45 @@ def event_sentence(diagnosis: Diagnosis, event: Event) -> str:
     """Say when and where an event began, where it spread, and how it ended."""
     rival = f", or else in {event.runner_up}" if event.runner_up and not event.is_clear else ""
     began = "began" if event.firm else "may have begun"
-    clauses = [
-        f"At {diagnosis.moment(event.first)}, trouble {began} "
-        f"in {event.root} (most plainly in {join_all(event.sensors)}){rival}"
-    ]
-    if event.kind:
-        clauses.append(_KIND_CLAUSES[event.kind])
+    where = f"At {diagnosis.moment(event.first)}, trouble {began} in {event.root}{rival}"
+    clauses = [f"{where}: {what_happened(event)}"]
+    if event.kind and event.sensors[1:]:
+        clauses.append(f"it also shows in {join_all(event.sensors[1:])}")
     if event.path:
         clauses.append(f"it spread to {join_all([target for _, target in event.path])}")
     if event.unexplained:
         clauses.append(f"{join_all(event.unexplained)} alarmed too")
-    if event.id in diagnosis.accepted:
+    if event.id in diagnosis.repeats:
+        clauses.append(f"it repeats event {diagnosis.repeats[event.id]}")
+    if event.is_withdrawn:
+        clauses.append("it was withdrawn, since the corrected rows do not show it")
+    elif event.id in diagnosis.accepted:
         clauses.append("it was accepted as normal")
     elif event.is_open:
         clauses.append("it is still open")
     elif event.last > event.first:
         clauses.append(f"the alarm lasted until {diagnosis.moment(event.last)}")
     return f"{'; '.join(clauses)}."
+
+
+def what_happened(event: Event) -> str:
+    """Say what an event did to its first sensor, with its value and the usual one if known."""
+    if not (event.kind and event.sensors):
+        return f"it shows most plainly in {join_all(event.sensors)}"
+    action, reading = _WHAT_HAPPENED[event.kind]
+    value, normal = [f'"{word}"' for word in event.words] or _distinct(event.value, event.normal)
+    text = f"{event.sensors[0]} {action}"
+    if event.words or math.isfinite(event.value):
+        text += reading.format(value=value)
+    if event.words or math.isfinite(event.normal):
+        text += f" (usually {normal})"
+    return text
+
+
+def _distinct(value: float, normal: float) -> list[str]:
+    """Write two numbers with four digits, or with as many more as it takes to tell them apart."""
+    digits = next((n for n in range(4, 10) if f"{value:.{n}g}" != f"{normal:.{n}g}"), 4)
+    return [f"{float(f'{number:.{digits}g}'):.10g}" for number in (value, normal)]
 
 
 def notice_sentences(diagnosis: Diagnosis) -> list[str]:

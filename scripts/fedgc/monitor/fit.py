@@ -61,6 +61,7 @@ from fedgc.monitor.residuals import (
     rounding_steps,
 )
 from fedgc.monitor.score import TagScores, build_message, shared_innovations
+from fedgc.monitor.symptoms import is_never_straight
 from fedgc.reading.record import Record
 from fedgc.reading.running import running_rows
 from fedgc.reading.stops import RUNNING
@@ -237,13 +238,15 @@ def _summarise(readings: Vector) -> TagSummary:
     # Scaling first keeps the squares of very large and very small readings in range.
     scaled = readings / size
     deviation = float(np.std(scaled)) * size
+    step = float(rounding_steps(readings, deviation)[-1])
     return TagSummary(
         mean=float(np.mean(scaled)) * size,
         deviation=deviation,
         low=low,
         high=high,
-        step=float(rounding_steps(readings, deviation)[-1]),
+        step=step,
         repeats=usual_runs(readings),
+        is_never_straight=is_never_straight(readings, step),
     )
 
 

@@ -18,6 +18,7 @@ from fedgc.core.arrays import Indices, Matrix, Vector
 from fedgc.core.codec import IndexInto, Range, Shape, require
 from fedgc.core.time_axis import SegmentClock, clock_from_stamps
 from fedgc.links.message import check_clock
+from fedgc.monitor.symptoms import Symptom
 from fedgc.reading.stops import STARTING, States, Stop
 
 # The steps that are tried on each tag to find its sensitivity, in its standard deviations.
@@ -103,6 +104,9 @@ class SiteScores:
     states, duration, finding, stops, may_stop_from : as in `OperationReport`. The arrays are left
         out where they say nothing. Training data has `states` alone, with its run-downs marked.
     run_down_rows : the most rows before a stop that can turn out to be its run-down
+    symptoms : those that these rows began, continued or ended
+    unread : the watched tags that were without readings for long, or throughout
+    cautions : warnings that tell of no missing data
     from_earlier_release : whether it was read from a file of format 2 or 3
     """
 
@@ -131,6 +135,9 @@ class SiteScores:
     stops: list[Stop] = field(default_factory=list)
     may_stop_from: int | None = None
     run_down_rows: Annotated[int, Range(0)] = 0
+    symptoms: list[Symptom] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
 
     @property
     def is_dated(self) -> bool:
@@ -146,8 +153,12 @@ class SiteScores:
         return self.clock.step if time is None else time
 
     def without_units(self) -> Self:
-        """Return the message as a separate site sends it, without the notices' levels."""
-        return replace(self, notices=[replace(x, normal=nan, level=nan) for x in self.notices])
+        """Return the message as a separate site sends it, without any reading or level."""
+        return replace(
+            self,
+            notices=[replace(notice, normal=nan, level=nan) for notice in self.notices],
+            symptoms=[symptom.without_units() for symptom in self.symptoms],
+        )
 
     def check_values(self) -> None:
         check_clock(self.clock, len(self.score))
@@ -156,7 +167,8 @@ class SiteScores:
         require(bool(self.sensors) == bool(len(self.leading)), "it names an unknown tag")
         last_tag = 0 if self.finding is None else self.finding.max(initial=0)
         require(last_tag <= len(self.sensors), "it names an unknown tag")
-        require(all(x.process == self.process for x in self.stops), "it has another's stops")
+        owners = {x.process for x in self.stops} | {x.process for x in self.symptoms}
+        require(owners <= {self.process}, "it tells of another process")
 
 
 def clock_fields(stamps: Indices, interval: float, is_dated: bool) -> dict[str, Any]:

@@ -7,18 +7,22 @@ it, and `score` checks new data against it.
 
 import hashlib
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import isinf, isnan
+from numbers import Real
 from typing import Annotated, Any
 
 import numpy as np
 
 from fedgc.core.arrays import Indices, Mask, Matrix
 from fedgc.core.codec import IndexInto, Range, Shape, require
+from fedgc.core.messages import FedGCError, did_you_mean
 from fedgc.monitor.detectors import DetectorNames
 from fedgc.monitor.limits import ByDetector, Limits
 from fedgc.monitor.operation import Operation
 from fedgc.monitor.residuals import Filters
+from fedgc.reading.stops import Band
 from fedgc.settings import ReadingSettings
 
 
@@ -32,6 +36,7 @@ class TagSummary:
     low, high : the range of 99% of the readings
     step : the size of its last decimal
     repeats : the usual run of repeated readings, with 0, 1, ... decimals, and last as they were
+    is_never_straight : whether it is so noisy that a long straight line cannot be real
     """
 
     mean: float
@@ -40,6 +45,7 @@ class TagSummary:
     high: float
     step: float
     repeats: list[int]
+    is_never_straight: bool = False
 
     def check_values(self) -> None:
         require(self.repeats and np.isfinite(self.mean), "a tag is not valid")
@@ -88,6 +94,8 @@ class SiteModel:
     reading, decisions : as JSON, the settings that its files were read with, and what was decided
     unwatched : the process's other columns
     operation : its stops and ranges in the training data. Models of formats 2 and 3 have none.
+    engineering_limits : the readings that the user allows. Nothing adapts them or accepts them
+        away.
     """
 
     process: str
@@ -102,6 +110,7 @@ class SiteModel:
     accepted: list[Acceptance] = field(default_factory=list)
     unwatched: list[str] = field(default_factory=list)
     operation: Operation | None = None
+    engineering_limits: list[Band] = field(default_factory=list)
 
     @property
     def accepted_operation(self) -> Operation | None:
@@ -111,9 +120,10 @@ class SiteModel:
 
     @property
     def further_tags(self) -> list[str]:
-        """The tags that the stop rule reads although they are not watched, such as another's."""
+        """The tags that only the stop rule or a limit reads, such as another process's."""
         rule = self.operation and self.operation.rule
-        return [tag for tag in rule.tags if tag not in self.tags] if rule else []
+        read = [*(rule.tags if rule else ()), *(band.tag for band in self.engineering_limits)]
+        return [tag for tag in dict.fromkeys(read) if tag not in self.tags]
 
     @property
     def conventions(self) -> dict[str, Any]:
@@ -158,6 +168,48 @@ class SiteModel:
 def varying_tags(tags: dict[str, TagSummary]) -> dict[str, TagSummary]:
     """Return the tags that moved in the training data."""
     return {name: tag for name, tag in tags.items() if tag.deviation}
+
+
+def with_engineering_limits(
+    models: Sequence[SiteModel], limits: Mapping[str, Any] | None
+) -> list[SiteModel]:
+    """Give each model the limits of its own tags. Those of the inputs go to the first model.
+
+    `limits` maps each tag to a pair (low, high), or to a mapping with either key or both.
+    """
+    if not isinstance(limits, Mapping | None):
+        raise FedGCError(f'limits is {limits!r}. Give them by tag, as in {{"T1": (None, 120)}}.')
+    columns = {model.process: [*model.tags, *model.unwatched] for model in models}
+    for first in models[:1]:
+        columns[first.process] += first.inputs
+    known = [tag for own in columns.values() for tag in own]
+    bands = [_allowed_band(str(tag), limit) for tag, limit in (limits or {}).items()]
+    for band in bands:
+        if band.tag not in known:
+            raise FedGCError(
+                f'limits names "{band.tag}", which is no tag of a process and no input.'
+                f"{did_you_mean(band.tag, known)}"
+            )
+    return [
+        replace(model, engineering_limits=[x for x in bands if x.tag in columns[model.process]])
+        for model in models
+    ]
+
+
+def _allowed_band(tag: str, limit: Any) -> Band:
+    ends = limit
+    if isinstance(limit, Mapping) and limit.keys() <= {"low", "high"}:
+        ends = limit.get("low"), limit.get("high")
+    if isinstance(ends, list | tuple) and len(ends) == 2:
+        given = [end for end in ends if end is not None]
+        are_numbers = all(isinstance(end, Real) and not isnan(end) for end in given)
+        if given and are_numbers and given == sorted(given):
+            low, high = (None if end is None or isinf(end) else float(end) for end in ends)
+            return Band(tag, low, high)
+    raise FedGCError(
+        f"The limits of {tag} are {limit!r}. Give a low one, a high one or both in that order, as "
+        "in {low: 0.2, high: 4} or (None, 120)."
+    )
 
 
 def model_digest(tags: Iterable[str], fit: TagFit | None, limits: Limits) -> str:

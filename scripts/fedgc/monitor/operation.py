@@ -22,8 +22,8 @@ import numpy as np
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector
 from fedgc.core.codec import Shape
 from fedgc.core.compiled import compiled
+from fedgc.monitor.symptoms import hold_last
 from fedgc.reading.running import (
-    LONGEST_FAILED_POLL,
     avoids_zero,
     is_short_zero,
     is_sudden_zero,
@@ -31,6 +31,7 @@ from fedgc.reading.running import (
 )
 from fedgc.reading.stops import (
     RUNNING,
+    SHORTEST_STOP,
     STOPPED,
     STOPPING,
     Profile,
@@ -97,6 +98,17 @@ class Operation:
             avoids_zero=np.array([avoids_zero(own) for own in readings.values()], bool),
         )
 
+    @classmethod
+    def unknown(cls, tags: int) -> Self:
+        """Stand in for a model of format 2 or 3: no row is stopped, and no reading out of range."""
+        zeros = np.zeros(tags)
+        return cls(
+            rule=None,
+            running=Profile(zeros, zeros, zeros, zeros, zeros, zeros > 0),
+            ranges=np.tile([[-_HUGE], [_HUGE]], (3, 1, tags)),
+            avoids_zero=zeros > 0,
+        )
+
     @property
     def knows_stops(self) -> bool:
         """Whether the process has been seen to stop. Only then are its detectors ever paused."""
@@ -122,7 +134,7 @@ class Operation:
 
         If the process was never seen to stop, its stops are sought in the period.
         """
-        held = {name: _hold(own, np.nan) for name, own in readings.items()}
+        held = {name: hold_last(own, np.nan) for name, own in readings.items()}
         filled = {
             tag: np.where(np.isnan(held[tag]), level, held[tag])
             for tag, level in zip(tags, self.running.level, strict=True)
@@ -219,6 +231,7 @@ class OperationReport(NamedTuple):
     states : RUNNING, STOPPED or STARTING
     duration : for how many rows the process has run, or has been idle beyond what was accepted
     finding : see `NO_FINDING`
+    is_beyond : tag → the rows in which it is far out of range, or rests in a stop
     is_restart : whether the row is the first that runs after a stop
     stops : those that reach into these rows
     may_stop_from : the stamp from which the last rows look like a run-down, if they do
@@ -227,6 +240,7 @@ class OperationReport(NamedTuple):
     states: States
     duration: Indices
     finding: Indices
+    is_beyond: dict[str, Mask]
     is_restart: Mask
     stops: list[Stop]
     may_stop_from: int | None
@@ -272,7 +286,7 @@ def follow_operation(
     """
     rule = operation.rule or _NO_STOPS
     # A missing reading changes no state.
-    held = {tag: _hold(readings[tag], before.latest.get(tag, np.nan)) for tag in rule.tags}
+    held = {tag: hold_last(readings[tag], before.latest.get(tag, np.nan)) for tag in rule.tags}
     is_stopped, is_out = rule.observe(held, len(stamps))
     is_stopped = np.append(before.is_stopped, is_stopped)
     is_out = np.append(before.is_out, is_out)
@@ -290,11 +304,15 @@ def follow_operation(
     # A process that never stopped has no range but the running one.
     range_states = states if operation.knows_stops else np.zeros_like(states)
     is_afresh = has_turned & operation.knows_stops
-    finding, departures = _find_out_of_range(
+    finding, is_beyond, departures = _find_out_of_range(
         operation, tags, readings, range_states, is_afresh, before
     )
-    longest = max(TRIP_FACTOR * rule.longest_stop, LONGEST_FAILED_POLL)
+    longest = max(TRIP_FACTOR * rule.longest_stop, SHORTEST_STOP)
     finding[(states == STOPPED) & (duration > longest)] = TRIP
+    if stops:
+        is_beyond |= {
+            tag: is_beyond.get(tag, False) | (states == STOPPED) for tag in rule.resting_tags
+        }
 
     kept = slice(-(rule.rows_to_stop + rule.rows_to_start + 1), None)
     after = replace(
@@ -312,19 +330,12 @@ def follow_operation(
         states=states,
         duration=np.maximum(duration - is_idle * TRIP_FACTOR * operation.accepted_stop, 0),
         finding=finding,
+        is_beyond=is_beyond,
         is_restart=is_afresh & ~is_idle,
-        stops=stops,
+        stops=stops if operation.knows_stops or rule.is_given else _tripped(stops, stamps, finding),
         may_stop_from=_may_stop_from(rule, after) if operation.knows_stops else None,
     )
     return report, after
-
-
-def _hold(readings: Vector, earlier: float) -> Vector:
-    """Fill each missing reading with the one before it, or at the start with an `earlier` one."""
-    is_known = ~np.isnan(readings)
-    if is_known.all():
-        return readings
-    return np.append(earlier, readings[is_known])[np.cumsum(is_known)]
 
 
 def _last_readings(readings: Readings) -> dict[str, float]:
@@ -357,6 +368,12 @@ def _list_stops(
     return stops
 
 
+def _tripped(stops: list[Stop], stamps: Indices, finding: Indices) -> list[Stop]:
+    """Keep the stops that became trips. A guessed rule is not trusted with shorter ones."""
+    tripped = stamps[finding == TRIP]
+    return [stop for stop in stops if np.any((stop.start <= tripped) & (tripped <= stop.end))]
+
+
 def _may_stop_from(rule: StopRule, state: OperationState) -> int | None:
     """Return the stamp from which the last rows would be a run-down if a stop came next.
 
@@ -383,8 +400,8 @@ def _find_out_of_range(
     states: States,
     is_afresh: Mask,
     before: OperationState,
-) -> tuple[Indices, dict[str, list[int]]]:
-    """Return each row's finding by the rule of ranges, and `OperationState.departures`.
+) -> tuple[Indices, dict[str, Mask], dict[str, list[int]]]:
+    """Return each row's finding, each tag's rows that are far out, and the state's `departures`.
 
     Where a row `is_afresh`, the process has stopped or started, and every tag is checked anew.
     """
@@ -397,16 +414,18 @@ def _find_out_of_range(
     # Most files have no stop, and then each tag has one range throughout.
     kind = _RANGE_OF_STATE[states if states.any() else RUNNING]
     finding = np.zeros(len(states), np.int64)
+    is_far_out = {}
     departures = {}
     for number, tag in enumerate(tags):
         own = readings[tag]
         excess = np.maximum(own - high[kind, number], low[kind, number] - own) / width[kind, number]
         if tag in before.departures or np.any(excess > FAR_OUT):
+            is_far_out[tag] = excess > FAR_OUT
             counts = np.array(before.departures.get(tag, [0, 0]), np.int64)
             finding[_follow_departure(excess, is_afresh, counts)] = number + 1
             if counts[0]:
                 departures[tag] = counts.tolist()
-    return finding, departures
+    return finding, is_far_out, departures
 
 
 @compiled

@@ -5,7 +5,7 @@ same functions that separate owners use. The monitor also reports what it would 
 sensitivity, the episodes that it did not learn from, and the columns that it does not watch.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ from fedgc.core.messages import FedGCError, join_first, map_with_progress, progr
 from fedgc.core.time_axis import TimeAxis, index_zone_name, labels_to_store
 from fedgc.monitor.fit import fit_site_model
 from fedgc.monitor.messages import Coverage, SiteScores
-from fedgc.monitor.model import SiteModel
+from fedgc.monitor.model import SiteModel, with_engineering_limits
 from fedgc.monitor.new_data import NewData
 from fedgc.monitor.score import SiteState, accept_rows, score_site, steps_despite_acceptances
 from fedgc.monitor.server import MonitorResult, ServerState, detect_events
@@ -103,6 +103,11 @@ class PlantMonitor:
         """Do the server's work alone, on the sites' scores that follow a `state`."""
         result, server = detect_events(self.server, rows, settings, links, state.server)
         return result, replace(state, server=server)
+
+    def with_limits(self, limits: Mapping[str, Any] | None) -> Self:
+        """Return a monitor whose sites hold their tags to these engineering limits."""
+        models = with_engineering_limits(list(self.sites.values()), limits)
+        return replace(self, sites={model.process: model for model in models})
 
     def accept(self, rows: NewData) -> Self:
         """Return a monitor in which every site has accepted these rows as normal."""

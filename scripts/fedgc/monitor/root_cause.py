@@ -3,29 +3,32 @@
 Alarms are taken row by row. When a process begins to alarm, the next 12 rows (the *opening*) decide
 whether that is part of an open event or starts a new one. A process's *root-cause score* is::
 
-    b = (1 - R²) mean_t log(1 + max(s[t] - 0.5, 0))
+    b = (1 - e) mean_t log(1 + max(s[t] - 0.5, 0))
 
-over the opening. Here s is its score, which alarms above 1, and R² is the share of its innovations
-that other unusual processes predict. The root has the highest b, so a fault that only passes
-through a process is not put down to it. The event's path grows from the root by Prim's algorithm,
-along such predictions and along firm links.
+over the opening. Here s is its score, which alarms above 1. The discount e is 0.75 if a process
+that drives it by a firm link alarms too and was unusual first, and otherwise 0. The root has the
+highest b, so a fault that only passes through a process is not put down to it. The event's path
+grows from the root along firm links.
 
 A site's *finding*, which is a reading far out of range or a trip, needs no such judgement. It makes
-the event that it belongs to firm, or opens a firm one of its own.
+the event that it belongs to firm, or opens a firm one of its own. A *symptom* gives an event its
+kind and its value. One that was raised, such as a limit that was passed, is an event apart.
 
 These rules are heuristics, and their constants were tuned on the benchmarks. Processes are given by
 their positions in the server's model.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from math import nan
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from fedgc.core.arrays import Matrix, Vector
+from fedgc.core.arrays import Mask, Matrix, Vector
 from fedgc.monitor.operation import NO_FINDING, TRIP
-from fedgc.monitor.server_model import PlantScores, ServerModel, predict_by_source
+from fedgc.monitor.server_model import PlantScores, ServerModel
+from fedgc.monitor.symptoms import Symptom
 
 # Scores, where the threshold is 1: one that is ordinary, beyond chance on a single row, and large.
 _ORDINARY = 0.5
@@ -44,14 +47,14 @@ _SPREADING_ROWS = 48
 _FAR_LARGER = 3.0
 # A score that grows by this factor from one row to the next is sudden.
 _SUDDEN = 1.5
-# The root-cause score is rough, so a smaller lead over the runner-up makes no firm root.
+# The root-cause score is rough, so a smaller lead over the runner-up makes no clear root.
 _CLEAR_LEAD = 2.0
 # Processes whose training scores correlate by more than this share their faults.
 _RELATED_CORRELATION = 0.15
-# A smaller share of a fault is no sign of a path or of a tag.
+# A tag with a smaller share of the plainest tag's weight is not named.
 _TELLING_SHARE = 0.25
-# A fault of which others explain more than this share has no cause of its own, and opens no event.
-_MOSTLY_EXPLAINED = 0.5
+# The share of a fault that is put down to a firm driver that was unusual first.
+_DRIVEN_SHARE = 0.75
 # A tag's weight fades by this factor with each row. Near 1, its larger followers would outweigh it.
 _FADING = 0.7
 # An event names no more tags than this.
@@ -65,7 +68,7 @@ class Member:
     Attributes
     ----------
     joined : the stamp of its latest onset in the event
-    support : how well each other process accounts for its fault
+    support : its firm drivers, with a higher figure for those that were unusual first
     alarm_rows, peak : how many of its rows alarmed in the event, and its highest score
     """
 
@@ -89,7 +92,11 @@ class Event:
     members : in the order in which they joined
     is_open : whether further alarms could still belong to it
     has_finding : whether a finding belongs to it
-    kind : ``trip``, ``range`` for a slow departure from a tag's range, or empty
+    kind : one of `symptoms.KINDS`. Events from files of format 3 have none.
+    value, normal, words : as in the `Symptom` of its first sensor
+    symptom_distance : between its first stamp and that symptom's
+    is_apart : whether it is one raised symptom, which no other alarm joins
+    is_withdrawn : whether corrected rows no longer show it
     """
 
     id: int = 0
@@ -103,6 +110,25 @@ class Event:
     is_open: bool = True
     has_finding: bool = False
     kind: str = ""
+    value: float = nan
+    normal: float = nan
+    words: list[str] = field(default_factory=list)
+    symptom_distance: int | None = None
+    is_apart: bool = False
+    is_withdrawn: bool = False
+
+    @property
+    def key(self) -> str:
+        """A name that, unlike the id, stays the same when the rows are checked again."""
+        name = f"{self.first} {self.root}"
+        return f"{name} {self.kind} {self.sensors[0]}" if self.is_apart else name
+
+    def is_shown_by(self, symptom: Symptom) -> bool:
+        """Tell whether a symptom is of this event's first sensor, and of its own sort."""
+        is_of_tag = (symptom.process, [symptom.sensor]) == (self.root, self.sensors[:1])
+        if self.is_apart:
+            return is_of_tag and (symptom.start, symptom.kind) == (self.first, self.kind)
+        return is_of_tag and symptom.raised is None
 
     @property
     def peak(self) -> float:
@@ -111,8 +137,8 @@ class Event:
 
     @property
     def firm(self) -> bool:
-        """Whether it has a finding, or else a clear root whose own score is large."""
-        return self.has_finding or (self.is_clear and self.members[self.root].peak >= _LARGE)
+        """Whether it is large enough to act on, whether or not its root is clear."""
+        return self.has_finding or self.peak >= _LARGE
 
     @property
     def is_beyond_chance(self) -> bool:
@@ -134,7 +160,7 @@ class Event:
                 for source in reached
             ]
             support, source, target = max(steps, key=lambda step: step[0])
-            if support < _TELLING_SHARE:
+            if not support:
                 break
             path.append((source, target))
             reached.append(target)
@@ -180,15 +206,15 @@ class _Opening:
     ----------
     rows : those rows
     root_score : (processes,) the root-cause score
-    explained : (processes,) the share of each one's fault that the others explain
+    is_driven : (processes,) whether a firm driver was unusual first
     peaks : (processes,) the highest score
     first_alarm : process → its first row in alarm, for those that begin to alarm here
-    support : (sources, targets) how well one process accounts for another's fault
+    support : (sources, targets) 1 for a firm link, and 2 if its source was unusual first
     """
 
     rows: slice
     root_score: Vector
-    explained: Vector
+    is_driven: Mask
     peaks: Vector
     first_alarm: dict[int, int]
     support: Matrix
@@ -205,7 +231,6 @@ class EventGrouping:
         links: Collection[tuple[str, str]],
         interval: float,
     ):
-        self.model = model
         self.rows = rows
         self.interval = interval
         self.names = list(model.models)
@@ -213,6 +238,14 @@ class EventGrouping:
         self.scores = rows.score / thresholds
         self.onset_scores = rows.onset / thresholds
         self.finding = rows.by_row("finding")
+        self.symptoms_of: dict[tuple[str, ...], list[Symptom]] = {}
+        # The symptoms that become events, by the row at which they do.
+        self.raised: dict[int, list[Symptom]] = {}
+        for symptom in rows.symptoms:
+            self.symptoms_of.setdefault((symptom.process, symptom.sensor), []).append(symptom)
+            if symptom.raised is not None and symptom.raised > rows.stamps[0] - interval / 2:
+                row = int(np.searchsorted(rows.stamps, symptom.raised - int(interval / 2)))
+                self.raised.setdefault(row, []).append(symptom)
         self.linked = np.array([[(s, t) in links for t in self.names] for s in self.names])
         correlated = model.score_correlation > _RELATED_CORRELATION
         self.related = self.linked | self.linked.T | correlated
@@ -220,8 +253,12 @@ class EventGrouping:
     def advance(self, tally: EventTally, start: int, stop: int) -> None:
         """Take these rows into the `tally`. An onset looks up to twice `OPENING_ROWS` further."""
         alarm_rows = start + np.flatnonzero(self.scores[:, start:stop].max(axis=0) > 1)
-        for row in alarm_rows.tolist():
+        raised_rows = [row for row in self.raised if start <= row < stop]
+        for row in sorted({*alarm_rows.tolist(), *raised_rows}):
             self._close_quiet_events(tally, row)
+            for symptom in self.raised.get(row, ()):
+                tally.count += 1
+                tally.open.append(_event_apart(symptom, tally.count))
             alarming = np.flatnonzero(self.scores[:, row] > 1).tolist()
             for process in np.flatnonzero(self.finding[:, row] != NO_FINDING).tolist():
                 self._assign_finding(tally, process, row)
@@ -231,6 +268,29 @@ class EventGrouping:
                 self._count_alarm(tally, process, row)
         if stop > start:
             self._close_quiet_events(tally, stop - 1)
+
+    def described(self, event: Event) -> Event:
+        """Return an event with the kind and the value that its symptom has by now."""
+        last = event.first + 2 * OPENING_ROWS * self.interval
+        own = self.symptoms_of.get((event.root, *event.sensors[:1]), ())
+        near = [x for x in own if event.is_shown_by(x) and x.start < last and x.end >= event.first]
+        if not near:
+            return event
+        symptom = min(near, key=lambda x: abs(x.start - event.first))
+        # The nearest symptom may have been forgotten while a later one goes on.
+        distance = abs(symptom.start - event.first)
+        if event.symptom_distance is not None and distance > event.symptom_distance:
+            return event
+        # A reading that crept out of its range is no mere drift.
+        kind = "range" if event.has_finding and symptom.kind == "drift" else symptom.kind
+        return replace(
+            event,
+            kind="trip" if event.kind == "trip" else kind,
+            value=symptom.value,
+            normal=symptom.normal,
+            words=symptom.words,
+            symptom_distance=distance,
+        )
 
     def _assign_finding(self, tally: EventTally, process: int, row: int) -> None:
         """Put a finding into the open event that it belongs to, or into a new one."""
@@ -254,8 +314,6 @@ class EventGrouping:
                 kind="range",
             )
             tally.open.append(event)
-        elif not (event.firm or event.kind or self._is_young(event, row)):
-            event.kind = "range"
         event.members.setdefault(name, Member(joined=stamp, support={}))
         event.has_finding = True
         if is_trip:
@@ -295,6 +353,9 @@ class EventGrouping:
     def _close_quiet_events(self, tally: EventTally, row: int) -> None:
         """End the events that have paused for too long, and forget those that were chance."""
         for event in tally.open:
+            if event.is_apart:
+                own = self.symptoms_of.get((event.root, event.sensors[0]), ())
+                event.last = max([event.last, *(x.end for x in own if event.is_shown_by(x))])
             event.is_open = self._rows_since(event.last, row) <= _LONGEST_PAUSE
         tally.ended += [event for event in tally.open if event.id and not event.is_open]
         tally.open = [event for event in tally.open if event.is_open]
@@ -305,7 +366,7 @@ class EventGrouping:
     def _event_of(self, tally: EventTally, process: int) -> Event | None:
         """Return the open event that a process joined last, if any."""
         name = self.names[process]
-        own = (event for event in tally.open if name in event.members)
+        own = (event for event in tally.open if name in event.members and not event.is_apart)
         return max(own, key=lambda event: event.members[name].joined, default=None)
 
     def _has_onset(self, tally: EventTally, process: int, rows: slice) -> bool:
@@ -327,7 +388,7 @@ class EventGrouping:
         everyone = range(len(self.names))
         active = [process for process in everyone if self._has_onset(tally, process, rows)]
         opening = self._measure_opening(tally, active, rows)
-        earlier = list(tally.open)
+        earlier = [event for event in tally.open if not event.is_apart]
         for rank, group in enumerate(self._group_by_cause(active, opening)):
             event = self._host_event(earlier, group, opening)
             if event is None:
@@ -349,21 +410,34 @@ class EventGrouping:
         scores = np.where(is_taken[:, None], self.onset_scores[:, rows], self.scores[:, rows])
         # In logarithms, or a large effect would outweigh its cause however well it is explained.
         excess = np.log1p(np.maximum(scores - _ORDINARY, 0)).mean(axis=1)
-        explained = np.zeros(len(excess))
-        for process in np.flatnonzero(excess).tolist():
-            explained[process] = self._explain(process, rows)[0]
         first_alarm = {i: rows.start + int(np.argmax(scores[i] > 1)) for i in active}
-        support = _TELLING_SHARE * self.linked
-        for process, row in first_alarm.items():
-            support[:, process] += self._explain(process, self._opening_rows(row))[1]
+        leads = self._find_leading_links(rows)
+        is_driven = leads.any(axis=0)
         return _Opening(
             rows=rows,
-            root_score=excess * (1 - explained),
-            explained=explained,
+            root_score=excess * (1 - _DRIVEN_SHARE * is_driven),
+            is_driven=is_driven,
             peaks=scores.max(axis=1),
             first_alarm=first_alarm,
-            support=support,
+            support=self.linked + 1.0 * leads,
         )
+
+    def _find_leading_links(self, opening: slice) -> Mask:
+        """Mark the firm links, in (sources, targets), along which a fault may just have come.
+
+        A fault often grows on its way, so a source that alarms need only have been unusual by the
+        target's first alarm. Where two processes drive each other, the one that alarms first leads.
+        """
+        scores = self.scores[:, max(opening.start - LEAD_IN, 0) : opening.stop]
+
+        def first_row_above(level: float) -> Vector:
+            is_above = scores > level
+            return np.where(is_above.any(axis=1), is_above.argmax(axis=1), np.inf)
+
+        first_alarm = first_row_above(1)
+        first_unusual = first_row_above(_ORDINARY)[:, None]
+        leads = self.linked & (first_unusual <= first_alarm) & np.isfinite(first_alarm[:, None])
+        return leads & ~(leads.T & (first_alarm[:, None] >= first_alarm))
 
     def _group_by_cause(self, active: list[int], opening: _Opening) -> list[list[int]]:
         """Return groups of related processes, each with its likeliest root first.
@@ -371,9 +445,8 @@ class EventGrouping:
         A group without a large, unexplained fault of its own goes with the first group.
         """
         ranked = sorted(active, key=lambda process: -opening.root_score[process])
-        has_own_fault = (opening.peaks >= _LARGE) & (opening.explained < _TELLING_SHARE)
-        related = self.related | (opening.support >= _TELLING_SHARE)
-        labels = connected_components(related[np.ix_(ranked, ranked)], directed=False)[1]
+        has_own_fault = (opening.peaks >= _LARGE) & ~opening.is_driven
+        labels = connected_components(self.related[np.ix_(ranked, ranked)], directed=False)[1]
         groups: list[list[int]] = []
         for label in dict.fromkeys(labels):
             members = [process for process, own in zip(ranked, labels, strict=True) if own == label]
@@ -388,16 +461,13 @@ class EventGrouping:
         root = group[0]
         peak = opening.peaks[group].max()
         is_new_fault = self.onset_scores[group, opening.rows].max() > 1
-        is_explained = opening.explained[root] > _MOSTLY_EXPLAINED
         for event in reversed(events):
             members = [self.names.index(name) for name in event.members]
             is_young = self._is_young(event, opening.rows.start)
-            is_reached = (
-                root not in members and opening.support[members, root].max() >= _TELLING_SHARE
-            )
+            is_reached = self.linked[members, root].any()
             is_spread = is_young and is_reached and peak <= _FAR_LARGER * event.peak
             is_minor = peak < _LARGE and (is_young or self.related[np.ix_(members, group)].any())
-            if is_explained or is_spread or (is_minor and not is_new_fault):
+            if is_spread or (is_minor and not is_new_fault):
                 return event
             if is_young and self._is_building_up(event, root, opening.rows):
                 return event
@@ -431,6 +501,8 @@ class EventGrouping:
             runner_up="" if rival is None else self.names[rival],
             sensors=self._plainest_tags(root, root_rows),
             members={self.names[root]: Member(joined=joined, support={})},
+            # Until a symptom says more. An alarm in no tag of its own is a general unrest.
+            kind="noise",
         )
 
     def _is_overshadowed(self, process: int, opening: _Opening) -> bool:
@@ -440,30 +512,6 @@ class EventGrouping:
         around = before[self.related[process]]
         is_amid_fault = np.sum(around >= _LARGE) > 1
         return bool(is_amid_fault and opening.peaks[process] <= _FAR_LARGER * around.max())
-
-    def _explain(self, process: int, opening: slice) -> tuple[float, Vector]:
-        """Return the share of a process's fault that unusual processes predict, and their support.
-
-        The support has the shape (processes,). Both are means over the innovations that the process
-        sends, weighted by how plainly each one's tag shows the fault.
-        """
-        rows = slice(max(opening.start - LEAD_IN, 0), opening.stop)
-        is_unusual = self.scores[:, rows].max(axis=1) > _ORDINARY
-        predicted = predict_by_source(
-            self.model.propagation, self.rows.innovations, process, rows, len(self.names)
-        )
-        predicted *= is_unusual[:, None, None]
-        is_own = self.rows.owner == process
-        seen = self.rows.innovations[is_own, rows].astype(float)
-        energy = np.sum(seen**2, axis=1) + 1e-9
-        r_squared = np.maximum(1 - np.sum((seen - predicted.sum(axis=0)) ** 2, axis=1) / energy, 0)
-        # A prediction that is larger than what arrived still shows the way, since a controller may
-        # have taken the rest. So the support is a squared cosine, unless the prediction is small.
-        overlap = np.maximum(np.sum(predicted * seen, axis=2), 0)
-        support = overlap**2 / (energy * np.maximum(np.sum(predicted**2, axis=2), overlap) + 1e-9)
-        weights = self._tag_weights(process, opening)
-        weights = weights[self.rows.shared[is_own]] / max(weights.sum(), 1e-9)
-        return float(weights @ r_squared), support @ weights
 
     def _plainest_tags(self, process: int, rows: slice) -> list[str]:
         """Name the tags of a process that show its fault most in these rows."""
@@ -480,3 +528,20 @@ class EventGrouping:
         tags = self.rows.leading[process, :, rows].ravel()
         count = len(self.rows.sensors[self.names[process]])
         return np.bincount(tags, weights.ravel(), count).astype(float)
+
+
+def _event_apart(symptom: Symptom, number: int) -> Event:
+    """Make the firm event of a symptom that was raised."""
+    return Event(
+        id=number,
+        first=symptom.start,
+        last=symptom.end,
+        root=symptom.process,
+        is_clear=True,
+        runner_up="",
+        sensors=[symptom.sensor],
+        members={symptom.process: Member(joined=symptom.start, support={}, peak=_LARGE)},
+        has_finding=True,
+        kind=symptom.kind,
+        is_apart=True,
+    )

@@ -50,7 +50,7 @@ from fedgc.monitor.detectors import (
 from fedgc.monitor.limits import Adaptation, adapt_limits
 from fedgc.monitor.messages import LEADING_TAGS, Notice, SiteScores, clock_fields
 from fedgc.monitor.model import Acceptance, SiteModel, varying_tags
-from fedgc.monitor.new_data import INPUTS, NewData
+from fedgc.monitor.new_data import INPUTS, NewData, training_words
 from fedgc.monitor.operation import (
     FAR_OUT,
     NO_FINDING,
@@ -69,6 +69,7 @@ from fedgc.monitor.signals import (
     raw_scores,
     update_notices,
 )
+from fedgc.monitor.symptoms import SymptomState, SymptomTracker, long_absences
 from fedgc.reading.running import failed_polls_warning
 from fedgc.reading.stops import RUNNING
 
@@ -79,6 +80,8 @@ _INTERVAL_TOLERANCE = 0.05
 # Short holes get a warning once they make up this share of a tag's rows.
 _NOTABLE_HOLES = 0.05
 
+# A tag's fault is described from this score on, since a threshold can lie somewhat below 1.
+_DESCRIBED_SCORE = 0.7
 # Beside a tag with an onset, the score of a tag whose fault is old counts for this share.
 _OLD_FAULT_SHARE = 0.1
 # One tag is the culprit if it explains 80% of innovations whose length is over 10.
@@ -119,6 +122,7 @@ class SiteState:
     notices: list[Notice]
     operation: OperationState = field(default_factory=OperationState)
     last_row: dict[str, float] = field(default_factory=dict)
+    symptoms: SymptomState | None = None
 
     @classmethod
     def at_start(cls, model: SiteModel) -> Self:
@@ -179,42 +183,91 @@ def score_site(
         failed, after = drop_failed_polls(operation, list(model.tags), readings, state.operation)
         state = replace(state, operation=after)
         warnings = [failed_polls_warning(model.process, failed)] if failed else []
+    warnings += _missing_warnings(model, readings)
+    unread = list(long_absences({tag: readings[tag] for tag in model.tags}))
 
     has_reading = _has_reading(model, table)
-    rows = np.flatnonzero(has_reading)
-    runs = [(rows, False)]
-    report = None
-    if operation and len(rows):
-        own = readings if has_reading.all() else {name: x[rows] for name, x in readings.items()}
-        report, after = follow_operation(
-            model.process, operation, list(model.tags), own, later.stamps[rows], state.operation
-        )
-        # An input that goes far beyond its own range, as a new set point may, takes tags with it.
-        is_explained = _has_input_far_out(model, table)[rows] & (report.finding != TRIP)
-        report.finding[is_explained] = NO_FINDING
-        last_row = {name: float(x[-1]) for name, x in own.items() if not np.isnan(x[-1])}
-        state = replace(state, operation=after, last_row=last_row)
-        if operation.knows_stops:
-            runs = _split_into_runs(rows, report)
-
-    results = TagScores.zeros(model, len(has_reading))
-    ended: list[Notice] = []
-    for run, is_restart in runs:
-        state = _score_run(model, table, later.stamps, run, is_restart, interval, state, results)
-        ended += [notice for notice in state.notices if notice.end is not None]
-        state = replace(state, notices=[notice for notice in state.notices if notice.end is None])
-    message = build_message(model, later.stamps, interval, later.is_dated, has_reading, results)
-    if operation and report:
-        message = _with_operation(message, operation, report, rows)
+    if has_reading.any():
+        message, state = _score_rows(model, later, table, readings, has_reading, interval, state)
+    else:
+        results = TagScores.zeros(model, len(has_reading))
+        message = build_message(model, later.stamps, interval, later.is_dated, has_reading, results)
     is_desensitised = zip(model.tags, state.adaptation.is_desensitised, strict=True)
     message = replace(
         message,
         in_utc=later.notes.zone is not None,
         dulled=[tag for tag, is_so in is_desensitised if is_so],
-        warnings=[*warnings, *_missing_warnings(model, readings), *_frozen_warnings(model, state)],
-        notices=[mark_if_accepted(model, notice) for notice in (*ended, *state.notices)],
+        warnings=[*warnings, *_frozen_warnings(model, state)],
+        cautions=list(_moved_input_warnings(model, table)),
+        notices=[mark_if_accepted(model, x) for x in (*message.notices, *state.notices)],
+        unread=unread,
     )
     return message, state
+
+
+def _score_rows(
+    model: SiteModel,
+    later: NewData,
+    table: Matrix,
+    readings: dict[str, Vector],
+    has_reading: Mask,
+    interval: float,
+    state: SiteState,
+) -> tuple[SiteScores, SiteState]:
+    """Apply the rules and the detectors to the rows with a reading.
+
+    `table` and `readings` are from `_model_columns`. The message has the notices that ended.
+    """
+    rows = np.flatnonzero(has_reading)
+    stamps = later.stamps[rows]
+    own = {name: values[rows] for name, values in readings.items()}
+    usual = dict(zip(model.tags, model.limits.median.tolist(), strict=True))
+    tracker = SymptomTracker(model.process, usual, own, stamps, interval, state.symptoms)
+    for allowed in model.engineering_limits:
+        tracker.check_limit(allowed)
+    for tag in model.tags.keys() & later.readings.get(model.process, {}).keys():
+        tracker.check_missing(tag, has_had_reading=tag in state.operation.latest)
+    last_row = {name: float(x[-1]) for name, x in own.items() if not np.isnan(x[-1])}
+    for tag, known in training_words(model).items():
+        # An unknown word is an event of its own, and its code means nothing to the detectors.
+        is_unknown = tracker.check_words(tag, later.notes.words.get(tag, {}), known)
+        own[tag][is_unknown] = np.nan
+        readings[tag][rows[is_unknown]] = np.nan
+
+    operation = model.accepted_operation or Operation.unknown(len(model.tags))
+    report, after = follow_operation(
+        model.process, operation, list(model.tags), own, stamps, state.operation
+    )
+    # An input that goes far beyond its own range, as a new set point may, takes tags with it.
+    is_explained = _has_input_far_out(model, table)[rows] & (report.finding != TRIP)
+    report.finding[is_explained] = NO_FINDING
+
+    results = TagScores.zeros(model, len(has_reading))
+    ended: list[Notice] = []
+    runs = find_runs((report.states == RUNNING) | (not operation.knows_stops))
+    for run in runs:
+        is_restart = bool(report.is_restart[run.start])
+        state = _score_run(
+            model, table, later.stamps, rows[run], is_restart, interval, state, results
+        )
+        ended += [notice for notice in state.notices if notice.end is not None]
+        state = replace(state, notices=[notice for notice in state.notices if notice.end is None])
+    message = build_message(model, later.stamps, interval, later.is_dated, has_reading, results)
+
+    # A fault that only the pool of all tags shows is described by the tag that leads it.
+    leader = np.where(message.score > _DESCRIBED_SCORE, message.leading[0], -1)[rows]
+    for number, (tag, summary) in enumerate(model.tags.items()):
+        scores = results.scores[number, rows]
+        is_unusual = (scores > _DESCRIBED_SCORE) | (leader == number)
+        is_unusual |= report.is_beyond.get(tag, False)
+        tracker.describe(tag, is_unusual, results.is_onset[number, rows] & (scores > 1))
+        if summary.is_never_straight:
+            tracker.check_bridged(tag, summary.step, report.states == RUNNING)
+    symptoms, symptom_state = tracker.finish()
+    message = replace(
+        _with_operation(message, operation, report, rows), notices=ended, symptoms=symptoms
+    )
+    return message, replace(state, operation=after, last_row=last_row, symptoms=symptom_state)
 
 
 @np.errstate(over="ignore")
@@ -372,12 +425,6 @@ def _hold_slow_tags(
         is_overdue = waited > (holds[name] or np.inf)
         is_held = ~np.logical_or.accumulate(~np.isnan(readings[name]) | is_overdue)
         readings[name][is_held] = last_row[name]
-
-
-def _split_into_runs(rows: Indices, report: OperationReport) -> list[tuple[Indices, bool]]:
-    """Return the `rows` of each run between two stops, and whether it begins with a restart."""
-    runs = find_runs(report.states == RUNNING)
-    return [(rows[run], bool(report.is_restart[run.start])) for run in runs]
 
 
 def _score_run(
@@ -613,6 +660,19 @@ def _frozen_warnings(model: SiteModel, state: SiteState) -> Iterator[str]:
             f"{model.process}: {join_first(frozen)} still repeats one reading. If the sensor is "
             "frozen, trouble there goes unseen."
         )
+
+
+def _moved_input_warnings(model: SiteModel, table: Matrix) -> Iterator[str]:
+    """Name the inputs that move for the first time, whose effect the model cannot know."""
+    for (name, usual), values in zip(model.inputs.items(), table[len(model.tags) :], strict=True):
+        if not usual.deviation and np.any(
+            np.abs(values - usual.mean) > 1e-3 * max(abs(usual.mean), 1)
+        ):
+            yield (
+                f"The input {name} never moved in the training data, and it has moved here. Its "
+                "effects may raise alarms. If the move was intended, accept that period, or fit "
+                "again on rows that include such a move."
+            )
 
 
 def _missing_warnings(model: SiteModel, readings: dict[str, Vector]) -> Iterator[str]:

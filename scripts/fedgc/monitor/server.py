@@ -22,9 +22,10 @@ from fedgc.monitor.messages import Notice, SiteScores, latest_notices
 from fedgc.monitor.model import SiteModel
 from fedgc.monitor.operation import NO_FINDING
 from fedgc.monitor.root_cause import LEAD_IN, OPENING_ROWS, Event, EventGrouping, EventTally
-from fedgc.monitor.server_model import WINDOW_ENDS, PlantScores, ServerModel, server_interval
+from fedgc.monitor.server_model import PlantScores, ServerModel, server_interval
+from fedgc.monitor.symptoms import MISSING_ROWS
 from fedgc.monitor.trips import apply_stops, mark_run_downs
-from fedgc.reading.stops import Stop
+from fedgc.reading.stops import Stop, run_lengths
 from fedgc.settings import DiagnoseSettings
 
 # The grouping of an alarm looks this far ahead.
@@ -32,7 +33,7 @@ _UNSETTLED_ROWS = 2 * OPENING_ROWS
 # A finding has at least this score, where the threshold is 1.
 _FINDING_SCORE = 2.0
 # The past that the root-cause score needs for the first of those rows.
-_CONTEXT_ROWS = int(WINDOW_ENDS[-1]) + LEAD_IN
+_CONTEXT_ROWS = OPENING_ROWS + LEAD_IN
 # The most rows that the warning about a stale model looks at.
 _RECENT_ROWS = 2000
 # Alarms come in bursts, so a rate should rest on a few training rows in alarm.
@@ -51,6 +52,7 @@ class MonitorResult:
     events, notices, stops : all so far, with those of earlier calls
     recent : whether each of the last rows so far alarmed
     left_out : the warnings about data that was not checked
+    blind : a sentence for each process or tag that was long without readings
     revised : the scores of the last rows before these, which the new rows may have changed
     """
 
@@ -66,6 +68,7 @@ class MonitorResult:
     warnings: list[str]
     left_out: list[str]
     stops: list[Stop] = field(default_factory=list)
+    blind: list[str] = field(default_factory=list)
     revised: Annotated[Matrix, Shape("processes", "earlier rows")] | None = None
 
     def without_rows(self) -> Self:
@@ -76,6 +79,7 @@ class MonitorResult:
             scores=self.scores[:, :0],
             known=self.known[:, :0],
             left_out=[],
+            blind=[],
         )
 
 
@@ -151,17 +155,26 @@ def detect_events(
     present = _copy_tally(tally)
     grouping.advance(present, settled, count)
 
+    provisional = present.open + present.ended[len(tally.ended) :]
+    tally.provisional = [grouping.described(event) for event in provisional]
+    tally.ended = [grouping.described(event) for event in tally.ended]
+
+    all_scores = _with_raised_symptoms(model, whole, grouping.scores)
     earlier_rows = count - len(rows.stamps)
-    scores = grouping.scores[:, earlier_rows:]
-    revised = grouping.scores[:, start:earlier_rows]
+    scores = all_scores[:, earlier_rows:]
+    revised = all_scores[:, start:earlier_rows]
     notices = latest_notices(whole.notices)
     recent = recent[: max(len(recent) - revised.shape[1], 0)]
-    recent = np.append(recent, grouping.scores[:, start:].max(axis=0) > 1)[-_RECENT_ROWS:]
+    recent = np.append(recent, all_scores[:, start:].max(axis=0) > 1)[-_RECENT_ROWS:]
+    tail = whole.take(slice(max(settled - _CONTEXT_ROWS, 0), None))
+    # An event that has not settled may still need a symptom that ended before the tail.
+    since = min([tail.stamps[0], *(event.first for event in tally.open)])
+    symptoms = [x for x in whole.symptoms if x.is_open or x.end >= since]
     state = ServerState(
         models=model.models,
-        tail=replace(whole.take(slice(max(settled - _CONTEXT_ROWS, 0), None)), notices=notices),
+        tail=replace(tail, notices=notices, symptoms=symptoms),
         unsettled=count - settled,
-        tally=replace(tally, provisional=present.open + present.ended[len(tally.ended) :]),
+        tally=tally,
         recent=recent,
     )
     result = MonitorResult(
@@ -174,9 +187,14 @@ def detect_events(
         events=state.events,
         notices=notices,
         recent=recent,
-        warnings=[*rows.left_out, *_model_warnings(model, rows, settings.false_alarms)],
+        warnings=[
+            *rows.left_out,
+            *rows.cautions,
+            *_model_warnings(model, rows, settings.false_alarms),
+        ],
         left_out=rows.left_out,
         stops=whole.stops,
+        blind=list(_blind_sentences(model, rows)),
         revised=revised,
     )
     return result, state
@@ -194,6 +212,29 @@ def _with_stops_applied(model: ServerModel, rows: PlantScores, thresholds: Matri
         onset=rows.onset * ~is_muted,
         finding=finding,
     )
+
+
+def _with_raised_symptoms(model: ServerModel, rows: PlantScores, scores: Matrix) -> Matrix:
+    """Return the scores with an alarm wherever a limit is passed, or a word is unknown."""
+    scores = scores.copy()
+    for symptom in rows.symptoms:
+        if symptom.kind in ("limit", "state"):
+            first, stop = np.searchsorted(rows.stamps, [symptom.start, symptom.end + 1])
+            own = scores[list(model.models).index(symptom.process), first:stop]
+            np.maximum(own, _FINDING_SCORE, out=own)
+    return scores
+
+
+def _blind_sentences(model: ServerModel, rows: PlantScores) -> Iterator[str]:
+    """Say which processes and tags were long without readings."""
+    for process, known in zip(model.models, rows.known, strict=True):
+        longest = int(run_lengths(~known).max(initial=0))
+        if longest == len(known):
+            yield f"{process} has no reading in any of the new rows."
+        elif longest >= MISSING_ROWS:
+            yield f"{process} has no reading in {longest:,} rows in succession."
+        elif process in rows.unread:
+            yield f"{process} lacks readings of {join_first(rows.unread[process])}."
 
 
 def save_monitor_file(path: Path, content: Stored) -> None:

@@ -5,9 +5,6 @@ that is the conformal quantile of their highest held-out score, at the wanted ra
 The training data of other processes promises no rate, so they keep their sites' own limits, scaled
 as the quantile of a normal variable would be.
 
-**Propagation.** Each innovation that a site sends is regressed on lag windows of up to four
-innovations of other processes. This tells how much of a fault in one process came from another.
-
 References
 ----------
 Vovk, Gammerman and Shafer (2005). Algorithmic Learning in a Random World. Springer.
@@ -19,12 +16,11 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import chdtri, ndtri
+from scipy.special import ndtri
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector, median_interval
-from fedgc.core.codec import IndexInto, Range, Shape, require
+from fedgc.core.codec import Range, Shape, require
 from fedgc.core.messages import FedGCError, join_first
-from fedgc.core.regression import past_windows, row_chunks, window_widths
 from fedgc.core.time_axis import align_clocks, merge_stamps
 from fedgc.monitor.messages import (
     LEADING_TAGS,
@@ -36,6 +32,7 @@ from fedgc.monitor.messages import (
     latest_notices,
     latest_stops,
 )
+from fedgc.monitor.symptoms import Symptom, latest_symptoms
 from fedgc.monitor.trips import StopPattern
 from fedgc.reading.stops import Stop
 from fedgc.settings import MAX_FALSE_ALARM_RATE
@@ -49,18 +46,8 @@ _MOST_RAISED = 1.5
 # Up to this many steady processes, their held-out rows alone kept the rate in simulations.
 _FEW_PROCESSES = 5
 
-# Innovations are white, so they need narrower lag windows than readings do.
-WINDOW_ENDS = np.array([1, 2, 3, 4, 6, 8, 10, 13, 17, 24, 36])
-# Sources are few and enter at a strict level, as one that entered by chance would draw suspicion.
-_MOST_SOURCES = 4
-_ENTRY_LEVEL = 1e-4
-# These are plenty for so few slopes, and more would only cost time.
-_MOST_ROWS = 30_000
-# Innovations are clipped, or one event that several processes log would set the slopes alone.
-_CLIP = 6.0
-
 # The fields of `PlantScores` that have the rows along their last axis, beside the stamps.
-_BY_ROW = ("known", "score", "onset", "leading", "leading_scores", "innovations")
+_BY_ROW = ("known", "score", "onset", "leading", "leading_scores")
 # These have them too, and are None in files of format 3.
 _OF_OPERATION = {"states": np.int8, "duration": np.int32, "finding": np.int16}
 
@@ -75,22 +62,6 @@ class ScoreTail:
 
     def check_values(self) -> None:
         require(self.above[0] == 0, "its model of the normal rows is damaged")
-
-
-@dataclass(frozen=True)
-class Propagation:
-    """A regression of each sent innovation on the past of a few innovations of other processes.
-
-    Attributes
-    ----------
-    owner : the process of each series
-    sources : the series that predict each one
-    slopes : on each source's lag windows, with zeros where a series has fewer sources
-    """
-
-    owner: Annotated[Indices, Shape("series"), IndexInto("processes", "process")]
-    sources: Annotated[Indices, Shape("series", "sources"), IndexInto("series", "series")]
-    slopes: Annotated[Matrix, Shape("series", len(WINDOW_ENDS), "sources")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +103,6 @@ class ServerModel:
     """
 
     models: Annotated[dict[str, str], Shape("processes")]
-    propagation: Propagation
     score_correlation: Annotated[Matrix, Shape("processes", "processes")]
     watched: dict[str, ProcessCoverage] = field(default_factory=dict)
     steady_tail: ScoreTail | None = None
@@ -163,24 +133,21 @@ class PlantScores:
 
     Attributes
     ----------
-    owner, shared : the process and the tag of each series of `innovations`
     desensitised : the tags whose limits stand far raised, each with its process
     left_out : the warnings about data that was not checked
     may_stop_from : by process, the stamp from which its last rows look like a run-down
     run_down_rows : the longest that any process's run-down can be
+    unread : by process, the watched tags that were long without readings
     """
 
     stamps: Annotated[Indices, Shape("rows")]
     is_dated: bool
     sensors: dict[str, list[str]]
-    owner: Annotated[Indices, Shape("series")]
-    shared: Annotated[Indices, Shape("series")]
     known: Annotated[Mask, Shape("processes", "rows")]
     score: Annotated[Matrix, Shape("processes", "rows")]
     onset: Annotated[Matrix, Shape("processes", "rows")]
     leading: Annotated[Indices, Shape("processes", LEADING_TAGS, "rows")]
     leading_scores: Annotated[Matrix, Shape("processes", LEADING_TAGS, "rows")]
-    innovations: Annotated[Matrix, Shape("series", "rows")]
     notices: list[Notice]
     desensitised: list[str]
     left_out: list[str]
@@ -191,6 +158,9 @@ class PlantScores:
     stops: list[Stop] = field(default_factory=list)
     may_stop_from: dict[str, int] = field(default_factory=dict)
     run_down_rows: int = 0
+    symptoms: list[Symptom] = field(default_factory=list)
+    unread: dict[str, list[str]] = field(default_factory=dict)
+    cautions: list[str] = field(default_factory=list)
 
     def by_row(self, name: str) -> NDArray[Any]:
         """Return an array that has the rows along its last axis, with zeros in place of None."""
@@ -218,6 +188,7 @@ class PlantScores:
             stamps=self.stamps + by,
             notices=notices,
             stops=[stop.shifted(by) for stop in self.stops],
+            symptoms=[symptom.shifted(by) for symptom in self.symptoms],
             may_stop_from={process: stamp + by for process, stamp in self.may_stop_from.items()},
         )
 
@@ -229,20 +200,19 @@ class PlantScores:
         """Add the `earlier` rows. Where both have a process's score, the earlier one stays."""
         parts = [*earlier, self]
         stamps, places = merge_stamps([part.stamps for part in parts], interval)
-        whole = _blank_arrays(len(self.known), len(self.owner), len(stamps))
+        whole = _blank_arrays(len(self.known), len(stamps))
         for part, place in zip(parts, places, strict=True):
             is_free = ~whole["known"][:, place]
             for name, values in whole.items():
-                free = is_free[self.owner] if name == "innovations" else is_free
-                free = free[:, None] if values.ndim == 3 else free
+                free = is_free[:, None] if values.ndim == 3 else is_free
                 values[..., place] = np.where(free, part.by_row(name), values[..., place])
         return replace(
             self,
             stamps=stamps,
-            shared=np.max([part.shared for part in parts], axis=0),
             sensors={name: own for part in parts for name, own in part.sensors.items()},
             notices=latest_notices([notice for part in parts for notice in part.notices]),
             stops=latest_stops([stop for part in parts for stop in part.stops]),
+            symptoms=latest_symptoms([symptom for part in parts for symptom in part.symptoms]),
             **whole,
         )
 
@@ -252,7 +222,6 @@ def fit_server_model(messages: Sequence[SiteScores]) -> ServerModel:
     aligned = align_clocks({site.process: site.clock for site in messages})
     scores = np.array([site.score[aligned.rows[site.process]] for site in messages])
     known = np.array([site.known[aligned.rows[site.process]] for site in messages]) > 0
-    innovations = [site.innovations[:, aligned.rows[site.process]] for site in messages]
     is_steady = [bool(site.watch and site.watch.is_steady) for site in messages]
     steady_tail = None
     if any(is_steady):
@@ -264,7 +233,6 @@ def fit_server_model(messages: Sequence[SiteScores]) -> ServerModel:
     centred /= np.linalg.norm(centred, axis=1, keepdims=True) + 1e-9
     return ServerModel(
         models={site.process: site.model for site in messages},
-        propagation=fit_propagation(innovations),
         score_correlation=centred @ centred.T,
         watched={
             site.process: ProcessCoverage(
@@ -292,9 +260,7 @@ def merge_site_scores(model: ServerModel, messages: Sequence[SiteScores]) -> Pla
     own_stamps = [site.stamps for site in messages]
     interval = server_interval(model, max(own_stamps, key=len), is_dated)
     stamps, places = merge_stamps(own_stamps, interval)
-    owner = model.propagation.owner
-    shared = np.zeros_like(owner)
-    arrays = _blank_arrays(len(names), len(owner), len(stamps))
+    arrays = _blank_arrays(len(names), len(stamps))
     left_out = [warning for site in messages for warning in site.warnings]
     for site, place in zip(messages, places, strict=True):
         process = names.index(site.process)
@@ -305,8 +271,6 @@ def merge_site_scores(model: ServerModel, messages: Sequence[SiteScores]) -> Pla
                 arrays[name][process, place] = getattr(site, name)
         for name in "leading", "leading_scores":
             arrays[name][process, : len(site.leading)][:, place] = getattr(site, name)
-        arrays["innovations"][np.ix_(owner == process, place)] = site.innovations
-        shared[owner == process] = site.shared
         lacking = len(stamps) - len(place)
         if lacking:
             left_out.append(
@@ -324,14 +288,15 @@ def merge_site_scores(model: ServerModel, messages: Sequence[SiteScores]) -> Pla
         stamps=stamps,
         is_dated=is_dated,
         sensors=sensors,
-        owner=owner,
-        shared=shared,
         notices=[notice for site in messages for notice in site.notices],
         desensitised=[f"{tag} ({site.process})" for site in messages for tag in site.dulled],
         left_out=left_out,
         zone="UTC" if any(site.in_utc for site in messages) else None,
         stops=latest_stops([stop for site in messages for stop in site.stops]),
         may_stop_from={x.process: x.may_stop_from for x in messages if x.may_stop_from is not None},
+        symptoms=latest_symptoms([symptom for site in messages for symptom in site.symptoms]),
+        unread={site.process: site.unread for site in messages if site.unread},
+        cautions=list(dict.fromkeys(line for site in messages for line in site.cautions)),
         run_down_rows=max(site.run_down_rows for site in messages),
         **arrays,
     )
@@ -357,55 +322,6 @@ def conformal_threshold(tail: ScoreTail, rate: float) -> float:
     return max(float(tail.levels[rank]), 0.1)
 
 
-def fit_propagation(innovations: Sequence[Matrix]) -> Propagation:
-    """Fit the regressions to each process's (shared tags, rows) training innovations."""
-    owner = np.repeat(np.arange(len(innovations)), [len(own) for own in innovations])
-    series = np.vstack([own[:, -_MOST_ROWS:] for own in innovations]).clip(-_CLIP, _CLIP)
-    series -= series.mean(axis=1, keepdims=True)
-    count, rows = series.shape
-    windows = len(WINDOW_ENDS)
-    cross = np.zeros((windows * count, count))
-    for chunk in row_chunks(0, rows if count else 0):
-        past = np.empty((len(cross), chunk.stop - chunk.start), np.float32)
-        cross += past_windows(series, WINDOW_ENDS, chunk, past) @ series[:, chunk].T
-    variance = series.var(axis=1) + 1e-6
-    # Lag windows of a white series are orthogonal, so a pair's χ² is a plain sum.
-    scaled = cross.reshape(windows, count, count) ** 2 / window_widths(WINDOW_ENDS)[:, None, None]
-    chi_square = scaled.sum(axis=0).T / (rows * np.outer(variance, variance))
-    chi_square[owner[:, None] == owner] = 0
-    sources = np.argsort(-chi_square, axis=1, kind="stable")[:, :_MOST_SOURCES]
-    slopes = np.zeros((count, windows, sources.shape[1]))
-    for target, best in enumerate(sources):
-        used = np.count_nonzero(chi_square[target, best] > chdtri(windows, _ENTRY_LEVEL))
-        if used:
-            past = past_windows(series[best[:used]], WINDOW_ENDS, slice(0, rows))
-            fitted = np.linalg.solve(past @ past.T + np.eye(len(past)), past @ series[target])
-            slopes[target, :, :used] = fitted.reshape(windows, used)
-    return Propagation(owner, sources, slopes)
-
-
-def predict_by_source(
-    propagation: Propagation, series: Matrix, target: int, rows: slice, processes: int
-) -> Matrix:
-    """Return what each process's past predicts of the `target` process's innovations.
-
-    `series` has all (series, rows) innovations. The result has the shape (processes, the target's
-    series, `rows`), and its sum over the processes is the whole prediction.
-    """
-    own = np.flatnonzero(propagation.owner == target)
-    result = np.zeros((processes, len(own), rows.stop - rows.start))
-    first = max(rows.start - WINDOW_ENDS[-1], 0)
-    recent = series[:, first : rows.stop]
-    within = slice(rows.start - first, rows.stop - first)
-    for place, number in enumerate(own):
-        sources = propagation.sources[number]
-        slopes = propagation.slopes[number]
-        past = past_windows(recent[sources], WINDOW_ENDS, within).reshape(*slopes.shape, -1)
-        by_source = np.einsum("ws,wst->st", slopes, past)
-        np.add.at(result[:, place], propagation.owner[sources], by_source)
-    return result
-
-
 def _nominal_threshold(rate: float) -> float:
     """Return 1 at the usual rate, and at others scale it as a normal variable's quantile."""
     return float(ndtri(rate / 2) / ndtri(_USUAL_RATE / 2))
@@ -423,14 +339,13 @@ def _steady_threshold(tail: ScoreTail, rate: float, processes: int) -> float:
     return min(threshold, _MOST_RAISED * _nominal_threshold(rate))
 
 
-def _blank_arrays(processes: int, series: int, rows: int) -> dict[str, Any]:
+def _blank_arrays(processes: int, rows: int) -> dict[str, Any]:
     return {
         "known": np.zeros((processes, rows), bool),
         "score": np.zeros((processes, rows), np.float32),
         "onset": np.zeros((processes, rows), np.float32),
         "leading": np.zeros((processes, LEADING_TAGS, rows), np.int16),
         "leading_scores": np.zeros((processes, LEADING_TAGS, rows), np.float32),
-        "innovations": np.zeros((series, rows), np.float32),
         **{name: np.zeros((processes, rows), dtype) for name, dtype in _OF_OPERATION.items()},
     }
 
@@ -443,10 +358,8 @@ def _check_senders(model: ServerModel, messages: Sequence[SiteScores]) -> None:
             f"The model takes one message from each of {join_first(model.models)}, and these are "
             f"from {join_first(senders)}."
         )
-    counts = np.bincount(model.propagation.owner, minlength=len(model.models))
-    sent = dict(zip(model.models, counts, strict=True))
     for site in messages:
-        if site.model != model.models[site.process] or len(site.shared) != sent[site.process]:
+        if site.model != model.models[site.process]:
             raise FedGCError(
                 f"{site.process} checked its rows against another model than the one that this "
                 "plant was combined from. Use that model, or combine the new normal messages first."

@@ -29,7 +29,7 @@ from fedgc.core.arrays import Indices, Mask, Matrix, Vector
 from fedgc.core.codec import Shape
 
 RUNNING, STOPPING, STOPPED, STARTING = range(4)
-States = NDArray[np.signedinteger[Any]]
+States = NDArray[np.int8]
 
 # A tag rests within this share of the way from its value at rest to its running level.
 AT_REST = 0.1
@@ -424,6 +424,9 @@ class _Contrast:
         if np.any(wakes_up & ~may_be_cooling):
             return False
         is_quiet = resting.activity < running.activity / 2
+        # A lone tag that is as noisy off as on is a switch, and its switching carries the links.
+        if tags == 1 and not is_quiet[self.is_witness].all():
+            return False
         # A modulating burner spans much of its range, but it too goes to zero and falls silent.
         is_clear = (self.way > _FAR * running.spread) | (is_at_zero & is_quiet)
         if not np.any(self.is_key & is_clear):
