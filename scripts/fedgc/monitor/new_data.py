@@ -30,7 +30,9 @@ from fedgc.core.time_axis import (
 from fedgc.monitor.model import SiteModel
 from fedgc.reading.bad_values import unwrap_angles
 from fedgc.reading.frames import as_numbers, as_table, index_steps, index_times, sort_tables
-from fedgc.reading.new_data import SourceFiles, read_new_columns
+from fedgc.reading.logs import remove_placeholders, warn_of_bad_cells
+from fedgc.reading.new_data import SourceFiles, new_data_source, read_new_columns
+from fedgc.reading.notes import DataSource, UsualRange
 from fedgc.reading.record import to_numpy, write_columns
 from fedgc.settings import DiagnoseSettings
 
@@ -189,10 +191,10 @@ def collect_new_data(
         return _read_files(list(map(Path, paths)), models, reading or {})
     source = getattr(given, "source_files", None)
     if not isinstance(source, SourceFiles):
-        return _read_frames(given, inputs, models)
+        return _read_frames(given, inputs, models, reading or {})
     if source.are_unchanged and inputs is None:
         return _read_files(source.paths, models, source.settings)
-    data = _read_frames(given, given.inputs if inputs is None else inputs, models)
+    data = _read_frames(given, given.inputs if inputs is None else inputs, models, source.settings)
     return replace(data, notes=data.notes.with_loss(_NOT_READ_AGAIN))
 
 
@@ -245,7 +247,9 @@ def _read_files(files: Sequence[Path], models: SiteModels, reading: Mapping[str,
     wanted = {process: [*model.tags, *model.further_tags] for process, model in models.items()}
     wanted[INPUTS] = list(first.inputs)
     names = list(dict.fromkeys(name for own in wanted.values() for name in own))
-    columns = read_new_columns(files, names, first.conventions, reading)
+    usual = {tag: x for model in models.values() for tag, x in _usual_ranges(model).items()}
+    words = _merge_words(map(training_words, models.values()))
+    columns = read_new_columns(files, names, first.conventions, reading, usual, words)
     stamps = row_stamps(columns.step, columns.time)
     return NewData(
         stamps=stamps,
@@ -260,11 +264,35 @@ def _read_files(files: Sequence[Path], models: SiteModels, reading: Mapping[str,
             holds={name: 0 if np.isinf(n) else round(n) for name, n in columns.holds.items()},
             warnings=columns.warnings,
             left_out=columns.left_out,
+            words=columns.words,
         ),
     )
 
 
-def _read_frames(given: Any, inputs: Any, models: SiteModels) -> NewData:
+def _usual_ranges(model: SiteModel) -> dict[str, UsualRange]:
+    """Return the range of each of the model's tags and inputs in the training data."""
+    ranges = {name: UsualRange(x.low, x.high, x.step) for name, x in model.inputs.items()}
+    for (name, tag), (low, high) in zip(
+        model.tags.items(), model.limits.extremes.T.tolist(), strict=True
+    ):
+        ranges[name] = UsualRange(low, high, tag.step)
+    return ranges
+
+
+def _frame_source(process: str, models: SiteModels, reading: Mapping[str, Any]) -> DataSource:
+    """Return the source that reads one process's data frame, or that of the inputs."""
+    model = models.get(process)
+    if model:
+        usual = _usual_ranges(model)
+        return new_data_source(process, model.conventions, reading, usual, training_words(model))
+    first = next(iter(models.values()))
+    usual = {name: x for name, x in _usual_ranges(first).items() if name in first.inputs}
+    return new_data_source(process, first.conventions, reading, usual, {})
+
+
+def _read_frames(
+    given: Any, inputs: Any, models: SiteModels, reading: Mapping[str, Any]
+) -> NewData:
     """Put arrays or data frames on one index, and match their columns with the models' tags."""
     if not isinstance(given, Mapping) or not models.keys() & set(map(str, given)):
         raise FedGCError(f"Give the later rows by process, as for fit: {join_first(models)}.")
@@ -284,9 +312,14 @@ def _read_frames(given: Any, inputs: Any, models: SiteModels) -> NewData:
     for (process, table), place in zip(tables.items(), places, strict=True):
         model = models.get(process)
         values = np.full((table.shape[1], len(stamps)), np.nan)
-        values[:, place] = as_numbers(process, table).T
-        values[np.isinf(values)] = np.nan
+        source = _frame_source(process, models, reading)
+        values[:, place] = as_numbers(table, source).T
         columns = dict(zip(table.columns.map(str), values, strict=True))
+        found_codes = (remove_placeholders(x, name, source) for name, x in columns.items())
+        warn_of_bad_cells([line for lines in found_codes for line in lines], source)
+        values[np.isinf(values)] = np.nan
+        words = _merge_words([notes.words, source.notes.vocabularies])
+        notes = replace(notes, words=words).with_loss(*source.notes.left_out)
         unknown = []
         for name, column in unwrap_angles(columns, first.conventions.get("angles", {})).items():
             # As in the fit, an input whose name is taken gets its process's name in front.

@@ -4,7 +4,7 @@ Start with `record`, which defines the result, and `reader`, which runs these st
 
 1. `files`, `text_files`, `header` and `cells` turn a file into a table of columns.
 2. `time_columns` and `timestamps` find and parse its times, and `clock_faults` repairs them.
-3. `column_roles`, `bad_values` and `logs` turn wide and long tables into each tag's readings.
+3. `column_roles`, `bad_values`, `words` and `logs` turn wide and long tables into tags' readings.
 4. `resample` puts all tags on one grid of times, and `screening` drops the unusable ones.
 
 `names` matches column names, and `notes` collects the decisions and warnings for the data card.

@@ -4,7 +4,8 @@ There are three kinds:
 
 - A historian may mark a value as bad in a *quality column*, with a word, a flag or an OPC code.
 - A logger may write a *placeholder* such as -7999 when it has no reading. Placeholders are found
-  as values that repeat exactly and lie far outside the range of the others.
+  as values that repeat exactly and lie far outside the range of the others. New data is judged
+  value by value against the training data, so its own length and spread have no say.
 - An *angle* jumps by 360° where it wraps around, although nothing has happened. The jump is moved
   to an arc that the angle never enters, or the angle is replaced by its sine and cosine.
 """
@@ -21,6 +22,7 @@ from fedgc.core.arrays import Mask, Vector
 from fedgc.core.messages import join_first, quote_cell
 from fedgc.reading.cells import BAD, STATES, Table, is_bad_word, parse_level
 from fedgc.reading.names import fold_name
+from fedgc.reading.notes import UsualRange
 
 QUALITY_NAME = re.compile(
     r"(?i)(is|opc|data)?[\W_]*(quality|qualität|status|integrity|(in)?valid(ity)?|questionable"
@@ -40,6 +42,7 @@ _GOOD_CODE_SHARE = 2 / 3
 _CODES_PER_SIDE = 2
 # A placeholder lies this many ranges away. That is far, since a real excursion would be lost.
 _RANGES_AWAY = 5
+_FEWEST_MEASURED_LEVELS = 10
 # No sensor reads this many times its other values, even once.
 _ABSURD_FACTOR = 1e5
 # Placeholders are among the outermost levels of a sample, so only values out there are counted.
@@ -51,6 +54,8 @@ _USUAL_CODES = (-999, -999.25, -9999, -32768, -99999, -999999)
 _REGISTER_ENDS = np.sort([2**15, 2**16, 2**23, 2**24, 2**31, 2**32, 9999, 99_999, 999_999])
 _REGISTER_SCALES = np.array([1, 10, 100, 1000])
 _CODES_AT_REGISTER_END = 8
+# Loggers fill holes with numbers from this size up, such as 1e30, and no excursion gets there.
+_FILL_VALUE = 1e20
 
 _FULL_TURN = 360
 # The jump of an angle can be moved to an arc of this size that the training data never enters.
@@ -181,13 +186,9 @@ def find_placeholders(values: Vector) -> list[float]:
     low = others[trimmed]
     high = others[-1 - trimmed]
     # A column with few levels is a set point or a state, whose range says little.
-    is_measured = len(levels) >= 10
-    span = high - low if is_measured else 20 * max(abs(low), abs(high), 1)
-    lower_limit = low - (span / 2 if low > 0 and is_measured else _RANGES_AWAY * span)
-    upper_limit = max(high + _RANGES_AWAY * span, 2 * high, 100)
-    is_far = ((levels < lower_limit) & ((levels == -1) | (levels <= -9))) | (levels > upper_limit)
-    # The real readings may fill much of a register's range.
-    is_far |= is_at_end & (levels > max(high + span / 2, 1000))
+    is_measured = len(levels) >= _FEWEST_MEASURED_LEVELS
+    span = high - low if is_measured else _state_span(low, high)
+    is_far = _is_far(levels, low, high, span, is_measured)
 
     is_absurd = np.abs(levels) > _ABSURD_FACTOR * max(abs(low), abs(high), span)
     looks_like_code = (counts > 1) | is_at_end | is_absurd | (np.abs(levels) % 1000 == 999)
@@ -197,12 +198,50 @@ def find_placeholders(values: Vector) -> list[float]:
     return levels[is_usual_code | (is_far & looks_like_code & ~is_operating_point)].tolist()
 
 
-def _is_at_register_end(levels: Vector) -> Mask:
-    """Mark the values whose digits are at or just below a register's end, such as 3276.5."""
+def find_new_placeholders(values: Vector, usual: UsualRange, known: Sequence[float]) -> list[float]:
+    """Return the numbers in a column of new data that stand for a missing reading.
+
+    They are those `known` from training, and those that look like a code and lie as far from the
+    `usual` range as `find_placeholders` asks. It is no sign here that a value repeats or is huge,
+    since a sensor that is pinned at its limit repeats too.
+    """
+    low, high, step = usual
+    levels = np.unique(values[np.isfinite(values) & ((values < low) | (values > high))])
+    codes = {code for code in known if code in values}
+    if not len(levels):
+        return sorted(codes)
+    size = np.abs(levels)
+    is_measured = high > low and high - low >= (_FEWEST_MEASURED_LEVELS - 1) * step
+    span = high - low if is_measured else _state_span(low, high)
+    # An excursion may well pass through 327.64, or through 1999 if it is counted in whole numbers.
+    is_at_end = np.where(size > 1000, _is_at_register_end(levels), _is_at_register_end(levels, 2))
+    ends_in_nines = (size % 1000 == 999) & ((levels < 0) | (step < 1) | (levels == 999))
+    looks_like_code = is_at_end | ends_in_nines | (size >= _FILL_VALUE)
+    is_usual_code = np.isin(levels, _USUAL_CODES) & (levels < low - span / 10)
+    is_code = is_usual_code | (looks_like_code & _is_far(levels, low, high, span, is_measured))
+    return sorted(codes.union(levels[is_code].tolist()))
+
+
+def _state_span(low: float, high: float) -> float:
+    """Return how far a set point or a state may move, for which its own range is no guide."""
+    return 20 * max(abs(low), abs(high), 1)
+
+
+def _is_far(levels: Vector, low: float, high: float, span: float, is_measured: bool) -> Mask:
+    """Mark the values that lie far enough from the real readings' range to be placeholders."""
+    lower_limit = low - (span / 2 if low > 0 and is_measured else _RANGES_AWAY * span)
+    upper_limit = max(high + _RANGES_AWAY * span, 2 * high, 100)
+    is_far = ((levels < lower_limit) & ((levels == -1) | (levels <= -9))) | (levels > upper_limit)
+    # The real readings may fill much of a register's range.
+    return is_far | (_is_at_register_end(levels) & (levels > max(high + span / 2, 1000)))
+
+
+def _is_at_register_end(levels: Vector, codes: int = _CODES_AT_REGISTER_END) -> Mask:
+    """Mark the values whose digits are among a register's last `codes`, such as 3276.5."""
     digits = np.abs(levels).clip(max=1e12)[:, None] * _REGISTER_SCALES
     next_end = _REGISTER_ENDS[np.searchsorted(_REGISTER_ENDS[:-1], digits - 0.5)]
     shortfall = (next_end - digits).round(3)
-    return np.any(np.isin(shortfall, range(_CODES_AT_REGISTER_END)), axis=1)
+    return np.any(np.isin(shortfall, range(codes)), axis=1)
 
 
 def find_angle_centre(degrees: Vector) -> int | None:

@@ -193,6 +193,13 @@ class Table:
         unit = "line" if "separator" in self.about else "row"
         return f"{self.source}, {unit} {self.lines[row]}"
 
+    def note_words(self, name: str, rows: Mask) -> None:
+        """Note the marked rows, in which a word was taken as a hole, for one warning about all."""
+        if rows.any():
+            row = rows.argmax()
+            example = f"{quote_cell(str(self.columns[name][row]).strip())} in {self.place(row)}"
+            self.source.notes.words.append(f"{name} ({rows.sum():,}, such as {example})")
+
     def refuse(self, name: str, rows: Mask, complaint: str) -> None:
         """Raise an error that quotes the column's cell in the first marked row, if there is one."""
         if rows.any():
@@ -399,10 +406,7 @@ def _mark_words_as_bad(
     table.refuse(
         name, is_mistyped, "not a number. Fix the cell, or add it to reading.missing_values."
     )
-    if is_word.any():
-        row = is_word.argmax()
-        example = f"{quote_cell(words[codes[row]])} in {table.place(row)}"
-        table.source.notes.words.append(f"{name} ({is_word.sum():,}, such as {example})")
+    table.note_words(name, is_word)
     values[is_word] = BAD
     return True
 

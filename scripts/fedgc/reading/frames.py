@@ -1,9 +1,9 @@
 """Reading a user's arrays and data frames into a record, screened as files would be.
 
 Rows are matched by time if every process has times, and otherwise by position. Nothing is
-resampled or filled here: a column that is mostly missing is left out, and then every row that
-has a hole. `record_from_frames` does this for training data. New data keeps its holes, and uses
-only the helpers that turn the user's objects into ordered tables of numbers.
+resampled here, and only states in words are held. A column that is mostly missing is left out, and
+then every row that has a hole. `record_from_frames` does this for training data. New data keeps its
+holes, and uses only the helpers that turn the user's objects into ordered tables of numbers.
 """
 
 import warnings
@@ -15,14 +15,27 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Matrix, Vector, median_interval, steps_since_first
 from fedgc.core.messages import FedGCError, join_first
 from fedgc.core.time_axis import AlignedRows, SegmentClock, align_clocks, locate_period
-from fedgc.reading.notes import CELL_LIMIT, Notes, check_sensor_counts
+from fedgc.reading.cells import Table
+from fedgc.reading.logs import warn_of_bad_cells
+from fedgc.reading.notes import CELL_LIMIT, DataSource, Notes, check_sensor_counts
 from fedgc.reading.record import Record
 from fedgc.reading.screening import screen_columns
+from fedgc.reading.words import (
+    IN_WORDS,
+    describe_set_aside,
+    hold_states,
+    is_switch,
+    learn_vocabulary,
+    read_column,
+    with_vocabularies,
+)
+from fedgc.settings import ReadingSettings
 
 # Only whole rows are used, so a column with more holes would cost all others most of their rows.
 _LEAST_PRESENT_SHARE = 0.5
@@ -72,6 +85,7 @@ class _CompleteRows:
     values : (rows, columns)
     sparse : the columns that are not usable, with the share of each that is missing
     logged : how many rows had any reading
+    notes : the vocabularies, and the warnings about words among numbers
     """
 
     values: Matrix
@@ -79,6 +93,7 @@ class _CompleteRows:
     clock: SegmentClock
     sparse: dict[str, float]
     logged: int
+    notes: Notes
 
 
 def record_from_frames(processes: Mapping[str, Any]) -> LabelledRecord:
@@ -132,22 +147,36 @@ def as_table(name: str, data: Any, known_tags: int = 0) -> pd.DataFrame:
     return table.set_axis(distinct, axis=1)
 
 
-def as_numbers(name: str, table: pd.DataFrame) -> Matrix:
-    """Return a table as floats of shape (rows, columns), or name a column that holds none."""
-    for position, (column, dtype) in enumerate(table.dtypes.items()):
-        try:
-            if dtype.kind in "mMc":
-                raise TypeError(dtype)
-            if dtype.kind not in "fiub":
-                table.iloc[:, position].to_numpy(dtype=float, na_value=np.nan)
-        except (ValueError, TypeError):
-            raise FedGCError(
-                f'{name}: column "{column}" does not hold real numbers. Leave it out, or if it is '
-                "the clock, make it the index."
-            ) from None
-    if all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in table.dtypes):
+def as_numbers(table: pd.DataFrame, source: DataSource) -> Matrix:
+    """Return a table as floats of shape (rows, columns), or name a column that holds none.
+
+    Text is read as in a file. The `source` bears the process's name, and its notes have the
+    vocabularies of states in words. Training data adds to those.
+    """
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in table.dtypes):
         return table.to_numpy(dtype=float)
-    return np.column_stack([x.to_numpy(dtype=float, na_value=np.nan) for _, x in table.items()])
+    columns = []
+    for name, cells in table.items():
+        values = None if cells.dtype.kind in "mMc" else _read_cells(str(name), cells, source)
+        if values is None:
+            raise FedGCError(
+                f'{source}: column "{name}" does not hold real numbers, or a few words for states. '
+                "Leave it out, or if it is the clock, make it the index."
+            )
+        columns.append(values)
+    return np.column_stack(columns)
+
+
+def _read_cells(name: str, cells: pd.Series, source: DataSource) -> Vector | None:
+    """Convert a column of numbers, text, objects or categories, or return None for free text."""
+    with suppress(ValueError, TypeError):
+        return cells.to_numpy(dtype=float, na_value=np.nan)
+    text = pa.array(list(map(str, cells)), pa.string(), mask=cells.isna().to_numpy())
+    table = Table(source, {name: pa.chunked_array([text])}, np.arange(len(text)) + 1, ".")
+    vocabularies = source.notes.vocabularies
+    if not source.is_later and (vocabulary := learn_vocabulary([table], name)):
+        vocabularies[name] = vocabulary
+    return read_column([table], name, vocabulary=vocabularies.get(name))
 
 
 def sort_tables(tables: Mapping[str, pd.DataFrame]) -> tuple[dict[str, pd.DataFrame], bool]:
@@ -200,8 +229,13 @@ def _complete_rows(name: str, table: pd.DataFrame, by_time: bool) -> _CompleteRo
     if time is not None:
         stamps = time.astype(np.int64)
         step = steps_since_first(stamps, median_interval(stamps))
-    values = as_numbers(name, table)
+    source = DataSource(name, ReadingSettings())
+    values = as_numbers(table, source)
+    warn_of_bad_cells([], source)
     columns = list(map(str, table.columns))
+    for tag, vocabulary in source.notes.vocabularies.items():
+        if not is_switch(vocabulary):
+            values[:, columns.index(tag)] = hold_states(values[:, columns.index(tag)])
     is_known = np.isfinite(values)
     sparse = {}
     if not is_known.all():
@@ -219,6 +253,7 @@ def _complete_rows(name: str, table: pd.DataFrame, by_time: bool) -> _CompleteRo
         clock=SegmentClock.of_rows(step - np.arange(len(step)), step, time),
         sparse=sparse,
         logged=int(is_known.any(axis=1).sum()),
+        notes=source.notes,
     )
 
 
@@ -228,6 +263,7 @@ def _screen_shared_rows(parts: Mapping[str, _CompleteRows], aligned: AlignedRows
     columns: dict[str, Vector] = {}
     names: dict[str, str] = {}
     numbers: dict[str, list[str]] = {process: [] for process in parts}
+    notes = Notes()
     for process, part in parts.items():
         if process not in aligned.rows:
             continue
@@ -236,11 +272,14 @@ def _screen_shared_rows(parts: Mapping[str, _CompleteRows], aligned: AlignedRows
             numbers[process].append(number)
             names[number] = name
             columns[number] = values
+            if not is_switch(part.notes.vocabularies.get(name, {})):
+                notes.dropped[number] = IN_WORDS
+    in_words = [names[number] for number in notes.dropped]
     segment = np.cumsum(aligned.depth == 0) - 1
     time = None if aligned.time is None else aligned.time.astype("datetime64[us]")
-    record = screen_columns(columns, numbers, (segment, aligned.step, time), 0.0, Notes())
+    record = screen_columns(columns, numbers, (segment, aligned.step, time), 0.0, notes)
     left_out = list(_describe_losses(parts, len(aligned.step)))
-    return replace(
+    record = replace(
         record,
         processes={p: [names[n] for n in own] for p, own in record.processes.items()},
         set_aside={p: {names[n]: x for n, x in own.items()} for p, own in record.set_aside.items()},
@@ -249,14 +288,16 @@ def _screen_shared_rows(parts: Mapping[str, _CompleteRows], aligned: AlignedRows
             process: [name for name, missing in part.sparse.items() if missing < 1]
             for process, part in parts.items()
         },
-        warnings=left_out,
+        warnings=[*left_out, describe_set_aside(in_words)] if in_words else left_out,
         left_out=left_out,
     )
+    return with_vocabularies(record, {p: part.notes.vocabularies for p, part in parts.items()})
 
 
 def _describe_losses(parts: Mapping[str, _CompleteRows], used: int) -> Iterator[str]:
     """Yield the warnings about the columns and the rows that were left out for their holes."""
     for name, part in parts.items():
+        yield from part.notes.left_out
         sparse = join_first(f"{tag} ({share:.0%} missing)" for tag, share in part.sparse.items())
         if sparse:
             yield (

@@ -13,7 +13,7 @@ There are three steps, which training data and new data both take:
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -23,14 +23,13 @@ import numpy as np
 from fedgc.core.arrays import Indices, Mask, Vector, block_slices
 from fedgc.core.messages import FedGCError, join_first
 from fedgc.core.time_axis import NO_TIME, distinct_times, parse_duration, usual_interval
-from fedgc.reading.bad_values import apply_quality_columns, find_placeholders
+from fedgc.reading.bad_values import apply_quality_columns, find_new_placeholders, find_placeholders
 from fedgc.reading.cells import (
     BAD,
     CellKind,
     Table,
     convert_to_one_unit,
     find_common_unit,
-    read_numbers,
 )
 from fedgc.reading.clock_faults import (
     align_repeated_period,
@@ -62,6 +61,7 @@ from fedgc.reading.timestamps import (
     parse_clock,
     resolve_date_order,
 )
+from fedgc.reading.words import IN_WORDS, is_switch, learn_vocabulary, read_column
 from fedgc.settings import ReadingSettings
 
 _UNIT_COLUMN_NAME = re.compile(r"(?i)(eng(ineering)?)?.?(units?(.of.measure(ment)?)?|uom|einheit)")
@@ -187,37 +187,70 @@ def align_logs(logs: list[Log], used: set[str], source: DataSource) -> list[Log]
     return logs
 
 
-def merge_logs(logs: list[Log], names: Sequence[str], source: DataSource) -> list[Track]:
+def merge_logs(
+    logs: list[Log], names: Sequence[str], source: DataSource, watched: Collection[str] = ()
+) -> list[Track]:
     """Convert the named tags to numbers, and return a track for each set of logs that holds some.
 
-    Placeholders become `BAD`. A tag that holds text or no value at all is dropped with a warning.
+    Placeholders become `BAD`. In training data, a tag that holds text or no value at all is dropped
+    with a warning, but the `watched` tags may hold states in words.
     """
     by_logs: dict[tuple[int, ...], dict[str, Vector]] = defaultdict(dict)
     with_placeholders = []
     with_text = []
     empty = []
-    angles = select_names(source.settings.angles, names)
+    notes = source.notes
     for name in names:
         tables = {n: log.table for n, log in enumerate(logs) if name in log.table.columns}
         unit = find_common_unit(tables.values(), name, source)
-        columns = [read_numbers(table, name, unit) for table in tables.values()]
-        parts = [column for column in columns if column is not None]
-        if len(parts) < len(tables):
+        if name in watched and (vocabulary := learn_vocabulary(tables.values(), name)):
+            notes.vocabularies[name] = vocabulary
+        if not is_switch(notes.vocabularies.get(name, {})):
+            notes.dropped[name] = IN_WORDS
+        values = read_column(tables.values(), name, unit, notes.vocabularies.get(name))
+        if values is None:
             with_text.append(name)
             continue
-        values = np.concatenate([[], *parts])
-        if not np.isfinite(values).any():
+        if not (source.is_later or np.isfinite(values).any()):
             empty.append(name)
             continue
-        codes = [] if source.settings.keep_placeholders else find_placeholders(values)
-        if name in angles:
-            # A direction just west of north is far from the other readings, and real.
-            codes = [code for code in codes if not 0 <= code <= 360]
-        if codes:
-            values[np.isin(values, codes)] = BAD
-            with_placeholders.append(f"{name} ({join_first(f'{code:.10g}' for code in codes)})")
+        with_placeholders += remove_placeholders(values, name, source)
         by_logs[tuple(tables)][name] = values
 
+    warn_of_bad_cells(with_placeholders, source)
+    source.leave_out(
+        with_text, "text, not numbers", f"most cells are text, not numbers. {_AS_KEYS}."
+    )
+    source.leave_out(empty, "empty", "no cell holds a value. Check the export.")
+    # An empty column is not incomplete: it hides no more than a tag that was never logged.
+    source.notes.incomplete.update(with_text)
+    source.notes.conventions["unseen"] = empty
+    return [_build_track([logs[n] for n in own], tags, source) for own, tags in by_logs.items()]
+
+
+def remove_placeholders(values: Vector, name: str, source: DataSource) -> list[str]:
+    """Set a tag's placeholders to `BAD` in place, and list them for `warn_of_bad_cells`."""
+    if source.settings.keep_placeholders:
+        return []
+    if not source.is_later:
+        codes = find_placeholders(values)
+    elif name in source.usual:
+        known = source.recall("placeholders", name) or []
+        codes = find_new_placeholders(values, source.usual[name], known)
+    else:
+        return []
+    if codes and select_names(source.settings.angles, [name]):
+        # A direction just west of north is far from the other readings, and real.
+        codes = [code for code in codes if not 0 <= code <= 360]
+    if not codes:
+        return []
+    source.remember("placeholders", name, codes)
+    values[np.isin(values, codes)] = BAD
+    return [f"{name} ({join_first(f'{code:.10g}' for code in codes)})"]
+
+
+def warn_of_bad_cells(with_placeholders: list[str], source: DataSource) -> None:
+    """Give one warning for all placeholders, and one for all words that were taken as holes."""
     if with_placeholders:
         source.called(join_first(with_placeholders)).warn_of_loss(
             "these values lie far outside the others, and were taken as placeholders for no "
@@ -228,14 +261,6 @@ def merge_logs(logs: list[Log], names: Sequence[str], source: DataSource) -> lis
             f"Words among numbers were taken as holes: {join_first(source.notes.words)}. If that "
             "is right, list them in reading.missing_values."
         )
-    source.leave_out(
-        with_text, "text, not numbers", f"most cells are text, not numbers. {_AS_KEYS}."
-    )
-    source.leave_out(empty, "empty", "no cell holds a value. Check the export.")
-    # An empty column is not incomplete: it hides no more than a tag that was never logged.
-    source.notes.incomplete.update(with_text)
-    source.notes.conventions["unseen"] = empty
-    return [_build_track([logs[n] for n in own], tags, source) for own, tags in by_logs.items()]
 
 
 def tag_name_from_file(table: Table) -> str:

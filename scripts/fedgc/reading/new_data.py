@@ -3,7 +3,8 @@
 They are read with the conventions that reading chose for the training files: the same settings,
 interval, phase and holds. Three things differ, because a fault may lie in any row:
 
-- Rows with holes, rows that are labelled as attacks, and readings far out of range are all kept.
+- Rows with holes or with no value at all, rows that are labelled as attacks, and readings far out
+  of range are all kept. Placeholders are told by the training data's ranges.
 - Holes stay NaN, except in tags that the training data showed to be logged seldom.
 - No row depends on a later reading, so daily files give the same rows as one long file.
 
@@ -25,7 +26,7 @@ from fedgc.reading.bad_values import expand_angle_name, unwrap_angles
 from fedgc.reading.cells import CellKind
 from fedgc.reading.logs import Log, Track, align_logs, merge_logs, read_logs
 from fedgc.reading.names import select_names
-from fedgc.reading.notes import DataSource
+from fedgc.reading.notes import DataSource, Notes, UsualRange
 from fedgc.reading.resample import (
     JITTER,
     Grid,
@@ -43,22 +44,27 @@ from fedgc.reading.resample import (
     unwanted_rows,
 )
 from fedgc.reading.timestamps import UNDATED, ClockScale
+from fedgc.reading.words import IN_WORDS, Vocabulary
 from fedgc.settings import ROW_SPECIFIC_SETTINGS, ReadingSettings, as_keywords
+
+_ANY_ANGLE = UsualRange(-180, 360, 0)
 
 
 @dataclass(frozen=True)
 class FileColumns:
-    """The columns of new files, at every time when any of them has a reading.
+    """The columns of new files, at every time that the files have, with or without a reading.
 
     Up to `max_hold` missing rows are included, empty, so that they make no break.
 
     Attributes
     ----------
-    values : column → (rows,) in the training files' units, with NaN in the holes
+    values : column → (rows,) in the training files' units, with NaN in the holes. A blank column is
+        there, and one that the files lack is not.
     time, step, segment, in_utc : as in `Record`
     labels : label → the rows that it marks. "" is any label. It is empty if no row is marked.
     holds : for how many rows a value stands, its own included; infinite if logged on change
     left_out : those of the `warnings` that say that data was left out
+    words : the vocabularies, with the words that the training data lacks
     """
 
     values: dict[str, Vector]
@@ -70,6 +76,7 @@ class FileColumns:
     holds: dict[str, float]
     warnings: list[str]
     left_out: list[str]
+    words: dict[str, Vocabulary]
 
 
 @dataclass(frozen=True)
@@ -104,11 +111,33 @@ class _RowPlacement(NamedTuple):
     holds: dict[str, float]
 
 
+def new_data_source(
+    name: str,
+    conventions: Mapping[str, Any],
+    overrides: Mapping[str, Any],
+    usual: Mapping[str, UsualRange],
+    words: Mapping[str, Vocabulary],
+) -> DataSource:
+    """Return a source that reads as the training data was read. See `read_new_columns`."""
+    remembered = {
+        k: v for k, v in conventions.get("settings", {}).items() if k not in ROW_SPECIFIC_SETTINGS
+    }
+    settings = ReadingSettings(**as_keywords({**remembered, **overrides}))
+    notes = Notes(vocabularies={tag: dict(own) for tag, own in words.items()})
+    # The model knows an angle only as it was unwrapped.
+    angles = dict.fromkeys(conventions.get("angles", {}), _ANY_ANGLE)
+    return DataSource(
+        name, settings, notes, is_later=True, known=conventions, usual={**usual, **angles}
+    )
+
+
 def read_new_columns(
     files: Sequence[Path],
     columns: Sequence[str],
     conventions: Mapping[str, Any],
     overrides: Mapping[str, Any],
+    usual: Mapping[str, UsualRange] | None = None,
+    words: Mapping[str, Vocabulary] | None = None,
 ) -> FileColumns:
     """Read those of the `columns` that the files have.
 
@@ -118,28 +147,26 @@ def read_new_columns(
         Those of the training data's record.
     overrides
         Reading settings, in the configuration's form, that replace the remembered ones.
+    usual, words
+        The training data's ranges and vocabularies. A tag without a range has no placeholders.
     """
-    remembered = {
-        k: v for k, v in conventions.get("settings", {}).items() if k not in ROW_SPECIFIC_SETTINGS
-    }
-    # A reading that stays far outside the others is no placeholder here, but what is being sought.
-    settings = ReadingSettings(
-        **as_keywords({**remembered, **overrides, "keep_placeholders": True})
-    )
-    source = DataSource(join_first(files, 3), settings, is_later=True, known=conventions)
+    source = new_data_source(join_first(files, 3), conventions, overrides, usual or {}, words or {})
+    settings = source.settings
     logs = read_logs(files, source)
     found = _find_columns(logs, columns, source)
     logs = align_logs(logs, set(found), source)
     tracks = merge_logs(logs, found, source)
     scale = logs[0].scale
-    if not any(len(track.times_of(*track.values)) for track in tracks):
-        raise FedGCError(f"{source} has no reading of {join_first(found)}. Check the export.")
+    if not tracks:
+        raise FedGCError(f"{source} has no numbers for {join_first(found)}. Check the export.")
+    logged = distinct_times([track.time for track in tracks])
+    first_bad = _find_bad_starts(tracks)
     grid, values, holds = _resample(tracks, scale, source)
 
     # Files with dates follow each other as their clocks say.
     between_files = file_breaks(logs, grid)[0] & (scale in UNDATED)
     unwanted = np.any([between_files, *unwanted_rows(grid, scale, settings).values()], axis=0)
-    rows = _rows_to_check(values, grid, settings.max_hold) & ~unwanted
+    rows = _rows_to_check(values, logged, grid, settings.max_hold) & ~unwanted
     if not rows.any():
         raise FedGCError(
             f"{source}: there are no later rows to check. Check the start and the end."
@@ -151,6 +178,11 @@ def read_new_columns(
     centres = conventions.get("angles", {})
     values = {n: values.pop(n)[rows] if n in values else np.full(len(step), np.nan) for n in found}
     values = unwrap_angles(values, centres)
+    holds = _holds_for_earlier_values(holds, first_bad, grid.time[rows], set(found), source)
+    holds = {part: n for name, n in holds.items() for part in expand_angle_name(name, centres)}
+    blank = [name for name, x in values.items() if name not in holds and np.isnan(x).all()]
+    if blank:
+        source.called(join_first(blank)).warn_of_loss("no row has a reading. Check the export.")
     return FileColumns(
         values={name: values[name] for name in columns if name in values},
         time=None if scale in UNDATED else grid.time[rows].astype("M8[us]"),
@@ -158,12 +190,41 @@ def read_new_columns(
         segment=np.cumsum(np.append(0, (np.diff(step) > 1) | (np.diff(batch) > 0))),
         in_utc=scale in (ClockScale.UTC, ClockScale.OFFSET),
         labels=labels if labels[""].any() else {},
-        holds={
-            part: float(n) for name, n in holds.items() for part in expand_angle_name(name, centres)
-        },
+        holds=holds,
         warnings=list(dict.fromkeys(source.notes.warnings)),
         left_out=list(dict.fromkeys(source.notes.left_out)),
+        words=source.notes.vocabularies,
     )
+
+
+def _holds_for_earlier_values(
+    holds: dict[str, float],
+    first_bad: dict[str, int],
+    time: Indices,
+    found: set[str],
+    source: DataSource,
+) -> dict[str, float]:
+    """Return for how many of the rows at `time` a value from before these files may stand."""
+    holds = {name: float(rows) for name, rows in holds.items()}
+    # A long table does not mention a tag that is logged on change, unless it changes.
+    if any(layout["keys"] for layout in source.notes.conventions["tables"]):
+        remembered = source.known.get("holds", {})
+        holds |= {n: np.inf for n, rows in remembered.items() if rows is None and n not in found}
+    for name, turns_bad in first_bad.items():
+        if holds.get(name) == np.inf:
+            holds[name] = float(np.searchsorted(time, turns_bad))
+    return {name: rows for name, rows in holds.items() if rows}
+
+
+def _find_bad_starts(tracks: list[Track]) -> dict[str, int]:
+    """Return the tags whose first reading is a bad one, each with the time of that reading."""
+    starts = {}
+    for track in tracks:
+        for name, values in track.values.items():
+            first = np.isnan(values).argmin()
+            if np.isinf(values[first]):
+                starts[name] = int(track.time[first])
+    return starts
 
 
 def _find_columns(logs: list[Log], columns: Sequence[str], source: DataSource) -> list[str]:
@@ -212,19 +273,22 @@ def _resample(
         holds = {name: rows for name, rows in holds.items() if rows < np.inf}
         holds |= dict.fromkeys(select_names(source.settings.on_change, list(columns)), np.inf)
 
-    logged = distinct_times([track.times_of(*track.values) for track in tracks])
+    logged = distinct_times([track.time for track in tracks])
     anchors = logged[:0]
-    if sampling.rows_at != "phase" and leader in columns:
-        leading = columns[leader].times_of(leader)
+    leading = columns[leader].times_of(leader) if leader in columns else anchors
+    if sampling.rows_at != "phase" and len(leading):
         anchors = thin_bursts(leading, sampling.interval, min_span=0)
         logged = drop_thinned(logged, leading, anchors, source)
     if sampling.rows_at == "all":
+        in_words = {name for name, reason in source.notes.dropped.items() if reason == IN_WORDS}
         regular = [anchors]
         for track in tracks:
-            names = track.values.keys() - holds.keys()
+            names = track.values.keys() - holds.keys() - in_words
             if names:
                 regular.append(track.times_of(*names))
         anchors = np.intersect1d(distinct_times(regular), logged, assume_unique=True)
+    if sampling.rows_at != "phase" and not any(len(x.times_of(*x.values)) for x in tracks):
+        anchors = thin_bursts(logged, sampling.interval, min_span=0)
     if scale in UNDATED:
         sampling = replace(sampling, phase=int(logged[0]))
     grid = continue_grid(anchors, logged, sampling, len(columns))
@@ -268,11 +332,12 @@ def _fresh_placement(tracks: list[Track], scale: ClockScale, source: DataSource)
     return _RowPlacement(grid.sampling, source.notes.conventions["leader"], holds)
 
 
-def _rows_to_check(values: dict[str, Vector], grid: Grid, max_hold: int) -> Mask:
-    """Mark the rows that have a reading, and the runs of up to `max_hold` empty ones between."""
-    has_reading = ~np.all([np.isnan(column) for column in values.values()], axis=0)
-    gaps = np.diff(grid.step[has_reading], prepend=-np.inf, append=np.inf)
-    return has_reading | (gaps[np.cumsum(has_reading)] <= max_hold + 1)
+def _rows_to_check(values: dict[str, Vector], logged: Indices, grid: Grid, max_hold: int) -> Mask:
+    """Mark the rows with a reading or a `logged` time, and up to `max_hold` others between two."""
+    is_kept = ~np.all([np.isnan(column) for column in values.values()], axis=0)
+    is_kept[np.searchsorted(grid.time, logged).clip(max=len(is_kept) - 1)] = True
+    gaps = np.diff(grid.step[is_kept], prepend=-np.inf, append=np.inf)
+    return is_kept | (gaps[np.cumsum(is_kept)] <= max_hold + 1)
 
 
 def _file_version(path: Path) -> tuple[int, int] | None:

@@ -12,10 +12,18 @@ The limits refuse input that is too large before memory is spent on it.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from fedgc.core.messages import FedGCError, join_first
 from fedgc.settings import ReadingSettings
+
+
+class UsualRange(NamedTuple):
+    """A tag's lowest and highest reading in the training data, and the size of its last decimal."""
+
+    low: float
+    high: float
+    step: float
 
 
 @dataclass
@@ -31,6 +39,7 @@ class Notes:
     incomplete : the columns that were dropped for their missing values, or because they hold text
     conventions : the decisions by topic, which are kept so that new data is read in the same way
     words : for each column that has words among its numbers, how many there are and where
+    vocabularies : for each column of states in words, the code of each word
     files : the data card's entry for each table, by the table's name
     rows_left_out : the number of rows that were left out for each reason
     values_held : the number of values that were filled forward in each column
@@ -46,6 +55,7 @@ class Notes:
     incomplete: set[str] = field(default_factory=set)
     conventions: dict[str, Any] = field(default_factory=dict)
     words: list[str] = field(default_factory=list)
+    vocabularies: dict[str, dict[str, float]] = field(default_factory=dict)
     files: dict[str, dict[str, Any]] = field(default_factory=dict)
     rows_left_out: dict[str, int] = field(default_factory=dict)
     values_held: dict[str, int] = field(default_factory=dict)
@@ -71,6 +81,7 @@ class DataSource:
     preview : whether to stop after the first rows of each file
     is_later : whether this is new data to be diagnosed, as opposed to training data
     known : for new data, the conventions of the training data, which may be empty
+    usual : for new data, each tag's range in the training data, by which placeholders are told
     """
 
     name: str
@@ -79,6 +90,7 @@ class DataSource:
     preview: bool = False
     is_later: bool = False
     known: Mapping[str, Any] = field(default_factory=dict)
+    usual: Mapping[str, UsualRange] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return self.name

@@ -6,7 +6,8 @@
 2. `time_columns`, `timestamps` and `clock_faults` give each row a timestamp.
 3. `column_roles` tells the sensors from labels, keys and bookkeeping, and `names` assigns them to
    processes.
-4. `logs` converts them to numbers and merges the files, while `bad_values` marks invalid readings.
+4. `logs` converts them to numbers and merges the files, while `bad_values` marks invalid readings
+   and `words` gives codes to states such as Auto and Manual.
 5. `resample` puts all tags on one regular time grid.
 6. `screening` standardises the columns, and sets aside the redundant ones.
 
@@ -38,6 +39,7 @@ from fedgc.reading.resample import build_timeline
 from fedgc.reading.running import checked_running, with_stops
 from fedgc.reading.screening import screen_columns
 from fedgc.reading.stops import Band
+from fedgc.reading.words import IN_WORDS, unordered_states, with_vocabularies
 from fedgc.settings import ReadingSettings
 
 # Below this size, reading everything is about as quick as a look at the first rows.
@@ -47,6 +49,10 @@ _INPUTS = "(inputs)"
 # So are the columns that only a stop rule needs. The record's conventions list them under this key.
 _RULE_COLUMNS = "(running)"
 _IN_NO_PROCESS = "in no process"
+_CANNOT_BE_INPUT = (
+    "has states in words without an order, and cannot be an input. Give a column of 0 and 1 for "
+    "each state, as pandas.get_dummies makes them."
+)
 _RISK_WITHOUT_INPUTS = "What they drive can look like a link."
 
 
@@ -66,7 +72,8 @@ def read_record(
     processes : the patterns that select each process's columns. One process is enough, as at a
         site that sees only its own.
     settings : the settings under ``reading``
-    readings : if given, it gains each process's columns in the file's units, of shape (rows,)
+    readings : if given, it gains each process's columns in the file's units, of shape (rows,),
+        except those that are set aside for their words
     inputs : patterns for the inputs. A column that they select belongs to no process.
     running : the setting of that name, whose tags are read too. Give `label_stops` the same.
     """
@@ -94,7 +101,7 @@ def read_record(
     outside = expand_angles([*input_names, *rule_columns])
     input_values = {name: values.pop(name) for name in outside if name in values}
     if readings is not None:
-        readings |= values
+        readings |= {name: x for name, x in values.items() if notes.dropped.get(name) != IN_WORDS}
     record = screen_columns(values, assigned, clock, settings.min_cross_correlation, notes)
     lost = {p: [name for name in own if name in notes.incomplete] for p, own in assigned.items()}
     record = replace(
@@ -109,6 +116,7 @@ def read_record(
             n: rows for name, rows in notes.reach.items() for n in expand_angle_name(name, centres)
         },
     )
+    record = with_vocabularies(record, dict.fromkeys(assigned, notes.vocabularies))
     _check_row_count(n_rows, len(record.columns) + 2, source)
     _require_usable_columns(assigned, source)
     for name in rule_columns:
@@ -119,8 +127,24 @@ def read_record(
 
 
 def label_stops(record: Record, running: Mapping[str, Any] | None) -> Record:
-    """Apply `with_stops`, and drop the columns that were read for its rules alone."""
-    return _without_rule_columns(with_stops(record, running))
+    """Apply `with_stops`, and drop the columns that were read for its rules alone.
+
+    States whose codes have no order are hidden from it, unless a rule names them.
+    """
+    named = rule_tags(running, list(record.processes)).values()
+    hidden = {
+        process: {tag: own[tag] for tag in unordered_states(record, process) if tag not in named}
+        for process, own in record.set_aside.items()
+    }
+    shown = {
+        process: {tag: x for tag, x in own.items() if tag not in hidden[process]}
+        for process, own in record.set_aside.items()
+    }
+    record = with_stops(replace(record, set_aside=shown), running)
+    set_aside = {
+        process: own | hidden.get(process, {}) for process, own in record.set_aside.items()
+    }
+    return _without_rule_columns(replace(record, set_aside=set_aside))
 
 
 def rule_tags(running: Mapping[str, Any] | None, processes: list[str]) -> dict[str, str]:
@@ -201,7 +225,7 @@ def move_to_inputs(record: Record, patterns: Sequence[str]) -> Record:
     """Return the record with some of its columns turned into inputs, in the file's units.
 
     Each pattern is the name of a process, or selects columns. A process that has no columns left
-    is removed.
+    is removed. States whose codes have no order cannot be inputs.
     """
     assert record.scales is not None
     owned = {
@@ -209,12 +233,18 @@ def move_to_inputs(record: Record, patterns: Sequence[str]) -> Record:
         for process, used in record.processes.items()
     }
     names = [name for own in owned.values() for name in own]
+    unordered = {tag for process in owned for tag in unordered_states(record, process)}
+    refused = [name for name in patterns if name in unordered and name not in owned]
+    if refused:
+        raise FedGCError(f"inputs: {join_first(refused)} {_CANNOT_BE_INPUT}")
     chosen = {
         name
         for pattern in patterns
         if pattern not in owned
         for name in require_matches(pattern, names, "fit", "inputs")
+        if name not in unordered
     }
+    losses = []
     inputs = dict(record.inputs)
     processes = {}
     set_aside = {}
@@ -228,7 +258,9 @@ def move_to_inputs(record: Record, patterns: Sequence[str]) -> Record:
         moved = [name for name in owned[process] if process in patterns or name in chosen]
         for name in moved:
             label = f"{process}: {name}" if name in inputs else name
-            if name in aside:
+            if name in unordered_states(record, process):
+                losses.append(f"{name} was left out. It {_CANNOT_BE_INPUT}")
+            elif name in aside:
                 inputs[label] = aside[name]
             else:
                 mean, std = record.scales[index[name]]
@@ -246,6 +278,8 @@ def move_to_inputs(record: Record, patterns: Sequence[str]) -> Record:
         scales=record.scales[columns],
         set_aside=set_aside,
         inputs=inputs,
+        warnings=[*record.warnings, *losses],
+        left_out=[*record.left_out, *losses],
         incomplete={
             process: [name for name in own if name not in chosen]
             for process, own in record.incomplete.items()
@@ -316,7 +350,8 @@ def _merge_into_tracks(
     """Return the logs that are needed and their tracks. The cells of all logs are freed."""
     names = _require_usable_columns(assigned, source)
     needed = align_logs(logs, set(names), source)
-    tracks = merge_logs(needed, names, source)
+    outside = {*assigned.get(_INPUTS, ()), *assigned.get(_RULE_COLUMNS, ())}
+    tracks = merge_logs(needed, names, source, watched=set(names) - outside)
     _require_usable_columns(assigned, source)
     # The tracks hold the numbers, and a large file should not be in memory twice.
     for log in logs:

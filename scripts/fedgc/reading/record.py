@@ -9,7 +9,7 @@ DLPack, since Arrow's own conversions import pandas, which a job that only loads
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC
@@ -89,6 +89,10 @@ class Record:
     def segments(self) -> list[Matrix]:
         """The values of each unbroken segment."""
         return split_segments(self.values, self.segment)
+
+    def vocabularies(self, process: str) -> dict[str, dict[str, float]]:
+        """Return tag → word → code for a process's columns of words (see `reading.words`)."""
+        return dict(self.conventions.get("words", {}).get(process, {}))
 
     def of_process(self, name: str) -> Matrix:
         """Return one process's values, of shape (rows, its sensors)."""
@@ -179,6 +183,7 @@ class Record:
             processes={name: self.processes[name]},
             scales=None if self.scales is None else self.scales[self._block(name)],
             set_aside={name: self.set_aside.get(name, {})},
+            conventions=_conventions_of(self.conventions, [name]),
             incomplete={p: own for p, own in self.incomplete.items() if p == name},
             stop_rules={p: rule for p, rule in self.stop_rules.items() if p == name},
             states={p: own for p, own in self.states.items() if p == name},
@@ -186,6 +191,13 @@ class Record:
 
     def _block(self, name: str) -> slice:
         return block_slices(self.sensor_dims)[list(self.processes).index(name)]
+
+
+def _conventions_of(conventions: dict[str, Any], processes: Collection[str]) -> dict[str, Any]:
+    """Return the conventions without the words of other processes, which tell of their states."""
+    words = {p: own for p, own in conventions.get("words", {}).items() if p in processes}
+    others = {topic: x for topic, x in conventions.items() if topic != "words"}
+    return others | {"words": words} if words else others
 
 
 def _drop_rounding_error(readings: Vector) -> Vector:
@@ -258,7 +270,7 @@ def load_record(
             inputs={
                 name: read_column(_INPUT + name, np.float64) for name in about.get("inputs", [])
             },
-            conventions=about.get("conventions", {}),
+            conventions=_conventions_of(about.get("conventions", {}), chosen),
             warnings=about.get("warnings", []),
             left_out=about.get("left_out", []),
             incomplete={p: own for p, own in about.get("incomplete", {}).items() if p in chosen},

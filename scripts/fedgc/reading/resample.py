@@ -35,6 +35,7 @@ from fedgc.reading.names import Processes, select_names
 from fedgc.reading.notes import CELL_LIMIT, DataSource
 from fedgc.reading.screening import Clock
 from fedgc.reading.timestamps import UNDATED, ClockScale, load_time_zone
+from fedgc.reading.words import IN_WORDS, describe_set_aside, hold_states
 from fedgc.settings import ReadingSettings
 
 # A gap that is within this share of the interval is that interval with jitter.
@@ -130,6 +131,7 @@ def build_timeline(
     """
     scale = logs[0].scale
     notes = source.notes
+    tracks, in_words = _split_off_words(tracks, notes.dropped)
     grid = find_grid(tracks, scale, source)
     logged = distinct_times([track.time for track in tracks])
     reasons = unwanted_rows(grid, scale, source.settings)
@@ -141,10 +143,11 @@ def build_timeline(
     # No value is held across a break, or out of a row that is left out.
     block = np.cumsum(~wanted | follows_break | np.append(False, ~wanted[:-1]))
     held = _hold_columns(tracks, grid, block, source.settings)
+    states = _hold_columns(in_words, grid, block, source.settings)
     # JSON has no infinity, so None stands for it.
     notes.conventions["holds"] = {
         name: None if column.hold_rows == np.inf else column.hold_rows
-        for name, column in held.items()
+        for name, column in (held | states).items()
         if column.hold_rows != 1
     }
     complete = _complete_rows(held, wanted, processes, source)
@@ -166,7 +169,37 @@ def build_timeline(
     segment = np.cumsum(~np.append(False, is_joined)[rows]) - 1
     step = grid.step[rows] - grid.step[used.argmax()]
     time = None if scale in UNDATED else grid.time[rows].astype("M8[us]")
-    return {name: held.pop(name).values[rows] for name in list(held)}, (segment, step, time)
+    values = {name: held.pop(name).values[rows] for name in list(held)}
+    return values | _fill_states(states, used, source), (segment, step, time)
+
+
+def _split_off_words(
+    tracks: list[Track], reasons: dict[str, str]
+) -> tuple[list[Track], list[Track]]:
+    """Return the tracks of numbers, and those of states in words, which have no say in the rows."""
+    in_words = []
+    for track in tracks:
+        names = [name for name in track.values if reasons.get(name) == IN_WORDS]
+        in_words.append(Track(track.time, {name: track.values.pop(name) for name in names}))
+    return [track for track in tracks if track.values], in_words
+
+
+def _fill_states(
+    states: dict[str, HeldColumn], used: Mask, source: DataSource
+) -> dict[str, Vector]:
+    """Return the states in words on the `used` rows, without those that are mostly missing."""
+    columns = {name: column.values[used] for name, column in states.items()}
+    sparse = [name for name, x in columns.items() if 2 * np.isnan(x).sum() > len(x)]
+    source.notes.incomplete.update(sparse)
+    source.leave_out(
+        sparse,
+        "missing in most rows",
+        "most rows have no state. If it is logged only on change, list it in reading.on_change.",
+    )
+    filled = {name: hold_states(x) for name, x in columns.items() if name not in sparse}
+    if filled:
+        source.notes.warnings.append(describe_set_aside(filled))
+    return filled
 
 
 def _hold_columns(
@@ -269,9 +302,11 @@ def find_grid(tracks: list[Track], scale: ClockScale, source: DataSource) -> Gri
     columns = {name: track for track in tracks for name in track.values}
     leader = max(columns, key=lambda name: len(columns[name].times_of(name)))
     leading = logged if scale is ClockScale.ROWS else columns[leader].times_of(leader)
+    # New data may have times but no value.
+    leading = leading if len(leading) else logged
     # Rows that only note an event stand between the samples, and must not shift them.
     if is_steady(leading) and np.diff(logged).min() < usual_interval(leading) / 2:
-        logged = distinct_times([track.times_of(*track.values) for track in tracks])
+        logged = distinct_times([leading, *(track.times_of(*track.values) for track in tracks)])
     grid = _build_grid(logged, leading, len(columns), source)
     source.notes.seconds_between_rows = grid.interval / SECOND if is_timed else None
     source.notes.conventions |= {"pace": asdict(grid.sampling), "leader": leader}

@@ -83,12 +83,14 @@ def screen_columns(
     processes : the names of each process's columns
     clock : the segment, step and time of each row
     threshold : the setting min_cross_correlation, or 0 to keep weakly correlated columns
-    notes : gains the reason for each column that is set aside
+    notes : gains the reason for each column that is set aside. One that has a reason stays aside.
     """
     segment = clock[0]
     owners = {name: process for process, own in processes.items() for name in own}
     order = [name for name in owners if name in columns]
-    data = _standardise({name: columns[name] for name in order}, len(segment), notes)
+    data = _standardise(
+        {n: columns[n] for n in order if n not in notes.dropped}, len(segment), notes
+    )
     _drop_redundant(data, segment, owners, notes)
     if threshold:
         _drop_uncorrelated(data, owners, threshold, notes)
