@@ -252,7 +252,7 @@ def fit(
     with use_threads(n_jobs):
         data, settings = prepare_fit(processes, inputs=inputs, running=running, **options)
         plant = _fit_links(data, settings)
-        normal = fit_plant_monitor(data.record, settings)
+        normal = fit_plant_monitor(data.record)
         if normal and data.index is not None:
             normal = normal.labelled_by(data.index)
         plant = add_record_results(plant, data.record, normal)

@@ -95,7 +95,7 @@ def test_separate_owners_get_the_same_events(folder, sites, expected, monkeypatc
         assert set(sent) - {"about", "format_version"} == {
             "finding",
             *("clock/rows", "clock/first_step", "clock/span", "known", "score", "onset"),
-            *("leading", "leading_scores", "shared", "innovations"),
+            *("leading", "leading_scores"),
         }
 
 
@@ -128,7 +128,7 @@ def test_a_wrong_file_is_refused_with_a_cure(
     [
         ("score", lambda x: x[1:], "not a usable message file"),
         ("leading", lambda x: x + 9, "unknown tag"),
-        ("innovations", lambda x: x * np.float32(1e30), "huge"),
+        ("leading_scores", lambda x: x * np.float32(1e30), "huge"),
         (
             "about",
             lambda x: np.frombuffer(

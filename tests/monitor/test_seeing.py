@@ -231,12 +231,12 @@ def test_a_diagnosis_shows_itself_with_names_as_text():
     pyplot.close(figure)
 
 
-def test_a_process_is_watched_beyond_the_tags_that_it_sends():
+def test_a_process_is_watched_beyond_the_tags_that_the_links_use():
     rng = np.random.default_rng(0)
     rows = {"wide": rng.normal(size=(900, 12)), "narrow": rng.normal(size=(900, 2))}
     plant = fedgc.fit({name: y[:700] for name, y in rows.items()}, max_states=2)
     assert len(plant.sensitivity) == 14
-    unsent = max(set(range(12)) - set(plant.normal.sites["wide"].fit.shared))
+    unsent = 11
     rows["wide"][800:830, unsent] += 10
     events = plant.diagnose({name: y[700:] for name, y in rows.items()}).events
     worst = events.loc[events.peak.idxmax()]

@@ -18,7 +18,7 @@ rule learn_process:
         mem_mb=memory(600, 10),
         runtime=minutes(10, 0.02),
     params:
-        job=job("plant.learn_process", states=series_to_send),
+        job=job("plant.learn_process"),
         files=files_by_role,
     shell:
         RUN_STAGE

@@ -159,15 +159,17 @@ def _describe_monitor_message(path: Path) -> Lines:
     """Describe a site's message for the monitor, on its training data or on new data."""
     site = load_monitor_file(path, SiteScores)
     rows = "normal" if site.held_out else "later"
-    shared = [site.sensors[i] for i in site.shared]
     yield f'A message for diagnosis, on {rows} rows of the process "{site.process}". It holds:'
     yield from _list_names("sensors", site.sensors)
     yield from _describe_clock(site.clock, site.in_utc)
     yield (
-        f"- For every row, how unusual it is, its {len(site.leading)} most unusual tags with their "
-        f"scores, and {len(shared)} innovations (what the past did not predict of a sensor). So it "
-        "shows when the process was upset, and where."
+        f"- For every row, how unusual it is, and its {len(site.leading)} most unusual tags with "
+        "their scores. So it shows when the process was upset, and where."
     )
+    if site.from_earlier_release:
+        yield "- For every row, some innovations (what the past did not predict of a sensor)."
+    if site.symptoms:
+        yield f"- The tag, the times and the kind of {len(site.symptoms):,} faults."
     if site.states is not None:
         yield "- For every row, whether the process was stopped, stopping or starting."
     yield from _describe_stops(site.stops)
@@ -184,10 +186,18 @@ def _describe_monitor_message(path: Path) -> Lines:
     yield from _list_names("tags that stayed at a new level, with when and how far", moved)
     yield from _list_names("tags whose limits stand raised", site.dulled)
     yield from (f"- The warning: {warning}" for warning in site.warnings)
-    has_units = any(np.isfinite([notice.normal, notice.level]).any() for notice in site.notices)
-    units = "those levels in the tags' own units" if has_units else "no units, means or scales"
+    levels = [(x.normal, x.level) for x in site.notices] + [
+        (x.normal, x.value) for x in site.symptoms
+    ]
+    has_units = np.isfinite(levels).any() or any(symptom.words for symptom in site.symptoms)
+    units = (
+        "those levels and faults' readings in the tags' own units"
+        if has_units
+        else "no units, means or scales"
+    )
     yield f"It holds {units}. It is not encrypted, and not confidential."
-    yield from _describe_reconstruction(site.sensors, reconstruction_in(path), shared)
+    if site.from_earlier_release:
+        yield from _describe_reconstruction(site.sensors, reconstruction_in(path), own=[])
 
 
 def _describe_reconstruction(

@@ -11,7 +11,7 @@ import argparse
 import json
 import shlex
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -29,12 +29,12 @@ from fedgc.cli.options import (
     require_ending,
 )
 from fedgc.cli.show import describe_plan, print_wrapped
-from fedgc.core.arrays import Indices, Vector
+from fedgc.core.arrays import Indices
 from fedgc.core.codec import peek_metadata
 from fedgc.core.messages import FedGCError, join_first
 from fedgc.core.privacy import PrivacyBudget, budget_from_settings
 from fedgc.exchange import protocol
-from fedgc.exchange.disclosure import add_reconstruction, readings_of, with_reconstruction
+from fedgc.exchange.disclosure import with_reconstruction
 from fedgc.exchange.plan import Offer, Plan
 from fedgc.exchange.sealing import (
     SealedContent,
@@ -222,7 +222,7 @@ def site_command(options: argparse.Namespace) -> int:
     record = chosen.read(name, files)
     _write_message(record, chosen.edge_settings, budget, output)
     if options.save_model:
-        _train_monitor(record, chosen.edge_settings, model_path, scores_path)
+        _train_monitor(record, model_path, scores_path)
     return 0
 
 
@@ -310,14 +310,14 @@ def _what_it_reveals(message: Message) -> str:
 # The monitor
 
 
-def _train_monitor(record: Record, settings: EdgeSettings, model_path: Path, output: Path) -> None:
+def _train_monitor(record: Record, model_path: Path, output: Path) -> None:
     """Save the process's model, and write the scores of its training data for the server."""
-    model, scores = fit_site_model(record, settings)
+    model, scores = fit_site_model(record)
     save_monitor_file(model_path, model)
     assert scores.watch is not None
     print_warnings(training_warnings(model.process, scores.watch))
     print(f"Wrote {model_path}: keep it here, for fedgc site --model.")
-    _write_scores(output, scores, readings_of(record))
+    _write_scores(output, scores)
 
 
 def _check_new_data(options: argparse.Namespace, files: list[str], output: Path) -> None:
@@ -337,7 +337,7 @@ def _check_new_data(options: argparse.Namespace, files: list[str], output: Path)
     scores, _ = score_site(model, rows, state)
     print_warnings(scores.warnings)
     print_stops(_describe_new_stops(scores, rows.stamps))
-    _write_scores(output, scores, rows.readings.get(model.process, {}))
+    _write_scores(output, scores)
 
 
 def _describe_new_stops(scores: SiteScores, stamps: Indices) -> list[str]:
@@ -350,14 +350,13 @@ def _describe_new_stops(scores: SiteScores, stamps: Indices) -> list[str]:
     return with_how_to_overrule([f"{process}: {summary.describe(process, 'new rows')}"])
 
 
-def _write_scores(path: Path, scores: SiteScores, readings: Mapping[str, Vector]) -> None:
-    """Write scores without the tags' units, and with how well they would rebuild the readings."""
+def _write_scores(path: Path, scores: SiteScores) -> None:
+    """Write the scores for the server, without any reading."""
     save_monitor_file(path, scores.without_units())
-    add_reconstruction(path, scores.innovations, readings)
     print(
-        f"Wrote {path}, to send: for {len(scores.score):,} rows a score, the most unusual tags, "
-        f"and {len(scores.shared)} filtered sensors, which are not confidential. "
-        f"See: fedgc show {shlex.quote(str(path))}"
+        f"Wrote {path}, to send: a score and the most unusual tags for each of "
+        f"{len(scores.score):,} rows. It holds no readings, but it shows when each tag was "
+        f"unusual. See: fedgc show {shlex.quote(str(path))}"
     )
 
 

@@ -25,7 +25,7 @@ from scipy.linalg import solve_toeplitz
 from scipy.linalg.lapack import dtbtrs
 
 from fedgc.core.arrays import Indices, Matrix, Vector
-from fedgc.core.codec import archive_kind, open_archive, write_archive
+from fedgc.core.codec import archive_kind, open_archive
 from fedgc.links.message import InnovationMessage, Message, read_reconstruction
 from fedgc.links.slow_tags import usable_rows
 from fedgc.reading.record import Record
@@ -233,24 +233,6 @@ def with_reconstruction(message: Message, record: Record) -> Message:
     readings = dict(zip(usable.record.columns, usable.record.values.T, strict=True))
     series = series if usable.is_used.all() else series[:, usable.is_used]
     return replace(message, reconstruction=measure_reconstruction(series, readings))
-
-
-def readings_of(record: Record) -> dict[str, Vector]:
-    """Return all readings by tag, with the columns set aside, which the monitor watches too."""
-    aside = {name: x for own in record.set_aside.values() for name, x in own.items()}
-    return dict(zip(record.columns, record.values.T, strict=True)) | aside
-
-
-def add_reconstruction(path: Path, innovations: Matrix, readings: Mapping[str, Vector]) -> None:
-    """Add how well the `innovations` give back the readings, to a diagnosis message's file.
-
-    The measure is meant for the site's owner, so the server's dataclass has no field for it.
-    """
-    with open_archive(path, archive_kind(path), _CURE) as (about, arrays):
-        watched = {name: readings[name] for name in about["sensors"] if name in readings}
-    write_archive(
-        path, about | {"reconstruction": measure_reconstruction(innovations, watched)}, arrays
-    )
 
 
 def reconstruction_in(path: Path) -> dict[str, float]:

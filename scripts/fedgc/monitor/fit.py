@@ -60,12 +60,11 @@ from fedgc.monitor.residuals import (
     regressor_sums,
     rounding_steps,
 )
-from fedgc.monitor.score import TagScores, build_message, shared_innovations
+from fedgc.monitor.score import TagScores, build_message
 from fedgc.monitor.symptoms import is_never_straight
 from fedgc.reading.record import Record
 from fedgc.reading.running import running_rows
 from fedgc.reading.stops import RUNNING
-from fedgc.settings import MAX_FIT_SERIES, EdgeSettings
 
 # These are quantiles, so that a few wild readings do not widen what counts as the usual range.
 _USUAL_RANGE = (0.005, 0.995)
@@ -93,7 +92,7 @@ Column = tuple[Vector, TagSummary]
 
 
 @np.errstate(over="ignore")
-def fit_site_model(record: Record, settings: EdgeSettings) -> tuple[SiteModel, SiteScores]:
+def fit_site_model(record: Record) -> tuple[SiteModel, SiteScores]:
     """Fit the model to the record of one process. Also return the held-out rows' message."""
     (process,) = record.processes
     whole = record
@@ -124,7 +123,6 @@ def fit_site_model(record: Record, settings: EdgeSettings) -> tuple[SiteModel, S
         tags=[(readings[name], tag) for name, tag in varying_tags(tags).items()],
         inputs=[(record.inputs[name], tag) for name, tag in varying_tags(inputs).items()],
         depth=depth,
-        most_shared=settings.order_of(process) or settings.max_states or MAX_FIT_SERIES,
     )
     held_out, unit, median = _held_out_series(tags, residuals, readings, is_used)
     # Each is as large as the record, and the detectors need the memory.
@@ -153,7 +151,6 @@ def fit_site_model(record: Record, settings: EdgeSettings) -> tuple[SiteModel, S
     is_scored[is_scored] = is_used
     results = TagScores.zeros(model, len(is_scored))
     results.scores[:, is_scored] = scores
-    results.innovations[:, is_scored] = shared_innovations(model, held_out.innovation)
     stamps = row_stamps(record.step, record.time)
     coverage = Coverage(
         is_steady=limits.is_steady,
@@ -251,7 +248,7 @@ def _summarise(readings: Vector) -> TagSummary:
 
 
 def _cross_fit(
-    tags: list[Column], inputs: list[Column], depth: Indices, most_shared: int
+    tags: list[Column], inputs: list[Column], depth: Indices
 ) -> tuple[TagFit | None, Matrix, Mask]:
     """Fit the filters to all rows, and filter each fold by a fit to the other folds.
 
@@ -279,10 +276,7 @@ def _cross_fit(
         others = fit_filters(total - own, ends, len(tags), is_final=False)
         residuals[..., fold] = apply_filters(others, columns, span).compress(is_used[span], axis=2)
     filters = fit_filters(total, ends, len(tags))
-    # A tag that the site predicts well has little to pass on, and little left to explain.
-    predictability = np.diag(filters.innovation[:, -len(columns) :])
-    shared = np.sort(np.argsort(predictability)[:most_shared])
-    return TagFit(filters, shared), residuals, is_used
+    return TagFit(filters), residuals, is_used
 
 
 def _held_out_series(

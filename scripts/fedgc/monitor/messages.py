@@ -1,8 +1,9 @@
 """The monitor's message: what a site tells the server about its training data or its new data.
 
-For each row, `SiteScores` has the process's score, its most unusual tags, and some innovations. It
-holds no reading, scale or coefficient. A message on training data also says how closely each tag is
-watched, and one on new data which tags have stayed at a new level, and when the process stood.
+For each row, `SiteScores` has the process's score and its most unusual tags. A message on training
+data also says how closely each tag is watched. One on new data has the process's stops, its tags'
+symptoms, and the tags that have stayed at a new level. A separate site sends those without any
+reading or level.
 
 A *stamp* is a row's timestamp in microseconds, or without dates its count of sampling intervals.
 """
@@ -94,8 +95,6 @@ class SiteScores:
     score : in proportion to the size of a fault, and 1 at the site's own limit
     leading, leading_scores : up to three of the most unusual tags, and their scores. A tag that
         has long been unusual counts for little.
-    shared : the tags whose innovations are sent
-    innovations : what the process's own past did not predict of those tags, at unit scale
     warnings : about readings that were missing
     onset : the highest score that marks the onset of a new fault, or 0. Training data has none.
     times : the stamps, where they are less even than the `clock` can say
@@ -119,8 +118,6 @@ class SiteScores:
     score: Annotated[Vector, Shape("rows"), _BOUNDED]
     leading: Annotated[Indices, Shape("leading", "rows"), IndexInto("tags")]
     leading_scores: Annotated[Matrix, Shape("leading", "rows"), _BOUNDED]
-    shared: Annotated[Indices, Shape("shared"), IndexInto("tags")]
-    innovations: Annotated[Matrix, Shape("shared", "rows"), _BOUNDED]
     warnings: list[str]
     onset: Annotated[Vector, Shape("rows"), _BOUNDED] | None = None
     times: Annotated[Indices, Shape("rows")] | None = None

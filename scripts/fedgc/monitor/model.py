@@ -15,8 +15,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Mask, Matrix
-from fedgc.core.codec import IndexInto, Range, Shape, require
+from fedgc.core.arrays import Mask, Matrix
+from fedgc.core.codec import Range, Shape, require
 from fedgc.core.messages import FedGCError, did_you_mean
 from fedgc.monitor.detectors import DetectorNames
 from fedgc.monitor.limits import ByDetector, Limits
@@ -53,10 +53,9 @@ class TagSummary:
 
 @dataclass(frozen=True)
 class TagFit:
-    """The filters of the tags that vary, and the tags whose innovations the site sends."""
+    """The filters of the tags that vary."""
 
     filters: Filters
-    shared: Annotated[Indices, Shape("shared"), IndexInto("varying tags")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -214,7 +213,7 @@ def _allowed_band(tag: str, limit: Any) -> Band:
 
 def model_digest(tags: Iterable[str], fit: TagFit | None, limits: Limits) -> str:
     """Return a name that tells one fit from another, and reveals nothing about it."""
-    arrays = [fit.filters.innovation, fit.shared] if fit else []
+    arrays = [fit.filters.innovation] if fit else []
     arrays += [limits.weight, limits.median]
     content = [repr(list(tags)).encode(), *(array.tobytes() for array in arrays)]
     return hashlib.sha256(b"".join(content)).hexdigest()[:16]

@@ -24,7 +24,7 @@ from fedgc.monitor.server import MonitorResult, ServerState, detect_events
 from fedgc.monitor.server_model import PlantScores, ServerModel, fit_server_model, merge_site_scores
 from fedgc.reading.notes import MIN_RECORD_ROWS
 from fedgc.reading.record import Record
-from fedgc.settings import DiagnoseSettings, EdgeSettings
+from fedgc.settings import DiagnoseSettings
 
 SENSITIVITY_COLUMNS = ["process", "sensor", "step", "deviations"]
 EPISODE_COLUMNS = ["process", "sensor", "start", "end"]
@@ -187,13 +187,13 @@ class PlantMonitor:
         yield from self.followers()
 
 
-def fit_plant_monitor(record: Record, settings: EdgeSettings) -> PlantMonitor | None:
+def fit_plant_monitor(record: Record) -> PlantMonitor | None:
     """Fit every site's model and the server's. Return None if the record is too short."""
     # The shortest record that can be read has this many rows with a past, if it comes in pairs.
     if len(rows_with_predecessor(record.segment)) < MIN_RECORD_ROWS // 2:
         return None
     learned = map_with_progress(
-        lambda process: fit_site_model(record.only(process), settings),
+        lambda process: fit_site_model(record.only(process)),
         record.processes,
         "learning normal rows",
         leave=False,

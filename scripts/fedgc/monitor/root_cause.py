@@ -412,7 +412,7 @@ class EventGrouping:
         excess = np.log1p(np.maximum(scores - _ORDINARY, 0)).mean(axis=1)
         first_alarm = {i: rows.start + int(np.argmax(scores[i] > 1)) for i in active}
         leads = self._find_leading_links(rows)
-        is_driven = leads.any(axis=0)
+        is_driven = leads.sum(axis=0) > 0
         return _Opening(
             rows=rows,
             root_score=excess * (1 - _DRIVEN_SHARE * is_driven),

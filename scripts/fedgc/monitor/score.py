@@ -143,23 +143,19 @@ class TagScores(NamedTuple):
     Attributes
     ----------
     scores, is_onset : (tags + 1, rows), where the last tag is the pool of all
-    innovations : (shared tags, rows)
     is_culprit : (tags, rows) the tag, if any, whose error alone would explain a row's innovations
     """
 
     scores: Matrix
     is_onset: Mask
-    innovations: Matrix
     is_culprit: Mask
 
     @classmethod
     def zeros(cls, model: SiteModel, rows: int) -> Self:
         tags = len(model.tags)
-        shared = len(model.fit.shared) if model.fit else 0
         return cls(
             scores=np.zeros((tags + 1, rows), np.float32),
             is_onset=np.zeros((tags + 1, rows), bool),
-            innovations=np.zeros((shared, rows), np.float32),
             is_culprit=np.zeros((tags, rows), bool),
         )
 
@@ -362,15 +358,8 @@ def build_message(
         onset=onset,
         leading=leading,
         leading_scores=np.take_along_axis(by_tag, leading, axis=0),
-        shared=model.fit.shared if model.fit else np.zeros(0, dtype=np.int64),
-        innovations=results.innovations,
         warnings=[],
     )
-
-
-def shared_innovations(model: SiteModel, innovation: Matrix) -> Matrix:
-    """Pick the innovations that the site sends, from all (tags, rows) of them."""
-    return innovation[model.fit.shared] if model.fit else innovation[:0]
 
 
 def _model_columns(model: SiteModel, later: NewData) -> tuple[Matrix, dict[str, Vector]]:
@@ -513,7 +502,6 @@ def _score_batch(
     results = TagScores(
         scores=scores,
         is_onset=is_onset,
-        innovations=shared_innovations(model, innovation),
         is_culprit=_find_culprits(model, innovation),
     )
     # A hole takes the stamp of the row after it.

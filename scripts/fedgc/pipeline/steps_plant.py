@@ -11,7 +11,7 @@ import numpy as np
 
 from fedgc.core.privacy import budget_from_settings
 from fedgc.core.storage import read_json, write_text
-from fedgc.exchange.disclosure import add_reconstruction, readings_of, with_reconstruction
+from fedgc.exchange.disclosure import with_reconstruction
 from fedgc.links.changes import check_periods
 from fedgc.links.message import load_message, save_message
 from fedgc.links.site import hold_warnings, make_message_with_peaks
@@ -109,10 +109,9 @@ def tabulate_stops(job: Job) -> None:
 def learn_process(job: Job) -> None:
     """At a site: train one process's monitor, and send the scores of its training data."""
     record = load_record(job.input("record"), [job.settings["process"]])
-    model, scores = fit_site_model(record, EdgeSettings(**job.options("states")))
+    model, scores = fit_site_model(record)
     save_monitor_file(job.output("model"), model)
     save_monitor_file(job.output("message"), scores)
-    add_reconstruction(job.output("message"), scores.innovations, readings_of(record))
 
 
 def assemble_plant(job: Job) -> None:
@@ -155,9 +154,7 @@ def check_process(job: Job) -> None:
     for period in diagnose_settings(job.settings).accept:
         model = accept_rows(model, accepted.take(accepted.rows_in_period(*period)))
     scores, _ = score_site(model, rows)
-    path = job.output("message")
-    save_monitor_file(path, scores)
-    add_reconstruction(path, scores.innovations, rows.readings.get(model.process, {}))
+    save_monitor_file(job.output("message"), scores)
 
 
 def find_events(job: Job) -> None:

@@ -178,7 +178,7 @@ def simulate_upset(
 def fedgc_monitor(record: Record) -> Checker:
     """Train fedgc's monitor. Its root cause is that of the first event that overlaps the rows."""
     settings = EdgeSettings()
-    plant = Plant(findings=find_links(record, settings), normal=fit_plant_monitor(record, settings))
+    plant = Plant(findings=find_links(record, settings), normal=fit_plant_monitor(record))
 
     def check(later: Mapping[str, Any]) -> Detection:
         found = plant.diagnose(later)
