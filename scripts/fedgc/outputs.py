@@ -17,6 +17,7 @@ from fedgc.core.messages import FedGCError
 from fedgc.core.storage import write_table, write_text
 from fedgc.links.changes import TABLE_COLUMNS
 from fedgc.links.tables import coupling_table, ledger_table, tag_table, write_findings
+from fedgc.monitor.alerts import ACCEPTED_COLUMNS, ACKNOWLEDGED_COLUMNS
 from fedgc.monitor.diagnosis import (
     EVENT_COLUMNS,
     NOTICE_COLUMNS,
@@ -24,7 +25,6 @@ from fedgc.monitor.diagnosis import (
     Diagnosis,
     score_table,
 )
-from fedgc.monitor.history import ACCEPTED_COLUMNS
 from fedgc.monitor.plant_model import EPISODE_COLUMNS, SENSITIVITY_COLUMNS
 from fedgc.plant import Plant
 from fedgc.reading.stop_summary import STOP_COLUMNS
@@ -173,4 +173,5 @@ def _table_columns() -> dict[str, Sequence[str]]:
         "notices.csv": NOTICE_COLUMNS,
         "detection.csv": _DETECTION_COLUMNS,
         "accepted.csv": ACCEPTED_COLUMNS,
+        "acknowledged.csv": ACKNOWLEDGED_COLUMNS,
     }

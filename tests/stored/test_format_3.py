@@ -104,3 +104,17 @@ def test_a_sealed_exchange_still_opens():
     assert (link.source_sensor, link.target_sensor, link.lag) == ("a_flow", "b_level", 2)
     for name in ("a.offer", "a.secret", "plan.json"):
         run(f"show sealed/{name}")
+
+
+def test_a_history_can_be_acknowledged_and_mended():
+    run("ack log 1 --note seen")
+    assert list(pd.read_csv("log/events.csv").status) == ["acknowledged"]
+    run("diagnose plant.npz later.csv --history log")
+    assert main(["forget", "log", "--start", "2024-01-01 12:55", "--end", "2024-01-01"]) == 0
+    assert pd.read_csv("log/events.csv").set_index("id").status[1] == "withdrawn"
+
+
+def test_a_history_without_its_state_keeps_its_tables():
+    shutil.rmtree("log/state")
+    run("diagnose plant.npz later.csv --history log")
+    assert Path("log/earlier-1/events.csv").read_text() == (STORED / "log/events.csv").read_text()

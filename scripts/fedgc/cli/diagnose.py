@@ -1,12 +1,11 @@
-"""The monitor's commands.
+"""``fedgc diagnose``, which checks new files against a saved model, and reports the events.
 
-``fedgc diagnose`` checks new files against a saved model, and prints and writes the events.
-``fedgc combine`` reports the same way, through `check_and_report`, for the sites' scores.
-``fedgc accept`` takes an event or a period of a history as normal, or takes that back.
+``fedgc combine`` reports the same way, through `check_and_report`, for the sites' scores. What is
+printed is the mail that an operator gets from a daily job, so it begins with what is new.
 """
 
 import argparse
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,10 +19,13 @@ from fedgc.cli.options import (
     time_or_row,
     with_set_hint,
 )
-from fedgc.core.messages import FedGCError, join_first, printable
-from fedgc.core.storage import find_matching_files, write_table, write_text
+from fedgc.core.messages import FedGCError, printable
+from fedgc.core.storage import find_matching_files, write_text
+from fedgc.monitor.alerts import Alert, find_alerts
+from fedgc.monitor.corrections import continues_history
 from fedgc.monitor.diagnosis import (
     Diagnosis,
+    counted,
     diagnose_rows,
     event_sentence,
     headline,
@@ -32,22 +34,9 @@ from fedgc.monitor.diagnosis import (
     sensitivity_sentence,
     stop_sentences,
 )
-from fedgc.monitor.history import (
-    History,
-    accept_period,
-    accepted_table,
-    current_diagnosis,
-    extend_history,
-    finish_call,
-    firm_event_keys,
-    is_history,
-    lock_history,
-    open_history,
-    undo_acceptance,
-)
-from fedgc.monitor.model import SiteModel
+from fedgc.monitor.history import extend_history, finish_call, open_history
+from fedgc.monitor.history_files import is_history, load_index, lock_history
 from fedgc.monitor.new_data import NewData, SiteModels, collect_new_data, diagnose_settings
-from fedgc.monitor.server import load_monitor_file
 from fedgc.monitor.server_model import PlantScores
 from fedgc.outputs import (
     EVENT_FILES,
@@ -64,15 +53,20 @@ from fedgc.report.page import render_events
 from fedgc.settings import DiagnoseSettings, validate_config
 
 _PAGE = "events.html"
-# The files that `_write_findings` writes.
-_FINDING_FILES = (*EVENT_FILES, STOPS_FILE, _PAGE)
+# The files that `write_findings` writes.
+FINDING_FILES = (*EVENT_FILES, STOPS_FILE, _PAGE)
 # So many events are printed at most, and as many notices.
 _MOST_LINES = 15
-# The exit status for a new firm event, with --exit-code.
-_NEW_EVENT_STATUS = 3
-
-
-# fedgc diagnose
+# The exit statuses with --exit-code.
+_ALERT_STATUS = 3
+_BLIND_STATUS = 4
+# The reader says this when it cannot tell a date's day from its month.
+_DATE_DOUBT = "Set reading.date_order to day_first or month_first."
+# And it says one of these when the files hold nothing to check.
+_NOTHING_TO_CHECK = (
+    *("has no reading of", "has no rows of numbers", "is empty.", "no later rows to check"),
+    "none of the model's columns",
+)
 
 
 def add_diagnose_arguments(parser: argparse.ArgumentParser) -> None:
@@ -95,7 +89,14 @@ def diagnose_command(options: argparse.Namespace) -> int:
     reading = {"label_files": labels} | given_settings(options)
     settings = diagnose_settings(vars(options), **reading)
     plant = load_plant(options.model)
-    rows = read_new_files(files, plant.learned().own_models(), settings.reading)
+    models = plant.learned().own_models()
+    try:
+        rows = read_new_files(files, models, settings.reading, options.history)
+    except FedGCError as error:
+        if not (options.exit_code and any(words in str(error) for words in _NOTHING_TO_CHECK)):
+            raise
+        print(printable(f"The monitor was blind: {error}"))
+        return _BLIND_STATUS
     return check_and_report(plant, rows, settings, options)
 
 
@@ -103,20 +104,53 @@ def claim_event_files(options: argparse.Namespace, inputs: Sequence[Path]) -> No
     """Make sure that the files that `check_and_report` will write may be replaced."""
     folder = _output_folder(options)
     if folder:
-        claim_folder(folder, [*_FINDING_FILES, *SCORE_FILES], inputs, options.force)
+        claim_folder(folder, [*FINDING_FILES, *SCORE_FILES], inputs, options.force)
     if options.history:
-        claim_folder(options.history, [*_FINDING_FILES, "scores.csv"], inputs, options.force)
+        claim_folder(options.history, [*FINDING_FILES, "scores.csv"], inputs, options.force)
 
 
-def read_new_files(files: list[str], models: SiteModels, reading: Mapping[str, Any]) -> NewData:
+def read_new_files(
+    files: list[str], models: SiteModels, reading: Mapping[str, Any], history: Path | None = None
+) -> NewData:
     """Read new data with these `reading` settings, and word any cure for the command line."""
     reading = validate_config({"reading": dict(reading)})["reading"]
     try:
-        rows = collect_new_data(files, models, reading=reading)
+        if history:
+            rows = _read_for_history(files, models, reading, history)
+        else:
+            rows = collect_new_data(files, models, reading=reading)
     except FedGCError as error:
         raise FedGCError(with_set_hint(str(error))) from None
     notes = replace(rows.notes, warnings=list(map(with_set_hint, rows.notes.warnings)))
     return replace(rows, notes=notes)
+
+
+def _read_for_history(
+    files: list[str], models: SiteModels, reading: Mapping[str, Any], history: Path
+) -> NewData:
+    """Read new data without guessing at a date such as 04/02, which decides where the rows go."""
+    try:
+        rows = collect_new_data(files, models, reading=reading)
+        doubt = next((line for line in rows.notes.warnings if _DATE_DOUBT in line), "")
+        if not doubt:
+            return rows
+        doubt = doubt.partition(" It was read")[0]
+    except FedGCError as error:
+        if _DATE_DOUBT not in str(error):
+            raise
+        doubt = str(error).removesuffix(f" {_DATE_DOUBT}")
+    end = load_index(history).end if is_history(history) else None
+    fitting = []
+    for order in "day_first", "month_first":
+        rows = collect_new_data(files, models, reading={**reading, "date_order": order})
+        if continues_history(rows.stamps, end):
+            fitting.append(rows)
+    if len(fitting) != 1:
+        raise FedGCError(
+            f"{doubt} The date is ambiguous, and the dates in {history} do not decide it. "
+            f"{_DATE_DOUBT}"
+        )
+    return fitting[0]
 
 
 def check_and_report(
@@ -129,14 +163,15 @@ def check_and_report(
     normal = plant.learned()
     links = plant.firm_pairs()
     if not options.history:
-        return _report(diagnose_rows(normal, rows, settings, links), plant, options, told=())
+        diagnosis = diagnose_rows(normal, rows, settings, links)
+        return _report(diagnosis, find_alerts(diagnosis), plant, options)
     command = "diagnose" if isinstance(rows, NewData) else "combine"
     with lock_history(options.history):
         history = open_history(options.history, command, plant.processes, rows)
-        plant.save(history.model_path)
+        history.keep_model(plant.save)
         update = extend_history(history, normal, rows, settings, links)
-        _write_findings(update.recent, plant, history.folder, newest_first=True)
-        status = _report(update.own, plant, options, history.index.told)
+        write_findings(update.recent, plant, history.folder, newest_first=True)
+        status = _report(update.own, update.alerts, plant, options)
         finish_call(history, update)
     return status
 
@@ -149,101 +184,65 @@ def _output_folder(options: argparse.Namespace) -> Path | None:
     return options.output if is_apart else None
 
 
-def _write_findings(
-    diagnosis: Diagnosis, plant: Plant, folder: Path, *, newest_first: bool
-) -> None:
+def write_findings(diagnosis: Diagnosis, plant: Plant, folder: Path, *, newest_first: bool) -> None:
+    """Write the `FINDING_FILES`."""
     write_events(diagnosis, folder)
     write_stops([diagnosis.stops], folder)
     write_text(folder / _PAGE, render_events(diagnosis, plant, newest_first))
 
 
 def _report(
-    diagnosis: Diagnosis, plant: Plant, options: argparse.Namespace, told: Collection[str]
+    diagnosis: Diagnosis, alerts: Sequence[Alert], plant: Plant, options: argparse.Namespace
 ) -> int:
-    """Write and print a call's own results. `told` has the keys of the events reported before."""
+    """Write and print a call's own results, with the reason for its exit status first."""
     folder = _output_folder(options)
     if folder:
         write_scores(diagnosis, folder)
-        _write_findings(diagnosis, plant, folder, newest_first=False)
-    print_warnings(diagnosis.warnings)
+        write_findings(diagnosis, plant, folder, newest_first=False)
 
-    firm = firm_event_keys(diagnosis)
-    new_ids = {firm[key] for key in firm.keys() - set(told)}
-    lines = with_how_to_overrule(stop_sentences(diagnosis))
-    lines += _event_lines(diagnosis, new_ids)
+    alert_lines, other_lines = _event_lines(diagnosis, alerts)
+    blind = [f"The monitor was blind: {line}" for line in diagnosis.blind]
     notices = notice_sentences(diagnosis)
-    lines += notices[:_MOST_LINES]
+    lines = [*alert_lines, *blind, *other_lines, *notices[:_MOST_LINES]]
     if len(notices) > _MOST_LINES:
         lines.append(f"And {len(notices) - _MOST_LINES:,} more tags, in notices.csv.")
+    lines += with_how_to_overrule(stop_sentences(diagnosis))
     place = options.history or folder or Path()
-    lines.append(sensitivity_sentence(diagnosis))
+    if diagnosis.verdict.known.any():
+        lines.append(sensitivity_sentence(diagnosis))
     lines.append(f"{headline(diagnosis)} Wrote {place / 'events.csv'} and {place / _PAGE}.")
     print(*map(printable, lines), sep="\n", flush=True)
-    return _NEW_EVENT_STATUS if new_ids and options.exit_code else 0
+    print_warnings(line for line in diagnosis.warnings if line not in blind)
+    if not options.exit_code:
+        return 0
+    return _ALERT_STATUS if alerts else _BLIND_STATUS if blind else 0
 
 
-def _event_lines(diagnosis: Diagnosis, new_ids: set[int]) -> list[str]:
-    """Describe this call's events in order of time. Of too many, the new and largest are kept."""
-    shown_ids = new_ids | {event.id for event in present_events(diagnosis)}
-    events = [event for event in diagnosis.verdict.events if event.id in shown_ids]
-    kept = sorted(events, key=lambda x: (x.id not in new_ids, -x.peak))[:_MOST_LINES]
-    kept.sort(key=lambda event: event.first)
-    lines = [f"Event {event.id}. {event_sentence(diagnosis, event)}" for event in kept]
-    if len(events) > _MOST_LINES:
-        lines.append(f"And {len(events) - _MOST_LINES:,} smaller events.")
-    return lines
+def _event_lines(diagnosis: Diagnosis, alerts: Sequence[Alert]) -> tuple[list[str], list[str]]:
+    """Describe the events that alert, and then this call's others, each in order of time.
 
-
-# fedgc accept
-
-
-def add_accept_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("history", metavar="HISTORY", type=Path, help="the folder that --history was given")
-    add("event", metavar="EVENT", nargs="?", type=int, help="an id from its events.csv")
-    add("--start", help="the first row of a period, as events.csv gives times or rows")
-    add("--end", help="its last row; a date is the whole day")
-    add("--undo", action="store_true", help="take that acceptance back, or else the latest")
-    add_force_flag(parser)
-
-
-def accept_command(options: argparse.Namespace) -> int:
-    folder = options.history
-    ends = options.start, options.end
-    if not is_history(folder):
-        raise FedGCError(f"{folder} is no history. Name the folder that --history was given.")
-    ways_named = (options.event is not None) + (ends != (None, None))
-    if ends.count(None) == 1 or ways_named > 1 or not (ways_named or options.undo):
-        raise FedGCError("Give either an event's id from events.csv, or both --start and --end.")
-    claim_folder(folder, ["accepted.csv", *_FINDING_FILES], [], options.force)
-
-    with lock_history(folder):
-        history = History(folder)
-        if history.index.command == "combine":
-            raise FedGCError(
-                f"{folder} is a history of fedgc combine, which has no readings. Each owner "
-                "accepts the period, with --start and --end, in the history of fedgc site."
-            )
-        axis = history.index.axis
-        period = None if None in ends else axis.parse_period(*ends)
-        event_id = options.event or 0
-        plant = load_plant(history.model_path) if history.index.command == "diagnose" else None
-        if options.undo:
-            done = undo_acceptance(history, period, event_id)
-        elif plant:
-            done = accept_period(history, plant.learned().sites, period, event_id)
+    Of too many, those that alert and then the largest are kept.
+    """
+    by_id = {alert.event.id: alert for alert in alerts}
+    events = [alert.event for alert in alerts]
+    events += [event for event in present_events(diagnosis) if event.id not in by_id]
+    kept = sorted(events, key=lambda x: (x.id not in by_id, -x.peak))[:_MOST_LINES]
+    alert_lines = []
+    other_lines = []
+    for event in sorted(kept, key=lambda event: event.first):
+        line = f"Event {event.id}. {event_sentence(diagnosis, event)}"
+        alert = by_id.get(event.id)
+        if alert and alert.outgrown:
+            alert_lines.append(f"Alert: {line} It has grown far beyond what was {alert.outgrown}.")
+        elif alert:
+            alert_lines.append(f"Alert: {line}")
+        elif event.id in diagnosis.acknowledged:
+            note = diagnosis.acknowledged[event.id]
+            other_lines.append(f"{line} It is acknowledged{f': {note}' if note else '.'}")
         else:
-            model = load_monitor_file(history.model_path, SiteModel)
-            done = accept_period(history, {model.process: model}, period, event_id)
-        write_table(folder / "accepted.csv", accepted_table(history.index))
-        if plant and plant.normal:
-            diagnosis = current_diagnosis(history, plant.normal)
-            _write_findings(diagnosis, plant, folder, newest_first=True)
-
-    verb = "no longer count" if options.undo else "now count"
-    print(
-        f"The rows from {axis.format_period(done.first, done.last)} {verb} as normal in "
-        f"{printable(join_first(done.rooms))}, for later calls with this model. "
-        f"{folder / 'accepted.csv'} has the record."
-    )
-    return 0
+            other_lines.append(line)
+    if len(events) > _MOST_LINES:
+        unnamed = len(alerts) - len(alert_lines)
+        which = f", with {counted(unnamed, 'more alert')}" if unnamed else ""
+        other_lines.append(f"And {len(events) - _MOST_LINES:,} smaller events{which}.")
+    return alert_lines, other_lines

@@ -28,6 +28,8 @@ COMMANDS = {
     "combine": "turn the sites' message files into edges.csv and a report",
     "diagnose": "check new files against a saved model, and say where trouble began",
     "accept": "take an event or a period of a history as normal",
+    "ack": "record that an event of a history was seen, or shelve its repeats",
+    "forget": "take a period's rows out of a history",
 }
 
 # A command is two functions. One adds its arguments, and one runs it and returns the exit status.
@@ -109,9 +111,17 @@ def load_command(name: str) -> Command:
 
             return add_diagnose_arguments, diagnose_command
         case "accept":
-            from fedgc.cli.diagnose import accept_command, add_accept_arguments
+            from fedgc.cli.history import accept_command, add_accept_arguments
 
             return add_accept_arguments, accept_command
+        case "ack":
+            from fedgc.cli.history import ack_command, add_ack_arguments
+
+            return add_ack_arguments, ack_command
+        case "forget":
+            from fedgc.cli.history import add_forget_arguments, forget_command
+
+            return add_forget_arguments, forget_command
     raise KeyError(name)
 
 

@@ -44,7 +44,7 @@ def add_monitor_flags(parser: argparse.ArgumentParser) -> None:
     """Add the flags of the commands that report events, which are diagnose and combine."""
     add_history_flag(parser)
     parser.add_argument(
-        "--exit-code", action="store_true", help="exit with 3 if an event is new and firm"
+        "--exit-code", action="store_true", help="exit with 3 for a new alert, or 4 if blind"
     )
     parser.add_argument(
         "--false-alarms",

@@ -52,7 +52,8 @@ from fedgc.exchange.sealing import (
 from fedgc.links.message import Message, StateMessage, blind_spots, save_message
 from fedgc.links.site import NOT_COVERED, hold_warnings, make_message_with_peaks
 from fedgc.monitor.fit import fit_site_model
-from fedgc.monitor.history import extend_site_history, lock_history, open_history
+from fedgc.monitor.history import extend_site_history, open_history
+from fedgc.monitor.history_files import lock_history
 from fedgc.monitor.messages import SiteScores
 from fedgc.monitor.model import SiteModel
 from fedgc.monitor.plant_model import training_warnings
@@ -325,13 +326,13 @@ def _check_new_data(options: argparse.Namespace, files: list[str], output: Path)
     model = load_monitor_file(options.model, SiteModel)
     if model.process != options.process:
         raise FedGCError(f'{options.model} is of "{model.process}". Give that name first.')
-    rows = read_new_files(files, {model.process: model}, given_settings(options))
+    rows = read_new_files(files, {model.process: model}, given_settings(options), options.history)
     print_warnings(rows.notes.warnings)
     state = None
     if options.history:
         with lock_history(options.history):
             history = open_history(options.history, "site", [model.process], rows)
-            save_monitor_file(history.model_path, model)
+            history.keep_model(lambda path: save_monitor_file(path, model))
             model, rows, state, warnings = extend_site_history(history, model, rows)
         print_warnings(warnings)
     scores, _ = score_site(model, rows, state)

@@ -12,7 +12,7 @@ import glob
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 4
 # A spreadsheet runs a cell that begins with one of these as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_OWNER_ONLY = 0o600
 
 
 @contextmanager
@@ -41,6 +42,28 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing_privately(path: Path) -> Iterator[Path]:
+    """Do as `replacing`, for a file that only its owner may read and that outlasts a power cut."""
+    with replacing(path) as partial:
+        partial.touch(_OWNER_ONLY)
+        yield partial
+        # The writer may have put a file of its own under that name.
+        partial.chmod(_OWNER_ONLY)
+        _flush(partial, os.O_RDWR)
+    # The new name is part of the folder. Windows and some network drives cannot flush one.
+    with suppress(OSError):
+        _flush(path.parent, os.O_RDONLY)
+
+
+def _flush(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def check_version(path: Path, version: int) -> None:
