@@ -64,7 +64,7 @@ _BLIND_STATUS = 4
 _DATE_DOUBT = "Set reading.date_order to day_first or month_first."
 # And it says one of these when the files hold nothing to check.
 _NOTHING_TO_CHECK = (
-    *("has no reading of", "has no rows of numbers", "is empty.", "no later rows to check"),
+    *("has no rows of numbers", "is empty.", "no later rows to check"),
     "none of the model's columns",
 )
 
