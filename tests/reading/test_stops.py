@@ -35,6 +35,11 @@ def test_stops_are_found_and_no_running_row_keeps_a_trace_of_them(seed, ramp):
         assert trace.abs().max().max() < 3
 
 
+def test_regular_shifts_are_stops():
+    shifts = [(first, first + 100) for first in range(300, 6000, 400)]
+    assert len(stop_bounds(labelled(stopping_plant(6000, shifts)).states["boiler"])) == len(shifts)
+
+
 def test_one_short_stop_in_a_long_record_is_found():
     states = labelled(stopping_plant(100_000, [(70_000, 70_040)])).states["boiler"]
     assert np.abs(stop_bounds(states) - [70_000, 70_040]).max() <= 5
@@ -43,6 +48,16 @@ def test_one_short_stop_in_a_long_record_is_found():
 def duty_cycle(rng, table):
     is_on = lfilter([0.5], [1, -0.5], np.arange(len(table)) % 70 < 40)
     return table.mul(is_on, axis=0) + 0.02 * rng.normal(size=table.shape)
+
+
+def slow_level_control(rng, table):
+    """A pump fills a tank in about 200 rows, and rests while it drains."""
+    demand = 1 + 0.2 * lfilter([0.14], [1, -0.99], rng.normal(size=len(table)))
+    level, is_on = [0.5], [False]
+    for drawn in demand[1:]:
+        is_on.append(level[-1] < 0.2 or (is_on[-1] and level[-1] < 0.8))
+        level.append(level[-1] + 0.003 * (2 * is_on[-1] - drawn))
+    return table.mul(is_on, axis=0).assign(level=level)
 
 
 def set_point_step(rng, table):
@@ -59,7 +74,9 @@ def second_mode(rng, table):
     return heating.assign(fan=is_cooling * rng.normal(size=len(table)))
 
 
-@pytest.mark.parametrize("change", [duty_cycle, set_point_step, heavy_tail, second_mode])
+@pytest.mark.parametrize(
+    "change", [duty_cycle, slow_level_control, set_point_step, heavy_tail, second_mode]
+)
 @pytest.mark.parametrize("seed", range(3))
 def test_other_ways_of_running_are_no_stops(change, seed):
     table = stopping_plant(3000, seed=seed)[PROCESSES["boiler"]]

@@ -39,6 +39,10 @@ _CLEAR_OF_REST = 0.3
 SHORTEST_STOP = 10
 # A unit that mostly runs for fewer rows at a time is cycling, and the cycle carries its links.
 _LONG_RUN = 150
+# A sawtooth shows in this many cycles, if nine in ten of them go the same way. In fewer, one of
+# many tags could look like one by chance.
+_FEWEST_CYCLES = 5
+_STEADY_DIRECTION = 0.8
 # A key that moves by this many standard deviations has clearly left its running range.
 _FAR = 6
 # A transition may last this many times as long as the usual one of the training data.
@@ -292,7 +296,11 @@ def find_stop_rule(
         contrast = _Contrast.between(profile, readings, is_resting)
         # Of two proposals with as many witnesses, the one with more rows has the whole stop.
         support = np.count_nonzero(contrast.is_witness) + is_resting.mean()
-        if contrast.is_a_stop() and support > best_support:
+        if (
+            support > best_support
+            and contrast.is_a_stop()
+            and not _is_on_off_control(readings, is_resting)
+        ):
             best_rule = contrast.rule()
             best_support = support
     return best_rule and best_rule.timed_on(readings)
@@ -353,7 +361,7 @@ def _proposals(
                 continue
             if run_lengths(is_resting).max() < SHORTEST_STOP:
                 continue
-            if running or not _is_duty_cycle(~is_resting):
+            if running or not _has_short_runs(~is_resting):
                 yield is_resting, is_running
 
 
@@ -374,10 +382,29 @@ def _way_to_running_level(distance: Vector) -> float:
     return float(np.median(distance[is_far])) if is_far.any() else 0.0
 
 
-def _is_duty_cycle(is_on: Mask) -> bool:
+def _has_short_runs(is_on: Mask) -> bool:
     """Tell whether most of the rows in which a unit is on lie in short runs."""
     lengths = run_lengths(is_on)
     return bool(lengths[lengths >= _LONG_RUN].sum() <= lengths.sum() / 2)
+
+
+def _is_on_off_control(readings: Mapping[str, Vector], is_resting: Mask) -> bool:
+    """Tell whether a unit cycles to keep some tag between two levels, however long the cycles are.
+
+    Such a tag is a sawtooth, as a tank's level is. It moves one way throughout each run, and the
+    run ends when it reaches a fixed level. After a real stop, a tag recovers and then settles.
+    """
+    bounds = run_bounds(~is_resting)[1:-1]
+    first, after = bounds[np.diff(bounds).ravel() >= SHORTEST_STOP].T
+    if len(first) < _FEWEST_CYCLES:
+        return False
+    # The first and the last rows are left out, since they may belong to a transition.
+    early, middle, late = (_table(readings, first + (after - first) * n // 10) for n in (1, 5, 9))
+    is_one_way = np.abs(np.sign(late - middle).mean(axis=1)) >= _STEADY_DIRECTION
+    keeps_moving = np.median(np.abs(late - middle), 1) > np.median(np.abs(middle - early), 1) / 2
+    low, high = np.quantile(late, [0.25, 0.75], axis=1)
+    ends_alike = high - low < np.median(np.abs(late - early), axis=1) / 3
+    return bool(np.any(is_one_way & keeps_moving & ends_alike))
 
 
 @dataclass(frozen=True)
