@@ -90,6 +90,6 @@ def test_ci_runs_the_readmes_test_command():
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("[a-z]*/*.md"), *ROOT.glob("docs/*/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("[a-z]*/*.md"), *ROOT.glob("docs/*/*.md")]:
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", text(page)):
             assert (page.parent / target).exists(), f"{page.name}: {target}"

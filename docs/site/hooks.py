@@ -12,7 +12,7 @@ from mkdocs.structure.pages import Page
 
 from example_pages import EXAMPLES, ROOT, page_of
 
-_PAGES = ("README.md", "config/README.md", "docs/*.md", "docs/examples/*.md")
+_PAGES = ("README.md", "CHANGELOG.md", "config/README.md", "docs/*.md", "docs/examples/*.md")
 _LINK = re.compile(r"\]\((?!\w+:)([^)#\s]+)")
 _FORMULA = re.compile(r'<(span|div) class="arithmatex">\s*\\[(\[](.*?)\\[)\]]\s*</\1>', re.DOTALL)
 _CONVERTER = LatexToMathML(allow_unreliable_rendering=True, fancy_error=False)

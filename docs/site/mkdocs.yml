@@ -23,10 +23,11 @@ nav:
       - docs/reading.md
       - docs/datasets.md
       - docs/python.md
+      - docs/stops.md
       - docs/monitoring.md
       - docs/sites.md
       - docs/cluster.md
-      - docs/upgrading.md
+      - CHANGELOG.md
   - Methods:
       - docs/links.md
       - docs/changes.md

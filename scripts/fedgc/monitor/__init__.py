@@ -2,11 +2,12 @@
 
 Start with `model`, which is what a site learns from its training data, and `fit`, which learns it.
 A site then scores new data in `score`. That uses `residuals` to predict each tag, `signals` and
-`detectors` to compute statistics of the errors, and `limits` to scale them. `messages` defines what
+`detectors` to compute statistics of the errors, and `limits` to scale them. `operation` follows the
+stops and the tags' ranges, and `symptoms` says what happened to each tag. `messages` defines what
 the site sends.
 
-At the server, `server_model` learns the alarm threshold and how faults spread. `server` raises the
-alarms, and `root_cause` groups them into events.
+At the server, `server_model` learns the alarm threshold, and `trips` how the stops go together.
+`server` raises the alarms, and `root_cause` groups them into events.
 
 `plant_model` joins both sides for a plant in one place, and `new_data` holds its input. `diagnosis`
 and `plots` present the result, and `history` carries it from one call to the next.

@@ -7,6 +7,9 @@ Start with `record`, which defines the result, and `reader`, which runs these st
 3. `column_roles`, `bad_values`, `words` and `logs` turn wide and long tables into tags' readings.
 4. `resample` puts all tags on one grid of times, and `screening` drops the unusable ones.
 
+`running` then marks the rows in which each process runs, by the rules that `stops` learns, and
+`stop_summary` says what was found.
+
 `names` matches column names, and `notes` collects the decisions and warnings for the data card.
 `frames` reads data frames instead of files, and `new_data` reads new files for the monitor.
 `guess_processes` serves ``fedgc init``, and `download` fetches the public data sets.
