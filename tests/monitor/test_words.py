@@ -121,6 +121,15 @@ def test_a_switch_keeps_its_numbers_and_a_third_word_is_new(route):
     assert route.new(numbers[-3:], models).readings["A"]["A_fan"].tolist() == [1, 1, 1]
 
 
+def test_one_odd_cell_does_not_change_what_a_column_is(route):
+    table = plant().assign(A_mode=in_turn("Auto", "Manual"), A_pump=in_turn("ON", "OFF")[::-1])
+    table.iloc[70, -2:] = ["<b>Auto</b>", "Testing"]
+    record = route.record(table)
+    assert "A_pump" in record.columns
+    assert set(record.vocabularies("A")["A_pump"]) == {"ON", "OFF"}
+    assert {"Auto", "Manual"} <= set(record.vocabularies("A")["A_mode"])
+
+
 def test_a_word_in_an_excluded_period_is_not_normal(route):
     table = plant().assign(A_mode=in_turn("Auto", "Manual"))
     table.iloc[100:120, -1] = "Tripped"

@@ -58,7 +58,7 @@ _EQUIPMENT_WORD = re.compile(
     r"|^(over|under)[ _-]?(load|ride|speed|heat|temp|volt|current|pressure)"
     r"|^not?[ _-](run|ready|active|auto|alarm|fault|flow|load|trip)"
 )
-# A switch stays in the links if other words fill no more than this share of its cells.
+# Up to this share of the cells may be other words in a switch, or garbled in any column of states.
 _STRAY_SHARE = 0.01
 
 
@@ -111,7 +111,8 @@ def learn_vocabulary(tables: Iterable[Table], name: str) -> Vocabulary:
 
     switches = {spellings[word]: STATES[word] for word in counts if word in STATES}
     strays = sum(count for word, count in counts.items() if word not in STATES)
-    if not all(map(_STATE.fullmatch, counts)):
+    odd = sum(count for word, count in counts.items() if not _STATE.fullmatch(word))
+    if odd > _STRAY_SHARE * counts.total() or any(map(is_value, counts)):
         return {}
     if strays <= _STRAY_SHARE * counts.total():
         return switches
