@@ -14,7 +14,7 @@ from fedgc.monitor.new_data import collect_new_data, load_new_data, save_new_dat
 from fedgc.reading.frames import record_from_frames
 from fedgc.reading.reader import label_stops, move_to_inputs, read_record
 from fedgc.reading.record import load_record, save_record
-from fedgc.settings import EdgeSettings, ReadingSettings
+from fedgc.settings import ReadingSettings
 
 PROCESSES = {"A": ["A_*"], "B": ["B_*"]}
 NORMAL = 400
@@ -60,7 +60,7 @@ class Route:
 
     def models(self, table, **reading):
         record = self.record(table, **reading)
-        return {p: fit_site_model(record.only(p), EdgeSettings())[0] for p in PROCESSES}
+        return {p: fit_site_model(record.only(p))[0] for p in PROCESSES}
 
     def new(self, table, models, **reading):
         return collect_new_data(self.given(table), models, reading=reading)
