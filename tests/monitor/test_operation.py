@@ -210,6 +210,34 @@ def test_a_history_gives_one_long_file_and_no_alert_for_a_run_down(tmp_path, mon
         pd.testing.assert_frame_equal(found, wanted, atol=0.011)
 
 
+def test_separate_owners_with_daily_files_get_the_same_stops_and_events(tmp_path, monkeypatch):
+    def command(text):
+        assert main(text.split()) == 0
+
+    monkeypatch.chdir(tmp_path)
+    training = stopping_plant(3000, TRAINING_STOPS, ramp=40)
+    table = eventful_days()
+    training.to_csv("normal.csv")
+    table.to_csv("all.csv")
+    fedgc.fit(fedgc.read("normal.csv", PROCESSES)).save("one.npz")
+    command("diagnose one.npz all.csv -o whole")
+    for name, tags in PROCESSES.items():
+        training[tags].to_csv("own.csv")
+        command(f"site {name} own.csv --save-model {name}.model")
+    command("combine boiler.npz turbine.npz boiler.normal.npz turbine.normal.npz")
+    for first in range(0, len(table), 300):
+        for name, tags in PROCESSES.items():
+            table[tags][first : first + 300].to_csv("own.csv")
+            command(f"site {name} own.csv --model {name}.model --history {name}.log")
+        command("combine plant.npz boiler.later.npz turbine.later.npz --history log")
+    for name in "stops.csv", "events.csv", "scores.csv":
+        found, wanted = (pd.read_csv(Path(folder, name)) for folder in ("log", "whole"))
+        if name == "events.csv":
+            assert found[["value", "normal"]].isna().all(axis=None)
+            wanted[["value", "normal"]] = np.nan
+        pd.testing.assert_frame_equal(found, wanted, atol=0.011)
+
+
 def test_each_day_on_which_a_real_solar_collector_overheats_has_a_firm_event():
     table = pd.read_parquet(shared_file("solar/solar.parquet"))
     groups = {"collector": ["T1"], "pump": ["pwm", "relay1"], "tank": ["T2", "T3", "relay3"]}

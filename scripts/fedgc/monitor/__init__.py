@@ -10,6 +10,7 @@ At the server, `server_model` learns the alarm threshold, and `trips` how the st
 `server` raises the alarms, and `root_cause` groups them into events.
 
 `plant_model` joins both sides for a plant in one place, and `new_data` holds its input. `diagnosis`
-and `plots` present the result, and `history` carries it from one call to the next.
+and `plots` present the result, and `history` carries it from one call to the next, with
+`history_files`, `corrections` and `alerts`.
 docs/diagnosis.md explains the method.
 """

@@ -128,7 +128,7 @@ class SiteScores:
     from_earlier_release: bool = False
     states: Annotated[States, Shape("rows"), Range(0, STARTING)] | None = None
     duration: Annotated[Indices, Shape("rows"), Range(0, 2**31 - 1)] | None = None
-    finding: Annotated[Indices, Shape("rows"), Range(-1)] | None = None
+    finding: Annotated[Indices, Shape("rows"), Range(-2)] | None = None
     stops: list[Stop] = field(default_factory=list)
     may_stop_from: int | None = None
     run_down_rows: Annotated[int, Range(0)] = 0

@@ -44,13 +44,16 @@ from fedgc.reading.stops import (
 )
 
 # A row's finding is one of these, or else the number of the tag that left its range, from 1.
-NO_FINDING, TRIP = 0, -1
+NO_FINDING, TRIP, STILL_FAR_OUT = 0, -1, -2
 # A stop is a trip once it has lasted this many times as long as any that is known.
 TRIP_FACTOR = 2
 # A tag is far out beyond this share of its range's width. Real plants often go a little beyond.
 FAR_OUT = 0.5
 # Fewer readings in succession may be a glitch, which is for the detectors to judge.
 _READINGS_FAR_OUT = 3
+# The alarm lasts while the tag stays far out, for at most this many readings. After that the tag is
+# at a new level, which a notice tells of, and the alarm is free for the next fault.
+_LONGEST_ALARM = 200
 # A departure is over after this many readings in range, so that a noisy one has one finding.
 _READINGS_BACK = 24
 # The range of a tag that never moved is given this share of its value as a width.
@@ -207,7 +210,7 @@ class OperationState:
     stop : the latest stop
     latest : each column's last reading
     zeros : for each tag, the zeros at the end that were taken for a failed poll
-    departures : for each tag that has left its range, the two counts of `_follow_departure`
+    departures : for each tag that has left its range, the counts of `_follow_departure`
     """
 
     stamps: Annotated[Indices, Shape("last rows")] = field(default_factory=lambda: np.zeros(0, int))
@@ -421,33 +424,40 @@ def _find_out_of_range(
         excess = np.maximum(own - high[kind, number], low[kind, number] - own) / width[kind, number]
         if tag in before.departures or np.any(excess > FAR_OUT):
             is_far_out[tag] = excess > FAR_OUT
-            counts = np.array(before.departures.get(tag, [0, 0]), np.int64)
-            finding[_follow_departure(excess, is_afresh, counts)] = number + 1
+            counts = np.array(before.departures.get(tag, [0, 0, 0]), np.int64)
+            alarm_rows = _follow_departure(excess, is_afresh, counts)
+            finding[(alarm_rows > 1) & (finding == NO_FINDING)] = STILL_FAR_OUT
+            finding[alarm_rows == 1] = number + 1
             if counts[0]:
                 departures[tag] = counts.tolist()
     return finding, is_far_out, departures
 
 
 @compiled
-def _follow_departure(excess: Vector, is_afresh: Mask, counts: Indices) -> Mask:
-    """Mark the one row of each departure at which a tag has been far out for long enough.
+def _follow_departure(excess: Vector, is_afresh: Mask, counts: Indices) -> Indices:
+    """Number the rows of each departure's alarm from 1, and give all other rows 0.
 
     `excess` is each reading's distance beyond the range, in its widths. `counts` is updated. It has
-    the readings in succession that were far out, which stays put once it has led to a finding, and
-    those in succession that were back in range.
+    the readings in succession that were far out, which stays put once it has led to a finding;
+    those in succession that were back in range; and the rows of the present alarm.
     """
-    is_finding = np.zeros(len(excess), np.bool_)
-    far_out = counts[0]
-    back = counts[1]
+    alarm_rows = np.zeros(len(excess), np.int64)
+    far_out, back, alarmed = counts
     for row in range(len(excess)):
         if is_afresh[row] or back >= _READINGS_BACK:
             far_out = 0
+            alarmed = 0
         if np.isnan(excess[row]):
             continue
+        is_far_out = excess[row] > FAR_OUT
         back = back + 1 if excess[row] <= 0 else 0
         if far_out < _READINGS_FAR_OUT:
-            far_out = far_out + 1 if excess[row] > FAR_OUT else 0
-            is_finding[row] = far_out == _READINGS_FAR_OUT
+            far_out = far_out + 1 if is_far_out else 0
+            alarmed = 1 if far_out == _READINGS_FAR_OUT else 0
+        else:
+            alarmed = alarmed + 1 if is_far_out and 0 < alarmed < _LONGEST_ALARM else 0
+        alarm_rows[row] = alarmed
     counts[0] = far_out
     counts[1] = back
-    return is_finding
+    counts[2] = alarmed
+    return alarm_rows

@@ -26,7 +26,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from fedgc.core.arrays import Mask, Matrix, Vector
-from fedgc.monitor.operation import NO_FINDING, TRIP
+from fedgc.monitor.operation import NO_FINDING, STILL_FAR_OUT, TRIP
 from fedgc.monitor.server_model import PlantScores, ServerModel
 from fedgc.monitor.symptoms import Symptom
 
@@ -238,6 +238,7 @@ class EventGrouping:
         self.scores = rows.score / thresholds
         self.onset_scores = rows.onset / thresholds
         self.finding = rows.by_row("finding")
+        self.is_finding = (self.finding != NO_FINDING) & (self.finding != STILL_FAR_OUT)
         self.symptoms_of: dict[tuple[str, ...], list[Symptom]] = {}
         # The symptoms that become events, by the row at which they do.
         self.raised: dict[int, list[Symptom]] = {}
@@ -260,7 +261,7 @@ class EventGrouping:
                 tally.count += 1
                 tally.open.append(_event_apart(symptom, tally.count))
             alarming = np.flatnonzero(self.scores[:, row] > 1).tolist()
-            for process in np.flatnonzero(self.finding[:, row] != NO_FINDING).tolist():
+            for process in np.flatnonzero(self.is_finding[:, row]).tolist():
                 self._assign_finding(tally, process, row)
             if any(self._has_onset(tally, process, slice(row, row + 1)) for process in alarming):
                 self._assign_onsets(tally, row)

@@ -296,14 +296,12 @@ def find_stop_rule(
         contrast = _Contrast.between(profile, readings, is_resting)
         # Of two proposals with as many witnesses, the one with more rows has the whole stop.
         support = np.count_nonzero(contrast.is_witness) + is_resting.mean()
-        if (
-            support > best_support
-            and contrast.is_a_stop()
-            and not _is_on_off_control(readings, is_resting)
-        ):
+        if support > best_support and contrast.is_a_stop():
             best_rule = contrast.rule()
             best_support = support
-    return best_rule and best_rule.timed_on(readings)
+    if best_rule is None or _is_on_off_control(readings, best_rule.states(readings) == STOPPED):
+        return None
+    return best_rule.timed_on(readings)
 
 
 def given_stop_rule(
