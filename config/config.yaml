@@ -74,6 +74,9 @@ diagnose:
   # Periods of the later files to take as normal, such as a standby pump's run. Each is a start and
   # an end, as events.csv gives them.
   accept: []
+  # Engineering limits by tag, in the tag's own units, as in {T1: {high: 120}}. A reading beyond one
+  # is always a firm event, which nothing adapts to or accepts away.
+  limits: {}
   # The share of normal rows that may alarm.
   false_alarms: 0.005
 
@@ -88,8 +91,8 @@ edges:
   # for every process, or a number for each process by name.
   order: auto
   # The most series that leave a process whose order is auto. auto is one for every sensor, of which
-  # up to 8 are common states, and 8 from fedgc site or with privacy noise. The monitor's messages
-  # hold up to 64 under auto.
+  # up to 8 are common states, and 8 from fedgc site or with privacy noise. It does not affect the
+  # monitor, which watches every tag and sends only scores.
   max_states: auto
 
 # Reading and cleaning the files.

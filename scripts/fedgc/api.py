@@ -192,6 +192,8 @@ def fit(
     max_states: int | None = None,
     inputs: Any = None,
     running: Mapping[str, Any] | None = None,
+    limits: Mapping[str, Any] | None = None,
+    name: str = "",
     n_jobs: int = 1,
 ) -> Plant:
     """Learn which process drives which, and train the monitor on the same rows.
@@ -222,6 +224,12 @@ def fit(
         such as ``{"boiler": {"tag": "Firing Rate", "above": 5}}``, or with ``"below"``, or give
         ``"always"``. A process that is not named is ``"auto"``: its stops are found from its own
         tags. A rule's tag may be an input, another process's, or any column that `read` saw.
+    limits : mapping or None
+        Engineering limits by tag or input, in its own units: ``{"T1": (None, 120)}`` or
+        ``{"level": {"low": 0.2, "high": 4}}``. They are stored with the model. A new reading beyond
+        one is always a firm event, which nothing adapts to or accepts away.
+    name : str
+        The plant's name, with which its page of events opens.
     n_jobs : int
         The threads that share the work, or -1 for one a core. The answer is the same.
 
@@ -246,13 +254,15 @@ def fit(
     >>> plant.edges.query("detected")
     """
     from fedgc.monitor.plant_model import fit_plant_monitor
-    from fedgc.plant import add_record_results
+    from fedgc.plant import add_record_results, limits_by_process
 
     options = {"fdr": fdr, "max_lag": max_lag, "order": order, "max_states": max_states}
     with use_threads(n_jobs):
         data, settings = prepare_fit(processes, inputs=inputs, running=running, **options)
-        plant = _fit_links(data, settings)
+        limits_by_process(data.record, limits)
+        plant = replace(_fit_links(data, settings), name=str(name))
         normal = fit_plant_monitor(data.record)
+        normal = normal and normal.with_limits(limits)
         if normal and data.index is not None:
             normal = normal.labelled_by(data.index)
         plant = add_record_results(plant, data.record, normal)
@@ -273,7 +283,7 @@ def find_edges(processes: Mapping[str, Any], *, n_jobs: int = 1, **settings: Any
     n_jobs : int
         As for `fit`.
     **settings
-        The other keywords of `fit`.
+        The other keywords of `fit`, except ``limits`` and ``name``.
 
     Returns
     -------
@@ -316,7 +326,7 @@ def find_changes(
     n_jobs : int
         As for `fit`.
     **settings
-        The other keywords of `fit`.
+        The other keywords of `fit`, except ``limits`` and ``name``.
 
     Returns
     -------
@@ -352,7 +362,7 @@ def find_oscillations(
     n_jobs : int
         As for `fit`.
     **settings
-        The other keywords of `fit`.
+        The other keywords of `fit`, except ``limits`` and ``name``.
 
     Returns
     -------

@@ -13,11 +13,12 @@ the commands and the workflow all take, so that they agree:
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 import pandas as pd
 
 from fedgc.core.codec import load_dataclass, peek_metadata, save_dataclass
@@ -25,16 +26,18 @@ from fedgc.core.messages import FedGCError, issue_warnings, join_first, map_with
 from fedgc.links.changes import Dynamics, Periods, examine_messages
 from fedgc.links.findings import Findings
 from fedgc.links.gains import TagEffect, tag_effects_from_messages, tag_effects_from_record
-from fedgc.links.message import Message
+from fedgc.links.message import InnovationMessage, Message
 from fedgc.links.server import conclude_links
 from fedgc.links.site import make_site_message
 from fedgc.links.tables import coupling_table, edge_table, summarise_links, tag_table
 from fedgc.monitor.diagnosis import Diagnosis, diagnose_rows
 from fedgc.monitor.messages import SiteScores
+from fedgc.monitor.model import SiteModel, with_engineering_limits
 from fedgc.monitor.new_data import collect_new_data
 from fedgc.monitor.plant_model import PlantMonitor
 from fedgc.reading.record import Record
 from fedgc.reading.stop_summary import StopSummary
+from fedgc.reading.stops import Band
 from fedgc.settings import DiagnoseSettings, EdgeSettings, default
 
 if TYPE_CHECKING:
@@ -57,6 +60,7 @@ class Plant:
     dynamics: Dynamics | None = None
     notes: list[str] = field(default_factory=list)
     stop_summary: StopSummary = field(default_factory=StopSummary)
+    name: str = ""
 
     @property
     def processes(self) -> list[str]:
@@ -307,8 +311,53 @@ def plant_from_messages(
         {message.process: message.clock for message in messages},
         in_utc=any(message.in_utc for message in messages),
     )
+    shares = {x.process: _stopped_share(x) for x in messages if x.stops and x.idle}
+    stops = replace(stops, shares=stops.shares | shares)
     effects = tag_effects_from_messages(findings)
     return Plant(findings=findings, effects=effects, dynamics=dynamics, stop_summary=stops)
+
+
+def _stopped_share(message: Message) -> float:
+    """Return the share of a message's rows that its stops take up, with their transitions.
+
+    Those are the runs of idle rows that hold a stop, less the warm-up once the process runs again.
+    """
+    stamps = message.clock.stamps
+    first, after = np.array(message.idle).T
+    middles = np.searchsorted(stamps, [(stop.start + stop.end) // 2 for stop in message.stops])
+    runs = np.unique(np.searchsorted(first, middles, side="right") - 1)
+    warm_up = message.warm_up if isinstance(message, InnovationMessage) else 0
+    rows = after - first - warm_up * (after < len(stamps))
+    return float(rows[runs].clip(min=0).sum() / len(stamps))
+
+
+@dataclass(frozen=True)
+class _SiteColumns:
+    """The part of a `SiteModel` that limits are checked against, as it is known before the fit."""
+
+    process: str
+    tags: list[str]
+    unwatched: list[str]
+    inputs: list[str]
+    engineering_limits: list[Band] = field(default_factory=list)
+
+
+def limits_by_process(record: Record, limits: Mapping[str, Any] | None) -> dict[str, list[str]]:
+    """Check engineering limits against a record, so that a bad one is refused before the fit.
+
+    Return for each process the tags whose limits its monitor will keep.
+    """
+    sites = [
+        _SiteColumns(
+            process,
+            tags=[*tags, *record.set_aside.get(process, {})],
+            unwatched=record.incomplete.get(process, []),
+            inputs=list(record.inputs),
+        )
+        for process, tags in record.processes.items()
+    ]
+    checked = with_engineering_limits(cast(list[SiteModel], sites), limits)
+    return {site.process: [band.tag for band in site.engineering_limits] for site in checked}
 
 
 def add_record_results(plant: Plant, record: Record, normal: PlantMonitor | None) -> Plant:

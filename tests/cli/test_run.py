@@ -165,11 +165,15 @@ def test_the_summary_lists_firm_links_and_events_and_stays_short(folder):
     header = ["start", "end", "root", "grade", "runner_up", "sensors", "kind"]
     write_lines(results / "events.csv", [header, *[[5, 9, "p\x1b3", "firm", "", "", ""]] * 70])
     tables = ["results/plant/edges.csv", "results/plant/events.csv"]
-    lines = list(summarise_run([SimpleNamespace(input=[], output=tables, log=[])]))
+    log = results / "events.log"
+    log.write_text("".join(f"Event: {n} to 99: began in p\x1b3 (firm)\n" for n in range(70)))
+    logs = ["results/plant/events.log"]
+    lines = list(summarise_run([SimpleNamespace(input=[], output=tables, log=logs)]))
     assert len(lines) < 30
     assert lines[2] == "  p60 -> =1: strength 60.0%"
     assert "  and 50 more, in results/plant/edges.csv" in lines
-    assert "  5 to 9: began in p?3 (firm)" in lines
+    assert "plant: 70 events." in lines
+    assert "  5 to 99: began in p?3 (firm)" in lines
 
 
 def test_the_summary_names_no_folder_that_only_fed_another(folder):

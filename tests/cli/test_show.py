@@ -1,6 +1,7 @@
 """fedgc show, and the site's measure of how well its simulated tags can be rebuilt."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from fedgc.cli.main import main
 from fedgc.core.codec import peek_metadata, write_archive
 from fedgc.core.storage import read_arrays
 from fedgc.exchange.disclosure import measure_reconstruction
-from fedgc.links.message import load_message
+from fedgc.links.message import Unsent, load_message, save_message
 from support.networks import chain
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -98,14 +99,40 @@ def test_a_private_message_gains_no_figure(show):
     assert "Any one reading is differentially private at ε = 2" in show("a.npz")
 
 
-def test_diagnosis_messages_are_measured_too(show):
+def test_a_diagnosis_message_holds_scores_and_no_innovations(show):
     send(TAGS[:3000], "--save-model", "a.model")
     send(TAGS[3000:].assign(quick=TAGS["quick"].mask(TAGS["white"] > 2)), "--model", "a.model")
     for rows in "normal", "later":
         text = show(f"a.{rows}.npz")
         assert f"on {rows} rows" in text
-        assert figures(text)["quick"] > 0.9
+        assert "It holds no innovations" in text
+        assert not figures(text)
+        # No array has a row for each of the four tags.
+        arrays = read_arrays(Path(f"a.{rows}.npz")).values()
+        assert all(len(x) < len(FILTERS) for x in arrays if x.ndim > 1 and x.shape[1] >= 1000)
     assert "Keep it at the site" in show("a.model")
+
+
+@pytest.mark.parametrize("rows", ["normal", "later"])
+def test_a_diagnosis_message_of_format_3_still_tells_of_its_innovations(rows, show):
+    texts = [show(path) for path in STORED.glob(f"format_3/*.{rows}.npz")]
+    assert texts
+    for text in texts:
+        assert "For every row, some innovations" in text
+        assert "It holds no innovations" not in text
+        assert "How well each tag can be rebuilt" in text
+
+
+def test_idle_rows_and_slow_tags_and_totals_and_jumps_are_listed(show):
+    send(TAGS)
+    unsent = Unsent(slow={"slow": 15}, totals=["white"], jumps={"quick": [7, 90]})
+    message = replace(load_message(Path("a.npz")), idle=[[10, 30], [50, 55]], unsent=unsent)
+    save_message(Path("a.npz"), message)
+    text = show("a.npz")
+    assert "have no value: 25 in all" in text
+    assert "each slow tag: slow (15)" in text
+    assert "rise and are reset (1): white" in text
+    assert "jumps to a new level: quick (2)" in text
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def test_the_run_shows_a_bar_and_then_its_answer_in_a_few_lines(demo):
         ("boiler", "turbine"),
         ("turbine", "condenser"),
     }
-    assert re.search(r"2000-01-01 01:28:20 to .*: began in boiler \(firm\)", shown)
+    assert re.search(r"2000-01-01 01:28:20 to .*: began in boiler \(firm.*\): \w+ ", shown)
     assert shown.endswith("Report: results/demo/report.html\n")
 
 

@@ -264,6 +264,22 @@ def checks_training_files(wildcards):
     return bool(later and later.seen_before)
 
 
+def limits_if_given(wildcards):
+    """Each process's engineering limits, if the data set has any and has a monitor."""
+    is_given = setting("diagnose", "limits")(wildcards) and not is_private(wildcards)
+    return [f"results/{wildcards.dataset}/diagnosis/limits.json"] if is_given else []
+
+
+def accepted_if_given(wildcards):
+    """The rows to take as normal, if the data set has new data and accepts some of it."""
+    is_given = (
+        setting("diagnose", "accept")(wildcards) and SOURCES[wildcards.dataset].later
+    )
+    return (
+        [f"results/{wildcards.dataset}/diagnosis/accepted.parquet"] if is_given else []
+    )
+
+
 def later_messages(wildcards):
     """Each process's message about the new data, if the data set has any."""
     is_diagnosed = SOURCES[wildcards.dataset].later

@@ -78,6 +78,8 @@ rule assemble_plant:
     input:
         server="results/{dataset}/fits/server.npz",
         models=unless_private(NORMAL_MODELS),
+        limits=limits_if_given,
+        accepted=accepted_if_given,
         normal=unless_private(NORMAL_MESSAGES),
         record="results/{dataset}/record.parquet",
     output:
@@ -95,7 +97,9 @@ rule assemble_plant:
         runtime=minutes(10, 0.1),
     params:
         job=job(
-            "plant.assemble_plant", false_alarms=setting("diagnose", "false_alarms")
+            "plant.assemble_plant",
+            false_alarms=setting("diagnose", "false_alarms"),
+            accept=setting("diagnose", "accept"),
         ),
         overwritten=overwritten_by_a_command,
         files=files_by_role,

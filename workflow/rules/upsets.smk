@@ -24,11 +24,34 @@ rule learn_process:
         RUN_STAGE
 
 
+rule assign_limits:
+    input:
+        record="results/{dataset}/record.parquet",
+    output:
+        limits="results/{dataset}/diagnosis/limits.json",
+    log:
+        "results/{dataset}/logs/limits.log",
+    # It runs first, so that a misspelt tag is told of before the long jobs.
+    priority: 1
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=memory(600, 5),
+        runtime=minutes(10, 0.02),
+    params:
+        job=job("plant.assign_limits", limits=setting("diagnose", "limits")),
+        files=files_by_role,
+    shell:
+        RUN_STAGE
+
+
 rule read_later:
     input:
         files=later_files,
         labels=lambda wildcards: SOURCES[wildcards.dataset].later.label_files,
         models=for_each_process(NORMAL_MODELS),
+        limits=limits_if_given,
     output:
         later="results/{dataset}/diagnosis/later.parquet",
         accepted="results/{dataset}/diagnosis/accepted.parquet",
@@ -56,7 +79,8 @@ rule check_process:
     input:
         model=NORMAL_MODELS,
         later="results/{dataset}/diagnosis/later.parquet",
-        accepted="results/{dataset}/diagnosis/accepted.parquet",
+        accepted=accepted_if_given,
+        limits=limits_if_given,
     output:
         message=LATER_MESSAGES,
     log:
@@ -95,7 +119,10 @@ rule find_events:
         mem_mb=memory(800, 4),
         runtime=minutes(10, 0.02),
     params:
-        job=job("plant.find_events", diagnose=section_with("diagnose", "false_alarms")),
+        job=job(
+            "plant.find_events",
+            diagnose=section_with("diagnose", "false_alarms", "accept"),
+        ),
         overwritten=overwritten_by_a_command,
         files=files_by_role,
     shell:

@@ -96,6 +96,9 @@ def _describe_link_message(path: Path) -> Lines:
     yield from _list_names("sensors", message.sensors)
     yield from _describe_clock(message.clock, message.in_utc)
     yield from _describe_stops(message.stops)
+    if message.idle:
+        rows = sum(after - first for first, after in message.idle)
+        yield f"- Which rows are idle, as in a stop, and so have no value: {rows:,} in all."
     if isinstance(message, StateMessage) and message.epsilon is not None:
         yield from _describe_private_states(message)
         return
@@ -144,15 +147,20 @@ def _describe_private_states(message: StateMessage) -> Lines:
 
 
 def _describe_extras(message: Message) -> Lines:
-    """Describe the oscillations, glitches and omitted columns that a message mentions."""
+    """Describe what a message says of single tags: oscillations, glitches, jumps and the like."""
     if message.peaks:
         periods = ", ".join(f"{peak.column} ({peak.period:,.1f})" for peak in message.peaks)
         yield f"- The period, in rows, and the size of each oscillation: {periods}."
-    glitches = message.unsent.glitches
-    if glitches:
-        counts = ", ".join(f"{name} ({len(rows)})" for name, rows in glitches.items())
-        yield f"- The rows of glitches: {counts}."
-    yield from _list_names("columns left out for their holes", message.unsent.incomplete)
+    unsent = message.unsent
+    for what, found in ("glitches", unsent.glitches), ("jumps to a new level", unsent.jumps):
+        if found:
+            counts = ", ".join(f"{name} ({len(rows)})" for name, rows in found.items())
+            yield f"- The rows of {what}: {counts}."
+    if unsent.slow:
+        paces = ", ".join(f"{name} ({rows:,})" for name, rows in unsent.slow.items())
+        yield f"- The rows between the updates of each slow tag: {paces}."
+    yield from _list_names("totals, which rise and are reset", unsent.totals)
+    yield from _list_names("columns left out for their holes", unsent.incomplete)
 
 
 def _describe_monitor_message(path: Path) -> Lines:
@@ -185,7 +193,8 @@ def _describe_monitor_message(path: Path) -> Lines:
     moved = list(dict.fromkeys(notice.sensor for notice in site.notices))
     yield from _list_names("tags that stayed at a new level, with when and how far", moved)
     yield from _list_names("tags whose limits stand raised", site.dulled)
-    yield from (f"- The warning: {warning}" for warning in site.warnings)
+    yield from _list_names("tags that were long without readings", site.unread)
+    yield from (f"- The warning: {warning}" for warning in [*site.warnings, *site.cautions])
     levels = [(x.normal, x.level) for x in site.notices] + [
         (x.normal, x.value) for x in site.symptoms
     ]
@@ -198,6 +207,11 @@ def _describe_monitor_message(path: Path) -> Lines:
     yield f"It holds {units}. It is not encrypted, and not confidential."
     if site.from_earlier_release:
         yield from _describe_reconstruction(site.sensors, reconstruction_in(path), own=[])
+    else:
+        yield (
+            "It holds no innovations, which give away a tag's shape. A score has no sign, but it "
+            "does show how large a tag's unusual moves were."
+        )
 
 
 def _describe_reconstruction(
@@ -248,6 +262,8 @@ def _describe_plant(path: Path) -> Lines:
     findings = plant.findings
     normal = plant.normal
     yield f"A model of a plant, fitted to {findings.rows_used:,} rows. It holds none of them, but:"
+    if plant.name:
+        yield f'- The name of the plant, "{plant.name}".'
     for process, site in findings.processes.items():
         yield from _list_names(f'sensors of "{process}"', site.sensors)
     found = sum(link.detected for link in findings.links)
@@ -258,7 +274,7 @@ def _describe_plant(path: Path) -> Lines:
     if plant.dynamics:
         yield "- The record's period, when links changed, and the periods of oscillations."
     if normal:
-        yield "- The alarm thresholds, and how upsets spread between the processes."
+        yield "- The alarm thresholds, and how closely the processes' scores move together."
     if plant.warnings:
         yield f"- {len(plant.warnings)} warnings, which may name files, columns, times and values."
     for process, model in normal.sites.items() if normal else ():
@@ -279,10 +295,10 @@ def _describe_model_contents(model: SiteModel) -> Lines:
         yield "- The rule that tells when the process is stopped, and how long its stops lasted."
     yield "- The sampling interval, and how the files were read."
     if model.fit:
-        yield (
-            "- The filters that predict each tag. With them, the innovations in a .normal.npz or a "
-            ".later.npz can be turned back into readings, in their units."
-        )
+        yield "- The filters that predict each tag."
+    yield from _list_names(
+        "tags with engineering limits, and those limits", [x.tag for x in model.engineering_limits]
+    )
     if model.accepted:
         yield f"- The tags' levels in {len(model.accepted)} periods that were accepted as normal."
 
@@ -298,8 +314,8 @@ def _describe_exchange_file(path: Path) -> Lines:
         yield f"An offer from {offer.process!r}. The analyst and every other site will see:"
         yield from _describe_clock(offer.clock, in_utc=False)
         yield f"- That it has {offer.series} series, and a public key."
-        if len(offer.clock.rows) > 1:
-            yield "- Any stop, as a break in those rows, which looks like a hole in the data."
+        if offer.idle_rows:
+            yield f"- That {offer.idle_rows:,} of those rows are idle, as in a stop, but not which."
         yield "It holds no reading and no tag's name."
     elif kind is Plan:
         yield "A plan. It holds every site's offer, with its clock, and the analyst's public key."

@@ -55,7 +55,7 @@ from fedgc.monitor.fit import fit_site_model
 from fedgc.monitor.history import extend_site_history, open_history
 from fedgc.monitor.history_files import lock_history
 from fedgc.monitor.messages import SiteScores
-from fedgc.monitor.model import SiteModel
+from fedgc.monitor.model import SiteModel, with_engineering_limits
 from fedgc.monitor.plant_model import training_warnings
 from fedgc.monitor.score import score_site
 from fedgc.monitor.server import load_monitor_file, save_monitor_file
@@ -67,6 +67,8 @@ from fedgc.pipeline.datasets import (
     resolve,
     unique_slug,
 )
+from fedgc.plant import limits_by_process
+from fedgc.reading.names import select_names
 from fedgc.reading.reader import label_stops, read_record
 from fedgc.reading.record import Record
 from fedgc.reading.running import AUTO
@@ -138,6 +140,43 @@ class SiteOptions:
         return dict(json.loads(json.dumps(asdict(self), default=str)))
 
 
+@dataclass(frozen=True)
+class _SharedLimits:
+    """The engineering limits of a configuration that several sites may share.
+
+    Attributes
+    ----------
+    of_others : the names or patterns of the columns whose limits other sites keep. It is None if
+        the configuration does not list the processes.
+    takes_inputs : whether this site keeps the inputs' limits, which need only one keeper
+    """
+
+    limits: dict[str, Any]
+    of_others: list[str] | None
+    takes_inputs: bool
+
+    def of_site(self, record: Record) -> dict[str, Any]:
+        """Return this site's own limits, and refuse one that no site would keep."""
+        (process,) = record.processes
+        own = [*record.columns, *record.set_aside.get(process, {})]
+        own += record.incomplete.get(process, [])
+        if self.takes_inputs:
+            own += record.inputs
+        foreign = [tag for tag in self.limits if tag not in own]
+        if self.of_others is not None:
+            foreign = [tag for tag in foreign if select_names(self.of_others, [tag])]
+        elif foreign:
+            print_warnings(
+                [
+                    f"{process} has no tag {join_first(foreign)}, so those limits are left to the "
+                    "other sites. If one is meant for this site, correct its name."
+                ]
+            )
+        limits = {tag: limit for tag, limit in self.limits.items() if tag not in foreign}
+        limits_by_process(record, limits)
+        return limits
+
+
 def add_site_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("process", metavar="PROCESS", help="the name that it gets in edges.csv")
     parser.add_argument("files", metavar="FILE", nargs="+", help="data files or glob patterns")
@@ -148,7 +187,7 @@ def add_site_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--configfile",
         type=Path,
-        help="a configuration, for its reading, running, edges and privacy",
+        help="a configuration, for its reading, running, limits, edges and privacy",
     )
     parser.add_argument(
         "--inputs", metavar="PATTERN", nargs="+", help="set points, demand or weather to allow for"
@@ -185,7 +224,7 @@ def site_command(options: argparse.Namespace) -> int:
     files = expand_input_files(options.files)
     if not name.strip() or Path(name).is_file():
         raise FedGCError("Give the process's name first, as in: fedgc site boiler monday.csv")
-    chosen, privacy = _read_configuration(options.configfile, name)
+    chosen, privacy, shared_limits = _read_configuration(options.configfile, name)
     chosen = chosen.with_flags(options)
     flags = {"epsilon": options.epsilon, "delta": options.delta}
     flags = {key: value for key, value in flags.items() if value is not None}
@@ -221,14 +260,17 @@ def site_command(options: argparse.Namespace) -> int:
         _check_new_data(options, files, output)
         return 0
     record = chosen.read(name, files)
+    limits = shared_limits.of_site(record) if options.save_model else {}
     _write_message(record, chosen.edge_settings, budget, output)
     if options.save_model:
-        _train_monitor(record, model_path, scores_path)
+        _train_monitor(record, limits, model_path, scores_path)
     return 0
 
 
-def _read_configuration(path: Path | None, process: str) -> tuple[SiteOptions, dict[str, Any]]:
-    """Return the options and the privacy settings of the data set that has this process.
+def _read_configuration(
+    path: Path | None, process: str
+) -> tuple[SiteOptions, dict[str, Any], _SharedLimits]:
+    """Return the options, the privacy settings and the limits of the data set with this process.
 
     If the file defines no data set, they are the global ones.
     """
@@ -247,7 +289,15 @@ def _read_configuration(path: Path | None, process: str) -> tuple[SiteOptions, d
     columns = owners[0].processes[process] if owners else ["*"]
     running = own.get("running", {}).get(process, AUTO)
     options = SiteOptions(columns, own.get("inputs", []), own["reading"], own["edges"], running)
-    return options, own["privacy"]
+    limits = _SharedLimits(own["diagnose"]["limits"], of_others=None, takes_inputs=True)
+    if owners:
+        processes = owners[0].processes
+        # As in the workflow, the first process keeps the inputs' limits.
+        is_first = process == next(iter(processes))
+        others = [x for name, patterns in processes.items() if name != process for x in patterns]
+        others += [] if is_first else options.inputs
+        limits = replace(limits, of_others=others, takes_inputs=is_first)
+    return options, own["privacy"], limits
 
 
 def _default_output(process: str, ending: str) -> Path:
@@ -311,13 +361,16 @@ def _what_it_reveals(message: Message) -> str:
 # The monitor
 
 
-def _train_monitor(record: Record, model_path: Path, output: Path) -> None:
+def _train_monitor(record: Record, limits: dict[str, Any], model_path: Path, output: Path) -> None:
     """Save the process's model, and write the scores of its training data for the server."""
     model, scores = fit_site_model(record)
+    (model,) = with_engineering_limits([model], limits)
     save_monitor_file(model_path, model)
     assert scores.watch is not None
     print_warnings(training_warnings(model.process, scores.watch))
     print(f"Wrote {model_path}: keep it here, for fedgc site --model.")
+    if limits:
+        print_wrapped(f"It holds the engineering limits of {join_first(limits)}.")
     _write_scores(output, scores)
 
 

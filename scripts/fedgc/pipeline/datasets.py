@@ -23,6 +23,7 @@ from urllib.parse import unquote
 
 from fedgc.core.messages import FedGCError, did_you_mean
 from fedgc.core.storage import find_matching_files
+from fedgc.reading.names import select_names
 from fedgc.settings import (
     PROJECT,
     WORKFLOW,
@@ -197,6 +198,7 @@ def _resolve_dataset(name: str, entry: Mapping[str, Any], top_level: Mapping[str
         )
     is_known = bool(system) or (preset_name == "synthetic" and not files)
     _check_running(name, settings.get("running", {}), processes, is_known)
+    _check_limits(name, entry, settings, processes)
     settings["reading"] = _exclude_diagnosed_period(settings["reading"], settings["diagnose"])
     is_private = settings["privacy"]["epsilon"] is not None
     # A private message cannot be conditioned on inputs.
@@ -238,6 +240,30 @@ def _check_running(
             hint = did_you_mean(process, processes)
             raise FedGCError(
                 f'datasets.{name}.running names "{process}", which is no process.{hint}'
+            )
+
+
+def _check_limits(
+    name: str,
+    entry: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    processes: Mapping[str, list[str]],
+) -> None:
+    """Refuse the engineering limits that can be seen to be wrong before any file is read."""
+    patterns = [pattern for own in processes.values() for pattern in own]
+    patterns += [*settings.get("inputs", []), *settings.get("spare_inputs", [])]
+    # Top-level limits reach the data sets that are not run too, so their tags are checked later.
+    for tag in entry.get("diagnose", {}).get("limits", {}):
+        if not select_names(patterns, [tag]):
+            raise FedGCError(
+                f'datasets.{name}.diagnose.limits names "{tag}", which is no tag of a process and '
+                f"no input.{did_you_mean(tag, patterns)}"
+            )
+    for tag, limit in settings["diagnose"]["limits"].items():
+        if len(limit) == 2 and limit["low"] > limit["high"]:
+            raise FedGCError(
+                f"datasets.{name}: under diagnose.limits, the low limit of {tag}, "
+                f"{limit['low']:g}, is above its high one, {limit['high']:g}. Swap or correct them."
             )
 
 

@@ -1,7 +1,7 @@
 """The lines that end a run, gathered from the jobs' logs and from the result tables.
 
-A job marks its errors, warnings, notes and stops in its log by a prefix. `summarise_run` gives
-each data set's warnings, stops, firm links and events, and says where the rest is.
+A job marks its errors, warnings, events, notes and stops in its log by a prefix. `summarise_run`
+gives each data set's warnings, stops, firm links and events, and says where the rest is.
 `describe_failures` gives each distinct cause of a failed run.
 """
 
@@ -15,6 +15,7 @@ from fedgc.core.storage import read_table
 
 ERROR_MARK = "Error: "
 WARNING_MARK = "Warning: "
+EVENT_MARK = "Event: "
 NOTE_MARK = "Note: "
 STOPS_MARK = "Stops: "
 # The log of a job that was stopped by a signal ends with these words.
@@ -99,7 +100,7 @@ def _summarise_folder(folder: Path, files: set[Path], limit: int) -> Iterator[st
     if folder / "edges.csv" in files:
         yield from _summarise_links(folder / "edges.csv", limit)
     if folder / "events.csv" in files:
-        yield from _summarise_events(folder / "events.csv", limit)
+        yield from _summarise_events(folder / "events.csv", logs, limit)
         notes = [f"  {x.removeprefix(NOTE_MARK)}" for x in _find_marked_lines(logs, NOTE_MARK)]
         yield from _truncate(notes[:-1], limit // 3, folder / "notices.csv")
         yield from notes[-1:]
@@ -122,15 +123,10 @@ def _summarise_links(path: Path, limit: int) -> Iterator[str]:
     yield from _truncate(lines, limit, path)
 
 
-def _summarise_events(path: Path, limit: int) -> Iterator[str]:
-    events = read_table(path, text=("start", "end", "root", "grade", "kind"))
-    plural = "" if len(events) == 1 else "s"
-    yield f"{path.parent.name}: {len(events) or 'no'} event{plural}."
-    lines = []
-    for event in events.itertuples():
-        origin = f"began in {event.root}" if event.root else "origin unknown"
-        words = ", ".join(x for x in (event.grade, event.kind) if isinstance(x, str) and x)
-        lines.append(f"  {event.start} to {event.end}: {origin}{f' ({words})' if words else ''}")
+def _summarise_events(path: Path, logs: Iterable[Path], limit: int) -> Iterator[str]:
+    count = len(read_table(path))
+    yield f"{path.parent.name}: {count or 'no'} event{'' if count == 1 else 's'}."
+    lines = [f"  {x.removeprefix(EVENT_MARK)}" for x in _find_marked_lines(logs, EVENT_MARK)]
     yield from _truncate(lines, limit, path)
 
 

@@ -20,7 +20,14 @@ from typing import Any
 
 from fedgc.core.messages import BRIEF_VARIABLE, FedGCError
 from fedgc.pipeline.launch import STOP_SIGNALS
-from fedgc.pipeline.logs import CANCELLED, ERROR_MARK, NOTE_MARK, STOPS_MARK, WARNING_MARK
+from fedgc.pipeline.logs import (
+    CANCELLED,
+    ERROR_MARK,
+    EVENT_MARK,
+    NOTE_MARK,
+    STOPS_MARK,
+    WARNING_MARK,
+)
 from fedgc.settings import as_keywords
 
 log = logging.getLogger("fedgc")
@@ -105,6 +112,12 @@ def log_warnings(job: Job, warnings: list[str]) -> None:
     """Log warnings about the job's data set. The summary at the end of the run repeats them."""
     for warning in warnings:
         log.warning("%s%s: %s", WARNING_MARK, job.wildcards.get("dataset", "fedgc"), warning)
+
+
+def log_events(lines: list[str]) -> None:
+    """Log the events, the gravest first, for the summary at the end of the run."""
+    for line in lines:
+        log.info("%s%s", EVENT_MARK, line)
 
 
 def log_notes(lines: list[str]) -> None:

@@ -6,11 +6,12 @@ message, and a server's step reads messages but no readings.
 """
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from fedgc.core.privacy import budget_from_settings
-from fedgc.core.storage import read_json, write_text
+from fedgc.core.storage import read_json, write_json, write_text
 from fedgc.exchange.disclosure import with_reconstruction
 from fedgc.links.changes import check_periods
 from fedgc.links.message import load_message, save_message
@@ -24,7 +25,7 @@ from fedgc.monitor.diagnosis import (
 )
 from fedgc.monitor.fit import fit_site_model
 from fedgc.monitor.messages import SiteScores
-from fedgc.monitor.model import SiteModel
+from fedgc.monitor.model import SiteModel, with_engineering_limits
 from fedgc.monitor.new_data import (
     INPUTS,
     collect_new_data,
@@ -44,17 +45,25 @@ from fedgc.outputs import (
     write_scores,
     write_stops,
 )
-from fedgc.pipeline.runner import Job, log_notes, log_stops, log_warnings
-from fedgc.plant import add_record_results, count_files_sent, load_plant, plant_from_messages
+from fedgc.pipeline.runner import Job, log_events, log_notes, log_stops, log_warnings
+from fedgc.plant import (
+    add_record_results,
+    count_files_sent,
+    limits_by_process,
+    load_plant,
+    plant_from_messages,
+)
 from fedgc.reading.record import load_record
 from fedgc.reading.stop_summary import unlisted_stops, with_how_to_overrule
 from fedgc.report.page import STUDY_PARTS, Failure, Report, read_study, render_report
+from fedgc.report.ranking import summary_lines
 from fedgc.settings import EdgeSettings
 
 _CHECKS_TRAINING_DATA = (
     "The rows checked include the normal rows that the model learned from, which alarm less than "
     "new ones will. For a fair rate of false alarms, give other files under diagnose.files."
 )
+_BEFORE_ACCEPTANCES = " That is before diagnose.accept, which sensitivity.csv allows for."
 
 
 # The links
@@ -114,20 +123,28 @@ def learn_process(job: Job) -> None:
     save_monitor_file(job.output("message"), scores)
 
 
+def assign_limits(job: Job) -> None:
+    """Check the engineering limits against the record, and give each process its own."""
+    limits = job.settings["limits"]
+    owned = limits_by_process(load_record(job.input("record")), limits)
+    by_process = {process: {tag: limits[tag] for tag in tags} for process, tags in owned.items()}
+    write_json(job.output("limits"), {"processes": by_process})
+
+
 def assemble_plant(job: Job) -> None:
     """Put the server's fit, the sites' models and the record's gains together as plant.npz."""
-    models = [load_monitor_file(path, SiteModel) for path in job.inputs["models"]]
+    models = [_with_acceptances(job, _load_model(job, path)) for path in job.inputs["models"]]
     normal = PlantMonitor.of_sites(_load_scores(job, "normal"), models) if models else None
     record = load_record(job.input("record"))
     plant = add_record_results(load_plant(job.input("server")), record, normal)
-    plant = count_files_sent(plant, job.inputs["normal"])
+    plant = replace(count_files_sent(plant, job.inputs["normal"]), name=job.wildcards["dataset"])
     log_warnings(job, plant.warnings_by_step()["monitor"])
     write_model(plant, diagnose_settings(job.settings), job.output("plant").parent)
 
 
 def read_later(job: Job) -> None:
     """Read the new files, and save the rows to check apart from the rows to accept."""
-    loaded = [load_monitor_file(path, SiteModel) for path in job.inputs["models"]]
+    loaded = [_load_model(job, path) for path in job.inputs["models"]]
     models = {model.process: model for model in loaded}
     files = list(job.inputs["files"])
     labels = [str(path) for path in job.inputs["labels"]]
@@ -148,11 +165,8 @@ def read_later(job: Job) -> None:
 
 def check_process(job: Job) -> None:
     """At a site: score one process's new data against its own model, and send the scores."""
-    model = load_monitor_file(job.input("model"), SiteModel)
+    model = _with_acceptances(job, _load_model(job, job.input("model")))
     rows = load_new_data(job.input("later"), [model.process, INPUTS])
-    accepted = load_new_data(job.input("accepted"), [model.process, INPUTS])
-    for period in diagnose_settings(job.settings).accept:
-        model = accept_rows(model, accepted.take(accepted.rows_in_period(*period)))
     scores, _ = score_site(model, rows)
     save_monitor_file(job.output("message"), scores)
 
@@ -166,10 +180,30 @@ def find_events(job: Job) -> None:
     diagnosis = replace(diagnosis, notes=load_new_data(job.input("notes"), processes=[]).notes)
     log_warnings(job, diagnosis.warnings)
     log_stops(job, with_how_to_overrule(stop_sentences(diagnosis)))
-    log_notes([*notice_sentences(diagnosis), sensitivity_sentence(diagnosis)])
+    log_events(summary_lines(diagnosis))
+    # The server has no site's model, and so knows nothing of what the sites accepted.
+    caveat = _BEFORE_ACCEPTANCES if job.settings["diagnose"]["accept"] else ""
+    log_notes([*notice_sentences(diagnosis), sensitivity_sentence(diagnosis) + caveat])
     save_monitor_file(job.output("verdict"), diagnosis.verdict)
     write_scores(diagnosis, job.output("events").parent)
     write_events(diagnosis, job.output("events").parent)
+
+
+def _load_model(job: Job, path: Path) -> SiteModel:
+    """Load a site's model as it was trained, and give it its engineering limits."""
+    model = load_monitor_file(path, SiteModel)
+    for assigned in job.inputs["limits"]:
+        (model,) = with_engineering_limits([model], read_json(assigned)["processes"][model.process])
+    return model
+
+
+def _with_acceptances(job: Job, model: SiteModel) -> SiteModel:
+    """Let a model from `_load_model` accept the periods of diagnose.accept."""
+    for path in job.inputs["accepted"]:
+        rows = load_new_data(path, [model.process, INPUTS])
+        for period in job.settings["accept"]:
+            model = accept_rows(model, rows.take(rows.rows_in_period(*period)))
+    return model
 
 
 def _load_scores(job: Job, role: str) -> list[SiteScores]:

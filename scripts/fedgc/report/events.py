@@ -1,38 +1,50 @@
 """The report's section on events: what the monitor found in new data.
 
-`events_section` gathers what the template events.html shows: a timeline of each process's score,
-a sentence on each of the main events, and the trends of each event's tags in their own units.
+`events_section` gathers what the template events.html shows: the plant's present state, a timeline
+of each process's score, a sentence on each of the main faults, and the trends of their tags in
+their own units. `ranking` decides which faults those are.
 
 All of the report's own charts are inline SVG, which keeps the page small and its names searchable.
 `ChartArea` turns values into SVG coordinates, for this section and for the others.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fedgc.core.arrays import Indices, Matrix, Vector, find_runs
+from fedgc.core.messages import join_first
 from fedgc.core.regression import block_edges
 from fedgc.monitor.diagnosis import (
     Diagnosis,
+    counted,
     event_sentence,
     headline,
     notice_sentences,
     present_events,
     sensitivity_sentence,
     stop_sentences,
+    what_happened,
 )
-from fedgc.monitor.model import TagSummary
+from fedgc.monitor.model import SiteModel
+from fedgc.monitor.new_data import INPUTS, training_words
 from fedgc.monitor.root_cause import Event
 from fedgc.reading.stop_summary import with_how_to_overrule
+from fedgc.report.ranking import Fault, rank_faults
 
 # These limits keep the page short enough to read. The CSV files hold every event and notice.
-_MAX_EVENTS = 12
-_MAX_NEWEST_EVENTS = 6
+_MAX_FAULTS = 12
+_MAX_NEWEST_FAULTS = 6
+_MAX_TABLE_ROWS = 100
 _MAX_NOTICES = 20
+
+_UNSEEN_ACCEPTANCES = (
+    " That holds for the models as they were trained. If a site has accepted a period as normal "
+    "since then, a larger step may go unseen there."
+)
 
 # A line gets about one point for each pixel. More points would only make the file larger.
 _MAX_POINTS = 600
@@ -44,6 +56,8 @@ _MAX_TREND_ROWS = 400
 # This is a trend's size in pixels, which events.html also relies on.
 _TREND_WIDTH = 520
 _TREND_HEIGHT = 52
+# A tag of words gets this many pixels for each, so that their labels do not overlap.
+_WORD_HEIGHT = 16
 
 
 @dataclass(frozen=True)
@@ -62,19 +76,24 @@ class ChartArea:
         """Return the vertical coordinate of a value."""
         return round(self.height * (self.high - value) / (self.high - self.low or 1), 1)
 
-    def line(self, values: Vector) -> str:
-        """Return the points of a polyline through the values, which are clipped to the area."""
-        return " ".join(self._points(values))
+    def lines(self, values: Vector) -> list[str]:
+        """Return the points of a polyline for each run of values without a NaN."""
+        return [" ".join(run) for run in self._runs_of_points(values)]
 
-    def band(self, low: Vector, high: Vector) -> str:
-        """Return the points of the polygon between two series."""
-        return " ".join([*self._points(low), *reversed(self._points(high))])
+    def bands(self, low: Vector, high: Vector) -> list[str]:
+        """Return the points of a polygon between two series, for each run without a NaN."""
+        edges = zip(self._runs_of_points(low), self._runs_of_points(high), strict=True)
+        return [" ".join([*bottom, *reversed(top)]) for bottom, top in edges]
 
-    def _points(self, values: Vector) -> list[str]:
+    def _runs_of_points(self, values: Vector) -> Iterator[list[str]]:
         stride = math.ceil(len(values) / _MAX_POINTS)
         across = np.linspace(0, self.width, len(values))[::stride]
         clipped = np.clip(values, self.low, self.high)[::stride]
-        return [f"{x:.1f},{self.y(value)}" for x, value in zip(across, clipped, strict=True)]
+        for run in find_runs(~np.isnan(clipped)):
+            points = zip(across[run], clipped[run], strict=True)
+            own = [f"{x:.1f},{self.y(value)}" for x, value in points]
+            # A lone point is drawn as a dot, which takes a line from it to itself.
+            yield own * 2 if len(own) == 1 else own
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,23 +102,22 @@ class EventTrend:
 
     Attributes
     ----------
-    tag : str
-        The tag's name.
-    excursion : str
-        What the tag did during the event, in words.
-    lines : list of str
-        The points of a polyline for each run of readings without a gap.
-    band : (float, float)
-        The vertical coordinates of the top and the bottom of the tag's normal range.
-    scale : (str, str)
-        The labels of the top and the bottom of the chart.
+    caption : the tag's normal range and its engineering limits, in words
+    values : (rows,) the readings, or for a tag of words each word's place on the scale
+    scale : the label of each value that is marked on the vertical axis
+    is_in_words : whether those labels are words
+    band : the lowest and the highest normal reading, if the tag has such a range
+    limits : the engineering limits that lie within the `area`
     """
 
     tag: str
-    excursion: str
-    lines: list[str]
-    band: tuple[float, float]
-    scale: tuple[str, str]
+    caption: str
+    values: Vector
+    area: ChartArea
+    scale: Mapping[float, str]
+    is_in_words: bool = False
+    band: tuple[float, float] | None = None
+    limits: Sequence[float] = ()
 
 
 def shaded_spans(spans: Matrix) -> Matrix:
@@ -119,19 +137,22 @@ def shaded_spans(spans: Matrix) -> Matrix:
 def events_section(diagnosis: Diagnosis, newest_first: bool) -> dict[str, Any]:
     """Gather everything that events.html and glance.html show of a diagnosis.
 
-    The largest events come first, and accepted ones last. With `newest_first`, which suits the
-    history of a running plant, the open and the newest events come before those.
+    The gravest faults come first. With `newest_first`, which suits the history of a running plant,
+    the open and the newest ones come before those.
     """
     verdict = diagnosis.verdict
     present = present_events(diagnosis)
-    largest = sorted(present, key=lambda event: (event.id in diagnosis.accepted, -event.peak))
-    # A trip or a reading out of range has a small score however grave it is, so some come first.
-    first = [x for x in largest if x.kind and x.id not in diagnosis.accepted][: _MAX_EVENTS // 2]
-    largest = [*first, *(event for event in largest if event not in first)]
-    title = "The events: trips and readings out of range, and then the largest" if first else ""
-    groups = {title: largest[:_MAX_EVENTS]}
-    if newest_first:
-        groups = _group_newest_first(verdict.events, largest)
+    standing = [event for event in verdict.events if not event.is_withdrawn]
+    faults = rank_faults(diagnosis, standing if newest_first else present)
+    groups = {
+        f"{sort} faults, {order}": chosen
+        for sort, is_of_instrument in (("Process", False), ("Instrument", True))
+        for order, chosen in _choose_faults(
+            [fault for fault in faults if fault.is_of_instrument == is_of_instrument], newest_first
+        )
+        if chosen
+    }
+    shown = {event.id for own in groups.values() for fault in own for event in fault.events}
 
     # Each event's start and end are given as fractions of the timeline's width.
     spans = []
@@ -141,39 +162,73 @@ def events_section(diagnosis: Diagnosis, newest_first: bool) -> dict[str, Any]:
         spans.append((start, end, event))
 
     notices = notice_sentences(diagnosis)
+    is_unsure = not diagnosis.normal.sites and bool(diagnosis.normal.server.watched)
+    blind = diagnosis.blind
     return {
+        "state": _present_state(diagnosis),
+        "blind": blind,
         "headline": headline(diagnosis),
-        "assurance": sensitivity_sentence(diagnosis),
+        "assurance": sensitivity_sentence(diagnosis) + _UNSEEN_ACCEPTANCES * is_unsure,
         "timeline": _score_timelines(diagnosis),
         "spans": spans,
         "stops": with_how_to_overrule(stop_sentences(diagnosis)),
         "stopped": {x: _stopped_spans(diagnosis, x, verdict.stamps) for x in verdict.processes},
         "ticks": _time_ticks(diagnosis, verdict.stamps),
         "groups": {
-            title: [_event_entry(diagnosis, event) for event in events]
-            for title, events in groups.items()
-            if events
+            title: [_fault_entry(diagnosis, fault) for fault in own]
+            for title, own in groups.items()
         },
-        "strongest": [event_sentence(diagnosis, event) for event in largest[:_MAX_EVENTS]],
-        "left_out": len(verdict.events) - sum(map(len, groups.values())),
+        "gravest": [_fault_sentence(diagnosis, fault) for fault in faults],
+        "others": _event_table(diagnosis, [x for x in standing if x.id not in shown]),
+        "withdrawn": _event_table(diagnosis, [x for x in verdict.events if x.is_withdrawn]),
         "notices": notices[:_MAX_NOTICES],
         "more_notices": len(notices[_MAX_NOTICES:]),
         "sensitivity": diagnosis.normal.sensitivity(verdict.false_alarms).to_dict("records"),
         "measures": diagnosis.measures(),
-        "warnings": diagnosis.warnings,
+        "warnings": [line for line in diagnosis.warnings if not line.endswith(tuple(blind))],
     }
 
 
-def _group_newest_first(events: Sequence[Event], largest: list[Event]) -> dict[str, list[Event]]:
-    """Choose all open events and the newest ones, and then the `largest` of the others."""
-    by_age = sorted(events, key=lambda event: (not event.is_open, -event.first))
-    open_count = sum(event.is_open for event in events)
-    newest = by_age[: max(_MAX_NEWEST_EVENTS, open_count)]
-    others = [event for event in largest if event not in newest]
-    return {
-        "The open and the newest events": newest,
-        "The largest before them": others[: _MAX_EVENTS - _MAX_NEWEST_EVENTS],
+def _present_state(diagnosis: Diagnosis) -> dict[str, Any]:
+    """Say which processes run at the last row, and which events are open then."""
+    verdict = diagnosis.verdict
+    open_events = [
+        event
+        for event in verdict.events
+        if event.is_open and diagnosis.status(event) in ("open", "acknowledged")
+    ]
+    state: dict[str, Any] = {
+        "open": [_event_row(diagnosis, x.main) for x in rank_faults(diagnosis, open_events)],
+        "open_count": counted(len(open_events), "event"),
     }
+    if not len(verdict.stamps):
+        return state
+    last = verdict.stamps[-1]
+    stopped = {x.process: diagnosis.moment(x.start) for x in verdict.stops if x.end >= last}
+    has_reading = dict(zip(verdict.processes, verdict.known[:, -1], strict=True))
+    others = [process for process in verdict.processes if process not in stopped]
+    running = [process for process in others if has_reading[process]]
+    return state | {
+        "moment": diagnosis.moment(last),
+        "running": "every process" if running == verdict.processes else join_first(running),
+        "stopped": stopped,
+        "unread": [process for process in others if not has_reading[process]],
+    }
+
+
+def _choose_faults(faults: list[Fault], newest_first: bool) -> list[tuple[str, list[Fault]]]:
+    """Choose which of these ranked faults get a chart, and name the order of each group."""
+    if not newest_first:
+        return [("the gravest first", faults[:_MAX_FAULTS])]
+    latest = (fault.told_by_latest() for fault in faults)
+    by_age = sorted(latest, key=lambda fault: (not fault.main.is_open, -fault.main.first))
+    newest = by_age[: max(_MAX_NEWEST_FAULTS, sum(fault.main.is_open for fault in by_age))]
+    taken = {fault.events[0].id for fault in newest}
+    others = [fault for fault in faults if fault.events[0].id not in taken]
+    return [
+        ("the open and the newest", newest),
+        ("the gravest before those", others[: _MAX_FAULTS - _MAX_NEWEST_FAULTS]),
+    ]
 
 
 def _score_timelines(diagnosis: Diagnosis) -> dict[str, tuple[Vector, list[Vector]]]:
@@ -212,76 +267,137 @@ def _time_ticks(diagnosis: Diagnosis, stamps: Indices) -> list[tuple[float, str,
     ]
 
 
-def _event_entry(diagnosis: Diagnosis, event: Event) -> dict[str, Any]:
-    """Gather what the page shows of one event."""
+def _fault_sentence(diagnosis: Diagnosis, fault: Fault) -> str:
+    """Tell of a fault's main event, and of how often the fault came."""
+    sentence = event_sentence(diagnosis, fault.main)
+    if len(fault.events) == 1:
+        return sentence
+    first, last = (diagnosis.moment(fault.events[place].first) for place in (0, -1))
+    times = "twice" if len(fault.events) == 2 else f"{len(fault.events):,} times"
+    return f"{sentence} This happened {times}, first at {first} and last at {last}."
+
+
+def _fault_entry(diagnosis: Diagnosis, fault: Fault) -> dict[str, Any]:
+    """Gather what the page shows of one fault."""
+    event = fault.main
+    status = diagnosis.status(event)
     return {
         "event": event,
-        "sentence": event_sentence(diagnosis, event),
-        "is_urgent": event.firm and event.id not in diagnosis.accepted,
+        "status": status,
+        "sentence": _fault_sentence(diagnosis, fault),
+        "is_urgent": event.firm and status in ("open", "ended"),
+        "notes": {x.id: note for x in fault.events if (note := diagnosis.acknowledged.get(x.id))},
+        "repeats": _event_table(diagnosis, fault.events if len(fault.events) > 1 else []),
         **_event_trends(diagnosis, event),
+    }
+
+
+def _event_table(diagnosis: Diagnosis, events: Sequence[Event]) -> dict[str, Any]:
+    """Tabulate the newest of these events, and count them all."""
+    newest = sorted(events, key=lambda event: -event.first)[:_MAX_TABLE_ROWS]
+    return {"rows": [_event_row(diagnosis, event) for event in newest], "count": len(events)}
+
+
+def _event_row(diagnosis: Diagnosis, event: Event) -> dict[str, Any]:
+    return {
+        "event": event,
+        "start": diagnosis.moment(event.first),
+        "end": diagnosis.moment(event.last),
+        "what": what_happened(event),
+        "status": diagnosis.status(event),
+        "note": diagnosis.acknowledged.get(event.id, ""),
     }
 
 
 def _event_trends(diagnosis: Diagnosis, event: Event) -> dict[str, Any]:
     """Chart the event's tags around its time, with the event's span in pixels and a time axis.
 
-    There are no trends if the readings are not at hand, as at a server, or if the event began
+    There are no trends if the readings are not at hand, as at a server, or if the event ended
     before the first of them.
     """
     data = diagnosis.later
-    if data is None or not len(data.stamps) or event.first < data.stamps[0]:
+    if data is None or not len(data.stamps) or event.last < data.stamps[0]:
         return {"trends": []}
     first, last = np.searchsorted(data.stamps, [event.first, event.last]).tolist()
     start = max(first - _CONTEXT_ROWS, 0)
     stop = min(last + _CONTEXT_ROWS, start + _MAX_TREND_ROWS, len(data.stamps))
 
-    normal = diagnosis.normal.sites[event.root].tags
-    readings = data.readings.get(event.root, {})
+    model = diagnosis.normal.sites[event.root]
+    readings = data.readings.get(INPUTS, {}) | data.readings.get(event.root, {})
+    known_words = training_words(model)
     trends = []
-    for tag in event.sensors:
-        values = readings.get(tag)
-        if values is None or tag not in normal:
-            continue
-        excursion = _describe_excursion(values[start:first], values[first : last + 1], normal[tag])
-        trends.append(_chart_trend(tag, values[start:stop], normal[tag], excursion))
+    for tag in (tag for tag in event.sensors if tag in readings):
+        values = readings[tag][start:stop]
+        if tag in known_words:
+            codes = known_words[tag] | data.notes.words.get(tag, {})
+            trends.append(_chart_words(tag, values, codes, known_words[tag]))
+        else:
+            trends.append(_chart_numbers(tag, values, model))
 
     steps = max(stop - start - 1, 1)
     return {
         "trends": trends,
+        "is_cut": last >= stop or event.first < data.stamps[0],
         "span": [_TREND_WIDTH * (min(row, stop - 1) - start) / steps for row in (first, last)],
         "ticks": _time_ticks(diagnosis, data.stamps[start:stop]),
         "stopped": _stopped_spans(diagnosis, event.root, data.stamps[start:stop]),
     }
 
 
-def _describe_excursion(before: Vector, during: Vector, normal: TagSummary) -> str:
-    """Say how far a tag moved during an event from its median before, and give its normal range."""
-    before = before[~np.isnan(before)]
-    during = during[~np.isnan(during)]
-    usual = f"normally {normal.low:.4g}"
-    if normal.high > normal.low:
-        usual += f" to {normal.high:.4g}"
-    if not len(during):
-        return f"no reading; {usual}"
-    level = float(np.median(before)) if len(before) else normal.mean
-    if len(during) > 1 and not np.ptp(during):
-        return f"stood at {during[0]:.4g}, after {level:.4g}; {usual}"
-    furthest = during[np.argmax(np.abs(during - level))]
-    return f"went from {level:.4g} to {furthest:.4g} ({furthest - level:+.4g}); {usual}"
+def _chart_numbers(tag: str, values: Vector, model: SiteModel) -> EventTrend:
+    """Chart a tag's readings on a scale that covers them, its normal range and any near limit."""
+    normal = model.tags.get(tag) or model.inputs.get(tag)
+    band = (normal.low, normal.high) if normal else None
+    limits = {
+        side: limit
+        for allowed in model.engineering_limits
+        for side, limit in (("low", allowed.low), ("high", allowed.high))
+        if allowed.tag == tag and limit is not None
+    }
+    covered = np.append(values[~np.isnan(values)], band or list(limits.values()) or [0])
+    # A limit further off than this would flatten the readings, so only the caption gives it.
+    reach = np.ptp(covered)
+    near = [x for x in limits.values() if covered.min() - reach <= x <= covered.max() + reach]
+    covered = np.append(covered, near)
+    low, high = float(covered.min()), float(covered.max())
 
-
-def _chart_trend(tag: str, values: Vector, normal: TagSummary, excursion: str) -> EventTrend:
-    """Chart a tag's readings on a scale that covers both them and its normal range."""
-    known = np.flatnonzero(~np.isnan(values))
-    low = values[known].min(initial=normal.low)
-    high = values[known].max(initial=normal.high)
-    area = ChartArea(_TREND_WIDTH, _TREND_HEIGHT, low, high)
-    across = np.linspace(0, _TREND_WIDTH, len(values))
-    runs = np.split(known, 1 + np.flatnonzero(np.diff(known) > 1))
+    remarks = [f"{side} limit {limit:.10g}" for side, limit in limits.items()]
+    if band:
+        remarks.insert(0, f"normally {' to '.join(_label_numbers(band).values())}")
     return EventTrend(
         tag=tag,
-        excursion=excursion,
-        lines=[" ".join(f"{across[row]:.1f},{area.y(values[row])}" for row in run) for run in runs],
-        band=(area.y(normal.high), area.y(normal.low)),
-        scale=(f"{high:.4g}", f"{low:.4g}"),
+        caption="; ".join(remarks),
+        values=values,
+        area=ChartArea(_TREND_WIDTH, _TREND_HEIGHT, low, high),
+        scale=_label_numbers((low, high)),
+        band=band,
+        limits=near,
+    )
+
+
+def _label_numbers(numbers: Sequence[float]) -> dict[float, str]:
+    """Label each distinct number, with four digits or as many as it takes to tell them apart."""
+    for digits in range(4, 10):
+        labels = {number: f"{float(f'{number:.{digits}g}'):.10g}" for number in numbers}
+        if len(set(labels.values())) == len(labels):
+            break
+    return labels
+
+
+def _chart_words(
+    tag: str, values: Vector, codes: Mapping[str, float], known: Mapping[str, float]
+) -> EventTrend:
+    """Chart a tag of words, with a level for each word that it reads in these rows."""
+    words = {code: word for word, code in reversed(list(codes.items()))}
+    levels = np.unique(values[~np.isnan(values)])
+    height = max(_TREND_HEIGHT, _WORD_HEIGHT * len(levels))
+    quoted = join_first(f'"{word}"' for word in known)
+    return EventTrend(
+        tag=tag,
+        caption=f"read {quoted} in the training data",
+        values=np.where(np.isnan(values), np.nan, np.searchsorted(levels, values)),
+        # Each word is written just above its level, so the top one needs room.
+        area=ChartArea(_TREND_WIDTH, height, -0.1, len(levels) - 0.1),
+        scale={place: words.get(code, f"{code:g}") for place, code in enumerate(levels.tolist())},
+        is_in_words=True,
     )

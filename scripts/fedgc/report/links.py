@@ -73,7 +73,7 @@ class StrengthChart:
     name : str
         The link, as "source → target".
     over_time : (3, points) array
-        The strength, and the lower and upper edges of its band.
+        The strength, and the lower and upper edges of its band. NaN is a gap.
     change_at : float or None
         The place of the link's change, as a fraction of the chart's width.
     by_period : (points,) array or None
@@ -90,6 +90,12 @@ class StrengthChart:
     by_period: Vector | None
     ticks: dict[float, str]
     stops: Matrix
+
+    @property
+    def highest(self) -> float:
+        """The top of the chart over time, at which a very wide band is cut."""
+        strength, _, upper = np.nanmax(self.over_time, axis=1, initial=0)
+        return float(min(upper, 2 * strength))
 
 
 @dataclass(frozen=True)
@@ -296,7 +302,9 @@ def _chart_strength(
     bounds = dynamics.timeline.bounds
     rows = np.linspace(bounds[0, 0], bounds[-1, 1], _CHART_POINTS)
     blocks = np.searchsorted(bounds[1:, 0], rows, side="right")
-    over_time = change.course[blocks].T
+    # A band from 0 to 1 means that the pair did not run together, so the chart has a gap there.
+    is_unknown = (change.course == (0, 0, 1)).all(axis=1, keepdims=True)
+    over_time = np.where(is_unknown, np.nan, change.course)[blocks].T
     change_at = None if change.when is None else float((change.when - rows[0]) / np.ptp(rows))
     ends = [(x.start, x.end) for x in stops if x.process in (change.source, change.target)]
     stopped = shaded_spans((np.reshape(ends, (-1, 2)) - rows[0]) / np.ptp(rows))

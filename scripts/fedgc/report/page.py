@@ -26,6 +26,7 @@ import yaml
 from markupsafe import Markup
 
 from fedgc import __version__
+from fedgc.core.messages import join_first
 from fedgc.core.storage import read_arrays, read_json, read_table
 from fedgc.links.plots import template_environment
 from fedgc.links.tables import grouped_warnings, ledger_table
@@ -157,7 +158,8 @@ def render_report(report: Report, template: str = "page.html") -> str:
 
 def render_events(diagnosis: Diagnosis, plant: Plant, newest_first: bool = False) -> str:
     """Render an HTML page that shows the events alone."""
-    report = Report("The later rows", plant, {}, diagnosis=diagnosis, newest_first=newest_first)
+    name = plant.name or f"The plant of {join_first(plant.processes)}"
+    report = Report(name, plant, {}, diagnosis=diagnosis, newest_first=newest_first)
     return render_report(report, "events_page.html")
 
 

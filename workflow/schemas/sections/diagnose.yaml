@@ -44,6 +44,20 @@ properties:
       minItems: 2
       maxItems: 2
     default: []
+  limits:
+    description: >-
+      Engineering limits by tag, in the tag's own units, as in {T1: {high: 120}}. A reading beyond
+      one is always a firm event, which nothing adapts to or accepts away.
+    type: object
+    additionalProperties:
+      description: "Give a low limit, a high one or both, as in {low: 0.2, high: 4}."
+      type: object
+      additionalProperties: false
+      minProperties: 1
+      properties:
+        low: {type: number}
+        high: {type: number}
+    default: {}
   false_alarms:
     description: The share of normal rows that may alarm.
     type: number
