@@ -113,13 +113,13 @@ def test_a_site_without_the_rules_tag_is_told_so(files, command):
 
 
 def test_combine_lists_the_stops_and_guards_the_file(files, command):
-    for process in "ab":
-        command(f"site {process} normal.csv --configfile plant.yaml")
+    at_site = "".join(command(f"site {x} normal.csv --configfile plant.yaml") for x in "ab")
     Path("stops.csv").write_text("unit,from,to\n")
     assert "fedgc did not write it" in command("combine a.npz b.npz", status=1)
     said = command("combine a.npz b.npz --force")
     # The stops take 500 of the 3,000 rows, and their transitions a few more.
     assert re.search(r"a: 2 stops take up about 16\.[7-9]% .* going by switch", said)
+    assert re.search("a: 2 stops .*", at_site)[0] in said
     assert bounds(pd.read_csv("stops.csv")) == true_bounds(TABLE)
     assert "2 stops take up" in Path("report.html").read_text()
     command("combine a.npz b.npz")
@@ -143,7 +143,7 @@ def test_diagnose_names_writes_and_shades_the_new_stops(files, command):
 def test_the_page_shows_a_trip_as_such(files, command):
     fedgc.fit(by_process(TABLE[900:2000])).save("plant.npz")
     command("diagnose plant.npz normal.csv --end 1000")
-    assert re.search(r"then the largest</h3>\s.*\s.*firm, trip", Path("events.html").read_text())
+    assert re.search(r"the gravest first</h3>\s.*\s.*trip, firm", Path("events.html").read_text())
 
 
 def test_a_site_and_the_analyst_are_told_of_the_new_stops(files, command):
