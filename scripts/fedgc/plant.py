@@ -21,11 +21,13 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pandas as pd
 
+from fedgc.core.arrays import find_runs
 from fedgc.core.codec import load_dataclass, peek_metadata, save_dataclass
 from fedgc.core.messages import FedGCError, issue_warnings, join_first, map_with_progress
 from fedgc.links.changes import Dynamics, Periods, examine_messages
 from fedgc.links.findings import Findings
 from fedgc.links.gains import TagEffect, tag_effects_from_messages, tag_effects_from_record
+from fedgc.links.idle_rows import is_active
 from fedgc.links.message import InnovationMessage, Message
 from fedgc.links.server import conclude_links
 from fedgc.links.site import make_site_message
@@ -318,17 +320,30 @@ def plant_from_messages(
 
 
 def _stopped_share(message: Message) -> float:
-    """Return the share of a message's rows that its stops take up, with their transitions.
+    """Estimate the share of a message's rows that its stops take up, with their transitions.
 
-    Those are the runs of idle rows that hold a stop, less the warm-up once the process runs again.
+    The transitions are the idle rows on either side of a stop, less the warm-up after it. A run
+    that ends within its warm-up is idle throughout, and is given the other runs' usual transitions.
     """
     stamps = message.clock.stamps
-    first, after = np.array(message.idle).T
-    middles = np.searchsorted(stamps, [(stop.start + stop.end) // 2 for stop in message.stops])
-    runs = np.unique(np.searchsorted(first, middles, side="right") - 1)
+    is_stopped = np.zeros(len(stamps), bool)
+    for stop in message.stops:
+        is_stopped[slice(*np.searchsorted(stamps, [stop.start, stop.end + 1]))] = True
+    has_value = is_active(message)
     warm_up = message.warm_up if isinstance(message, InnovationMessage) else 0
-    rows = after - first - warm_up * (after < len(stamps))
-    return float(rows[runs].clip(min=0).sum() / len(stamps))
+    transitions: list[int] = []
+    short_runs = []
+    for run in find_runs(~is_stopped):
+        own = has_value[run]
+        if not own.any():
+            short_runs.append(len(own))
+            continue
+        starting = max(int(own.argmax()) - warm_up, 0) if run.start else 0
+        stopping = int(own[::-1].argmax()) if run.stop < len(stamps) else 0
+        transitions.append(starting + stopping)
+    usual = np.median(transitions or [0])
+    rows = is_stopped.sum() + sum(transitions) + np.minimum(short_runs, usual).sum()
+    return float(rows / len(stamps))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import html
 import re
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import fedgc
 from fedgc.report.events import ChartArea
-from fedgc.report.page import render_events
+from fedgc.report.page import Report, render_events, render_report
 from fedgc.report.ranking import summary_lines
 from support.upsets import chain
 
@@ -88,6 +89,21 @@ def test_a_server_does_not_vouch_for_what_the_sites_accepted(faults):
     at_server = replace(diagnosis, normal=replace(diagnosis.normal, sites={}), later=None)
     assert "a larger step may go unseen there" in text_of(at_server, plant)
     assert "a larger step may go unseen there" not in text_of(diagnosis, plant)
+
+
+def test_a_links_strength_has_a_gap_where_the_pair_did_not_run_together(faults):
+    plant, _ = faults
+
+    def curves(dynamics):
+        page = render_report(Report("a", replace(plant, dynamics=dynamics), {}))
+        assert "nan" not in "".join(re.findall('points="(.*?)"', page))
+        return page.partition("Over time, and by period</h2>")[2].count("<polyline")
+
+    dynamics = deepcopy(plant.dynamics)
+    pair = ("feed", "mixer")
+    (change,) = (x for x in dynamics.timeline.changes if (x.source, x.target) == pair)
+    change.course[1] = 0, 0, 1
+    assert curves(dynamics) == curves(plant.dynamics) + 1
 
 
 def test_a_chart_has_a_gap_where_there_is_no_value():

@@ -108,7 +108,12 @@ def test_every_route_gives_the_same_tables(folder, command, seed):
     for name in TAGS:
         record[name].to_csv(f"{name}.csv")
     among_sites(command, [f"{name}.csv" for name in TAGS], later)
-    assert_same(results, ".", "edges", "events", "scores")
+    assert_same(results, ".", "edges", "scores")
+    # Separate sites send no reading, so their events lack only those.
+    together, apart = (pd.read_csv(place / "events.csv") for place in (results, Path()))
+    assert together.value.notna().any()
+    withheld = together.assign(value=np.nan, normal=np.nan)
+    pd.testing.assert_frame_equal(withheld, apart, check_exact=True)
     among_sites(command, normal, later)
     assert answer_in(Path()) == answer_in(results)
 
