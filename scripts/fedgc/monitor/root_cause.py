@@ -94,7 +94,7 @@ class Event:
     has_finding : whether a finding belongs to it
     kind : one of `symptoms.KINDS`. Events from files of format 3 have none.
     value, normal, words : as in the `Symptom` of its first sensor
-    symptom_distance : between its first stamp and that symptom's
+    symptom_distance : between its first stamp and that of the symptom that gave its kind
     is_apart : whether it is one raised symptom, which no other alarm joins
     is_withdrawn : whether corrected rows no longer show it
     """
@@ -271,27 +271,28 @@ class EventGrouping:
             self._close_quiet_events(tally, stop - 1)
 
     def described(self, event: Event) -> Event:
-        """Return an event with the kind and the value that its symptom has by now."""
-        last = event.first + 2 * OPENING_ROWS * self.interval
+        """Return an event with the kind and the value that its symptoms have by now."""
         own = self.symptoms_of.get((event.root, *event.sensors[:1]), ())
-        near = [x for x in own if event.is_shown_by(x) and x.start < last and x.end >= event.first]
-        if not near:
+        last = max(event.last, event.first + OPENING_ROWS * self.interval)
+        during = [
+            x for x in own if event.is_shown_by(x) and x.start <= last and x.end >= event.first
+        ]
+        if not during:
             return event
-        symptom = min(near, key=lambda x: abs(x.start - event.first))
-        # The nearest symptom may have been forgotten while a later one goes on.
-        distance = abs(symptom.start - event.first)
-        if event.symptom_distance is not None and distance > event.symptom_distance:
+        # Symptoms that ended are forgotten, so each replaces only what it improves on.
+        furthest = max(during, key=lambda x: np.nan_to_num(abs(x.value - x.normal)))
+        if not abs(event.value - event.normal) > abs(furthest.value - furthest.normal):
+            event = replace(
+                event, value=furthest.value, normal=furthest.normal, words=furthest.words
+            )
+        nearest = min(during, key=lambda x: abs(x.start - event.first))
+        distance = abs(nearest.start - event.first)
+        had_nearer = event.symptom_distance is not None and distance > event.symptom_distance
+        if event.kind == "trip" or had_nearer:
             return event
         # A reading that crept out of its range is no mere drift.
-        kind = "range" if event.has_finding and symptom.kind == "drift" else symptom.kind
-        return replace(
-            event,
-            kind="trip" if event.kind == "trip" else kind,
-            value=symptom.value,
-            normal=symptom.normal,
-            words=symptom.words,
-            symptom_distance=distance,
-        )
+        kind = "range" if event.has_finding and nearest.kind == "drift" else nearest.kind
+        return replace(event, kind=kind, symptom_distance=distance)
 
     def _assign_finding(self, tally: EventTally, process: int, row: int) -> None:
         """Put a finding into the open event that it belongs to, or into a new one."""

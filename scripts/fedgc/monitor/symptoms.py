@@ -144,6 +144,7 @@ class SymptomTracker:
         self.open = dict(before.open)
         self.pending: dict[str, list[int]] = {}
         self.ended: list[Symptom] = []
+        self.vocabularies: dict[str, Mapping[str, float]] = {}
 
     def describe(self, tag: str, is_unusual: Mask, is_onset: Mask) -> None:
         """Describe the periods in which a tag is unusual. An onset in one begins the next."""
@@ -174,7 +175,8 @@ class SymptomTracker:
         """Raise a symptom wherever a tag reads a word that is not `known`. Return those rows."""
         own = self.readings[tag]
         is_unknown = ~np.isin(own, list(known.values())) & ~np.isnan(own)
-        usual = min(known, key=lambda word: abs(known[word] - self.usual[tag]))
+        self.vocabularies[tag] = known
+        usual = self._word_for(tag, self.usual[tag])
         for word, code in codes.items():
             self._raise("state", tag, is_unknown & (own == code), words=[word, usual], test=word)
         return is_unknown
@@ -206,7 +208,20 @@ class SymptomTracker:
         stamps = self.all_stamps[-kept:]
         readings = np.reshape([self._held(tag)[-kept:] for tag in self.usual], (-1, len(stamps)))
         after = SymptomState(stamps=stamps, readings=readings, open=self.open, pending=self.pending)
-        return [*self.ended, *self.open.values()], after
+        return [self._in_words(x) for x in (*self.ended, *self.open.values())], after
+
+    def _word_for(self, tag: str, code: float) -> str:
+        known = self.vocabularies[tag]
+        return min(known, key=lambda word: abs(known[word] - code))
+
+    def _in_words(self, symptom: Symptom) -> Symptom:
+        """Put words in place of the codes of a tag that is written in words."""
+        if symptom.sensor not in self.vocabularies or symptom.words:
+            return symptom
+        if np.isnan(symptom.value):
+            return replace(symptom, normal=nan)
+        words = [self._word_for(symptom.sensor, x) for x in (symptom.value, symptom.normal)]
+        return replace(symptom, words=words)
 
     def _raise(
         self,
@@ -278,10 +293,7 @@ def classify(before: Vector, after: Vector) -> str:
         return "frozen"
     calm = before[:-_DETECTION_DELAY]
     change = np.append(before[-_DETECTION_DELAY:], after) - np.median(calm)
-    size = np.abs(change)
-    large_rows = np.flatnonzero(size > size.max() / 2)
-    has_ended = len(large_rows) and large_rows[-1] < len(change) - _SUDDEN_ROWS
-    if has_ended and len(large_rows) <= _SUDDEN_ROWS and np.ptp(large_rows) < _SUDDEN_ROWS:
+    if _is_spike(change):
         return "spike"
     # The median of the moves passes over the one large move of a step.
     move = np.median(np.abs(np.diff(after))) if len(after) > _SUDDEN_ROWS else 0
@@ -295,6 +307,17 @@ def classify(before: Vector, after: Vector) -> str:
         np.abs(np.diff(calm))
     )
     return "step" if is_sudden else "drift"
+
+
+def _is_spike(readings: Vector) -> bool:
+    """Tell whether a few readings in succession stand far out, from a level that then goes on."""
+    level = median_filter(readings, 2 * _SUDDEN_ROWS + 1, mode="nearest")
+    distance = np.abs(readings - level)
+    far_rows = np.flatnonzero(distance > distance.max() / 2)
+    if not len(far_rows) or np.ptp(far_rows) >= _SUDDEN_ROWS:
+        return False
+    around = level[max(far_rows[0] - _SUDDEN_ROWS, 0) : far_rows[-1] + _SUDDEN_ROWS + 1]
+    return bool(distance.max() > max(2 * np.ptp(around), np.ptp(level) / 2))
 
 
 def hold_last(readings: Vector, earlier: float) -> Vector:
