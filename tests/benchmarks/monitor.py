@@ -1,4 +1,4 @@
-"""The monitor on the real records in ../shared/data/monitoring, beside pooled PCA.
+"""The monitor on the real records in ../shared/data, beside pooled PCA.
 
 From tests/: python -m benchmarks.monitor [PART...], with the names of the functions below.
 """
@@ -20,7 +20,7 @@ from support.upsets import chain
 
 sys.path.append(str(ROOT.parent / "shared" / "yardsticks"))
 
-FRESH_SEEDS = range(201, 206)
+FRESH_SEEDS = range(201, 204)
 # An event ends after this many calm rows, as in fedgc.
 PAUSE = 24
 # Each step has a slot of its own, and must alarm while it lasts.
@@ -39,6 +39,27 @@ def mean_table(learn, sets=None):
 def known_faults():
     """Put known faults into the real records."""
     mean_table(lambda normal: fedgc.fit(normal).diagnose)
+
+
+def labelled():
+    """Score the labelled records' own faults, row by row."""
+    import faults
+
+    print(
+        faults.labelled(lambda normal: fedgc.fit(normal).diagnose, faults.records(faults.LABELLED))
+    )
+
+
+def with_stops():
+    """Put known faults into the running rows of plants that stop."""
+    import stops
+
+    sets = stops.records()
+    tables = [
+        stops.monitor_table(lambda normal: fedgc.fit(normal).diagnose, sets, seed=seed)
+        for seed in FRESH_SEEDS
+    ]
+    print((sum(tables) / len(tables)).round(1))
 
 
 def unseen_hai():
@@ -132,14 +153,12 @@ def many_processes(seeds=range(301, 307)):
         units = wide_chain(np.random.default_rng(seed), 100, 5, 5000)[0]
         plant = fedgc.fit({name: x[:3000] for name, x in units.items()})
         shares.append(plant.diagnose({name: x[3000:] for name, x in units.items()}).alarm.mean())
-    print(f"{np.mean(shares):.1%} of later rows alarm, and at worst {max(shares):.1%}")
+    print(f"{np.mean(shares):.2%} of later rows alarm, and at worst {max(shares):.2%}")
 
 
 if __name__ == "__main__":
-    parts = {
-        part.__name__: part
-        for part in (known_faults, unseen_hai, pca, sensitivity, steady_rate, many_processes)
-    }
+    on_real_records = known_faults, labelled, with_stops, unseen_hai, pca, sensitivity
+    parts = {part.__name__: part for part in (*on_real_records, steady_rate, many_processes)}
     warnings.simplefilter("ignore", fedgc.FedGCWarning)
     with threadpool_limits(1):
         for name in sys.argv[1:] or parts:

@@ -43,6 +43,8 @@ LARGEST = 1e6
 # The reader holds a value over a hole of five rows, which must not look like a frozen sensor.
 HELD_ROWS = 6
 
+# A mean that is not clipped would show a gross fault for a whole window after its end.
+_BRIEF_WINDOW = 4
 # A settled innovation below this is chance, and following it would only make normal rows look calm.
 _LEAST_SHIFT = 0.5
 # A reading is out of range this many standard deviations beyond the furthest one in training.
@@ -146,8 +148,7 @@ class Detector:
     Attributes
     ----------
     measure : the function of `Signals` for a `Statistic`, or of `Readings` for a `Rule`
-    is_lasting : whether it compares with the training state alone. Its limit adapts later, and a
-        statistic of this kind is measured only in a steady process.
+    is_lasting : whether it compares with the training state alone. Its limit adapts later.
     adapts_above : the score above which its limit grows. Single rows scatter widely, and a lasting
         residual that was held just below its limit would cross it again and again, so only the
         quick moving statistics can wait for a score near 1.
@@ -168,10 +169,21 @@ class Statistic(Detector):
     """A detector whose limit is `margin` times its usual peak in the training data.
 
     Real plants go well beyond that peak without a fault, and single rows most of all. The margins
-    were tuned on the benchmarks. A lasting statistic needs none, as a steady process has its own.
+    were tuned on the benchmarks. A lasting statistic is measured only in a steady process, which
+    has a margin of its own.
+
+    Attributes
+    ----------
+    is_gross : whether it stands in for the lasting statistics in a process that is not steady. It
+        watches the tags that kept their level, and its margin is over their highest training row.
     """
 
     margin: float = math.inf
+    is_gross: bool = False
+
+    def is_measured(self, is_steady: bool) -> bool:
+        """Tell whether a process that is steady, or one that is not, has this statistic."""
+        return not self.is_lasting or is_steady != self.is_gross
 
 
 @dataclass(frozen=True)
@@ -217,6 +229,15 @@ def _static_residual(signals: Signals) -> Matrix:
     return _moving_bias(signals.last(signals.static_residual, LONG_WINDOW), LONG_WINDOW)
 
 
+def _gross_residual(signals: Signals) -> Matrix:
+    """Measure the mean static residual without clipping, for as long as the last rows show it."""
+    long, brief = (
+        np.abs(trailing_mean(signals.last(signals.static_residual, window), window))
+        for window in (LONG_WINDOW, _BRIEF_WINDOW)
+    )
+    return np.minimum(long, brief)
+
+
 def _out_of_range(readings: Readings) -> Matrix:
     """Score how far a reading lies beyond all of the training data's. A constant must not move."""
     beyond = np.maximum(readings.lowest - readings.level, readings.level - readings.highest)
@@ -250,6 +271,7 @@ DETECTORS: dict[str, Detector] = {
     "static_residual": Statistic(_static_residual, is_lasting=True),
     "out_of_range": Rule(_out_of_range, is_of_reading=True),
     "frozen": Rule(_frozen),
+    "gross_residual": Statistic(_gross_residual, margin=3.0, is_lasting=True, is_gross=True),
 }
 
 
@@ -259,7 +281,7 @@ def active_statistics(detectors: Sequence[str], is_steady: bool) -> dict[int, St
     return {
         position: detector
         for position, detector in listed
-        if isinstance(detector, Statistic) and (is_steady or not detector.is_lasting)
+        if isinstance(detector, Statistic) and detector.is_measured(is_steady)
     }
 
 

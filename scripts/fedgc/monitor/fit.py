@@ -43,8 +43,10 @@ from fedgc.monitor.limits import (
     Limits,
     even_sample,
     fit_centres,
+    fit_usual_means,
     fit_weights,
     is_steady,
+    keeps_level,
     robust_deviation,
     scores_from_rest,
     steady_scales,
@@ -74,7 +76,7 @@ _EXCEPTIONAL = 4.0
 # The rows on either side of an episode that are left out with it.
 _EPISODE_MARGIN = 8
 # Anything that takes more than this share of the rows is a way of running, and no episode.
-_MOST_IN_EPISODES = 0.2
+_MOST_IN_EPISODES = 0.1
 # In a shorter record, the folds are too short to say what is usual.
 _FEWEST_ROWS_FOR_EPISODES = 200
 
@@ -120,7 +122,7 @@ def fit_site_model(record: Record) -> tuple[SiteModel, SiteScores]:
     episode_edges = np.cumsum(np.diff(is_episode, prepend=False))
     depth = np.where(is_episode, -1, rows_since_break(record.segment + episode_edges))
     fit, residuals, is_used = _cross_fit(
-        tags=[(readings[name], tag) for name, tag in varying_tags(tags).items()],
+        tags=[(_dither_switch(readings[name]), tag) for name, tag in varying_tags(tags).items()],
         inputs=[(record.inputs[name], tag) for name, tag in varying_tags(inputs).items()],
         depth=depth,
     )
@@ -224,6 +226,20 @@ def _is_counter(readings: Vector) -> bool:
     return bool(np.count_nonzero(moves) >= 10 and moves.min() >= 0)
 
 
+def _dither_switch(readings: Vector) -> Vector:
+    """Add the noise of rounding to a tag that has only two values, and return any other as it is.
+
+    A switch that rests has no noise. Its limits would be next to nothing, and every start of its
+    pump would be a gross fault.
+    """
+    low, high = readings.min(), readings.max()
+    if np.any((low < readings) & (readings < high)):
+        return readings
+    # The seed makes a fit repeatable. It depends on the readings, so that two switches differ.
+    rng = np.random.default_rng(np.flatnonzero(readings == high).sum())
+    return readings + (high - low) * rng.uniform(-0.5, 0.5, len(readings))
+
+
 def _summarise(readings: Vector) -> TagSummary:
     size = float(np.abs(readings).max())
     if np.ptp(readings) <= 4 * np.spacing(size):
@@ -321,9 +337,10 @@ def _fit_limits(
     centre = fit_centres(detectors, statistics, steady)
     maxima = block_maxima(statistics)
     robust_scale = robust_deviation(held_out.level[:varying, even_sample(rows)])
+    is_level = keeps_level(held_out.level[:varying])
 
     def weights_from(blocks: Matrix) -> Matrix:
-        return fit_weights(detectors, blocks, centre, robust_scale, steady, episode_share)
+        return fit_weights(detectors, blocks, centre, robust_scale, steady, is_level, episode_share)
 
     weight = weights_from(maxima)
     # A limit rests on a few high rows, so each fold is scored under the other folds' limits.
@@ -350,6 +367,7 @@ def _fit_limits(
         median=median,
         extremes=np.where(deviation, extremes, median),
         levels=median + deviation * np.array([settled.min(axis=1), settled.max(axis=1)]),
+        usual_means=median + deviation * fit_usual_means(held_out.level),
     )
     reached = np.full((len(tags), len(STEP_SIZES)), -1.0)
     if fit:

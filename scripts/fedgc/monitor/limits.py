@@ -11,10 +11,14 @@ noise throughout the training data, and gets tighter limits, just above its high
 The *limit multiplier* starts at 1. It grows while a score stays high, so that no alarm lasts for
 ever, and sinks back once the score is low. A score is an *onset* if it is over 3 times the tag's
 peak score of 8 rows earlier. A second fault is then detected while the first still alarms.
+
+A prediction from the past soon follows a fault, and the score then sinks although the fault goes
+on. So an alarm that took a tag from its usual level is *held* until the tag is mostly back. This
+applies to the tags that kept their level in the training data, in a steady process or in any other.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Self
 
 import numpy as np
@@ -26,13 +30,16 @@ from fedgc.core.regression import block_edges
 from fedgc.monitor.detectors import (
     CLIP,
     DETECTORS,
+    LONG_WINDOW,
     SETTLING_ROWS,
+    SHORT_WINDOW,
     DetectorNames,
     Rule,
     Series,
     active_statistics,
     check_detectors,
     select_detectors,
+    trailing_mean,
 )
 from fedgc.monitor.messages import STEADY_TAIL
 
@@ -72,6 +79,20 @@ _FADING = 0.99
 _ONSET_RATIO = 3.0
 _ONSET_LAG = 8
 
+# A score above this starts a hold. It is beyond chance, and too low to make an event firm.
+HELD_SCORE = 1.5
+# A tag's moving mean may take its whole window to leave the usual range after the alarm.
+_HOLD_WAIT = SHORT_WINDOW
+# The level before a fault is taken this many rows earlier, since detectors and means both lag.
+_ROWS_BEFORE_FAULT = 48
+# A tag is mostly back at this share of its furthest distance from that level.
+_MOSTLY_BACK = 1 / 3
+# By this row a notice has long told of the new level, and the alarm may end.
+_LONGEST_HOLD = 500
+# A tag is held only if its moving mean varies less than this, in its standard deviations. A
+# smoother tag wanders, and need not come back after a fault.
+_SMOOTHEST = 0.85
+
 # The last tag is the pool of all.
 ByDetector = Annotated[Matrix, Shape("detectors", "tags + 1")]
 
@@ -88,6 +109,8 @@ class Limits:
     centre, weight : the training median, and 1 over the limit; a weight of 0 turns a detector off
     median : of the readings
     extremes, levels : the lowest and the highest reading, and the same of the settled level
+    usual_means : the same of the moving mean. They are equal for a tag whose alarms are not held,
+        and None in a model of format 2 or 3.
     """
 
     is_steady: bool
@@ -98,6 +121,7 @@ class Limits:
     median: Annotated[Vector, Shape("tags")]
     extremes: Annotated[Matrix, Shape(2, "tags")]
     levels: Annotated[Matrix, Shape(2, "tags")]
+    usual_means: Annotated[Matrix, Shape(2, "tags")] | None = None
 
     def check_values(self) -> None:
         check_detectors(self.detectors)
@@ -113,6 +137,7 @@ class Adaptation:
     high_rows : the rows with a high score, less a share of the calm rows since
     calm_rows : the rows in succession with a score far below the limit
     peaks : on the last rows, the fading peak score of the quick detectors, and that of all
+    holds : each tag's state in `_follow_holds`; None if no alarm has been followed yet
     """
 
     detectors: DetectorNames
@@ -120,6 +145,7 @@ class Adaptation:
     high_rows: ByDetector
     calm_rows: ByDetector
     peaks: Annotated[Matrix, Shape(2, "tags + 1", _ONSET_LAG)]
+    holds: Annotated[Matrix, Shape("tags", 5)] | None = None
 
     @classmethod
     def at_rest(cls, detectors: Sequence[str], tags: int) -> Self:
@@ -132,6 +158,14 @@ class Adaptation:
             calm_rows=np.zeros(shape),
             peaks=np.zeros((2, tags + 1, _ONSET_LAG)),
         )
+
+    @classmethod
+    def at_restart(cls, detectors: Sequence[str], tags: int) -> Self:
+        """Return the state after a stop, in which no alarm is held until the levels are known."""
+        holds = np.zeros((tags, 5))
+        # The restart follows a break, whose holes count as rows.
+        holds[:, 0] = LONG_WINDOW + _ROWS_BEFORE_FAULT + SHORT_WINDOW
+        return replace(cls.at_rest(detectors, tags), holds=holds)
 
     @property
     def has_long_been_frozen(self) -> Mask:
@@ -164,9 +198,22 @@ def is_steady(series: Series) -> bool:
     level = _block_means(series.static_residual.clip(-CLIP, CLIP), blocks)
     variance = _block_means(series.innovation.clip(-CLIP, CLIP) ** 2, FOLDS)
     log_noise = np.log(np.sqrt(variance) + 0.05)
-    keeps_level = level.std(axis=1) < _STEADY_LEVEL
-    keeps_noise = log_noise.std(axis=1) < _STEADY_NOISE
-    return bool(np.all(keeps_level & keeps_noise))
+    is_alike = (level.std(axis=1) < _STEADY_LEVEL) & (log_noise.std(axis=1) < _STEADY_NOISE)
+    return bool(is_alike.all())
+
+
+def keeps_level(level: Matrix) -> Mask:
+    """Tell which tags have a like mean in each fold. `level` is in standard deviations."""
+    return _block_means(level, FOLDS).std(axis=1) < _STEADY_LEVEL
+
+
+def fit_usual_means(level: Matrix) -> Matrix:
+    """Return `Limits.usual_means`, in the standard deviations of the (tags, rows) `level`."""
+    if level.shape[1] < SHORT_WINDOW:
+        return np.zeros((2, len(level)))
+    means = trailing_mean(level, SHORT_WINDOW)
+    is_held = keeps_level(level) & (means.std(axis=1) < _SMOOTHEST)
+    return np.array([means.min(axis=1), means.max(axis=1)]) * is_held
 
 
 def fit_centres(detectors: Sequence[str], statistics: Matrix, steady: bool) -> Matrix:
@@ -184,6 +231,7 @@ def fit_weights(
     centre: Matrix,
     robust_scale: Vector,
     steady: bool,
+    is_level: Mask,
     episode_share: float,
 ) -> Matrix:
     """Return 1 over each limit, in the shape of `centre`.
@@ -196,6 +244,8 @@ def fit_weights(
         From `fit_centres`.
     robust_scale : (varying tags,)
         Each tag's robust standard deviation over its plain one. No limit on a reading is lower.
+    is_level : (varying tags,)
+        From `keeps_level`.
     episode_share : float
         The share of blocks that episodes touched. Those were the rare ones, and are left out
         already, so that many fewer are ignored here.
@@ -212,6 +262,11 @@ def fit_weights(
             limit[row, :varying] = statistic.margin * usual_peak[row, :varying].clip(min=0)
             widest = _WIDEST_READING_LIMIT - centre[row, :varying]
             limit[row, :varying] = limit[row, :varying].clip(robust_scale, widest)
+            continue
+        if statistic.is_gross:
+            # A residual of under one standard deviation is ordinary, however calm the training was.
+            highest = highest_peak[row, :varying].clip(min=1)
+            limit[row, :varying] = np.where(is_level, statistic.margin * highest, np.inf)
             continue
         if np.isfinite(statistic.margin):
             limit[row] = statistic.margin * floored_usual[row]
@@ -271,8 +326,71 @@ def adapt_limits(
         high_rows=state[1],
         calm_rows=state[2],
         peaks=peaks[..., -_ONSET_LAG:].copy(),
+        holds=before.holds,
     )
     return best[1], is_onset, after
+
+
+def hold_alarms(
+    limits: Limits, level: Matrix, scores: Matrix, is_accepted: Mask, before: Adaptation
+) -> tuple[Matrix, Adaptation]:
+    """Keep each tag's score at `HELD_SCORE` or more while its alarm is held.
+
+    Parameters
+    ----------
+    level : (tags, `LOOK_BACK` + rows)
+        The readings.
+    scores : (tags + 1, rows)
+        From `adapt_limits`.
+    is_accepted : (tags, rows)
+        Where a reading is like an accepted one, which ends a hold.
+
+    Returns
+    -------
+    scores, after : the same scores with the holds, and the state after the last row
+    """
+    if limits.usual_means is None:
+        return scores, before
+    rows = scores.shape[1]
+    holds = np.zeros((len(level), 5)) if before.holds is None else before.holds.copy()
+    scores = scores.copy()
+    low, high = limits.usual_means
+    is_alarm = scores[:-1] > HELD_SCORE
+    for tag in np.flatnonzero((low < high) & (is_alarm.any(axis=1) | holds[:, :3].any(axis=1))):
+        means = trailing_mean(level[tag, None], SHORT_WINDOW)[0, -rows - _ROWS_BEFORE_FAULT :]
+        is_out = (means < low[tag]) | (means > high[tag])
+        is_out[-rows:] &= ~is_accepted[tag]
+        is_held = _follow_holds(is_alarm[tag], means, is_out, holds[tag])
+        scores[tag, is_held] = scores[tag, is_held].clip(min=HELD_SCORE)
+    return scores, replace(before, holds=holds)
+
+
+@compiled
+def _follow_holds(is_alarm: Mask, means: Vector, is_out: Mask, state: Vector) -> Mask:
+    """Mark the rows in which one tag's alarm is held, and update its `state`.
+
+    `means` and `is_out` have `_ROWS_BEFORE_FAULT` earlier rows in front. The state is the rows
+    until a hold may start, the rows for which an alarm can still start one, the rows that the hold
+    has left, the level before it, and the furthest distance from that level.
+    """
+    barred, waiting, left, origin, furthest = state
+    is_held = np.zeros(len(is_alarm), np.bool_)
+    for row in range(len(is_alarm)):
+        present = row + _ROWS_BEFORE_FAULT
+        waiting = _HOLD_WAIT + 1.0 if is_alarm[row] and not barred else max(waiting - 1, 0.0)
+        barred = max(barred - 1, 0.0)
+        if waiting and not left and is_out[present] and not is_out[row]:
+            left = float(_LONGEST_HOLD)
+            origin = means[row]
+            furthest = 0.0
+        if left:
+            distance = abs(means[present] - origin)
+            furthest = max(furthest, distance)
+            is_away = is_out[present] and distance > _MOSTLY_BACK * furthest
+            left = left - 1 if is_away else 0.0
+        is_held[row] = left > 0
+    state[:] = barred, waiting, left, origin, furthest
+    return is_held
 
 
 def scores_from_rest(detectors: Sequence[str], raw: Matrix, steady: bool) -> Matrix:

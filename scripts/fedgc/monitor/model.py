@@ -16,7 +16,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from fedgc.core.arrays import Mask, Matrix
-from fedgc.core.codec import Range, Shape, require
+from fedgc.core.codec import POSITIVE, Range, Shape, require
 from fedgc.core.messages import FedGCError, did_you_mean
 from fedgc.monitor.detectors import DetectorNames
 from fedgc.monitor.limits import ByDetector, Limits
@@ -58,18 +58,34 @@ class TagFit:
     filters: Filters
 
 
+@dataclass(frozen=True)
+class AcceptedState:
+    """Rows of an accepted period that have like readings.
+
+    Attributes
+    ----------
+    levels : their lowest and highest reading
+    multiplier : how many times each limit is raised near those readings
+    """
+
+    levels: Annotated[Matrix, Shape(2, "tags")]
+    multiplier: Annotated[ByDetector, POSITIVE]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Acceptance:
     """A period that the user accepted as normal. Limits are raised while new rows look like it.
 
     Attributes
     ----------
-    multiplier : how many times each limit is then raised
-    leads : the tags that showed the period most
-    bounds : the lowest and highest reading at which rows are like the period
+    multiplier : how many times each limit is raised at most
+    leads : the tags that showed any of its states most
+    bounds : the lowest and highest reading in the period or in the training data
     levels : the lowest and highest reading in the period
     operation : the stops and the ranges that the period adds. The other attributes describe only
         its running rows, so a stop in it raises no limit.
+    states : what its rows fall into. A file of format 3 has none.
+    passes : the tags that were read on their way from one state to another
     """
 
     detectors: DetectorNames
@@ -78,6 +94,13 @@ class Acceptance:
     bounds: Annotated[Matrix, Shape(2, "tags")]
     levels: Annotated[Matrix, Shape(2, "tags")]
     operation: Operation | None = None
+    states: list[AcceptedState] = field(default_factory=list)
+    passes: Annotated[Mask, Shape("tags")] | None = None
+
+    @property
+    def all_states(self) -> list[AcceptedState]:
+        """The `states`. Without any, the whole period counts as one."""
+        return self.states or [AcceptedState(self.levels, self.multiplier)]
 
 
 @dataclass(frozen=True, kw_only=True)

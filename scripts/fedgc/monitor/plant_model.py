@@ -15,11 +15,12 @@ import pandas as pd
 from fedgc.core.arrays import rows_with_predecessor
 from fedgc.core.messages import FedGCError, join_first, map_with_progress, progress
 from fedgc.core.time_axis import TimeAxis, index_zone_name, labels_to_store
+from fedgc.monitor.acceptance import steps_despite_acceptances
 from fedgc.monitor.fit import fit_site_model
 from fedgc.monitor.messages import Coverage, SiteScores
 from fedgc.monitor.model import SiteModel, with_engineering_limits
 from fedgc.monitor.new_data import NewData
-from fedgc.monitor.score import SiteState, accept_rows, score_site, steps_despite_acceptances
+from fedgc.monitor.score import SiteState, accept_rows, score_site
 from fedgc.monitor.server import MonitorResult, ServerState, detect_events
 from fedgc.monitor.server_model import PlantScores, ServerModel, fit_server_model, merge_site_scores
 from fedgc.reading.notes import MIN_RECORD_ROWS

@@ -1,16 +1,15 @@
 """Scoring a process's new data against its model, and accepting periods as normal.
 
 `score_site` takes the new rows in batches. It computes their raw scores (see `signals`), lowers
-them where the rows look like an accepted period, lets the limits adapt (see `limits`), and builds
-the message for the server. A row's score depends only on that row and the rows before it.
-The detectors pause while the process is stopped (see `operation`), and begin afresh at its restart.
+them near an accepted state (see `acceptance`), lets the limits adapt and the alarms last (see
+`limits`), and builds the message for the server. A row's score depends only on that row and the
+rows before it. The detectors pause while the process is stopped (see `operation`), and begin afresh
+at its restart.
 
 Whitening spreads one sensor's error over the tags that are related to it. To name the right tag, a
 gross error is therefore traced by reconstruction-based contributions.
 
-`accept_rows` takes a further period as normal, without the training data. It stores how far each
-limit would have had to be raised. Limits are then raised that far while the process looks like
-that period. At other times they are unchanged.
+`accept_rows` takes a further period as normal (see `acceptance`).
 
 References
 ----------
@@ -24,7 +23,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import maximum_filter1d
 
 from fedgc.core.arrays import (
     Indices,
@@ -36,20 +34,17 @@ from fedgc.core.arrays import (
     steps_between,
 )
 from fedgc.core.messages import FedGCError, join_first
+from fedgc.monitor.acceptance import apply_acceptances, learn_acceptance
 from fedgc.monitor.detectors import (
-    DETECTORS,
     LONG_WINDOW,
     LOOK_BACK,
     SETTLING_LAG,
-    Series,
-    in_deviations,
-    select_detectors,
     settled_level,
     was_lively,
 )
-from fedgc.monitor.limits import Adaptation, adapt_limits
+from fedgc.monitor.limits import Adaptation, adapt_limits, hold_alarms
 from fedgc.monitor.messages import LEADING_TAGS, Notice, SiteScores, clock_fields
-from fedgc.monitor.model import Acceptance, SiteModel, varying_tags
+from fedgc.monitor.model import SiteModel, varying_tags
 from fedgc.monitor.new_data import INPUTS, NewData, training_words
 from fedgc.monitor.operation import (
     FAR_OUT,
@@ -66,10 +61,11 @@ from fedgc.monitor.signals import (
     filter_batch,
     is_returning,
     mark_if_accepted,
+    notices_after_stop,
     raw_scores,
     update_notices,
 )
-from fedgc.monitor.symptoms import SymptomState, SymptomTracker, long_absences
+from fedgc.monitor.symptoms import SymptomState, SymptomTracker, hold_last, long_absences
 from fedgc.reading.running import failed_polls_warning
 from fedgc.reading.stops import RUNNING
 
@@ -89,16 +85,6 @@ _CULPRIT_SHARE = 0.8
 _GROSS = 10.0
 # The other tags' scores then count for this share.
 _ECHO_SHARE = 0.4
-
-# An acceptance lowers the period's highest score to this, where 1 is the limit.
-_ACCEPTED_SCORE = 0.5
-# Only limits that scored above this are raised. It is below 1, as a similar period may score more.
-_RAISED_ABOVE = 0.8
-# The next such period may go further: by 2 standard deviations, or a quarter of how far it went.
-_MARGIN_DEVIATIONS = 2.0
-_MARGIN_SHARE = 0.25
-# The filters and the detectors' windows still show a state for this long after it has ended.
-_LINGERING_ROWS = 2 * LONG_WINDOW + 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -239,15 +225,18 @@ def _score_rows(
     report.finding[is_explained] = NO_FINDING
 
     results = TagScores.zeros(model, len(has_reading))
-    ended: list[Notice] = []
-    runs = find_runs((report.states == RUNNING) | (not operation.knows_stops))
-    for run in runs:
-        is_restart = bool(report.is_restart[run.start])
-        state = _score_run(
-            model, table, later.stamps, rows[run], is_restart, interval, state, results
-        )
-        ended += [notice for notice in state.notices if notice.end is not None]
-        state = replace(state, notices=[notice for notice in state.notices if notice.end is None])
+    is_running = (report.states == RUNNING) | (not operation.knows_stops)
+    for run in sorted([*find_runs(is_running), *find_runs(~is_running)], key=lambda x: x.start):
+        if is_running[run.start]:
+            is_restart = bool(report.is_restart[run.start])
+            state = _score_run(
+                model, table, later.stamps, rows[run], is_restart, interval, state, results
+            )
+        else:
+            notices = notices_after_stop(model, table[:, rows[run]], stamps[run], state.notices)
+            state = replace(state, notices=notices)
+    ended = [notice for notice in state.notices if notice.end is not None]
+    state = replace(state, notices=[notice for notice in state.notices if notice.end is None])
     message = build_message(model, later.stamps, interval, later.is_dated, has_reading, results)
 
     # A fault that only the pool of all tags shows is described by the tag that leads it.
@@ -269,7 +258,6 @@ def _score_rows(
 @np.errstate(over="ignore")
 def accept_rows(model: SiteModel, rows: NewData) -> SiteModel:
     """Return the model with one more acceptance, unless the process has no reading in the rows."""
-    limits = model.limits
     table, readings = _model_columns(model, rows)
     is_learned = _has_reading(model, table)
     if not is_learned.any():
@@ -280,27 +268,10 @@ def accept_rows(model: SiteModel, rows: NewData) -> SiteModel:
         period = {name: values[is_learned] for name, values in readings.items()}
         operation, is_running = operation.learn_period(list(model.tags), period)
         is_learned[is_learned] = is_running
-    highest: Matrix = np.zeros(limits.weight.shape)
-    if is_learned.any():
-        interval = site_interval(model, rows)
-        highest = _highest_raw_scores(
-            model, table[:, is_learned], rows.stamps[is_learned], interval
-        )
-    own = table[: len(model.tags), is_learned]
-    levels = np.array([bound.reduce(own, axis=1, initial=np.nan) for bound in (np.fmin, np.fmax)])
-    levels = np.where(np.isnan(levels), limits.median, levels)
-    margin = _acceptance_margin(model, levels)
-    lower = np.minimum(levels[0] - margin, limits.extremes[0])
-    upper = np.maximum(levels[1] + margin, limits.extremes[1])
-    by_tag = highest[:, :-1].max(axis=0)
-    acceptance = Acceptance(
-        detectors=limits.detectors,
-        multiplier=np.where(highest > _RAISED_ABOVE, highest / _ACCEPTED_SCORE, 1),
-        leads=by_tag >= by_tag.max() / 2,
-        bounds=np.array([lower, upper]),
-        levels=levels,
-        operation=operation,
-    )
+    learned = table[:, is_learned]
+    level = list(map(hold_last, learned, model.limits.median))
+    raw = _raw_scores_of_period(model, learned, rows.stamps[is_learned], site_interval(model, rows))
+    acceptance = learn_acceptance(model, np.array(level), raw, operation)
     return replace(model, accepted=[*model.accepted, acceptance])
 
 
@@ -427,13 +398,11 @@ def _score_run(
     results: TagScores,
 ) -> SiteState:
     """Score some `rows` of the (columns, rows) `table` into the `results`, and return the state."""
-    earlier = state.stamps
     if is_restart:
         # Nothing looks back over the stop, and no limit stays raised from before it.
-        earlier = earlier[:0]
-        at_rest = Adaptation.at_rest(model.limits.detectors, len(model.tags))
-        state = replace(state, adaptation=at_rest)
-    for part, grid, place in _batches(table[:, rows], stamps[rows], interval, earlier):
+        afresh = Adaptation.at_restart(model.limits.detectors, len(model.tags))
+        state = replace(state, stamps=state.stamps[:0], adaptation=afresh)
+    for part, grid, place in _batches(table[:, rows], stamps[rows], interval, state.stamps):
         on_grid, state = _score_batch(model, grid, place, stamps[rows[part]], state)
         for whole, values in zip(results, on_grid, strict=True):
             whole[..., rows[part]] = values[..., place]
@@ -493,16 +462,19 @@ def _score_batch(
     series = batch.series
     settled = settled_level(series.level)
     is_lively = was_lively(series.level, batch.run, state.lively)
-    raw = _apply_acceptances(model, raw_scores(model, batch, settled, is_lively), series)
+    raw = raw_scores(model, batch, settled, is_lively)
+    raw, is_accepted = apply_acceptances(model, raw, series.level)
     scores, is_onset, adaptation = adapt_limits(
         limits.detectors, raw, state.adaptation, limits.is_steady
     )
+    scores, adaptation = hold_alarms(limits, series.level, scores, is_accepted, adaptation)
     is_onset &= ~is_returning(model, series)
     innovation = series.innovation[:, LOOK_BACK:]
     results = TagScores(
         scores=scores,
         is_onset=is_onset,
-        is_culprit=_find_culprits(model, innovation),
+        # An accepted tag may have the largest innovations, and still be no fault.
+        is_culprit=_find_culprits(model, innovation) & ~is_accepted,
     )
     # A hole takes the stamp of the row after it.
     grid_stamps = np.repeat(stamps, np.diff(place, prepend=-1))
@@ -514,7 +486,7 @@ def _score_batch(
         filter_state=filter_state,
         lively=is_lively[:, -1].copy(),
         adaptation=adaptation,
-        notices=update_notices(model, series.level, settled, grid_stamps, state.notices),
+        notices=update_notices(model, series, settled, grid_stamps, state.notices),
     )
     return results, after
 
@@ -552,10 +524,12 @@ def _leading_tags(scores: Matrix) -> NDArray[Any]:
     return leading
 
 
-def _highest_raw_scores(
+def _raw_scores_of_period(
     model: SiteModel, readings: Matrix, stamps: Indices, interval: float
-) -> Matrix:
-    """Return each detector's and tag's highest raw score in a period that is to be accepted."""
+) -> Iterator[Matrix]:
+    """Yield the raw scores of a period that is to be accepted, batch by batch."""
+    if not len(stamps):
+        return
     mean, low, high = np.array([(tag.mean, tag.low, tag.high) for tag in model.columns]).T
     # The period may start in its new state, and the step into that state must be accepted too. So
     # a column that is unusual in it is taken to have stood at its training mean before.
@@ -564,73 +538,11 @@ def _highest_raw_scores(
     is_usual = (low <= first) & (first <= high) & (low <= median) & (median <= high)
     state = FilterState.resting_at(model, np.where(is_usual, first, mean))
     lively_before = np.ones(len(model.tags), bool)
-    highest = np.zeros(model.limits.weight.shape)
-    for _, grid, _ in _batches(readings, stamps, interval, stamps[:1] - round(interval)):
+    for _, grid, place in _batches(readings, stamps, interval, stamps[:1] - round(interval)):
         batch, state = filter_batch(model, grid, state)
         is_lively = was_lively(batch.series.level, batch.run, lively_before)
-        raw = raw_scores(model, batch, settled_level(batch.series.level), is_lively)
-        highest = np.maximum(highest, raw.max(axis=2))
+        yield raw_scores(model, batch, settled_level(batch.series.level), is_lively)[..., place]
         lively_before = is_lively[:, -1]
-    return highest
-
-
-def _apply_acceptances(model: SiteModel, raw: Matrix, series: Series) -> Matrix:
-    """Lower the (detectors, tags + 1, rows) scores where the rows look like an accepted period.
-
-    Rows look like it if one of its leading tags is unusual, and no tag whose limits it raises is
-    out of its bounds. Levels drift, so the effect fades over one more margin beyond those bounds.
-    """
-    if not model.accepted:
-        return raw
-    detectors = model.limits.detectors
-    of_reading = [i for i, name in enumerate(detectors) if DETECTORS[name].is_of_reading]
-    is_rare = (series.level < model.per_tag("low")) | (series.level > model.per_tag("high"))
-    is_high = raw[:, :-1].max(axis=0) > 0.5
-    scores = raw
-    for period in model.accepted:
-        multiplier = select_detectors(period.multiplier, period.detectors, detectors, default=1)
-        is_raised = multiplier[:, :-1].max(axis=0) > 1
-        low, high = period.bounds[..., None]
-        beyond = np.maximum(low - series.level, series.level - high)
-        margin = _acceptance_margin(model, period.levels)[:, None]
-        in_margins = np.where(margin > 0, in_deviations(beyond, margin), beyond > 0)
-        unlike = _lingering_maximum(in_margins.clip(0, 1))
-        is_led = _lingering_maximum(is_rare[period.leads]).any(axis=0)
-        is_led |= is_high[period.leads].any(axis=0)
-        likeness = np.broadcast_to(1 - unlike[is_raised].max(axis=0, initial=0), raw.shape).copy()
-        # A further fault must be put down to its own tag, and not to those that run as accepted.
-        likeness[of_reading, :-1] = 1 - unlike
-        scores = np.minimum(scores, raw / multiplier[..., None] ** (is_led * likeness))
-    return scores.astype(np.float32)
-
-
-def steps_despite_acceptances(model: SiteModel, steps: Vector) -> Vector:
-    """Raise the step in each tag that is sure to be seen, in its own units, for the acceptances.
-
-    A step is seen if it passes the raised limit, or if it leaves the accepted readings behind.
-    """
-    varies = model.per_tag("deviation")[:, 0] > 0
-    result = steps
-    for period in model.accepted:
-        multiplier = period.multiplier[:, :-1].max(axis=0)
-        beyond = np.abs(period.bounds - model.limits.median).max(axis=0)
-        beyond += _acceptance_margin(model, period.levels)
-        # A constant scores the same however far it moves.
-        needed = np.where(varies, np.minimum(steps * multiplier, beyond), beyond)
-        result = np.where(multiplier > 1, np.maximum(result, needed), result)
-    return result
-
-
-def _acceptance_margin(model: SiteModel, levels: Matrix) -> Vector:
-    """Return how much further each tag may go than the (2, tags) `levels` of an accepted period."""
-    excursion = np.abs(levels - model.limits.median).max(axis=0)
-    deviation = model.per_tag("deviation")[:, 0]
-    return np.maximum(_MARGIN_SHARE * excursion, _MARGIN_DEVIATIONS * deviation)
-
-
-def _lingering_maximum(values: Matrix | Mask) -> Matrix:
-    """Return the maximum of the last `_LINGERING_ROWS`, without the `LOOK_BACK` rows in front."""
-    return maximum_filter1d(values, _LINGERING_ROWS, origin=_LINGERING_ROWS // 2)[:, LOOK_BACK:]
 
 
 def _frozen_warnings(model: SiteModel, state: SiteState) -> Iterator[str]:

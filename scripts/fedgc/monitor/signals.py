@@ -12,8 +12,9 @@ Arrays have the tags, or the tags and then the inputs (the *columns*), along the
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from math import nan
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
@@ -52,6 +53,13 @@ _FAR = 4.0
 # The gap between the two keeps a wandering tag to one notice.
 _NOTICE_OPENS = 1.0
 _NOTICE_CLOSES = 0.25
+# A tag keeps a level while its medians are within a standard deviation of it, or within this share
+# of its distance from normal. A long drift then gives few notices.
+_LEVEL_TOLERANCE = 0.2
+# It must have kept it for this many rows, which is most of the window that gives the level.
+_KEPT_ROWS = 64
+# Single readings scatter by this many standard deviations more than medians do.
+_SCATTER = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -224,19 +232,38 @@ def is_returning(model: SiteModel, series: Series) -> Mask:
 
 
 def update_notices(
-    model: SiteModel, readings: Matrix, settled: Matrix, stamps: Indices, notices: list[Notice]
+    model: SiteModel, series: Series, settled: Matrix, stamps: Indices, notices: list[Notice]
 ) -> list[Notice]:
     """Bring the `notices` up to date with one batch, and add those that open in it.
 
-    `readings` and their `settled` level have `LOOK_BACK` earlier rows in front. `stamps` has
-    `SETTLING_LAG` earlier rows, which is how late the settled level shows a change.
+    The `series` and its `settled` level have `LOOK_BACK` earlier rows in front. `stamps` has
+    `SETTLING_LAG` earlier rows, which is how late the settled level shows a change. A row that did
+    not come has the stamp of the next.
     """
     standing = {notice.sensor: notice for notice in notices if notice.end is None}
     result = [notice for notice in notices if notice.end is not None]
+    rows = len(stamps) - SETTLING_LAG
+    # A level is kept only by real readings, and not over a hole or from before a restart.
+    is_read = trailing_mean(series.known.astype(np.float32), _KEPT_ROWS)[:, -rows:] > 0.25
+    may_open = is_read & (np.diff(stamps)[:rows] > 0)
     for tag, sensor in enumerate(model.tags):
-        own_level = settled[tag, LOOK_BACK:]
-        notice = standing.get(sensor)
-        result += _notices_of_tag(model, tag, sensor, readings[tag], own_level, stamps, notice)
+        own = series.level[tag], settled[tag, LOOK_BACK:], may_open[tag]
+        result += _notices_of_tag(model, tag, sensor, *own, stamps, standing.get(sensor))
+    return result
+
+
+def notices_after_stop(
+    model: SiteModel, readings: Matrix, stamps: Indices, notices: list[Notice]
+) -> list[Notice]:
+    """End each notice whose tag leaves its level in the (tags, rows) `readings` of a stop."""
+    result = []
+    for notice in notices:
+        deviation = model.tags[notice.sensor].deviation
+        distance = np.abs(readings[list(model.tags).index(notice.sensor)] - notice.level)
+        reach = _level_tolerance(notice.level, notice.normal, deviation) + _SCATTER * deviation
+        away = stamps[distance > reach]
+        has_ended = notice.end is None and len(away)
+        result.append(replace(notice, end=int(away[0]), is_back=False) if has_ended else notice)
     return result
 
 
@@ -246,7 +273,7 @@ def mark_if_accepted(model: SiteModel, notice: Notice) -> Notice:
         return notice
     tag = list(model.tags).index(notice.sensor)
     margin = _NOTICE_OPENS * model.tags[notice.sensor].deviation
-    ranges = (acceptance.levels[:, tag] for acceptance in model.accepted)
+    ranges = (x.levels[:, tag] for period in model.accepted for x in period.all_states)
     is_accepted = any(low - margin <= notice.level <= high + margin for low, high in ranges)
     return replace(notice, is_accepted=is_accepted)
 
@@ -294,54 +321,71 @@ def _notices_of_tag(
     sensor: str,
     readings: Vector,
     settled: Vector,
+    may_open: Mask,
     stamps: Indices,
     notice: Notice | None,
 ) -> list[Notice]:
-    """Follow one tag through a batch, from its standing `notice`, if it has one."""
+    """Follow one tag through a batch, from its standing `notice`, if it has one.
+
+    A notice states one level, which never changes. It ends once the tag has left that level, and
+    another opens if the tag keeps a further one.
+    """
     low, high = model.limits.levels[:, tag]
     deviation = model.tags[sensor].deviation
     beyond = np.maximum(low - settled, settled - high)
-    opens = beyond > _NOTICE_OPENS * deviation
+    opens = may_open & (beyond > _NOTICE_OPENS * deviation)
     closes = beyond <= _NOTICE_CLOSES * deviation
     if not (notice or opens.any()):
         return []
-    # The level to report is a shorter median, since the settled one blends the old and the new.
-    recent = trailing_median(readings, LONG_WINDOW - 1)[-len(settled) :]
-    recent_beyond = np.maximum(low - recent, recent - high)
-    is_away = opens & (recent_beyond > _NOTICE_OPENS * deviation)
     normal = float(model.limits.median[tag])
+    tolerance = partial(_level_tolerance, normal=normal, deviation=deviation)
+
+    # The level to report is a shorter median, since the settled one blends the old and the new.
+    recent, kept = (
+        trailing_median(readings, window)[-len(settled) :]
+        for window in (LONG_WINDOW - 1, SETTLING_LAG + 1)
+    )
+    # The tag must have been at that level for most of the shorter window, and not only pass it.
+    earlier = trailing_median(readings[:-_KEPT_ROWS], LONG_WINDOW - 1)[-len(settled) :]
+    opens &= np.maximum(low - kept, kept - high) > _NOTICE_OPENS * deviation
+    opens &= np.maximum(np.abs(recent - kept), np.abs(earlier - kept)) <= tolerance(kept)
     result = []
     row = 0
     while True:
         # Go on to the row at which the standing notice closes, or at which the next one opens.
-        turns = (closes if notice else opens)[row:]
-        stop = row + int(turns.argmax()) if turns.any() else len(settled)
+        turns = opens[row:]
         if notice:
-            latest = float(np.append(notice.level, recent[row:stop][is_away[row:stop]])[-1])
-            deviations = (latest - normal) / (deviation or nan)
-            notice = replace(notice, level=latest, deviations=deviations)
-        if stop == len(settled):
+            away = np.minimum(*(np.abs(x[row:] - notice.level) for x in (kept, settled)))
+            turns = closes[row:] | (away > tolerance(notice.level))
+        if not turns.any():
             break
+        row += int(turns.argmax())
         if notice:
-            result.append(replace(notice, end=int(stamps[stop]), is_back=False))
+            result.append(replace(notice, end=max(int(stamps[row]), notice.start), is_back=False))
             notice = None
-        else:
-            window = readings[LOOK_BACK + stop - SETTLING_LAG : LOOK_BACK + stop]
-            notice = Notice(
-                process=model.process,
-                sensor=sensor,
-                start=int(stamps[stop + _change_point(window, normal, recent[stop])]),
-                normal=normal,
-                level=float(settled[stop]),
-            )
-        row = stop
+            continue
+        level = float(kept[row])
+        window = readings[LOOK_BACK + row - SETTLING_LAG : LOOK_BACK + row]
+        reach = min(tolerance(level) + _SCATTER * deviation, abs(level - normal) / 2)
+        notice = Notice(
+            process=model.process,
+            sensor=sensor,
+            start=int(stamps[row + _change_point(np.abs(window - level) <= reach)]),
+            deviations=(level - normal) / (deviation or nan),
+            normal=normal,
+            level=level,
+        )
     if notice:
-        is_back = bool(recent_beyond[-1] <= _NOTICE_CLOSES * deviation)
-        result.append(replace(notice, is_back=is_back))
+        is_back = max(low - recent[-1], recent[-1] - high) <= _NOTICE_CLOSES * deviation
+        result.append(replace(notice, is_back=bool(is_back)))
     return result
 
 
-def _change_point(readings: Vector, old: float, new: float) -> int:
-    """Return the row that best parts the readings near the `old` level from those near `new`."""
-    is_new = np.abs(readings - new) < np.abs(readings - old)
+def _level_tolerance(level: Any, normal: float, deviation: float) -> Any:
+    """Return how far a tag's medians may be from a new `level`, while the tag still keeps it."""
+    return np.maximum(deviation, _LEVEL_TOLERANCE * np.abs(level - normal))
+
+
+def _change_point(is_new: Mask) -> int:
+    """Return the row that best parts the rows at an old level from those at a new one."""
     return int(np.cumsum(np.append(0, np.where(is_new, 1, -1))).argmin())
