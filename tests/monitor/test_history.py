@@ -511,6 +511,15 @@ def test_an_event_that_runs_away_alerts_once_more(verb, status, capsys):
     assert check("further", flags="--exit-code") == [0]
 
 
+def test_an_event_that_nobody_answered_alerts_again_when_it_runs_away(capsys):
+    changed(2, "start", damp=(slice(250, None), 12))
+    changed(2, "same", shift="5h", damp=(slice(20), 12))[:20].to_csv("same.csv")
+    changed(2, "away", shift="320min", damp=(slice(None), 12 + np.arange(DAY) ** 2 / 50))
+    changed(2, "further", shift="620min", damp=(slice(None), 1800))
+    assert check("start", "same", "away", "further", flags="--exit-code") == [3, 0, 3, 0]
+    assert capsys.readouterr().out.count("grown far beyond what was last reported") == 1
+
+
 def test_an_acknowledgement_records_a_note_and_changes_no_score():
     check(0, 1)
     assert main(["ack", "log", str(firm().id.iloc[0]), "--note", "=loose wire"]) == 0

@@ -6,7 +6,7 @@ repeats for a while. Each of these holds for an event as large as it then was: o
 beyond that raises an alert again. None of them silences an engineering limit.
 
 `with_user_records` gives a diagnosis these statuses, and `find_alerts` lists its alerts. A history
-remembers the names of those that it has raised, so each is raised once.
+remembers how large each event was at its alert, and raises another only if it grows far beyond.
 """
 
 from collections.abc import Iterator, Sequence
@@ -42,11 +42,9 @@ class Alert(NamedTuple):
 
     Attributes
     ----------
-    name : stays the same when rows are checked again
-    outgrown : "accepted" or "acknowledged" if the event has grown far beyond that, or else empty
+    outgrown : "accepted", "acknowledged" or "last reported" if the event has grown far beyond that
     """
 
-    name: str
     event: Event
     outgrown: str = ""
 
@@ -73,19 +71,24 @@ def find_alerts(diagnosis: Diagnosis, index: HistoryIndex | None = None) -> list
     """List the alerts of a diagnosis, but for those that its history has raised before."""
     events = [event for event in diagnosis.verdict.events if event.firm and not event.is_withdrawn]
     if index is None:
-        return [Alert(event.key, event) for event in events]
+        return [Alert(event) for event in events]
     shelved = {event.id for event, _ in _shelved_events(diagnosis, index)}
+    quiet = shelved | diagnosis.accepted
+    told = set(index.told)
     alerts = []
     for event in events:
-        acknowledged = [record.size for record in _acknowledgements(event, index)]
-        sizes = [*_accepted_sizes(event, index), *acknowledged]
+        reported = index.told_sizes.get(str(event.id))
+        known = {
+            "acknowledged": [record.size for record in _acknowledgements(event, index)],
+            "accepted": _accepted_sizes(event, index),
+            "last reported": [reported] if reported and event.key in told else [],
+        }
+        sizes = [size for own in known.values() for size in own]
         if sizes and not _is_within(event, sizes):
-            name = f"{event.id} beyond {max(size.peak for size in sizes)}"
-            alerts.append(Alert(name, event, "acknowledged" if acknowledged else "accepted"))
-        elif event.id not in diagnosis.accepted and event.id not in shelved:
-            alerts.append(Alert(event.key, event))
-    told = set(index.told)
-    return [alert for alert in alerts if alert.name not in told]
+            alerts.append(Alert(event, next(how for how, own in known.items() if own)))
+        elif event.id not in quiet and event.key not in told:
+            alerts.append(Alert(event))
+    return alerts
 
 
 def _is_within(event: Event, sizes: Sequence[EventSize]) -> bool:

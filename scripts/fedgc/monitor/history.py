@@ -39,6 +39,7 @@ from fedgc.monitor.corrections import (
 from fedgc.monitor.diagnosis import Diagnosis, FirmLinks, counted, score_table, skipped_rows_warning
 from fedgc.monitor.history_files import (
     Checker,
+    EventSize,
     History,
     HistoryIndex,
     ScoresMark,
@@ -149,8 +150,14 @@ def finish_call(history: History, update: HistoryUpdate) -> None:
 
     This comes last of all, so that the next call raises the alert that a killed one could not.
     """
-    names = [name for alert in update.alerts for name in (alert.name, alert.event.key)]
-    history.commit(written=update.marks, told=sorted({*history.index.told, *names}), untold=[])
+    index = history.index
+    events = [alert.event for alert in update.alerts]
+    history.commit(
+        written=update.marks,
+        told=sorted({*index.told, *(event.key for event in events)}),
+        told_sizes=index.told_sizes | {str(event.id): EventSize.of(event) for event in events},
+        untold=[],
+    )
 
 
 def extend_site_history(

@@ -183,9 +183,10 @@ class HistoryIndex:
     retired : the events that the stored rows do not show. They are withdrawn, or were found with
         another model or in rows that are lost.
     notices, stops : those that are over
-    told : the alerts that a finished call has raised, as `fedgc.monitor.alerts` names them
+    told : the keys of the events for which a finished call has raised an alert
     untold : the warnings about changed rows that no finished call has given yet
     written : a mark for each of the first chunks, whose lines are in scores.csv
+    told_sizes : by id, how large each event was at its latest alert
     first_step : where rows without dates begin, which is after any that were lost
     """
 
@@ -202,6 +203,7 @@ class HistoryIndex:
     accepted: list[AcceptedPeriod] = field(default_factory=list)
     acknowledged: list[Acknowledgement] = field(default_factory=list)
     told: list[str] = field(default_factory=list)
+    told_sizes: dict[str, EventSize] = field(default_factory=dict)
     untold: list[str] = field(default_factory=list)
     written: list[ScoresMark] = field(default_factory=list)
     first_step: int = 0
