@@ -57,6 +57,17 @@ def test_instruments_stand_apart_and_repeats_are_grouped(faults, newest_first):
     assert "This happened 3 times" in process
 
 
+def test_a_weak_repeat_does_not_hide_the_firm_events_before_it(faults):
+    plant, diagnosis = faults
+    events = diagnosis.verdict.events
+    last = max((x for x in events if x.kind == "limit"), key=lambda x: x.first)
+    members = {name: replace(member, peak=1.1) for name, member in last.members.items()}
+    events = [replace(x, has_finding=False, members=members) if x is last else x for x in events]
+    weakened = replace(diagnosis, verdict=replace(diagnosis.verdict, events=events))
+    assert "was firm, and the largest: level passed" in text_of(weakened, plant, newest_first=True)
+    assert "was firm, and the largest" not in text_of(diagnosis, plant, newest_first=True)
+
+
 def test_a_limit_comes_before_a_higher_peak_and_is_drawn(faults):
     plant, diagnosis = faults
     assert diagnosis.events.nlargest(1, "peak").kind.item() != "limit"

@@ -274,7 +274,12 @@ def _fault_sentence(diagnosis: Diagnosis, fault: Fault) -> str:
         return sentence
     first, last = (diagnosis.moment(fault.events[place].first) for place in (0, -1))
     times = "twice" if len(fault.events) == 2 else f"{len(fault.events):,} times"
-    return f"{sentence} This happened {times}, first at {first} and last at {last}."
+    sentence += f" This happened {times}, first at {first} and last at {last}."
+    firm = [event for event in fault.events if event.firm]
+    if firm and not fault.main.firm:
+        gravest = max(firm, key=lambda event: event.peak)
+        sentence += f" Event {gravest.id} was firm, and the largest: {what_happened(gravest)}."
+    return sentence
 
 
 def _fault_entry(diagnosis: Diagnosis, fault: Fault) -> dict[str, Any]:
