@@ -36,6 +36,7 @@ from fedgc.reading.notes import MIN_RECORD_ROWS
 from fedgc.reading.reader import label_stops, move_to_inputs, read_record, rule_tags
 from fedgc.reading.record import Record
 from fedgc.reading.stop_summary import StopSummary
+from fedgc.reading.words import unordered_states
 from fedgc.settings import (
     EdgeSettings,
     ReadingSettings,
@@ -442,7 +443,13 @@ def identify(
                 "Give it other columns, or leave it out."
             )
     issue_warnings(record.left_out)
-    aside = join_first(name for own in record.set_aside.values() for name in own)
+    # The record's own warnings name the columns that are set aside for their words.
+    aside = join_first(
+        name
+        for process, own in record.set_aside.items()
+        for name in own
+        if name not in unordered_states(record, process)
+    )
     if aside:
         warnings.append(f"The model leaves out the columns that add nothing: {aside}.")
     found = identify_record(record, options)

@@ -308,13 +308,12 @@ def plant_from_messages(
 ) -> Plant:
     """Do the server's work, from the sites' messages alone. The result cannot diagnose yet."""
     findings, dynamics = examine_messages(messages, settings, periods, offsets)
-    stops = StopSummary.of_sites(
-        [stop for message in messages for stop in message.stops],
-        {message.process: message.clock for message in messages},
-        in_utc=any(message.in_utc for message in messages),
+    stops = StopSummary(
+        stops=[stop for message in messages for stop in message.stops],
+        shares={message.process: _stopped_share(message) for message in messages if message.stops},
+        is_dated=all(message.clock.span is not None for message in messages),
+        zone="UTC" if any(message.in_utc for message in messages) else None,
     )
-    shares = {x.process: _stopped_share(x) for x in messages if x.stops and x.idle}
-    stops = replace(stops, shares=stops.shares | shares)
     effects = tag_effects_from_messages(findings)
     return Plant(findings=findings, effects=effects, dynamics=dynamics, stop_summary=stops)
 

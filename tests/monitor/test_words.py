@@ -9,6 +9,7 @@ import pytest
 from scipy.signal import lfilter
 
 import fedgc
+from fedgc.cli.main import main
 from fedgc.monitor.fit import fit_site_model
 from fedgc.monitor.new_data import collect_new_data, load_new_data, save_new_data, training_words
 from fedgc.reading.frames import record_from_frames
@@ -274,3 +275,15 @@ def test_an_unseen_state_raises_an_alarm(route):
         fitted = fedgc.fit(normal if isinstance(normal, dict) else fedgc.read(normal, PROCESSES))
         events = fitted.diagnose(route.given(later)).events
     assert any("A_pump" in str(sensors) for sensors in events.sensors)
+
+
+def test_show_lists_the_words_and_identify_does_not_call_them_useless(tmp_path, capsys):
+    table = plant().assign(A_mode=in_turn("Auto", "Manual"), A_spare=1.0)
+    processes = Route(tmp_path, "object").given(table)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", fedgc.FedGCWarning)
+        fedgc.fit(processes).save(tmp_path / "plant.npz")
+        model = fedgc.identify(processes)
+    assert "The model leaves out the columns that add nothing: A_spare." in model.warnings
+    assert main(["show", str(tmp_path / "plant.npz")]) == 0
+    assert capsys.readouterr().out.count("The states of A_mode, in words: Auto, Manual.") == 1

@@ -90,6 +90,7 @@ def test_slugs_are_plain_and_distinct():
     found = make_slugs(["Kessel Süd", "a b", "a-b", "A_B", "锅炉", "汽机", "../x"])
     assert (found[0], found[-1]) == ("kessel-sud", "x")
     assert len(set(found)) == 7
+    assert make_slugs(["H" * 100, "unit " + "0" * 20]) == ["h", "unit-0"]
 
 
 def test_the_librarys_defaults_are_the_schemas():

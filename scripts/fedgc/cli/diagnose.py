@@ -48,6 +48,7 @@ from fedgc.outputs import (
     write_stops,
 )
 from fedgc.plant import Plant, load_plant
+from fedgc.reading.notes import AmbiguousDateError, NoRowsError
 from fedgc.reading.stop_summary import with_how_to_overrule
 from fedgc.report.page import render_events
 from fedgc.settings import DiagnoseSettings, validate_config
@@ -60,13 +61,6 @@ _MOST_LINES = 15
 # The exit statuses with --exit-code.
 _ALERT_STATUS = 3
 _BLIND_STATUS = 4
-# The reader says this when it cannot tell a date's day from its month.
-_DATE_DOUBT = "Set reading.date_order to day_first or month_first."
-# And it says one of these when the files hold nothing to check.
-_NOTHING_TO_CHECK = (
-    *("has no rows of numbers", "is empty.", "no later rows to check"),
-    "none of the model's columns",
-)
 
 
 def add_diagnose_arguments(parser: argparse.ArgumentParser) -> None:
@@ -92,8 +86,8 @@ def diagnose_command(options: argparse.Namespace) -> int:
     models = plant.learned().own_models()
     try:
         rows = read_new_files(files, models, settings.reading, options.history)
-    except FedGCError as error:
-        if not (options.exit_code and any(words in str(error) for words in _NOTHING_TO_CHECK)):
+    except NoRowsError as error:
+        if not options.exit_code:
             raise
         print(printable(f"The monitor was blind: {error}"))
         return _BLIND_STATUS
@@ -120,7 +114,7 @@ def read_new_files(
         else:
             rows = collect_new_data(files, models, reading=reading)
     except FedGCError as error:
-        raise FedGCError(with_set_hint(str(error))) from None
+        raise type(error)(with_set_hint(str(error))) from None
     notes = replace(rows.notes, warnings=list(map(with_set_hint, rows.notes.warnings)))
     return replace(rows, notes=notes)
 
@@ -131,14 +125,11 @@ def _read_for_history(
     """Read new data without guessing at a date such as 04/02, which decides where the rows go."""
     try:
         rows = collect_new_data(files, models, reading=reading)
-        doubt = next((line for line in rows.notes.warnings if _DATE_DOUBT in line), "")
+        doubt = rows.notes.date_doubt
         if not doubt:
             return rows
-        doubt = doubt.partition(" It was read")[0]
-    except FedGCError as error:
-        if _DATE_DOUBT not in str(error):
-            raise
-        doubt = str(error).removesuffix(f" {_DATE_DOUBT}")
+    except AmbiguousDateError as error:
+        doubt = str(error)
     end = load_index(history).end if is_history(history) else None
     fitting = []
     for order in "day_first", "month_first":
@@ -146,10 +137,7 @@ def _read_for_history(
         if continues_history(rows.stamps, end):
             fitting.append(rows)
     if len(fitting) != 1:
-        raise FedGCError(
-            f"{doubt} The date is ambiguous, and the dates in {history} do not decide it. "
-            f"{_DATE_DOUBT}"
-        )
+        raise FedGCError(f"The date is ambiguous, and {history} does not decide it: {doubt}")
     return fitting[0]
 
 

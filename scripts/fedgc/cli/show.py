@@ -291,6 +291,8 @@ def _describe_model_contents(model: SiteModel) -> Lines:
         "columns in the files that were read", model.conventions.get("columns", [])
     )
     yield "- Each tag's mean, deviation, range and alarm limits, in its own units."
+    for owner in model.conventions.get("words", {}).values():
+        yield from (f"- The states of {tag}, in words: {', '.join(x)}." for tag, x in owner.items())
     if model.operation:
         yield "- The rule that tells when the process is stopped, and how long its stops lasted."
     yield "- The sampling interval, and how the files were read."

@@ -59,6 +59,7 @@ class NewDataNotes:
     left_out : those of the `warnings` that tell of data that is not checked
     words : tag → word → code, for each column of words. It has the `training_words`, and the
         words in these rows that training never saw.
+    date_doubt : the two ways to read the dates, if one of them was taken by a guess
     """
 
     zone: str | None = None
@@ -67,6 +68,7 @@ class NewDataNotes:
     warnings: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     words: dict[str, dict[str, float]] = field(default_factory=dict)
+    date_doubt: str = ""
 
     def with_warning(self, *lines: str) -> Self:
         return replace(self, warnings=[*self.warnings, *lines])
@@ -265,6 +267,7 @@ def _read_files(files: Sequence[Path], models: SiteModels, reading: Mapping[str,
             warnings=columns.warnings,
             left_out=columns.left_out,
             words=columns.words,
+            date_doubt=columns.date_doubt,
         ),
     )
 

@@ -501,7 +501,9 @@ def unique_slug(name: str) -> str:
 
 def _ascii_slug(name: str) -> str:
     letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
-    return re.sub(r"[^a-z0-9]+", "-", letters.lower())[:60].strip("-")
+    slug = re.sub(r"[^a-z0-9]+", "-", letters.lower())[:60].strip("-")
+    # Snakemake takes a wildcard that ends in 20 repeats of anything for an endless recursion.
+    return re.sub(r"(.+?)\1{19,}$", r"\1", slug)
 
 
 # The logins of mirrors

@@ -38,6 +38,7 @@ from fedgc.reading.notes import (
     MIN_RECORD_ROWS,
     UNPACKED_LIMIT,
     DataSource,
+    NoRowsError,
 )
 from fedgc.reading.text_files import read_delimited
 
@@ -142,7 +143,7 @@ def _list_zip_members(source: DataSource, file: IO[bytes]) -> list[str]:
 def _refuse_other_content(source: DataSource, start: bytes) -> None:
     """Raise an error if the first bytes show that the file is empty or is not a table."""
     if not start:
-        raise FedGCError(f"{source} is empty. Export or download it again.")
+        raise NoRowsError(f"{source} is empty. Export or download it again.")
     for pattern, complaint in _REFUSALS.items():
         if re.match(pattern, start.removeprefix(b"\xef\xbb\xbf").lstrip()):
             raise FedGCError(f"{source} {complaint}")

@@ -31,7 +31,7 @@ from fedgc.reading.cells import (
     is_value,
 )
 from fedgc.reading.names import clean_name, fold_name
-from fedgc.reading.notes import CELL_LIMIT, COLUMN_LIMIT, MIN_RECORD_ROWS, DataSource
+from fedgc.reading.notes import CELL_LIMIT, COLUMN_LIMIT, MIN_RECORD_ROWS, DataSource, NoRowsError
 from fedgc.reading.record import cells_matching, parse_floats
 
 # A row's line in the file, and its cells. These are text, or in a workbook also numbers and times.
@@ -277,7 +277,7 @@ def _find_layout(source: DataSource, rows: Mapping[int, list[str]]) -> Layout:
     body = list(islice(rows_with_values, _BODY_ROWS))
     kinds = [classify_column(cells) for cells in zip_longest(*body, fillvalue="")]
     if not {CellKind.NUMBER, CellKind.TIME} & set(kinds):
-        raise FedGCError(
+        raise NoRowsError(
             f"{source} has no rows of numbers in its first {HEAD_ROWS:,} lines. "
             "It needs a row for each time and a column for each tag, or rows of time, tag, value."
         )

@@ -20,13 +20,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgc.core.arrays import Indices, Mask, Vector
-from fedgc.core.messages import FedGCError, join_first
+from fedgc.core.messages import join_first
 from fedgc.core.time_axis import distinct_times, parse_duration, usual_interval
 from fedgc.reading.bad_values import expand_angle_name, unwrap_angles
 from fedgc.reading.cells import CellKind
 from fedgc.reading.logs import Log, Track, align_logs, merge_logs, read_logs
 from fedgc.reading.names import select_names
-from fedgc.reading.notes import DataSource, Notes, UsualRange
+from fedgc.reading.notes import DataSource, NoRowsError, Notes, UsualRange
 from fedgc.reading.resample import (
     JITTER,
     Grid,
@@ -65,6 +65,7 @@ class FileColumns:
     holds : for how many rows a value stands, its own included; infinite if logged on change
     left_out : those of the `warnings` that say that data was left out
     words : the vocabularies, with the words that the training data lacks
+    date_doubt : as in `Notes`
     """
 
     values: dict[str, Vector]
@@ -77,6 +78,7 @@ class FileColumns:
     warnings: list[str]
     left_out: list[str]
     words: dict[str, Vocabulary]
+    date_doubt: str
 
 
 @dataclass(frozen=True)
@@ -158,7 +160,7 @@ def read_new_columns(
     tracks = merge_logs(logs, found, source)
     scale = logs[0].scale
     if not tracks:
-        raise FedGCError(f"{source} has no numbers for {join_first(found)}. Check the export.")
+        raise NoRowsError(f"{source} has no numbers for {join_first(found)}. Check the export.")
     logged = distinct_times([track.time for track in tracks])
     first_bad = _find_bad_starts(tracks)
     grid, values, holds = _resample(tracks, scale, source)
@@ -168,7 +170,7 @@ def read_new_columns(
     unwanted = np.any([between_files, *unwanted_rows(grid, scale, settings).values()], axis=0)
     rows = _rows_to_check(values, logged, grid, settings.max_hold) & ~unwanted
     if not rows.any():
-        raise FedGCError(
+        raise NoRowsError(
             f"{source}: there are no later rows to check. Check the start and the end."
         )
     label_names = dict.fromkeys(name for log in logs for name in log.labels)
@@ -194,6 +196,7 @@ def read_new_columns(
         warnings=list(dict.fromkeys(source.notes.warnings)),
         left_out=list(dict.fromkeys(source.notes.left_out)),
         words=source.notes.vocabularies,
+        date_doubt=source.notes.date_doubt,
     )
 
 
@@ -243,7 +246,7 @@ def _find_columns(logs: list[Log], columns: Sequence[str], source: DataSource) -
             message += " Their paths need the words in reading.file_prefixes."
         if not "".join(present).isascii():
             message += " If the names are garbled, set reading.encoding."
-        raise FedGCError(message)
+        raise NoRowsError(message)
     if "columns" in conventions:
         seen = {*conventions["columns"]} - {*conventions.get("unseen", ())}
         _warn_of_new_columns(logs, seen | wanted, source)

@@ -18,6 +18,14 @@ from fedgc.core.messages import FedGCError, join_first
 from fedgc.settings import ReadingSettings
 
 
+class NoRowsError(FedGCError):
+    """The files hold no readings to use. For new data this means that the monitor is blind."""
+
+
+class AmbiguousDateError(FedGCError):
+    """A date such as 04/02 can be read in two ways, and the choice matters."""
+
+
 class UsualRange(NamedTuple):
     """A tag's lowest and highest reading in the training data, and the size of its last decimal."""
 
@@ -46,6 +54,7 @@ class Notes:
     reach : as in `Record`
     seconds_between_rows : the sampling interval, or None if it is unknown
     in_utc : whether the timestamps are known to be in UTC
+    date_doubt : the two ways to read the dates, if one of them was taken by a guess
     """
 
     dropped: dict[str, str] = field(default_factory=dict)
@@ -62,6 +71,7 @@ class Notes:
     reach: dict[str, int] = field(default_factory=dict)
     seconds_between_rows: float | None = None
     in_utc: bool = False
+    date_doubt: str = ""
 
     def warn_of_loss(self, text: str) -> None:
         """Add a warning that reports a loss of data."""

@@ -4,7 +4,7 @@ A stop is usually a guess, and its rows are not learned from. A wrong guess woul
 so every answer says what was taken for a stop, and how to overrule that.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fedgc.core.messages import format_percent, join_first
-from fedgc.core.time_axis import SegmentClock, TimeAxis, index_zone_name, labels_to_store
+from fedgc.core.time_axis import TimeAxis, index_zone_name, labels_to_store
 from fedgc.reading.record import Record
 from fedgc.reading.running import stops_of
 from fedgc.reading.stops import RUNNING, Stop
@@ -52,19 +52,6 @@ class StopSummary:
             shares={name: float(np.mean(own != RUNNING)) for name, own in record.states.items()},
             is_dated=record.time is not None,
             zone="UTC" if record.in_utc else None,
-        )
-
-    @classmethod
-    def of_sites(
-        cls, stops: Sequence[Stop], clocks: Mapping[str, SegmentClock], in_utc: bool
-    ) -> Self:
-        """Summarise the stops that sites reported, given the clocks of the rows that they sent."""
-        by_process = _group_by_process(stops)
-        return cls(
-            stops=list(stops),
-            shares={name: _share_of_rows(own, clocks[name]) for name, own in by_process.items()},
-            is_dated=all(clock.span is not None for clock in clocks.values()),
-            zone="UTC" if in_utc else None,
         )
 
     def labelled_by(self, index: pd.Index) -> Self:
@@ -128,19 +115,3 @@ def _group_by_process(stops: Iterable[Stop]) -> dict[str, list[Stop]]:
     for stop in stops:
         groups.setdefault(stop.process, []).append(stop)
     return groups
-
-
-def _share_of_rows(stops: Sequence[Stop], clock: SegmentClock) -> float:
-    """Estimate the stops' share of a site's rows, from the breaks that they left in its clock.
-
-    A break holds a stop with its transitions. Any hole in the data that borders on it counts too.
-    """
-    interval = clock.interval or 1
-    starts, ends = np.sort([(stop.start, stop.end) for stop in stops], axis=0).T
-    sent = clock.stamps
-    # Outside the stops, as many of them have begun as have ended.
-    running = sent[np.searchsorted(starts, sent, side="right") == np.searchsorted(ends, sent)]
-    stamps = np.concatenate([[starts[0] - interval], running, [ends[-1] + interval]])
-    breaks = np.unique(np.searchsorted(running, starts))
-    missing = float(np.maximum(np.diff(stamps)[breaks] / interval - 1, 1).sum())
-    return missing / (missing + len(running))

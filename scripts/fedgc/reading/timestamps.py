@@ -38,7 +38,7 @@ from fedgc.core.time_axis import (
     usual_interval,
 )
 from fedgc.reading.cells import BLANK_WORDS, CellKind, Table, read_numbers
-from fedgc.reading.notes import DataSource
+from fedgc.reading.notes import AmbiguousDateError, DataSource
 from fedgc.reading.record import cells_matching, distinct_cells
 from fedgc.reading.time_columns import (
     DATE_ORDERS,
@@ -453,7 +453,8 @@ def _choose_date_order(
     settings = source.settings
     is_one_day = all(times[order][0] // DAY == times[order][-1] // DAY for order in best)
     if not is_one_day or settings.start or settings.end or settings.exclude or settings.time_zone:
-        raise FedGCError(f"{doubt} {cure}")
+        raise AmbiguousDateError(f"{doubt} {cure}")
+    source.notes.date_doubt = f"{doubt} {cure}"
     choice = f"It was read with the {clock.likely_order.replace('_', ' ')}"
     source.notes.warnings.append(f"{doubt} {choice}, which affects only the dates shown. {cure}")
     return clock.likely_order
