@@ -65,6 +65,14 @@ def test_an_event_has_its_kind_its_furthest_reading_and_the_usual_one(plant, kin
         assert event.value == pytest.approx(oil[(oil - event.normal).abs().idxmax()])
 
 
+def test_an_event_that_has_ended_takes_no_later_reading(plant):
+    table = new_data(rows=4000)
+    table["oil"] += np.interp(np.arange(4000), [299, 300, 3000, 3500], [0, 9, 9, 100])
+    first, *_, last = firm(plant, table).query("sensors == 'oil'").itertuples()
+    assert first.end < table.index[3000]
+    assert first.value < 55 < 100 < last.value
+
+
 def test_a_frozen_sensor_is_said_to_have_frozen_at_its_reading(plant):
     table = spoiled("frozen")
     found = plant.diagnose(by_process(table))

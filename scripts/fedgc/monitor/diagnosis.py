@@ -433,7 +433,7 @@ def headline(diagnosis: Diagnosis) -> str:
     if moved:
         line += f" {counted(moved, 'tag')} {'stands' if moved == 1 else 'stand'} at a new level."
     if diagnosis.verdict.blind:
-        line += " The monitor was partly blind: see the warnings."
+        line += " The monitor lacked readings: see the warnings."
     elif diagnosis.left_out:
         line += " Some data was not checked: see the warnings."
     return line
@@ -545,9 +545,15 @@ def _gap_warnings(diagnosis: Diagnosis) -> Iterator[str]:
 
 def _stale_model_warnings(diagnosis: Diagnosis) -> Iterator[str]:
     """Warn once if so much alarms that the plant may run in a new way."""
-    recent = diagnosis.verdict.recent
+    verdict = diagnosis.verdict
+    recent = verdict.recent
+    stamps = verdict.stamps
+    interval = server_interval(diagnosis.normal.server, stamps, verdict.is_dated)
     for rows, share in _STALE_ALARMS.items():
-        if len(recent) >= rows and recent[-rows:].mean() >= share:
+        # The user has answered alarms that were accepted.
+        since = stamps[-1] - rows * interval if len(stamps) else np.inf
+        is_answered = any(x.id in diagnosis.accepted and x.last > since for x in verdict.events)
+        if len(recent) >= rows and recent[-rows:].mean() >= share and not is_answered:
             found = recent[-rows:].mean()
             yield f"{found:.0%} of the {rows:,} rows up to the last row alarm. {_STALE_CURE}"
             return

@@ -280,7 +280,9 @@ class EventGrouping:
         if not during:
             return event
         # Symptoms that ended are forgotten, so each replaces only what it improves on.
-        furthest = max(during, key=lambda x: np.nan_to_num(abs(x.value - x.normal)))
+        furthest = max(
+            (x.until(last) for x in during), key=lambda x: np.nan_to_num(abs(x.value - x.normal))
+        )
         if not abs(event.value - event.normal) > abs(furthest.value - furthest.normal):
             event = replace(
                 event, value=furthest.value, normal=furthest.normal, words=furthest.words

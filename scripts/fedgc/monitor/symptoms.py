@@ -12,6 +12,7 @@ A *symptom* is a period in which one tag is unusual in one way. A site finds two
 A symptom may last over many calls, and each call sends it again as far as it has come.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import nan
@@ -57,6 +58,8 @@ class Symptom:
     start, end : the stamps of its first row, and of its last one so far
     raised : the stamp from which it is an event of its own; None if it only describes one
     value, normal : the tag's furthest reading and its usual one, which a separate site withholds
+    peak_stamps, peak_values : the furthest reading so far, for each block of rows in which it grew,
+        with the stamp at which that block began. A symptom may outlast the event that it describes.
     words : those two as words, for a tag that is written in words
     """
 
@@ -69,7 +72,14 @@ class Symptom:
     is_open: bool = True
     value: float = nan
     normal: float = nan
+    peak_stamps: Annotated[list[int], Shape("peaks")] = field(default_factory=list)
+    peak_values: Annotated[list[float], Shape("peaks")] = field(default_factory=list)
     words: list[str] = field(default_factory=list)
+
+    def until(self, stamp: float) -> Self:
+        """Return the symptom with the value that it had reached by about this stamp."""
+        blocks = bisect_right(self.peak_stamps, stamp)
+        return replace(self, value=self.peak_values[blocks - 1]) if blocks else self
 
     @property
     def key(self) -> tuple[int, str, str, str]:
@@ -79,11 +89,17 @@ class Symptom:
     def shifted(self, by: int) -> Self:
         """Return the same symptom, with `by` added to its stamps."""
         raised = None if self.raised is None else self.raised + by
-        return replace(self, start=self.start + by, end=self.end + by, raised=raised)
+        return replace(
+            self,
+            start=self.start + by,
+            end=self.end + by,
+            raised=raised,
+            peak_stamps=[stamp + by for stamp in self.peak_stamps],
+        )
 
     def without_units(self) -> Self:
         """Return the symptom without any reading."""
-        return replace(self, value=nan, normal=nan, words=[])
+        return replace(self, value=nan, normal=nan, peak_stamps=[], peak_values=[], words=[])
 
     def check_values(self) -> None:
         require(self.kind in KINDS and len(self.words) in (0, 2), "a symptom is not valid")
@@ -257,12 +273,24 @@ class SymptomTracker:
         if name in self.open and self._has_paused(self.open[name], self.stamps[rows.start]):
             self._end(name)
         symptom = self.open.get(name, new)
-        value = symptom.value
         if symptom.kind != "missing":
-            readings = np.append(value, self.readings[symptom.sensor][rows])
-            distance = np.abs(readings - np.nan_to_num(symptom.normal))
-            value = float(readings[np.nan_to_num(distance, nan=-1).argmax()])
-        self.open[name] = replace(symptom, end=int(self.stamps[rows.stop - 1]), value=value)
+            symptom = self._with_peaks(symptom, rows)
+        self.open[name] = replace(symptom, end=int(self.stamps[rows.stop - 1]))
+
+    def _with_peaks(self, symptom: Symptom, rows: slice) -> Symptom:
+        """Take the readings of some further rows into a symptom's furthest ones."""
+        readings = self.readings[symptom.sensor][rows]
+        normal = np.nan_to_num(symptom.normal)
+        distance = np.nan_to_num(np.abs(np.append(symptom.value, readings) - normal), nan=-1)
+        grows = np.flatnonzero(distance[1:] > np.maximum.accumulate(distance)[:-1])
+        if not len(grows):
+            return symptom
+        stamps = self.stamps[rows][grows]
+        blocks = stamps - (stamps - symptom.start) % round(_LONGEST_PAUSE * self.interval)
+        peaks = dict(zip(symptom.peak_stamps, symptom.peak_values, strict=True))
+        peaks |= zip(blocks.tolist(), readings[grows].tolist(), strict=True)
+        values = list(peaks.values())
+        return replace(symptom, value=values[-1], peak_stamps=list(peaks), peak_values=values)
 
     def _end(self, name: str) -> None:
         self.ended.append(replace(self.open.pop(name), is_open=False))
