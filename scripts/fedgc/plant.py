@@ -16,7 +16,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -34,12 +34,11 @@ from fedgc.links.site import make_site_message
 from fedgc.links.tables import coupling_table, edge_table, summarise_links, tag_table
 from fedgc.monitor.diagnosis import Diagnosis, diagnose_rows
 from fedgc.monitor.messages import SiteScores
-from fedgc.monitor.model import SiteModel, with_engineering_limits
+from fedgc.monitor.model import assign_limits
 from fedgc.monitor.new_data import collect_new_data
 from fedgc.monitor.plant_model import PlantMonitor
 from fedgc.reading.record import Record
 from fedgc.reading.stop_summary import StopSummary
-from fedgc.reading.stops import Band
 from fedgc.settings import DiagnoseSettings, EdgeSettings, default
 
 if TYPE_CHECKING:
@@ -345,33 +344,17 @@ def _stopped_share(message: Message) -> float:
     return float(rows / len(stamps))
 
 
-@dataclass(frozen=True)
-class _SiteColumns:
-    """The part of a `SiteModel` that limits are checked against, as it is known before the fit."""
-
-    process: str
-    tags: list[str]
-    unwatched: list[str]
-    inputs: list[str]
-    engineering_limits: list[Band] = field(default_factory=list)
-
-
 def limits_by_process(record: Record, limits: Mapping[str, Any] | None) -> dict[str, list[str]]:
     """Check engineering limits against a record, so that a bad one is refused before the fit.
 
     Return for each process the tags whose limits its monitor will keep.
     """
-    sites = [
-        _SiteColumns(
-            process,
-            tags=[*tags, *record.set_aside.get(process, {})],
-            unwatched=record.incomplete.get(process, []),
-            inputs=list(record.inputs),
-        )
+    columns = {
+        process: [*tags, *record.set_aside.get(process, {}), *record.incomplete.get(process, [])]
         for process, tags in record.processes.items()
-    ]
-    checked = with_engineering_limits(cast(list[SiteModel], sites), limits)
-    return {site.process: [band.tag for band in site.engineering_limits] for site in checked}
+    }
+    bands = assign_limits(limits, columns, list(record.inputs))
+    return {process: [band.tag for band in own] for process, own in bands.items()}
 
 
 def add_record_results(plant: Plant, record: Record, normal: PlantMonitor | None) -> Plant:

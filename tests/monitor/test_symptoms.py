@@ -143,6 +143,18 @@ def test_a_monitor_that_is_blind_says_so(plant):
     assert plant.diagnose(by_process(table), after=first).blind == ["There is no new row."]
 
 
+def test_a_known_word_may_stand_for_long_and_has_no_sensitivity():
+    def with_mode(table, is_manual):
+        frames = by_process(table)
+        frames["boiler"] = frames["boiler"].assign(mode=np.where(is_manual, "Manual", "Auto"))
+        return frames
+
+    plant = fedgc.fit(with_mode(stopping_plant(3000), np.random.default_rng(0).random(3000) < 0.5))
+    assert np.isnan(plant.sensitivity.set_index("sensor").step["mode"])
+    events = plant.diagnose(with_mode(new_data(), np.arange(1000) >= 0)).events
+    assert "frozen" not in set(events.query("sensors == 'mode'").kind)
+
+
 def test_an_input_that_moves_for_the_first_time_is_named():
     def with_goal(table, goal):
         return by_process(table) | {"boiler": table[["fuel", "water", "drum"]].assign(goal=goal)}

@@ -90,6 +90,9 @@ _CAUTION = 1.4
 # The trials of this many tags fit into the processor's cache.
 _TAGS_AT_ONCE = 2
 
+# More rows than any run of repeated readings has.
+_FOR_EVER = 10**9
+
 Column = tuple[Vector, TagSummary]
 
 
@@ -107,6 +110,10 @@ def fit_site_model(record: Record) -> tuple[SiteModel, SiteScores]:
 
     is_episode, episodes = find_episodes(readings, len(record.step))
     summaries = {name: _summarise(values[~is_episode]) for name, values in readings.items()}
+    # A state that is written in words may stand for as long as it likes, and is never frozen.
+    in_words = summaries.keys() & record.conventions.get("words", {}).get(process, {}).keys()
+    for name in in_words:
+        summaries[name] = replace(summaries[name], repeats=[_FOR_EVER])
     tags = varying_tags(summaries) | summaries  # Those that vary come first.
     inputs = {name: _summarise(values) for name, values in record.inputs.items()}
     extremes = np.array(
@@ -133,6 +140,9 @@ def fit_site_model(record: Record) -> tuple[SiteModel, SiteScores]:
     limits, scores, reached = _fit_limits(
         tags, fit, held_out, unit, median, extremes, episode_share
     )
+
+    # A step in a word has no size.
+    reached[[name in in_words for name in tags]] = -1
 
     clock = SegmentClock.of_rows(whole.segment, whole.step, whole.time)
     model = SiteModel(

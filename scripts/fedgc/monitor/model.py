@@ -195,16 +195,25 @@ def varying_tags(tags: dict[str, TagSummary]) -> dict[str, TagSummary]:
 def with_engineering_limits(
     models: Sequence[SiteModel], limits: Mapping[str, Any] | None
 ) -> list[SiteModel]:
-    """Give each model the limits of its own tags. Those of the inputs go to the first model.
+    """Give each model its share of the `limits`, as `assign_limits` divides them."""
+    columns = {model.process: [*model.tags, *model.unwatched] for model in models}
+    inputs = list(models[0].inputs) if models else []
+    bands = assign_limits(limits, columns, inputs)
+    return [replace(model, engineering_limits=bands[model.process]) for model in models]
 
-    `limits` maps each tag to a pair (low, high), or to a mapping with either key or both.
+
+def assign_limits(
+    limits: Mapping[str, Any] | None, columns: Mapping[str, list[str]], inputs: list[str]
+) -> dict[str, list[Band]]:
+    """Check engineering limits, and give each process those of its `columns`.
+
+    `limits` maps each tag to a pair (low, high), or to a mapping with either key or both. Those of
+    the `inputs` go to the first process.
     """
     if not isinstance(limits, Mapping | None):
         raise FedGCError(f'limits is {limits!r}. Give them by tag, as in {{"T1": (None, 120)}}.')
-    columns = {model.process: [*model.tags, *model.unwatched] for model in models}
-    for first in models[:1]:
-        columns[first.process] += first.inputs
-    known = [tag for own in columns.values() for tag in own]
+    owned = {process: own + inputs * (not i) for i, (process, own) in enumerate(columns.items())}
+    known = [tag for own in owned.values() for tag in own]
     bands = [_allowed_band(str(tag), limit) for tag, limit in (limits or {}).items()]
     for band in bands:
         if band.tag not in known:
@@ -212,10 +221,7 @@ def with_engineering_limits(
                 f'limits names "{band.tag}", which is no tag of a process and no input.'
                 f"{did_you_mean(band.tag, known)}"
             )
-    return [
-        replace(model, engineering_limits=[x for x in bands if x.tag in columns[model.process]])
-        for model in models
-    ]
+    return {process: [x for x in bands if x.tag in own] for process, own in owned.items()}
 
 
 def _allowed_band(tag: str, limit: Any) -> Band:

@@ -166,7 +166,9 @@ def score_site(
         state = replace(state, operation=after)
         warnings = [failed_polls_warning(model.process, failed)] if failed else []
     warnings += _missing_warnings(model, readings)
-    unread = list(long_absences({tag: readings[tag] for tag in model.tags}))
+    # A tag that is logged on change is rightly absent from a file in which it did not change.
+    expected = [tag for tag in model.tags if later.notes.holds.get(tag) != 0]
+    unread = list(long_absences({tag: readings[tag] for tag in expected}))
 
     has_reading = _has_reading(model, table)
     if has_reading.any():
