@@ -95,18 +95,20 @@ def test_what_fills_a_sixth_of_the_training_data_is_a_way_of_running():
     assert fitted.episodes.empty
 
 
-@pytest.mark.parametrize("runs", [[], [(300, 340)], [(100, 700)]], ids=["rests", "starts", "runs"])
-def test_a_switch_that_does_as_usual_gives_no_firm_event(runs):
-    def with_switch(table, runs):
+@pytest.mark.parametrize("length", [5, 60])
+def test_a_switch_that_rests_or_starts_as_usual_gives_no_firm_event(length):
+    def with_switch(table, starts, length):
         switch = np.zeros(len(table))
-        for first, stop in runs:
-            switch[first:stop] = 1
+        for first in starts:
+            switch[first : first + length] = 1
         return split(table) | {"tank": table[PROCESSES["tank"]].assign(switch=switch)}
 
-    usual = [(first, first + 20 + first // 9) for first in (200, 950, 1500, 2050, 2600)]
-    fitted = fedgc.fit(with_switch(simulate(3000, 0, "2024-03-01"), usual))
-    found = fitted.diagnose(with_switch(simulate(1500, 1), runs))
-    assert "firm" not in set(found.events.grade)
+    starts = [500, 3100, 5900, 8000, 11_000]
+    fitted = fedgc.fit(with_switch(simulate(12_000, 0, "2024-03-01"), starts, length))
+    assert not any("blind" in warning for warning in fitted.warnings)
+    for starts in [], [300, 900]:
+        found = fitted.diagnose(with_switch(simulate(1500, 1), starts, length))
+        assert "firm" not in set(found.events.grade)
 
 
 @pytest.fixture(scope="module")

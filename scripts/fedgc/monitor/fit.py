@@ -236,18 +236,22 @@ def _is_counter(readings: Vector) -> bool:
     return bool(np.count_nonzero(moves) >= 10 and moves.min() >= 0)
 
 
+def _is_switch(readings: Vector) -> bool:
+    """Tell whether a tag that varies has only two values."""
+    return not np.any((readings.min() < readings) & (readings < readings.max()))
+
+
 def _dither_switch(readings: Vector) -> Vector:
-    """Add the noise of rounding to a tag that has only two values, and return any other as it is.
+    """Add the noise of rounding to a switch, and return any other tag as it is.
 
     A switch that rests has no noise. Its limits would be next to nothing, and every start of its
     pump would be a gross fault.
     """
-    low, high = readings.min(), readings.max()
-    if np.any((low < readings) & (readings < high)):
+    if not _is_switch(readings):
         return readings
     # The seed makes a fit repeatable. It depends on the readings, so that two switches differ.
-    rng = np.random.default_rng(np.flatnonzero(readings == high).sum())
-    return readings + (high - low) * rng.uniform(-0.5, 0.5, len(readings))
+    rng = np.random.default_rng(np.flatnonzero(readings == readings.max()).sum())
+    return readings + np.ptp(readings) * rng.uniform(-0.5, 0.5, len(readings))
 
 
 def _summarise(readings: Vector) -> TagSummary:
@@ -348,9 +352,12 @@ def _fit_limits(
     maxima = block_maxima(statistics)
     robust_scale = robust_deviation(held_out.level[:varying, even_sample(rows)])
     is_level = keeps_level(held_out.level[:varying])
+    is_switch = np.array([_is_switch(level) for level in held_out.level[:varying]], bool)
 
     def weights_from(blocks: Matrix) -> Matrix:
-        return fit_weights(detectors, blocks, centre, robust_scale, steady, is_level, episode_share)
+        return fit_weights(
+            detectors, blocks, centre, robust_scale, steady, is_level, is_switch, episode_share
+        )
 
     weight = weights_from(maxima)
     # A limit rests on a few high rows, so each fold is scored under the other folds' limits.
@@ -382,6 +389,8 @@ def _fit_limits(
     reached = np.full((len(tags), len(STEP_SIZES)), -1.0)
     if fit:
         reached[:varying] = _scores_of_steps(fit.filters, limits, held_out, shift, settled)
+        # A switch has no steps to speak of. In deviations, a rare one would seem nearly blind.
+        reached[np.flatnonzero(is_switch)] = -1
     return limits, scores_from_rest(detectors, raw, steady), reached
 
 

@@ -232,6 +232,7 @@ def fit_weights(
     robust_scale: Vector,
     steady: bool,
     is_level: Mask,
+    is_switch: Mask,
     episode_share: float,
 ) -> Matrix:
     """Return 1 over each limit, in the shape of `centre`.
@@ -246,6 +247,9 @@ def fit_weights(
         Each tag's robust standard deviation over its plain one. No limit on a reading is lower.
     is_level : (varying tags,)
         From `keeps_level`.
+    is_switch : (varying tags,)
+        The tags with only two values. However seldom one starts, that is no fault, so its limits
+        and the pool's rest on the highest block.
     episode_share : float
         The share of blocks that episodes touched. Those were the rare ones, and are left out
         already, so that many fewer are ignored here.
@@ -254,13 +258,15 @@ def fit_weights(
     rank = int(min(1 - _RARE + episode_share, 1) * (maxima.shape[-1] - 1))
     usual_peak = np.sort(maxima)[..., rank] - centre
     highest_peak = maxima.max(axis=-1) - centre
+    starts = np.flatnonzero(is_switch).tolist() + [-1] * bool(is_switch.any())
+    usual_peak[:, starts] = highest_peak[:, starts]
     floored_usual = _raise_to_median_tag(usual_peak, varying)
     floored_highest = _raise_to_median_tag(highest_peak, varying)
     limit = np.full(centre.shape, np.inf)
     for row, statistic in active_statistics(detectors, steady).items():
         if statistic.is_of_reading:
             limit[row, :varying] = statistic.margin * usual_peak[row, :varying].clip(min=0)
-            widest = _WIDEST_READING_LIMIT - centre[row, :varying]
+            widest = np.where(is_switch, np.inf, _WIDEST_READING_LIMIT - centre[row, :varying])
             limit[row, :varying] = limit[row, :varying].clip(robust_scale, widest)
             continue
         if statistic.is_gross:

@@ -75,7 +75,7 @@ class ProcessCoverage:
     def smallest_steps(self, score: float) -> Vector:
         """Return the step in each tag that reaches a `score`, in its standard deviations.
 
-        It is NaN for a constant, and infinite if none of the steps that were tried does.
+        It is NaN for a constant or a switch, and infinite if none of the steps tried does.
         """
         steps = np.full(len(self.sensors), np.inf)
         for tag, reached in enumerate(self.watch.reached):
