@@ -12,7 +12,11 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import fedgc
+from fedgc.monitor.diagnosis import diagnose_rows
+from fedgc.monitor.new_data import collect_new_data
+from fedgc.monitor.plant_model import fit_plant_monitor
 from fedgc.reading.frames import record_from_frames
+from fedgc.settings import DiagnoseSettings
 from fedgc.studies.monitor_calibration import pooled_pca
 from support.networks import wide_chain
 from support.shared_data import ROOT, shared_file
@@ -151,8 +155,12 @@ def many_processes(seeds=range(301, 307)):
     shares = []
     for seed in seeds:
         units = wide_chain(np.random.default_rng(seed), 100, 5, 5000)[0]
-        plant = fedgc.fit({name: x[:3000] for name, x in units.items()})
-        shares.append(plant.diagnose({name: x[3000:] for name, x in units.items()}).alarm.mean())
+        # The links do not change the alarms, and would take most of the time.
+        monitor = fit_plant_monitor(
+            record_from_frames({p: x[:3000] for p, x in units.items()}).record
+        )
+        later = collect_new_data({p: x[3000:] for p, x in units.items()}, monitor.sites)
+        shares.append(diagnose_rows(monitor, later, DiagnoseSettings(), links=()).alarm.mean())
     print(f"{np.mean(shares):.2%} of later rows alarm, and at worst {max(shares):.2%}")
 
 

@@ -10,6 +10,7 @@ from fedgc.core.regression import past_windows
 from fedgc.monitor.detectors import DETECTORS, settled_shift, trailing_mean, trailing_median
 from fedgc.monitor.diagnosis import measure_against_labels
 from fedgc.monitor.limits import Adaptation, adapt_limits
+from fedgc.monitor.messages import STEADY_TAIL
 from fedgc.monitor.residuals import (
     apply_filters,
     fit_filters,
@@ -17,10 +18,7 @@ from fedgc.monitor.residuals import (
     regressor_sums,
     rounding_steps,
 )
-from fedgc.monitor.server_model import (
-    conformal_threshold,
-    score_tail,
-)
+from fedgc.monitor.server_model import _steady_threshold, conformal_threshold, score_tail
 
 
 def test_windows_are_sums_of_lags():
@@ -97,6 +95,18 @@ def test_the_threshold_is_passed_at_the_conformal_rate():
     draws = np.random.default_rng(0).random((2000, 199))
     passed = np.mean([1 - conformal_threshold(score_tail(scores), 0.02) for scores in draws])
     assert passed == pytest.approx(0.02, rel=0.04)
+
+
+@pytest.mark.parametrize("rate", [0.005, 0.05])
+def test_a_hundred_processes_keep_the_rate_although_their_limits_are_estimates(rate):
+    """Each score is the size of a normal variable, over a limit estimated from 20 of its draws."""
+    rng = np.random.default_rng(0)
+    deviation = np.sqrt(rng.chisquare(20, size=(20_000, 100)) / 20)
+    sizes = np.abs(rng.normal(size=deviation.shape)) / deviation
+    scores = sizes / np.quantile(sizes, 1 - STEADY_TAIL)
+    # In their training data, the sites have scaled their highest scores to about 1.
+    threshold = _steady_threshold(score_tail(np.ones(3000)), rate, processes=100)
+    assert rate / 4 < np.mean(scores.max(axis=1) > threshold) < rate
 
 
 def test_scores_against_labels_adjust_no_point():

@@ -79,8 +79,9 @@ _FADING = 0.99
 _ONSET_RATIO = 3.0
 _ONSET_LAG = 8
 
-# A score above this starts a hold. It is beyond chance, and too low to make an event firm.
-HELD_SCORE = 1.5
+# A score above this starts a hold. It is just above the highest threshold that training data can
+# give at the usual rate, and too low to make an event firm.
+HELD_SCORE = 1.51
 # A tag's moving mean may take its whole window to leave the usual range after the alarm.
 _HOLD_WAIT = SHORT_WINDOW
 # The level before a fault is taken this many rows earlier, since detectors and means both lag.

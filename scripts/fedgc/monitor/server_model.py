@@ -16,7 +16,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
+from scipy.special import ndtri, stdtrit
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector, median_interval
 from fedgc.core.codec import Range, Shape, require
@@ -41,10 +41,13 @@ from fedgc.settings import MAX_FALSE_ALARM_RATE
 _MOST_RANKS = 2000
 # The rate of false alarms for which the sites' limits are made.
 _USUAL_RATE = 0.005
-# However wild the steady processes' training data was, their threshold rises no further than this.
+# However wild the steady processes' training data was, it raises their threshold no further.
 _MOST_RAISED = 1.5
 # Up to this many steady processes, their held-out rows alone kept the rate in simulations.
 _FEW_PROCESSES = 5
+# A limit is estimated from a few dozen blocks, so a score's far tail is heavier than a normal one.
+# These degrees of freedom kept the rate in simulations of 100 processes.
+_TAIL_FREEDOM = 15
 
 # The fields of `PlantScores` that have the rows along their last axis, beside the stamps.
 _BY_ROW = ("known", "score", "onset", "leading", "leading_scores")
@@ -331,12 +334,13 @@ def _steady_threshold(tail: ScoreTail, rate: float, processes: int) -> float:
     """Return the threshold that this many steady `processes` share.
 
     Each site has scaled its limits to its own highest rows, so those understate its far tail. Among
-    many processes, each one's share of the rate lies out there, and a normal tail stands in for it.
+    many processes, each one's share of the rate lies out there, and Student's t stands in for it.
     """
-    threshold = conformal_threshold(tail, rate)
-    if processes > _FEW_PROCESSES:
-        threshold = max(threshold, float(ndtri(rate / processes / 2) / ndtri(STEADY_TAIL / 2)))
-    return min(threshold, _MOST_RAISED * _nominal_threshold(rate))
+    threshold = min(conformal_threshold(tail, rate), _MOST_RAISED * _nominal_threshold(rate))
+    if processes <= _FEW_PROCESSES:
+        return threshold
+    own_share, at_limit = stdtrit(_TAIL_FREEDOM, [rate / processes / 2, STEADY_TAIL / 2])
+    return max(threshold, float(own_share / at_limit))
 
 
 def _blank_arrays(processes: int, rows: int) -> dict[str, Any]:
