@@ -150,7 +150,7 @@ def steady_rate(seeds=range(101, 131)):
         print(f"false_alarms {rate}: {np.mean(shares):.2%} of later rows alarm")
 
 
-def many_processes(seeds=range(301, 307)):
+def many_processes(seeds=range(301, 321)):
     """Measure it on simulated plants of 100 processes of 5 tags, with 3,000 training rows."""
     shares = []
     for seed in seeds:
