@@ -129,7 +129,8 @@ def test_the_stated_sensitivity_allows_for_an_acceptance(never_stopped):
 
     accepted = never_stopped.accept(with_step(10, 1))
     before, after = (x.sensitivity.set_index("sensor").step.oil for x in (never_stopped, accepted))
-    assert not accepted.diagnose(with_step(before, 2)).alarm.iloc[700:750].any()
+    assert before < 10 < after
+    assert "firm" not in set(accepted.diagnose(with_step(10, 2)).events.grade)
     assert accepted.diagnose(with_step(after, 2)).alarm.iloc[700:750].any()
 
 

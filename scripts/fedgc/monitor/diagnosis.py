@@ -137,7 +137,7 @@ class Diagnosis:
                 "end": notice.start if notice.end is None else notice.end,
                 "process": notice.process,
                 "sensor": notice.sensor,
-                "status": "standing" if notice.end is None else "returned",
+                "status": _notice_status(notice, self.verdict.notices),
                 "deviations": round(notice.deviations, 2),
                 "normal": float(f"{notice.normal:.6g}"),
                 "level": float(f"{notice.level:.6g}"),
@@ -147,7 +147,7 @@ class Diagnosis:
         ]
         table = pd.DataFrame(rows, columns=NOTICE_COLUMNS)
         end = pd.Series(self.labels(table["end"])).convert_dtypes()
-        end = end.where(table["status"] == "returned")
+        end = end.where(table["status"] != "standing")
         return table.assign(start=self.labels(table["start"]), end=end)
 
     @property
@@ -520,6 +520,18 @@ def counted(count: int, noun: str) -> str:
 
 def _standing_notices(diagnosis: Diagnosis) -> list[Notice]:
     return [x for x in diagnosis.verdict.notices if x.end is None and not x.is_accepted]
+
+
+def _notice_status(notice: Notice, notices: Sequence[Notice]) -> str:
+    """Tell whether a tag stands at a notice's level, has moved to another, or has returned."""
+    if notice.end is None:
+        return "standing"
+    has_moved = any(
+        (x.process, x.sensor) == (notice.process, notice.sensor)
+        and notice.start < x.start <= notice.end
+        for x in notices
+    )
+    return "moved" if has_moved else "returned"
 
 
 def _notice_sentence(diagnosis: Diagnosis, notice: Notice) -> str:

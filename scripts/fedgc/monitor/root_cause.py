@@ -379,7 +379,10 @@ class EventGrouping:
         if event is None:
             return bool(self.scores[process, rows].max() > 1)
         age = self._rows_since(event.members[self.names[process]].joined, rows.start)
-        return age >= OPENING_ROWS and bool(self.onset_scores[process, rows].max() > 1)
+        onset = self.onset_scores[process, rows].max()
+        # A weak alarm, which may be chance, must not swallow a far larger fault just after it.
+        dwarfs_event = age > 0 and not event.firm and onset > _FAR_LARGER * max(event.peak, 1)
+        return bool(dwarfs_event or (age >= OPENING_ROWS and onset > 1))
 
     def _opening_rows(self, row: int) -> slice:
         """Return the `OPENING_ROWS` from this one on, or fewer if a gap follows."""
