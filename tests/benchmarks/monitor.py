@@ -66,6 +66,38 @@ def with_stops():
     print((sum(tables) / len(tables)).round(1))
 
 
+def seasons():
+    """Check the solar plant's December against its May, before and after accepting a week of it."""
+    import faults
+    import stops
+
+    table, groups = stops.solar()
+
+    def rows(first, last):
+        return {p: table.loc[first:last, tags].reset_index(drop=True) for p, tags in groups.items()}
+
+    may, week = rows("2018-05-01", "2018-05-21"), rows("2017-12-01", "2017-12-07")
+    rest = rows("2017-12-08", "2017-12-31")
+    plant = fedgc.fit(may)
+    models = {
+        "May": plant,
+        "May, with the week accepted": plant.accept(week),
+        "The week": fedgc.fit(week),
+    }
+    # The faults are sized by the week's readings, so that every model gets the same ones.
+    record = faults.Record(week, rest, np.zeros(len(rest["pump"]), bool))
+    for name, model in models.items():
+        found = model.diagnose(rest)
+        measured = faults.table(
+            lambda _, own=model: own.diagnose, {"": [record]}, seed=FRESH_SEEDS[0]
+        )
+        print(
+            f"{name}: {(found.events.grade == 'firm').sum()} firm events, "
+            f"{found.alarm.mean():.1%} in alarm, {measured.seen['mean']}% of faults seen, "
+            f"{measured.gross['mean']}% of gross ones"
+        )
+
+
 def unseen_hai():
     """Do the same in the last third of the HAI extract, which is in none of those records."""
     import faults
@@ -165,7 +197,7 @@ def many_processes(seeds=range(301, 321)):
 
 
 if __name__ == "__main__":
-    on_real_records = known_faults, labelled, with_stops, unseen_hai, pca, sensitivity
+    on_real_records = known_faults, labelled, with_stops, seasons, unseen_hai, pca, sensitivity
     parts = {part.__name__: part for part in (*on_real_records, steady_rate, many_processes)}
     warnings.simplefilter("ignore", fedgc.FedGCWarning)
     with threadpool_limits(1):

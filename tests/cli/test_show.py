@@ -139,8 +139,8 @@ def test_idle_rows_and_slow_tags_and_totals_and_jumps_are_listed(show):
     ("pattern", "fact"),
     [
         ("*/[abc].npz", "Assume the worst"),
-        ("*/*.normal.npz", "Assume the worst"),
-        ("*/*.later.npz", "Assume the worst"),
+        ("format_[123]/*.normal.npz", "Assume the worst"),
+        ("format_[123]/*.later.npz", "Assume the worst"),
         ("*/*.private.npz", "its true ε is larger"),
         ("*/*.model", "in its own units"),
         ("*/plant.npz", "The verdicts on all links"),

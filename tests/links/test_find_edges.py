@@ -11,6 +11,7 @@ from fedgc import FedGCError, find_edges, fit
 from support.networks import CHAIN, chain, drifting, links
 
 NUMBERS = ["strength", "strength_low", "strength_high", "p_value", "q_value"]
+NOTES = pd.DataFrame({"tag": [f"valve checked by shift number {n}" for n in range(90)]})
 
 
 def unnamed(plant):
@@ -244,7 +245,7 @@ def test_a_warning_names_its_link_and_its_cure_works():
         ({"a": np.ones(50), "b": np.ones(60)}, {}, "a has 50, b has 60"),
         ({"a": np.ones((2, 3, 4)), "b": np.ones(2)}, {}, "a is not a table"),
         ({"a": np.ones((3, 5000)), "b": np.ones((3, 5000))}, {}, "time along the rows"),
-        ({"a": pd.DataFrame({"tag": ["on"] * 9}), "b": np.ones(9)}, {}, '"tag" does not hold'),
+        ({"a": NOTES, "b": np.ones(len(NOTES))}, {}, '"tag" does not hold'),
         ({"a": np.ones(9), "b": np.ones(9)}, {"fdr": 5}, "fdr is 5"),
         ({"a": np.ones(9), "b": np.ones(9)}, {"max_lag": 0}, "max_lag is 0"),
         ({"a": np.ones(9), "boiler": np.ones(9)}, {"order": {"boilr": 2}}, 'mean "boiler"'),

@@ -52,6 +52,17 @@ def test_a_stop_like_those_in_training_is_logged_and_is_no_event(ramp):
     assert "boiler was stopped 2 times" in repr(found)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_run_signal_among_the_inputs_costs_no_gain_and_raises_no_alarm(seed):
+    def with_signal(table):
+        return by_process(table) | {"signals": (table[["fuel"]] > 5).add_suffix(" on") * 1.0}
+
+    plant = fedgc.fit(with_signal(stopping_plant(3000, TRAINING_STOPS, seed)), inputs="signals")
+    gain = plant.tags.query("source_sensor == 'fuel' and target_sensor == 'speed'").gain.iloc[0]
+    assert gain == pytest.approx(1, abs=0.2)
+    assert "firm" not in set(plant.diagnose(with_signal(new_data([(300, 500)]))).events.grade)
+
+
 def test_a_first_stop_is_one_trip(never_stopped):
     (start, _, kind), *others = firm_events(never_stopped, new_data([(1300, 1500)]))
     assert (start, kind, others) == (1300, "trip", [])

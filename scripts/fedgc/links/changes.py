@@ -33,7 +33,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import nan
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -41,7 +41,7 @@ from scipy import fft
 from scipy.special import ndtr, ndtri, stdtr
 
 from fedgc.core.arrays import Indices, Mask, Matrix, Vector
-from fedgc.core.codec import require
+from fedgc.core.codec import Shape, require
 from fedgc.core.messages import FedGCError
 from fedgc.core.regression import BLOCKS_T, TIME_BLOCKS, block_edges
 from fedgc.core.time_axis import (
@@ -130,7 +130,7 @@ class Change:
     q_value: float = 1.0
     strength_before: float = nan
     strength_after: float = nan
-    course: Matrix | None = None
+    course: Annotated[Matrix, Shape("periods", 3)] | None = None
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ class ChangeTimeline:
     """
 
     changes: list[Change]
-    bounds: Indices
+    bounds: Annotated[Indices, Shape("periods", 2)]
     has_clock: bool
     is_named: bool
 

@@ -326,7 +326,7 @@ def _best_source(
     tried = [(i, k) for i in range(len(rivals)) for k in range(1, min(len(delays), lags) + 1)]
     windows = [*given, *((width + i, k, k) for i, k in tried), (values.shape[1] - 1, 0, 0)]
     moments = window_moments(values, depth, windows)
-    weights = residual_weights(moments, len(given))
+    weights = residual_weights(_with_ridge(moments), len(given))
     partial = weights.T @ moments @ weights + 1e-12 * np.eye(len(tried) + 1)
     statistics = rows * partial[-1, :-1] ** 2 / (np.diag(partial)[:-1] * partial[-1, -1])
     rival, lag = tried[int(statistics.argmax())]
@@ -506,12 +506,12 @@ class _ArmaxRegression:
         values = self._filter(self._values(windows), model.c)
         gram = values.T @ values
         target = values[:, -1].copy()
-        errors = values @ residual_weights(gram, len(gram) - 1)
+        errors = values @ residual_weights(_with_ridge(gram), len(gram) - 1)
         # The derivative of the prediction by c takes the target's place.
         before = np.roll(errors, 1) * self._follows[:, None] * bool(model.c)
         values[:, -1:] = -self._filter(before, model.c)
         gram[-1] = gram[:, -1] = values[:, -1] @ values
-        inverse = regress(gram + NEGLIGIBLE * np.diag(np.diag(gram)), np.eye(len(gram)))
+        inverse = regress(_with_ridge(gram), np.eye(len(gram)))
         return inverse @ (target @ values), inverse, values, errors[:, 0]
 
     def _refine_c(self, model: _ArmaxModel) -> _ArmaxModel:
@@ -536,7 +536,7 @@ class _ArmaxRegression:
         for c in guesses:
             filtered = self._filter(values, c)
             gram = filtered.T @ filtered / len(self.rows)
-            weights = residual_weights(gram, len(self.given))
+            weights = residual_weights(_with_ridge(gram), len(self.given))
             ridge = NEGLIGIBLE * np.diag(np.diag(gram)[len(self.given) :] + 1)
             grams.append(weights.T @ gram @ weights + ridge)
         models = []
@@ -569,6 +569,14 @@ class _ArmaxRegression:
     def _follows(self) -> Vector:
         """This is 1 for each row that directly follows the one before it, and 0 after a break."""
         return 1.0 * (np.diff(self.rows, prepend=-2) == 1)
+
+
+def _with_ridge(gram: Matrix) -> Matrix:
+    """Add a tiny ridge in proportion to each regressor's size.
+
+    Covariates can repeat the intercept, as a run signal does in the rows in which a process runs.
+    """
+    return gram + NEGLIGIBLE * np.diag(np.diag(gram))
 
 
 def _set_up_regression(
