@@ -29,8 +29,7 @@ def block_slices(sizes: Iterable[int]) -> list[slice]:
 
 def find_runs(marked: Mask) -> list[slice]:
     """Return a slice for each run of consecutive True values in a vector."""
-    edges = np.flatnonzero(np.diff(marked, prepend=False, append=False)).tolist()
-    return [slice(start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True)]
+    return [slice(start, stop) for start, stop in run_bounds(marked).tolist()]
 
 
 def split_segments(values: Matrix, segment: Indices) -> list[Matrix]:
@@ -79,3 +78,21 @@ def column_signs(matrix: Matrix) -> Vector:
 def spectral_radius(matrix: Matrix) -> float:
     """Return the largest magnitude of an eigenvalue. A stable transition matrix has one below 1."""
     return float(np.abs(np.linalg.eigvals(matrix)).max())
+
+
+def run_bounds(is_marked: Mask) -> Indices:
+    """Return each run of marked rows as its first row and the row after its last: (runs, 2)."""
+    return np.flatnonzero(np.diff(is_marked, prepend=False, append=False)).reshape(-1, 2)
+
+
+def run_lengths(is_marked: Mask) -> Indices:
+    """Measure each run of marked rows."""
+    return np.diff(run_bounds(is_marked)).ravel()
+
+
+def hold_last(readings: Vector, earlier: float) -> Vector:
+    """Fill each missing reading with the one before it, or at the start with an `earlier` one."""
+    is_known = ~np.isnan(readings)
+    if is_known.all():
+        return readings
+    return np.append(earlier, readings[is_known])[np.cumsum(is_known)]

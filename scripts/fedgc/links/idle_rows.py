@@ -14,11 +14,10 @@ from itertools import permutations
 
 import numpy as np
 
-from fedgc.core.arrays import Mask
+from fedgc.core.arrays import Mask, run_bounds
 from fedgc.core.regression import rows_since_break
 from fedgc.core.time_axis import AlignedRows, SegmentClock
 from fedgc.links.message import Message, StateMessage
-from fedgc.reading.stops import run_bounds
 
 # The rows in which all processes run are preferred, since zeros dilute the strengths and rule out
 # the test on states. They must be this share of the rows in which two processes run.

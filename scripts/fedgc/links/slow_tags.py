@@ -19,11 +19,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Mask, Vector
+from fedgc.core.arrays import Indices, Mask, Vector, run_bounds
 from fedgc.links.message import Unsent
 from fedgc.reading.record import Record
 from fedgc.reading.running import running_rows
-from fedgc.reading.stops import RUNNING, run_bounds
+from fedgc.reading.stops import RUNNING
 
 # Fewer updates cannot show a rhythm.
 _FEWEST_UPDATES = 20

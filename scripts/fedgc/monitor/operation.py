@@ -19,10 +19,9 @@ from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Mask, Matrix, Vector
+from fedgc.core.arrays import Indices, Mask, Matrix, Vector, hold_last
 from fedgc.core.codec import Shape
 from fedgc.core.compiled import compiled
-from fedgc.monitor.symptoms import hold_last
 from fedgc.reading.running import (
     avoids_zero,
     is_short_zero,

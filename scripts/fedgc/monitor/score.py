@@ -30,6 +30,7 @@ from fedgc.core.arrays import (
     Matrix,
     Vector,
     find_runs,
+    hold_last,
     median_interval,
     steps_between,
 )
@@ -65,7 +66,7 @@ from fedgc.monitor.signals import (
     raw_scores,
     update_notices,
 )
-from fedgc.monitor.symptoms import SymptomState, SymptomTracker, hold_last, long_absences
+from fedgc.monitor.symptoms import SymptomState, SymptomTracker, long_absences
 from fedgc.reading.running import failed_polls_warning
 from fedgc.reading.stops import RUNNING
 
@@ -209,7 +210,8 @@ def _score_rows(
     tracker = SymptomTracker(model.process, usual, own, stamps, interval, state.symptoms)
     for allowed in model.engineering_limits:
         tracker.check_limit(allowed)
-    for tag in model.tags.keys() & later.readings.get(model.process, {}).keys():
+    given = later.readings.get(model.process, {})
+    for tag in (tag for tag in model.tags if tag in given):
         tracker.check_missing(tag, has_had_reading=tag in state.operation.latest)
     last_row = {name: float(x[-1]) for name, x in own.items() if not np.isnan(x[-1])}
     for tag, known in training_words(model).items():

@@ -15,7 +15,7 @@ from typing import Annotated, Self, TypeVar
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Mask, Matrix
+from fedgc.core.arrays import Indices, Mask, Matrix, run_lengths
 from fedgc.core.codec import Shape, load_dataclass, save_dataclass
 from fedgc.core.messages import join_first
 from fedgc.monitor.messages import Notice, SiteScores, latest_notices
@@ -25,7 +25,7 @@ from fedgc.monitor.root_cause import LEAD_IN, OPENING_ROWS, Event, EventGrouping
 from fedgc.monitor.server_model import PlantScores, ServerModel, server_interval
 from fedgc.monitor.symptoms import MISSING_ROWS
 from fedgc.monitor.trips import apply_stops, mark_run_downs
-from fedgc.reading.stops import Stop, run_lengths
+from fedgc.reading.stops import Stop
 from fedgc.settings import DiagnoseSettings
 
 # The grouping of an alarm looks this far ahead.

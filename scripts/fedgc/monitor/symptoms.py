@@ -21,9 +21,9 @@ from typing import Annotated, Self
 import numpy as np
 from scipy.ndimage import median_filter
 
-from fedgc.core.arrays import Indices, Mask, Matrix, Vector
+from fedgc.core.arrays import Indices, Mask, Matrix, Vector, hold_last, run_bounds, run_lengths
 from fedgc.core.codec import Shape, require
-from fedgc.reading.stops import Band, run_bounds, run_lengths
+from fedgc.reading.stops import Band
 
 KINDS = ("step", "drift", "spike", "noise", "frozen", "missing", "range", "limit", "state", "trip")
 # These are faults of a sensor or of its logger, and not of the process.
@@ -346,14 +346,6 @@ def _is_spike(readings: Vector) -> bool:
         return False
     around = level[max(far_rows[0] - _SUDDEN_ROWS, 0) : far_rows[-1] + _SUDDEN_ROWS + 1]
     return bool(distance.max() > max(2 * np.ptp(around), np.ptp(level) / 2))
-
-
-def hold_last(readings: Vector, earlier: float) -> Vector:
-    """Fill each missing reading with the one before it, or at the start with an `earlier` one."""
-    is_known = ~np.isnan(readings)
-    if is_known.all():
-        return readings
-    return np.append(earlier, readings[is_known])[np.cumsum(is_known)]
 
 
 def on_straight_line(readings: Vector, step: float) -> Mask:

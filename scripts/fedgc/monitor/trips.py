@@ -17,13 +17,13 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Mask
+from fedgc.core.arrays import Indices, Mask, run_lengths
 from fedgc.core.codec import Range, Shape
 from fedgc.core.time_axis import AlignedRows
 from fedgc.monitor.detectors import LONG_WINDOW
 from fedgc.monitor.messages import SiteScores
 from fedgc.monitor.operation import NO_FINDING, TRIP, TRIP_FACTOR
-from fedgc.reading.stops import RUNNING, SHORTEST_STOP, STOPPED, Stop, run_lengths
+from fedgc.reading.stops import RUNNING, SHORTEST_STOP, STOPPED, Stop
 
 # A process follows another if this share of its training rows was unusual while the other was idle.
 _FOLLOWING_SHARE = 0.1

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from fedgc.core.arrays import Indices, Mask, Vector
+from fedgc.core.arrays import Mask, Vector, hold_last, run_bounds, run_lengths
 from fedgc.core.messages import FedGCError, did_you_mean, join_first
 from fedgc.core.time_axis import row_stamps
 from fedgc.reading.notes import MIN_RECORD_ROWS
@@ -33,8 +33,6 @@ from fedgc.reading.stops import (
     first_stop_rule,
     given_stop_rule,
     list_stops,
-    run_bounds,
-    run_lengths,
 )
 
 # The values of the setting `running` that are no rule.
@@ -250,7 +248,10 @@ def _with_polls_bridged(
     record: Record, process: str, readings: Mapping[str, Vector], failed: Mapping[str, Mask]
 ) -> Record:
     """Hold the last reading over each failed poll, as reading does over any short hole."""
-    bridged = {tag: readings[tag][_last_good_row(rows)] for tag, rows in failed.items()}
+    bridged = {}
+    for tag, is_failed in failed.items():
+        first_good = readings[tag][is_failed.argmin()]
+        bridged[tag] = hold_last(np.where(is_failed, np.nan, readings[tag]), first_good)
     warning = failed_polls_warning(process, failed)
     reach = record.reach
     if reach is not None:
@@ -262,11 +263,6 @@ def _with_polls_bridged(
         left_out=[*record.left_out, warning],
         reach=reach,
     )
-
-
-def _last_good_row(is_failed: Mask) -> Indices:
-    good = np.flatnonzero(~is_failed)
-    return good[np.maximum(np.cumsum(~is_failed) - 1, 0)]
 
 
 def failed_polls_warning(process: str, failed: Mapping[str, Mask]) -> str:

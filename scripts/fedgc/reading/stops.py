@@ -25,7 +25,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgc.core.arrays import Indices, Mask, Matrix, Vector
+from fedgc.core.arrays import Indices, Mask, Matrix, Vector, run_bounds, run_lengths
 from fedgc.core.codec import Shape
 
 RUNNING, STOPPING, STOPPED, STARTING = range(4)
@@ -193,16 +193,6 @@ def list_stops(process: str, rule: StopRule, states: States, timestamps: Indices
         Stop(process=process, start=int(timestamps[a]), end=int(timestamps[b - 1]), sensors=sensors)
         for a, b in stop_bounds(states)
     ]
-
-
-def run_bounds(is_marked: Mask) -> Indices:
-    """Return each run of marked rows as its first row and the row after its last: (runs, 2)."""
-    return np.flatnonzero(np.diff(is_marked, prepend=False, append=False)).reshape(-1, 2)
-
-
-def run_lengths(is_marked: Mask) -> Indices:
-    """Measure each run of marked rows."""
-    return np.diff(run_bounds(is_marked)).ravel()
 
 
 def _transition_lengths(is_stopped: Mask, is_out: Mask) -> tuple[Indices, Indices]:
